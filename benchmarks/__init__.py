@@ -1,0 +1,1 @@
+"""Timings of objsmith beside its peers. Run `python -m benchmarks`."""

@@ -1,0 +1,46 @@
+"""Turn machine code into ELF objects, programs, libraries and callables, with no toolchain."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a command pays only for the layers it needs.
+_MODULE_OF_NAME = {
+    "AARCH64": "targets.aarch64",
+    "Diagnostic": "errors",
+    "FormatError": "errors",
+    "LinkError": "errors",
+    "LoadError": "errors",
+    "ObjsmithError": "errors",
+    "Ref": "targets.model",
+    "Target": "targets.model",
+    "UsageError": "errors",
+    "X86_64": "targets.x86_64",
+}
+
+if TYPE_CHECKING:
+    from objsmith.errors import Diagnostic as Diagnostic
+    from objsmith.errors import FormatError as FormatError
+    from objsmith.errors import LinkError as LinkError
+    from objsmith.errors import LoadError as LoadError
+    from objsmith.errors import ObjsmithError as ObjsmithError
+    from objsmith.errors import UsageError as UsageError
+    from objsmith.targets.aarch64 import AARCH64 as AARCH64
+    from objsmith.targets.model import Ref as Ref
+    from objsmith.targets.model import Target as Target
+    from objsmith.targets.x86_64 import X86_64 as X86_64
+else:
+    __all__ = sorted(_MODULE_OF_NAME)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF_NAME:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = _MODULE_OF_NAME[name]
+        module = import_module(f"{__name__}.{home}")
+        is_module = home.rpartition(".")[2] == name and not hasattr(module, name)
+        value = globals()[name] = module if is_module else getattr(module, name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The `objsmith` and `ld.objsmith` commands."""

@@ -1,0 +1,1 @@
+"""Named array idioms. Each is tested against a plain loop."""

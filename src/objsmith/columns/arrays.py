@@ -1,0 +1,129 @@
+"""Column types, and idioms for ranges, groups and graphs of rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+Column = NDArray[Any]
+
+NONE = -1  # a row number that names no row
+
+
+def where(mask: Column) -> Ints:
+    """Return the rows at which `mask` is set."""
+    return mask.nonzero()[0]
+
+
+def mask_of(rows: Ints, count: int) -> Mask:
+    """Return `count` flags, set at `rows`."""
+    mask = np.zeros(count, np.bool_)
+    mask[rows] = True
+    return mask
+
+
+def lookup(column: Column, rows: Ints, default: int) -> Column:
+    """Return `column[rows]`, with `default` wherever the row is negative."""
+    padded = np.empty(len(column) + 1, column.dtype)
+    padded[0] = default
+    padded[1:] = column
+    return padded.take(rows + 1, mode="clip")
+
+
+def bounds_of(sizes: Column) -> Ints:
+    """Return where each of back-to-back ranges starts, and then where the last one ends."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=bounds[1:])
+    return bounds
+
+
+def owners(sizes: Ints) -> Ints:
+    """Return, for each element of back-to-back ranges, the number of its range."""
+    return np.arange(len(sizes)).repeat(sizes)
+
+
+def expand_ranges(starts: Ints, counts: Ints, step: int = 1) -> Ints:
+    """Return `start, start + step, ...` (`count` values) for each range, end to end."""
+    bounds = bounds_of(counts) * step
+    values: Ints = (starts - bounds[:-1]).repeat(counts)
+    values += np.arange(0, bounds[-1], step)
+    return values
+
+
+def run_starts(keys: Column) -> Mask:
+    """Flag each row whose key differs from the one before it."""
+    is_start = np.empty(len(keys), np.bool_)
+    is_start[:1] = True
+    np.not_equal(keys[1:], keys[:-1], out=is_start[1:])
+    return is_start
+
+
+def distinct(values: Column) -> Column:
+    """Return the sorted distinct values; several times as fast as `np.unique` on integers."""
+    ordered = values.copy()
+    ordered.sort()
+    return ordered[run_starts(ordered)]
+
+
+def stable_order(keys: Column) -> Ints:
+    """Return the rows by rising key, ties in row order. Keys lie in [0, 2**31)."""
+    packed = keys.astype(np.int64) << 32
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed
+
+
+def group_rows(keys: Column) -> list[tuple[int, Ints]]:
+    """Return each distinct key with its rows, both rising. Keys lie in [0, 2**31)."""
+    order = keys.argsort(kind="stable") if keys.itemsize <= 2 else stable_order(keys)
+    ordered = keys[order]
+    starts = where(run_starts(ordered))
+    edges = [*starts.tolist(), len(keys)]
+    return [(key, order[edges[run] : edges[run + 1]]) for run, key in enumerate(ordered[starts].tolist())]
+
+
+def first_of_group(group_of_row: Ints, rows: Ints, group_count: int) -> Ints:
+    """Return for each group the lowest of `rows` in it, or NONE. The two arrays run in step."""
+    first = np.full(group_count, NONE, np.int64)
+    # As an unsigned number, NONE is the highest.
+    np.minimum.at(first.view(np.uint64), group_of_row, rows.astype(np.uint64))
+    return first
+
+
+def aligned_starts(sizes: Ints, alignments: Ints) -> Ints:
+    """Lay out items from offset 0, each at the next multiple of its power-of-two alignment.
+
+    The distance between two items that both have some alignment is a multiple of it, so padding
+    can be settled one alignment at a time, from the lowest.
+    """
+    strides = sizes.astype(np.int64)
+    needed = int(np.bitwise_or.reduce(alignments)) & ~1
+    while needed:
+        alignment = needed & -needed
+        needed ^= alignment
+        is_head = alignments >= alignment
+        is_head[0] = True
+        heads = where(is_head)
+        strides[heads[1:] - 1] += -np.add.reduceat(strides, heads)[:-1] & (alignment - 1)
+    return bounds_of(strides)[:-1]
+
+
+def reachable(edge_bounds: Ints, edge_targets: Ints, roots: Ints) -> Mask:
+    """Flag the nodes that `roots` lead to. Node n's edges are `edge_bounds[n]` to `edge_bounds[n + 1]`.
+
+    A round costs only as much as its frontier, so a long chain stays linear.
+    """
+    node_count = len(edge_bounds) - 1
+    edge_counts = edge_bounds[1:] - edge_bounds[:-1]
+    is_unseen = np.ones(node_count, np.bool_)
+    frontier = roots
+    while len(frontier):
+        frontier = distinct(frontier)
+        is_unseen[frontier] = False
+        targets = edge_targets.take(expand_ranges(edge_bounds[frontier], edge_counts[frontier]))
+        frontier = targets[is_unseen.take(targets)]
+    return ~is_unseen

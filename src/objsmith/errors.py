@@ -1,0 +1,63 @@
+"""The errors that bad input causes. `assert` is for our own bugs."""
+
+from typing import NamedTuple
+
+
+class Diagnostic(NamedTuple):
+    """One fault: where it is, what it is (with the offending value), and the way out."""
+
+    where: str
+    what: str
+    hint: str = ""
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"{self.where}: {self.what}" if self.where else self.what]
+        lines += [f"  {note}" for note in self.notes]
+        if self.hint:
+            lines.append(f"  hint: {self.hint}")
+        return "\n".join(printable(line) for line in lines)
+
+
+class ObjsmithError(Exception):
+    """Base of every error that bad input causes. `diagnostics` holds one entry a fault."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class UsageError(ObjsmithError, ValueError):
+    """A call or a command line asks for something that cannot be."""
+
+
+class FormatError(ObjsmithError):
+    """A file is damaged, or is not of a kind that objsmith reads."""
+
+
+class FileError(ObjsmithError):
+    """The operating system would not read or write a file."""
+
+
+class LinkError(ObjsmithError):
+    """Well-formed inputs do not add up to a correct output."""
+
+
+class LoadError(ObjsmithError):
+    """Code cannot be loaded into this process, or its module is closed."""
+
+
+def printable(name: str | bytes) -> str:
+    """Return `name` as text that is safe on a terminal: control characters and stray bytes are escaped."""
+    text = name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    is_stray_byte = 0xDC80 <= ord(char) <= 0xDCFF
+    return f"\\x{ord(char) & 0xFF:02x}" if is_stray_byte else ascii(char)[1:-1]

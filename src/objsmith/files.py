@@ -1,0 +1,74 @@
+"""Reading and writing whole files, with the system's failures as our errors."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from objsmith.errors import Diagnostic, FileError
+
+StrPath = str | os.PathLike[str]
+
+_HINT_OF_FAILURE = {
+    FileNotFoundError: "check the path",
+    IsADirectoryError: "name a file, not a folder",
+    PermissionError: "check the permissions of the file and its folder",
+}
+
+
+@contextmanager
+def reporting(path: StrPath, action: str) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `FileError` that says "cannot <action>"."""
+    if "\0" in os.fspath(path):
+        raise FileError(Diagnostic(os.fspath(path), f"cannot {action}: the name holds a NUL"))
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        what = f"cannot {action}: {error.strerror or error}"
+        raise FileError(Diagnostic(os.fspath(path), what, _HINT_OF_FAILURE.get(type(error), ""))) from None
+
+
+def read_bytes(path: StrPath) -> bytes:
+    """Return a file's contents."""
+    with reporting(path, "read"), open(path, "rb") as file:
+        return file.read()
+
+
+@contextmanager
+def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only when the block ends well.
+
+    A failure leaves the old file whole, and a running program keeps its old image.
+    Special files such as /dev/null are written in place.
+    """
+    with reporting(path, "write"):
+        if _is_special(path):
+            with open(path, "wb") as file:
+                yield file
+            return
+        temporary = os.path.join(os.path.dirname(path), f".objsmith-{os.urandom(6).hex()}")
+        mode = 0o777 if executable else 0o666
+        try:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                yield file
+            os.replace(temporary, path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise
+
+
+def write_bytes(path: StrPath, data: bytes | bytearray | memoryview, *, executable: bool = False) -> None:
+    """Replace `path` with `data`, atomically."""
+    with replacing(path, executable=executable) as file:
+        file.write(data)
+
+
+def _is_special(path: StrPath) -> bool:
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode)
+    except FileNotFoundError:
+        return False

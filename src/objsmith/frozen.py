@@ -1,0 +1,41 @@
+"""Immutable records that cost nothing to declare.
+
+A frozen dataclass generates code when its class is made, about half a millisecond each.
+A link declares dozens, which would outweigh linking a small program.
+"""
+
+from typing import Any, ClassVar, Self, dataclass_transform
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Frozen:
+    """Declare fields as in a dataclass. Instances compare and hash by identity."""
+
+    field_names: ClassVar[tuple[str, ...]] = ()
+    _allowed: ClassVar[frozenset[str]] = frozenset()
+    _required: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls) -> None:
+        cls.field_names = (*cls.field_names, *cls.__annotations__)
+        cls._allowed = frozenset(cls.field_names)
+        cls._required = frozenset(name for name in cls.field_names if not hasattr(cls, name))
+
+    def __init__(self, *values: Any, **fields: Any) -> None:
+        if values:
+            fields.update(zip(self.field_names[: len(values)], values, strict=True))
+        if not self._required <= fields.keys() <= self._allowed:
+            wrong = sorted((self._required - fields.keys()) | (fields.keys() - self._allowed))
+            raise TypeError(f"{type(self).__name__}: missing or unknown fields {wrong}")
+        self.__dict__.update(fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen; use replace({name}=...)")
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.field_names)
+        return f"{type(self).__name__}({fields})"
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
+        kept = {name: getattr(self, name) for name in self.field_names if name not in changes}
+        return type(self)(**kept, **changes)
