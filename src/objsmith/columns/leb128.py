@@ -1,0 +1,46 @@
+"""LEB128 numbers, a column at a time."""
+
+import numpy as np
+
+from objsmith.columns.arrays import Bytes, Column, Ints, bounds_of, where
+
+
+def uleb128_sizes(values: Column) -> Ints:
+    """Return how many bytes each value takes. Values are not negative."""
+    sizes = np.ones(len(values), np.int64)
+    for shift in range(7, int(values.max(initial=0)).bit_length(), 7):
+        sizes += values >= 1 << shift
+    return sizes
+
+
+def sleb128_sizes(values: Ints) -> Ints:
+    """Return how many bytes each signed value takes."""
+    wide = values.astype(np.int64, copy=False)
+    magnitudes = (wide ^ (wide >> 63)).view(np.uint64)
+    return uleb128_sizes(magnitudes << np.uint64(1))
+
+
+def put_leb128(out: Bytes, starts: Ints, values: Column, sizes: Ints) -> None:
+    """Write each value at its start, in `sizes` bytes. A signed column shifts its sign in."""
+    while len(values):
+        has_more = sizes > 1
+        out[starts] = values.astype(np.uint8) & 0x7F | has_more.view(np.uint8) << 7
+        longer = where(has_more)
+        starts, values, sizes = starts[longer] + 1, values[longer] >> 7, sizes[longer] - 1
+
+
+def encode_uleb128(values: Column) -> tuple[Bytes, Ints]:
+    """Return the values end to end, and their bounds in the result. Values are not negative."""
+    return _encode(values, uleb128_sizes(values))
+
+
+def encode_sleb128(values: Ints) -> tuple[Bytes, Ints]:
+    """Return the signed values end to end, and their bounds in the result."""
+    return _encode(values, sleb128_sizes(values))
+
+
+def _encode(values: Column, sizes: Ints) -> tuple[Bytes, Ints]:
+    bounds = bounds_of(sizes)
+    out = np.empty(bounds[-1], np.uint8)
+    put_leb128(out, bounds[:-1], values, sizes)
+    return out, bounds
