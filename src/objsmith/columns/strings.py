@@ -1,0 +1,151 @@
+"""A column of byte strings, hashed and deduplicated in bulk."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows, run_starts, where
+from objsmith.columns.buffers import as_bytes, join_ranges, windows
+from objsmith.frozen import Frozen
+
+Hashes = NDArray[np.uint64]
+
+PADDING = 256  # readable bytes that must follow the last string
+_CACHE_BYTES = 1 << 17
+_WIDTH_STEP = 32
+
+
+class Strings(Frozen):
+    """Byte strings as ranges of one buffer. They may overlap, as names that share a suffix do."""
+
+    data: Bytes  # ends with PADDING bytes that belong to no string
+    start: Ints
+    length: Ints
+
+    @classmethod
+    def of(cls, items: Sequence[bytes]) -> "Strings":
+        """Make a column of Python strings; each is followed by a NUL in `data`."""
+        length = np.fromiter(map(len, items), np.int64, len(items))
+        return cls(as_bytes(b"\0".join([*items, bytes(PADDING)])), bounds_of(length + 1)[:-1], length)
+
+    @classmethod
+    def terminated(cls, data: Bytes, start: Ints) -> "Strings":
+        """Make a column of the NUL-terminated strings at `start`; `data` ends with PADDING zeros."""
+        terminators = where(data == 0)
+        return cls(data, start, terminators[terminators.searchsorted(start)] - start)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Strings"]) -> "Strings":
+        """Join columns end to end."""
+        bases = bounds_of(np.array([len(part.data) for part in parts])).tolist()
+        return cls(
+            np.concatenate([part.data for part in parts]),
+            np.concatenate([part.start + base for part, base in zip(parts, bases, strict=False)]),
+            np.concatenate([part.length for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, row: int) -> bytes:
+        start = self.start[row]
+        return self.data[start : start + self.length[row]].tobytes()
+
+    def tolist(self) -> list[bytes]:
+        """Return the strings as Python objects."""
+        data = self.data.data
+        ranges = zip(self.start.tolist(), (self.start + self.length).tolist(), strict=True)
+        return [data[start:end].tobytes() for start, end in ranges]
+
+    def take(self, rows: Ints) -> "Strings":
+        """Return some rows, sharing the buffer."""
+        return Strings(self.data, self.start[rows], self.length[rows])
+
+    def to_table(self) -> tuple[Bytes, Ints]:
+        """Return the strings end to end, each followed by a NUL, and where each starts."""
+        table, bounds = join_ranges(self.data, self.start, self.length + 1)
+        table[bounds[1:] - 1] = 0
+        return table, bounds[:-1]
+
+    def padded(self, rows: Ints, width: int) -> NDArray[np.uint64]:
+        """Return a matrix of words: one of `rows` a line, filled up with zeros to `width` bytes."""
+        matrix = windows(self.data, self.start[rows], width).view(np.uint64)
+        matrix &= windows(_ones_then_zeros(width), width - self.length[rows], width).view(np.uint64)
+        return matrix
+
+
+def width_classes(length: Ints) -> Iterator[tuple[Ints, int]]:
+    """Split rows into cache-sized batches, each with a width to pad its strings to."""
+    if not len(length):
+        return
+    longest = int(length.max())
+    if longest <= PADDING and longest * len(length) <= _CACHE_BYTES:
+        yield np.arange(len(length)), (longest + 8) & ~7 if longest < PADDING else PADDING
+        return
+    steps = (length + (_WIDTH_STEP - 1)) // _WIDTH_STEP
+    steps += -steps & ((steps > 4) * 3)
+    for step_count, rows in group_rows(steps.astype(np.uint16) if longest < 1 << 20 else steps):
+        width = max(step_count * _WIDTH_STEP, 8)
+        batch = max(_CACHE_BYTES // width, 1)
+        for first in range(0, len(rows), batch):
+            yield rows[first : first + batch], width
+
+
+def hash_strings(strings: Strings) -> Hashes:
+    """Return a hash of each string. Its high bits are the good ones, and equal hashes prove nothing."""
+    hashes = strings.length.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for rows, width in width_classes(strings.length):
+        hashes[rows] += strings.padded(rows, width) @ _multipliers(width // 8)
+    return hashes
+
+
+def intern(strings: Strings, hashes: Hashes) -> tuple[Ints, Ints]:
+    """Number the distinct strings by first appearance. Return each row's number and each number's first row."""
+    rows = np.arange(len(strings))
+    row_mask = np.uint64((1 << len(strings).bit_length()) - 1)
+    packed = (hashes & ~row_mask) | rows.view(np.uint64)
+    packed.sort()
+    order = (packed & row_mask).view(np.int64)
+    is_run_start = run_starts(packed & ~row_mask)
+    leader = np.empty_like(rows)
+    leader[order] = order[is_run_start][is_run_start.cumsum() - 1]
+
+    followers = where(leader != rows)
+    first_with_text: dict[bytes, int] = {}
+    for row in followers[_differ(strings, followers, leader[followers])].tolist():
+        leader[row] = first_with_text.setdefault(strings[row], row)
+    is_leader = leader == rows
+    return (is_leader.cumsum() - 1)[leader], where(is_leader)
+
+
+def _differ(strings: Strings, left: Ints, right: Ints) -> NDArray[np.bool_]:
+    length = strings.length[left]
+    differs: NDArray[np.bool_] = length != strings.length[right]
+    right = np.where(differs, left, right)
+    for rows, width in width_classes(length):
+        difference = windows(strings.data, strings.start[left[rows]], width).view(np.uint64)
+        difference ^= windows(strings.data, strings.start[right[rows]], width).view(np.uint64)
+        difference &= windows(_ones_then_zeros(width), width - length[rows], width).view(np.uint64)
+        if np.count_nonzero(difference):
+            differs[rows] |= difference.any(axis=1)
+    return differs
+
+
+def _ones_then_zeros(width: int) -> Bytes:
+    return as_bytes(b"\xff" * width + bytes(width))
+
+
+def _multipliers(count: int) -> NDArray[Any]:
+    return _odd_random_words(max(count - 1, 255).bit_length())[:count]
+
+
+@cache
+def _odd_random_words(log2_count: int) -> NDArray[Any]:
+    words = np.arange(1, (1 << log2_count) + 1, dtype=np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        words *= np.uint64(multiplier)
+        words ^= words >> np.uint64(29)
+    return words | np.uint64(1)

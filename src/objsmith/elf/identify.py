@@ -1,0 +1,54 @@
+"""Say what a file is when it is not the ELF64 little-endian file that was wanted."""
+
+from objsmith.elf import constants as elf
+from objsmith.elf.records import FILE_HEADER
+from objsmith.errors import Diagnostic
+
+_FOR_LINUX = "compile for x86_64-linux-gnu or aarch64-linux-gnu"
+_KIND_OF_MAGIC = (
+    (
+        (b"BC\xc0\xde", b"\xde\xc0\x17\x0b"),
+        "LLVM bitcode, which holds no machine code",
+        "compile without -flto and -emit-llvm, or turn it into an object with llc -filetype=obj",
+    ),
+    ((b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe"), "a Mach-O (macOS) file, not ELF", _FOR_LINUX),
+    ((b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff", b"MZ"), "a COFF or PE (Windows) file, not ELF", _FOR_LINUX),
+    ((b"\0asm",), "a WebAssembly module, not ELF", _FOR_LINUX),
+    ((b"!<arch>\n", b"!<thin>\n"), "an archive", "name one of its members, extracted with ar x"),
+    ((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"), "compressed", "unpack it first"),
+)  # fmt: skip
+_LANGUAGE_OF_SUFFIX = {
+    "c": "C", "h": "C", "cc": "C++", "cpp": "C++", "cxx": "C++", "s": "assembly", "asm": "assembly",
+    "ll": "LLVM IR", "rs": "Rust", "go": "Go", "py": "Python", "zig": "Zig",
+}  # fmt: skip
+
+
+def known_other_kind(name: str, head: bytes) -> Diagnostic | None:
+    """Recognise, from its name and first 64 bytes, a file of a kind that we do not read."""
+    if not head:
+        return Diagnostic(name, "the file is empty", "check the step that wrote it")
+    if head.startswith(elf.MAGIC):
+        return _other_elf(name, head)
+    for magics, kind, hint in _KIND_OF_MAGIC:
+        if head.startswith(magics):
+            return Diagnostic(name, f"the file is {kind}", hint)
+    if language := _LANGUAGE_OF_SUFFIX.get(name.rpartition(".")[2].lower()):
+        return Diagnostic(name, f"the file is {language} source, not an object", "compile it first")
+    return None
+
+
+def not_elf(name: str, head: bytes) -> Diagnostic:
+    """Explain why a file with these first 64 bytes is no ELF64 little-endian file."""
+    unknown = Diagnostic(name, f"not an ELF file: it starts with {head[:8].hex(' ')}", "check the path")
+    return known_other_kind(name, head) or unknown
+
+
+def _other_elf(name: str, head: bytes) -> Diagnostic | None:
+    if head[4:5] not in (b"", bytes([elf.ELFCLASS64])):
+        kind = "32-bit ELF" if head[4] == 1 else f"ELF of unknown class {head[4]}"
+        return Diagnostic(name, f"the file is {kind}; only 64-bit is supported", _FOR_LINUX)
+    if head[5:6] not in (b"", bytes([elf.ELFDATA2LSB])):
+        return Diagnostic(name, "the file is big-endian ELF; only little-endian is supported", _FOR_LINUX)
+    if len(head) < FILE_HEADER.itemsize:
+        return Diagnostic(name, f"the ELF header is cut off after {len(head)} bytes", "rebuild the file")
+    return None

@@ -1,0 +1,153 @@
+"""Everything that a link is asked to do, as plain values. The defaults are the safe ones."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+from objsmith.frozen import Frozen
+
+if TYPE_CHECKING:
+    from objsmith.targets.model import Target
+
+Severity = Literal["error", "warning", "ignore"]
+
+
+class Input(Frozen):
+    """One file to link, with the positional options in force where it was named."""
+
+    name: str  # a path; for a library, what follows -l; with `data`, a label for messages
+    is_library: bool = False
+    data: bytes | None = None  # the file's contents, if it is in memory
+    is_static: bool = False  # -Bstatic: shared libraries are not searched for, and are refused
+    as_needed: bool = False
+    whole_archive: bool = False
+    is_lazy: bool = False  # --start-lib: an object that is linked only if needed, like an archive member
+
+
+class Expression(Frozen):
+    """A linker script's expression: an operator or function over operands, a symbol, or a number."""
+
+    operator: (
+        str  # "number", "symbol", a C operator ("neg" for unary minus, "?" for ?:), or a function's name
+    )
+    operands: tuple["Expression", ...] = ()
+    number: int = 0
+    name: str = ""  # of the symbol; or the argument of DEFINED, ADDR, SIZEOF, ALIGNOF, CONSTANT
+
+
+class Assignment(Frozen):
+    """`name = value`, from a script or --defsym."""
+
+    name: str
+    value: Expression
+    where: str  # file and line, or the option
+    is_provided: bool = False  # only if something refers to the name and nothing defines it
+    is_hidden: bool = False
+
+
+class SymbolPattern(Frozen):
+    """One entry of a version script or dynamic list."""
+
+    text: str
+    where: str
+    is_glob: bool = False
+    is_demangled: bool = False  # it stood in extern "C++"
+
+
+class VersionNode(Frozen):
+    """One version of a version script; the name is empty in an anonymous script."""
+
+    name: str
+    exported: tuple[SymbolPattern, ...] = ()
+    local: tuple[SymbolPattern, ...] = ()
+    parents: tuple[str, ...] = ()
+
+
+class LinkOptions(Frozen):
+    """The options of one link. docs/commands.md gives each one's spelling for `ld.objsmith`."""
+
+    inputs: tuple[Input, ...] = ()
+    output: str = "a.out"  # the pipeline writes no file; this names the base version and must be no input
+    # "program" and "pie" are static when no shared library is linked; see `interpreter`.
+    kind: Literal["program", "pie", "shared", "relocatable"] = "program"
+    target: "Target | None" = None  # None: that of the first input
+    library_paths: tuple[str, ...] = ()  # a leading = or $SYSROOT stands for the sysroot
+    default_library_paths: bool = True
+    sysroot: str = ""
+    rpath_link: tuple[str, ...] = ()
+
+    # Symbols
+    entry: str | None = None  # a symbol or a number; None: a script's ENTRY, or _start in a program
+    init: str = "_init"
+    fini: str = "_fini"
+    undefined: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()  # as `undefined`, and an error if still undefined
+    assignments: tuple[Assignment, ...] = ()
+    wrapped: tuple[str, ...] = ()
+    # Addresses for names that no object defines. They may be anywhere: calls go through the PLT.
+    bound: Mapping[str, int] = {}
+    allow_multiple_definition: bool = False
+    warn_common: bool = False
+    warn_once: bool = False
+    fatal_warnings: bool = False
+    demangle: bool = True
+    # None: an error in a program, ignored in a shared library.
+    undefined_in_objects: Severity | None = None
+    undefined_in_libraries: Severity | None = None
+
+    # Dynamic linking
+    interpreter: str | None = None  # None: the target's usual one; "": none, as in a static PIE
+    soname: str | None = None
+    rpath: tuple[str, ...] = ()
+    new_dtags: bool = True
+    filters: tuple[str, ...] = ()
+    auxiliaries: tuple[str, ...] = ()
+    audit: tuple[str, ...] = ()
+    depaudit: tuple[str, ...] = ()
+    export_dynamic: bool = False
+    exported: tuple[SymbolPattern, ...] = ()  # --export-dynamic-symbol
+    dynamic_list: tuple[SymbolPattern, ...] | None = None
+    dynamic_list_data: bool = False
+    versions: tuple[VersionNode, ...] = ()
+    undefined_version: bool = True  # a version script may name symbols that nothing defines
+    default_symver: bool = False
+    exclude_libs: tuple[str, ...] = ()  # archive file names, or ALL
+    symbolic: Literal["none", "all", "functions", "non-weak", "non-weak-functions"] = "none"
+    hash_style: Literal["gnu", "sysv", "both"] = "gnu"
+    bind_now: bool = False
+    dynamic_flags: int = 0  # DF_* bits
+    dynamic_flags_1: int = 0  # DF_1_* bits
+    text_relocations: bool = False
+    copy_relocations: bool = True
+    dynamic_undefined_weak: bool = True
+    pack_relative_relocations: bool = False
+
+    # Contents
+    gc_sections: bool = False
+    gc_keep_exported: bool = False
+    start_stop_gc: bool = False  # False: a reference to __start_X keeps the sections X; True: it does not
+    relax: bool = True
+    fix_erratum: bool = False
+    eh_frame_header: bool = True
+    plt_unwind: bool = True
+    build_id: Literal["fast", "md5", "sha1", "sha256", "uuid"] | bytes | None = None
+    package_metadata: str | None = None
+    strip: Literal["none", "debug", "all"] = "none"
+    discard: Literal["none", "temporary", "all"] = "temporary"  # local symbols; temporary ones start with .L
+    emit_relocations: bool = False
+    define_common: bool = False  # give common symbols space even in a relocatable output
+    compress_debug: Literal["none", "zlib", "zstd"] = "none"
+    features: tuple[str, ...] = ()  # of the target ("ibt", "shstk", "bti"), set whatever the inputs say
+    guarded_plt: bool = False
+    feature_reports: Mapping[str, Severity] = {}  # by feature, for an object without it
+    isa_levels: tuple[str, ...] = ()
+
+    # Layout
+    image_base: int | None = None
+    section_starts: Mapping[str, int] = {}
+    max_page_size: int | None = None
+    common_page_size: int | None = None
+    separate_code: bool | None = None  # None: as is usual on the target
+    read_only_segment: bool = True
+    relro: bool = True
+    executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused
+    stack_size: int = 0

@@ -1,0 +1,129 @@
+"""Linking for AArch64: the PLT, range thunks, and GOT and TLS relaxations."""
+
+from objsmith.targets.aarch64.erratum import PERIOD, find_hazards
+from objsmith.targets.aarch64.relocations import R
+from objsmith.targets.linking import (
+    DynamicTypes,
+    Erratum,
+    Linking,
+    Patch,
+    Plt,
+    Rewrite,
+    Shortcut,
+    Template,
+    Thunks,
+)
+from objsmith.targets.relocations import Bits, Pattern
+
+NOP = 0xD503201F
+_BTI_C = 0xD503245F
+_PUSH_X16_X30 = 0xA9BF7BF0
+# Instructions with all their registers and immediates zero, and the masks that recognise them.
+_ADRP, _LDR, _ADD, _B = 0x90000000, 0xF9400000, 0x91000000, 0x14000000
+_MOVZ_HIGH, _MOVK_LOW = 0xD2A00000, 0xF2800000
+_IS_ADRP, _IS_LDR = Pattern.of_word(_ADRP, 0x9F000000), Pattern.of_word(_LDR, 0xFFC00000)
+_ANY = Pattern.of_word(0, 0)
+_DESTINATION, _BOTH_REGISTERS = (Bits(0, 5, 0),), (Bits(0, 10, 0),)
+
+
+def words(*instructions: int) -> bytes:
+    """Return instructions as bytes."""
+    return b"".join(instruction.to_bytes(4, "little") for instruction in instructions)
+
+
+def _jump_through(operand: str, addend: int, before: tuple[int, ...], nops: int) -> Template:
+    """adrp x16, slot; ldr x17, [x16, :lo12:slot]; add x16, x16, :lo12:slot; br x17"""
+    names = ("ADR_PREL_PG_HI21", "LDST64_ABS_LO12_NC", "ADD_ABS_LO12_NC")
+    return Template(
+        words(*before, 0x90000010, 0xF9400211, 0x91000210, 0xD61F0220, *[NOP] * nops),
+        tuple(Patch(4 * n, R[name], operand, addend) for n, name in enumerate(names, len(before))),
+    )
+
+
+def _step(
+    shortcut: Shortcut, name: str, old: Pattern, new: int, becomes: str, kept: tuple[Bits, ...] = ()
+) -> Rewrite:
+    return Rewrite(shortcut, R[name], old, words(new), R[becomes], kept, is_step=True)
+
+
+_TO_OFFSET = ((_MOVZ_HIGH, "TLSLE_MOVW_TPREL_G1"), (_MOVK_LOW, "TLSLE_MOVW_TPREL_G0_NC"))
+_TO_SLOT = ((_ADRP, "TLSIE_ADR_GOTTPREL_PAGE21"), (_LDR, "TLSIE_LD64_GOTTPREL_LO12_NC"))
+# The first two instructions of a descriptor sequence in the small, tiny and large code models.
+# They become two that leave the offset in x0; the rest become no-ops.
+_DESCRIPTOR_STARTS = (("ADR_PAGE21", "LD64_LO12"), ("LD_PREL19", "ADR_PREL21"), ("OFF_G1", "OFF_G0_NC"))
+_DESCRIPTOR_ENDS = ("ADD_LO12", "LDR", "ADD", "CALL")
+
+_REWRITES = (
+    _step(Shortcut.DIRECT, "ADR_GOT_PAGE", _IS_ADRP, _ADRP, "ADR_PREL_PG_HI21", _DESTINATION),
+    _step(Shortcut.DIRECT, "LD64_GOT_LO12_NC", _IS_LDR, _ADD, "ADD_ABS_LO12_NC", _BOTH_REGISTERS),
+    _step(Shortcut.LOCAL_EXEC, "TLSIE_ADR_GOTTPREL_PAGE21", _IS_ADRP, *_TO_OFFSET[0], _DESTINATION),
+    # MOVK adds to what MOVZ left, so the load must overwrite its own base register.
+    _step(Shortcut.LOCAL_EXEC, "TLSIE_LD64_GOTTPREL_LO12_NC", _IS_LDR, *_TO_OFFSET[1], _DESTINATION).replace(
+        twins=Bits(0, 5, 5)
+    ),
+    *(
+        _step(shortcut, f"TLSDESC_{name}", _ANY, instruction, becomes)
+        for shortcut, pair in ((Shortcut.LOCAL_EXEC, _TO_OFFSET), (Shortcut.INITIAL_EXEC, _TO_SLOT))
+        for names in _DESCRIPTOR_STARTS
+        for name, (instruction, becomes) in zip(names, pair, strict=True)
+    ),
+    *(
+        _step(shortcut, f"TLSDESC_{name}", _ANY, NOP, "NONE")
+        for shortcut in (Shortcut.LOCAL_EXEC, Shortcut.INITIAL_EXEC)
+        for name in _DESCRIPTOR_ENDS
+    ),
+    # The ABI makes a call of an undefined weak symbol go on with the next instruction.
+    *(
+        Rewrite(Shortcut.ABSENT, R[name], _ANY, words(NOP), R["NONE"])
+        for name in ("CALL26", "JUMP26", "CONDBR19", "TSTBR14")
+    ),
+)
+
+LINKING = Linking(
+    emulations=("aarch64linux", "aarch64elf"),
+    format_name="elf64-littleaarch64",
+    triple="aarch64-linux-gnu",
+    interpreter="/lib/ld-linux-aarch64.so.1",
+    page_size=0x10000,
+    image_base=0x400000,
+    separate_code=False,
+    dynamic=DynamicTypes(
+        absolute=257,
+        relative=1027,
+        indirect=1032,
+        got=1025,
+        plt=1026,
+        copy=1024,
+        tls_module=1028,
+        dtp_offset=1029,
+        tp_offset=1030,
+        tls_descriptor=1031,
+    ),
+    frame_pointer_type=R["PREL32"],
+    plt=Plt(_jump_through("got", 16, (_PUSH_X16_X30,), 3), _jump_through("slot", 0, (), 0)),
+    guarded_plt=Plt(
+        _jump_through("got", 16, (_BTI_C, _PUSH_X16_X30), 2),
+        _jump_through("slot", 0, (_BTI_C,), 1),
+        dynamic_tag=0x70000001,
+    ),
+    guard="bti",
+    got_base=".got",
+    tls_gap=16,
+    rewrites=_REWRITES,
+    direct_reach=1 << 32,
+    slots_take_addends=True,
+    thunks=Thunks(
+        (R["CALL26"], R["JUMP26"]),
+        # adrp x16, target; add x16, x16, :lo12:target; br x16
+        Template(
+            words(0x90000010, 0x91000210, 0xD61F0200),
+            (Patch(0, R["ADR_PREL_PG_HI21"], "target"), Patch(4, R["ADD_ABS_LO12_NC"], "target")),
+        ),
+    ),
+    erratum=Erratum(
+        find_hazards, PERIOD, Template(words(_B), (Patch(0, R["JUMP26"], "target"),)), b"$d", b"$x"
+    ),
+    dropped_section_types=(0x70000003,),  # SHT_AARCH64_ATTRIBUTES
+    variant_call=(0x80, 0x70000005),
+    property_rules={range(0xC0000000, 0xC0000001): "and"},
+)

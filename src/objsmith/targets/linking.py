@@ -1,0 +1,146 @@
+"""What a linker must know of a machine: code templates, relaxations and ABI constants."""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Literal
+
+import numpy as np
+
+from objsmith.columns.arrays import Bytes, Ints, Mask
+from objsmith.columns.buffers import as_bytes
+from objsmith.frozen import Frozen
+from objsmith.targets.relocations import Bits, Pattern, RelocType
+
+
+class Patch(Frozen):
+    """A field of a template, filled as a relocation against one of the template's named operands."""
+
+    offset: int
+    type: RelocType
+    operand: str
+    addend: int = 0
+
+
+class Template(Frozen):
+    """A few instructions that the linker writes itself."""
+
+    code: bytes
+    patches: tuple[Patch, ...] = ()
+
+    def fill(self, addresses: Ints, **operands: Ints | int) -> tuple[Bytes, Mask]:
+        """Return a copy of the code for each address, end to end, and flag the copies that cannot reach."""
+        code = as_bytes(bytearray(self.code * len(addresses)))
+        starts = np.arange(len(addresses)) * len(self.code)
+        is_bad = np.zeros(len(addresses), np.bool_)
+        for patch in self.patches:
+            targets = np.full(len(addresses), patch.addend) + operands[patch.operand]
+            values = patch.type.relative(targets, addresses + patch.offset)
+            is_bad |= patch.type.misfits(values)
+            patch.type.field.store(code, starts + patch.offset, values)
+        return code, is_bad
+
+
+class Plt(Frozen):
+    """The procedure linkage table. Operands: `got` (.got.plt), `header`, and an entry's `slot` and `index`."""
+
+    header: Template
+    entry: Template
+    lazy_offset: int | None = None  # where in its entry an unbound slot points; None: at the header
+    dynamic_tag: int | None = None  # announces this form to the loader
+    # DWARF call-frame instructions for the header and all entries, after a function's entry state.
+    unwind: bytes | None = None
+
+
+class Shortcut(IntEnum):
+    """Something that the linker knows of a symbol, which allows cheaper code."""
+
+    DIRECT = 1  # it is in this image, so its address needs no GOT slot
+    LOCAL_EXEC = 2  # it is a thread-local of this program
+    INITIAL_EXEC = 3  # it is a thread-local of a library that loads with the program
+    ABSENT = 4  # it is weak and nothing defines it
+
+
+class Rewrite(Frozen):
+    """Replaces the instructions at a relocation when a shortcut applies."""
+
+    shortcut: Shortcut
+    type: RelocType
+    pattern: Pattern
+    code: bytes  # written at the pattern's start
+    becomes: RelocType
+    kept: tuple[Bits, ...] = ()  # bits of the old first four bytes that carry over
+    addend: int = 0  # the addend that the relocation must have
+    new_addend: int = 0
+    moves: int = 0  # how far the new field is from the old one
+    swallows: int = 0  # how far off the relocation of a call is that the new code replaces
+    twins: Bits | None = None  # the old bits at `low` and at `to` must be equal
+    # One step of a sequence: valid only if the symbol's other relocations of this operand are rewritten too.
+    is_step: bool = False
+
+
+class DynamicTypes(Frozen):
+    """The numbers of the relocations that the loader applies."""
+
+    absolute: int
+    relative: int
+    indirect: int
+    got: int
+    plt: int
+    copy: int
+    tls_module: int
+    dtp_offset: int
+    tp_offset: int
+    tls_descriptor: int
+
+
+class Thunks(Frozen):
+    """How branches that fall short are extended. The template's operand is `target`."""
+
+    branches: tuple[RelocType, ...]
+    template: Template
+
+
+class Erratum(Frozen):
+    """A processor fault that is avoided by moving one instruction out of line."""
+
+    # Given a section's bytes and address: the offsets of the instructions to move.
+    find: Callable[[Bytes, int], Ints]
+    period: int  # at most one instruction is found in this many bytes
+    jump: Template  # to its operand `target`
+    data_marker: bytes  # the mapping symbols that start data and code among instructions
+    code_marker: bytes
+
+
+class Linking(Frozen):
+    """The part of a target that only linking needs."""
+
+    emulations: tuple[str, ...]  # GNU ld's -m names; the first is the usual one
+    format_name: str  # in OUTPUT_FORMAT
+    triple: str  # the name of Debian's library folders
+    interpreter: str  # glibc's loader
+    page_size: int  # the largest that a kernel may use
+    image_base: int  # of a fixed-address program
+    separate_code: bool  # whether code gets file pages of its own by default
+    dynamic: DynamicTypes
+    frame_pointer_type: RelocType  # 32 bits, relative to the place
+    plt: Plt
+    guarded_plt: Plt  # with landing pads, for when the feature `guard` is on
+    guard: str
+    got_base: Literal[".got", ".got.plt"]  # where _GLOBAL_OFFSET_TABLE_ is; its first slot holds _DYNAMIC
+    # The thread pointer is followed by this many reserved bytes and then the thread-local block;
+    # None: the block ends at the thread pointer.
+    tls_gap: int | None
+    rewrites: tuple[Rewrite, ...] = ()
+    direct_reach: int = 0  # the largest image in which Shortcut.DIRECT always reaches
+    slots_take_addends: bool = False  # the ABI puts the addend in the slot, not on its address
+    thunks: Thunks | None = None
+    erratum: Erratum | None = None
+    large_flag: int = 0  # marks sections that may lie out of 32-bit reach
+    large_common_index: int | None = None
+    unwind_section_type: int | None = None  # a type that .eh_frame may have besides SHT_PROGBITS
+    dropped_section_types: tuple[int, ...] = ()  # describe one object, and mean nothing when joined
+    variant_call: tuple[int, int] | None = None  # an st_other bit, and the dynamic tag for a PLT that has one
+    # How the machine's GNU properties combine: "and", "or", or "or" if every object has it ("or_and").
+    property_rules: Mapping[range, Literal["and", "or", "or_and"]] = {}
+    isa_property: int | None = None
+    isa_levels: Mapping[str, int] = {}

@@ -1,0 +1,73 @@
+"""A target: one frozen value that says all that objsmith knows of a machine."""
+
+from collections.abc import Mapping
+from enum import Enum
+from functools import cached_property
+
+from objsmith.frozen import Frozen
+from objsmith.targets.linking import Linking
+from objsmith.targets.relocations import Pattern, RelocType
+
+
+class Ref(Enum):
+    """A kind of reference, in a compiler's terms. Each target says which relocations it becomes."""
+
+    CALL = "call"
+    ADDRESS = "address"
+    GOT = "got"
+    POINTER = "pointer"
+
+
+class Step(Frozen):
+    """One relocation of a reference."""
+
+    type: RelocType
+    distance: int = 0  # from the reference's offset
+    bias: int = 0  # added to the reference's addend
+
+
+class Expansion(Frozen):
+    """The relocations that a reference becomes, if the code at its offset matches `when`."""
+
+    steps: tuple[Step, ...]
+    when: Pattern | None = None
+
+
+class Unwinding(Frozen):
+    """The constants of a machine's call-frame information."""
+
+    code_factor: int
+    data_factor: int
+    return_column: int
+    entry_state: bytes  # DWARF call-frame instructions that hold at a function's first byte
+    registers: Mapping[str, int]  # DWARF numbers; a number's first name is the one to print
+    pointer_type: RelocType  # 32 bits, relative to the place
+
+
+class Target(Frozen):
+    """A machine. Pass `X86_64`, `AARCH64`, or a value of your own."""
+
+    name: str
+    machine: int  # e_machine
+    nop: bytes  # pads code
+    relocations: tuple[RelocType, ...]
+    references: Mapping[Ref, tuple[Expansion, ...]]  # the first expansion that matches is used
+    unwinding: Unwinding
+    instruction_align: int = 1
+    function_align: int = 16
+    feature_property: int | None = None  # the GNU property that holds `features`
+    features: Mapping[str, int] = {}
+    linking: Linking | None = None  # without it, objects can be written but not linked
+
+    @cached_property
+    def reloc_by_number(self) -> Mapping[int, RelocType]:
+        """The relocation types by number."""
+        return {reloc.number: reloc for reloc in self.relocations}
+
+    @cached_property
+    def reloc_by_name(self) -> Mapping[str, RelocType]:
+        """The relocation types by ABI name."""
+        return {reloc.name: reloc for reloc in self.relocations}
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"

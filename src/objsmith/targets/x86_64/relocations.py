@@ -1,0 +1,76 @@
+"""The relocation types of the x86-64 psABI."""
+
+from objsmith.targets.relocations import (
+    BYTE,
+    DOUBLE_WORD,
+    HALF,
+    NO_FIELD,
+    WORD,
+    Base,
+    Field,
+    Operand,
+    RelocType,
+    either_sign,
+    signed,
+    unsigned,
+)
+
+_S32 = signed(32)
+_ROWS: tuple[tuple[int, str, Operand, Base, Field, range | None], ...] = (
+    (0, "NONE", Operand.NONE, Base.ZERO, NO_FIELD, None),
+    (1, "64", Operand.SYMBOL, Base.ZERO, DOUBLE_WORD, None),
+    (2, "PC32", Operand.SYMBOL, Base.PLACE, WORD, _S32),
+    (3, "GOT32", Operand.GOT_SLOT, Base.GOT, WORD, _S32),
+    (4, "PLT32", Operand.CALLEE, Base.PLACE, WORD, _S32),
+    (5, "COPY", Operand.LOADER_ONLY, Base.ZERO, NO_FIELD, None),
+    (6, "GLOB_DAT", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (7, "JUMP_SLOT", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (8, "RELATIVE", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (9, "GOTPCREL", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
+    (10, "32", Operand.SYMBOL, Base.ZERO, WORD, unsigned(32)),
+    (11, "32S", Operand.SYMBOL, Base.ZERO, WORD, _S32),
+    (12, "16", Operand.SYMBOL, Base.ZERO, HALF, either_sign(16)),
+    (13, "PC16", Operand.SYMBOL, Base.PLACE, HALF, signed(16)),
+    (14, "8", Operand.SYMBOL, Base.ZERO, BYTE, either_sign(8)),
+    (15, "PC8", Operand.SYMBOL, Base.PLACE, BYTE, signed(8)),
+    (16, "DTPMOD64", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (17, "DTPOFF64", Operand.DTP_OFFSET, Base.ZERO, DOUBLE_WORD, None),
+    (18, "TPOFF64", Operand.TP_OFFSET, Base.ZERO, DOUBLE_WORD, None),
+    (19, "TLSGD", Operand.TLS_INDEX_SLOT, Base.PLACE, WORD, _S32),
+    (20, "TLSLD", Operand.TLS_MODULE_SLOT, Base.PLACE, WORD, _S32),
+    (21, "DTPOFF32", Operand.DTP_OFFSET, Base.ZERO, WORD, _S32),
+    (22, "GOTTPOFF", Operand.TP_OFFSET_SLOT, Base.PLACE, WORD, _S32),
+    (23, "TPOFF32", Operand.TP_OFFSET, Base.ZERO, WORD, _S32),
+    (24, "PC64", Operand.SYMBOL, Base.PLACE, DOUBLE_WORD, None),
+    (25, "GOTOFF64", Operand.SYMBOL, Base.GOT, DOUBLE_WORD, None),
+    (26, "GOTPC32", Operand.GOT_BASE, Base.PLACE, WORD, _S32),
+    (27, "GOT64", Operand.GOT_SLOT, Base.GOT, DOUBLE_WORD, None),
+    (28, "GOTPCREL64", Operand.GOT_SLOT, Base.PLACE, DOUBLE_WORD, None),
+    (29, "GOTPC64", Operand.GOT_BASE, Base.PLACE, DOUBLE_WORD, None),
+    (30, "GOTPLT64", Operand.GOT_SLOT, Base.GOT, DOUBLE_WORD, None),
+    (31, "PLTOFF64", Operand.CALLEE, Base.GOT, DOUBLE_WORD, None),
+    (32, "SIZE32", Operand.SIZE, Base.ZERO, WORD, either_sign(32)),
+    (33, "SIZE64", Operand.SIZE, Base.ZERO, DOUBLE_WORD, None),
+    (34, "GOTPC32_TLSDESC", Operand.TLS_DESCRIPTOR_SLOT, Base.PLACE, WORD, _S32),
+    (35, "TLSDESC_CALL", Operand.TLS_DESCRIPTOR_SLOT, Base.ZERO, NO_FIELD, None),
+    (36, "TLSDESC", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (37, "IRELATIVE", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (38, "RELATIVE64", Operand.LOADER_ONLY, Base.ZERO, DOUBLE_WORD, None),
+    (41, "GOTPCRELX", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
+    (42, "REX_GOTPCRELX", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
+    (43, "CODE_4_GOTPCRELX", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
+    (44, "CODE_4_GOTTPOFF", Operand.TP_OFFSET_SLOT, Base.PLACE, WORD, _S32),
+    (45, "CODE_4_GOTPC32_TLSDESC", Operand.TLS_DESCRIPTOR_SLOT, Base.PLACE, WORD, _S32),
+    (46, "CODE_5_GOTPCRELX", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
+    (47, "CODE_5_GOTTPOFF", Operand.TP_OFFSET_SLOT, Base.PLACE, WORD, _S32),
+    (48, "CODE_5_GOTPC32_TLSDESC", Operand.TLS_DESCRIPTOR_SLOT, Base.PLACE, WORD, _S32),
+    (49, "CODE_6_GOTPCRELX", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
+    (50, "CODE_6_GOTTPOFF", Operand.TP_OFFSET_SLOT, Base.PLACE, WORD, _S32),
+    (51, "CODE_6_GOTPC32_TLSDESC", Operand.TLS_DESCRIPTOR_SLOT, Base.PLACE, WORD, _S32),
+)
+
+# By ABI name, without the prefix.
+R = {
+    name: RelocType(number, f"R_X86_64_{name}", operand, base, field, fits)
+    for number, name, operand, base, field, fits in _ROWS
+}
