@@ -10,6 +10,7 @@ _MODULE_OF_NAME = {
     "AARCH64": "targets.aarch64",
     "Diagnostic": "errors",
     "FormatError": "errors",
+    "Frame": "dwarf.frame_encoder",
     "LinkError": "errors",
     "LoadError": "errors",
     "ObjsmithError": "errors",
@@ -17,9 +18,14 @@ _MODULE_OF_NAME = {
     "Target": "targets.model",
     "UsageError": "errors",
     "X86_64": "targets.x86_64",
+    "cfi": "dwarf.cfi",
+    "encode_frames": "dwarf.frame_encoder",
 }
 
 if TYPE_CHECKING:
+    from objsmith.dwarf import cfi as cfi
+    from objsmith.dwarf.frame_encoder import Frame as Frame
+    from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
     from objsmith.errors import Diagnostic as Diagnostic
     from objsmith.errors import FormatError as FormatError
     from objsmith.errors import LinkError as LinkError

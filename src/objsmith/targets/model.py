@@ -42,6 +42,21 @@ class Unwinding(Frozen):
     entry_state: bytes  # DWARF call-frame instructions that hold at a function's first byte
     registers: Mapping[str, int]  # DWARF numbers; a number's first name is the one to print
     pointer_type: RelocType  # 32 bits, relative to the place
+    absolute_types: Mapping[int, RelocType] = {}  # by size; line tables need 4 and 8
+    signs_return_address: bool = False  # whether `cfi.negate_ra_state` has a meaning
+
+    @cached_property
+    def register_names(self) -> Mapping[int, str]:
+        """The name to print for each DWARF number."""
+        names: dict[int, str] = {}
+        for name, number in self.registers.items():
+            names.setdefault(number, name)
+        return names
+
+
+def numbered(prefix: str, suffixes: range, first: int) -> dict[str, int]:
+    """Give registers such as xmm0 to xmm15 the DWARF numbers from `first` on."""
+    return {f"{prefix}{suffix}": number for number, suffix in enumerate(suffixes, first)}
 
 
 class Target(Frozen):

@@ -1,0 +1,1 @@
+"""DWARF: unwind tables and line tables. Nothing here knows an object format."""
