@@ -1,0 +1,278 @@
+"""Read one ELF file into an `ObjectFile`. Every index and size is checked here, once."""
+
+import os
+
+import numpy as np
+
+from objsmith.binary import decode_name
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, bounds_of, expand_ranges, where
+from objsmith.columns.buffers import as_bytes, join_ranges
+from objsmith.columns.strings import PADDING, Strings
+from objsmith.elf import constants as elf
+from objsmith.elf.headers import DAMAGED, Headers, read_headers
+from objsmith.elf.objectfile import (
+    NO_RELOCATIONS,
+    NO_SYMBOLS,
+    NULL_SECTION,
+    RESERVED_BASE,
+    ObjectFile,
+    RelocationTable,
+    Section,
+    SymbolTable,
+)
+from objsmith.elf.records import RELA, SYMBOL
+from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.files import StrPath, read_bytes
+
+# Names may share their bytes, so a small file could hold gigabytes of them.
+MAX_NAME_BYTES_PER_FILE_BYTE = 16
+
+Source = StrPath | bytes | bytearray | memoryview
+_KIND_OF_FILE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library or program"}
+
+
+def read(source: Source) -> ObjectFile:
+    """Read a relocatable object from a path or from bytes."""
+    data, name = load_source(source)
+    obj = read_elf(data, name)
+    if obj.type != elf.ET_REL:
+        kind = _KIND_OF_FILE.get(obj.type, f"of ELF type {obj.type}")
+        raise FormatError(
+            Diagnostic(
+                name, f"the file is {kind}, not a relocatable object", "pass a .o file, as cc -c writes"
+            )
+        )
+    return obj
+
+
+def load_source(source: Source) -> tuple[bytes, str]:
+    """Return the bytes that a path or a buffer stands for, and a name for messages."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source), "<bytes>"
+    if isinstance(source, str | os.PathLike):
+        return read_bytes(source), os.fspath(source)
+    raise UsageError(Diagnostic("read", f"a {type(source).__name__} is no file", "pass a path or bytes"))
+
+
+def read_elf(data: bytes | memoryview, name: str) -> ObjectFile:
+    """Read an object, program or library as far as its section headers describe it. `data` is shared."""
+    buffer = as_bytes(data)
+    headers = read_headers(buffer, np.zeros(1, np.int64), np.array([len(buffer)]), [name])
+    file = headers.files[0]
+    if not len(headers.type):
+        return ObjectFile(int(file["machine"]), [NULL_SECTION], name=name, type=int(file["type"]))
+    reader = _Reader(buffer, headers, is_object=file["type"] == elf.ET_REL)
+    symbols, dynamic_symbols = reader.symbols(elf.SHT_SYMTAB), reader.symbols(elf.SHT_DYNSYM)
+    return ObjectFile(
+        machine=int(file["machine"]),
+        sections=reader.sections(len(symbols)),
+        symbol_table=symbols,
+        relocation_table=reader.relocations(len(symbols), len(dynamic_symbols)),
+        name=name,
+        osabi=int(file["osabi"]),
+        flags=int(file["flags"]),
+        names_section=int(headers.names_row[0]),
+        type=int(file["type"]),
+        dynamic_symbol_table=dynamic_symbols,
+    )
+
+
+class _Reader:
+    """Decodes the tables of one file whose headers are known to be sound."""
+
+    def __init__(self, data: Bytes, headers: Headers, *, is_object: bool) -> None:
+        self.data, self.headers, self.is_object = data, headers, is_object
+        self.link, self.info = headers.records["link"], headers.records["info"]
+        self.stored_size = headers.size * ((headers.type != elf.SHT_NOBITS) & (headers.type != elf.SHT_NULL))
+        self.types = set(headers.type.tolist())
+        headers.refuse(
+            self.stored_size.cumsum() > len(data),
+            lambda _: f"sections overlap: they add up to more than the file's {len(data)} bytes",
+        )
+        if is_object:
+            self._refuse_other_relocation_formats()
+
+    def sections(self, symbol_count: int) -> list[Section]:
+        headers, records = self.headers, self.headers.records
+        names = [""] * len(records)
+        if names_row := int(headers.names_row[0]):
+            starts = records["name"] * (headers.type != elf.SHT_NULL)
+            names = list(map(decode_name, self._strings(names_row, starts, "section").tolist()))
+        view = self.data.data
+        rows = zip(
+            names,
+            records.tolist(),
+            self.stored_size.tolist(),
+            self._groups(symbol_count).tolist(),
+            strict=True,
+        )
+        next(rows)
+        return [NULL_SECTION] + [
+            Section(
+                name, kind, flags, align, size, view[at : at + stored], entry, link, info, group, address, at
+            )
+            if kind
+            else NULL_SECTION
+            for name, (_, kind, flags, address, at, size, link, info, align, entry), stored, group in rows
+        ]
+
+    def symbols(self, table_type: int) -> SymbolTable:
+        if table_type not in self.types:
+            return NO_SYMBOLS
+        headers = self.headers
+        rows = self._only(table_type, "symbol table")
+        records = self._entries(rows, SYMBOL)[0]
+        headers.refuse(headers.size[rows] == 0, lambda _: "the symbol table lacks its null symbol", rows)
+        strtab = int(headers.follow(rows, self.link[rows], "sh_link")[0])
+        names = self._strings(strtab, records["name"], "symbol")
+        owner = rows.repeat(len(records))
+
+        def refuse(is_bad: Mask, what: str, values: Column) -> None:
+            headers.refuse(
+                is_bad, lambda i: f"symbol {i} '{decode_name(names[i])}' {what.format(values[i])}", owner
+            )
+
+        section = records["shndx"].astype(np.int64)
+        is_extended = section == elf.SHN_XINDEX
+        section -= (section >= elf.SHN_LORESERVE) * RESERVED_BASE
+        if np.count_nonzero(is_extended):
+            section[is_extended] = self._extended_indices(rows, len(records))[is_extended]
+        refuse(section >= len(headers.type), "is in section {}, which does not exist", section)
+        info = records["info"]
+        if self.is_object:
+            first_global = int(self.info[rows[0]])
+            refuse(
+                (info < 1 << 4) != (np.arange(len(records)) < max(first_global, 1)),
+                f"has binding {{}}, but the local symbols are the first {first_global}",
+                info >> 4,
+            )
+            refuse(names.length[:1] != 0, "should be the null symbol", info)
+        return SymbolTable(names, info, records["other"], section, records["value"], records["size"])
+
+    def relocations(self, symbol_count: int, dynamic_symbol_count: int) -> RelocationTable:
+        if elf.SHT_RELA not in self.types:
+            return NO_RELOCATIONS
+        headers = self.headers
+        rows = where(headers.type == elf.SHT_RELA)
+        records, counts = self._entries(rows, RELA)
+        patched = headers.follow(rows, self.info[rows], "sh_info")
+        link_type = headers.type[headers.follow(rows, self.link[rows], "sh_link")]
+        source, symbol, offset = rows.repeat(counts), records["symbol"], records["offset"]
+        limits = np.where(link_type == elf.SHT_DYNSYM, dynamic_symbol_count, symbol_count)
+        headers.refuse(
+            symbol >= limits.repeat(counts),
+            lambda i: f"the relocation at {offset[i]:#x} names symbol {symbol[i]}, which does not exist",
+            source,
+        )
+        if self.is_object:
+            headers.refuse(
+                link_type != elf.SHT_SYMTAB, lambda _: "sh_link does not name the symbol table", rows
+            )
+            self._check_places(rows, patched, counts, offset)
+        return RelocationTable(
+            patched.repeat(counts), offset, records["type"], symbol, records["addend"], source
+        )
+
+    def _check_places(self, rows: Ints, patched: Ints, counts: Ints, offset: Column) -> None:
+        headers = self.headers
+        kind = headers.type[patched]
+        headers.refuse(
+            (kind == elf.SHT_NULL)
+            | (kind == elf.SHT_RELA)
+            | (kind == elf.SHT_SYMTAB)
+            | (kind == elf.SHT_GROUP),
+            lambda i: f"it relocates section {patched[i]}, which holds no code or data",
+            rows,
+        )
+        # Offsets into a compressed section count its unpacked bytes.
+        is_compressed = headers.records["flags"][patched] & elf.SHF_COMPRESSED != 0
+        limits = np.where(is_compressed, -1, headers.size[patched]).view(np.uint64).repeat(counts)
+        headers.refuse(
+            offset > limits,
+            lambda i: f"a relocation at {offset[i]:#x} lies past its section's end at {limits[i]:#x}",
+            rows.repeat(counts),
+        )
+
+    def _groups(self, symbol_count: int) -> Ints:
+        """Return for each section the SHT_GROUP section that lists it, or 0."""
+        headers = self.headers
+        group_of_section = np.zeros(len(headers.type), np.int64)
+        if elf.SHT_GROUP not in self.types:
+            return group_of_section
+        rows = where(headers.type == elf.SHT_GROUP)
+        words, counts = self._entries(rows, np.dtype("<u4"))
+        headers.refuse(counts == 0, lambda _: "the group lacks its flag word", rows)
+        signature = self.info[rows]
+        headers.refuse(
+            signature >= symbol_count,
+            lambda i: f"the group's signature is symbol {signature[i]}, which does not exist",
+            rows,
+        )
+        group = rows.repeat(counts - 1)
+        members = headers.follow(
+            group, words[expand_ranges(bounds_of(counts)[:-1] + 1, counts - 1)], "the group"
+        )
+        group_of_section[members] = group
+        headers.refuse(
+            (group_of_section[members] != group) | (headers.type[members] == elf.SHT_NULL),
+            lambda i: f"the group lists section {members[i]}, which is unused or in another group",
+            group,
+        )
+        return group_of_section
+
+    def _extended_indices(self, symtab: Ints, count: int) -> Column:
+        headers = self.headers
+        rows = where((headers.type == elf.SHT_SYMTAB_SHNDX) & (self.link == symtab[0]))[:1]
+        indices = self._entries(rows, np.dtype("<u4"))[0]
+        headers.refuse(
+            np.array([len(indices) != count]),
+            lambda _: f"{count} symbols have {len(indices)} extended section indices",
+            symtab,
+        )
+        return indices
+
+    def _strings(self, row: int, starts: Column, kind: str) -> Strings:
+        headers, rows = self.headers, np.array([row])
+        headers.check_string_tables(self.data, rows)
+        position, size = int(headers.position[row]), int(headers.size[row])
+        if np.count_nonzero(is_outside := starts >= size):
+            item = int(is_outside.argmax())
+            raise self._error(
+                row, f"the name of {kind} {item} starts at {starts[item]:#x}, past the table's end"
+            )
+        table = np.zeros(size + PADDING, np.uint8)
+        table[:size] = self.data[position : position + size]
+        strings = Strings.terminated(table, starts.astype(np.int64))
+        if (total := int(strings.length.sum())) > MAX_NAME_BYTES_PER_FILE_BYTE * len(self.data):
+            limit = f"the limit is {MAX_NAME_BYTES_PER_FILE_BYTE} times the file's size"
+            raise self._error(row, f"{kind} names add up to {total} bytes; {limit}")
+        return strings
+
+    def _entries(self, rows: Ints, record: np.dtype[np.generic]) -> tuple[Column, Ints]:
+        """Return the entries of the tables at `rows` end to end, and how many each has."""
+        counts = self.headers.entry_counts(rows, record.itemsize)
+        return join_ranges(self.data, self.headers.position[rows], self.headers.size[rows])[0].view(
+            record
+        ), counts
+
+    def _only(self, section_type: int, what: str) -> Ints:
+        rows = where(self.headers.type == section_type)
+        if len(rows) > 1:
+            raise self._error(int(rows[1]), f"it is a second {what}")
+        return rows
+
+    def _refuse_other_relocation_formats(self) -> None:
+        if self.types.isdisjoint((elf.SHT_REL, elf.SHT_CREL)):
+            return
+        headers = self.headers
+        rows = where((headers.type == elf.SHT_REL) | (headers.type == elf.SHT_CREL))
+        patched = headers.follow(rows, self.info[rows], "sh_info")
+        # LLVM lists a call graph this way, in a section that no output gets. It passes through as bytes.
+        for row in rows[headers.records["flags"][patched] & elf.SHF_EXCLUDE == 0][:1].tolist():
+            form = "SHT_REL" if headers.type[row] == elf.SHT_REL else "SHT_CREL"
+            raise self._error(
+                row, f"relocations in {form} form are not supported", "have the assembler write SHT_RELA"
+            )
+
+    def _error(self, row: int, what: str, hint: str = DAMAGED) -> FormatError:
+        return FormatError(Diagnostic(f"{self.headers.names[0]}: section {row}", what, hint))
