@@ -11,6 +11,7 @@ _MODULE_OF_NAME = {
     "Diagnostic": "errors",
     "FormatError": "errors",
     "Frame": "dwarf.frame_encoder",
+    "Line": "dwarf.line_rows",
     "LinkError": "errors",
     "LoadError": "errors",
     "ObjsmithError": "errors",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from objsmith.dwarf import cfi as cfi
     from objsmith.dwarf.frame_encoder import Frame as Frame
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
+    from objsmith.dwarf.line_rows import Line as Line
     from objsmith.errors import Diagnostic as Diagnostic
     from objsmith.errors import FormatError as FormatError
     from objsmith.errors import LinkError as LinkError
