@@ -1,0 +1,108 @@
+"""Run the link that a command line asks for, and deliver its reports."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from objsmith.cli.ld.request import Request
+from objsmith.errors import Diagnostic, UsageError, printable
+from objsmith.files import write_bytes
+
+if TYPE_CHECKING:
+    from objsmith.linker.pipeline import Linked
+
+_STANDARD_OUTPUT = "-"
+
+
+def carry_out(request: Request) -> None:
+    """Link. The output is written last, so that any failure leaves the old one in place."""
+    options = request.link_options()
+    if "version" in request.switches:
+        from objsmith.cli.ld.manual import VERSION
+
+        print(VERSION, flush=True)
+    if "sysroot" in request.switches:
+        _print([options.sysroot])
+    if not options.inputs:
+        if request.switches & {"version", "sysroot"}:
+            return
+        raise UsageError(
+            Diagnostic("", "no input files", "name the objects to link; --help lists the options")
+        )
+    _check_not_among(options.output, request.files_read)
+
+    from objsmith.linker.pipeline import link_image
+
+    linked = link_image(options)
+    if "quiet" not in request.switches:
+        for warning in linked.warnings:
+            print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
+    _print_reports(request, linked)
+    _write_reports(request, linked, options.output)
+    linked.write(options.output)
+    if "pass_times" in request.switches:
+        _print(linked.pass_times(), sys.stderr)
+
+
+def _print_reports(request: Request, linked: "Linked") -> None:
+    if "attempts" in request.switches:
+        _print(linked.attempts())
+    if "trace" in request.switches:
+        _print(linked.trace())
+    # GNU ld gives these two as messages, and scripts look for them there.
+    if "removed_sections" in request.switches:
+        _print(linked.removed_sections(), sys.stderr)
+    for name in request.arguments.get("mentions", []):
+        _print(linked.mentions(name), sys.stderr)
+    for name in request.arguments.get("why", []):
+        _print(linked.why(name))
+
+
+def _write_reports(request: Request, linked: "Linked", output: str) -> None:
+    def files_read() -> list[str]:
+        return list(dict.fromkeys([*request.files_read, *linked.dependencies]))
+
+    lines = list(linked.link_map()) if "map" in request.arguments else []
+    if "cross_references" in request.switches:
+        lines += linked.cross_references()
+    path = request.arguments.get("map", [_STANDARD_OUTPUT])[-1]
+    if path == _STANDARD_OUTPUT:
+        _print(lines)
+    else:
+        path = _map_path(path, output)
+        _check_not_among(path, files_read())
+        write_bytes(path, _text(lines).encode())
+    for path in request.arguments.get("dependency_file", [])[-1:]:
+        _check_not_among(path, files_read())
+        write_bytes(path, os.fsencode(_make_rule(output, files_read())))
+
+
+def _map_path(given: str, output: str) -> str:
+    """A % stands for the output's path, and a folder takes a map that is named after the output."""
+    if "%" in given:
+        return given.replace("%", output, 1) + ".map" * given.endswith("%")
+    return os.path.join(given, f"{os.path.basename(output)}.map") if os.path.isdir(given) else given
+
+
+def _make_rule(output: str, inputs: Sequence[str]) -> str:
+    """Each input also gets an empty rule, so that make carries on when one is deleted."""
+    escapes = str.maketrans({" ": "\\ ", "#": "\\#", ":": "\\:", "$": "$$"})
+    names = [name.translate(escapes) for name in inputs]
+    rule = " \\\n  ".join([f"{output.translate(escapes)}:", *names])
+    return rule + "\n" + "".join(f"\n{name}:\n" for name in names)
+
+
+def _check_not_among(output: str, inputs: Iterable[str]) -> None:
+    if os.path.isfile(output) and any(
+        os.path.exists(path) and os.path.samefile(path, output) for path in inputs
+    ):
+        raise UsageError(Diagnostic(output, "the file is both an input and an output", "choose another name"))
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def _print(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    print(_text(lines), end="", file=stream)
