@@ -19,6 +19,7 @@ _MODULE_OF_NAME = {
     "Target": "targets.model",
     "UsageError": "errors",
     "X86_64": "targets.x86_64",
+    "archive": "writer.archive",
     "cfi": "dwarf.cfi",
     "encode_frames": "dwarf.frame_encoder",
 }
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from objsmith.targets.model import Ref as Ref
     from objsmith.targets.model import Target as Target
     from objsmith.targets.x86_64 import X86_64 as X86_64
+    from objsmith.writer.archive import archive as archive
 else:
     __all__ = sorted(_MODULE_OF_NAME)
 
