@@ -44,3 +44,12 @@ def _encode(values: Column, sizes: Ints) -> tuple[Bytes, Ints]:
     out = np.empty(bounds[-1], np.uint8)
     put_leb128(out, bounds[:-1], values, sizes)
     return out, bounds
+
+
+def get_uleb128(data: Bytes, last_bytes: Ints, sizes: Ints) -> Ints:
+    """Return the numbers of `sizes` bytes that end at the offsets `last_bytes`. None takes over 9 bytes."""
+    values = data.take(last_bytes).astype(np.int64)
+    for back in range(1, int(sizes.max(initial=0))):
+        longer = where(sizes > back)
+        values[longer] = values.take(longer) << 7 | data.take(last_bytes.take(longer) - back) & 0x7F
+    return values

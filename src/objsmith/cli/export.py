@@ -1,0 +1,162 @@
+"""`objsmith export`: read, compare and link export data."""
+
+import argparse
+import difflib
+import json
+import os
+import sys
+from collections.abc import Iterable
+
+import objsmith
+from objsmith import exportdata
+from objsmith.errors import Diagnostic, ObjsmithError, UsageError, printable
+from objsmith.exportdata import ExportData, GoSection, Section, go, inventory
+from objsmith.files import reporting, write_bytes
+
+_ELF_MAGIC = b"\x7fELF"
+_DIFFERENT, _TROUBLE = 1, 2  # as diff(1) has them
+_MAX_COMPARED_LINES = 2000  # matching lines takes quadratic time
+
+
+def run(arguments: list[str]) -> int:
+    """Run `objsmith export ...` and return its exit code."""
+    options = _parser().parse_args(arguments)
+    status: int = options.command(options)
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="objsmith export",
+        description="Read, compare and link export data. FILE is a bare blob, a Go archive or an object.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    api, dump, link, diff = (
+        commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        for name, summary in {
+            "api": "show a Go package's declarations",
+            "dump": "show sections, elements, tables, and where the bytes go",
+            "link": "replace a Go package's stubs by the definitions in its imports",
+            "diff": "show added, removed and changed declarations; exit 1 if there are any",
+        }.items()
+    )
+    for command, function in ((api, _api), (dump, _dump), (link, _link), (diff, _diff)):
+        command.set_defaults(command=function)
+    for command in (api, dump, link):
+        command.add_argument("file", metavar="FILE")
+    diff.add_argument("old", metavar="OLD")
+    diff.add_argument("new", metavar="NEW")
+    for command in (api, dump, diff):
+        command.add_argument("--json", action="store_true", help="print JSON")
+    for command in (api, diff):
+        command.add_argument(
+            "--all", action="store_true", help="include every unexported name that the file has"
+        )
+    for command in (api, link):
+        command.add_argument(
+            "--package", metavar="PATH", help="the import path, which an unlinked FILE lacks"
+        )
+    dump.add_argument("--summary", action="store_true", help="leave out the elements")
+    dump.add_argument(
+        "--only", metavar="SECTION", action="append", help="list the elements of this section alone"
+    )
+    dump.add_argument("--sections", metavar="A,B,...", help="the file's sections, if they are not Go's ten")
+    link.add_argument("imports", metavar="IMPORT", nargs="*")
+    link.add_argument("-o", "--output", metavar="OUT", required=True)
+    link.add_argument("--archive", action="store_true", help="write FILE's Go archive around the result")
+    link.add_argument("--no-merge-types", action="store_true", help="keep identical types apart, as Go does")
+    return parser
+
+
+def _api(options: argparse.Namespace) -> int:
+    package = go.read(_open(options.file), package=options.package)
+    if options.json:
+        _print_json(go.api_json(package, unexported=options.all))
+    else:
+        _print([go.api_source(package, unexported=options.all).removesuffix("\n")])
+    return 0
+
+
+def _dump(options: argparse.Namespace) -> int:
+    data = _open(options.file, GoSection if options.sections is None else _declare(options.sections))
+    section_of_name = {section.name.lower(): section for section in data.sections}
+    names = [name.lower() for name in options.only or section_of_name]
+    if unknown := [name for name in names if name not in section_of_name]:
+        hint = f"choose from {', '.join(section.name for section in data.sections)}"
+        raise UsageError(Diagnostic("--only", f"there is no section {unknown[0]!r}", hint))
+    listed = [section_of_name[name] for name in names]
+    if options.json:
+        elements = {} if options.summary else {"elements": list(inventory.elements(data, listed))}
+        _print_json({**inventory.summary(data), **elements})
+    else:
+        _print(list(inventory.summary_lines(data)))
+        if not options.summary:
+            _print(["", *inventory.element_lines(data, listed)])
+    return 0
+
+
+def _link(options: argparse.Namespace) -> int:
+    for path in (options.file, *options.imports):
+        if os.path.isfile(options.output) and os.path.exists(path) and os.path.samefile(path, options.output):
+            raise UsageError(
+                Diagnostic(options.output, "the output is also an input", "choose another output")
+            )
+    archive = go.Archive.read(options.file) if options.archive else None
+    imports = [_open(path) for path in options.imports]
+    linked = go.link(
+        _open(options.file), imports, package=options.package, merge_types=not options.no_merge_types
+    )
+    write_bytes(options.output, (archive.with_blob(linked.to_bytes()) if archive else linked).to_bytes())
+    return 0
+
+
+def _diff(options: argparse.Namespace) -> int:
+    try:
+        changes = go.diff(go.read(_open(options.old)), go.read(_open(options.new)), unexported=options.all)
+    except ObjsmithError as error:
+        print(f"objsmith: error: {error}", file=sys.stderr)
+        return _TROUBLE
+    if options.json:
+        _print_json([change._asdict() for change in changes])
+    else:
+        _print(
+            line
+            for change in changes
+            for line in (f"{change.kind} {printable(change.name)}", *_edits(change))
+        )
+    return _DIFFERENT if changes else 0
+
+
+def _edits(change: "go.Change") -> list[str]:
+    old, new = (source.split("\n") if source else [] for source in (change.old, change.new))
+    if len(old) + len(new) > _MAX_COMPARED_LINES:
+        return [*(f"  -{line}" for line in old), *(f"  +{line}" for line in new)]
+    lines = list(difflib.unified_diff(old, new, n=_MAX_COMPARED_LINES, lineterm=""))
+    return [f"  {line}" for line in lines[3:]]  # without the names of the files and of the one hunk
+
+
+def _open(path: str, sections: type[Section] = GoSection) -> ExportData:
+    if os.path.isfile(path):  # a pipe can be read only once
+        with reporting(path, "read"), open(path, "rb") as file:
+            if file.read(len(_ELF_MAGIC)) == _ELF_MAGIC:
+                return exportdata.read(objsmith.read(path), sections, name=path)
+    return exportdata.read(path, sections)
+
+
+def _declare(text: str) -> type[Section]:
+    names = [name.strip() for name in text.split(",")]
+    is_plain = all(name.isidentifier() and not name.startswith("_") and name != "mro" for name in names)
+    if not is_plain or len({name.lower() for name in names}) < len(names):
+        what = f"{text!r} is not a list of distinct names"
+        raise UsageError(Diagnostic("--sections", what, "name them all, as in String,Meta,Function"))
+    sections: type[Section] = Section("--sections", names, start=0)  # type: ignore[arg-type,assignment,call-arg]
+    return sections
+
+
+def _print(lines: Iterable[str]) -> None:
+    # Go source is UTF-8, whatever the locale.
+    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _print_json(value: object) -> None:
+    _print([json.dumps(value)])

@@ -1,0 +1,46 @@
+"""Export data: a module's interface, in a form that importers read lazily and a linker merges blindly.
+
+The container is that of Go's unified export data, and serves any language. `go` holds Go's schema.
+"""
+
+from typing import TYPE_CHECKING
+
+from objsmith.exportdata.lazy import loader
+
+if TYPE_CHECKING:
+    from objsmith.exportdata import go as go
+    from objsmith.exportdata.constants import BigFloat as BigFloat
+    from objsmith.exportdata.constants import Complex as Complex
+    from objsmith.exportdata.constants import Constant as Constant
+    from objsmith.exportdata.decoder import ExportData as ExportData
+    from objsmith.exportdata.encoder import ElementWriter as ElementWriter
+    from objsmith.exportdata.encoder import Encoder as Encoder
+    from objsmith.exportdata.layout import PRIVATE_ROOT as PRIVATE_ROOT
+    from objsmith.exportdata.layout import PUBLIC_ROOT as PUBLIC_ROOT
+    from objsmith.exportdata.layout import AbsIndex as AbsIndex
+    from objsmith.exportdata.layout import GoSection as GoSection
+    from objsmith.exportdata.layout import Reference as Reference
+    from objsmith.exportdata.layout import RelIndex as RelIndex
+    from objsmith.exportdata.layout import Section as Section
+    from objsmith.exportdata.layout import Sync as Sync
+    from objsmith.exportdata.linker.pipeline import link as link
+    from objsmith.exportdata.linker.schema import Identity as Identity
+    from objsmith.exportdata.linker.schema import Schema as Schema
+    from objsmith.exportdata.reader import ElementReader as ElementReader
+    from objsmith.exportdata.sources import Carrier as Carrier
+    from objsmith.exportdata.sources import read as read
+else:
+    __all__, __getattr__ = loader(
+        __name__,
+        {
+            "constants": "BigFloat Complex Constant",
+            "decoder": "ExportData",
+            "encoder": "ElementWriter Encoder",
+            "go": "go",
+            "layout": "PRIVATE_ROOT PUBLIC_ROOT AbsIndex GoSection Reference RelIndex Section Sync",
+            "linker.pipeline": "link",
+            "linker.schema": "Identity Schema",
+            "reader": "ElementReader",
+            "sources": "Carrier read",
+        },
+    )

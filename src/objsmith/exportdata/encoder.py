@@ -1,0 +1,313 @@
+"""Writing export data."""
+
+import builtins
+import math
+import operator
+import struct
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import accumulate
+from typing import Self
+
+from objsmith.binary import encode_name, uleb128
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.exportdata import layout
+from objsmith.exportdata.constants import (
+    MAX_INTEGER_BITS,
+    MAX_RATIONAL_BITS,
+    BigFloat,
+    Complex,
+    Constant,
+    ScalarCode,
+)
+from objsmith.exportdata.decoder import ExportData
+from objsmith.exportdata.layout import META, STRINGS, GoSection, Hash, Reference, RelIndex, Section, Sync
+from objsmith.exportdata.markers import calling_frames
+
+_BOOL, _INT, _UINT, _STRING, _REF = Sync.Bool, Sync.Int, Sync.Uint, Sync.String, Sync.Ref
+
+
+class Encoder:
+    """Builds one file. Elements can be made and filled in any order; nothing needs closing.
+
+    With `markers`, each value is preceded by its kind and by `frames` places from the writer's call
+    stack, so that a reader that falls out of step is stopped at once. `hash` makes the fingerprint.
+    """
+
+    def __init__(
+        self,
+        sections: type[Section] = GoSection,
+        *,
+        version: int = 2,
+        markers: bool = False,
+        frames: int = 3,
+        hash: Hash | None = None,
+    ) -> None:
+        if version not in layout.VERSIONS:
+            raise UsageError(Diagnostic("Encoder", f"cannot write version {version!r}", layout.SUPPORTED))
+        if hash not in (None, *layout.HASHES):
+            raise UsageError(Diagnostic("Encoder", f"unknown hash {hash!r}", "use 'md5' or 'sha256'"))
+        self.sections = sections
+        self.version = version
+        self.markers = bool(markers)
+        self.frames = frames
+        self.hash = hash or layout.default_hash(version)
+        self._members = layout.members_of(sections)
+        # Bytes stand for an element that is already encoded.
+        self._elements: list[list[ElementWriter | bytes]] = [[] for _ in self._members]
+        self._index_of_string: dict[bytes, RelIndex] = {}
+        self.element(self._members[META])
+        self.element(self._members[META])
+
+    @classmethod
+    def editing(cls, data: ExportData, *, frames: int = 0) -> Self:
+        """Return an encoder that starts with all of `data`. Add to it, or `rewrite` its elements."""
+        encoder = cls(
+            data.sections, version=data.version, markers=data.markers, frames=frames, hash=data.hash
+        )
+        strings = data.raw_elements(data.sections(STRINGS))
+        encoder._index_of_string = {string: RelIndex(index) for index, string in enumerate(strings)}
+        encoder._elements = [[*data.raw_elements(section)] for section in data.sections]
+        return encoder
+
+    @property
+    def public_root(self) -> "ElementWriter":
+        """The writer of Meta 0, from which importers start."""
+        return self._root(layout.PUBLIC_ROOT)
+
+    @property
+    def private_root(self) -> "ElementWriter":
+        """The writer of Meta 1, for what only the compiler reads."""
+        return self._root(layout.PRIVATE_ROOT)
+
+    def element(self, section: Section, marker: int | None = None) -> "ElementWriter":
+        """Add an element to `section`. It has its index at once, so others can refer to it."""
+        elements = self._elements_of(section)
+        writer = ElementWriter(self, Reference(section, RelIndex(len(elements))), marker)
+        elements.append(writer)
+        return writer
+
+    def rewrite(self, section: Section, index: RelIndex, marker: int | None = None) -> "ElementWriter":
+        """Empty an element, and return its writer."""
+        elements = self._elements_of(section)
+        if not 0 <= index < len(elements):
+            what = f"there is no {section.name} {index}; the section has {len(elements)} elements"
+            raise UsageError(Diagnostic("Encoder", what))
+        writer = elements[index] = ElementWriter(self, Reference(section, index), marker)
+        return writer
+
+    def intern(self, text: str | bytes) -> Reference:
+        """Return the String element that holds `text`, adding it if it is new."""
+        return Reference(self._members[STRINGS], self._string_index(text))
+
+    def to_bytes(self) -> bytes:
+        """Return the blob, fingerprint included."""
+        counts = [len(elements) for elements in self._elements]
+        encoded = [
+            element if isinstance(element, bytes) else element._encode(counts)
+            for elements in self._elements
+            for element in elements
+        ]
+        layout.check_size(sum(map(len, encoded)))
+        if self.version == 0 and not self.markers:
+            self._refuse_false_markers(encoded[counts[STRINGS] :])
+        ends = struct.pack(f"<{len(encoded)}I", *accumulate(map(len, encoded)))
+        section_ends = list(accumulate(counts))
+        return layout.assemble(self.version, self.markers, self.hash, section_ends, ends, b"".join(encoded))
+
+    def finish(self, name: str = "<export data>") -> ExportData:
+        """Return the blob, opened for reading or linking. `name` stands for it in messages."""
+        return ExportData(self.to_bytes(), self.sections, name)
+
+    def _root(self, index: RelIndex) -> "ElementWriter":
+        root = self._elements[META][index : index + 1]
+        if root and isinstance(root[0], ElementWriter):
+            return root[0]
+        raise UsageError(Diagnostic("Encoder", "the roots came from a file", "use rewrite() to replace one"))
+
+    def _elements_of(self, section: Section) -> "list[ElementWriter | bytes]":
+        if type(section) is not self.sections:
+            raise layout.foreign_section(section, self.sections, "Encoder")
+        if section == STRINGS:
+            raise UsageError(Diagnostic("Encoder", f"{section.name} holds bare strings", "use intern()"))
+        return self._elements[section]
+
+    def _string_index(self, text: str | bytes) -> RelIndex:
+        try:
+            encoded = text if isinstance(text, bytes) else encode_name(text)
+        except (AttributeError, UnicodeEncodeError):
+            raise UsageError(Diagnostic("Encoder", f"{text!r} is neither bytes nor valid text")) from None
+        index = self._index_of_string.get(encoded)
+        if index is None:
+            strings = self._elements[STRINGS]
+            index = self._index_of_string[encoded] = RelIndex(len(strings))
+            strings.append(encoded)
+        return index
+
+    def _refuse_false_markers(self, elements: list[bytes]) -> None:
+        if all(element.startswith(layout.MARKED_TABLE.before_count) for element in elements):
+            what = "every table happens to start like a sync marker, and version 0 has no flag to deny it"
+            raise UsageError(Diagnostic("Encoder", what, "write version 1 or 2"))
+
+
+class ElementWriter:
+    """Appends values to one element. `ElementReader` has a method of the same name for each."""
+
+    __slots__ = ("_encoder", "_markers", "_payload", "_slot_of_target", "_table", "reference")
+
+    def __init__(self, encoder: Encoder, reference: Reference, marker: int | None) -> None:
+        self.reference = reference
+        self._encoder = encoder
+        self._markers = encoder.markers
+        self._payload = bytearray()
+        self._table: list[tuple[int, int]] = []
+        self._slot_of_target: dict[tuple[int, int], int] = {}
+        if marker is not None:
+            self.sync(marker)
+
+    @property
+    def index(self) -> RelIndex:
+        """The element's place within its section."""
+        return self.reference.index
+
+    def sync(self, marker: int) -> None:
+        """Write a marker for the reader to check, if the file has markers."""
+        if self._markers:
+            frames = calling_frames(self._encoder.frames, __name__)
+            slots = [self._slot((STRINGS, self._encoder._string_index(frame))) for frame in frames]
+            for number in (self._in_range(marker, 0, 1 << 64), len(slots), *slots):
+                self._payload += uleb128(number)
+
+    def uint(self, value: int) -> None:
+        """Write an integer from 0 to 2**64 - 1, such as a length."""
+        self._number(_UINT, self._in_range(value, 0, 1 << 64))
+
+    def code(self, marker: int, value: int) -> None:
+        """Write which of several forms follows. `marker` names the set of forms."""
+        self.sync(marker)
+        self.uint(value)
+
+    def ref(self, target: "ElementWriter | Reference") -> None:
+        """Refer to an element, which may be this one or one that is yet to be written."""
+        if isinstance(target, ElementWriter):
+            if target._encoder is not self._encoder:
+                raise self._error(f"{target.reference} belongs to another encoder", "refer to a stub of it")
+            target = target.reference
+        elif not isinstance(target, Reference):
+            raise self._error(f"cannot refer to {target!r}", "pass an element's writer or a Reference")
+        self._check_section(target.section)
+        self._use(target)
+
+    def string(self, text: str | bytes) -> None:
+        """Write a string. The file holds each distinct one once."""
+        index = self._encoder._string_index(text)
+        self.sync(_STRING)
+        self._use((STRINGS, index))
+
+    def constant(self, value: Constant | bytes | float | complex) -> None:
+        """Write an exact constant. A `float` is stored as the fraction that it equals."""
+        self.sync(Sync.Constant)
+        if isinstance(value, Complex | complex):
+            self.bool(True)
+            self._scalar(value.real)
+            self._scalar(value.imag)
+        else:
+            self.bool(False)
+            self._scalar(value)
+
+    def copy(self, table: Iterable[Reference], payload: bytes) -> None:
+        """Replace the element's contents by a table and a payload that is already encoded."""
+        references = list(table)
+        for reference in references:
+            self._check_section(reference.section)
+        self._table = [*references]
+        self._slot_of_target = {target: slot for slot, target in reversed([*enumerate(self._table)])}
+        self._payload = bytearray(payload)
+
+    def _scalar(self, value: object) -> None:
+        if isinstance(value, bool):
+            self.code(Sync.Scalar, ScalarCode.BOOL)
+            self.bool(value)
+        elif isinstance(value, str | bytes):
+            self.code(Sync.Scalar, ScalarCode.STRING)
+            self.string(value)
+        elif isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
+            self.code(Sync.Scalar, ScalarCode.INT64)
+            self.int(value)
+        elif isinstance(value, int):
+            self.code(Sync.Scalar, ScalarCode.BIG_INTEGER)
+            self._big(value, MAX_INTEGER_BITS)
+        elif isinstance(value, Fraction) or (isinstance(value, float) and math.isfinite(value)):
+            self.code(Sync.Scalar, ScalarCode.RATIONAL)
+            for part in value.as_integer_ratio():
+                self._big(part, MAX_RATIONAL_BITS)
+        elif isinstance(value, BigFloat):
+            if BigFloat.parse(str(value)) is None:
+                raise self._error("a BigFloat has at most 8192 bits, and 10 digits in its exponent")
+            self.code(Sync.Scalar, ScalarCode.BIG_FLOAT)
+            self.string(str(value))
+        else:
+            raise self._error(f"{value!r} is not a constant", "use a bool, a string or a finite number")
+
+    def _big(self, value: int, max_bits: int) -> None:
+        bits = value.bit_length()
+        if bits > max_bits:
+            raise self._error(f"a constant has {bits} bits; the limit is {max_bits}")
+        self.string(abs(value).to_bytes((bits + 7) // 8, "big"))
+        self.bool(value < 0)
+
+    def _use(self, target: tuple[int, int]) -> None:
+        self.sync(_REF)
+        self._number(_UINT, self._slot(target))
+
+    def _slot(self, target: tuple[int, int]) -> int:
+        slot = self._slot_of_target.setdefault(target, len(self._table))
+        if slot == len(self._table):
+            self._table.append(target)
+        return slot
+
+    def _number(self, marker: int, value: int) -> None:
+        if self._markers:
+            self.sync(marker)
+        if value < 0x80:
+            self._payload.append(value)
+        else:
+            self._payload += uleb128(value)
+
+    def _in_range(self, value: int, low: int, end: int) -> int:
+        try:
+            number = operator.index(value)
+        except TypeError:
+            raise self._error(f"{value!r} is not an integer") from None
+        if not low <= number < end:
+            raise self._error(f"{number:#x} is not from {low:#x} to {end - 1:#x}", "use constant()")
+        return number
+
+    def _check_section(self, section: Section) -> None:
+        if type(section) is not self._encoder.sections:
+            raise layout.foreign_section(section, self._encoder.sections, str(self.reference))
+
+    def _encode(self, counts: list[int]) -> bytes:
+        form = layout.MARKED_TABLE if self._markers else layout.PLAIN_TABLE
+        encoded = bytearray(form.before_count + uleb128(len(self._table)))
+        for section, index in self._table:
+            if not 0 <= index < counts[section]:
+                raise self._error(
+                    f"refers to {self._encoder.sections(section).name} {index}, which was never made"
+                )
+            encoded += b"%b%c%b%b" % (form.before_section, section, form.before_index, uleb128(index))
+        return bytes(encoded + self._payload)
+
+    def _error(self, what: str, hint: str = "") -> UsageError:
+        return UsageError(Diagnostic(str(self.reference), what, hint))
+
+    # Last, since their names hide the built-in types from the annotations below them.
+    def bool(self, value: bool) -> bool:
+        """Write a flag, and return it, so that `if writer.bool(x):` mirrors `if reader.bool():`."""
+        self._number(_BOOL, 1 if value else 0)
+        return builtins.bool(value)
+
+    def int(self, value: int) -> None:
+        """Write an integer from -2**63 to 2**63 - 1."""
+        number = self._in_range(value, -(1 << 63), 1 << 63)
+        self._number(_INT, number << 1 ^ number >> 63)

@@ -1,0 +1,64 @@
+"""Go's schema, for the files of Go 1.20 to 1.26: archives, declarations, and linking."""
+
+from typing import TYPE_CHECKING
+
+from objsmith.exportdata.lazy import loader
+
+if TYPE_CHECKING:
+    from objsmith.exportdata.go.archive import Archive as Archive
+    from objsmith.exportdata.go.codes import GoSync as GoSync
+    from objsmith.exportdata.go.linking import link as link
+    from objsmith.exportdata.go.model import Alias as Alias
+    from objsmith.exportdata.go.model import Array as Array
+    from objsmith.exportdata.go.model import Basic as Basic
+    from objsmith.exportdata.go.model import Chan as Chan
+    from objsmith.exportdata.go.model import Const as Const
+    from objsmith.exportdata.go.model import Declaration as Declaration
+    from objsmith.exportdata.go.model import Field as Field
+    from objsmith.exportdata.go.model import Func as Func
+    from objsmith.exportdata.go.model import Interface as Interface
+    from objsmith.exportdata.go.model import InterfaceMethod as InterfaceMethod
+    from objsmith.exportdata.go.model import Map as Map
+    from objsmith.exportdata.go.model import Method as Method
+    from objsmith.exportdata.go.model import Named as Named
+    from objsmith.exportdata.go.model import Param as Param
+    from objsmith.exportdata.go.model import Pointer as Pointer
+    from objsmith.exportdata.go.model import Position as Position
+    from objsmith.exportdata.go.model import Signature as Signature
+    from objsmith.exportdata.go.model import Slice as Slice
+    from objsmith.exportdata.go.model import Struct as Struct
+    from objsmith.exportdata.go.model import Term as Term
+    from objsmith.exportdata.go.model import Type as Type
+    from objsmith.exportdata.go.model import TypeDecl as TypeDecl
+    from objsmith.exportdata.go.model import TypeParam as TypeParam
+    from objsmith.exportdata.go.model import TypeParamUse as TypeParamUse
+    from objsmith.exportdata.go.model import Union as Union
+    from objsmith.exportdata.go.model import Var as Var
+    from objsmith.exportdata.go.model import is_exported as is_exported
+    from objsmith.exportdata.go.package import Package as Package
+    from objsmith.exportdata.go.package import read as read
+    from objsmith.exportdata.go.splitting import split as split
+    from objsmith.exportdata.go.surface import Change as Change
+    from objsmith.exportdata.go.surface import api as api
+    from objsmith.exportdata.go.surface import api_json as api_json
+    from objsmith.exportdata.go.surface import api_source as api_source
+    from objsmith.exportdata.go.surface import diff as diff
+    from objsmith.exportdata.go.syntax import Printer as Printer
+else:
+    __all__, __getattr__ = loader(
+        __name__,
+        {
+            "archive": "Archive",
+            "codes": "GoSync",
+            "linking": "link",
+            "model": (
+                "Alias Array Basic Chan Const Declaration Field Func Interface InterfaceMethod Map "
+                "Method Named Param Pointer Position Signature Slice Struct Term Type TypeDecl "
+                "TypeParam TypeParamUse Union Var is_exported"
+            ),
+            "package": "Package read",
+            "splitting": "split",
+            "surface": "Change api api_json api_source diff",
+            "syntax": "Printer",
+        },
+    )

@@ -1,0 +1,204 @@
+"""A package's API: which declarations belong to it, as Go source or JSON, and how two of them differ."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from objsmith.exportdata.go import model
+from objsmith.exportdata.go.model import Declaration, Method, is_exported
+from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.syntax import Printer, quote
+
+Json = dict[str, Any]
+
+_KINDS = {
+    model.Const: "const",
+    model.Var: "var",
+    model.Func: "func",
+    model.TypeDecl: "type",
+    model.Alias: "alias",
+}
+
+
+class Change(NamedTuple):
+    """One declaration that differs. `old` and `new` are Go source, or None where it is absent."""
+
+    kind: Literal["added", "removed", "changed"]
+    name: str  # `T.M` for a method
+    old: str | None
+    new: str | None
+
+
+def api(package: Package, *, unexported: bool = False) -> list[Declaration]:
+    """Return what importers can use, sorted by name; with `unexported`, all that the file has of the package.
+
+    That is every exported declaration and method, and the unexported types that those hand out.
+    """
+    own = {found.name: found for found in package.declarations() if found.package == package.path}
+    if unexported:
+        return [own[name] for name in sorted(own)]
+    chosen: dict[str, Declaration] = {}
+    seen: set[int] = set()
+    pending: list[object] = [declaration for name, declaration in own.items() if is_exported(name)]
+    while pending:
+        value = pending.pop()
+        if not isinstance(value, tuple) or id(value) in seen or _is_hidden(value):
+            continue
+        seen.add(id(value))
+        if isinstance(value, model.Named) and value.package == package.path:
+            pending.append(own.get(value.name))
+        elif isinstance(value, Declaration):
+            chosen[value.name] = value
+        pending += value
+    return [_without_hidden_methods(chosen[name]) for name in sorted(chosen)]
+
+
+def api_source(package: Package, *, unexported: bool = False) -> str:
+    """Return the API as a Go file whose functions have no bodies."""
+    declarations = api(package, unexported=unexported)
+    uses = Counter(declaration.name for declaration in declarations)
+    alias_of_path: dict[str, str] = {}
+
+    def qualifier(path: str) -> str:
+        if path not in alias_of_path:
+            name = package.package_names.get(path, path)
+            uses[name] += 1
+            alias_of_path[path] = name if uses[name] == 1 else f"{name}_{uses[name]}"
+        return alias_of_path[path]
+
+    printer = Printer(package, qualifier)
+    blocks = [
+        "\n".join(printer.declaration(item, multiline=True) for _, item in _items(declaration))
+        for declaration in declarations
+    ]
+    imports = [
+        f"\t{'' if alias == path.rpartition('/')[2] else printer.name(alias) + ' '}{quote(path)}\n"
+        for path, alias in sorted(alias_of_path.items())
+    ]
+    clause = f"package {printer.name(package.name)}" + f" // import {quote(package.path)}" * bool(
+        package.path
+    )
+    return "\n\n".join([clause, *([f"import (\n{''.join(imports)})"] if imports else []), *blocks]) + "\n"
+
+
+def api_json(package: Package, *, unexported: bool = False) -> Json:
+    """Return the API as plain values. Types are Go source, with other packages named by path."""
+    describer = _Describer(package)
+    return {
+        "path": package.path,
+        "name": package.name,
+        "imports": [describer.printer.counted(path) for path in package.imports],
+        "declarations": [describer.declaration(item) for item in api(package, unexported=unexported)],
+    }
+
+
+def diff(old: Package, new: Package, *, unexported: bool = False) -> list[Change]:
+    """Return the declarations and methods that differ, by name. Positions and numbering do not count."""
+    before, after = (_source_of_name(package, unexported) for package in (old, new))
+    changes = []
+    for name in sorted(before.keys() | after.keys()):
+        was, now = before.get(name), after.get(name)
+        if was != now:
+            changes.append(
+                Change("added" if was is None else "removed" if now is None else "changed", name, was, now)
+            )
+    return changes
+
+
+def _source_of_name(package: Package, unexported: bool) -> dict[str, str]:
+    printer = Printer(package)
+    return {
+        printer.counted(name): printer.declaration(item, multiline=True)
+        for declaration in api(package, unexported=unexported)
+        for name, item in _items(declaration)
+    }
+
+
+def _items(declaration: Declaration) -> Iterator[tuple[str, Declaration | Method]]:
+    yield declaration.name, declaration
+    if isinstance(declaration, model.TypeDecl):
+        for method in sorted(declaration.methods, key=lambda method: method.name):
+            yield f"{declaration.name}.{method.name}", method
+
+
+def _is_hidden(value: object) -> bool:
+    if isinstance(value, model.Field):
+        return not (value.embedded or is_exported(value.name))
+    return isinstance(value, Method | model.InterfaceMethod) and not is_exported(value.name)
+
+
+def _without_hidden_methods(declaration: Declaration) -> Declaration:
+    if isinstance(declaration, model.TypeDecl):
+        return declaration._replace(
+            methods=tuple(method for method in declaration.methods if not _is_hidden(method))
+        )
+    return declaration
+
+
+class _Describer:
+    def __init__(self, package: Package) -> None:
+        self.printer = Printer(package)
+
+    def declaration(self, declaration: Declaration) -> Json:
+        described = {"kind": _KINDS[type(declaration)], **self._head(declaration)}
+        described["exported"] = is_exported(declaration.name)
+        described["source"] = self.printer.declaration(declaration)
+        if isinstance(declaration, model.Func | model.TypeDecl | model.Alias):
+            described["type_params"] = [
+                {**self._head(param), "constraint": self.printer.type(param.constraint)}
+                for param in declaration.type_params
+            ]
+        match declaration:
+            case model.Const(type=of, value=value):
+                return {**described, "type": self.printer.type(of), "value": self.printer.constant(value, of)}
+            case model.Var(type=of) | model.Alias(type=of):
+                return {**described, "type": self.printer.type(of)}
+            case model.Func(signature=signature):
+                return {**described, **self._signature(signature)}
+            case model.TypeDecl(underlying=of, methods=methods):
+                described |= {"type": self.printer.type(of), **self._members(of)}
+                return {**described, "methods": [self._method(method) for method in methods]}
+
+    def _members(self, of: model.Type) -> Json:
+        if isinstance(of, model.Struct):
+            fields = [
+                {**self._typed(field), "tag": self.printer.counted(field.tag), "embedded": field.embedded}
+                for field in of.fields
+            ]
+            return {"fields": fields}
+        if isinstance(of, model.Interface):
+            methods = [{**self._head(method), **self._signature(method.signature)} for method in of.methods]
+            return {
+                "interface_methods": methods,
+                "embedded": [self.printer.type(part) for part in of.embedded],
+            }
+        return {}
+
+    def _method(self, method: Method) -> Json:
+        source, receiver = self.printer.declaration(method), self._typed(method.receiver)
+        return {
+            **self._head(method),
+            "source": source,
+            "receiver": receiver,
+            **self._signature(method.signature),
+        }
+
+    def _signature(self, signature: model.Signature) -> Json:
+        return {
+            "type": self.printer.type(signature),
+            "params": [self._typed(param) for param in signature.params],
+            "results": [self._typed(result) for result in signature.results],
+            "variadic": signature.variadic,
+        }
+
+    def _typed(self, item: model.Param | model.Field) -> Json:
+        return {**self._head(item), "type": self.printer.type(item.type)}
+
+    def _head(
+        self, item: Declaration | Method | model.InterfaceMethod | model.Param | model.Field | model.TypeParam
+    ) -> Json:
+        position = item.position and {
+            **item.position._asdict(),
+            "file": self.printer.counted(item.position.file),
+        }
+        return {"name": self.printer.counted(item.name), "position": position}

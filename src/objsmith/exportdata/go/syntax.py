@@ -1,0 +1,214 @@
+"""Declarations, types and constants as Go source."""
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.exportdata.constants import BigFloat, Complex, Constant, Real
+from objsmith.exportdata.go import model
+from objsmith.exportdata.go.codes import BUILTIN
+from objsmith.exportdata.go.decode import MAX_TYPE_DEPTH
+from objsmith.exportdata.go.model import Declaration, Method, Param, Signature, Type, TypeParam
+from objsmith.exportdata.go.package import Package
+
+# Elements are shared, so a small file can describe a text of any size.
+_TEXT_ALLOWANCE, _TEXT_PER_BYTE = 1 << 24, 256
+_MAX_DECIMAL_BITS = 8192
+_MAX_DECIMAL_PLACES = 400
+_ESCAPES = {**dict(zip("\a\b\f\n\r\t\v", "abfnrtv", strict=True)), '"': '"', "\\": "\\"}
+_CHANNEL_PREFIXES = {"both": "chan ", "send": "chan<- ", "receive": "<-chan "}
+
+
+class Printer:
+    """Writes the values of one package as `go/types` would.
+
+    `qualifier` gives the prefix for another package's names; by default it is that package's path.
+    """
+
+    def __init__(self, package: Package, qualifier: Callable[[str], str] = str) -> None:
+        self._package = package
+        self._qualifier = qualifier
+        self._text_left = _TEXT_ALLOWANCE + _TEXT_PER_BYTE * len(package.data.to_bytes())
+        self._depth = 0
+        self._printed: dict[int, tuple[Type, str]] = {}  # by id; holding the type keeps its id unique
+
+    def declaration(self, declaration: Declaration | Method, *, multiline: bool = False) -> str:
+        """Return one declaration. A type's methods are declarations of their own."""
+        name = self.name(declaration.name)
+        match declaration:
+            case model.Const(type=of, value=value):
+                is_untyped = isinstance(of, model.Basic) and of.name.startswith("untyped")
+                return f"const {name}{'' if is_untyped else ' ' + self.type(of)} = {self.constant(value, of)}"
+            case model.Var(type=of):
+                return f"var {name} {self.type(of)}"
+            case model.Func(type_params=params, signature=signature):
+                return f"func {name}{self._type_params(params)}{self.signature(signature)}"
+            case model.Method(receiver=receiver, signature=signature):
+                return f"func ({self._param(receiver)}) {name}{self.signature(signature)}"
+            case model.Alias(type_params=params, type=of):
+                return f"type {name}{self._type_params(params, of_type=True)} = {self._body(of, multiline)}"
+            case model.TypeDecl(type_params=params, underlying=of):
+                return f"type {name}{self._type_params(params, of_type=True)} {self._body(of, multiline)}"
+
+    def type(self, of: Type) -> str:
+        """Return a type, on one line."""
+        printed = self._printed.get(id(of))
+        if printed is None:
+            if self._depth == MAX_TYPE_DEPTH:
+                raise self._error(f"types are nested more than {MAX_TYPE_DEPTH} deep")
+            self._depth += 1
+            try:
+                printed = self._printed[id(of)] = (of, self._spell(of))
+            finally:
+                self._depth -= 1
+        return self.counted(printed[1])
+
+    def signature(self, signature: Signature) -> str:
+        """Return parameters and results, without `func`."""
+        params = [self._param(param) for param in signature.params]
+        if signature.variadic:
+            last = signature.params[-1]
+            params[-1] = f"{self.name(last.name)} ...{self.type(last.type)[2:]}".lstrip()
+        results = ", ".join([self._param(result) for result in signature.results])
+        if len(signature.results) > 1 or (signature.results and signature.results[0].name):
+            results = f"({results})"
+        return f"({', '.join(params)}) {results}".rstrip()
+
+    def constant(self, value: Constant, of: Type) -> str:
+        """Return a constant expression that has exactly that value, and that kind if `of` is untyped."""
+        kind = of.name if isinstance(of, model.Basic) else ""
+        match value:
+            case bool():
+                text = str(value).lower()
+            case str():
+                text = quote(value)
+            case Complex(real, imag):
+                text = f"complex({_number(real)}, {_number(imag)})"
+            case _ if kind == "untyped complex":
+                text = f"complex({_number(value)}, 0)"
+            case int() if kind == "untyped rune":
+                text = _rune(value)
+            case int() if kind == "untyped float":
+                text = _number(Fraction(value))
+            case Fraction() if kind == "float64" and abs(value) < 1 << 1023 and float(value) == value:
+                text = repr(float(value))
+            case _:
+                text = _number(value)
+        return self.counted(text)
+
+    def name(self, name: str) -> str:
+        """Return an identifier, quoted if damage has made it unprintable."""
+        return self.counted(name if name.isprintable() else quote(name))
+
+    def counted(self, text: str) -> str:
+        """Return `text`, and count it towards the limit on all that is printed."""
+        self._text_left -= len(text)
+        if self._text_left < 0:
+            raise self._error(f"the declarations expand to over {_TEXT_PER_BYTE} times the file's size")
+        return text
+
+    def _spell(self, of: Type) -> str:
+        match of:
+            case model.Named(package, name, arguments):
+                prefix = "" if package in (BUILTIN, self._package.path) else self._qualify(package)
+                return prefix + self.name(name) + _bracketed(map(self.type, arguments))
+            case model.Basic("unsafe.Pointer"):
+                return f"{self._qualify('unsafe')}Pointer"
+            case model.Basic(name) | model.TypeParamUse(name=name):
+                return self.name(name)
+            case model.Pointer(element):
+                return f"*{self.type(element)}"
+            case model.Slice(element):
+                return f"[]{self.type(element)}"
+            case model.Array(length, element):
+                return f"[{length}]{self.type(element)}"
+            case model.Map(key, element):
+                return f"map[{self.type(key)}]{self.type(element)}"
+            case model.Chan("both", model.Chan("receive") as element):
+                return f"chan ({self.type(element)})"
+            case model.Chan(direction, element):
+                return _CHANNEL_PREFIXES[direction] + self.type(element)
+            case model.Signature():
+                return f"func{self.signature(of)}"
+            case model.Union(terms):
+                return " | ".join(["~" * tilde + self.type(term) for tilde, term in terms])
+            case model.Interface(implicit=True):
+                return self.type(of.embedded[0])
+            case model.Struct() | model.Interface():
+                return f"{_keyword(of)}{{{'; '.join(self._members(of))}}}"
+
+    def _body(self, of: Type, multiline: bool) -> str:
+        if multiline and isinstance(of, model.Struct | model.Interface) and (members := self._members(of)):
+            return "\n\t".join([f"{_keyword(of)} {{", *members]) + "\n}"
+        return self.type(of)
+
+    def _members(self, of: model.Struct | model.Interface) -> list[str]:
+        if isinstance(of, model.Struct):
+            return [self._field(field) for field in of.fields]
+        methods = [self.name(method.name) + self.signature(method.signature) for method in of.methods]
+        return [*methods, *map(self.type, of.embedded)]
+
+    def _field(self, field: model.Field) -> str:
+        text = self.type(field.type) if field.embedded else f"{self.name(field.name)} {self.type(field.type)}"
+        return f"{text} {self.counted(quote(field.tag))}" if field.tag else text
+
+    def _param(self, param: Param) -> str:
+        return f"{self.name(param.name)} {self.type(param.type)}".lstrip()
+
+    def _type_params(self, params: tuple[TypeParam, ...], *, of_type: bool = False) -> str:
+        spelled = [f"{self.name(param.name)} {self.type(param.constraint)}" for param in params]
+        if of_type and len(spelled) == 1 and spelled[0].partition(" ")[2].startswith("*"):
+            spelled[0] += ","  # `type T[P *C] ...` would declare an array
+        return _bracketed(spelled)
+
+    def _qualify(self, path: str) -> str:
+        return f"{self.name(self._qualifier(path))}."
+
+    def _error(self, what: str) -> FormatError:
+        return FormatError(Diagnostic(self._package.data.name, what))
+
+
+def quote(text: str) -> str:
+    """Return a Go string literal. Surrogate escapes become the bytes that they stand for."""
+    return '"' + "".join([_escape(char) for char in text]) + '"'
+
+
+def _escape(char: str) -> str:
+    if char in _ESCAPES:
+        return "\\" + _ESCAPES[char]
+    if char.isprintable():
+        return char
+    code = ord(char)
+    if code < 0x80 or 0xDC80 <= code <= 0xDCFF:
+        return f"\\x{code & 0xFF:02x}"
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+
+
+def _rune(code: int) -> str:
+    if not 0 <= code <= 0x10FFFF or 0xD800 <= code <= 0xDFFF:
+        return f"'\\x00' + {_number(code)}"
+    char = chr(code)
+    return {"'": r"'\''", '"': "'\"'"}.get(char) or f"'{_escape(char)}'"
+
+
+def _number(value: Real) -> str:
+    if isinstance(value, BigFloat):
+        return str(value) if value.mantissa else "0.0"
+    if isinstance(value, int):
+        return str(value) if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value)
+    numerator, denominator = value.as_integer_ratio()
+    if denominator == 1:
+        return f"{_number(numerator)}.0"
+    scaled, remainder = divmod(abs(numerator) * 10**_MAX_DECIMAL_PLACES, denominator)
+    if remainder:
+        return f"{numerator}.0 / {denominator}"
+    whole, places = divmod(scaled, 10**_MAX_DECIMAL_PLACES)
+    return f"{'-' * (numerator < 0)}{whole}.{places:0{_MAX_DECIMAL_PLACES}}".rstrip("0")
+
+
+def _keyword(of: model.Struct | model.Interface) -> str:
+    return "struct" if isinstance(of, model.Struct) else "interface"
+
+
+def _bracketed(items: Iterable[str]) -> str:
+    return f"[{text}]" if (text := ", ".join(items)) else ""

@@ -1,0 +1,146 @@
+"""The vocabulary of the container, and its outer layout.
+
+    blob    = version flags section_ends element_ends elements fingerprint
+    element = table payload                     (a String is bare bytes)
+    table   = count (section index)*
+
+The first four parts are little-endian 32-bit words; version 0 has no flags. Tables and payloads are
+LEB128 numbers. A payload names another element only by a slot in its own table, so a linker can
+find and renumber every reference without understanding any payload.
+"""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cache
+from typing import Literal, NamedTuple, NewType
+
+from objsmith.errors import Diagnostic, UsageError
+
+RelIndex = NewType("RelIndex", int)
+"""An element's place within its section. Tables hold these."""
+AbsIndex = NewType("AbsIndex", int)
+"""An element's place among all the elements of a file."""
+
+STRINGS, META = 0, 1  # the two sections that every language has
+PUBLIC_ROOT, PRIVATE_ROOT = RelIndex(0), RelIndex(1)
+
+VERSIONS = (0, 1, 2)
+SUPPORTED = "objsmith reads versions 0 to 2: Go 1.20 to 1.26, and the container of Go 1.19"
+HAS_MARKERS = 1  # the only flag
+FINGERPRINT_SIZE = 8
+MAX_SECTIONS = 128
+MAX_BYTES = (1 << 32) - 1
+
+Hash = Literal["md5", "sha256"]
+HASHES: tuple[Hash, ...] = ("md5", "sha256")
+
+
+class Section(IntEnum):
+    """Subclass this to declare a language's sections: 0 holds the strings, and 1 the two roots."""
+
+
+class GoSection(Section):
+    """Go's ten sections, the default."""
+
+    String = 0
+    Meta = 1
+    PosBase = 2
+    Pkg = 3
+    Name = 4
+    Type = 5
+    Obj = 6
+    ObjExt = 7
+    ObjDict = 8
+    Body = 9
+
+
+class Reference(NamedTuple):
+    """One element of a file, as a table names it."""
+
+    section: Section
+    index: RelIndex  # type: ignore[assignment]  # hides tuple.index
+
+    def __str__(self) -> str:
+        return f"{self.section.name} {self.index}"
+
+
+class Sync(IntEnum):
+    """The container's own sync markers. A language numbers its markers from 11 up."""
+
+    End = 1
+    Bool = 2
+    Int = 3
+    Uint = 4
+    String = 5
+    Constant = 6
+    Scalar = 7
+    Table = 8
+    TableEntry = 9
+    Ref = 10
+
+
+class TableForm(NamedTuple):
+    """The fixed bytes in front of each number of a table. A marker there has no frames."""
+
+    before_count: bytes
+    before_section: bytes
+    before_index: bytes
+
+
+PLAIN_TABLE = TableForm(b"", b"", b"")
+MARKED_TABLE = TableForm(
+    bytes([Sync.Table, 0, Sync.Uint, 0]), bytes([Sync.TableEntry, 0, Sync.Uint, 0]), bytes([Sync.Uint, 0])
+)
+
+
+@cache
+def members_of(sections: type[Section]) -> tuple[Section, ...]:
+    """Return a language's sections, which must be numbered in order."""
+    members = tuple(sections)
+    if not 2 <= len(members) <= MAX_SECTIONS or members != tuple(range(len(members))):
+        what = f"sections are numbered {list(map(int, members))}"
+        hint = f"declare 2 to {MAX_SECTIONS} sections, numbered 0, 1, 2...: strings, roots, then your own"
+        raise UsageError(Diagnostic(sections.__name__, what, hint))
+    return members
+
+
+def foreign_section(section: object, sections: type[Section], where: str) -> UsageError:
+    """Return the error for a section that is not one of a file's own."""
+    return UsageError(Diagnostic(where, f"{section!r} is not a member of {sections.__name__}"))
+
+
+def default_hash(version: int) -> Hash:
+    """Return the hash that Go used while `version` was its newest."""
+    return "sha256" if version >= 2 else "md5"
+
+
+def fingerprint_of(hash: Hash, *parts: bytes | memoryview) -> bytes:
+    """Return the fingerprint of everything that comes before it."""
+    import hashlib  # loads OpenSSL, which reading a file does not need
+
+    state = hashlib.new(hash, usedforsecurity=False)
+    for part in parts:
+        state.update(part)
+    return state.digest()[:FINGERPRINT_SIZE]
+
+
+def assemble(
+    version: int,
+    markers: bool,
+    hash: Hash,
+    section_ends: Sequence[int],
+    element_ends: bytes | memoryview,
+    elements: bytes | memoryview,
+) -> bytes:
+    """Return a whole blob. `element_ends` is already in little-endian words."""
+    words = [version, HAS_MARKERS * markers, *section_ends] if version else [version, *section_ends]
+    parts = (struct.pack(f"<{len(words)}I", *words), element_ends, elements)
+    return b"".join([*parts, fingerprint_of(hash, *parts)])
+
+
+def check_size(size: int) -> None:
+    """Refuse elements that 32-bit offsets cannot span."""
+    if size > MAX_BYTES:
+        what = f"the elements take {size} bytes; the format holds {MAX_BYTES}"
+        raise UsageError(Diagnostic("export data", what, "split the module"))

@@ -1,0 +1,20 @@
+"""Public names that load on first use, so that reading a file does not wait for the linker's NumPy."""
+
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+
+
+def loader(package: str, names_of_module: Mapping[str, str]) -> tuple[list[str], Callable[[str], object]]:
+    """Return a package's `__all__` and `__getattr__`, given each module's names, separated by spaces."""
+    module_of_name = {name: module for module, names in names_of_module.items() for name in names.split()}
+
+    def load(name: str) -> object:
+        if name not in module_of_name:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        module = import_module(f"{package}.{module_of_name[name]}")
+        value = module if name == module_of_name[name] else getattr(module, name)
+        setattr(sys.modules[package], name, value)
+        return value
+
+    return sorted(module_of_name), load

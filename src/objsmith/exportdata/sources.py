@@ -1,0 +1,50 @@
+"""Finding the blob in whatever the caller has: a path, bytes, or an object that carries one."""
+
+import os
+from typing import Protocol
+
+from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.exportdata.decoder import ExportData
+from objsmith.exportdata.go import archive
+from objsmith.exportdata.layout import GoSection, Section
+from objsmith.files import StrPath, reporting
+
+
+class Carrier(Protocol):
+    """Anything that holds a blob, as an `ObjectFile` does."""
+
+    @property
+    def export_data(self) -> bytes | None:
+        """The blob, or None if there is none."""
+
+
+Source = ExportData | StrPath | bytes | bytearray | memoryview | Carrier
+
+
+def read(source: Source, sections: type[Section] = GoSection, *, name: str | None = None) -> ExportData:
+    """Open a bare blob, a Go archive, or the export data in an object. No element is decoded yet.
+
+    `name` stands for the source in messages; a path names itself.
+    """
+    if isinstance(source, ExportData):
+        return source
+    if isinstance(source, str | os.PathLike):
+        name = name or os.fspath(source)
+        with reporting(source, "read"), open(source, "rb", buffering=0) as file:
+            contents = archive.read_leading_part(file)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        name, contents = name or "<export data>", bytes(source)
+    else:
+        name = name or getattr(source, "name", None) or "<object>"
+        contents = _carried_by(source, name)
+    return ExportData(archive.unwrap(contents, name), sections, name)
+
+
+def _carried_by(source: Carrier, name: str) -> bytes:
+    blob = getattr(source, "export_data", NotImplemented)
+    if blob is None:
+        raise FormatError(Diagnostic(name, "holds no export data", "add it with ObjectWriter.export_data()"))
+    if not isinstance(blob, bytes | bytearray | memoryview):
+        what = f"cannot read export data from a {type(source).__name__}"
+        raise UsageError(Diagnostic("read", what, "pass a path, bytes, or the result of objsmith.read()"))
+    return bytes(blob)
