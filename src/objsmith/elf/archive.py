@@ -5,6 +5,7 @@ length. Members whose names start with a slash are the archive's own: "/" and "/
 symbols, and "//" holds the names that are too long for a header.
 """
 
+import os
 from collections.abc import Sequence
 from itertools import accumulate
 from struct import Struct, pack
@@ -65,6 +66,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str) -> Archive:
     is_thin = magic == THIN_MAGIC
     names, starts, sizes = [], [], []
     long_names = b""
+    decode = os.fsdecode if is_thin else decode_name  # a path must open in any locale
     read_header, offset, end = _HEADER.unpack_from, len(MAGIC), len(data)
     try:
         while offset + _HEADER_SIZE <= end:
@@ -90,7 +92,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str) -> Archive:
                     field, name_size = _bsd_name(field, data, start, size)
                     start, size, is_own = start + name_size, size - name_size, field.startswith(_BSD_INDEX)
                 if not is_own:
-                    names.append(decode_name(field))
+                    names.append(decode(field))
                     starts.append(start)
                     sizes.append(size)
             offset = following + (following & 1)

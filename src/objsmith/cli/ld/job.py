@@ -105,4 +105,6 @@ def _text(lines: Iterable[str]) -> str:
 
 
 def _print(lines: Iterable[str], stream: TextIO | None = None) -> None:
-    print(_text(lines), end="", file=stream)
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    stream.write(_text(lines).encode(encoding, "backslashreplace").decode(encoding))

@@ -53,7 +53,7 @@ def _options(word: str, remaining: Iterator[str]) -> list[Use]:
         return [_with_argument(option, word, joined if equals else None, remaining)]
     if has_two_dashes:
         raise _unknown(word, name, _LONG, "--")
-    uses = []
+    uses: list[Use] = []
     for position, letter in enumerate(body):
         option, rest = _SHORT.get(letter), body[position + 1 :]
         # Among letters that run together, only the first takes an argument: -static-pie is no -s -t -a.

@@ -1,5 +1,7 @@
 """Parse linker scripts, and the options that share their language."""
 
+import os
+
 from objsmith.binary import encode_name
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen
@@ -102,6 +104,11 @@ def _assignment(lexer: Lexer, name: str, where: str) -> Assignment:
     return Assignment(name, value, where)
 
 
+def _as_path(word: str) -> str:
+    """Return the string that opens the file with the word's bytes, whatever the locale."""
+    return os.fsdecode(encode_name(word))
+
+
 class _ScriptParser:
     def __init__(self, lexer: Lexer) -> None:
         self._lexer = lexer
@@ -122,8 +129,8 @@ class _ScriptParser:
                 is_first = False
         return Script(
             inputs=tuple(self._inputs),
-            includes=tuple(self._includes),
-            search_dirs=tuple(self._search_dirs),
+            includes=tuple(map(_as_path, self._includes)),
+            search_dirs=tuple(map(_as_path, self._search_dirs)),
             output_format=self._output_format,
             entry=self._entry,
             undefined=tuple(self._undefined),
@@ -207,5 +214,5 @@ class _ScriptParser:
                     depth += 1
                     continue
                 is_library = word.startswith("-l") and not is_quoted
-                name = word[2:] if is_library else word
+                name = _as_path(word[2:] if is_library else word)
                 self._inputs.append(Input(name=name, is_library=is_library, as_needed=depth > 1))

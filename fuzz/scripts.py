@@ -1,0 +1,65 @@
+"""Linker scripts, version scripts, dynamic lists and --defsym, through to evaluating and matching."""
+
+from contextlib import suppress
+
+from objsmith.binary import decode_name
+from objsmith.errors import ObjsmithError
+from objsmith.linker.patterns import match_any, match_versions
+from objsmith.linker.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
+from objsmith.linker.scripts.versions import check_nodes
+
+_NAMES = [b"foo", b"bar1", b"b-r", b"\xff", b"_Z1fi", b"_ZN2ns1gEv"]
+
+
+class _Environment:
+    where = "fuzz"
+
+    def symbol(self, name: str) -> Value:
+        return Value(len(name), ".text")
+
+    def is_defined(self, name: str) -> bool:
+        return len(name) % 2 == 0
+
+    def section(self, function: str, name: str) -> Value:
+        return Value(0)
+
+    def constant(self, name: str) -> int:
+        return 4096
+
+
+def seeds() -> list[bytes]:
+    """Return one text or more of each kind."""
+    return [
+        b'/* c */ OUTPUT_FORMAT("elf64-x86-64", b, c) GROUP ( /lib/a.so -lm, AS_NEEDED ( "b c.so" ) )\n',
+        b"SEARCH_DIR(=/lib); ENTRY(go) EXTERN(a b) INCLUDE more.ld # note\nVERSION { V { a; }; }",
+        b"PROVIDE(a = DEFINED(b) ? ALIGN(b, 4K) - 0x10 : ~SIZEOF(.bss) % 7); c <<= MAX(1, 17o) / (d >= 2);",
+        b'V1 { global: foo; b[^x-z]r?; extern "C++" { "f(int)"; ns::*; }; local: *; };\r\nV2 { \\b*; } V1;',
+        b'\xef\xbb\xbf{ foo; [a-c]*; extern "C" { bar1 } };',
+        b"start=-LOG2CEIL(end)+CONSTANT(MAXPAGESIZE)*010",
+    ]
+
+
+def _script(data: bytes) -> None:
+    script = parse_script(data, "fuzz.ld")
+    match_versions(_NAMES, script.versions)
+    for assignment in script.assignments:
+        symbols_in(assignment.value)
+        assert 0 <= evaluate(assignment.value, _Environment()).number < 1 << 64
+
+
+def _version_script(data: bytes) -> None:
+    versions = parse_version_script(data, "fuzz.map")
+    assert match_versions(_NAMES, versions)[0].max() < len(versions)
+    check_nodes(versions, "fuzz.map")
+
+
+def check(data: bytes) -> None:
+    """Read `data` as each kind of text."""
+    with suppress(ObjsmithError):
+        _version_script(data)
+    with suppress(ObjsmithError):
+        match_any(_NAMES, parse_dynamic_list(data, "fuzz.list"))
+    with suppress(ObjsmithError):
+        evaluate(parse_defsym(decode_name(data)).value, _Environment())
+    _script(data)
