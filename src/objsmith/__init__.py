@@ -9,26 +9,36 @@ __version__ = "0.1.0"
 _MODULE_OF_NAME = {
     "AARCH64": "targets.aarch64",
     "Diagnostic": "errors",
+    "ELFWriter": "writer.elfwriter",
     "FormatError": "errors",
     "Frame": "dwarf.frame_encoder",
     "Line": "dwarf.line_rows",
     "LinkError": "errors",
     "LoadError": "errors",
+    "ObjectFile": "elf.objectfile",
+    "ObjectWriter": "writer.objects",
     "ObjsmithError": "errors",
     "Ref": "targets.model",
+    "SectionWriter": "writer.section_writer",
+    "Symbol": "writer.sections",
     "Target": "targets.model",
     "UsageError": "errors",
     "X86_64": "targets.x86_64",
     "archive": "writer.archive",
     "cfi": "dwarf.cfi",
     "encode_frames": "dwarf.frame_encoder",
+    "read": "elf.read",
+    "read_unwind": "dwarf.frame_reader",
 }
 
 if TYPE_CHECKING:
     from objsmith.dwarf import cfi as cfi
     from objsmith.dwarf.frame_encoder import Frame as Frame
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
+    from objsmith.dwarf.frame_reader import read_unwind as read_unwind
     from objsmith.dwarf.line_rows import Line as Line
+    from objsmith.elf.objectfile import ObjectFile as ObjectFile
+    from objsmith.elf.read import read as read
     from objsmith.errors import Diagnostic as Diagnostic
     from objsmith.errors import FormatError as FormatError
     from objsmith.errors import LinkError as LinkError
@@ -40,6 +50,10 @@ if TYPE_CHECKING:
     from objsmith.targets.model import Target as Target
     from objsmith.targets.x86_64 import X86_64 as X86_64
     from objsmith.writer.archive import archive as archive
+    from objsmith.writer.elfwriter import ELFWriter as ELFWriter
+    from objsmith.writer.objects import ObjectWriter as ObjectWriter
+    from objsmith.writer.section_writer import SectionWriter as SectionWriter
+    from objsmith.writer.sections import Symbol as Symbol
 else:
     __all__ = sorted(_MODULE_OF_NAME)
 

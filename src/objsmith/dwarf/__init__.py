@@ -1,1 +1,1 @@
-"""DWARF: unwind tables and line tables. Nothing here knows an object format."""
+"""DWARF: unwind tables and line tables. The encoders know no object format; the readers take ELF."""

@@ -1,7 +1,7 @@
 """A target: one frozen value that says all that objsmith knows of a machine."""
 
 from collections.abc import Mapping
-from enum import Enum
+from enum import IntEnum
 from functools import cached_property
 
 from objsmith.frozen import Frozen
@@ -9,13 +9,34 @@ from objsmith.targets.linking import Linking
 from objsmith.targets.relocations import Pattern, RelocType
 
 
-class Ref(Enum):
-    """A kind of reference, in a compiler's terms. Each target says which relocations it becomes."""
+class Ref(IntEnum):
+    """A kind of reference, in a compiler's terms. Each target says which relocations it becomes.
 
-    CALL = "call"
-    ADDRESS = "address"
-    GOT = "got"
-    POINTER = "pointer"
+    Its offset is that of the 4-byte field on x86-64, and of the first instruction on AArch64.
+    Members are integers, so NumPy columns hold them; being negative, none is a relocation's number.
+    """
+
+    CALL = -1  # a call or a jump
+    ADDRESS = -2  # the target's address, counted from the instruction
+    GOT = -3  # the same for a slot that holds the address; for what may lie in another library
+    POINTER = -4  # in data: the address itself
+    RELATIVE = -5  # in data: 32 bits of distance from the field, as in a jump table
+    CALLEE = -6  # as ADDRESS, of a function that is only called: it may be that of a stub
+    # x86-64: as ADDRESS and GOT, in an instruction that has an immediate of this many bits after the field.
+    ADDRESS_IMM8 = -7
+    ADDRESS_IMM16 = -8
+    ADDRESS_IMM32 = -9
+    GOT_IMM8 = -10
+    GOT_IMM32 = -11
+    TLS_LOCAL_EXEC = -12  # a thread-local's distance from the thread pointer; for programs only
+    TLS_INITIAL_EXEC = -13  # a slot that holds that distance
+    TLS_GENERAL_DYNAMIC = -14  # the argument of __tls_get_addr for a thread-local
+    TLS_LOCAL_DYNAMIC = -15  # the same for the start of this module's thread-locals
+    TLS_OFFSET = -16  # a thread-local's distance from that start
+    TLS_DESCRIPTOR = -17  # the whole sequence that calls a thread-local's descriptor
+
+    def __repr__(self) -> str:
+        return f"Ref.{self.name}"
 
 
 class Step(Frozen):
@@ -27,7 +48,10 @@ class Step(Frozen):
 
 
 class Expansion(Frozen):
-    """The relocations that a reference becomes, if the code at its offset matches `when`."""
+    """The relocations that a reference becomes, if the code at its offset matches `when`.
+
+    A reference that matches none of its kind's expansions is refused.
+    """
 
     steps: tuple[Step, ...]
     when: Pattern | None = None
@@ -70,8 +94,10 @@ class Target(Frozen):
     unwinding: Unwinding
     instruction_align: int = 1
     function_align: int = 16
+    mapping_symbols: tuple[str, str] | None = None  # mark where code, and data, start in a code section
     feature_property: int | None = None  # the GNU property that holds `features`
     features: Mapping[str, int] = {}
+    capstone: tuple[str, str] | None = None  # the names of its architecture and mode, for `dump --code`
     linking: Linking | None = None  # without it, objects can be written but not linked
 
     @cached_property

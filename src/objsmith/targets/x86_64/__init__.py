@@ -1,7 +1,8 @@
 """The x86-64 System V psABI."""
 
-from objsmith.targets.model import Expansion, Ref, Step, Target
+from objsmith.targets.model import Target
 from objsmith.targets.x86_64.linking import LINKING
+from objsmith.targets.x86_64.references import REFERENCES
 from objsmith.targets.x86_64.relocations import R
 from objsmith.targets.x86_64.unwinding import UNWINDING
 
@@ -10,14 +11,10 @@ X86_64 = Target(
     machine=62,
     nop=b"\x90",
     relocations=tuple(R.values()),
-    references={
-        Ref.CALL: (Expansion((Step(R["PLT32"], bias=-4),)),),
-        Ref.ADDRESS: (Expansion((Step(R["PC32"], bias=-4),)),),
-        Ref.GOT: (Expansion((Step(R["GOTPCREL"], bias=-4),)),),
-        Ref.POINTER: (Expansion((Step(R["64"]),)),),
-    },
+    references=REFERENCES,
     unwinding=UNWINDING,
     feature_property=0xC0000002,
     features={"ibt": 1, "shstk": 2},
+    capstone=("CS_ARCH_X86", "CS_MODE_64"),
     linking=LINKING,
 )

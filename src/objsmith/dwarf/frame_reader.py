@@ -1,0 +1,357 @@
+"""Read the unwind records of an object, program or library, from `.eh_frame` and `.debug_frame`."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+from objsmith import targets
+from objsmith.binary import Cursor
+from objsmith.dwarf import opcodes as dw
+from objsmith.dwarf.frame_program import Instruction, RegisterNames, Rules, State, decode, run
+from objsmith.dwarf.operation import Kind, Op, pack
+from objsmith.elf import constants as elf
+from objsmith.elf.headers import DAMAGED
+from objsmith.elf.view import File, Place
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.files import StrPath, read_bytes
+
+_WIDE_LENGTH = 0xFFFFFFFF
+_ADDRESS_MASK = (1 << 64) - 1
+_FORMAT_MASK, _BASE_MASK, _SIGNED = 0x0F, 0x70, 0x08
+_ULEB, _SLEB = 0x01, 0x09
+_SIZE_OF_FORMAT = {0x00: 8, 0x02: 2, 0x03: 4, 0x04: 8, 0x0A: 2, 0x0B: 4, 0x0C: 8}
+_REGISTER_ARGUMENTS = {  # how many arguments, from the first, are registers; otherwise one
+    **dict.fromkeys([Kind.DEF_CFA_OFFSET, Kind.DEF_CFA_EXPRESSION, Kind.GNU_ARGS_SIZE], 0),
+    Kind.REGISTER: 2,
+}
+
+
+class _Dialect:
+    """What a CIE says about how to read instructions. Equal CIEs of many files share one, and its results."""
+
+    def __init__(self, machine: int, code_factor: int, data_factor: int, initial: Cursor) -> None:
+        target = targets.by_machine(machine)
+        self.names = RegisterNames(target.unwinding.register_names if target else {})
+        self.factors = code_factor, data_factor
+        instructions = decode(initial, *self.factors)
+        self.entry = run(instructions, State(), self.names, initial)[1]
+        usual = decode(Cursor(target.unwinding.entry_state if target else b"", ""), *self.factors)
+        # GNU as moves a function's first rows into its CIE.
+        self.moved = instructions[len(usual) :] if instructions[: len(usual)] == usual else instructions
+        self.rules_of_program: dict[bytes, list[Rules]] = {}
+
+
+class _Cie(NamedTuple):
+    dialect: _Dialect
+    has_augmentation: bool
+    encoding: int
+    lsda_encoding: int
+    personality: Place | None
+    is_signal: bool
+
+
+class Record:
+    """One function's unwind record. In an object, `start` counts from the start of `section`."""
+
+    __slots__ = ("_cie", "_file", "_lsda", "_program", "section", "size", "start")
+
+    def __init__(
+        self, file: File, cie: _Cie, place: Place, size: int, lsda: Place | None, program: Cursor
+    ) -> None:
+        self._file, self._cie, self._lsda, self._program = file, cie, lsda, program
+        self.section = place.section  # an index; 0 in a program or library
+        self.start = place.address
+        self.size = size
+
+    def __repr__(self) -> str:
+        return f"<Record {self.name or '?'} at {self.start:#x}, {self.size} bytes>"
+
+    @property
+    def name(self) -> str:
+        """The function's name, or an empty string if no symbol starts there."""
+        return self._file.name_at(self.section, self.start)
+
+    @property
+    def signal_frame(self) -> bool:
+        """Whether the function is entered by a signal, not a call."""
+        return self._cie.is_signal
+
+    @property
+    def personality(self) -> str | None:
+        """The personality, usually a pointer to the routine: a symbol or an address."""
+        return self._describe(self._cie.personality)
+
+    @property
+    def lsda(self) -> str | None:
+        """The language-specific data area: a symbol, `section+offset` or an address."""
+        return self._describe(self._lsda)
+
+    @property
+    def rows(self) -> list[tuple[int, Op]]:
+        """The rows as the writer takes them, without the target's entry state."""
+        dialect = self._cie.dialect
+        rows = []
+        for offset, kind, arguments in dialect.moved + self._instructions():
+            count = _REGISTER_ARGUMENTS.get(kind, 1)
+            registers = [dialect.names.get(number, number) for number in arguments[:count]]
+            rows.append((offset, pack(kind, *registers, *arguments[count:])))
+        return rows
+
+    @property
+    def rules(self) -> list[Rules]:
+        """The rules at offset 0 and at each later row. Records with the same instructions share the list."""
+        dialect, program = self._cie.dialect, self._program
+        key = bytes(program.data[program.offset : program.end])
+        rules = dialect.rules_of_program.get(key)
+        if rules is None:
+            rules = run(self._instructions(), dialect.entry, dialect.names, program)[0]
+            dialect.rules_of_program[key] = rules
+        return rules
+
+    def rules_at(self, offset: int) -> Rules | None:
+        """Return the rules in force at an offset from the function's start, or None outside it."""
+        if not 0 <= offset < self.size:
+            return None
+        rules = self.rules
+        return rules[bisect_right(rules, offset, key=lambda entry: entry.offset) - 1]
+
+    def _instructions(self) -> list[Instruction]:
+        program = self._program
+        cursor = Cursor(program.data, program.place, program.offset, program.end)
+        return decode(cursor, *self._cie.dialect.factors)
+
+    def _describe(self, place: Place | None) -> str | None:
+        if place is None:
+            return None
+        prefix = f"{self._file.section_name(place.section)}+" if place.section else ""
+        return place.symbol or self._file.name_at(*place[:2]) or f"{prefix}{place.address:#x}"
+
+
+Dialects = dict[tuple[int, int, int, bytes], _Dialect]
+
+
+def read_records(file: File, dialects: Dialects | None = None) -> list[Record]:
+    """Return a file's records in its own order. Files that share `dialects` decode equal programs once."""
+    dialects = {} if dialects is None else dialects
+    records: list[Record] = []
+    tables = [
+        (index, name == ".debug_frame")
+        for name in (".eh_frame", ".debug_frame")
+        for index in file.named(name)
+    ]
+    file.check_disjoint([index for index, _ in tables])
+    for index, is_debug in tables:
+        cursor, address = Cursor(file.contents(index), file.where(index)), file.sections[index].address
+        records += _Table(file, cursor, address, file.pointers(index), is_debug, dialects).records()
+    if not file.sections:
+        records += _records_by_segment(file, dialects)
+    return records
+
+
+def _records_by_segment(file: File, dialects: Dialects) -> Iterator[Record]:
+    """Find the table as an unwinder does, in a file that has lost its section headers."""
+    for segment in [segment for segment in file.segments if segment.type == elf.PT_GNU_EH_FRAME][:1]:
+        index = Cursor(file.loaded_from(segment.address, ".eh_frame_hdr"), f"{file.name}:(.eh_frame_hdr)")
+        _, pointer_encoding, count_encoding, _ = index.bytes(4)
+        address = (
+            _Table(file, index, segment.address, {}, False, dialects).pointer(index, pointer_encoding).address
+        )
+        count = (
+            None
+            if count_encoding == dw.PE_OMIT
+            else min(_number(index, count_encoding) & _ADDRESS_MASK, file.size)
+        )
+        cursor = Cursor(file.loaded_from(address, ".eh_frame"), f"{file.name}:(.eh_frame)")
+        yield from islice(
+            _Table(file, cursor, address, {}, False, dialects).records(is_open_ended=True), count
+        )
+
+
+class _Table:
+    """One section of CIEs and FDEs."""
+
+    def __init__(
+        self,
+        file: File,
+        cursor: Cursor,
+        address: int,
+        pointers: dict[int, Place],
+        is_debug: bool,
+        dialects: Dialects,
+    ) -> None:
+        self._file, self._cursor, self._address = file, cursor, address
+        self._pointers, self._is_debug, self._dialects = pointers, is_debug, dialects
+
+    def records(self, *, is_open_ended: bool = False) -> Iterator[Record]:
+        """Yield the FDEs. A length of zero ends a table whose end is not known otherwise."""
+        cursor, cies = self._cursor, {}
+        while cursor.offset < cursor.end:
+            start, length, id_size = cursor.offset, cursor.u32(), 4
+            if length == _WIDE_LENGTH:
+                length, id_size = cursor.u64(), 8 if self._is_debug else 4
+            if not length:
+                if is_open_ended:
+                    return
+                continue
+            if length > cursor.remaining:
+                raise cursor.error(f"a record of {length:#x} bytes passes the table's end", DAMAGED, start)
+            field = cursor.offset
+            cursor.offset += length
+            body = Cursor(cursor.data, cursor.place, field, cursor.offset)
+            identity = body.integer(id_size)
+            if identity == ((1 << 8 * id_size) - 1 if self._is_debug else 0):
+                cies[start] = self._cie(body)
+                continue
+            if self._is_debug:
+                cie_start = self._pointers[field].address if field in self._pointers else identity
+            else:
+                cie_start = field - identity
+            if cie_start not in cies:
+                raise cursor.error(
+                    f"a record names a CIE at {cie_start:#x}, where there is none", DAMAGED, start
+                )
+            yield self._fde(body, cies[cie_start])
+
+    def pointer(self, cursor: Cursor, encoding: int) -> Place:
+        """Read a pointer, or look up its relocation."""
+        field, value = cursor.offset, _number(cursor, encoding)
+        if field in self._pointers:
+            return self._pointers[field]
+        if encoding & _BASE_MASK not in (0, dw.PE_PCREL):
+            raise cursor.error(f"pointer encoding {encoding:#04x} is not supported", offset=field)
+        # Zero means "none", whatever it counts from.
+        is_relative = value and encoding & dw.PE_PCREL
+        return Place(0, (value + self._address + field if is_relative else value) & _ADDRESS_MASK)
+
+    def _fde(self, body: Cursor, cie: _Cie) -> Record:
+        place, size, lsda = self.pointer(body, cie.encoding), _number(body, cie.encoding), None
+        if cie.has_augmentation and (length := body.uleb()):
+            augmentation = _part(body, length)
+            if cie.lsda_encoding != dw.PE_OMIT:
+                lsda = self.pointer(augmentation, cie.lsda_encoding)
+        return Record(self._file, cie, place, size, lsda if lsda and any(lsda) else None, body)
+
+    def _cie(self, body: Cursor) -> _Cie:
+        start, version, letters = body.offset, body.u8(), body.cstring()
+        if version not in (1, 3, 4) or not re.fullmatch(b"(z[PLRSBG]{0,6}|S?)", letters):
+            what = f"a CIE of version {version} with augmentation {letters[:16]!r} is not supported"
+            raise body.error(what, offset=start)
+        if version == 4:
+            body.bytes(2)  # the sizes of an address and a segment
+        factors = body.uleb(), body.sleb()
+        body.u8() if version == 1 else body.uleb()  # the return column
+        encoding, lsda_encoding, personality = 0, dw.PE_OMIT, None
+        augmentation = _part(body, body.uleb() if letters.startswith(b"z") else 0)
+        for letter in letters.decode():
+            if letter == "P":
+                personality = self.pointer(augmentation, augmentation.u8())
+            elif letter == "L":
+                lsda_encoding = augmentation.u8()
+            elif letter == "R":
+                encoding = augmentation.u8()
+        key = (self._file.machine, *factors, bytes(body.data[body.offset : body.end]))
+        if key not in self._dialects:
+            self._dialects[key] = _Dialect(*key[:3], body)
+        return _Cie(
+            self._dialects[key], b"z" in letters, encoding, lsda_encoding, personality, b"S" in letters
+        )
+
+
+def _number(cursor: Cursor, encoding: int) -> int:
+    form = encoding & _FORMAT_MASK
+    if form in _SIZE_OF_FORMAT:
+        return cursor.integer(_SIZE_OF_FORMAT[form], signed=bool(form & _SIGNED))
+    if form in (_ULEB, _SLEB):
+        return cursor.uleb() if form == _ULEB else cursor.sleb()
+    raise cursor.error(f"pointer encoding {encoding:#04x} is not supported")
+
+
+def _part(cursor: Cursor, size: int) -> Cursor:
+    start = cursor.offset
+    cursor.bytes(size)
+    return Cursor(cursor.data, cursor.place, start, cursor.offset)
+
+
+class UnwindTable:
+    """A file's unwind records, to look up by name or address."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.records = read_records(file)
+
+    def __getitem__(self, name: str) -> Record:
+        """Return the record of a function, by any of its names."""
+        if name not in self._record_of_name:
+            what = f"no function named {name!r} has an unwind record"
+            raise UsageError(Diagnostic(self._file.name, what, "`records` lists those that have one"))
+        return self._record_of_name[name]
+
+    def record_at(self, address: int, section: str | int | None = None) -> Record | None:
+        """Return the record that covers an address, or None.
+
+        In an object, `address` is an offset in `section`, a name or an index. It may be left out
+        if all records are in one section.
+        """
+        records = self._records_of_section.get(self._section_index(section), [])
+        position = bisect_right(records, address, key=lambda record: record.start) - 1
+        is_covered = position >= 0 and address < records[position].start + records[position].size
+        return records[position] if is_covered else None
+
+    def rules_at(self, address: int, section: str | int | None = None) -> Rules | None:
+        """Return the rules in force at an address, given as for `record_at`, or None."""
+        record = self.record_at(address, section)
+        return record.rules_at(address - record.start) if record else None
+
+    def _section_index(self, section: str | int | None) -> int:
+        if not self._file.is_object:
+            return 0
+        if isinstance(section, int):
+            return section
+        found = self._sections_of_name.get(section, [0])
+        if len(found) > 1:
+            what = f"{len(found)} sections{f' named {section!r}' if section else ''} have unwind records"
+            raise UsageError(Diagnostic(self._file.name, what, "give section=, a name or an index"))
+        return found[0]
+
+    @cached_property
+    def _records_of_section(self) -> dict[int, list[Record]]:
+        records: dict[int, list[Record]] = {}
+        for record in sorted(self.records, key=lambda record: (record.start, record.size)):
+            records.setdefault(record.section, []).append(record)
+        return records
+
+    @cached_property
+    def _sections_of_name(self) -> dict[str | None, list[int]]:
+        sections: dict[str | None, list[int]] = {}
+        for index in self._records_of_section:
+            for name in (None, self._file.section_name(index)):
+                sections.setdefault(name, []).append(index)
+        return sections
+
+    @cached_property
+    def _record_of_name(self) -> dict[str, Record]:
+        file, symbols = self._file, self._file.view.symbols
+        record_at = {(record.section, record.start): record for record in reversed(self.records)}
+        places = ((symbols.name[row], file.place_of(row)) for row in file.named_symbols())
+        return {name: record_at[place] for name, place in places if place in record_at}
+
+
+class _Writer(Protocol):
+    def to_bytes(self) -> bytes: ...
+
+
+def read_unwind(source: StrPath | bytes | bytearray | memoryview | _Writer) -> UnwindTable:
+    """Read the unwind table of an object, program or library: a path, its bytes or a writer."""
+    if isinstance(source, str | os.PathLike):
+        return UnwindTable(File.of(read_bytes(source), os.fspath(source)))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return UnwindTable(File.of(bytes(source), "<bytes>"))
+    if isinstance(source, int) or not hasattr(source, "to_bytes"):
+        raise UsageError(
+            Diagnostic("read_unwind", f"cannot read a {type(source).__name__}", "give a path or bytes")
+        )
+    return UnwindTable(File.of(source.to_bytes(), "<object>"))

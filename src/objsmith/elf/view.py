@@ -1,0 +1,384 @@
+"""Look into ELF files of any kind and machine, to show them. `read` is for objects to be written again.
+
+`View` reads each kind of table for all its files at once, when it is first asked for; a `File` is
+one file's share. An archive of 2,000 members thus costs a few array operations, not 2,000 times as many.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.binary import decode_name
+from objsmith.columns.arrays import Column, Ints, bounds_of, expand_ranges, where
+from objsmith.columns.buffers import as_bytes, join_ranges
+from objsmith.columns.strings import PADDING, Strings
+from objsmith.elf import constants as elf
+from objsmith.elf.compression import decompress
+from objsmith.elf.headers import DAMAGED, read_headers
+from objsmith.elf.records import PROGRAM_HEADER, RELA, SYMBOL
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import Frozen
+
+# A symbol's section, for the reserved indices: below zero, since real indices may reach their values.
+ABSOLUTE, COMMON = elf.SHN_ABS - 0x10000, elf.SHN_COMMON - 0x10000
+# Names may share bytes, so a small file could spell gigabytes.
+_NAME_BYTES_PER_BYTE, _FREE_NAME_BYTES = 16, 1 << 20
+_EXTENDED_COUNT = 0xFFFF
+_SIZED_TYPES = (elf.STT_FUNC, elf.STT_OBJECT, elf.STT_GNU_IFUNC)
+
+
+class Section(NamedTuple):
+    """A section header, with its name."""
+
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    align: int
+    entry_size: int
+
+
+class Segment(NamedTuple):
+    """A program header."""
+
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical_address: int
+    file_size: int
+    memory_size: int
+    align: int
+
+
+class Place(NamedTuple):
+    """What a pointer refers to."""
+
+    section: int  # in an object, the index of the section that `address` counts from; else 0
+    address: int
+    symbol: str = ""  # the name that a relocation gives it, unless that is a section's
+
+
+class Symbols(Frozen):
+    """The entries of all symbol tables, end to end. The last row is a null symbol of no table."""
+
+    bounds: list[int]  # the section at row r of the headers holds bounds[r] to bounds[r + 1]
+    name: list[str]  # a section symbol has its section's
+    value: list[int]
+    size: list[int]
+    info: list[int]
+    other: list[int]
+    section: list[int]  # an index in the symbol's file, ABSOLUTE or COMMON
+
+
+class Relocations(Frozen):
+    """The entries of all SHT_RELA sections, end to end."""
+
+    bounds: list[int]  # as in `Symbols`
+    offset: list[int]
+    type: list[int]
+    symbol: list[int]  # a row of `Symbols`
+    addend: list[int]
+
+
+class View:
+    """Some ELF files that lie in one buffer."""
+
+    def __init__(
+        self, data: bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]
+    ) -> None:
+        self.data = data
+        self._array = as_bytes(data)
+        self._extents = list(zip(starts, sizes, strict=True))
+        self.headers = read_headers(self._array, np.array(starts, np.int64), np.array(sizes, np.int64), names)
+
+    def files(self) -> list["File"]:
+        """Return each file's share."""
+        bounds, files = self.headers.bounds.tolist(), self.headers.files
+        headers = [dict(zip(files.dtype.names or (), values, strict=True)) for values in files.tolist()]
+        return [
+            File(
+                self,
+                self.headers.names[number],
+                start,
+                size,
+                range(bounds[number], bounds[number + 1]),
+                headers[number],
+            )
+            for number, (start, size) in enumerate(self._extents)
+        ]
+
+    @cached_property
+    def section_names(self) -> list[str]:
+        """By row of the headers."""
+        headers = self.headers
+        table = headers.names_row[headers.file]
+        named = where((table != headers.bounds[headers.file]) & (headers.type != elf.SHT_NULL))
+        names = np.full(len(table), "", object)
+        names[named] = self._strings(table[named], headers.records["name"][named])
+        result: list[str] = names.tolist()
+        return result
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        """By row of the headers."""
+        records = self.headers.records
+        columns = [records[field].tolist() for field in (records.dtype.names or ())[2:]]
+        return list(
+            map(Section._make, zip(self.section_names, self.headers.type.tolist(), *columns, strict=True))
+        )
+
+    @cached_property
+    def symbols(self) -> Symbols:
+        """The symbols of `.symtab` and `.dynsym` alike."""
+        headers = self.headers
+        tables = where((headers.type == elf.SHT_SYMTAB) | (headers.type == elf.SHT_DYNSYM))
+        records, counts, bounds = self._entries(tables, SYMBOL)
+        string_table = headers.follow(tables, headers.records["link"][tables], "sh_link")
+        names = self._strings(string_table.repeat(counts), records["name"])
+        section = self._symbol_sections(records["shndx"], bounds)
+        file = headers.file[tables].repeat(counts)
+        row = headers.bounds[file] + section
+        is_section = (
+            (records["info"] & 0xF == elf.STT_SECTION) & (section > 0) & (row < headers.bounds[file + 1])
+        )
+        section_names = self.section_names
+        for symbol, named_row in zip(where(is_section).tolist(), row[is_section].tolist(), strict=True):
+            names[symbol] = section_names[named_row]
+        columns = [records[field].tolist() for field in ("value", "size", "info", "other")] + [
+            section.tolist()
+        ]
+        for column in columns:
+            column.append(0)
+        return Symbols(bounds.tolist(), [*names, ""], *columns)
+
+    @cached_property
+    def relocations(self) -> Relocations:
+        """The relocations that have addends, which on our machines are all."""
+        headers = self.headers
+        tables = where(headers.type == elf.SHT_RELA)
+        records, counts, bounds = self._entries(tables, RELA)
+        symbol_bounds = np.array(self.symbols.bounds)
+        linked = headers.follow(tables, headers.records["link"][tables], "sh_link")
+        index = records["symbol"]
+        symbol = symbol_bounds[linked].repeat(counts) + index
+        headers.refuse(
+            (symbol >= symbol_bounds[linked + 1].repeat(counts)) & (index != 0),
+            lambda i: f"a relocation names symbol {index[i]}, which does not exist",
+            tables.repeat(counts),
+        )
+        symbol[index == 0] = symbol_bounds[-1]
+        offset, kind, addend = (records[field].tolist() for field in ("offset", "type", "addend"))
+        return Relocations(bounds.tolist(), offset, kind, symbol.tolist(), addend)
+
+    def _entries(self, tables: Ints, record: np.dtype[np.void]) -> tuple[Column, Ints, Ints]:
+        """Return the tables' entries, each table's count, and bounds by row of the headers."""
+        counts = self.headers.entry_counts(tables, record.itemsize)
+        count_of_row = np.zeros(len(self.headers.type), np.int64)
+        count_of_row[tables] = counts
+        return self._joined(tables)[0].view(record), counts, bounds_of(count_of_row)
+
+    def _joined(self, rows: Ints, padding: int = 0) -> tuple[Column, Ints]:
+        sizes = self.headers.size[rows]
+        self.headers.refuse(sizes.cumsum() > len(self.data), lambda _: "it overlaps other tables", rows)
+        return join_ranges(self._array, self.headers.position[rows], sizes, padding)
+
+    def _strings(self, table: Ints, offset: Column) -> list[str]:
+        """Return the strings at `offset` of the string tables at the rows `table`."""
+        headers = self.headers
+        tables = where(np.bincount(table))
+        headers.check_string_tables(self._array, tables)
+        headers.refuse(
+            offset >= headers.size[table], lambda i: f"a name at {offset[i]:#x} lies outside it", table
+        )
+        text, bounds = self._joined(tables, PADDING)
+        start_of_row = np.zeros(len(headers.type), np.int64)
+        start_of_row[tables] = bounds[:-1]
+        strings = Strings.terminated(text, start_of_row[table] + offset)
+        limit = _NAME_BYTES_PER_BYTE * len(self.data) + _FREE_NAME_BYTES
+        headers.refuse(
+            strings.length.cumsum() > limit, lambda _: f"names add up to over {limit} bytes", table
+        )
+        return decode_name(strings.to_table()[0].tobytes()).split("\0")[:-1]
+
+    def _symbol_sections(self, shndx: Column, bounds: Ints) -> Ints:
+        headers = self.headers
+        section = shndx.astype(np.int64)
+        section[section >= elf.SHN_LORESERVE] -= 0x10000
+        extensions = where(headers.type == elf.SHT_SYMTAB_SHNDX)
+        if len(extensions):
+            indices, counts, _ = self._entries(extensions, np.dtype([("index", "<u4")]))
+            tables = headers.follow(extensions, headers.records["link"][extensions], "sh_link")
+            is_unequal = counts != bounds[tables + 1] - bounds[tables]
+            headers.refuse(is_unequal, lambda _: "its length is not its symbol table's", extensions)
+            symbols = expand_ranges(bounds[tables], counts)
+            is_extended = shndx[symbols] == elf.SHN_XINDEX
+            section[symbols[is_extended]] = indices["index"][is_extended]
+        return section
+
+
+class File:
+    """One file of a `View`. Sections go by their index in the file."""
+
+    def __init__(
+        self, view: View, name: str, start: int, size: int, rows: range, header: dict[str, int]
+    ) -> None:
+        self.view = view
+        self.name = name
+        self.size = size
+        self.header = header  # by field
+        self.machine = header["machine"]
+        self.is_object = header["type"] == elf.ET_REL
+        self._start = start
+        self._rows = rows
+
+    @classmethod
+    def of(cls, data: bytes, name: str) -> "File":
+        """Open a file that stands alone."""
+        return View(data, [0], [len(data)], [name]).files()[0]
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        """By index, the null section included."""
+        return self.view.sections[self._rows.start : self._rows.stop]
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """The program headers."""
+        count, entry_size = self.header["phnum"], self.header["phentsize"]
+        if not count:
+            return []
+        if count == _EXTENDED_COUNT and self.sections:
+            count = self.sections[0].info
+        if entry_size != PROGRAM_HEADER.itemsize:
+            raise self.error(f"program headers have {entry_size} bytes each, not {PROGRAM_HEADER.itemsize}")
+        table = self.bytes_at(self.header["phoff"], count * entry_size, "the program headers")
+        return list(map(Segment._make, np.frombuffer(table, PROGRAM_HEADER).tolist()))
+
+    def error(self, what: str) -> FormatError:
+        """Return an error about this file."""
+        return FormatError(Diagnostic(self.name, what, DAMAGED))
+
+    def where(self, index: int) -> str:
+        """Name a section for a message."""
+        return f"{self.name}:({self.section_name(index)})"
+
+    def section_name(self, index: int) -> str:
+        """Return a section's name, or its index in brackets if there is no such section."""
+        return self.sections[index].name if 0 <= index < len(self._rows) else f"[{index}]"
+
+    def named(self, name: str) -> list[int]:
+        """Return the sections with this name that have bytes."""
+        sections = enumerate(self.sections)
+        return [
+            index for index, section in sections if section.name == name and section.type != elf.SHT_NOBITS
+        ]
+
+    def typed(self, *types: int) -> list[int]:
+        """Return the sections that have one of these types."""
+        return [index for index, section in enumerate(self.sections) if section.type in types]
+
+    def check_disjoint(self, indices: list[int]) -> None:
+        """Refuse sections that overlap so much that reading them all would outgrow the file."""
+        if sum([self.sections[index].size for index in indices]) > self.size:
+            raise self.error(f"{self.section_name(indices[-1])} overlaps other sections")
+
+    def bytes_at(self, offset: int, size: int, what: str) -> bytes:
+        """Return a range of the file, which a message calls `what`."""
+        if offset + size > self.size:
+            raise self.error(f"{what}, {size:#x} bytes at {offset:#x}, would pass the end at {self.size:#x}")
+        return self.view.data[self._start + offset : self._start + offset + size]
+
+    def loaded_from(self, address: int, what: str) -> bytes:
+        """Return the bytes that are loaded at `address` and on to the end of their segment."""
+        for segment in self.segments:
+            skipped = address - segment.address
+            if segment.type == elf.PT_LOAD and 0 <= skipped < segment.file_size:
+                return self.bytes_at(segment.offset + skipped, segment.file_size - skipped, what)
+        raise self.error(f"{what} at address {address:#x} is in no segment")
+
+    def contents(self, index: int) -> bytes:
+        """Return a section's bytes, decompressed."""
+        if not 0 <= index < len(self._rows):
+            raise self.error(f"section {index} does not exist")
+        section = self.sections[index]
+        if section.type in (elf.SHT_NULL, elf.SHT_NOBITS):
+            return b""
+        data = self.bytes_at(section.offset, section.size, section.name)
+        return decompress(data, self.where(index)) if section.flags & elf.SHF_COMPRESSED else data
+
+    def symbol_rows(self, index: int | None = None) -> range:
+        """Return the rows of `view.symbols` that one table holds, or all of this file's."""
+        return self._share(self.view.symbols.bounds, index)
+
+    def relocation_rows(self, index: int | None = None) -> range:
+        """Return the rows of `view.relocations` that one section holds, or all of this file's."""
+        return self._share(self.view.relocations.bounds, index)
+
+    def _share(self, bounds: list[int], index: int | None) -> range:
+        rows = self._rows if index is None else self._rows[index : index + 1]
+        return range(bounds[rows.start], bounds[rows.stop])
+
+    @cached_property
+    def relocation_tables(self) -> dict[int, list[int]]:
+        """For each section of an object, the sections that relocate it. A linked file has all under 0."""
+        tables: dict[int, list[int]] = {}
+        for index in self.typed(elf.SHT_RELA):
+            if self.is_object or self.sections[index].flags & elf.SHF_ALLOC:
+                tables.setdefault(self.sections[index].info if self.is_object else 0, []).append(index)
+        return tables
+
+    def pointers(self, index: int) -> dict[int, Place]:
+        """Return what each relocated field of an object's section refers to, by offset."""
+        places = {}
+        for table in self.relocation_tables.get(index, ()) if self.is_object else ():
+            relocations, symbols = self.view.relocations, self.view.symbols
+            for row in self.relocation_rows(table):
+                if relocations.type[row]:
+                    symbol = relocations.symbol[row]
+                    name = "" if symbols.info[symbol] & 0xF == elf.STT_SECTION else symbols.name[symbol]
+                    address = symbols.value[symbol] + relocations.addend[row]
+                    places[relocations.offset[row]] = Place(symbols.section[symbol], address, name)
+        return places
+
+    def named_symbols(self) -> list[int]:
+        """Return the rows of the symbols that name a place in a section: not files, sections or markers."""
+        symbols = self.view.symbols
+        info, section, name = symbols.info, symbols.section, symbols.name
+        return [
+            row
+            for row in self.symbol_rows()
+            if section[row] > 0
+            and (info[row] & 0xF in _SIZED_TYPES or (not info[row] & 0xF and name[row][:1] not in "$."))
+        ]
+
+    def place_of(self, row: int) -> tuple[int, int]:
+        """Return a symbol's section and address, as a `Place` has them."""
+        symbols = self.view.symbols
+        return symbols.section[row] if self.is_object else 0, symbols.value[row]
+
+    @cached_property
+    def symbol_at(self) -> dict[tuple[int, int], int]:
+        """The symbol that starts at each place. Of aliases, one that has a type, is global and plain wins."""
+        info, name = self.view.symbols.info, self.view.symbols.name
+
+        def rank(row: int) -> tuple[bool, bool, int]:
+            underscores = len(name[row]) - len(name[row].lstrip("_"))
+            return info[row] & 0xF == elf.STT_NOTYPE, info[row] >> 4 == elf.STB_LOCAL, underscores
+
+        rows: dict[tuple[int, int], int] = {}
+        for row in self.named_symbols():
+            place = self.place_of(row)
+            if (other := rows.setdefault(place, row)) != row and rank(row) < rank(other):
+                rows[place] = row
+        return rows
+
+    def name_at(self, section: int, address: int) -> str:
+        """Return the name of the symbol that starts there, or an empty string."""
+        return self.view.symbols.name[self.symbol_at.get((section, address), -1)]
