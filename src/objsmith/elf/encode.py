@@ -133,7 +133,8 @@ def _add_symbol_sections(sections: list[Section], generated: dict[int, Buffer], 
     if len(names) > _MAX_NAME_BYTES:
         raise UsageError(Diagnostic(obj.name, f"symbol names take {len(names)} bytes; ELF allows 4 GiB"))
     records = np.empty(len(table), SYMBOL)
-    records["name"], records["info"], records["other"] = name_starts, table.info, table.other
+    records["name"] = name_starts * (table.name.length > 0)  # tools know a nameless symbol by the 0
+    records["info"], records["other"] = table.info, table.other
     records["value"], records["size"] = table.value, table.size
     records["shndx"] = table.section  # a reserved index wraps back to its 16 bits
     has_extension = elf.SHT_SYMTAB_SHNDX in types

@@ -1,0 +1,124 @@
+"""Checks of the arguments that the writer's calls share."""
+
+import os
+from collections.abc import Mapping
+from operator import index
+from typing import Any, Literal
+
+from objsmith.binary import decode_name, encode_name, is_power_of_two
+from objsmith.elf import constants as elf
+from objsmith.elf.headers import MAX_ALIGNMENT
+from objsmith.elf.objectfile import BINDINGS, VISIBILITIES
+
+Binding = Literal["global", "local", "weak", "unique"]
+Visibility = Literal["default", "hidden", "protected", "internal"] | int
+Contents = Any  # bytes, or any other buffer: a bytearray, a memoryview, a NumPy array
+
+MAX_SIZE = 1 << 48
+OTHER_SHIFT = 8  # a symbol's attributes are its st_info, with its st_other above
+
+_VISIBILITIES: dict[Visibility | str, int] = {**VISIBILITIES, **{n: n for n in VISIBILITIES.values()}}  # type: ignore[dict-item]
+_ATTRIBUTES = {
+    binding: {key: bind << 4 | visibility << OTHER_SHIFT for key, visibility in _VISIBILITIES.items()}
+    for binding, bind in BINDINGS.items()
+}
+
+
+class Refusal(Exception):
+    """What is wrong with a call, and the way out. The method that was called adds where."""
+
+
+def attributes_of(binding: str, visibility: Visibility) -> int:
+    """Return a symbol's attributes, less its type."""
+    try:
+        return _ATTRIBUTES[binding][visibility]
+    except (KeyError, TypeError):
+        choose(BINDINGS, binding, "binding")
+        raise _no_choice(VISIBILITIES, visibility, "visibility") from None
+
+
+def is_local(attributes: int) -> bool:
+    """Tell whether these attributes bind a symbol locally."""
+    return attributes >> 4 & 0xF == elf.STB_LOCAL
+
+
+def choose(options: Mapping[str, int], word: Any, what: str) -> int:
+    """Return the number for one of some words."""
+    if not isinstance(word, str) or word not in options:
+        raise _no_choice(options, word, what)
+    return options[word]
+
+
+def _no_choice(options: Mapping[str, int], word: Any, what: str) -> Refusal:
+    return Refusal(f"{shown(word)} is no {what}", f"use one of: {', '.join(options) or '(there is none)'}")
+
+
+def check_name(name: Any, what: str = "name") -> str:
+    """Return `name` if a string table can hold it."""
+    if not isinstance(name, str):
+        raise Refusal(f"{what} {shown(name)} is no string", "bytes become a name with os.fsdecode()")
+    if not name:
+        raise Refusal(f"the {what} is empty")
+    if not name.isprintable():
+        if "\0" in name:
+            raise Refusal(f"{what} {name!r} holds a NUL", "ELF ends names with one: spell it another way")
+        if (same := decode_name(encode_text(name))) != name:
+            raise Refusal(f"{what} {name!r} has the same bytes as {same!r}", "spell it that way")
+    return name
+
+
+def check_path(path: Any, what: str) -> str:
+    """Return a path as text that debug information can hold."""
+    return check_name(os.fspath(path) if isinstance(path, os.PathLike) else path, what)
+
+
+def encode_text(text: str) -> bytes:
+    """Return text in UTF-8."""
+    try:
+        return encode_name(text)
+    except UnicodeError:
+        raise Refusal(f"{shown(text)} holds a surrogate that stands for no stray byte") from None
+
+
+def check_integer(value: Any, what: str, low: int = 0, high: int = MAX_SIZE) -> int:
+    """Return `value` as an int from `low` to `high`."""
+    try:
+        number = index(value)
+    except TypeError:
+        raise Refusal(f"{what} {shown(value)} is no integer") from None
+    if not low <= number <= high:
+        raise Refusal(f"{what} {shown(number)} is not between {low} and {high}")
+    return number
+
+
+def check_align(align: Any) -> int:
+    """Return `align` if it is a power of two that linkers accept."""
+    number = check_integer(align, "alignment", -MAX_SIZE)
+    if not is_power_of_two(number) or number > MAX_ALIGNMENT:
+        raise Refusal(f"alignment {number} is not a power of two up to {MAX_ALIGNMENT}", "give it in bytes")
+    return number
+
+
+def natural_align(size: int) -> int:
+    """Return an alignment that suits any datum of this size; the x86-64 psABI wants 16 for large arrays."""
+    return 16 if size > 8 else 1 << max(size - 1, 0).bit_length()
+
+
+def as_contents(contents: Contents) -> bytes:
+    """Return a buffer's bytes, which later changes to it do not reach."""
+    if type(contents) is bytes:
+        return contents
+    try:
+        view = memoryview(contents)
+    except (TypeError, ValueError):
+        view = None
+    if view is None or view.format == "O":
+        hint = "use str.encode() or bytes.fromhex()" if isinstance(contents, str) else "give bytes"
+        raise Refusal(f"{shown(contents)} is a {type(contents).__name__}, not bytes", hint)
+    return view.tobytes()
+
+
+def shown(value: Any) -> str:
+    """Return a value's repr, cut short if it is long."""
+    text = hex(value) if isinstance(value, int) and value.bit_length() > 256 else repr(value)
+    return text if len(text) <= 100 else f"{text[:97]}..."

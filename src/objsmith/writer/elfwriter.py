@@ -1,0 +1,296 @@
+"""`ELFWriter`: for a compiler that lays out its own `.text`, `.rodata`, `.data` and `.bss`."""
+
+from copy import copy
+from itertools import count
+from typing import Literal, Self
+
+import numpy as np
+
+from objsmith.columns.arrays import Ints, Mask, bounds_of, expand_ranges, lookup, mask_of, where
+from objsmith.dwarf.frame_rules import MAX_FUNCTION_SIZE
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.files import StrPath
+from objsmith.targets.model import Ref, Target
+from objsmith.targets.x86_64 import X86_64
+from objsmith.writer.arguments import (
+    MAX_SIZE,
+    Binding,
+    Contents,
+    Refusal,
+    Visibility,
+    as_contents,
+    attributes_of,
+    check_align,
+    check_integer,
+    check_name,
+    check_path,
+    choose,
+    shown,
+)
+from objsmith.writer.draft import Draft, Reference, UnwindRows
+from objsmith.writer.finish import finish
+from objsmith.writer.given import looked_up
+from objsmith.writer.rows import Rows
+from objsmith.writer.sections import DEFAULT_PRIORITY, SHAPE_OF_STEM, SectionDraft
+
+# An enum's members are slow to reach through their class.
+_CALL, _ADDRESS, _GOT, _POINTER = Ref.CALL, Ref.ADDRESS, Ref.GOT, Ref.POINTER
+_NOT_YET_SET = MAX_SIZE  # the limit for offsets into a section whose contents are still to come
+
+
+class ELFWriter:
+    """Writes a relocatable object from whole sections, with offsets that count from their starts.
+
+    Calls may come in any order, and return the writer. One that is refused raises `UsageError`
+    and changes nothing. What depends on a call that is still to come is checked by `to_binary`.
+    """
+
+    def __init__(self, machine: Target = X86_64) -> None:
+        self._draft = draft = Draft(machine)
+        self._text, self._rodata, self._data, self._bss = (
+            draft.section(name, SHAPE_OF_STEM[name]) for name in (".text", ".rodata", ".data", ".bss")
+        )
+        self._text.align, self._rodata.align = 16, 8
+        self._limits = dict.fromkeys(draft.sections.values(), _NOT_YET_SET)
+        self._function_address = Ref.CALLEE if Ref.CALLEE in machine.references else Ref.ADDRESS
+        self._size_of_function: dict[str, int] = {}
+        self._unwound: dict[str, int] = {}  # the number of rows by name, in the order of `_rows`
+        self._rows = Rows(2)
+
+    @property
+    def target(self) -> Target:
+        """The machine that the object is for."""
+        return self._draft.target
+
+    def add_text_section(self, data: Contents) -> Self:
+        """Set `.text`."""
+        return self._set(self._text, data, 16)
+
+    def set_rodata(self, data: Contents) -> Self:
+        """Set `.rodata`."""
+        return self._set(self._rodata, data, 8)
+
+    def set_data(self, data: Contents, align: int = 1) -> Self:
+        """Set `.data`."""
+        return self._set(self._data, data, align)
+
+    def set_bss(self, size: int, align: int = 1) -> Self:
+        """Set `.bss` to `size` zeros."""
+        with self._draft.call("section", ".bss"):
+            return self._resize(self._bss, check_integer(size, "size"), align)
+
+    def add_file_symbol(self, filename: StrPath) -> Self:
+        """Name the source file."""
+        with self._draft.call("file symbol", None):
+            self._draft.add_file(check_path(filename, "name"))
+        return self
+
+    def add_global_func(self, name: str, offset: int, size: int, visibility: Visibility = "default") -> Self:
+        """Define a global function in `.text`."""
+        return self._define(name, self._text, offset, size, "global", visibility)
+
+    def add_local_func(self, name: str, offset: int, size: int) -> Self:
+        """Define a local function in `.text`."""
+        return self._define(name, self._text, offset, size, "local", "default")
+
+    def add_global_object(
+        self,
+        name: str,
+        section: Literal["data", "bss"],
+        offset: int,
+        size: int,
+        visibility: Visibility = "default",
+    ) -> Self:
+        """Define a global variable."""
+        return self._define(name, self._variables(name, section), offset, size, "global", visibility)
+
+    def add_local_object(self, name: str, section: Literal["data", "bss"], offset: int, size: int) -> Self:
+        """Define a local variable."""
+        return self._define(name, self._variables(name, section), offset, size, "local", "default")
+
+    def add_undefined_symbol(self, name: str) -> Self:
+        """Declare a name that another object defines. Repeats, and a name defined here, add nothing."""
+        draft = self._draft
+        try:
+            draft.declared[draft.mention(name, "name")] = elf.STB_GLOBAL << 4
+        except Refusal as refusal:
+            raise draft.undo(len(draft.ids), refusal, "symbol", name) from None
+        return self
+
+    def add_text_relocation(self, offset: int, symbol: str) -> Self:
+        """Add a call."""
+        return self._refer(self._text, (offset, _CALL, symbol))
+
+    def add_func_relocation(self, offset: int, symbol: str) -> Self:
+        """Add a reference to a function's address."""
+        return self._refer(self._text, (offset, self._function_address, symbol))
+
+    def add_global_relocation(self, offset: int, symbol: str) -> Self:
+        """Add a reference to a variable's address."""
+        return self._refer(self._text, (offset, _ADDRESS, symbol))
+
+    def add_got_relocation(self, offset: int, symbol: str) -> Self:
+        """Add a reference to the GOT slot that holds a symbol's address."""
+        return self._refer(self._text, (offset, _GOT, symbol))
+
+    def add_rodata_relocation(self, offset: int, addend: int) -> Self:
+        """Add a reference to the address of byte `addend` of `.rodata`."""
+        return self._refer(self._text, (offset, _ADDRESS, self._rodata.symbol, addend))
+
+    def add_data_relocation(self, offset: int, symbol: str, addend: int = 0) -> Self:
+        """Add a pointer in `.data` to a symbol."""
+        return self._refer(self._data, (offset, _POINTER, symbol, addend))
+
+    def add_data_rodata_relocation(self, offset: int, addend: int) -> Self:
+        """Add a pointer in `.data` to byte `addend` of `.rodata`."""
+        return self._refer(self._data, (offset, _POINTER, self._rodata.symbol, addend))
+
+    def add_array_entry(
+        self, kind: Literal["init", "fini"], symbol: str, priority: int = DEFAULT_PRIORITY
+    ) -> Self:
+        """Add a constructor ("init") or a destructor ("fini")."""
+        with self._draft.call("array entry", symbol):
+            choose({"init": 0, "fini": 0}, kind, "kind of array")
+            self._draft.add_array_entry(kind, symbol, priority)
+        return self
+
+    def add_unwind(self, name: str, rows: UnwindRows) -> Self:
+        """Give a function its frame rules; offsets count from its start. Every function then gets a record."""
+        draft = self._draft
+        try:
+            if check_name(name) in self._unwound:
+                raise Refusal("it already has its unwind rows", "give them all in one call")
+        except Refusal as refusal:
+            raise draft.undo(len(draft.ids), refusal, "function", name) from None
+        flat = draft.frame_rules.check_rows(rows, self._size_of_function.get(name, MAX_FUNCTION_SIZE), name)
+        self._unwound[name] = len(flat) >> 1
+        self._rows.pending += flat
+        return self
+
+    def to_binary(self) -> bytes:
+        """Return the object's bytes. More calls may follow."""
+        draft = copy(self._draft)
+        unwanted = {
+            section for section in (self._rodata, self._data, self._bss) if self._is_unwanted(section)
+        }
+        draft.sections = {key: one for key, one in draft.sections.items() if one not in unwanted}
+        if self._limits[self._text] == _NOT_YET_SET:
+            self._check_room(self._text, 0)
+        if self._unwound:
+            draft.frames, draft.frame_rows = self._frames()
+        return finish(draft, {self._text, self._rodata} - unwanted).to_bytes()
+
+    def to_bytes(self) -> bytes:
+        """The same as `to_binary`, under the name that `ObjectWriter` uses."""
+        return self.to_binary()
+
+    def _set(self, section: SectionDraft, data: Contents, align: int) -> Self:
+        with self._draft.call("section", section.name):
+            data = as_contents(data)
+            self._resize(section, len(data), align)
+        section.pieces = [data]
+        return self
+
+    def _resize(self, section: SectionDraft, size: int, align: int) -> Self:
+        align = check_align(align)
+        self._check_room(section, size)
+        self._limits[section] = section.size = size
+        section.align = align
+        return self
+
+    def _variables(self, name: str, section: str) -> SectionDraft:
+        if not isinstance(section, str) or section not in ("data", "bss"):
+            what = f"{shown(section)} is no section for a variable"
+            raise UsageError(Diagnostic(f"symbol '{name}'", what, 'use "data" or "bss"'))
+        return self._data if section == "data" else self._bss
+
+    def _define(
+        self,
+        name: str,
+        section: SectionDraft,
+        offset: int,
+        size: int,
+        binding: Binding,
+        visibility: Visibility,
+    ) -> Self:
+        draft, is_code = self._draft, section is self._text
+        id_count = len(draft.ids)
+        try:
+            symbol = draft.claim(name)
+            attributes = attributes_of(binding, visibility) | (elf.STT_FUNC if is_code else elf.STT_OBJECT)
+            offset, size = draft.check_extent(offset, size, self._limits[section], is_code=is_code)
+        except BaseException as error:
+            raise draft.undo(id_count, error, "symbol", name) from None
+        draft.define(symbol, section.id, offset, size, attributes)
+        if is_code:
+            self._size_of_function[name] = size
+        return self
+
+    def _refer(self, section: SectionDraft, ref: Reference) -> Self:
+        draft = self._draft
+        try:
+            draft.references.pending += draft.check_references(
+                (ref,), section.id, self._limits[section], section
+            )
+        except Refusal as refusal:  # a name is taken last, so there is none to forget
+            raise draft.undo(len(draft.ids), refusal, "section", section.name) from None
+        return self
+
+    def _check_room(self, section: SectionDraft, limit: int) -> None:
+        """Refuse a size that leaves no room for a symbol or a field that came before it."""
+        draft = self._draft
+        symbol, home, offset, size, _ = draft.definitions.columns()
+        for row in where((home == section.id) & (offset + size > limit))[:1].tolist():
+            with draft.call("symbol", list(draft.ids)[symbol[row]]):
+                draft.check_extent(offset[row], size[row], limit, is_code=False)
+        owner, offset, code, target, _ = draft.references.columns()
+        for row in where((owner == section.id) & (offset + draft.kinds.reach[code] > limit))[:1].tolist():
+            ref = (int(offset[row]), draft.kinds.rule_of_code[code[row]].kind, list(draft.ids)[target[row]])
+            with draft.call("section", section.name):
+                draft.check_references([ref], section.id, limit, section)
+
+    def _is_unwanted(self, section: SectionDraft) -> bool:
+        """Tell whether a section is empty, and nothing lies in it or points to it."""
+        if section.size:
+            return False
+        self._check_room(section, 0)
+        draft = self._draft
+        if section.id in draft.references.columns()[3]:
+            raise UsageError(
+                Diagnostic("section '.rodata'", "it is referred to, but empty", "call set_rodata()")
+            )
+        return section.id not in draft.definitions.columns()[1]
+
+    def _frames(self) -> tuple[Rows, Rows]:
+        """Return a record for each function, in the order of their definitions, and the records' rows."""
+        draft, names = self._draft, list(self._size_of_function)
+        if not self._unwound.keys() <= self._size_of_function.keys():
+            name = next(name for name in self._unwound if name not in self._size_of_function)
+            hint = "add it with add_global_func or add_local_func"
+            raise UsageError(Diagnostic(f"function '{name}'", "it has unwind rows, but is not defined", hint))
+        symbol, home, start, size, _ = draft.definitions.columns()
+        symbol, start, size = (column[home == self._text.id] for column in (symbol, start, size))
+        given = looked_up(dict(zip(self._unwound, count(), strict=False)), names)
+        given_counts = np.array(list(self._unwound.values()))
+        counts = lookup(given_counts, given, 0)
+        rows = expand_ranges(bounds_of(given_counts)[given], counts)
+        offset, op = (column.take(rows) for column in self._rows.columns())
+        draft.frame_rules.check_columns(size, counts, offset, op, names.__getitem__)
+        kept = _without_overlaps(start, size, counts > 0, names)
+        frames, frame_rows = Rows(2), Rows(2)
+        frames.extend(symbol[kept], counts[kept])
+        frame_rows.extend(offset, op)
+        return frames, frame_rows
+
+
+def _without_overlaps(start: Ints, size: Ints, has_rows: Mask, names: list[str]) -> Mask:
+    """Flag the functions that get a record. An address can have only one, which covers its other names."""
+    order = np.lexsort((-size, ~has_rows, start))
+    order = order[size[order] > 0]
+    is_covered = start[order[1:]] < np.maximum.accumulate((start + size)[order])[:-1]
+    covered = order[1:][is_covered]
+    for function in covered[has_rows[covered]][:1].tolist():
+        what = f"it has unwind rows, but offset {start[function]} lies in another function"
+        raise UsageError(Diagnostic(f"function '{names[function]}'", what, "give the rows to the outer one"))
+    return ~mask_of(covered, len(start))
