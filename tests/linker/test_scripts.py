@@ -235,6 +235,7 @@ def test_version_script():
         ("{ a;\u00a0b; };", r"U\+00A0"),
         ('{ extern "C++" { f(int); }; };', "in quotes"),
         ('{ extern "Java" { a; }; };', "not supported"),
+        pytest.param("{ " + "[" * 100_000 + "; };", "the limit is 1024", id="long glob"),
         ("{ a; }; V { b; };", "without a name"),
         ("V { a; }; V { b; };", "defined twice"),
         ("V { a; } W;", "depends on 'W'"),

@@ -4,6 +4,7 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.linker.options import SymbolPattern, VersionNode
 from objsmith.linker.scripts.lexer import PATTERN, Lexer
 
+MAX_GLOB_SIZE = 1024  # compiling a glob takes time that can grow with the square of its size
 _IS_DEMANGLED = {"C": False, "C++": True}
 
 
@@ -12,6 +13,9 @@ def symbol_pattern(text: str, where: str, *, is_demangled: bool = False) -> Symb
     pieces = text.split("\\\\")
     bare = text if "\\" not in text else "".join(map(_without_escaped, pieces))
     is_glob = "*" in bare or "?" in bare or "[" in bare
+    if is_glob and len(text) > MAX_GLOB_SIZE:
+        what = f"a glob has {len(text)} characters; the limit is {MAX_GLOB_SIZE}"
+        raise FormatError(Diagnostic(where, what, "shorten it with *"))
     if not is_glob and bare != text:
         text = "\\".join(piece.replace("\\", "") for piece in pieces)
     return SymbolPattern(text=text, where=where, is_glob=is_glob, is_demangled=is_demangled)
