@@ -20,7 +20,7 @@ _MODULE_OF_NAME = {
     "ObjsmithError": "errors",
     "Ref": "targets.model",
     "SectionWriter": "writer.section_writer",
-    "Symbol": "writer.sections",
+    "Symbol": "writer.names",
     "Target": "targets.model",
     "UsageError": "errors",
     "X86_64": "targets.x86_64",
@@ -51,9 +51,9 @@ if TYPE_CHECKING:
     from objsmith.targets.x86_64 import X86_64 as X86_64
     from objsmith.writer.archive import archive as archive
     from objsmith.writer.elfwriter import ELFWriter as ELFWriter
+    from objsmith.writer.names import Symbol as Symbol
     from objsmith.writer.objects import ObjectWriter as ObjectWriter
     from objsmith.writer.section_writer import SectionWriter as SectionWriter
-    from objsmith.writer.sections import Symbol as Symbol
 else:
     __all__ = sorted(_MODULE_OF_NAME)
 

@@ -4,7 +4,7 @@ Rows are checked in bulk. The first that fails goes through the check of a singl
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref
 from objsmith.writer.arguments import Contents, Refusal, as_contents, attributes_of, check_integer, check_name
-from objsmith.writer.draft import DEFINED_TWICE, Draft
+from objsmith.writer.draft import Draft
 from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, is_column, looked_up
 from objsmith.writer.kinds import Surroundings
+from objsmith.writer.names import DEFINED_TWICE
 from objsmith.writer.sections import SectionDraft
 
 if TYPE_CHECKING:
@@ -124,8 +125,8 @@ class Batch:
                 [draft.put(to, self._contents(n), align, is_code=True) for n, (to, align) in rows]
             )
         draft.definitions.extend(self._ids, home, start, self._size, self._attributes)
-        if draft.undefined:
-            draft.undefined.difference_update(self._ids[self._ids < self._known].tolist())
+        if draft.ids.undefined:
+            draft.ids.undefined.difference_update(self._ids[self._ids < self._known].tolist())
         if self._references:
             draft.references.extend(*self._references)
         if self._frames:
@@ -161,7 +162,7 @@ class Batch:
         # Some names have been mentioned or defined before, or stand twice.
         claimed: set[int] = set()
         for function, symbol in enumerate(ids):
-            if symbol in claimed or (symbol < known and symbol not in draft.undefined):
+            if symbol in claimed or (symbol < known and symbol not in draft.ids.undefined):
                 with self._about(function):
                     raise Refusal(*DEFINED_TWICE)
             claimed.add(symbol)
@@ -230,14 +231,11 @@ class Batch:
         return ids.take(position), lambda row: names[position[row]]
 
     def _mention(self, names: list[Any]) -> Ints:
-        ids = looked_up(self._draft.ids, names)
-        rows = where(ids < 0)
-        new = [names[row] for row in rows.tolist()]
-        with suppress(Refusal, TypeError):  # it is raised again with the reference that it is about
-            for name in dict.fromkeys(new) if set(map(type, new)) == {str} else new:
-                self._draft.mention(name)
-        ids[rows] = looked_up(self._draft.ids, new)
-        return ids
+        ids = self._draft.ids
+        try:
+            return np.fromiter(map(ids.__getitem__, names), np.int64, len(names))
+        except (Refusal, TypeError):  # it is raised again, with the reference that it is about
+            return looked_up(ids, names)
 
     def _flag_wrong_code(self, is_bad: Mask, function: Ints, offset: Ints, code: Ints) -> None:
         kinds = self._draft.kinds

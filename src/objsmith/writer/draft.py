@@ -23,14 +23,14 @@ from objsmith.writer.arguments import (
     shown,
 )
 from objsmith.writer.kinds import Kind, Rule, kinds_of
-from objsmith.writer.rows import Rows
+from objsmith.writer.names import ABSOLUTE_ID, Ids, Symbol
+from objsmith.writer.rows import MOST_PENDING, Rows
 from objsmith.writer.sections import (
     DEFAULT_PRIORITY,
     RELRO,
     SHAPE_OF_STEM,
     SectionDraft,
     Shape,
-    Symbol,
     T,
     W,
     X,
@@ -44,10 +44,7 @@ Reference = tuple[int, Kind, str] | tuple[int, Kind, str, int]
 UnwindRows = Iterable[tuple[int, int]]
 SourceLines = Iterable[Sequence[Any]]
 
-# A definition names its section by the id of the section's symbol. These ids come before all others.
-NULL_ID, ABSOLUTE_ID, COMMON_ID = range(3)
 REFERENCE_WIDTH = 5
-DEFINED_TWICE = "the name is already defined", "give each symbol its own name, even a local one"
 _REFERENCE_SHAPE = "a reference is (offset, kind, target) or (offset, kind, target, addend)"
 _PURPOSE_OF_FLAG = {X: "executable", T: "thread-local", W: "writable"}
 
@@ -77,8 +74,7 @@ class Draft:
             raise UsageError(Diagnostic("", f"{shown(target)} is no target", "pass X86_64 or AARCH64"))
         self.target, self.source, self.directory = target, source, "."
         self.kinds, self.frame_rules = kinds_of(target), rules_of(target)
-        self.ids: dict[str, int] = {Symbol(): reserved for reserved in range(COMMON_ID + 1)}
-        self.undefined: set[int] = set()
+        self.ids = Ids()
         self.declared: dict[int, int] = {}  # attributes for names that may stay undefined
         self.sections: dict[tuple[str, int], SectionDraft] = {}  # by name and group
         self.definitions = Rows(5)  # id, then the fields of a Definition
@@ -94,8 +90,7 @@ class Draft:
 
     def undo(self, id_count: int, error: BaseException, what: str, name: Any) -> BaseException:
         """Forget what a failed call added since there were `id_count` ids. Return the error to raise."""
-        while len(self.ids) > id_count:
-            self.undefined.discard(self.ids.popitem()[1])
+        self.ids.forget(id_count)
         while self.sections and next(reversed(self.sections.values())).id >= id_count:
             self.sections.popitem()
         if not isinstance(error, Refusal):
@@ -112,45 +107,22 @@ class Draft:
         except BaseException as error:
             raise self.undo(id_count, error, what, name) from None
 
-    def anonymous(self) -> Symbol:
-        """Return a symbol to define. Linkers know ".L" as the mark of a name that nobody chose."""
-        return Symbol(f".L{len(self.ids)}")
-
-    def claim(self, name: str) -> int:
-        """Return the id for a name that is about to be defined."""
-        if type(name) is not str or not (name and name.isprintable()):
-            check_name(name)
-        ids = self.ids
-        count = len(ids)
-        symbol = ids.setdefault(name, count)
-        if symbol != count and symbol not in self.undefined:
-            raise Refusal(*DEFINED_TWICE)
-        return symbol
-
-    def mention(self, name: str, what: str = "target") -> int:
-        """Return the id for a name that something refers to."""
-        if isinstance(name, str) and name in self.ids:
-            return self.ids[name]
-        if isinstance(name, Symbol):
-            raise Refusal(
-                f"{name!r} belongs to another writer", "a symbol without a name is local to its object"
-            )
-        symbol = self.ids[check_name(name, what)] = len(self.ids)
-        self.undefined.add(symbol)
-        return symbol
-
     def define(self, symbol: int, section: int, value: int, size: int, attributes: int) -> None:
         """Add the definition of a claimed symbol."""
-        self.definitions.pending += (symbol, section, value, size, attributes)
-        self.undefined.discard(symbol)
+        pending = self.definitions.pending
+        pending += (symbol, section, value, size, attributes)
+        if len(pending) > MOST_PENDING:
+            for table in (self.definitions, self.references, self.frames, self.frame_rows):
+                table.pack()
+        self.ids.undefined.discard(symbol)
 
     def add_file(self, name: str) -> None:
         """Add the symbol that names a source file."""
-        self.define(self.claim(Symbol(name)), ABSOLUTE_ID, 0, 0, elf.STT_FILE)
+        self.define(self.ids.claim(Symbol(name)), ABSOLUTE_ID, 0, 0, elf.STT_FILE)
 
     def definition(self, name: str) -> Definition:
         """Return where a name is defined."""
-        symbol = self.mention(name)
+        symbol = self.ids.mention(name, "target")
         chunks = self.definitions.chunks()
         for ids, *fields in chunks[self._indexed_chunks :]:
             found = map(Definition, *(field.tolist() for field in fields))
@@ -192,15 +164,15 @@ class Draft:
         markers = self.target.mapping_symbols
         if markers and section.marker != (marker := markers[not is_code]) and section.shape.flags & X:
             section.marker = marker
-            self.define(self.claim(Symbol(marker)), section.id, offset, 0, elf.STT_NOTYPE)
+            self.define(self.ids.claim(Symbol(marker)), section.id, offset, 0, elf.STT_NOTYPE)
         return offset
 
     def check_code(self, code: Contents) -> bytes:
         """Return a function's bytes, if they are whole instructions."""
-        code, unit = as_contents(code), self.target.instruction_align
-        if len(code) % unit:
-            raise Refusal(f"its {len(code)} bytes are no whole number of {unit}-byte instructions")
-        return code
+        contents = code if type(code) is bytes else as_contents(code)
+        if len(contents) % (unit := self.target.instruction_align):
+            raise Refusal(f"its {len(contents)} bytes are no whole number of {unit}-byte instructions")
+        return contents
 
     def function_align(self, align: int | None) -> int:
         """Return the alignment for a function."""
@@ -209,7 +181,8 @@ class Draft:
 
     def check_extent(self, offset: int, size: int, limit: int, *, is_code: bool) -> tuple[int, int]:
         """Return a symbol's offset and size, if it lies within the `limit` bytes of its section."""
-        offset, size = check_integer(offset, "offset"), check_integer(size, "size")
+        if type(offset) is not int or type(size) is not int or offset < 0 or size < 0:
+            offset, size = check_integer(offset, "offset"), check_integer(size, "size")
         if offset + size > limit:
             raise Refusal(f"its {size} bytes at offset {offset} pass the section's end at {limit}")
         if is_code and offset % (unit := self.target.instruction_align):
@@ -221,7 +194,7 @@ class Draft:
     ) -> list[int]:
         """Check references that lie in the `size` bytes of `owner`; return their rows, flat."""
         flat: list[int] = []
-        plain, ids = self.kinds.plain, self.ids
+        plain, rules, ids = self.kinds.plain, self.kinds.rule_of_kind, self.ids
         ref: Any = refs
         try:
             for ref in refs:
@@ -230,12 +203,11 @@ class Draft:
                     addend = 0
                 else:
                     offset, kind, target, addend = ref
+                    addend = _check_addend(rules.get(kind) or self.kinds.rule(kind), addend)
                 code, reach, misaligned = plain.get(kind) or self._check_strict(kind, offset, size, contents)
                 if offset & misaligned or not 0 <= offset <= size - reach:
                     raise _misplaced(self.kinds.rule(kind), offset, size)
-                if addend or type(addend) is not int:
-                    addend = _check_addend(self.kinds.rule_of_code[code], addend)
-                flat += (owner, offset, code, ids.get(target) or self.mention(target), addend)
+                flat += (owner, offset, code, ids[target], addend)
         except Refusal as refusal:
             what, *hint = refusal.args
             raise Refusal(f"reference {shown(ref)}: {what}", *hint) from None
@@ -287,7 +259,7 @@ class Draft:
 
     def _add_pointer(self, section: SectionDraft, target: str) -> int:
         """Add a pointer at the end of a section, and return its offset."""
-        rule, symbol = self.kinds.rule(Ref.POINTER), self.mention(target)
+        rule, symbol = self.kinds.rule(Ref.POINTER), self.ids.mention(target, "name")
         offset = section.place(bytes(rule.reach), rule.reach)
         self.references.pending += (section.id, offset, rule.code, symbol, 0)
         return offset
@@ -297,13 +269,13 @@ class Draft:
             if lsda is not None:
                 raise Refusal(f"nothing would read the lsda {shown(lsda)}", "give personality=")
             return Handler(0, 0, bool(is_signal))
-        lsda_id = 0 if lsda is None else self.mention(lsda, "lsda")
-        routine = self.mention(personality, "personality")
+        lsda_id = 0 if lsda is None else self.ids.mention(lsda, "lsda")
+        routine = self.ids.mention(personality, "personality")
         if routine not in self._pointer_of_routine:
             # A record refers to a pointer to the routine. Each object has its own, as routines may be local.
             section = self.section(RELRO, SHAPE_OF_STEM[RELRO])
             offset = self._add_pointer(section, personality)
-            pointer = self._pointer_of_routine[routine] = self.claim(self.anonymous())
+            pointer = self._pointer_of_routine[routine] = self.ids.claim(self.ids.anonymous())
             self.define(pointer, section.id, offset, section.size - offset, elf.STT_OBJECT)
         return Handler(self._pointer_of_routine[routine], lsda_id, bool(is_signal))
 
@@ -329,6 +301,8 @@ def _misplaced(rule: Rule, offset: int, size: int) -> Refusal:
 
 
 def _check_addend(rule: Rule, addend: int) -> int:
+    if type(addend) is int and rule.lowest_addend <= addend <= rule.highest_addend:
+        return addend
     if not rule.highest_addend and index(addend):
         raise Refusal(
             f"addend {addend} would move to another slot, not to another byte of the target",

@@ -9,6 +9,7 @@ import numpy as np
 from objsmith.columns.arrays import Ints, Mask, bounds_of, expand_ranges, lookup, mask_of, where
 from objsmith.dwarf.frame_rules import MAX_FUNCTION_SIZE
 from objsmith.elf import constants as elf
+from objsmith.elf.objectfile import ObjectFile
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
 from objsmith.targets.model import Ref, Target
@@ -31,7 +32,7 @@ from objsmith.writer.arguments import (
 from objsmith.writer.draft import Draft, Reference, UnwindRows
 from objsmith.writer.finish import finish
 from objsmith.writer.given import looked_up
-from objsmith.writer.rows import Rows
+from objsmith.writer.rows import MOST_PENDING, Rows
 from objsmith.writer.sections import DEFAULT_PRIORITY, SHAPE_OF_STEM, SectionDraft
 
 # An enum's members are slow to reach through their class.
@@ -113,7 +114,7 @@ class ELFWriter:
         """Declare a name that another object defines. Repeats, and a name defined here, add nothing."""
         draft = self._draft
         try:
-            draft.declared[draft.mention(name, "name")] = elf.STB_GLOBAL << 4
+            draft.declared[draft.ids.mention(name, "name")] = elf.STB_GLOBAL << 4
         except Refusal as refusal:
             raise draft.undo(len(draft.ids), refusal, "symbol", name) from None
         return self
@@ -156,7 +157,7 @@ class ELFWriter:
         return self
 
     def add_unwind(self, name: str, rows: UnwindRows) -> Self:
-        """Give a function its frame rules; offsets count from its start. Every function then gets a record."""
+        """Give a function its frame rules, by offset from its start. Every function then gets a record."""
         draft = self._draft
         try:
             if check_name(name) in self._unwound:
@@ -166,24 +167,31 @@ class ELFWriter:
         flat = draft.frame_rules.check_rows(rows, self._size_of_function.get(name, MAX_FUNCTION_SIZE), name)
         self._unwound[name] = len(flat) >> 1
         self._rows.pending += flat
+        if len(self._rows.pending) > MOST_PENDING:
+            self._rows.pack()
         return self
 
     def to_binary(self) -> bytes:
         """Return the object's bytes. More calls may follow."""
+        return self._finished().to_bytes()
+
+    def to_bytes(self) -> bytes:
+        """The same as `to_binary`, under the name that `ObjectWriter` uses."""
+        return self.to_binary()
+
+    def write(self, path: StrPath) -> None:
+        """Write the object to a file; a failure leaves the old file whole."""
+        self._finished().write(path)
+
+    def _finished(self) -> ObjectFile:
         draft = copy(self._draft)
-        unwanted = {
-            section for section in (self._rodata, self._data, self._bss) if self._is_unwanted(section)
-        }
+        unwanted = set(filter(self._is_unwanted, (self._rodata, self._data, self._bss)))
         draft.sections = {key: one for key, one in draft.sections.items() if one not in unwanted}
         if self._limits[self._text] == _NOT_YET_SET:
             self._check_room(self._text, 0)
         if self._unwound:
             draft.frames, draft.frame_rows = self._frames()
-        return finish(draft, {self._text, self._rodata} - unwanted).to_bytes()
-
-    def to_bytes(self) -> bytes:
-        """The same as `to_binary`, under the name that `ObjectWriter` uses."""
-        return self.to_binary()
+        return finish(draft, {self._text, self._rodata} - unwanted)
 
     def _set(self, section: SectionDraft, data: Contents, align: int) -> Self:
         with self._draft.call("section", section.name):
@@ -217,7 +225,7 @@ class ELFWriter:
         draft, is_code = self._draft, section is self._text
         id_count = len(draft.ids)
         try:
-            symbol = draft.claim(name)
+            symbol = draft.ids.claim(name)
             attributes = attributes_of(binding, visibility) | (elf.STT_FUNC if is_code else elf.STT_OBJECT)
             offset, size = draft.check_extent(offset, size, self._limits[section], is_code=is_code)
         except BaseException as error:

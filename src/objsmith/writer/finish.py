@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, mask_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.dwarf.frame_encoder import TABLE_ALIGN, encode_frame_columns
@@ -23,8 +24,9 @@ from objsmith.elf.objectfile import (
 )
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.writer.arguments import OTHER_SHIFT
-from objsmith.writer.draft import ABSOLUTE_ID, COMMON_ID, NULL_ID, Draft
+from objsmith.writer.draft import Draft
 from objsmith.writer.kinds import Rule, Surroundings
+from objsmith.writer.names import ABSOLUTE_ID, COMMON_ID, NULL_ID
 from objsmith.writer.sections import SectionDraft
 
 _GROUP = Section(".group", elf.SHT_GROUP, align=4, data=elf.GRP_COMDAT.to_bytes(4, "little"), entry_size=4)
@@ -51,7 +53,7 @@ class _Finisher:
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self.names = [*draft.ids, *[""] * _MAX_TABLES]
+        self.names = np.fromiter(chain(draft.ids, [""] * _MAX_TABLES), object, len(draft.ids) + _MAX_TABLES)
         self.section, self.value, self.size, self.attributes = np.zeros((4, len(self.names)), np.int64)
         drafts = sorted(draft.sections.values(), key=SectionDraft.rank)
         # The gABI wants a group before its members.
@@ -69,8 +71,8 @@ class _Finisher:
         self.section[self.defined] = self.section[home]
         self.value[self.defined], self.size[self.defined] = value, size
         self.attributes[self.defined] = attributes
-        self.external = [symbol for symbol in draft.declared if symbol in draft.undefined]
-        self.external += sorted(draft.undefined.difference(self.external))
+        self.external = [symbol for symbol in draft.declared if symbol in draft.ids.undefined]
+        self.external += sorted(draft.ids.undefined.difference(self.external))
         if self.external:
             self.attributes[self.external] = [draft.declared.get(one, _UNDEFINED) for one in self.external]
         self.relocations: list[tuple[Ints, ...]] = []  # as in a RelocationTable, but with ids
@@ -86,8 +88,8 @@ class _Finisher:
         parts = self.relocations
         columns = parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]
         is_used = mask_of(columns[3] if parts else self.defined[:0], len(self.names))
-        for section in named_sections:
-            is_used[section.id] = True
+        for named in named_sections:
+            is_used[named.id] = True
         order = self._symbol_order(is_used)
         index_of_id = np.zeros(len(self.names), np.uint32)
         index_of_id[order] = np.arange(len(order))
@@ -126,10 +128,10 @@ class _Finisher:
         data = section.contents()
         return Section(section.name, kind, flags, section.align, section.size, data, entry_size, 0, 0, group)
 
-    def _symbol_order(self, is_used: Ints) -> Ints:
+    def _symbol_order(self, is_used: Mask) -> Ints:
         """Return the ids of the symbols to write, in their order."""
         # A signature that is only a name becomes a local symbol in its group, as in GNU as.
-        undefined, declared = self.draft.undefined, self.draft.declared
+        undefined, declared = self.draft.ids.undefined, self.draft.declared
         bare = [s for s in self.group_of_signature if s in undefined and s not in declared and not is_used[s]]
         for signature in bare:
             self.section[signature], self.attributes[signature] = self.group_of_signature[signature], 0
@@ -143,10 +145,7 @@ class _Finisher:
         return ordered
 
     def _names(self, symbols: Ints) -> Strings:
-        names = self.names
-        data = as_bytes(
-            encode_name("\0".join([names[symbol] for symbol in symbols.tolist()])) + bytes(PADDING + 1)
-        )
+        data = as_bytes(encode_name("\0".join(self.names.take(symbols).tolist())) + bytes(PADDING + 1))
         end = where(data == 0)[: len(symbols)]
         start = np.zeros(len(symbols), np.int64)
         start[1:] = end[:-1] + 1
@@ -286,5 +285,5 @@ class _Finisher:
     def _relocate(self, section: int, kind: int, offset: Ints, symbol: Ints, addend: Ints) -> None:
         count = len(offset)
         self.relocations.append(
-            (np.full(count, section), offset, np.full(count, kind, np.uint32), symbol, addend)
+            (np.full(count, section), offset, np.full(count, kind, np.int32), symbol, addend)
         )

@@ -76,7 +76,7 @@ class Kinds:
         self._step_count = np.array([len(expansion.steps) for expansion in self._expansions], np.int64)
         self._first_step = bounds_of(self._step_count)
         steps = [step for expansion in self._expansions for step in expansion.steps]
-        self._type = np.array([step.type.number for step in steps], np.uint32)
+        self._type = np.array([step.type.number for step in steps], np.int32)
         self._distance = np.array([step.distance for step in steps], np.int64)
         self._bias = np.array([step.bias for step in steps], np.int64)
 
@@ -125,7 +125,7 @@ class Kinds:
 
     def mismatches(self, rule: Rule, around: Surroundings) -> Mask:
         """Flag the references that match none of their kind's patterns."""
-        return _choose(rule, around) == len(rule.patterns)
+        return _choose(rule, around) >= len(rule.patterns)
 
     def expand(
         self, present: list[Rule], code: Ints, surroundings: Callable[[Ints], Surroundings]

@@ -25,9 +25,10 @@ from objsmith.writer.arguments import (
     shown,
 )
 from objsmith.writer.batch import Batch
-from objsmith.writer.draft import ABSOLUTE_ID, COMMON_ID, Draft, Reference, SourceLines, UnwindRows
+from objsmith.writer.draft import Draft, Reference, SourceLines, UnwindRows
 from objsmith.writer.finish import finish
 from objsmith.writer.given import Column, Columns
+from objsmith.writer.names import ABSOLUTE_ID, COMMON_ID
 from objsmith.writer.section_writer import SectionWriter, key_of
 from objsmith.writer.sections import (
     DEFAULT_PRIORITY,
@@ -119,12 +120,12 @@ class ObjectWriter:
         id_count = len(draft.ids)
         try:
             if name is None:
-                name, binding = draft.anonymous(), "local"
-            symbol = draft.claim(name)
+                name, binding = draft.ids.anonymous(), "local"
+            symbol = draft.ids.claim(name)
             attributes = attributes_of(binding, visibility) | elf.STT_FUNC
             code = draft.check_code(code)
             size = len(code)
-            align = draft.function_align(align)
+            align = draft.target.function_align if align is None else draft.function_align(align)
             references = draft.check_references(refs, symbol, size, code)
             home = self._home(".text", name, attributes, section, comdat)
             has_handler = personality is not None or lsda is not None or signal_frame
@@ -240,8 +241,8 @@ class ObjectWriter:
             home = (
                 draft.section(*_STRINGS) if is_whole else draft.section(".rodata", SHAPE_OF_STEM[".rodata"])
             )
-            symbol = self._strings[data] = draft.anonymous()
-            draft.define(draft.claim(symbol), home.id, home.place(data, 1), len(data), elf.STT_OBJECT)
+            symbol = self._strings[data] = draft.ids.anonymous()
+            draft.define(draft.ids.claim(symbol), home.id, home.place(data, 1), len(data), elf.STT_OBJECT)
         return symbol
 
     def alias(
@@ -306,7 +307,7 @@ class ObjectWriter:
             attributes = attributes_of(binding, visibility)
             if binding not in ("global", "weak"):
                 raise Refusal(f"a symbol of another object cannot be {binding!r}", 'use "global" or "weak"')
-            self._draft.declared[self._draft.mention(name, "name")] = attributes
+            self._draft.declared[self._draft.ids.mention(name, "name")] = attributes
         return name
 
     def constructor(self, name: str, priority: int = DEFAULT_PRIORITY) -> None:
@@ -338,7 +339,7 @@ class ObjectWriter:
         draft = self._draft
         with draft.call("section", name):
             check_name(name, "section name")
-            group = 0 if comdat is None else draft.mention(comdat, "comdat")
+            group = 0 if comdat is None else draft.ids.mention(comdat, "comdat")
             old = draft.sections.get((name, group))
             shape = declared_shape(name, flags, type, entry_size, old.shape if old else implied_shape(name))
             if old and shape != old.shape:
@@ -368,8 +369,8 @@ class ObjectWriter:
     def _claim(self, name: str | None, binding: Binding, visibility: Visibility) -> tuple[str, int, int]:
         """Return the name, id and attributes for a new symbol."""
         if name is None:
-            name, binding = self._draft.anonymous(), "local"
-        return name, self._draft.claim(name), attributes_of(binding, visibility)
+            name, binding = self._draft.ids.anonymous(), "local"
+        return name, self._draft.ids.claim(name), attributes_of(binding, visibility)
 
     def _datum(
         self,
@@ -414,11 +415,11 @@ class ObjectWriter:
         """Return the section for a symbol whose kind would usually put it in `stem`."""
         draft = self._draft
         if section is None and not comdat and not self._splits[stem]:
-            return draft.section(stem, SHAPE_OF_STEM[stem])
+            return draft.sections.get((stem, 0)) or draft.section(stem, SHAPE_OF_STEM[stem])
         if comdat is True and is_local(attributes):
             what = "linkers would take a local symbol's group for another object's of the same name"
             raise Refusal(what, "make the symbol global or weak, or name a group with comdat=")
-        group = draft.mention(name if comdat is True else comdat, "comdat") if comdat else 0
+        group = draft.ids.mention(name if comdat is True else comdat, "comdat") if comdat else 0
         if section is None:
             return draft.section(f"{stem}.{name}", SHAPE_OF_STEM[stem], group)
         if isinstance(section, SectionWriter):

@@ -6,28 +6,42 @@ import numpy as np
 
 from objsmith.columns.arrays import Ints
 
+MOST_PENDING = 2048  # callers pack about this many values, while they are still in the processor's cache
+
 
 class Rows:
     """Extend `pending` by a row's values, or call `extend` with columns."""
 
-    __slots__ = ("_chunks", "_width", "pending")
+    __slots__ = ("_chunks", "_packed", "_width", "pending")
 
     def __init__(self, width: int) -> None:
-        self.pending: list[int] = []
         self._width = width
+        # The rows in order: runs of columns, then runs of packed rows, then single values.
         self._chunks: list[list[Ints]] = []
+        self._packed: list[bytes] = []
+        self.pending: list[int] = []
 
     def __bool__(self) -> bool:
-        return bool(self.pending or self._chunks)
+        return bool(self.pending or self._packed or self._chunks)
+
+    def pack(self) -> None:
+        """Pack the pending values; several times as fast as np.array, which first looks for their type."""
+        if self.pending:
+            self._packed.append(pack(f"{len(self.pending)}q", *self.pending))
+            self.pending.clear()
 
     def extend(self, *columns: Ints) -> None:
         """Add rows from columns that nobody else will change."""
-        self._flush()
-        self._chunks.append(list(columns))
+        self.chunks().append(list(columns))
 
     def chunks(self) -> list[list[Ints]]:
         """Return the rows so far as runs of columns. Later calls return the same runs, and more."""
-        self._flush()
+        self.pack()
+        if self._packed:
+            runs = [np.frombuffer(run, np.int64).reshape(-1, self._width).T for run in self._packed]
+            out = np.empty((self._width, sum(run.shape[1] for run in runs)), np.int64)
+            self._chunks.append(list(np.concatenate(runs, axis=1, out=out)))
+            self._packed.clear()
         return self._chunks
 
     def columns(self) -> list[Ints]:
@@ -38,12 +52,3 @@ class Rows:
         if not chunks:
             return [np.zeros(0, np.int64)] * self._width
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
-
-    def _flush(self) -> None:
-        if values := self.pending:
-            # Several times as fast as np.array, which first looks for a type that holds every item.
-            packed = pack(f"{len(values)}q", *values)
-            width = self._width
-            flat = np.frombuffer(packed, np.int64)
-            self._chunks.append([flat[column::width] for column in range(width)])
-            values.clear()

@@ -18,7 +18,8 @@ from objsmith.writer.arguments import (
 )
 from objsmith.writer.draft import Draft, SourceLines, UnwindRows
 from objsmith.writer.kinds import Kind
-from objsmith.writer.sections import SectionDraft, Symbol, T, X
+from objsmith.writer.names import Symbol
+from objsmith.writer.sections import SectionDraft, T, X
 
 _TYPES = {word: SYMBOL_TYPES[word] for word in ("func", "object", "notype", "ifunc")}
 
@@ -89,8 +90,8 @@ class SectionWriter:
         id_count = len(draft.ids)
         try:
             if name is None:
-                name, binding = draft.anonymous(), "local"
-            symbol, flags = draft.claim(name), section.shape.flags
+                name, binding = draft.ids.anonymous(), "local"
+            symbol, flags = draft.ids.claim(name), section.shape.flags
             kind = choose(
                 _TYPES, ("func" if flags & X else "object") if type is None else type, "type of symbol"
             )

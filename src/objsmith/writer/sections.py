@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from objsmith.elf import constants as elf
 from objsmith.writer.arguments import MAX_SIZE, Refusal, check_integer, check_name, choose, shown
+from objsmith.writer.names import Symbol
 
 A, W, X, T = elf.SHF_ALLOC, elf.SHF_WRITE, elf.SHF_EXECINSTR, elf.SHF_TLS
 MAX_STORED_ZEROS = 1 << 30
@@ -56,22 +57,6 @@ SHAPE_OF_STEM = {
     ".comment": Shape(elf.SHF_MERGE | elf.SHF_STRINGS, entry_size=1),
 }
 _RANK_OF_STEM = {stem: rank for rank, stem in enumerate(SHAPE_OF_STEM)}
-
-
-class Symbol(str):
-    """A local symbol that has no name. It equals only itself, so no name can clash with it."""
-
-    __slots__ = ()
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __ne__(self, other: object) -> bool:
-        return self is not other
-
-    def __repr__(self) -> str:
-        return f"<Symbol {self}>" if self else "<Symbol of a section>"
 
 
 class SectionDraft:

@@ -7,7 +7,6 @@ from objsmith.targets.relocations import Pattern
 
 # An instruction's fixed bits, and their mask.
 _Instruction = tuple[int, int]
-_ANY = 0, 0
 _ADRP, _ADD, _LDR = (0x90000000, 0x9F000000), (0x91000000, 0xFFC00000), (0xF9400000, 0xFFC00000)
 _BL, _BLR = (0x94000000, 0xFC000000), (0xD63F0000, 0xFFFFFC1F)
 
@@ -20,7 +19,7 @@ def _sequence(names: str, *instructions: _Instruction) -> Expansion:
 
 def _access(bits: int, value: int, mask: int) -> Expansion:
     """`adrp`, then a load or store, whose offset counts in units of its own size."""
-    return _sequence(f"ADR_PREL_PG_HI21 LDST{bits}_ABS_LO12_NC", _ANY, (value, mask))
+    return _sequence(f"ADR_PREL_PG_HI21 LDST{bits}_ABS_LO12_NC", _ADRP, (value, mask))
 
 
 _ADDRESS = (
