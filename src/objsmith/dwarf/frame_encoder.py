@@ -225,6 +225,8 @@ def encode_frames(functions: Sequence[Frame], target: Target) -> tuple[bytes, li
     Relocate a "function" field against the function's section symbol plus its offset: against
     a global symbol, a shared library would not link.
     """
+    if not isinstance(target, Target):
+        raise UsageError(Diagnostic("encode_frames", f"{target!r} is no target", "pass X86_64 or AARCH64"))
     frames = [_as_frame(function) for function in functions]
     check_rows = rules_of(target).check_rows
     rows = [check_rows(frame.rows, frame.size, frame.name) for frame in frames]

@@ -114,10 +114,16 @@ class Record:
 
     def rules_at(self, offset: int) -> Rules | None:
         """Return the rules in force at an offset from the function's start, or None outside it."""
-        if not 0 <= offset < self.size:
-            return None
+        return next(iter(self.rules_between(offset, offset + 1)), None)
+
+    def rules_between(self, start: int, end: int) -> list[Rules]:
+        """Return the rules that are in force somewhere from offset `start` up to `end`."""
+        start, last = max(start, 0), min(end, self.size) - 1
+        if start > last:
+            return []
         rules = self.rules
-        return rules[bisect_right(rules, offset, key=lambda entry: entry.offset) - 1]
+        first, stop = (bisect_right(rules, edge, key=lambda entry: entry.offset) for edge in (start, last))
+        return rules[first - 1 : stop]
 
     def _instructions(self) -> list[Instruction]:
         program = self._program
@@ -282,6 +288,15 @@ class UnwindTable:
     def __init__(self, file: File) -> None:
         self._file = file
         self.records = read_records(file)
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._record_of_name
 
     def __getitem__(self, name: str) -> Record:
         """Return the record of a function, by any of its names."""

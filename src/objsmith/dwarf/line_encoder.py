@@ -34,8 +34,8 @@ _ABBREVIATIONS = bytes([
     0x11, dw.FORM_ADDR,  # low_pc: the base of the ranges
     0x13, dw.FORM_DATA2,  # language
     0x03, dw.FORM_STRING,  # name
-    0x1B, dw.FORM_STRING,  # comp_dir
     0x25, dw.FORM_STRING,  # producer
+    0x1B, dw.FORM_STRING,  # comp_dir
     0, 0,
     _FUNCTION_ENTRY, 0x2E, 0,  # subprogram
     0x11, dw.FORM_ADDR,  # low_pc
@@ -93,9 +93,10 @@ def encode_lines(
         return []
     bounds, size = bounds_of(batch.row_count[kept]), size[kept].astype(np.int64)
     offset, line, column, marks = batch.rows
-    files, file = _number_files(lines.files, marks >> FILE_SHIFT)
-    unit_name, folder = encode_name(lines.source) if lines.source else files[0], encode_name(directory)
+    files, file = _number_files(lines.source, lines.files, marks >> FILE_SHIFT)
+    unit_name, folder = files[0], encode_name(directory or ".")
 
+    # A sequence starts in file 1, but binutils 2.40 starts it in file 0: both are the unit's.
     header = _line_header(folder, [unit_name, *files])
     table, sequence_start = _line_program(header, bounds, size, offset, line, column, marks, file)
     first = bounds[:-1]
@@ -111,8 +112,10 @@ def encode_lines(
         dtype=_SUBPROGRAM,
     )
     lowest, extent = _section_ranges(section[kept], start[kept], size)
+    # Tools put comp_dir before a line table's relative folder, so they would take a relative one twice.
+    comp_dir = folder if folder.startswith(b"/") else b"."
     return [
-        _info(unit_name, folder, entries, names.take(kept), kept),
+        _info([unit_name, b"objsmith", comp_dir], entries, names.take(kept), kept),
         DebugSection(".debug_abbrev", as_bytes(_ABBREVIATIONS)),
         _address_ranges(kept[lowest], extent),
         _range_list(kept[lowest], extent),
@@ -120,12 +123,12 @@ def encode_lines(
     ]
 
 
-def _number_files(names: list[str], file: Ints) -> tuple[list[bytes], Ints]:
-    """Number the files from 1 by first use, so that the way the rows came in leaves no trace."""
+def _number_files(source: str | None, names: list[str], file: Ints) -> tuple[list[bytes], Ints]:
+    """Number the files from 1: the source, then by first use, so that refused calls leave no trace."""
     used = list(dict.fromkeys(file[run_starts(file)].tolist()))
-    number = np.zeros(len(names), np.int64)
-    number[used] = np.arange(1, len(used) + 1)
-    return [encode_name(names[old]) for old in used], number[file]
+    kept = dict.fromkeys([source or names[used[0]], *(names[old] for old in used)])
+    number_of_name = {name: number for number, name in enumerate(kept, 1)}
+    return list(map(encode_name, kept)), np.array([number_of_name.get(name, 0) for name in names])[file]
 
 
 def _line_header(directory: bytes, files: list[bytes]) -> bytes:
@@ -214,9 +217,7 @@ class _Program:
         return data, start
 
 
-def _info(
-    unit_name: bytes, directory: bytes, entries: Column, names: Strings, functions: Ints
-) -> DebugSection:
+def _info(unit_strings: list[bytes], entries: Column, names: Strings, functions: Ints) -> DebugSection:
     head = pack("<IHBBI", 0, _VERSION, _UT_COMPILE, _ADDRESS_SIZE, 0)
     links = (
         Link(len(head) - 4, ".debug_abbrev"),
@@ -224,7 +225,7 @@ def _info(
         Link(len(head) + 5, ".debug_rnglists", len(_RANGE_LIST_HEAD)),
     )
     head += pack("<BIIQH", _UNIT_ENTRY, 0, 0, 0, _LANGUAGE_C99)
-    head += b"\0".join([unit_name, directory, b"objsmith", b""])
+    head += b"\0".join([*unit_strings, b""])
     bounds = bounds_of(names.length + (_SUBPROGRAM.itemsize + 1)) + len(head)
     data, start = np.zeros(bounds[-1] + 1, np.uint8), bounds[:-1]  # a zero ends the unit's children
     data[: len(head)] = as_bytes(head)

@@ -1,5 +1,6 @@
 """Source lines as a compiler gives them: checked, and gathered into columns."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import Ints, Mask, bounds_of, owners
 from objsmith.errors import Diagnostic, UsageError
+from objsmith.files import StrPath
 from objsmith.frozen import Frozen
 from objsmith.targets.model import Target
 
@@ -24,7 +26,7 @@ class Line(NamedTuple):
     offset: int
     line: int  # from 1; 0 means that the code belongs to no line
     column: int = 0  # from 1; 0 means the whole line
-    file: str | None = None  # None: the object's `source`
+    file: StrPath | None = None  # None: the object's `source`
     is_statement: bool = True  # whether a breakpoint or a step may stop here
     prologue_end: bool = False  # whether a breakpoint on the function goes here
 
@@ -43,15 +45,11 @@ class LineRows:
         self.target = target
         self.source = source
         self._misaligned = target.instruction_align - 1
-        self._marks_of_file: dict[str | None, int] = {}
+        self._marks_of_file: dict[StrPath | None, int] = {}
+        self.files: list[str] = []  # by number; those of refused calls too
         self._batches: list[LineBatch] = []
         self._row_count: list[int] = []
         self._flat: list[int] = []
-
-    @property
-    def files(self) -> list[str]:
-        """The file names by number, those of refused calls too."""
-        return [name for name in self._marks_of_file if name is not None]
 
     def check_rows(self, rows: Iterable[Sequence[Any]], size: int, name: str) -> list[int]:
         """Check one function's rows, and return them for `add_rows`."""
@@ -95,7 +93,7 @@ class LineRows:
         name_of: Callable[[int], str],
         *,
         column: Ints | None = None,
-        file: Sequence[str | None] | None = None,
+        file: Sequence[StrPath | None] | None = None,
         is_statement: Mask | None = None,
         prologue_end: Mask | None = None,
     ) -> LineBatch:
@@ -138,7 +136,7 @@ class LineRows:
             self._batches.append(LineBatch(np.array(self._row_count, np.int64), rows))
             self._row_count, self._flat = [], []
 
-    def _file_marks(self, files: Sequence[str | None], name_of_row: Callable[[int], str]) -> list[int]:
+    def _file_marks(self, files: Sequence[StrPath | None], name_of_row: Callable[[int], str]) -> list[int]:
         marks_of_file = self._marks_of_file
         return [
             marks_of_file[file]
@@ -151,7 +149,7 @@ class LineRows:
         if not self.target.unwinding.absolute_types.keys() >= {4, 8}:
             what = f"source lines need absolute relocations, which {self.target.name} does not name"
             raise _error(function, what, "set the target's unwinding.absolute_types")
-        path = self.source if file is None else file
+        path = self.source if file is None else os.fspath(file) if isinstance(file, os.PathLike) else file
         if path is None:
             hint = "give the writer a source=, or each row a file: Line(offset, line, file=...)"
             raise _error(function, "its source lines belong to no file", hint)
@@ -159,8 +157,10 @@ class LineRows:
             raise _error(
                 function, f"{path!r} is no file name", "give a string that is not empty, with no NUL"
             )
-        number = len(self._marks_of_file) - (None in self._marks_of_file)
-        marks = self._marks_of_file[file] = self._marks_of_file.setdefault(path, number << FILE_SHIFT)
+        if path not in self._marks_of_file:
+            self._marks_of_file[path] = len(self.files) << FILE_SHIFT
+            self.files.append(path)
+        marks = self._marks_of_file[file] = self._marks_of_file[path]
         return marks
 
     def _row_error(self, name: str, row: Sequence[Any], previous: int, size: int) -> UsageError:

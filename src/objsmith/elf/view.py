@@ -261,9 +261,9 @@ class File:
         table = self.bytes_at(self.header["phoff"], count * entry_size, "the program headers")
         return list(map(Segment._make, np.frombuffer(table, PROGRAM_HEADER).tolist()))
 
-    def error(self, what: str) -> FormatError:
+    def error(self, what: str, hint: str = DAMAGED) -> FormatError:
         """Return an error about this file."""
-        return FormatError(Diagnostic(self.name, what, DAMAGED))
+        return FormatError(Diagnostic(self.name, what, hint))
 
     def where(self, index: int) -> str:
         """Name a section for a message."""
@@ -295,13 +295,27 @@ class File:
             raise self.error(f"{what}, {size:#x} bytes at {offset:#x}, would pass the end at {self.size:#x}")
         return self.view.data[self._start + offset : self._start + offset + size]
 
-    def loaded_from(self, address: int, what: str) -> bytes:
-        """Return the bytes that are loaded at `address` and on to the end of their segment."""
+    def loaded_from(self, address: int, what: str, size: int = 1 << 64) -> bytes:
+        """Return the bytes loaded from `address` on: `size` of them, or up to their segment's end."""
         for segment in self.segments:
             skipped = address - segment.address
             if segment.type == elf.PT_LOAD and 0 <= skipped < segment.file_size:
-                return self.bytes_at(segment.offset + skipped, segment.file_size - skipped, what)
+                return self.bytes_at(segment.offset + skipped, min(size, segment.file_size - skipped), what)
         raise self.error(f"{what} at address {address:#x} is in no segment")
+
+    def code_at(self, section: int, address: int, size: int) -> bytes:
+        """Return up to `size` bytes at a `Place`'s section and address."""
+        if size <= 0:
+            return b""
+        if not self.is_object:
+            return self.loaded_from(address, "the code", size)
+        if not 0 < section < len(self.sections) or not 0 <= address < self.sections[section].size:
+            raise self.error(
+                f"a function at {self.section_name(section)}+{address:#x} lies outside its section"
+            )
+        header = self.sections[section]
+        size = 0 if header.type == elf.SHT_NOBITS else min(size, header.size - address)
+        return self.bytes_at(header.offset + address, size, "the code")
 
     def contents(self, index: int) -> bytes:
         """Return a section's bytes, decompressed."""

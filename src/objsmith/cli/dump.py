@@ -1,0 +1,100 @@
+"""`objsmith dump`: show what an object, archive, program or library holds."""
+
+import argparse
+import gc
+import io
+import os
+import sys
+
+from objsmith.errors import ObjsmithError
+
+# In the order of the output.
+_HELP_OF_PART = {
+    "header": "the kind of file, its machine and entry point",
+    "sections": "the section headers",
+    "groups": "the section groups, such as COMDATs",
+    "segments": "the program headers, with their sections",
+    "dynamic": "the dynamic entries",
+    "notes": "the notes, such as the build id",
+    "symbols": "the symbol tables",
+    "relocations": "the relocations",
+    "unwind": "each function's unwind rules",
+    "lines": "the source line tables",
+    "code": "instructions, with their relocations, unwind rules and source lines (needs capstone)",
+}
+_USUAL_PARTS = tuple(part for part in _HELP_OF_PART if part not in ("lines", "code"))
+_FUNCTION_PARTS = ("symbols", "relocations", "unwind", "lines")
+
+
+def run(arguments: list[str]) -> int:
+    """Run the command. What can be shown is shown before any error is raised."""
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    if options.top < 0:
+        parser.error(f"argument --top: {options.top} is negative")
+    if options.sizes and options.function is not None:
+        parser.error("--sizes counts whole files: leave out --function")
+    was_collecting = gc.isenabled()
+    gc.disable()  # the tables are many small objects and no cycles: collecting would only rescan them
+    try:
+        _dump(options)
+    finally:
+        if was_collecting:
+            gc.enable()
+    return 0
+
+
+def _dump(options: argparse.Namespace) -> None:
+    from objsmith.dump import as_json, as_text
+    from objsmith.dump.code import require_capstone
+    from objsmith.dump.inputs import open_path
+    from objsmith.dump.layout import Style
+    from objsmith.dump.report import Report, Request
+
+    parts = tuple(part for part in _HELP_OF_PART if getattr(options, part))
+    if not parts and not options.sizes:
+        parts = _USUAL_PARTS if options.function is None else _FUNCTION_PARTS
+    if options.code:
+        require_capstone()
+    report = Report(
+        Request(parts, options.function, options.demangle, options.top if options.sizes else None)
+    )
+    files = report.files(file for path in options.files for file in open_path(path))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    has_colour = {"always": True, "never": False}.get(
+        options.color, is_terminal and not os.environ.get("NO_COLOR")
+    )
+    style = Style(has_colour, has_blocks=is_terminal and sys.stdout.encoding.lower() == "utf-8")
+    sys.stdout.writelines(
+        as_json.render(report, files) if options.json else as_text.render(report, files, style)
+    )
+    if report.errors:
+        sys.stdout.flush()
+        raise ObjsmithError(*report.errors)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="objsmith dump",
+        usage="%(prog)s FILE... [PART...] [--function NAME] [--json]",
+        description="Show what objects, archives, programs and libraries hold. Addresses are in hex.",
+    )
+    parser.add_argument("files", nargs="+", metavar="FILE")
+    parser.add_argument("-f", "--function", metavar="NAME", help="keep to one function: a name, or 0xADDRESS")
+    parser.add_argument(
+        "-C", "--demangle", action="store_true", help="show C++ and Rust names as in the source"
+    )
+    parser.add_argument("--json", action="store_true", help="write one JSON document")
+    parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="default: auto")
+    parser.add_argument(
+        "--top", type=int, default=20, metavar="N", help="symbols that --sizes lists; default: 20"
+    )
+    parts = parser.add_argument_group("parts", "If none is named: all but --lines, --code and --sizes.")
+    for part, text in _HELP_OF_PART.items():
+        parts.add_argument(f"--{part}", action="store_true", help=text)
+    parts.add_argument(
+        "--sizes", action="store_true", help="where the bytes go, as bars by section and symbol"
+    )
+    return parser

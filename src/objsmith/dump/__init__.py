@@ -1,0 +1,1 @@
+"""`objsmith dump`: gather facts about ELF files, then show them as text or JSON."""

@@ -1,0 +1,264 @@
+"""Show facts as text for people."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from operator import add
+
+from objsmith.dump.layout import DECIMAL, HEADING, HEX, KIND, NAME, NUMBER, SOURCE, TEXT, TITLE, Column, Style
+from objsmith.dump.report import Report
+from objsmith.dump.table import Facts, Memo, Table
+from objsmith.dwarf.frame_program import Rules
+
+_KIND_OF_TYPE = {"REL": "object", "EXEC": "program", "DYN": "shared library"}
+_BAR_WIDTH = 30
+_MAX_NOTE_DIGITS = 64
+
+
+def render(report: Report, files: Iterable[Facts], style: Style) -> Iterator[str]:
+    """Yield the text in pieces. A part with nothing in it is left out, unless no part has anything."""
+    page = _Page(style)
+    separator = ""
+    for facts in files:
+        title = style.paint(TITLE, facts["name"])
+        if "skipped" in facts:
+            yield f"{separator}{title}: skipped: {facts['skipped']}\n"
+        else:
+            parts = [part for part in report.request.parts if facts[part]]
+            text = "".join([getattr(page, part)(facts[part]) for part in parts])
+            absent = " or ".join(part for part in report.request.parts if facts[part] is not None)
+            if not text:
+                text = f": no {absent}\n" if absent else "\n"
+            elif parts[0] != "header":
+                text = "\n" + text
+            yield separator + title + text
+        separator = "\n"
+    if (sizes := report.sizes) and sizes["total"]:
+        yield page.sizes(sizes)[not separator :]
+
+
+class _Page:
+    """A method for each part."""
+
+    def __init__(self, style: Style) -> None:
+        self._style = style
+        self._table, self._paint = style.table, style.paint
+        self._rule_texts = Memo(lambda rule: str(rule) if rule else "-")
+        self._addends = Memo(lambda addend: f"{addend:+#x}" if addend else "")
+        # By the identity of a list of rules, which is kept so that it stays unique.
+        self._rule_tables: dict[int, tuple[list[Rules], str, list[int], list[str]]] = {}
+
+    def header(self, header: Facts) -> str:
+        kind = _KIND_OF_TYPE.get(header["type"], "file")
+        if header["type"] == "DYN" and header["interpreter"]:
+            kind = "position-independent program"
+        details = [f"{header['machine']} {kind} ({header['type']})", f"{header['size']:,} bytes"]
+        details += [f"{field} {header[field]:#x}" for field in ("entry", "osabi", "flags") if header[field]]
+        if header["interpreter"]:
+            details.append(f"interpreter {header['interpreter']}")
+        return f": {', '.join(details)}\n"
+
+    def sections(self, table: Table) -> str:
+        columns: list[Column] = [
+            ("#", DECIMAL, "", table["index"]),
+            ("name", TEXT, NAME, table["name"]),
+            ("type", TEXT, KIND, table["type"]),
+            ("flags", TEXT, "", table["flags"]),
+            ("address", HEX, NUMBER, table["address"]),
+            ("offset", HEX, NUMBER, table["offset"]),
+            ("size", DECIMAL, "", table["size"]),
+            ("align", DECIMAL, "", table["align"]),
+            ("entry", DECIMAL, "", table["entry_size"]),
+            ("link", DECIMAL, "", table["link"]),
+            ("info", DECIMAL, "", table["info"]),
+        ]
+        return self._table("Sections", *columns)
+
+    def groups(self, table: Table) -> str:
+        return self._table(
+            "Groups",
+            ("#", DECIMAL, "", table["index"]),
+            ("kind", TEXT, KIND, ["COMDAT" if is_comdat else "plain" for is_comdat in table["is_comdat"]]),
+            ("sections", TEXT, "", [" ".join(map(str, members)) for members in table["sections"]]),
+            ("signature", TEXT, NAME, table["signature"]),
+        )
+
+    def segments(self, table: Table) -> str:
+        return self._table(
+            "Segments",
+            ("type", TEXT, KIND, table["type"]),
+            ("flags", TEXT, "", table["flags"]),
+            ("address", HEX, NUMBER, table["address"]),
+            ("offset", HEX, NUMBER, table["offset"]),
+            ("in file", DECIMAL, "", table["file_size"]),
+            ("in memory", DECIMAL, "", table["memory_size"]),
+            ("align", DECIMAL, "", table["align"]),
+            ("sections", TEXT, NAME, list(map(" ".join, table["sections"]))),
+        )
+
+    def dynamic(self, table: Table) -> str:
+        values = [
+            text or (str(value) if tag.endswith(("SZ", "ENT", "NUM", "COUNT")) else f"{value:#x}")
+            for tag, value, text in zip(table["tag"], table["value"], table["text"], strict=True)
+        ]
+        return self._table("Dynamic entries", ("tag", TEXT, KIND, table["tag"]), ("value", TEXT, "", values))
+
+    def notes(self, table: Table) -> str:
+        contents = [
+            text or digits[:_MAX_NOTE_DIGITS] + "..." * (len(digits) > _MAX_NOTE_DIGITS)
+            for text, digits in zip(table["text"], table["bytes"], strict=True)
+        ]
+        return self._table(
+            "Notes",
+            ("section", TEXT, NAME, table["section"]),
+            ("owner", TEXT, "", table["owner"]),
+            ("type", TEXT, KIND, table["type"]),
+            ("contents", TEXT, "", contents),
+        )
+
+    def symbols(self, tables: list[Facts]) -> str:
+        return "".join(
+            self._table(
+                f"Symbols in {table['section']}",
+                ("#", DECIMAL, "", entries["index"]),
+                ("value", HEX, NUMBER, entries["value"]),
+                ("size", DECIMAL, "", entries["size"]),
+                ("type", TEXT, KIND, entries["type"]),
+                ("binding", TEXT, "", entries["binding"]),
+                ("visibility", TEXT, "", entries["visibility"]),
+                ("section", TEXT, "", entries["section"]),
+                ("name", TEXT, NAME, list(map(add, entries["name"], entries["version"]))),
+            )
+            for table in tables
+            if (entries := table["entries"])
+        )
+
+    def relocations(self, tables: list[Facts]) -> str:
+        return "".join(
+            self._table(
+                f"Relocations in {table['section']}",
+                ("offset", HEX, NUMBER, entries["offset"]),
+                ("type", TEXT, KIND, entries["type"]),
+                (
+                    "target",
+                    TEXT,
+                    NAME,
+                    list(map(add, entries["symbol"], self._addends.each(entries["addend"]))),
+                ),
+            )
+            for table in tables
+            if (entries := table["entries"])
+        )
+
+    def unwind(self, records: list[Facts]) -> str:
+        lines = []
+        for record in records:
+            extras = [f"{key} {record[key]}" for key in ("personality", "lsda") if record[key]]
+            lines.append(
+                self._function_title(
+                    "Unwind rules of", record, extras + ["signal frame"] * record["signal_frame"]
+                )
+            )
+            if record["rules"]:
+                start = record["start"]
+                heading, offsets, rows = self._rule_table(record["rules"])
+                width = max(len(f"{start + offsets[-1]:x}"), len("address"))
+                lines.append(self._paint(HEADING, f"  {'address':>{width}}  {heading}"))
+                template = f"  {self._paint(NUMBER, f'%{width}x')}  %s"
+                lines += [template % (start + offset, row) for offset, row in zip(offsets, rows, strict=True)]
+        return "\n".join(lines) + "\n"
+
+    def _rule_table(self, table: list[Rules]) -> tuple[str, list[int], list[str]]:
+        """Return the headings, offsets and rows of a record, without its addresses."""
+        if id(table) not in self._rule_tables:
+            texts = self._rule_texts
+            registers = list(dict.fromkeys([name for rules in table for name in rules.registers]))
+            rows = [("CFA", *registers)]
+            rows += [(texts[rules.cfa], *texts.each(map(rules.registers.get, registers))) for rules in table]
+            template = "".join(
+                [f"%-{min(max(map(len, column)), 40)}s  " for column in zip(*rows, strict=True)]
+            )
+            heading, *lines = [(template % row) for row in rows]
+            lines = [
+                line + "signed" if rules.is_return_signed else line.rstrip()
+                for line, rules in zip(lines, table, strict=True)
+            ]
+            self._rule_tables[id(table)] = table, heading.rstrip(), [rules.offset for rules in table], lines
+        return self._rule_tables[id(table)][1:]
+
+    def _function_title(self, what: str, function: Facts, extras: Sequence[str] = ()) -> str:
+        place = f"{function['section']}+" if function["section"] else ""
+        details = ", ".join([f"{place}{function['start']:#x}", f"{function['size']} bytes", *extras])
+        name = function["function"] or "a function with no name"
+        return f"\n{self._paint(TITLE, f'{what} {name}')} ({details})"
+
+    def lines(self, table: Table) -> str:
+        rows = table.to_objects()
+        marks = [
+            ""
+            if row["is_end"]
+            else " ".join(["statement"] * row["is_statement"] + ["prologue_end"] * row["prologue_end"])
+            for row in rows
+        ]
+        columns: list[Column] = [
+            ("section", TEXT, "", [section or "" for section in table["section"]]),
+            ("address", HEX, NUMBER, table["address"]),
+            ("source", TEXT, SOURCE, ["(end)" if row["is_end"] else _source(row) for row in rows]),
+            ("marks", TEXT, "", marks),
+        ]
+        return self._table("Source lines", *columns[not any(table["section"]) :])
+
+    def code(self, functions: list[Facts]) -> str:
+        lines = []
+        for function in functions:
+            lines.append(self._function_title("Code of", function))
+            if function["instructions"]:
+                lines += self._instructions(function["instructions"])
+        return "\n".join(lines) + "\n"
+
+    def _instructions(self, instructions: list[Facts]) -> Iterator[str]:
+        paint, texts = self._paint, self._rule_texts
+        address_width = len(f"{instructions[-1]['address']:x}") + 2
+        bytes_width = max(len(instruction["bytes"]) for instruction in instructions)
+        indent = " " * (address_width + bytes_width + 6)
+        for instruction in instructions:
+            for source in instruction["lines"]:
+                yield f"  {paint(SOURCE, _source(source))}  {source['text'] or ''}".rstrip()
+            if rules := instruction["rules"]:
+                saved = [f"{name}={texts[rule]}" for name, rule in rules.registers.items()]
+                words = [f"; CFA={texts[rules.cfa]}", *saved, *["signed"] * rules.is_return_signed]
+                yield indent + paint(HEADING, " ".join(words))
+            address = paint(NUMBER, f"{instruction['address']:{address_width}x}")
+            target = f"  <{paint(NAME, instruction['target'])}>" if instruction["target"] else ""
+            yield f"  {address}  {instruction['bytes']:{bytes_width}}  {instruction['text']}{target}"
+            for relocation in instruction["relocations"]:
+                target = paint(NAME, relocation["symbol"] + self._addends[relocation["addend"]])
+                yield f"{indent}  {relocation['offset']:x}: {paint(KIND, relocation['type'])} {target}"
+
+    def sizes(self, sizes: Facts) -> str:
+        sections, symbols, others = sizes["sections"], sizes["symbols"], sizes["other_symbols"]
+        text = self._table(
+            f"Bytes by section ({sizes['total']:,} in all)",
+            *self._shares("in file", sections["file_size"], sizes["total"]),
+            ("in memory", DECIMAL, "", sections["memory_size"]),
+            ("section", TEXT, NAME, sections["name"]),
+        )
+        if symbols:
+            text += self._table(
+                "Largest symbols",
+                *self._shares("size", symbols["size"], sum(symbols["size"]) + others["size"]),
+                ("section", TEXT, "", symbols["section"]),
+                ("name", TEXT, NAME, symbols["name"]),
+            )
+            text += f"  and {others['count']:,} more, of {others['size']:,} bytes\n" * bool(others["count"])
+        return text
+
+    def _shares(self, heading: str, sizes: Sequence[int], total: int) -> list[Column]:
+        largest = max(sizes)
+        return [
+            ("", TEXT, NUMBER, [self._style.bar(size / largest, _BAR_WIDTH) for size in sizes]),
+            (" share", TEXT, "", [f"{size / total:6.1%}" for size in sizes]),
+            (heading, DECIMAL, "", sizes),
+        ]
+
+
+def _source(row: Facts) -> str:
+    return f"{row['file']}:{row['line']}" + (f":{row['column']}" if row["column"] else "")

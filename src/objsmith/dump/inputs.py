@@ -1,0 +1,85 @@
+"""Turn a path into the ELF files that it holds, so that one bad member of an archive hides no other."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from objsmith.elf import constants as elf
+from objsmith.elf.archive import Archive, is_archive, read_archive
+from objsmith.elf.identify import not_elf
+from objsmith.elf.view import File, View
+from objsmith.errors import Diagnostic, FormatError, ObjsmithError
+from objsmith.files import reporting
+
+_HEAD_SIZE = 64
+
+
+class Other(NamedTuple):
+    """A file or member that cannot be shown."""
+
+    name: str
+    size: int
+    reason: Diagnostic
+    is_error: bool  # an archive may hold files of any kind
+
+
+def open_path(path: str) -> Iterator[File | Other]:
+    """Yield the file at `path`, or the members of the archive there."""
+    try:
+        yield from open_bytes(_read(path), path)
+    except ObjsmithError as error:
+        yield Other(path, 0, error.diagnostics[0], True)
+
+
+def open_bytes(data: bytes, path: str) -> Iterator[File | Other]:
+    """Yield the file with these contents, or its members."""
+    if not is_archive(data):
+        yield File.of(data, path)
+        return
+    archive = read_archive(data, path)
+    if not archive.names:
+        yield Other(path, 0, Diagnostic(path, "the archive has no members"), False)
+    names = [f"{path}({name})" for name in archive.names]
+    together = {} if archive.is_thin else _view_together(data, archive, names)
+    read = lru_cache(maxsize=1)(_read)
+    for number, (name, start, size) in enumerate(zip(names, archive.starts, archive.sizes, strict=True)):
+        if number in together:
+            yield together.pop(number)
+            continue
+        try:
+            holder = (
+                read(os.path.join(os.path.dirname(path), archive.names[number])) if archive.is_thin else data
+            )
+            member = holder[start : start + size] if start else holder
+            if member.startswith(elf.MAGIC):
+                yield File.of(member, name)
+            else:
+                yield Other(name, size, not_elf(name, member[:_HEAD_SIZE]), False)
+        except ObjsmithError as error:
+            yield Other(name, size, error.diagnostics[0], True)
+
+
+def _view_together(data: bytes, archive: Archive, names: list[str]) -> dict[int, File]:
+    """Return the ELF members by number, or none of them if one is damaged."""
+    members = [number for number, start in enumerate(archive.starts) if data.startswith(elf.MAGIC, start)]
+    if members:
+        with suppress(FormatError):
+            starts, sizes = [archive.starts[n] for n in members], [archive.sizes[n] for n in members]
+            view = View(data, starts, sizes, [names[number] for number in members])
+            _ = view.relocations  # which reads, and so checks, every table that the members share
+            return dict(zip(members, view.files(), strict=True))
+    return {}
+
+
+def _read(path: str) -> bytes:
+    """Read a file, but only the start of one that is of no use: it may be huge, or endless."""
+    with reporting(path, "read"), open(path, "rb") as file:
+        head = file.read(_HEAD_SIZE)
+        if not head.startswith(elf.MAGIC) and not is_archive(head):
+            return head
+        if not file.seekable():
+            return head + file.read()
+        file.seek(0)
+        return file.read()

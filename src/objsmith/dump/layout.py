@@ -1,0 +1,47 @@
+"""Lay out aligned columns, with or without colour."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_MAX_WIDTH = 40  # a longer cell pushes the rest of its row aside, and widens no other
+
+TITLE, HEADING, NAME, NUMBER, KIND, SOURCE = "1", "2", "32", "36", "33", "35"
+HEX, DECIMAL, TEXT = "x", "d", "s"
+
+# A heading, a form (HEX, DECIMAL or TEXT), a colour, and the cells.
+Column = tuple[str, str, str, Sequence[Any]]
+
+
+class Style(NamedTuple):
+    """What the output can show."""
+
+    has_colour: bool = False
+    has_blocks: bool = False  # Unicode's block elements, for bars
+
+    def paint(self, colour: str, text: str) -> str:
+        """Return `text` in a colour."""
+        return f"\x1b[{colour}m{text}\x1b[0m" if self.has_colour and colour and text else text
+
+    def table(self, title: str, *columns: Column) -> str:
+        """Return a title, a line of headings, and a line for each row."""
+        headings: list[str] = []
+        cells: list[str] = []
+        for heading, form, colour, values in columns:
+            if form == TEXT:
+                width = -max(min(max(map(len, values)), _MAX_WIDTH), len(heading))
+            else:
+                width = max(len(format(max(values), form)), len(heading))
+            if len(cells) == len(columns) - 1 and form == TEXT:
+                width = 1
+            headings.append("%*s" % (width, heading))  # noqa: UP031
+            cells.append(self.paint(colour, f"%{width}{form}"))
+        template = "  " + "  ".join(cells)
+        rows = map(str.rstrip, map(template.__mod__, zip(*[column[3] for column in columns], strict=True)))
+        head = self.paint(HEADING, "  " + "  ".join(headings).rstrip())
+        return "\n".join([f"\n{self.paint(TITLE, title)}", head, *rows, ""])
+
+    def bar(self, share: float, width: int) -> str:
+        """Return a bar that fills `share` of `width` cells, and spaces after it."""
+        full, eighths = divmod(round(min(share, 1) * width * 8), 8)
+        bar = "█" * full + " ▏▎▍▌▋▊▉"[eighths].strip() if self.has_blocks else "#" * (full + (eighths >= 4))
+        return bar.ljust(width)
