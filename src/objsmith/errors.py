@@ -46,6 +46,10 @@ class LinkError(ObjsmithError):
     """Well-formed inputs do not add up to a correct output."""
 
 
+class PositionDependentError(LinkError):
+    """The code only works at a fixed address, but the output is to be position-independent."""
+
+
 class LoadError(ObjsmithError):
     """Code cannot be loaded into this process, or its module is closed."""
 

@@ -112,18 +112,23 @@ def aligned_starts(sizes: Ints, alignments: Ints) -> Ints:
     return bounds_of(strides)[:-1]
 
 
-def reachable(edge_bounds: Ints, edge_targets: Ints, roots: Ints) -> Mask:
-    """Flag the nodes that `roots` lead to. Node n's edges are `edge_bounds[n]` to `edge_bounds[n + 1]`.
+def distances(roots: Ints, node_count: int, *graphs: tuple[Ints, Ints]) -> Ints:
+    """Return how many edges each node is from `roots`, or NONE if they do not lead to it.
 
-    A round costs only as much as its frontier, so a long chain stays linear.
+    A graph is its edge count by node, and the edges' targets. A round costs only as much as
+    its frontier, so a long chain stays linear.
     """
-    node_count = len(edge_bounds) - 1
-    edge_counts = edge_bounds[1:] - edge_bounds[:-1]
+    tables = [(bounds_of(counts), counts, targets) for counts, targets in graphs if len(targets)]
     is_unseen = np.ones(node_count, np.bool_)
-    frontier = roots
+    distance = np.full(node_count, NONE)
+    frontier, steps = roots, 0
     while len(frontier):
         frontier = distinct(frontier)
-        is_unseen[frontier] = False
-        targets = edge_targets.take(expand_ranges(edge_bounds[frontier], edge_counts[frontier]))
-        frontier = targets[is_unseen.take(targets)]
-    return ~is_unseen
+        is_unseen[frontier], distance[frontier] = False, steps
+        steps += 1
+        found = [frontier[:0]]
+        for starts, counts, targets in tables:
+            neighbours = targets.take(expand_ranges(starts[frontier], counts[frontier]))
+            found.append(neighbours[is_unseen.take(neighbours)])
+        frontier = np.concatenate(found)
+    return distance

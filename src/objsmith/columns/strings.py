@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows, run_starts, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, group_rows, run_starts, where
 from objsmith.columns.buffers import as_bytes, join_ranges, windows
 from objsmith.frozen import Frozen
 
@@ -103,31 +103,64 @@ def hash_strings(strings: Strings) -> Hashes:
 
 
 def intern(strings: Strings, hashes: Hashes) -> tuple[Ints, Ints]:
-    """Number the distinct strings by first appearance. Return each row's number and each number's first row."""
+    """Number distinct strings by first appearance. Return each row's number and each number's first row."""
+    index = StringIndex.of(strings, hashes)
+    order = (index.packed & index.row_mask).view(np.int64)
+    is_run_start = run_starts(index.packed & ~index.row_mask)
     rows = np.arange(len(strings))
-    row_mask = np.uint64((1 << len(strings).bit_length()) - 1)
-    packed = (hashes & ~row_mask) | rows.view(np.uint64)
-    packed.sort()
-    order = (packed & row_mask).view(np.int64)
-    is_run_start = run_starts(packed & ~row_mask)
     leader = np.empty_like(rows)
     leader[order] = order[is_run_start][is_run_start.cumsum() - 1]
 
     followers = where(leader != rows)
+    if not len(followers):
+        return rows, rows
     first_with_text: dict[bytes, int] = {}
-    for row in followers[_differ(strings, followers, leader[followers])].tolist():
+    for row in followers[differ(strings.take(followers), strings.take(leader[followers]))].tolist():
         leader[row] = first_with_text.setdefault(strings[row], row)
     is_leader = leader == rows
     return (is_leader.cumsum() - 1)[leader], where(is_leader)
 
 
-def _differ(strings: Strings, left: Ints, right: Ints) -> NDArray[np.bool_]:
-    length = strings.length[left]
-    differs: NDArray[np.bool_] = length != strings.length[right]
-    right = np.where(differs, left, right)
+class StringIndex(Frozen):
+    """Strings sorted by hash, for looking up many at once."""
+
+    strings: Strings
+    packed: Hashes  # rising; the high bits of a hash, then the row
+    row_mask: np.uint64
+
+    @classmethod
+    def of(cls, strings: Strings, hashes: Hashes) -> "StringIndex":
+        """Index `strings`, whose hashes are given."""
+        row_mask = np.uint64((1 << len(strings).bit_length()) - 1)
+        packed = hashes & ~row_mask
+        packed |= np.arange(len(strings), dtype=np.uint64)
+        packed.sort()
+        return cls(strings, packed, row_mask)
+
+    def find(self, needles: Strings, hashes: Hashes) -> Ints:
+        """Return the first row that equals each needle, or NONE."""
+        found = np.full(len(needles), NONE)
+        if not len(self.packed):
+            return found
+        wanted = hashes & ~self.row_mask
+        pending, place = np.arange(len(needles)), self.packed.searchsorted(wanted)
+        while len(pending):
+            rows = self.packed.take(place, mode="clip") ^ wanted[pending]
+            hits = where((rows <= self.row_mask) & (place < len(self.packed)))
+            pending, place, candidates = pending[hits], place[hits], rows[hits].view(np.int64)
+            is_other = differ(needles.take(pending), self.strings.take(candidates))
+            found[pending] = np.where(is_other, NONE, candidates)
+            pending, place = pending[is_other], place[is_other] + 1
+        return found
+
+
+def differ(left: Strings, right: Strings) -> NDArray[np.bool_]:
+    """Flag the rows at which two columns of one length hold different strings."""
+    differs: NDArray[np.bool_] = left.length != right.length
+    length = np.minimum(left.length, right.length)
     for rows, width in width_classes(length):
-        difference = windows(strings.data, strings.start[left[rows]], width).view(np.uint64)
-        difference ^= windows(strings.data, strings.start[right[rows]], width).view(np.uint64)
+        difference = windows(left.data, left.start[rows], width).view(np.uint64)
+        difference ^= windows(right.data, right.start[rows], width).view(np.uint64)
         difference &= windows(_ones_then_zeros(width), width - length[rows], width).view(np.uint64)
         if np.count_nonzero(difference):
             differs[rows] |= difference.any(axis=1)

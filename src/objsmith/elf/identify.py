@@ -5,22 +5,30 @@ from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic
 
 _FOR_LINUX = "compile for x86_64-linux-gnu or aarch64-linux-gnu"
-_KIND_OF_MAGIC = (
+_FOREIGN_CODE = (
     (
         (b"BC\xc0\xde", b"\xde\xc0\x17\x0b"),
         "LLVM bitcode, which holds no machine code",
         "compile without -flto and -emit-llvm, or turn it into an object with llc -filetype=obj",
     ),
-    ((b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe"), "a Mach-O (macOS) file, not ELF", _FOR_LINUX),
-    ((b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff", b"MZ"), "a COFF or PE (Windows) file, not ELF", _FOR_LINUX),
+    ((b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe"), "Mach-O (macOS), not ELF", _FOR_LINUX),
+    ((b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff"), "COFF (Windows), not ELF", _FOR_LINUX),
+    ((b"MZ\x90", b"MZ\x78\0"), "PE/COFF (Windows), not ELF", _FOR_LINUX),
     ((b"\0asm",), "a WebAssembly module, not ELF", _FOR_LINUX),
+)
+_CONTAINERS = (
     ((b"!<arch>\n", b"!<thin>\n"), "an archive", "name one of its members, extracted with ar x"),
     ((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"), "compressed", "unpack it first"),
-)  # fmt: skip
+)
 _LANGUAGE_OF_SUFFIX = {
     "c": "C", "h": "C", "cc": "C++", "cpp": "C++", "cxx": "C++", "s": "assembly", "asm": "assembly",
     "ll": "LLVM IR", "rs": "Rust", "go": "Go", "py": "Python", "zig": "Zig",
 }  # fmt: skip
+
+
+def is_foreign_code(head: bytes) -> bool:
+    """Tell whether a file's first bytes are those of compiled code in a format other than ELF."""
+    return any(head.startswith(magics) for magics, _, _ in _FOREIGN_CODE)
 
 
 def known_other_kind(name: str, head: bytes) -> Diagnostic | None:
@@ -29,7 +37,7 @@ def known_other_kind(name: str, head: bytes) -> Diagnostic | None:
         return Diagnostic(name, "the file is empty", "check the step that wrote it")
     if head.startswith(elf.MAGIC):
         return _other_elf(name, head)
-    for magics, kind, hint in _KIND_OF_MAGIC:
+    for magics, kind, hint in _FOREIGN_CODE + _CONTAINERS:
         if head.startswith(magics):
             return Diagnostic(name, f"the file is {kind}", hint)
     if language := _LANGUAGE_OF_SUFFIX.get(name.rpartition(".")[2].lower()):

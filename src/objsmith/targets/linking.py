@@ -41,7 +41,7 @@ class Template(Frozen):
 
 
 class Plt(Frozen):
-    """The procedure linkage table. Operands: `got` (.got.plt), `header`, and an entry's `slot` and `index`."""
+    """The procedure linkage table. Operands: `got` (.got.plt), `header`, an entry's `slot` and `index`."""
 
     header: Template
     entry: Template

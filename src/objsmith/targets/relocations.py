@@ -130,6 +130,14 @@ class RelocType(Frozen):
             case _:
                 return operands
 
+    def holds(self, values: Ints) -> bool:
+        """Tell whether all of some values fit; quicker than `misfits`."""
+        if self.fits and (
+            np.minimum.reduce(values) < self.fits.start or np.maximum.reduce(values) >= self.fits.stop
+        ):
+            return False
+        return self.align == 1 or not np.bitwise_or.reduce(values) & (self.align - 1)
+
     def misfits(self, values: Ints) -> Mask:
         """Flag the values that are out of range or misaligned."""
         if self.fits is None:

@@ -1,0 +1,1 @@
+"""Finding, reading and validating what a link takes in."""

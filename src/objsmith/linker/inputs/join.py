@@ -1,0 +1,89 @@
+"""Join the tables of all batches into one table each for the whole link."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import TypeVar
+
+import numpy as np
+
+from objsmith.columns.arrays import Column
+from objsmith.linker.inputs.sources import Source
+from objsmith.linker.inputs.stems import KNOWN_STEMS
+from objsmith.linker.memo import Runner
+from objsmith.linker.tables import Batch, Objects, Span, Table
+
+_Table = TypeVar("_Table", bound=Table)
+_Bases = tuple[int, ...]
+
+
+def batch_key(sources: Sequence[Source]) -> object:
+    """Name a batch from one link to the next."""
+    return sources[0].name if sources else None
+
+
+def join(
+    runner: Runner, batches: list[Batch], sources: list[tuple[Source, ...]]
+) -> tuple[Objects, list[Span]]:
+    """Return the whole link's tables and each batch's place in them. A session keeps unchanged columns."""
+    parts = [batch.objects for batch in batches]
+    file = _bases([len(part.files.name) for part in parts])
+    section = _bases([len(part.sections.file) for part in parts])
+    symbol = _bases([len(part.symbols.file) for part in parts])
+    spans = [
+        Span(batch_key(batch), *(slice(*bases[n : n + 2]) for bases in (file, section, symbol)))
+        for n, batch in enumerate(sources)
+    ]
+    if len(parts) == 1:
+        return parts[0], spans
+    pool = _bases([len(part.pool) for part in parts])
+    group = _bases([len(part.groups.file) for part in parts])
+    key = _bases([len(part.keys.symbol) for part in parts])
+
+    def joined(tables: list[_Table], given: dict[str, Column] | None = None, **bases: _Bases) -> _Table:
+        kind = type(tables[0])
+        columns = given or {}
+        for name in kind.field_names:
+            if name not in columns:
+                pieces = tuple([getattr(table, name) for table in tables])
+                columns[name] = runner.keep(join_column, pieces, bases.get(name), key=(kind, name))
+        return kind(**columns)
+
+    stem, stems = runner.keep(join_stems, parts)
+    objects = Objects(
+        files=joined([part.files for part in parts], source=_bases([len(batch) for batch in sources])),
+        sections=joined(
+            [part.sections for part in parts], {"stem": stem}, file=file, name=pool, group=group, link=section
+        ),
+        symbols=joined([part.symbols for part in parts], file=file, name=pool, section=section),
+        groups=joined([part.groups for part in parts], file=file, symbol=symbol, key=key),
+        keys=joined([part.keys for part in parts], symbol=symbol, start=pool),
+        versioned=joined([part.versioned for part in parts], symbol=symbol),
+        pool=runner.keep(join_column, tuple([part.pool for part in parts]), None, key="pool"),
+        stems=stems,
+    )
+    return objects, spans
+
+
+def join_column(pieces: tuple[Column, ...], bases: _Bases | None) -> Column:
+    """Concatenate, adding each piece's base to the row numbers in it. Negative codes stay."""
+    column = np.concatenate(pieces)
+    start = 0
+    for piece, base in zip(pieces, bases or (), strict=False):
+        if base:
+            column[start : start + len(piece)] += (piece >= 0) * column.dtype.type(base)
+        start += len(piece)
+    return column
+
+
+def join_stems(parts: list[Objects]) -> tuple[Column, tuple[bytes, ...]]:
+    """Number the stems of all batches alike."""
+    number_of_stem = {stem: number for number, stem in enumerate(KNOWN_STEMS)}
+    pieces = []
+    for part in parts:
+        numbers = [number_of_stem.setdefault(stem, len(number_of_stem)) for stem in part.stems]
+        pieces.append(np.array(numbers, np.int32).take(part.sections.stem))
+    return np.concatenate(pieces), tuple(number_of_stem)
+
+
+def _bases(counts: list[int]) -> _Bases:
+    return tuple(accumulate(counts, initial=0))

@@ -1,0 +1,302 @@
+"""From the inputs as named to the files that they mean: library search, scripts and thin archives."""
+
+import os
+import sys
+from collections.abc import Iterable
+
+from objsmith import targets
+from objsmith.binary import decode_name, encode_name
+from objsmith.elf import constants as elf
+from objsmith.elf.archive import is_archive, read_archive
+from objsmith.elf.identify import known_other_kind
+from objsmith.elf.records import FILE_HEADER
+from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
+from objsmith.frozen import Frozen
+from objsmith.linker.inputs.library import SharedLibrary, read_library
+from objsmith.linker.inputs.sources import Source
+from objsmith.linker.memo import Runner
+from objsmith.linker.options import Input, LinkOptions
+from objsmith.linker.tables import Table
+from objsmith.targets.model import Target
+
+MAX_SCRIPT_DEPTH = 32
+MAX_SCRIPT_USES = 10_000
+MAX_SCRIPT_BYTES = 64 << 20
+
+
+class LibraryUse(Frozen):
+    """A shared library, and how it came into the link."""
+
+    library: SharedLibrary
+    needed_name: bytes  # for DT_NEEDED
+    position: int  # how many object sources come before it
+    as_needed: bool
+
+
+class Located(Table):
+    """The files of a link."""
+
+    options: LinkOptions  # with what scripts added, and with its target
+    sources: tuple[Source, ...]  # objects and archives
+    is_lazy: tuple[bool, ...]  # by source: its objects are linked only if needed
+    libraries: tuple[LibraryUse, ...]
+    dependencies: tuple[SharedLibrary, ...]  # libraries that only other libraries name
+    attempts: tuple[tuple[str, bool], ...]  # each path that was tried, and whether it was there
+
+
+def locate(options: LinkOptions, runner: Runner) -> Located:
+    """Find every input file and tell objects, archives, libraries and scripts apart."""
+    if not options.inputs:
+        raise UsageError(Diagnostic("", "no input files", "name at least one object"))
+    finder = _Finder(options, runner)
+    for item in options.inputs:
+        finder.add(item, ())
+    needs_dependencies = options.kind in ("program", "pie") or options.undefined_in_libraries == "error"
+    return Located(
+        options=finder.options.replace(target=finder.target),
+        sources=tuple(finder.sources),
+        is_lazy=tuple(finder.is_lazy),
+        libraries=tuple(finder.libraries.values()),
+        dependencies=finder.find_dependencies() if needs_dependencies else (),
+        attempts=tuple(finder.attempts),
+    )
+
+
+def check_machine(name: str, machine: int, target: Target) -> None:
+    """Refuse a file that is for another machine than the link."""
+    if machine != target.machine:
+        other = targets.by_machine(machine)
+        what = f"the file is for {other.name if other else f'machine {machine}'}, but the link is for {target.name}"
+        raise LinkError(Diagnostic(name, what, f"compile every input for {target.name}"))
+
+
+def read_head(source: Source) -> bytes:
+    """Return the first bytes of a file, which tell its kind."""
+    return source.read(FILE_HEADER.itemsize)
+
+
+class _Finder:
+    def __init__(self, options: LinkOptions, runner: Runner) -> None:
+        self.options, self.runner = options, runner
+        self.sources: list[Source] = []
+        self.is_lazy: list[bool] = []
+        self.libraries: dict[bytes, LibraryUse] = {}
+        self.attempts: list[tuple[str, bool]] = []
+        self.archives: set[tuple[object, bool]] = set()
+        self.script_uses = 0
+        self.output = _identity(options.output)
+        self.target = options.target or self._guess_target()
+        self.folders = [self._rooted(path) for path in options.library_paths]
+        self.default_folders = (
+            _default_folders(self.target, options.sysroot) if options.default_library_paths else []
+        )
+
+    def add(self, item: Input, scripts: tuple[Source, ...]) -> None:
+        source = self._open(item, scripts)
+        if source.identity is not None and source.identity == self.output:
+            raise UsageError(
+                Diagnostic(source.name, "the file is both an input and the output", "choose another output")
+            )
+        head = self._head(source)
+        if is_archive(head):
+            self._add_archive(source, head, not item.whole_archive)
+        elif fault := known_other_kind(source.name, head):
+            raise FormatError(fault)
+        elif not head.startswith(elf.MAGIC):
+            self._add_script(source, item, scripts)
+        elif _field(head, "type") == elf.ET_DYN:
+            self._add_library(source, item)
+        else:
+            self.sources.append(source)
+            self.is_lazy.append(item.is_lazy and not item.whole_archive)
+
+    def find_dependencies(self) -> tuple[SharedLibrary, ...]:
+        """Follow DT_NEEDED as far as the files can be found."""
+        seen, queue = set(self.libraries), [use.library for use in self.libraries.values()]
+        options = self.options
+        for library in queue:
+            for name in library.needed:
+                if name in seen:
+                    continue
+                seen.add(name)
+                origin = os.path.dirname(library.name) or "."
+                own = [
+                    path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in library.runpath
+                ]
+                rooted = [options.sysroot + path for path in options.rpath]
+                folders = [*options.rpath_link, *rooted, *own, origin, *self.folders, *self.default_folders]
+                source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
+                if source and self._head(source).startswith(elf.MAGIC):
+                    found = read_library(source)
+                    queue.append(found if found.soname == name else found.replace(soname=name))
+        return tuple(queue[len(self.libraries) :])
+
+    def _head(self, source: Source) -> bytes:
+        return self.runner.keep(read_head, source, key=source.name)
+
+    def _guess_target(self) -> Target:
+        for item in self.options.inputs:
+            if not item.is_library and (item.data is not None or os.path.isfile(item.name)):
+                source = (
+                    Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
+                )
+                head = self._head(source)
+                if is_archive(head):
+                    head = _first_member_head(source)
+                if head.startswith(elf.MAGIC) and not known_other_kind(item.name, head):
+                    return _built_in_target(item.name, _field(head, "machine"))
+        host = os.uname().machine if sys.platform != "win32" else ""
+        return targets.by_name(host if host in targets.NAMES else targets.NAMES[0])
+
+    def _rooted(self, path: str) -> str:
+        for mark in ("=", "$SYSROOT"):
+            if path.startswith(mark):
+                return self.options.sysroot + path.removeprefix(mark)
+        return path
+
+    def _open(self, item: Input, scripts: tuple[Source, ...]) -> Source:
+        if item.data is not None:
+            return Source.in_memory(item.name, item.data)
+        folders = self.folders + self.default_folders
+        if item.is_library:
+            suffixes = (".a",) if item.is_static or self.options.kind == "relocatable" else (".so", ".a")
+            names = (
+                [item.name[1:]] if item.name.startswith(":") else [f"lib{item.name}{end}" for end in suffixes]
+            )
+            paths = [os.path.join(folder, name) for folder in folders for name in names]
+            what = f"cannot find -l{item.name}: no {' or '.join(names)} for {self.target.name}"
+        elif scripts:
+            paths = self._script_paths(self._rooted(item.name), scripts[-1], folders)
+            what = f"cannot find {item.name}"
+        else:
+            self.attempts.append((item.name, True))
+            return Source.on_disk(self._rooted(item.name))
+        if source := self._first_usable(paths):
+            return source
+        searched = tuple(f"searched {folder or '.'}" for folder in dict.fromkeys(map(os.path.dirname, paths)))
+        hint = "install it, or add its folder to the library path (-L)"
+        raise LinkError(Diagnostic(scripts[-1].name if scripts else "", what, hint, searched))
+
+    def _script_paths(self, path: str, script: Source, folders: list[str]) -> list[str]:
+        if not os.path.isabs(path):
+            return [os.path.join(folder, path) for folder in (os.path.dirname(script.path), "", *folders)]
+        root = os.path.realpath(self.options.sysroot or os.sep).rstrip(os.sep)
+        if not root or not os.path.realpath(script.path).startswith(root + os.sep):
+            return [path]
+        return [root + path, path] if path.startswith(root + os.sep) else [root + path]
+
+    def _first_usable(self, paths: Iterable[str]) -> Source | None:
+        """Return the first file that exists and is not for another machine."""
+        for path in paths:
+            self.attempts.append((path, is_there := os.path.isfile(path)))
+            if is_there:
+                source = Source.on_disk(path)
+                head = self._head(source)
+                if not head.startswith(elf.MAGIC) or len(head) < FILE_HEADER.itemsize:
+                    return source
+                if not known_other_kind(path, head) and _field(head, "machine") == self.target.machine:
+                    return source
+        return None
+
+    def _add_archive(self, source: Source, head: bytes, is_lazy: bool) -> None:
+        if source.identity is not None and (source.identity, is_lazy) in self.archives:
+            return
+        self.archives.add((source.identity, is_lazy))
+        members = [source]
+        if head.startswith(b"!<thin>"):
+            folder = os.path.dirname(source.path)
+            names = read_archive(source.read(), source.name).names
+            members = [Source.on_disk(os.path.join(folder, name), f"{source.name}({name})") for name in names]
+        self.sources += members
+        self.is_lazy += [is_lazy] * len(members)
+
+    def _add_library(self, source: Source, item: Input) -> None:
+        if item.is_static or self.options.kind == "relocatable":
+            what = f"a shared library cannot go into a {'static' if item.is_static else 'relocatable'} link"
+            raise LinkError(Diagnostic(source.name, what, "use its static archive instead"))
+        library = read_library(source)
+        check_machine(source.name, library.machine, self.target)
+        name = library.soname or encode_name(
+            os.path.basename(source.name) if item.is_library else source.name
+        )
+        use = self.libraries.get(name) or LibraryUse(library, name, len(self.sources), item.as_needed)
+        self.libraries[name] = use.replace(as_needed=use.as_needed and item.as_needed)
+
+    def _add_script(self, source: Source, item: Input, scripts: tuple[Source, ...]) -> None:
+        from objsmith.linker.scripts.parse import parse_script
+
+        self.script_uses += 1
+        if source.identity is not None and source.identity in [script.identity for script in scripts]:
+            chain = " -> ".join(script.name for script in (*scripts, source))
+            raise LinkError(
+                Diagnostic(source.name, f"the script includes itself: {chain}", "remove the cycle")
+            )
+        if len(scripts) >= MAX_SCRIPT_DEPTH or self.script_uses > MAX_SCRIPT_USES:
+            what = (
+                f"scripts nest deeper than {MAX_SCRIPT_DEPTH} or are used more than {MAX_SCRIPT_USES} times"
+            )
+            raise LinkError(Diagnostic(source.name, what, "name the files directly"))
+        if source.size > MAX_SCRIPT_BYTES:
+            what = (
+                f"not an object, archive or library, and too large for a linker script ({source.size} bytes)"
+            )
+            raise FormatError(Diagnostic(source.name, what, "check the path"))
+        script = parse_script(source.read(), source.name)
+        linking = self.target.linking
+        if linking and script.output_format not in (None, linking.format_name):
+            what = f"OUTPUT_FORMAT is {script.output_format}, but the link is for {linking.format_name}"
+            raise LinkError(
+                Diagnostic(source.name, what, f"use the script or library for {self.target.name}")
+            )
+        self.folders += [self._rooted(path) for path in script.search_dirs]
+        options = self.options
+        self.options = options.replace(
+            entry=options.entry or script.entry,
+            undefined=(*options.undefined, *script.undefined),
+            versions=(*options.versions, *script.versions),
+            assignments=(*options.assignments, *script.assignments),
+        )
+        for named in (*map(Input, script.includes), *script.inputs):
+            as_needed = named.as_needed or item.as_needed
+            self.add(
+                item.replace(name=named.name, data=None, is_library=named.is_library, as_needed=as_needed),
+                (*scripts, source),
+            )
+
+
+def _field(head: bytes, name: str) -> int:
+    kind, offset = (FILE_HEADER.fields or {})[name][:2]
+    return int.from_bytes(head[offset : offset + kind.itemsize], "little")
+
+
+def _identity(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _first_member_head(source: Source) -> bytes:
+    data = source.map()
+    archive = read_archive(data.data, source.name)
+    if archive.is_thin:
+        paths = (os.path.join(os.path.dirname(source.path), name) for name in archive.names)
+        heads = (read_head(Source.on_disk(path)) for path in paths)
+    else:
+        heads = (data[start : start + FILE_HEADER.itemsize].tobytes() for start in archive.starts)
+    return next((head for head in heads if head.startswith(elf.MAGIC)), b"")
+
+
+def _built_in_target(name: str, machine: int) -> Target:
+    if target := targets.by_machine(machine):
+        return target
+    hint = f"objsmith links for {' and '.join(targets.NAMES)}; use GNU ld for other machines"
+    raise LinkError(Diagnostic(name, f"the file is for machine {machine}, which is not supported", hint))
+
+
+def _default_folders(target: Target, sysroot: str) -> list[str]:
+    triple = target.linking.triple if target.linking else ""
+    prefixes = ("/usr/local", "", "/usr")
+    folders = [f"{prefix}/{end}" for end in (f"lib/{triple}", "lib64", "lib") for prefix in prefixes]
+    return [sysroot.rstrip("/") + folder for folder in (*folders, f"/usr/{triple}/lib")]

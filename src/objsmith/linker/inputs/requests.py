@@ -1,0 +1,54 @@
+"""The names that options and scripts ask for."""
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import NONE, Ints
+from objsmith.columns.strings import Strings
+from objsmith.elf import constants as elf
+from objsmith.linker.inputs.sources import Source
+from objsmith.linker.options import Assignment, LinkOptions
+from objsmith.linker.passes.names import Names
+
+
+def entry_name(options: LinkOptions) -> str | None:
+    """Return what is asked for as the entry point."""
+    return options.entry or ("_start" if options.kind in ("program", "pie") else None)
+
+
+def request_object(options: LinkOptions, machine: int) -> tuple[Source, ...]:
+    """Return an object that mentions the names that options introduce, so that they get numbers like any other."""
+    wanted = dict.fromkeys((*options.undefined, *options.required), elf.STB_GLOBAL)
+    mentioned = [name for wrapped in options.wrapped for name in (wrapped, f"__wrap_{wrapped}")]
+    for assignment in options.assignments:
+        mentioned += [*([] if assignment.is_provided else [assignment.name]), *_used_by(assignment)]
+    bindings = {**dict.fromkeys(mentioned, elf.STB_WEAK), **wanted}
+    if not bindings:
+        return ()
+    from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, SymbolTable
+
+    info = np.array([0, *bindings.values()]) << 4
+    symbols = SymbolTable(
+        Strings.of([b"", *map(encode_name, bindings)]), info, *np.zeros((4, len(info)), np.int64)
+    )
+    return (Source.in_memory("<command line>", ObjectFile(machine, [NULL_SECTION], symbols).to_bytes()),)
+
+
+def requested_names(names: Names, options: LinkOptions) -> tuple[Ints, Ints]:
+    """Return the names that must be linked, and those that assignments define whatever the objects say."""
+    assignments = options.assignments
+    assigned = names.find(assignment.name for assignment in assignments)
+    used = [
+        text
+        for assignment, name in zip(assignments, assigned, strict=True)
+        if name != NONE
+        for text in _used_by(assignment)
+    ]
+    roots = names.find(filter(None, (entry_name(options), *options.undefined, *options.required, *used)))
+    return roots[roots != NONE], assigned[[not assignment.is_provided for assignment in assignments]]
+
+
+def _used_by(assignment: Assignment) -> list[str]:
+    from objsmith.linker.scripts.evaluate import symbols_in
+
+    return symbols_in(assignment.value)

@@ -1,0 +1,51 @@
+"""Section names, reduced to what layout cares about: `.text.main` has the stem `.text`."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes, Ints, where
+from objsmith.columns.buffers import at_every_byte
+from objsmith.columns.strings import Strings
+
+# These also stand for every name that continues with a dot.
+FAMILIES = (
+    b".text", b".text.unlikely", b".text.exit", b".text.startup", b".text.hot", b".rodata", b".data",
+    b".data.rel.ro", b".bss", b".bss.rel.ro", b".tdata", b".tbss", b".gcc_except_table",
+    b".ltext", b".lrodata", b".ldata", b".lbss",
+)  # fmt: skip
+# Any other name is its own stem. These are listed because nearly every object has them.
+_FREQUENT = (b".eh_frame", b".note.GNU-stack", b".note.gnu.property", b".comment", b".llvm_addrsig")
+KNOWN_STEMS = FAMILIES + _FREQUENT
+EH_FRAME, STACK_NOTE, PROPERTY_NOTE = range(len(FAMILIES), len(FAMILIES) + 3)
+
+_WINDOW = "S24"
+
+
+def _stem_of_window(window: bytes) -> int:
+    matches = [stem for stem in FAMILIES if window.startswith(stem + b".")]
+    matches += [stem for stem in KNOWN_STEMS if window == stem]
+    return KNOWN_STEMS.index(max(matches, key=len)) if matches else NONE
+
+
+# In sorted order the first bytes of all names with one stem form a few intervals, so one search finds it.
+_BORDERS = sorted({b"", *(stem + end for stem in KNOWN_STEMS for end in (b"", b"\1", b".", b"/"))})
+_STEM_FROM_BORDER = np.array([NONE, *map(_stem_of_window, _BORDERS)], np.int32)
+_BORDER_ARRAY = np.array(_BORDERS, _WINDOW)
+
+
+def find_stems(pool: Bytes, names: Ints) -> tuple[Ints, tuple[bytes, ...]]:
+    """Return the number of each name's stem, and the stems: the known ones, then all others."""
+    stem = _STEM_FROM_BORDER[_BORDER_ARRAY.searchsorted(at_every_byte(pool, _WINDOW)[names], side="right")]
+    others = where(stem == NONE)
+    number_of_name: dict[bytes, int] = {}
+    if len(others):
+        texts = _terminated(pool, names[others])
+        stem[others] = [
+            number_of_name.setdefault(text, len(KNOWN_STEMS) + len(number_of_name)) for text in texts
+        ]
+    return stem, (*KNOWN_STEMS, *number_of_name)
+
+
+def _terminated(pool: Bytes, starts: Ints) -> list[bytes]:
+    """Return the names at `starts`. Most are short, which spares a search of the whole pool for their ends."""
+    cut = [window.partition(b"\0")[0] for window in at_every_byte(pool, "S64")[starts].tolist()]
+    return cut if max(map(len, cut)) < 64 else Strings.terminated(pool, starts).tolist()

@@ -1,0 +1,1 @@
+"""Addresses: of sections, segments, thunks and symbols."""

@@ -1,0 +1,117 @@
+"""Evaluate symbol assignments from scripts and --defsym."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import NONE, Ints
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.layout.place import Layout
+from objsmith.linker.options import LinkOptions
+from objsmith.linker.passes.names import Names
+from objsmith.linker.passes.resolve import Origin, Resolution
+from objsmith.linker.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.tables import ABSOLUTE, Symbols
+from objsmith.targets.linking import Linking
+
+_IMAGE = "the image"
+
+
+def absolute_assignments(
+    symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
+) -> Ints:
+    """Return the assigned names whose values do not move with the image. This is needed before layout."""
+    values = evaluate_assignments(
+        symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12
+    )
+    return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
+
+
+def evaluate_assignments(
+    symbols: Symbols,
+    names: Names,
+    resolution: Resolution,
+    options: LinkOptions,
+    linking: Linking,
+    layout: Layout | None,
+    address_of_symbol: Callable[[int], int],
+) -> dict[int, Value]:
+    """Return each assigned name's value. An assignment may use one that is written later."""
+    link = _Environment(symbols, names, resolution, options, linking, layout, address_of_symbol)
+    assignments = resolution.assignments
+    for first in assignments:
+        path = {first: None}  # a stack that is quick to search
+        while path:
+            name = next(reversed(path))
+            used = names.find(symbols_in(assignments[name].value)).tolist()
+            pending = next(
+                (other for other in used if other in assignments and other not in link.values), None
+            )
+            link.where = assignments[name].where
+            if pending is None:
+                link.values[name] = evaluate(assignments[name].value, link)
+                path.popitem()
+            elif pending in path:
+                what = f"the value of '{assignments[name].name}' depends on itself"
+                raise LinkError(Diagnostic(link.where, what, "give the new value a name of its own"))
+            else:
+                path[pending] = None
+    return link.values
+
+
+class _Environment:
+    def __init__(
+        self,
+        symbols: Symbols,
+        names: Names,
+        resolution: Resolution,
+        options: LinkOptions,
+        linking: Linking,
+        layout: Layout | None,
+        address_of_symbol: Callable[[int], int],
+    ) -> None:
+        self.symbols, self.names, self.resolution, self.layout = symbols, names, resolution, layout
+        self.options, self.linking, self.address_of_symbol = options, linking, address_of_symbol
+        self.values: dict[int, Value] = {}
+        self.where = ""
+
+    def symbol(self, name: str) -> Value:
+        number = int(self.names.find([name])[0])
+        if number in self.values:
+            return self.values[number]
+        if not self.is_defined(name):
+            what = f"the expression uses '{name}', which no object of this link defines"
+            raise LinkError(
+                Diagnostic(
+                    self.where, what, "link the object that defines it; a shared library's will not do"
+                )
+            )
+        row, origin = int(self.resolution.symbol[number]), self.resolution.origin[number]
+        if origin == Origin.OBJECT and self.symbols.section[row] == ABSOLUTE:
+            return Value(int(self.symbols.value[row]) % 2**64)
+        return Value(self.address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)
+
+    def is_defined(self, name: str) -> bool:
+        number = self.names.find([name])[0]
+        return bool(number != NONE and self.resolution.origin[number] <= Origin.BOUND)
+
+    def section(self, function: str, name: str) -> Value:
+        if self.layout is None:
+            return Value(1, _IMAGE if function == "ADDR" else None)
+        section = self.layout.named(encode_name(name))
+        if section is None:
+            raise LinkError(
+                Diagnostic(
+                    self.where, f"{function}({name}): the output has no such section", "check the name"
+                )
+            )
+        return (
+            Value(section.address, _IMAGE)
+            if function == "ADDR"
+            else Value(section.size if function == "SIZEOF" else section.align)
+        )
+
+    def constant(self, name: str) -> int:
+        page = self.options.max_page_size or self.linking.page_size
+        return page if name == "MAXPAGESIZE" else self.options.common_page_size or page

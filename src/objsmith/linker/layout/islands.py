@@ -1,0 +1,235 @@
+"""Room among the code for what the linker adds to it: range thunks, and detours around an erratum."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, distinct, lookup, run_starts, where
+from objsmith.columns.buffers import at_every_byte, copy_ranges
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import Frozen
+from objsmith.linker.layout.place import Layout
+from objsmith.linker.layout.sections import THUNKS, OutputSection
+from objsmith.linker.layout.values import Values
+from objsmith.linker.parts import CODE, Part
+from objsmith.linker.passes.builtins import is_c_identifier
+from objsmith.linker.passes.outputs import Outputs
+from objsmith.linker.stages import Analysed, Resolved
+from objsmith.targets.linking import Erratum, Linking, Template
+
+_DISTANCE_BITS = 40
+
+
+class Islands(Frozen):
+    """Each island follows an input section, but for the last, which is an output section of its own."""
+
+    anchors: Ints  # positions in `Outputs.members`
+    thunk_bytes: Ints  # by island
+    detour_bytes: Ints
+
+    def gaps(self, align: int) -> Ints:
+        """Return the room to leave after each anchor."""
+        return (self.thunk_bytes + self.detour_bytes)[:-1] + (align - 1)
+
+    def last_part(self, align: int) -> Part:
+        """Return the last island."""
+        return Part(
+            THUNKS.decode(),
+            THUNKS,
+            elf.SHT_PROGBITS,
+            CODE,
+            align,
+            int(self.thunk_bytes[-1] + self.detour_bytes[-1]),
+        )
+
+
+class Shores(Frozen):
+    """Islands in one layout, and the thunks that it needs."""
+
+    address: Ints  # by island
+    offset: Ints
+    keys: Ints  # by thunk, rising: its island, and the distance from there to its target
+    thunk_address: Ints
+
+    def nearest(self, places: Ints) -> Ints:
+        """Return the island that is closest to each place."""
+        order = self.address.argsort()
+        return order[((self.address[order][1:] + self.address[order][:-1]) // 2).searchsorted(places)]
+
+    def keys_of(self, places: Ints, targets: Ints) -> Ints:
+        """Return the key of the thunk for each branch, or NONE if no thunk could reach that far."""
+        island = self.nearest(places)
+        distance = targets - self.address[island] + (1 << _DISTANCE_BITS - 1)
+        return np.where(distance >> _DISTANCE_BITS == 0, island << _DISTANCE_BITS | distance, NONE)
+
+    def redirect(self, places: Ints, targets: Ints) -> Ints:
+        """Return where branches that fall short go instead."""
+        keys = self.keys_of(places, targets)
+        return np.where(keys == NONE, targets, lookup(self.thunk_address, self.keys.searchsorted(keys), 0))
+
+
+def branch_reach(linking: Linking) -> int:
+    """Return how far every branch that can take a thunk reaches."""
+    return (
+        min(branch.fits.stop for branch in linking.thunks.branches if branch.fits)
+        if linking.thunks
+        else 1 << 62
+    )
+
+
+def plan_islands(outputs: Outputs, size_of_section: Ints, link: Resolved) -> Islands:
+    """Put an empty island after every half reach of code, if there is that much."""
+    reach, anchors = branch_reach(link.linking), [np.zeros(0, np.int64)]
+    code = [number for number, output in enumerate(outputs.sections) if output.flags & CODE == CODE]
+    ends = {
+        number: size_of_section[outputs.members[slice(*outputs.bounds[number : number + 2])]].cumsum()
+        for number in code
+    }
+    if link.options.section_starts or sum(int(end[-1]) for end in ends.values()) > reach // 2:
+        for number, end in ends.items():
+            name = outputs.sections[number].name
+            # Control falls through the pieces of .init and .fini, and a program may walk from __start_X to __stop_X.
+            if name not in (b".init", b".fini") and not is_c_identifier(name):
+                firsts = where(run_starts(end // (reach // 2)))[1:]
+                anchors.append(
+                    outputs.bounds[number] + distinct(np.concatenate([firsts - 1, firsts, [len(end) - 1]]))
+                )
+    positions = np.concatenate(anchors)
+    return Islands(positions, *np.zeros((2, len(positions) + 1), np.int64))
+
+
+def survey(
+    islands: Islands, outputs: Outputs, link: Resolved, analysed: Analysed, layout: Layout, values: Values
+) -> tuple[Islands, Shores]:
+    """Find the thunks that a layout needs. The islands come back as they are if they have room, and larger if not."""
+    linking, align = link.linking, link.target.instruction_align
+    anchor, last = outputs.members[islands.anchors], layout.parts[THUNKS.decode()]
+    skip = (
+        layout.address[anchor] + link.objects.sections.size[anchor] + (align - 1) & -align
+    ) - layout.address[anchor]
+    address, offset = (
+        np.append(layout.address[anchor] + skip, last.address),
+        np.append(layout.offset[anchor] + skip, last.offset),
+    )
+    shores = Shores(address, offset, address[:0], address[:0])
+    code = _code_sections(layout)
+    thunk_bytes = detour_bytes = np.zeros(len(address), np.int64)
+    extent = max((item.end for item in code), default=0) - min((item.address for item in code), default=0)
+    if linking.thunks and (extent >= branch_reach(linking) or analysed.slots.calls_absolute):
+        keys = _thunk_keys(shores, link, analysed, layout, values)
+        island, size = keys >> _DISTANCE_BITS, len(linking.thunks.template.code)
+        counts = np.bincount(island, minlength=len(address))
+        shores = shores.replace(
+            keys=keys,
+            thunk_address=address[island] + size * (np.arange(len(keys)) - bounds_of(counts)[island]),
+        )
+        thunk_bytes = counts * size
+    if (erratum := linking.erratum) and link.options.fix_erratum:
+        # Whether a place is hit is known only once it is relocated, so every place that could be gets room.
+        ends = [
+            np.arange(item.address // erratum.period + 1, item.end // erratum.period + 1) * erratum.period
+            for item in code
+        ]
+        counts = np.bincount(shores.nearest(np.concatenate([address[:0], *ends])), minlength=len(address))
+        detour_bytes = counts * 2 * len(erratum.jump.code)
+    if np.count_nonzero((thunk_bytes > islands.thunk_bytes) | (detour_bytes > islands.detour_bytes)):
+        islands = Islands(
+            islands.anchors,
+            np.maximum(thunk_bytes, islands.thunk_bytes),
+            np.maximum(detour_bytes, islands.detour_bytes),
+        )
+    return islands, shores
+
+
+def write_thunks(image: Bytes, shores: Shores, linking: Linking) -> None:
+    """Write the thunks into their islands."""
+    if linking.thunks and len(shores.keys):
+        island = shores.keys >> _DISTANCE_BITS
+        targets = (
+            shores.address[island] + (shores.keys & (1 << _DISTANCE_BITS) - 1) - (1 << _DISTANCE_BITS - 1)
+        )
+        _write(
+            image,
+            linking.thunks.template,
+            shores.thunk_address,
+            shores.offset[island] - shores.address[island],
+            targets,
+        )
+
+
+def write_detours(
+    image: Bytes,
+    islands: Islands,
+    shores: Shores,
+    erratum: Erratum,
+    link: Resolved,
+    analysed: Analysed,
+    layout: Layout,
+) -> None:
+    """Move each instruction that would trigger the erratum to an island, and jump there and back."""
+    code = _code_sections(layout)
+    found = [erratum.find(image[item.offset : item.offset + item.size], item.address) for item in code]
+    if not sum(map(len, found)):
+        return
+    places = np.concatenate([item.address + hits for item, hits in zip(code, found, strict=True)])
+    to_offset = np.array([item.offset - item.address for item in code]).repeat([len(hits) for hits in found])
+    rows = where(_is_code(places, erratum, link, analysed, layout))
+    # As when room was made, a place belongs to the island nearest the end of its period.
+    island = shores.nearest((places[rows] + erratum.period // 2) // erratum.period * erratum.period)
+    rows, island = rows[island.argsort(kind="stable")], np.sort(island)
+    places, to_offset, size = places[rows], to_offset[rows], len(erratum.jump.code)
+    rank = np.arange(len(rows)) - island.searchsorted(island)
+    detours = shores.address[island] + islands.thunk_bytes[island] + 2 * size * rank
+    island_to_offset = shores.offset[island] - shores.address[island]
+    instructions = at_every_byte(image, f"V{size}")
+    instructions[detours + island_to_offset] = instructions[places + to_offset]
+    _write(image, erratum.jump, detours + size, island_to_offset, places + size)
+    _write(image, erratum.jump, places, to_offset, detours)
+
+
+def _code_sections(layout: Layout) -> list[OutputSection]:
+    return [section for section in layout.sections if section.flags & CODE == CODE and section.size]
+
+
+def _thunk_keys(shores: Shores, link: Resolved, analysed: Analysed, layout: Layout, values: Values) -> Ints:
+    keys, branches = [shores.keys], link.linking.thunks.branches if link.linking.thunks else ()
+    for unit in analysed.units:
+        for fixups in unit.scanned.fixups:
+            if (branch := link.kinds.types[fixups.kind]) in branches:
+                places = layout.address[unit.span.sections].take(fixups.holder, mode="clip") + fixups.offset
+                targets = values.callee[unit.span.symbols].take(fixups.symbol) + fixups.addend
+                far = where(branch.misfits(targets - places) & (targets % branch.align == 0))
+                keys.append(shores.keys_of(places[far], targets[far]))
+    found = distinct(np.concatenate(keys))
+    return found[found != NONE]
+
+
+def _is_code(places: Ints, erratum: Erratum, link: Resolved, analysed: Analysed, layout: Layout) -> Ints:
+    """Flag the places that a mapping symbol of their own input section marks as code, as opposed to data."""
+    symbols = link.objects.symbols
+    start = at_every_byte(link.objects.pool, "S3")[symbols.name]
+    is_code, is_data = (
+        np.isin(start, [marker, marker + b"."]) for marker in (erratum.code_marker, erratum.data_marker)
+    )
+    is_in_code = lookup(
+        analysed.is_copied & (link.objects.sections.flags & CODE == CODE), symbols.section, False
+    )
+    rows = where((is_code | is_data) & is_in_code & (symbols.binding == elf.STB_LOCAL))
+    rows = rows[symbols.value[rows] < link.objects.sections.size[symbols.section[rows]]]
+    section = symbols.section[rows]
+    address = layout.address[section] + symbols.value[rows]
+    order = address.argsort(kind="stable")
+    code_end = np.where(is_code[rows], layout.address[section] + link.objects.sections.size[section], 0)[
+        order
+    ]
+    return places < lookup(code_end, address[order].searchsorted(places, side="right") - 1, 0)  # type: ignore[return-value]
+
+
+def _write(image: Bytes, template: Template, addresses: Ints, to_offset: Ints, targets: Ints) -> None:
+    code, misses = template.fill(addresses, target=targets)
+    for row in where(misses)[:1].tolist():
+        what = f"a thunk at {addresses[row]:#x} cannot reach {targets[row] % 2**64:#x}"
+        raise LinkError(Diagnostic("", what, "move the code closer, or call through a register"))
+    size = len(template.code)
+    copy_ranges(
+        image, addresses + to_offset, code, size * np.arange(len(addresses)), np.full(len(addresses), size)
+    )

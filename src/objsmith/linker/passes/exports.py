@@ -1,0 +1,188 @@
+"""Decide what the loader sees of each name: whether it is exported, its version, and if it can be preempted."""
+
+import os
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import Column, Ints, Mask, mask_of, where
+from objsmith.elf import constants as elf
+from objsmith.elf.versions import Version
+from objsmith.errors import Diagnostic, LinkError, printable
+from objsmith.linker.options import LinkOptions, SymbolPattern
+from objsmith.linker.passes.names import Match, Names
+from objsmith.linker.passes.resolve import Origin, Resolution
+from objsmith.linker.tables import UNDEFINED, Objects, Table
+
+MAX_VERSIONS = elf.VERSYM_HIDDEN - 1
+
+
+class Exports(Table):
+    """By name."""
+
+    is_local: Mask  # defined here, and hidden by its visibility or by an option
+    is_exported: Mask
+    is_preemptible: Mask  # exported, and references from this library go through the loader too
+    version: Column  # of an exported name, as .gnu.version has it
+    versions: tuple[Version, ...]  # those that the output defines, its base version first
+
+
+def decide_exports(
+    objects: Objects, names: Names, resolution: Resolution, matches: list[Match], options: LinkOptions
+) -> Exports:
+    """Apply visibility, version scripts, dynamic lists and -Bsymbolic. `matches` are of the libraries that will load."""
+    is_defined = resolution.origin <= Origin.BUILTIN
+    is_visible = (
+        is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
+    )
+    if options.exclude_libs:
+        is_visible &= ~_is_from_archives(objects, resolution, options.exclude_libs)
+    versions = _define_versions(objects, resolution, options)
+    default = len(versions) if options.default_symver else elf.VER_NDX_GLOBAL
+    version = np.full(names.count, default, np.uint16)
+    if options.versions:
+        _apply_script(names, is_visible, is_defined, version, options)
+    is_shadowed = _apply_symvers(objects, names, resolution, version, versions, options)
+    is_visible &= version != elf.VER_NDX_LOCAL
+
+    is_listed = _is_listed(names, is_visible, (*options.exported, *(options.dynamic_list or ())))
+    if options.dynamic_list_data:
+        is_listed |= resolution.type == elf.STT_OBJECT
+    is_exported = is_visible & ~is_shadowed
+    if options.kind != "shared" and not options.export_dynamic:
+        for match in matches:
+            is_listed[match.mentioned] = True
+        is_exported &= is_listed
+    is_preemptible = np.zeros(names.count, np.bool_)
+    if options.kind == "shared":
+        is_open = (
+            is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
+        )
+        is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
+    return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions)
+
+
+def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
+    has_list = options.dynamic_list is not None or options.dynamic_list_data
+    binds = np.full(len(resolution.type), has_list or options.symbolic != "none")
+    if options.symbolic.endswith("functions") and options.dynamic_list is None:
+        binds &= (resolution.type == elf.STT_FUNC) | (resolution.type == elf.STT_GNU_IFUNC)
+    if options.symbolic.startswith("non-weak") and not has_list:
+        binds &= resolution.binding != elf.STB_WEAK
+    return binds
+
+
+def _is_listed(names: Names, is_visible: Mask, patterns: tuple[SymbolPattern, ...]) -> Mask:
+    if not patterns:
+        return np.zeros(names.count, np.bool_)
+    from objsmith.linker.patterns import match_any
+
+    rows = where(is_visible)
+    return mask_of(rows[match_any(names.index.strings.take(rows).tolist(), patterns)], names.count)
+
+
+def _is_from_archives(objects: Objects, resolution: Resolution, archives: tuple[str, ...]) -> Mask:
+    def is_excluded(file: str) -> bool:
+        archive = os.path.basename(file.rpartition("(")[0]) if file.endswith(")") else ""
+        return bool(archive) and not {"ALL", archive, archive.removesuffix(".a")}.isdisjoint(archives)
+
+    is_file_excluded = np.array([is_excluded(file) for file in objects.files.name], np.bool_)
+    rows = where(resolution.origin <= Origin.COMMON)
+    return mask_of(
+        rows[is_file_excluded[objects.symbols.file[resolution.symbol[rows]]]], len(resolution.origin)
+    )
+
+
+def _define_versions(objects: Objects, resolution: Resolution, options: LinkOptions) -> tuple[Version, ...]:
+    """List the base version, the script's, and then the one of --default-symver."""
+    nodes = {
+        encode_name(node.name): tuple(map(encode_name, node.parents))
+        for node in options.versions
+        if node.name
+    }
+    if options.kind != "shared" and not options.versions:
+        # A program may define versions by .symver alone.
+        rows = objects.versioned.symbol
+        is_winner = (resolution.definition[rows] == rows) & (objects.symbols.section[rows] != UNDEFINED)
+        nodes = dict.fromkeys(objects.versioned.version[is_winner], ())
+    if not nodes and not options.default_symver:
+        return ()
+    base = encode_name(options.soname or os.path.basename(options.output))
+    listed = [*nodes.items(), *([(base, ())] if options.default_symver else [])]
+    if len(listed) >= MAX_VERSIONS:
+        raise LinkError(
+            Diagnostic("", f"{len(listed)} versions pass ELF's limit of {MAX_VERSIONS}", "merge some")
+        )
+    others = (Version(number, name, 0, parents) for number, (name, parents) in enumerate(listed, 2))
+    return Version(elf.VER_NDX_GLOBAL, base, elf.VER_FLG_BASE), *others
+
+
+def _apply_script(
+    names: Names, is_visible: Mask, is_defined: Mask, version: Column, options: LinkOptions
+) -> None:
+    from objsmith.linker.patterns import LOCAL, match_versions
+
+    rows = where(is_visible if options.undefined_version else is_defined)
+    texts = names.index.strings.take(rows).tolist()
+    node, unmatched = match_versions(texts, options.versions)
+    named = dict.fromkeys(item.name for item in options.versions if item.name)
+    number_of_name = {name: number for number, name in enumerate(named, 2)}
+    numbers = np.array([number_of_name.get(item.name, 0) for item in options.versions])
+    assigned = where((node >= 0) & (numbers.take(node, mode="clip") != 0))
+    version[rows[assigned]] = numbers[node[assigned]]
+    version[rows[node == LOCAL]] = elf.VER_NDX_LOCAL
+    if not options.undefined_version:
+        bases = {text.partition(b"@")[0] for text in texts}
+        hint = "define it, take it out of the script, or pass --undefined-version"
+        if faults := [
+            Diagnostic(
+                pattern.where, f"the version script names '{pattern.text}', which is not defined", hint
+            )
+            for pattern in unmatched
+            if encode_name(pattern.text) not in bases
+        ]:
+            raise LinkError(*faults)
+
+
+def _apply_symvers(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    version: Column,
+    versions: tuple[Version, ...],
+    options: LinkOptions,
+) -> Mask:
+    """Give names the versions that .symver asked for. Flag plain names that are only the source of a .symver."""
+    versioned, symbols = objects.versioned, objects.symbols
+    is_shadowed = np.zeros(names.count, np.bool_)
+    if not len(versioned.symbol):
+        return is_shadowed
+    number_of_version = {item.name: item.number for item in versions[1:]}
+    name = names.of_symbols(versioned.symbol)
+    plain = names.find(versioned.base)
+    is_own = _is_same_place(objects, resolution, versioned.symbol, name)
+    for row in where(is_own).tolist():
+        if number := number_of_version.get(versioned.version[row]):
+            version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
+        elif options.kind == "shared":
+            what = f"symbol '{printable(versioned.base[row])}' has the undefined version {printable(versioned.version[row])}"
+            file = objects.files.name[symbols.file[versioned.symbol[row]]]
+            raise LinkError(
+                Diagnostic(file, what, "define the version in a version script (--version-script)")
+            )
+    # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
+    rows = where(is_own & (plain >= 0) & (plain != name))
+    rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]
+    asked = version[plain[rows]]
+    is_shadowed[
+        plain[rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]]
+    ] = True
+    return is_shadowed
+
+
+def _is_same_place(objects: Objects, resolution: Resolution, rows: Ints, name: Ints) -> Mask:
+    symbols, winner = objects.symbols, resolution.symbol[name]
+    is_same: Mask = (resolution.origin[name] <= Origin.COMMON) & (
+        symbols.section[rows] == symbols.section[winner]
+    )
+    return is_same & (symbols.value[rows] == symbols.value[winner])  # type: ignore[no-any-return]

@@ -1,0 +1,60 @@
+"""A target's relocation types, numbered densely so that tables can be indexed by them."""
+
+from functools import cache
+
+import numpy as np
+
+from objsmith.columns.arrays import Column
+from objsmith.frozen import Frozen
+from objsmith.targets.linking import Linking
+from objsmith.targets.model import Target
+from objsmith.targets.relocations import BYTE, DOUBLE_WORD, HALF, WORD, Operand, RelocType
+
+UNKNOWN = 255
+
+
+class Kinds(Frozen):
+    """The ABI's types, followed by those that only arise inside the linker."""
+
+    types: tuple[RelocType, ...]
+    of_number: Column  # its last entry is UNKNOWN
+    of_rewrite: tuple[int, ...]  # what each of the target's rewrites leaves
+    field_size: Column
+    relative: int  # a pointer to which the loader adds the image's address
+    symbolic: int  # a pointer that the loader looks up
+    tombstone_of_size: dict[int, int]  # a field that gets its addend alone
+
+
+@cache
+def kinds_of(target: Target, linking: Linking) -> Kinds:
+    """Number the relocation types of a target."""
+    types = list(target.relocations)
+    of_number = np.full(max(item.number for item in types) + 2, UNKNOWN, np.uint8)
+    of_number[[item.number for item in types]] = range(len(types))
+
+    def add(item: RelocType) -> int:
+        types.append(item)
+        return len(types) - 1
+
+    # A relocation that a rewrite erases still counts as a reference, unlike the ABI's NONE.
+    erased = add(RelocType(-1, "a relaxed relocation", Operand.SIZE))
+    results = dict.fromkeys(rewrite.becomes for rewrite in linking.rewrites)
+    kind_of_result = {
+        item: erased if item.operand == Operand.NONE else types.index(item) if item in types else add(item)
+        for item in results
+    }
+    pointer = target.reloc_by_number[linking.dynamic.absolute]
+    relative, symbolic = add(pointer), add(pointer)
+    tombstones = {
+        field.size: add(RelocType(-1, "a tombstone", Operand.NONE, field=field))
+        for field in (BYTE, HALF, WORD, DOUBLE_WORD)
+    }
+    return Kinds(
+        types=tuple(types),
+        of_number=of_number,
+        of_rewrite=tuple(kind_of_result[rewrite.becomes] for rewrite in linking.rewrites),
+        field_size=np.array([item.field.size for item in types], np.int64),
+        relative=relative,
+        symbolic=symbolic,
+        tombstone_of_size=tombstones,
+    )

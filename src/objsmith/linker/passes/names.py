@@ -1,0 +1,98 @@
+"""Give every name that files share one number, and match the libraries' symbols to those numbers."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import NONE, Bytes, Ints, where
+from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
+from objsmith.linker.inputs.library import SharedLibrary
+from objsmith.linker.tables import UNDEFINED, Keys, Symbols, Table, Versioned
+
+
+class Names(Table):
+    """The distinct names, numbered by first appearance, and who bears them."""
+
+    index: StringIndex
+    of_key: Ints
+    symbol: Ints  # by global: its row in `Symbols`, rising
+    of_global: Ints  # by global: the name that it defines or refers to
+
+    @property
+    def count(self) -> int:
+        """The number of names."""
+        return len(self.index.packed)
+
+    def text(self, name: int) -> bytes:
+        """Return one name."""
+        return self.index.strings[name]
+
+    def find(self, texts: Iterable[bytes | str]) -> Ints:
+        """Return the number of each name, or NONE."""
+        return self.index.find(*_needles(tuple(texts)))
+
+    def of_symbols(self, rows: Ints) -> Ints:
+        """Return the names of some global symbols."""
+        return self.of_global[self.symbol.searchsorted(rows)]
+
+
+class Match(Table):
+    """The names that one library shares with the objects."""
+
+    defined: Ints  # names that it defines
+    definition: Ints  # in step: the library's row for each
+    wanted: Ints  # names that it needs from others
+    mentioned: Ints  # names that it defines or refers to in any way
+
+
+def intern_names(
+    pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned, wrapped: tuple[str, ...]
+) -> Names:
+    """Number the names. References that --wrap or a default version redirect get their target's number."""
+    strings = Strings(pool, keys.start, keys.length)
+    of_key, first = intern(strings, keys.hash)
+    global_keys = where(keys.symbol != NONE)
+    index = StringIndex.of(strings.take(first), keys.hash[first])
+    names = Names(index, of_key, keys.symbol[global_keys], of_key[global_keys])
+    if np.count_nonzero(versioned.is_default):
+        # What defines f@@V also defines f@V.
+        rows = where(versioned.is_default & (symbols.section[versioned.symbol] != UNDEFINED))
+        exact = names.find(versioned.base[row] + b"@" + versioned.version[row] for row in rows.tolist())
+        redirect = _redirection(names, exact, names.of_symbols(versioned.symbol[rows]))
+        names = names.replace(of_global=redirect[names.of_global])
+    if wrapped:
+        old = names.find([*wrapped, *(f"__real_{name}" for name in wrapped)])
+        redirect = _redirection(names, old, names.find([*(f"__wrap_{name}" for name in wrapped), *wrapped]))
+        is_reference = symbols.section[names.symbol] == UNDEFINED
+        names = names.replace(of_global=np.where(is_reference, redirect[names.of_global], names.of_global))
+    return names
+
+
+def match_library(library: SharedLibrary, names: Names, versioned: Versioned) -> Match:
+    """Look up a library's symbols among the names."""
+    found = names.index.find(library.names, library.hashes)
+    rows = where(found != NONE)
+    definition = rows[library.is_default[rows]]
+    defined = found[definition]
+    if len(exact := where(~versioned.is_default)):
+        keys = zip(versioned.base[exact], versioned.version[exact], strict=True)
+        exact_rows = np.array([library.row_of_version.get(key, NONE) for key in keys])
+        hits = where(exact_rows != NONE)
+        definition = np.concatenate([definition, exact_rows[hits]])
+        defined = np.concatenate([defined, names.of_symbols(versioned.symbol[exact[hits]])])
+    wanted = rows[~library.is_defined[rows] & ~library.is_weak[rows]]
+    return Match(defined, definition, found[wanted], found[rows])
+
+
+def _redirection(names: Names, old: Ints, new: Ints) -> Ints:
+    redirect = np.arange(names.count)
+    redirect[old[old != NONE]] = new[old != NONE]
+    return redirect
+
+
+@lru_cache(maxsize=16)
+def _needles(texts: tuple[bytes | str, ...]) -> tuple[Strings, Hashes]:
+    strings = Strings.of([text if isinstance(text, bytes) else encode_name(text) for text in texts])
+    return strings, hash_strings(strings)

@@ -1,0 +1,151 @@
+"""Choose the archive members and --as-needed libraries that the link uses.
+
+As in lld, a name comes from the first archive or library on the command line that defines it,
+wherever the reference stands.
+"""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, expand_ranges, first_of_group, where
+from objsmith.elf import constants as elf
+from objsmith.linker.inputs.library import unmet_references
+from objsmith.linker.inputs.locate import LibraryUse
+from objsmith.linker.passes.names import Match, Names
+from objsmith.linker.tables import COMMON, LARGE_COMMON, UNDEFINED, Files, Symbols, Table
+
+# How well a name is defined so far. A common symbol still pulls in a member that initialises it.
+_UNDEFINED, _COMMON, _DEFINED = 0, 1, 2
+
+
+class Selection(Table):
+    """What is linked, and why."""
+
+    is_selected: Mask  # by file
+    is_needed: tuple[bool, ...]  # by library
+    wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
+    wanted_by: Ints  # by file: the symbol that referred to that name; NONE for an option or a library
+
+
+def select(
+    files: Files,
+    symbols: Symbols,
+    names: Names,
+    is_lazy_source: tuple[bool, ...],
+    libraries: tuple[LibraryUse, ...],
+    matches: list[Match],
+    roots: Ints,
+    predefined: Ints,
+) -> Selection:
+    """Follow references from the objects and from the names in `roots`. Names in `predefined` need nothing."""
+    is_lazy = np.array(is_lazy_source, np.bool_)[files.source]
+    library_of_name = np.full(names.count, NONE)
+    for number, match in reversed(list(enumerate(matches))):
+        library_of_name[match.defined] = number
+    puller = _Puller(symbols, names, is_lazy, predefined)
+    if np.count_nonzero(is_lazy):
+        puller.find_providers(files, library_of_name, np.array([use.position for use in libraries], np.int64))
+    puller.add(where(~is_lazy))
+    puller.want(roots)
+
+    is_needed = [False] * len(libraries)
+    fresh = {number for number, use in enumerate(libraries) if not use.as_needed}
+    while libraries:
+        fresh.update(library_of_name[puller.unmet(roots)].tolist())
+        fresh = {number for number in fresh if number != NONE and not is_needed[number]}
+        if not fresh:
+            break
+        for number in fresh:
+            is_needed[number] = True
+        wanted = np.concatenate([matches[number].wanted for number in sorted(fresh)])
+        puller.want(wanted)
+        fresh = set()
+    return Selection(
+        puller.is_selected, _with_underlinked(libraries, is_needed), puller.wanted_name, puller.wanted_by
+    )
+
+
+def _with_underlinked(libraries: tuple[LibraryUse, ...], is_needed: list[bool]) -> tuple[bool, ...]:
+    """Also keep a library that a needed one uses without naming it, as GNU ld does."""
+    queue = [use for use, needed in zip(libraries, is_needed, strict=True) if needed]
+    for user in queue:
+        if all(is_needed):
+            break
+        named = {name for use in queue for name in (use.needed_name, *use.library.needed)}
+        present = tuple(use.library for use in libraries if use.needed_name in named)
+        unmet = unmet_references(user.library, present)
+        for number, use in enumerate(libraries):
+            if len(unmet) and use.needed_name not in named:
+                present += (use.library,)
+                still_unmet = unmet_references(user.library, present)
+                if len(still_unmet) < len(unmet):
+                    is_needed[number] = True
+                    queue.append(use)
+                unmet = still_unmet
+    return tuple(is_needed)
+
+
+class _Puller:
+    """Pulls in members in rounds. Arrays are by global symbol unless they say otherwise."""
+
+    def __init__(self, symbols: Symbols, names: Names, is_lazy: Mask, predefined: Ints) -> None:
+        self.symbols, self.row, self.name, self.is_lazy = symbols, names.symbol, names.of_global, is_lazy
+        self.file = symbols.file[self.row]
+        section = symbols.section[self.row]
+        self.is_common = (section == COMMON) | (section == LARGE_COMMON)
+        self.gives = (section != UNDEFINED) * np.int8(_DEFINED) - self.is_common
+        self.is_strong = symbols.binding[self.row] != elf.STB_WEAK
+        self.is_reference = (section == UNDEFINED) & self.is_strong
+        self.bounds = self.file.searchsorted(np.arange(len(is_lazy) + 1, dtype=self.file.dtype))
+        self.provider = np.full(len(self.row), NONE)
+        self.provider_of_name = np.full(names.count, NONE)
+        self.state_of_name = np.zeros(names.count, np.int8)
+        self.state_of_name[predefined] = _DEFINED
+        self.is_selected = np.zeros(len(is_lazy), np.bool_)
+        self.wanted_name, self.wanted_by = np.full((2, len(is_lazy)), NONE)
+
+    def find_providers(self, files: Files, library_of_name: Ints, library_position: Ints) -> None:
+        offers = where((self.gives != _UNDEFINED) & self.is_lazy[self.file])
+        member = first_of_group(self.name[offers], self.file[offers], len(library_of_name))
+        contested = where((library_of_name != NONE) & (member != NONE))
+        is_library_first = library_position[library_of_name[contested]] <= files.source[member[contested]]
+        self.provider_of_name = member.copy()
+        self.provider_of_name[contested[is_library_first]] = NONE
+
+        asks = where(self.is_reference)
+        is_hidden = self.symbols.other[self.row[asks]] & 3 != elf.STV_DEFAULT  # no library can satisfy these
+        self.provider[asks] = np.where(
+            is_hidden, member[self.name[asks]], self.provider_of_name[self.name[asks]]
+        )
+        if len(commons := where(self.is_common)):
+            is_data = self.symbols.type[self.row[offers]] != elf.STT_FUNC
+            offers = offers[(self.gives[offers] == _DEFINED) & self.is_strong[offers] & is_data]
+            self.provider[commons] = first_of_group(self.name[offers], self.file[offers], len(member))[
+                self.name[commons]
+            ]
+
+    def add(self, frontier: Ints) -> None:
+        """Select some files, and all the members that they lead to."""
+        while len(frontier):
+            self.is_selected[frontier] = True
+            starts = self.bounds[frontier]
+            globals_ = expand_ranges(starts, self.bounds[frontier + 1] - starts)
+            np.maximum.at(self.state_of_name, self.name[globals_], self.gives[globals_])
+            asks = globals_[self.provider[globals_] != NONE]
+            asks = asks[self.state_of_name[self.name[asks]] <= self.gives[asks]]
+            frontier = self._pull(self.provider[asks], self.name[asks], self.row[asks])
+
+    def want(self, names: Ints) -> None:
+        """Select the members that define some names."""
+        names = names[(self.state_of_name[names] == _UNDEFINED) & (self.provider_of_name[names] != NONE)]
+        if len(names):
+            self.add(self._pull(self.provider_of_name[names], names, np.full(len(names), NONE)))
+
+    def unmet(self, roots: Ints) -> Ints:
+        """Return the names that are needed and that no selected file defines."""
+        names = np.concatenate([roots, self.name[self.is_reference & self.is_selected[self.file]]])
+        return distinct(names[self.state_of_name[names] == _UNDEFINED])
+
+    def _pull(self, members: Ints, names: Ints, referrers: Ints) -> Ints:
+        # Backwards, so that the first reference is the one on record.
+        self.wanted_name[members[::-1]], self.wanted_by[members[::-1]] = names[::-1], referrers[::-1]
+        return distinct(members)

@@ -1,0 +1,1 @@
+"""What a link tells its user: errors, warnings and reports."""

@@ -1,0 +1,206 @@
+"""The checks that a link must pass. Each is cheap; explanations are worked out only on failure."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Ints, distinct, where
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.describe import place, readable
+from objsmith.linker.inputs.library import unmet_references
+from objsmith.linker.inputs.stems import STACK_NOTE
+from objsmith.linker.options import Severity
+from objsmith.linker.passes.classify import SymbolClass
+from objsmith.linker.passes.resolve import Origin
+from objsmith.linker.passes.scan import MAX_FAULTS
+from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.synthetic.notes import FileProperties, files_with_sections
+
+
+class Findings:
+    """The errors and warnings so far."""
+
+    def __init__(self, fatal_warnings: bool) -> None:
+        self.fatal_warnings = fatal_warnings
+        self.errors: list[Diagnostic] = []
+        self.warnings: list[Diagnostic] = []
+
+    def add(self, severity: Severity, diagnostics: Iterable[Diagnostic]) -> None:
+        """Record diagnostics of one severity; those to ignore are not even made."""
+        if severity != "ignore":
+            (self.errors if severity == "error" or self.fatal_warnings else self.warnings).extend(diagnostics)
+
+    def stop_on_errors(self) -> None:
+        """Raise if there are any errors."""
+        if self.errors:
+            raise LinkError(*self.errors)
+
+
+def check_objects(link: Resolved, findings: Findings) -> None:
+    """Check the selected objects against each other and against the options."""
+    objects, options, resolution = link.objects, link.options, link.resolution
+    special = link.names.find(("__gnu_lto_slim", *options.required))
+    if special[0] != NONE:
+        file = objects.symbols.file[link.names.symbol[link.names.of_global == special[0]][0]]
+        hint = "compile without -flto, or add -ffat-lto-objects"
+        raise LinkError(
+            Diagnostic(
+                objects.files.name[file],
+                "an LTO object holds no machine code, and LTO is not supported",
+                hint,
+            )
+        )
+    findings.add("error", (
+        Diagnostic("--require-defined", f"'{text}' is not defined", "link the object that defines it")
+        for text, name in zip(options.required, special[1:].tolist(), strict=True)
+        if name == NONE or resolution.origin[name] >= Origin.UNDEFINED
+    ))  # fmt: skip
+    if len(resolution.duplicates) and not options.allow_multiple_definition:
+        findings.add("error", _duplicates(link))
+    if options.warn_common:
+        findings.add("warning", _commons(link))
+    if options.executable_stack is None and options.kind != "relocatable":
+        hint = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
+        files = objects.files.name[stack_executors(link)[:MAX_FAULTS]]
+        findings.add(
+            "error", (Diagnostic(file, "the object asks for an executable stack", hint) for file in files)
+        )
+
+
+def stack_executors(link: Resolved) -> Ints:
+    """Return the selected files that ask for an executable stack."""
+    sections = link.objects.sections
+    notes = where(sections.stem == STACK_NOTE)
+    files = sections.file[notes[sections.flags[notes] & elf.SHF_EXECINSTR != 0]]
+    return files[link.selection.is_selected[files]]
+
+
+def check_features(link: Resolved, properties: FileProperties, findings: Findings) -> None:
+    """Report the objects that lack a feature, as -z cet-report and -z bti-report ask."""
+    target = link.target
+    for feature, severity in link.options.feature_reports.items():
+        if bit := target.features.get(feature):
+            files = where(files_with_sections(link.objects, link.selection.is_selected)).tolist()
+            lacking = [
+                file
+                for file in files
+                if not properties.get(file, {}).get(target.feature_property or NONE, 0) & bit
+            ]
+            what, hint = (
+                f"missing {feature.upper()} property",
+                "compile with -fcf-protection or -mbranch-protection=standard",
+            )
+            findings.add(
+                severity, (Diagnostic(link.objects.files.name[file], what, hint) for file in lacking)
+            )
+
+
+def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> None:
+    """Report names that live code or a library uses and that nothing defines."""
+    resolution, options, referenced = link.resolution, link.options, analysed.slots.referenced
+    classes = analysed.class_of_symbol[referenced]
+    names = link.names.of_symbols(
+        referenced[(classes == SymbolClass.ABSENT) | (classes == SymbolClass.UNRESOLVED)]
+    )
+    names = names[resolution.binding[names] != elf.STB_WEAK]
+    if len(names):
+        severity = options.undefined_in_objects or ("ignore" if link.mode.is_shared else "error")
+        # No loader could bind these later.
+        is_final = resolution.visibility[names] != elf.STV_DEFAULT
+        is_final |= np.isin(
+            names, link.names.of_symbols(link.objects.versioned.symbol[~link.objects.versioned.is_default])
+        )
+        is_final |= severity == "error"
+        for level, subset in (("error", names[is_final]), (severity, names[~is_final])):
+            if len(subset) and level != "ignore":
+                from objsmith.linker.report.undefined import explain_undefined
+
+                findings.add(level, explain_undefined(link, analysed, subset))  # type: ignore[arg-type]
+    findings.add(
+        options.undefined_in_libraries or ("ignore" if link.mode.is_shared else "error"),
+        _unmet_by_libraries(link),
+    )
+
+
+def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
+    """A library is only judged if every library that it needs could be found."""
+    located, resolution = link.located, link.resolution
+    known = {
+        *(use.needed_name for use in located.libraries),
+        *(library.soname for library in located.dependencies),
+    }
+    everything = (*(use.library for use in located.libraries), *located.dependencies)
+    if not all(known.issuperset(library.needed) for library in located.dependencies):
+        return
+    for use, is_needed in zip(located.libraries, link.selection.is_needed, strict=True):
+        library = use.library
+        if (
+            is_needed
+            and known.issuperset(library.needed)
+            and len(rows := unmet_references(library, everything))
+        ):
+            name = link.names.index.find(library.names.take(rows), library.hashes[rows])
+            for item in where((name == NONE) | ~np.append(link.exports.is_exported, False)[name])[
+                :MAX_FAULTS
+            ].tolist():
+                text = readable(library.names[rows[item]], link.options.demangle)
+                if name[item] != NONE and resolution.origin[name[item]] <= Origin.COMMON:
+                    file = link.objects.files.name[link.objects.symbols.file[resolution.symbol[name[item]]]]
+                    yield Diagnostic(
+                        library.name,
+                        f"it needs '{text}', which {file} defines but does not export",
+                        "give the symbol default visibility",
+                    )
+                else:
+                    hint = "link the library that defines it, or pass --allow-shlib-undefined"
+                    yield Diagnostic(library.name, f"undefined symbol: {text}", hint)
+
+
+def _duplicates(link: Resolved) -> list[Diagnostic]:
+    objects, resolution = link.objects, link.resolution
+    name = link.names.of_symbols(resolution.duplicates)
+    found = []
+    for number in distinct(name[resolution.origin[name] != Origin.ASSIGNED])[:MAX_FAULTS].tolist():
+        rows = [resolution.symbol[number], *resolution.duplicates[name == number][:3]]
+        notes = tuple(f"defined at {_definition(link, row)}" for row in rows)
+        what = f"duplicate symbol: {readable(link.names.text(number), link.options.demangle)}"
+        is_repeated = len({objects.files.name[objects.symbols.file[row]] for row in rows}) == 1
+        hint = (
+            "name the file only once"
+            if is_repeated
+            else "keep one definition; make the others static, inline or extern declarations"
+        )
+        found.append(Diagnostic("", what, hint, notes))
+    return found
+
+
+def _commons(link: Resolved) -> Iterable[Diagnostic]:
+    symbols, resolution = link.objects.symbols, link.resolution
+    for row in resolution.commons[resolution.definition[resolution.commons] != resolution.commons].tolist():
+        name = link.names.of_symbols(row)
+        text, winner = (
+            readable(link.names.text(int(name)), link.options.demangle),
+            int(resolution.definition[row]),
+        )
+        what = (
+            f"multiple common symbols: {text}"
+            if resolution.origin[name] == Origin.COMMON
+            else f"common symbol {text} is overridden"
+        )
+        yield Diagnostic(
+            link.objects.files.name[symbols.file[row]],
+            what,
+            "",
+            (f"also defined at {_definition(link, winner)}",),
+        )
+
+
+def _definition(link: Resolved, row: int) -> str:
+    objects = link.objects
+    section = objects.symbols.section[row]
+    return (
+        place(objects, section, objects.symbols.value[row])
+        if section >= 0
+        else str(objects.files.name[objects.symbols.file[row]])
+    )

@@ -1,0 +1,69 @@
+"""The results of a link's stages, as later stages take them."""
+
+from objsmith.columns.arrays import Column, Ints, Mask
+from objsmith.frozen import Frozen
+from objsmith.linker.inputs.locate import Located
+from objsmith.linker.options import LinkOptions
+from objsmith.linker.passes.classify import Mode
+from objsmith.linker.passes.exports import Exports
+from objsmith.linker.passes.frames import Frames, LiveFrames
+from objsmith.linker.passes.keep import Kept
+from objsmith.linker.passes.kinds import Kinds
+from objsmith.linker.passes.live import Graph
+from objsmith.linker.passes.merge import Merged
+from objsmith.linker.passes.names import Names
+from objsmith.linker.passes.resolve import Resolution
+from objsmith.linker.passes.scan import Scanned
+from objsmith.linker.passes.select import Selection
+from objsmith.linker.passes.slots import Slots
+from objsmith.linker.passes.space import Copies, Space
+from objsmith.linker.tables import Batch, Inflated, Objects, Span
+from objsmith.targets.linking import Linking
+from objsmith.targets.model import Target
+
+
+class Resolved(Frozen):
+    """The inputs, and what each name means."""
+
+    located: Located
+    options: LinkOptions
+    target: Target
+    linking: Linking
+    kinds: Kinds
+    mode: Mode
+    batches: list[Batch]
+    spans: list[Span]
+    objects: Objects
+    names: Names
+    root_names: Ints  # the entry point, and other names that options ask for
+    selection: Selection
+    kept: Kept
+    resolution: Resolution
+    exports: Exports
+
+
+class Unit(Frozen):
+    """One batch, with all that is known about its contents before layout."""
+
+    batch: Batch
+    span: Span
+    inflated: Inflated
+    frames: Frames
+    live_frames: LiveFrames
+    merged_sections: Ints
+    moved_symbols: tuple[Ints, Ints]  # symbols in merged sections, and their offsets in the merged parts
+    scanned: Scanned
+
+
+class Analysed(Frozen):
+    """What goes into the output, and what it needs."""
+
+    units: list[Unit]
+    graph: Graph | None  # with --gc-sections
+    is_live: Mask  # by section
+    is_copied: Mask  # live, and neither merged nor an unwind table
+    merged: Merged
+    class_of_symbol: Column
+    slots: Slots
+    commons: tuple[Space, ...]
+    copies: Copies

@@ -1,0 +1,1 @@
+"""The sections that the linker generates. Each is planned before layout and filled after it."""

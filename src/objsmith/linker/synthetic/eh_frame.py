@@ -1,0 +1,146 @@
+"""The output's `.eh_frame`: shared CIEs, the live FDEs, a terminator; and its search table, `.eh_frame_hdr`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from objsmith.binary import align_up, sleb128, uleb128
+from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
+from objsmith.columns.buffers import as_bytes, at_every_byte, copy_ranges
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.describe import place
+from objsmith.linker.layout.place import Layout
+from objsmith.linker.parts import READ_ONLY, Contents, Part, whole_section
+from objsmith.linker.passes.frames import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
+from objsmith.linker.passes.kinds import Kinds
+from objsmith.linker.stages import Unit
+from objsmith.linker.tables import Table
+from objsmith.targets.linking import Linking
+from objsmith.targets.model import Unwinding
+
+_PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B
+_HEADER_START = bytes([1, _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4])
+_HEADER_SIZE, _TERMINATOR_SIZE = 12, 4
+
+
+class FramePlan(Table):
+    """Where records go in the section."""
+
+    record_offsets: list[Ints]  # by batch and record; meaningful for the live ones
+    end: int  # of the inputs' records
+    plt_records: bytes  # follow them: an FDE for the PLT, after its CIE if that is new
+    plt_fde: int
+
+
+def plan_frames(
+    tables: Sequence[tuple[Frames, LiveFrames]], plt_rules: bytes | None, unwinding: Unwinding
+) -> FramePlan:
+    """Put each distinct CIE first, since an FDE can only point backwards."""
+    offset_of_cie: dict[object, int] = {}
+    end, record_offsets = 0, []
+    for frames, live in tables:
+        offsets = np.zeros(len(frames.cie), np.int64)
+        for record, key in zip(live.cies.tolist(), live.cie_keys, strict=True):
+            if key not in offset_of_cie:
+                offset_of_cie[key], end = end, end + align_up(int(frames.size[record]), 4)
+            offsets[record] = offset_of_cie[key]
+        record_offsets.append(offsets)
+    for (frames, live), offsets in zip(tables, record_offsets, strict=True):
+        bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
+        offsets[live.fdes], end = bounds[:-1], int(bounds[-1])
+    if not plt_rules:
+        return FramePlan(record_offsets, end, b"", 0)
+    factors = (
+        uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
+    )
+    cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
+    cie_offset = offset_of_cie.get((cie[4:],), end)
+    fde_offset = end + len(cie) * (cie_offset == end)
+    fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
+    return FramePlan(record_offsets, end, cie[: fde_offset - end] + fde, fde_offset)
+
+
+def frame_parts(plan: FramePlan, units: list[Unit], has_header: bool) -> list[Part]:
+    """Size the two sections."""
+    count = sum(len(unit.live_frames.fdes) for unit in units) + bool(plan.plt_records)
+    size = plan.end + len(plan.plt_records) + _TERMINATOR_SIZE
+    header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * count)
+    return [whole_section(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, size), *[header] * has_header]
+
+
+def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record: Ints) -> Ints:
+    """Copy a batch's live records and link each FDE to its CIE. Return the FDEs' offsets."""
+    words = at_every_byte(out, "<u4")
+    rows = np.concatenate([live.cies, live.fdes])
+    size, start = frames.size[rows], offset_of_record[rows]
+    copy_ranges(out, start, frames.data, frames.start[rows], size)
+    words[start] = (size + 3 & ~3) - 4
+    cie_start, start = start[: len(live.cies)], start[len(live.cies) :]
+    words[start + CIE_POINTER] = start + CIE_POINTER - cie_start[live.cie_of_fde]
+    return start
+
+
+def write_frames(
+    image: Bytes, plan: FramePlan, units: list[Unit], layout: Layout, kinds: Kinds, linking: Linking
+) -> Contents:
+    """Write `.eh_frame`, but for personality and LSDA pointers. Return the search table."""
+    spot = layout.parts[".eh_frame"]
+    out, address = image[spot.offset : spot.offset + spot.size], spot.address
+    functions, records = [], []
+    for unit, offset_of_record in zip(units, plan.record_offsets, strict=True):
+        frames, fdes = unit.frames, unit.live_frames.fdes
+        start = copy_records(out, frames, unit.live_frames, offset_of_record)
+        function = layout.address[unit.span.sections][frames.function[fdes]] + frames.function_offset[fdes]
+        for kind, items in group_rows(frames.pointer_kind[fdes]):
+            pointer, field = kinds.types[kind], start[items] + FUNCTION_POINTER
+            values = pointer.relative(function[items], address + field)
+            for item in items[pointer.misfits(values)][:1].tolist():
+                raise _out_of_reach(
+                    place(unit.batch.objects, frames.function[fdes[item]]), int(function[item]), address
+                )
+            pointer.field.store(out, field, values)
+        functions.append(function)
+        records.append(start)
+    if plan.plt_records:
+        plt, field = layout.parts[".plt"], plan.plt_fde + FUNCTION_POINTER
+        fields = np.array([plt.address - (address + field), plt.size])
+        if linking.frame_pointer_type.misfits(fields)[0]:
+            raise _out_of_reach(".plt", plt.address, address)
+        out[plan.end :][: len(plan.plt_records)] = as_bytes(plan.plt_records)
+        out[field : field + 8] = fields.astype("<i4").view(np.uint8)
+        functions.append(np.array([plt.address]))
+        records.append(np.array([plan.plt_fde]))
+    if ".eh_frame_hdr" not in layout.parts:
+        return {}
+    return {
+        ".eh_frame_hdr": _search_table(
+            np.concatenate(functions), address + np.concatenate(records), address, layout
+        )
+    }
+
+
+def _search_table(functions: Ints, records: Ints, frames_address: int, layout: Layout) -> bytes:
+    base = layout.parts[".eh_frame_hdr"].address
+    distances = functions - base
+    for function in functions[distances.astype(np.int32) != distances][:1].tolist():
+        raise _out_of_reach(".eh_frame_hdr", function, base)
+    # Each entry is one 64-bit number with the function in its high half, which sorts fast.
+    entries = distances << 32 | records - base
+    entries.sort()
+    head = np.array([frames_address - base - 4, len(functions)], "<i4")
+    return (
+        _HEADER_START + head.tobytes() + (entries << 32 | entries >> 32 & 0xFFFFFFFF).astype("<i8").tobytes()
+    )
+
+
+def _record(body: bytes) -> bytes:
+    body += bytes(-len(body) % 4)
+    return len(body).to_bytes(4, "little") + body
+
+
+def _out_of_reach(where: str, function: int, table: int) -> LinkError:
+    what = f"code at {function:#x} is over 2 GiB from the unwind tables at {table:#x}"
+    return LinkError(
+        Diagnostic(where, what, "move the sections closer, or compile that code without unwind tables")
+    )

@@ -1,0 +1,109 @@
+"""Notes: the merged GNU properties, the build id, and the package description."""
+
+import os
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import Bytes, Mask, where
+from objsmith.elf import constants as elf
+from objsmith.elf.notes import encode_note, encode_properties, parse_properties
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.linker.describe import place
+from objsmith.linker.inputs.stems import PROPERTY_NOTE
+from objsmith.linker.options import LinkOptions
+from objsmith.linker.parts import READ_ONLY, Part, whole_section
+from objsmith.linker.tables import Batch, Objects
+from objsmith.targets.linking import Linking
+from objsmith.targets.model import Target
+
+BUILD_ID = ".note.gnu.build-id"
+_GENERIC_RULES = {range(0xB0000000, 0xB0008000): "and", range(0xB0008000, 0xB0010000): "or"}
+_NT_FDO_PACKAGING_METADATA = 0xCAFE1A7E
+_SIZE_OF_BUILD_ID = {"fast": 16, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
+
+FileProperties = dict[int, dict[int, int]]  # by file, for those that have any
+
+
+def read_properties(batch: Batch, is_selected: Mask) -> FileProperties:
+    """Parse the property notes of a batch's selected files."""
+    sections = batch.objects.sections
+    rows = where(sections.stem == PROPERTY_NOTE)
+    found: FileProperties = {}
+    parsed: dict[bytes, dict[int, int]] = {}
+    for row in rows[is_selected[sections.file[rows]] & (sections.type[rows] == elf.SHT_NOTE)].tolist():
+        note = batch.buffer.data[batch.position[row] :][: batch.stored_size[row]].tobytes()
+        if note not in parsed:
+            parsed[note] = parse_properties(note, place(batch.objects, row))
+        merged = found.setdefault(int(sections.file[row]), {})
+        for number, value in parsed[note].items():
+            merged[number] = merged.get(number, 0) | value
+    return found
+
+
+def files_with_sections(objects: Objects, is_selected: Mask) -> Mask:
+    """Flag the files whose properties count."""
+    return is_selected & (np.bincount(objects.sections.file, minlength=len(is_selected)) > 0)  # type: ignore[no-any-return]
+
+
+def merge_properties(
+    properties: FileProperties, file_count: int, options: LinkOptions, target: Target, linking: Linking
+) -> dict[int, int]:
+    """Combine the properties of `file_count` files, and add those that options ask for."""
+    rules = {**_GENERIC_RULES, **linking.property_rules}
+    uses = Counter(item for values in properties.values() for item in values.items())
+    merged = {}
+    for number in sorted({number for number, _ in uses}):
+        rule = next((rule for numbers, rule in rules.items() if number in numbers), None)
+        values = [value for other, value in uses if other == number]
+        is_everywhere = sum(uses[number, value] for value in values) == file_count
+        if rule == "or" or (rule and is_everywhere):
+            merged[number] = int((np.bitwise_and if rule == "and" else np.bitwise_or).reduce(values))
+    for number, known, asked in (
+        (target.feature_property, target.features, options.features),
+        (linking.isa_property, linking.isa_levels, options.isa_levels),
+    ):
+        for name in asked:
+            if number is None or name not in known:
+                raise UsageError(
+                    Diagnostic("", f"{target.name} has no feature or level '{name}'", "leave the option out")
+                )
+            merged[number] = merged.get(number, 0) | known[name]
+    return {number: value for number, value in sorted(merged.items()) if value}
+
+
+def note_parts(properties: dict[int, int], options: LinkOptions) -> list[Part]:
+    """Return the notes; the build id is still zeros."""
+    parts = []
+    if properties:
+        parts.append(
+            whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties))
+        )
+    if style := options.build_id:
+        parts.append(_build_id_part(style if isinstance(style, bytes) else bytes(_SIZE_OF_BUILD_ID[style])))
+    if options.package_metadata is not None:
+        note = encode_note(b"FDO", _NT_FDO_PACKAGING_METADATA, encode_name(options.package_metadata) + b"\0")
+        parts.append(whole_section(".note.package", elf.SHT_NOTE, READ_ONLY, 4, note))
+    return parts
+
+
+def build_id(image: Bytes, style: str) -> bytes:
+    """Return the id of an image in which it is still zeros."""
+    if style == "uuid":
+        return os.urandom(_SIZE_OF_BUILD_ID[style])
+    if style == "fast":
+        import xxhash
+
+        return xxhash.xxh3_128_digest(image.data)
+    import hashlib
+
+    return hashlib.new(style, image.data, usedforsecurity=False).digest()
+
+
+@lru_cache(maxsize=8)
+def _build_id_part(identifier: bytes) -> Part:
+    return whole_section(
+        BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier)
+    )

@@ -1,0 +1,89 @@
+"""The procedure linkage table, its slots in `.got.plt` and their relocations in `.rela.plt`."""
+
+import numpy as np
+
+from objsmith.columns.arrays import Ints
+from objsmith.elf import constants as elf
+from objsmith.elf.records import RELA
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.layout.place import Layout
+from objsmith.linker.parts import CODE, READ_ONLY, WRITABLE, Contents, Part, whole_section
+from objsmith.linker.passes.slots import Slots
+from objsmith.linker.synthetic.relocations import rela_records
+from objsmith.linker.tables import Table
+from objsmith.targets.linking import DynamicTypes, Plt
+
+_RESERVED_SLOTS = 3  # the dynamic section's address, and two for the loader
+
+
+class PltPlan(Table):
+    """Imports come first, because a loader takes a slot's number for that of its relocation."""
+
+    form: Plt
+    symbols: Ints
+    import_count: int
+    ifunc_count: int
+    parts: tuple[Part, ...]
+
+
+def plan_plt(slots: Slots, form: Plt, is_dynamic: bool, is_got_base: bool) -> PltPlan:
+    """Size the three sections."""
+    symbols = np.concatenate([slots.plt_imports, slots.plt_ifuncs, slots.plt_bound])
+    count, relocated = len(symbols), len(slots.plt_imports) + len(slots.plt_ifuncs)
+    slot_count = _RESERVED_SLOTS + count if count or (is_dynamic and is_got_base) else 0
+    parts = [whole_section(".got.plt", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slot_count, entsize=8)]
+    if count:
+        size = len(form.header.code) + count * len(form.entry.code)
+        parts.append(whole_section(".plt", elf.SHT_PROGBITS, CODE, 16, size))
+    if relocated:
+        links = {"link": ".dynsym" if is_dynamic else ".symtab", "info": ".got.plt", "entsize": RELA.itemsize}
+        parts.append(
+            whole_section(
+                ".rela.plt",
+                elf.SHT_RELA,
+                READ_ONLY | elf.SHF_INFO_LINK,
+                8,
+                relocated * RELA.itemsize,
+                **links,
+            )
+        )
+    return PltPlan(form, symbols, len(slots.plt_imports), len(slots.plt_ifuncs), tuple(parts))
+
+
+def entry_addresses(plan: PltPlan, layout: Layout) -> Ints:
+    """Return the address of each entry."""
+    if not len(plan.symbols):
+        return plan.symbols
+    return (
+        layout.parts[".plt"].address
+        + len(plan.form.header.code)
+        + len(plan.form.entry.code) * np.arange(len(plan.symbols))
+    )
+
+
+def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, types: DynamicTypes) -> Contents:
+    """Write the three sections. `import_indices` are the imports' places in `.dynsym`."""
+    got, count = layout.parts[".got.plt"], len(plan.symbols)
+    words = np.zeros(got.size // 8, "<i8")
+    words[:1] = layout.parts[".dynamic"].address if ".dynamic" in layout.parts else 0
+    if not count:
+        return {".got.plt": words.tobytes()}
+    start, entries, number = layout.parts[".plt"].address, entry_addresses(plan, layout), np.arange(count)
+    slots = got.address + 8 * (_RESERVED_SLOTS + number)
+    header, header_misses = plan.form.header.fill(np.array([start]), got=got.address)
+    code, misses = plan.form.entry.fill(entries, slot=slots, index=number, header=start)
+    if np.count_nonzero(header_misses) or np.count_nonzero(misses):
+        what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
+        raise LinkError(
+            Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer")
+        )
+    imports, relocated = plan.import_count, plan.import_count + plan.ifunc_count
+    targets = own[plan.symbols]
+    targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset
+    words[_RESERVED_SLOTS:] = targets
+    contents: Contents = {".got.plt": words.tobytes(), ".plt": np.concatenate([header, code])}
+    if relocated:
+        lazy = rela_records(slots[:imports], types.plt, import_indices, 0)
+        indirect = rela_records(slots[imports:relocated], types.indirect, 0, targets[imports:relocated])
+        contents[".rela.plt"] = lazy.tobytes() + indirect.tobytes()
+    return contents

@@ -1,0 +1,126 @@
+"""The symbol table that debuggers and profilers read, and the records of both symbol tables."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from objsmith.columns.arrays import Column, Ints, Mask, lookup, mask_of, where
+from objsmith.columns.buffers import at_every_byte
+from objsmith.columns.strings import Strings
+from objsmith.elf import constants as elf
+from objsmith.elf.records import SYMBOL
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.layout.place import Layout
+from objsmith.linker.layout.sections import OutputSection
+from objsmith.linker.layout.values import ABSOLUTE_INDEX, Values, section_indices
+from objsmith.linker.options import LinkOptions
+from objsmith.linker.parts import Part, whole_section
+from objsmith.linker.passes.exports import Exports
+from objsmith.linker.passes.names import Names
+from objsmith.linker.passes.resolve import Origin, Resolution
+from objsmith.linker.tables import ABSOLUTE, Objects, Table
+
+_TEMPORARY_PREFIX = int.from_bytes(b".L", "little")
+
+
+class SymbolList(Table):
+    """A symbol table before layout."""
+
+    records: Column  # with names, types and visibilities; the last ones are those of `rows`
+    rows: Ints  # the input symbols that give the values
+    section: Ints  # in step: their input sections
+
+
+class SymbolTable(Table):
+    """`.symtab` but for its values, and `.strtab`."""
+
+    symbols: SymbolList
+    parts: tuple[Part, ...]
+
+
+def plan_symbol_table(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    exports: Exports,
+    is_selected: Mask,
+    is_live: Mask,
+    used_imports: Ints,
+    section_symbol_count: int,
+    options: LinkOptions,
+) -> SymbolTable:
+    """List local symbols by file, then globals that became local, then the others."""
+    symbols, origin = objects.symbols, resolution.origin
+    is_placed = lookup(is_live, symbols.section, False) | (symbols.section == ABSOLUTE)
+    locals_ = local_symbols(objects, is_placed, is_selected, options)
+    is_listed = np.where(
+        origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN
+    )
+    is_listed |= mask_of(used_imports, len(is_placed) + 1).take(resolution.symbol) & (origin != Origin.UNUSED)
+    demoted = where(is_listed & exports.is_local) if options.discard != "all" else locals_[:0]
+    listed = np.concatenate([demoted, where(is_listed & ~exports.is_local)])
+    rows = np.concatenate([locals_, resolution.symbol[listed]])
+
+    strings = names.index.strings.take(listed)
+    local_names = objects.symbol_names(locals_)
+    table, offsets = Strings(
+        objects.pool,
+        *(
+            np.concatenate(pair)
+            for pair in ((local_names.start, strings.start), (local_names.length, strings.length))
+        ),
+    ).to_table()
+    if len(table) >= 1 << 32:
+        raise LinkError(Diagnostic("", "the symbols' names pass ELF's limit of 4 GiB", "strip them with -s"))
+    binding = resolution.binding[listed]
+    binding[: len(demoted)] = elf.STB_LOCAL
+    types = resolution.type[listed]
+    types[types == elf.STT_COMMON] = elf.STT_OBJECT
+    first = 1 + section_symbol_count
+    records = np.zeros(first + len(rows), SYMBOL)
+    records["info"][1:first] = elf.STT_SECTION
+    records["name"][first:] = offsets + 1
+    records["info"][first:] = np.concatenate([symbols.type[locals_], binding << 4 | types])
+    records["other"][first:] = symbols.other[rows]
+    records["other"][first + len(locals_) :] = (
+        records["other"][first + len(locals_) :] & 0xFC | resolution.visibility[listed]
+    )
+    header = {"entsize": SYMBOL.itemsize, "link": ".strtab", "info": first + len(locals_) + len(demoted)}
+    parts = (
+        whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, **header),
+        whole_section(".strtab", elf.SHT_STRTAB, 0, 1, np.concatenate([np.zeros(1, np.uint8), table])),
+    )
+    return SymbolTable(SymbolList(records, rows, symbols.section[rows]), parts)
+
+
+def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:
+    """Return the local symbols worth keeping, of those that have a place in the output."""
+    symbols = objects.symbols
+    if options.discard == "all":
+        return np.zeros(0, np.int64)
+    rows = where(is_placed & (symbols.binding == elf.STB_LOCAL) & (symbols.type != elf.STT_SECTION))
+    is_wanted = is_selected[symbols.file[rows]]
+    if options.discard == "temporary":
+        is_wanted &= at_every_byte(objects.pool, "<u2")[symbols.name[rows]] != _TEMPORARY_PREFIX
+    return rows[is_wanted]
+
+
+def fill_symbols(
+    symbols: SymbolList, values: Values, layout: Layout, described: Sequence[OutputSection] = ()
+) -> tuple[Column, Column]:
+    """Return the finished records and a `.symtab_shndx`. The sections `described` get the first symbols."""
+    records = symbols.records.view("V24").copy().view(SYMBOL)
+    first = len(records) - len(symbols.rows)
+    index = np.zeros(len(records), np.int64)
+    index[first:] = section_indices(symbols.rows, symbols.section, values, layout)
+    records["value"][first:] = values.own.take(symbols.rows)
+    records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
+    index[1:first] = [section.index for section in described]
+    records["value"][1:first] = [section.address for section in described]
+    thread_local = where((records["info"] & 15 == elf.STT_TLS) & (index > 0))
+    records["value"][thread_local] -= np.uint64(layout.landmarks["tls"])
+    is_extended = index >= elf.SHN_LORESERVE
+    records["shndx"] = np.where(
+        index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index)
+    )
+    return records, (index * is_extended).astype("<u4")

@@ -1,0 +1,154 @@
+"""The input objects as tables of columns.
+
+Files are read in batches of a few megabytes. A batch's tables number their rows from 0; `Objects`
+joins them into one table each for the whole link. Work on section contents and relocations stays
+with the batch, where it fits the processor's cache and a session can keep it.
+"""
+
+from collections.abc import Mapping
+
+from objsmith.columns.arrays import Bytes, Column, Ints
+from objsmith.columns.strings import Hashes, Strings
+from objsmith.frozen import Frozen
+
+# What `Symbols.section` holds in place of a row.
+UNDEFINED, ABSOLUTE, COMMON, LARGE_COMMON, NO_CONTENT = -1, -2, -3, -4, -5
+
+
+class Table(Frozen):
+    """A record of which a session notes the fields that each pass reads."""
+
+
+class Files(Table):
+    """One row an object file or archive member, in command-line order."""
+
+    name: Column  # str: "main.o" or "libc.a(puts.o)"
+    source: Ints  # the file on disk that holds it, counted in command-line order
+
+
+class Sections(Table):
+    """One row a section with contents of its own: no symbol, string, relocation or group tables."""
+
+    file: Ints
+    name: Ints  # offset in the pool
+    stem: Ints  # row of `Objects.stems`
+    type: Column
+    flags: Ints
+    size: Ints  # once decompressed
+    align: Ints  # at least 1
+    entsize: Ints
+    group: Ints  # or NONE
+    link: Ints  # the section that an SHF_LINK_ORDER one describes, or NONE
+    reloc_count: Ints
+
+
+class Symbols(Table):
+    """One row a symbol table entry, local ones and each file's null entry included."""
+
+    file: Ints
+    name: Ints  # offset in the pool
+    name_length: Ints
+    section: Ints  # a row, or one of the negative codes above
+    value: Ints  # offset in the section; the alignment of a common symbol
+    size: Ints
+    type: Column
+    binding: Column
+    other: Column  # visibility in the low two bits
+
+
+class Groups(Table):
+    """One row a section group."""
+
+    file: Ints
+    symbol: Ints  # its signature; NONE for a .gnu.linkonce section, whose name is the signature
+    key: Ints  # row of `Keys`; NONE if it is no COMDAT group
+
+
+class Keys(Table):
+    """One row a name that files share: that of a global symbol, or a group's signature."""
+
+    symbol: Ints  # NONE for a signature that is no global symbol
+    start: Ints  # offset in the pool
+    length: Ints  # without a default version: "f" for "f@@V", but all of "f@V"
+    hash: Hashes
+
+
+class Versioned(Table):
+    """One row a global symbol whose name has a version, as `.symver` makes them."""
+
+    symbol: Ints
+    base: Column  # bytes: the name before the @
+    version: Column  # bytes
+    is_default: Column  # @@
+
+
+class Objects(Table):
+    """The tables of some object files."""
+
+    files: Files
+    sections: Sections
+    symbols: Symbols
+    groups: Groups
+    keys: Keys
+    versioned: Versioned
+    pool: Bytes  # all string tables, end to end and padded
+    stems: tuple[bytes, ...]  # section names, less a suffix that layout ignores
+
+    def symbol_names(self, rows: Ints) -> Strings:
+        """Return the names of some symbols."""
+        return Strings(self.pool, self.symbols.name[rows], self.symbols.name_length[rows])
+
+    def section_names(self, rows: Ints) -> Strings:
+        """Return the whole names of some sections."""
+        return Strings.terminated(self.pool, self.sections.name[rows])
+
+    def section_name(self, row: int) -> bytes:
+        """Return the whole name of a section."""
+        start, size = int(self.sections.name[row]), 64
+        while (end := self.pool[start : start + size].tobytes().find(b"\0")) < 0:
+            size *= 4
+        return self.pool[start : start + end].tobytes()
+
+
+class Buffer:
+    """The bytes of input files. It compares by identity: a mapped file that changed must not be touched."""
+
+    def __init__(self, data: Bytes) -> None:
+        self.data = data
+
+
+class Batch(Table):
+    """Some neighbouring input files, and where in their bytes each section is."""
+
+    objects: Objects
+    buffer: Buffer
+    position: Ints  # by section
+    stored_size: Ints  # by section; differs from its size if it is compressed
+    reloc_position: Ints  # by section
+    symbol_bounds: Ints  # by file
+
+
+class Span(Frozen):
+    """Where a batch's rows are in the tables of the whole link."""
+
+    key: object  # names the batch from one link to the next
+    files: slice
+    sections: slice
+    symbols: slice
+
+
+class Relocations(Table):
+    """One row a relocation of a batch."""
+
+    holder: Ints  # the section that it changes; past the last section, a record of `.eh_frame`
+    offset: Ints  # in the holder
+    kind: Column  # row of `Kinds.types`
+    symbol: Ints
+    addend: Ints
+
+    def take(self, rows: Ints) -> "Relocations":
+        """Return some rows."""
+        return Relocations(*[getattr(self, name).take(rows) for name in self.field_names])
+
+
+Inflated = Mapping[int, bytes]  # the contents of compressed sections, by row
