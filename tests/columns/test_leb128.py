@@ -5,7 +5,7 @@ import pytest
 
 from objsmith import FormatError
 from objsmith.binary import Cursor, sleb128, uleb128
-from objsmith.columns.leb128 import encode_sleb128, encode_uleb128
+from objsmith.columns.leb128 import encode_sleb128, encode_uleb128, get_uleb128
 
 RANDOM = random.Random(1)
 EDGES = [(1 << bits) + step for bits in range(64) for step in (-1, 0)]
@@ -36,6 +36,12 @@ def test_columns_equal_a_plain_loop_and_read_back(values, dtype, encode_one, enc
     cursor = Cursor(data.tobytes(), "data")
     assert [decode(cursor) for _ in values] == list(values)
     assert cursor.remaining == 0
+
+
+def test_a_column_reads_back():
+    values = [value for value in UNSIGNED if value < 2**63]
+    data, bounds = encode_uleb128(np.array(values))
+    assert get_uleb128(data, bounds[1:] - 1, np.diff(bounds), 9).tolist() == values
 
 
 def test_cursor_reads_fixed_widths_and_strings():

@@ -49,17 +49,11 @@ def _parser() -> argparse.ArgumentParser:
     for command in (api, dump, diff):
         command.add_argument("--json", action="store_true", help="print JSON")
     for command in (api, diff):
-        command.add_argument(
-            "--all", action="store_true", help="include every unexported name that the file has"
-        )
+        command.add_argument("--all", action="store_true", help="include every unexported name that the file has")
     for command in (api, link):
-        command.add_argument(
-            "--package", metavar="PATH", help="the import path, which an unlinked FILE lacks"
-        )
+        command.add_argument("--package", metavar="PATH", help="the import path, which an unlinked FILE lacks")
     dump.add_argument("--summary", action="store_true", help="leave out the elements")
-    dump.add_argument(
-        "--only", metavar="SECTION", action="append", help="list the elements of this section alone"
-    )
+    dump.add_argument("--only", metavar="SECTION", action="append", help="list the elements of this section alone")
     dump.add_argument("--sections", metavar="A,B,...", help="the file's sections, if they are not Go's ten")
     link.add_argument("imports", metavar="IMPORT", nargs="*")
     link.add_argument("-o", "--output", metavar="OUT", required=True)
@@ -98,14 +92,10 @@ def _dump(options: argparse.Namespace) -> int:
 def _link(options: argparse.Namespace) -> int:
     for path in (options.file, *options.imports):
         if os.path.isfile(options.output) and os.path.exists(path) and os.path.samefile(path, options.output):
-            raise UsageError(
-                Diagnostic(options.output, "the output is also an input", "choose another output")
-            )
+            raise UsageError(Diagnostic(options.output, "the output is also an input", "choose another output"))
     archive = go.Archive.read(options.file) if options.archive else None
     imports = [_open(path) for path in options.imports]
-    linked = go.link(
-        _open(options.file), imports, package=options.package, merge_types=not options.no_merge_types
-    )
+    linked = go.link(_open(options.file), imports, package=options.package, merge_types=not options.no_merge_types)
     write_bytes(options.output, (archive.with_blob(linked.to_bytes()) if archive else linked).to_bytes())
     return 0
 
@@ -119,11 +109,7 @@ def _diff(options: argparse.Namespace) -> int:
     if options.json:
         _print_json([change._asdict() for change in changes])
     else:
-        _print(
-            line
-            for change in changes
-            for line in (f"{change.kind} {printable(change.name)}", *_edits(change))
-        )
+        _print(line for change in changes for line in (f"{change.kind} {printable(change.name)}", *_edits(change)))
     return _DIFFERENT if changes else 0
 
 
@@ -155,7 +141,10 @@ def _declare(text: str) -> type[Section]:
 
 def _print(lines: Iterable[str]) -> None:
     # Go source is UTF-8, whatever the locale.
-    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+    text = "".join(f"{line}\n" for line in lines).encode()
+    with reporting("standard output", "write"):
+        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.flush()
 
 
 def _print_json(value: object) -> None:

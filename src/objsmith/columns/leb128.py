@@ -23,10 +23,13 @@ def sleb128_sizes(values: Ints) -> Ints:
 def put_leb128(out: Bytes, starts: Ints, values: Column, sizes: Ints) -> None:
     """Write each value at its start, in `sizes` bytes. A signed column shifts its sign in."""
     while len(values):
-        has_more = sizes > 1
-        out[starts] = values.astype(np.uint8) & 0x7F | has_more.view(np.uint8) << 7
-        longer = where(has_more)
-        starts, values, sizes = starts[longer] + 1, values[longer] >> 7, sizes[longer] - 1
+        out[starts] = values.astype(np.uint8) & 0x7F
+        longer = where(sizes > 1)
+        if not len(longer):
+            break
+        starts = starts.take(longer)
+        out[starts] |= 0x80
+        starts, values, sizes = starts + 1, values.take(longer) >> 7, sizes.take(longer) - 1
 
 
 def encode_uleb128(values: Column) -> tuple[Bytes, Ints]:
@@ -46,10 +49,10 @@ def _encode(values: Column, sizes: Ints) -> tuple[Bytes, Ints]:
     return out, bounds
 
 
-def get_uleb128(data: Bytes, last_bytes: Ints, sizes: Ints) -> Ints:
-    """Return the numbers of `sizes` bytes that end at the offsets `last_bytes`. None takes over 9 bytes."""
+def get_uleb128(data: Bytes, last_bytes: Ints, sizes: Ints, longest: int) -> Ints:
+    """Return the numbers of `sizes` bytes that end at `last_bytes`. Sizes are at most `longest`, up to 9."""
     values = data.take(last_bytes).astype(np.int64)
-    for back in range(1, int(sizes.max(initial=0))):
+    for back in range(1, longest):
         longer = where(sizes > back)
         values[longer] = values.take(longer) << 7 | data.take(last_bytes.take(longer) - back) & 0x7F
     return values

@@ -46,7 +46,7 @@ class ExportData:
         self.name = name
         self.sections = sections
         self._members = layout.members_of(sections)
-        self._blob = blob
+        self._blob = bytes(blob)
         self._strings: dict[int, str] = {}
         self._read_index(self._read_version())
         if self.version == 0:
@@ -115,9 +115,7 @@ class ExportData:
     def root(self, index: RelIndex) -> Reference:
         """Return the element that is `PUBLIC_ROOT` or `PRIVATE_ROOT`, if the file has its roots."""
         if self.counts[META] < 2:
-            raise self._error(
-                f"{self._members[META].name} has {self.counts[META]} elements, not the two roots"
-            )
+            raise self._error(f"{self._members[META].name} has {self.counts[META]} elements, not the two roots")
         return Reference(self._members[META], index)
 
     def string(self, index: RelIndex) -> str:
@@ -237,9 +235,7 @@ class ExportData:
         self.counts = [end - start for start, end in pairwise(self.section_bounds)]
         if min(self.counts) < 0:
             section = self._members[self.counts.index(min(self.counts))]
-            raise self._misfit(
-                f"section {section.name} ends before it starts, at offset {offset + 4 * section:#x}"
-            )
+            raise self._misfit(f"section {section.name} ends before it starts, at offset {offset + 4 * section:#x}")
         offset += 4 * len(self._members)
         self.elements_start = offset + 4 * self.section_bounds[-1]
         if self.elements_start > len(self._blob):
@@ -255,9 +251,7 @@ class ExportData:
     def _wrong_size(self) -> FormatError:
         size, expected = len(self._blob), self.elements_start + self._size + FINGERPRINT_SIZE
         if size > expected:
-            return self._misfit(
-                f"{size - expected} stray bytes follow the fingerprint, at offset {expected:#x}"
-            )
+            return self._misfit(f"{size - expected} stray bytes follow the fingerprint, at offset {expected:#x}")
         present = size - self.elements_start
         place = "the fingerprint"
         if present < self._size:

@@ -21,7 +21,17 @@ from objsmith.exportdata.constants import (
     ScalarCode,
 )
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import META, STRINGS, GoSection, Hash, Reference, RelIndex, Section, Sync
+from objsmith.exportdata.layout import (
+    MAX_SECTIONS,
+    META,
+    STRINGS,
+    GoSection,
+    Hash,
+    Reference,
+    RelIndex,
+    Section,
+    Sync,
+)
 from objsmith.exportdata.markers import calling_frames
 
 _BOOL, _INT, _UINT, _STRING, _REF = Sync.Bool, Sync.Int, Sync.Uint, Sync.String, Sync.Ref
@@ -55,6 +65,8 @@ class Encoder:
         self._members = layout.members_of(sections)
         # Bytes stand for an element that is already encoded.
         self._elements: list[list[ElementWriter | bytes]] = [[] for _ in self._members]
+        self._table_form = layout.MARKED_TABLE if markers else layout.PLAIN_TABLE
+        self._promised: list[tuple[ElementWriter, Reference]] = []  # references to elements not yet made
         self._index_of_string: dict[bytes, RelIndex] = {}
         self.element(self._members[META])
         self.element(self._members[META])
@@ -62,9 +74,7 @@ class Encoder:
     @classmethod
     def editing(cls, data: ExportData, *, frames: int = 0) -> Self:
         """Return an encoder that starts with all of `data`. Add to it, or `rewrite` its elements."""
-        encoder = cls(
-            data.sections, version=data.version, markers=data.markers, frames=frames, hash=data.hash
-        )
+        encoder = cls(data.sections, version=data.version, markers=data.markers, frames=frames, hash=data.hash)
         strings = data.raw_elements(data.sections(STRINGS))
         encoder._index_of_string = {string: RelIndex(index) for index, string in enumerate(strings)}
         encoder._elements = [[*data.raw_elements(section)] for section in data.sections]
@@ -83,7 +93,7 @@ class Encoder:
     def element(self, section: Section, marker: int | None = None) -> "ElementWriter":
         """Add an element to `section`. It has its index at once, so others can refer to it."""
         elements = self._elements_of(section)
-        writer = ElementWriter(self, Reference(section, RelIndex(len(elements))), marker)
+        writer = ElementWriter(self, section, RelIndex(len(elements)), marker)
         elements.append(writer)
         return writer
 
@@ -93,7 +103,7 @@ class Encoder:
         if not 0 <= index < len(elements):
             what = f"there is no {section.name} {index}; the section has {len(elements)} elements"
             raise UsageError(Diagnostic("Encoder", what))
-        writer = elements[index] = ElementWriter(self, Reference(section, index), marker)
+        writer = elements[index] = ElementWriter(self, section, index, marker)
         return writer
 
     def intern(self, text: str | bytes) -> Reference:
@@ -103,8 +113,11 @@ class Encoder:
     def to_bytes(self) -> bytes:
         """Return the blob, fingerprint included."""
         counts = [len(elements) for elements in self._elements]
+        for writer, target in self._promised:
+            if target.index >= counts[target.section]:
+                raise writer._error(f"refers to {target}, which was never made")
         encoded = [
-            element if isinstance(element, bytes) else element._encode(counts)
+            element if isinstance(element, bytes) else element._encode()
             for elements in self._elements
             for element in elements
         ]
@@ -153,28 +166,36 @@ class Encoder:
 class ElementWriter:
     """Appends values to one element. `ElementReader` has a method of the same name for each."""
 
-    __slots__ = ("_encoder", "_markers", "_payload", "_slot_of_target", "_table", "reference")
+    __slots__ = (
+        "_encoder",
+        "_markers",
+        "_payload",
+        "_slot_of_target",
+        "_slots",
+        "_table",
+        "index",
+        "section",
+    )
 
-    def __init__(self, encoder: Encoder, reference: Reference, marker: int | None) -> None:
-        self.reference = reference
+    def __init__(self, encoder: Encoder, section: Section, index: RelIndex, marker: int | None) -> None:
+        self.section = section
+        self.index = index
         self._encoder = encoder
         self._markers = encoder.markers
-        self._payload = bytearray()
-        self._table: list[tuple[int, int]] = []
-        self._slot_of_target: dict[tuple[int, int], int] = {}
+        self._clear()
         if marker is not None:
             self.sync(marker)
 
     @property
-    def index(self) -> RelIndex:
-        """The element's place within its section."""
-        return self.reference.index
+    def reference(self) -> Reference:
+        """The element's section and its index there."""
+        return Reference(self.section, self.index)
 
     def sync(self, marker: int) -> None:
         """Write a marker for the reader to check, if the file has markers."""
         if self._markers:
             frames = calling_frames(self._encoder.frames, __name__)
-            slots = [self._slot((STRINGS, self._encoder._string_index(frame))) for frame in frames]
+            slots = [self._slot(STRINGS, self._encoder._string_index(frame)) for frame in frames]
             for number in (self._in_range(marker, 0, 1 << 64), len(slots), *slots):
                 self._payload += uleb128(number)
 
@@ -189,20 +210,18 @@ class ElementWriter:
 
     def ref(self, target: "ElementWriter | Reference") -> None:
         """Refer to an element, which may be this one or one that is yet to be written."""
-        if isinstance(target, ElementWriter):
-            if target._encoder is not self._encoder:
-                raise self._error(f"{target.reference} belongs to another encoder", "refer to a stub of it")
-            target = target.reference
-        elif not isinstance(target, Reference):
-            raise self._error(f"cannot refer to {target!r}", "pass an element's writer or a Reference")
-        self._check_section(target.section)
-        self._use(target)
+        if not isinstance(target, ElementWriter):
+            self._check_reference(target)
+        elif target._encoder is not self._encoder:
+            raise self._error(f"{target.reference} belongs to another encoder", "refer to a stub of it")
+        self._use(target.section, target.index)
 
     def string(self, text: str | bytes) -> None:
         """Write a string. The file holds each distinct one once."""
         index = self._encoder._string_index(text)
-        self.sync(_STRING)
-        self._use((STRINGS, index))
+        if self._markers:
+            self.sync(_STRING)
+        self._use(STRINGS, index)
 
     def constant(self, value: Constant | bytes | float | complex) -> None:
         """Write an exact constant. A `float` is stored as the fraction that it equals."""
@@ -217,12 +236,11 @@ class ElementWriter:
 
     def copy(self, table: Iterable[Reference], payload: bytes) -> None:
         """Replace the element's contents by a table and a payload that is already encoded."""
-        references = list(table)
-        for reference in references:
-            self._check_section(reference.section)
-        self._table = [*references]
-        self._slot_of_target = {target: slot for slot, target in reversed([*enumerate(self._table)])}
-        self._payload = bytearray(payload)
+        self._clear()
+        for target in table:
+            self._check_reference(target)
+            self._slot(target.section, target.index, may_share=False)
+        self._payload += payload
 
     def _scalar(self, value: object) -> None:
         if isinstance(value, bool):
@@ -256,14 +274,22 @@ class ElementWriter:
         self.string(abs(value).to_bytes((bits + 7) // 8, "big"))
         self.bool(value < 0)
 
-    def _use(self, target: tuple[int, int]) -> None:
-        self.sync(_REF)
-        self._number(_UINT, self._slot(target))
+    def _clear(self) -> None:
+        self._table, self._payload = bytearray(), bytearray()
+        self._slots = 0
+        self._slot_of_target: dict[int, int] = {}  # integer keys are no work for the garbage collector
 
-    def _slot(self, target: tuple[int, int]) -> int:
-        slot = self._slot_of_target.setdefault(target, len(self._table))
-        if slot == len(self._table):
-            self._table.append(target)
+    def _use(self, section: int, index: int) -> None:
+        if self._markers:
+            self.sync(_REF)
+        self._number(_UINT, self._slot(section, index))
+
+    def _slot(self, section: int, index: int, *, may_share: bool = True) -> int:
+        slot = self._slot_of_target.setdefault(index * MAX_SECTIONS + section, self._slots)
+        if slot == self._slots or not may_share:
+            _, before_section, before_index = self._encoder._table_form
+            self._table += b"%b%c%b%b" % (before_section, section, before_index, uleb128(index))
+            self._slots += 1
         return slot
 
     def _number(self, marker: int, value: int) -> None:
@@ -283,20 +309,18 @@ class ElementWriter:
             raise self._error(f"{number:#x} is not from {low:#x} to {end - 1:#x}", "use constant()")
         return number
 
-    def _check_section(self, section: Section) -> None:
-        if type(section) is not self._encoder.sections:
-            raise layout.foreign_section(section, self._encoder.sections, str(self.reference))
+    def _check_reference(self, target: Reference) -> None:
+        if not isinstance(target, Reference):
+            raise self._error(f"cannot refer to {target!r}", "pass an element's writer or a Reference")
+        if not isinstance(target.index, builtins.int) or target.index < 0:
+            raise self._error(f"{target.index!r} is not an index")
+        if type(target.section) is not self._encoder.sections:
+            raise layout.foreign_section(target.section, self._encoder.sections, str(self.reference))
+        if target.index >= len(self._encoder._elements[target.section]):
+            self._encoder._promised.append((self, target))
 
-    def _encode(self, counts: list[int]) -> bytes:
-        form = layout.MARKED_TABLE if self._markers else layout.PLAIN_TABLE
-        encoded = bytearray(form.before_count + uleb128(len(self._table)))
-        for section, index in self._table:
-            if not 0 <= index < counts[section]:
-                raise self._error(
-                    f"refers to {self._encoder.sections(section).name} {index}, which was never made"
-                )
-            encoded += b"%b%c%b%b" % (form.before_section, section, form.before_index, uleb128(index))
-        return bytes(encoded + self._payload)
+    def _encode(self) -> bytes:
+        return b"".join([self._encoder._table_form.before_count, uleb128(self._slots), self._table, self._payload])
 
     def _error(self, what: str, hint: str = "") -> UsageError:
         return UsageError(Diagnostic(str(self.reference), what, hint))

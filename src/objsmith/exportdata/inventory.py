@@ -14,10 +14,7 @@ _COLUMNS = ("elements", "references", "index", "strings", "tables", "payloads", 
 def summary(data: ExportData) -> dict[str, Any]:
     """Return the header's fields and each section's sizes. The parts of "bytes" add up to "size"."""
     sections = [_measure(data, section) for section in data.sections]
-    parts = {
-        part: sum(section[part] for section in sections)
-        for part in ("index", "strings", "tables", "payloads")
-    }
+    parts = {part: sum(section[part] for section in sections) for part in ("index", "strings", "tables", "payloads")}
     return {
         "version": data.version,
         "markers": data.markers,
@@ -70,9 +67,7 @@ def element_lines(data: ExportData, sections: Sequence[Section]) -> Iterator[str
                 continue
             yield f"{element}: {len(data.raw(*element))} bytes, {len(data.payload(*element))} of them payload"
             for slot, target in enumerate(data.table(*element)):
-                text = (
-                    data.string(target.index)[: _SHOWN_CHARACTERS + 1] if target.section == STRINGS else None
-                )
+                text = data.string(target.index)[: _SHOWN_CHARACTERS + 1] if target.section == STRINGS else None
                 yield f"  {slot} -> {target}" + ("" if text is None else f" {_excerpt(text)}")
 
 

@@ -147,9 +147,7 @@ class ElementReader:
         return Reference(self.data.sections(section), RelIndex(index))
 
     def _wrong_slot(self, slot: int, section: int) -> FormatError:
-        return self.error(
-            f"expected a reference to a {self.data.sections(section).name}, found {self._target(slot)}"
-        )
+        return self.error(f"expected a reference to a {self.data.sections(section).name}, found {self._target(slot)}")
 
     def _fail_in_table(self) -> NoReturn:
         self.data.table(self.section, self.index)

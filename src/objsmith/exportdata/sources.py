@@ -1,7 +1,8 @@
 """Finding the blob in whatever the caller has: a path, bytes, or an object that carries one."""
 
 import os
-from typing import Protocol
+from io import DEFAULT_BUFFER_SIZE, BytesIO
+from typing import BinaryIO, Protocol
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.decoder import ExportData
@@ -30,14 +31,24 @@ def read(source: Source, sections: type[Section] = GoSection, *, name: str | Non
         return source
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
-        with reporting(source, "read"), open(source, "rb", buffering=0) as file:
-            contents = archive.read_leading_part(file)
-    elif isinstance(source, bytes | bytearray | memoryview):
+        with reporting(source, "read"), open(source, "rb", DEFAULT_BUFFER_SIZE) as file:
+            return ExportData(_read_blob(file, name), sections, name)
+    if isinstance(source, bytes | bytearray | memoryview):
         name, contents = name or "<export data>", bytes(source)
     else:
         name = name or getattr(source, "name", None) or "<object>"
         contents = _carried_by(source, name)
-    return ExportData(archive.unwrap(contents, name), sections, name)
+    if contents.startswith(archive.MAGIC):
+        contents = _read_blob(BytesIO(contents), name)
+    return ExportData(contents, sections, name)
+
+
+def _read_blob(file: BinaryIO, name: str) -> bytes:
+    header = file.read(archive.HEADER_SIZE)
+    if header.startswith(archive.MAGIC):
+        return archive.read_first_member(header, file, name)[1]
+    # A blob starts with a small version number. Anything else is refused on sight, and may have no end.
+    return header + file.read() if header[2:4] == bytes(2) and any(header) else header
 
 
 def _carried_by(source: Carrier, name: str) -> bytes:

@@ -3,20 +3,20 @@
 !<arch>\\n  __.PKGDEF's 60-byte header  go object ...\\n  more lines  $$B\\n  u  blob  \\n$$\\n  other members
 """
 
-from io import RawIOBase
-from typing import Self
+from io import BytesIO
+from typing import BinaryIO, Self
 
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.exportdata.layout import FINGERPRINT_SIZE, SUPPORTED
 from objsmith.files import StrPath, read_bytes
 from objsmith.frozen import Frozen
 
-_MAGIC = b"!<arch>\n"
-_NAME = slice(8, 24)
-_SIZE = slice(56, 66)
-_MEMBER_START = 68
-_OPENING, _UNIFIED, _CLOSING = b"\n$$B\n", b"u", b"\n$$\n"
-_READ_STEP = 1 << 22
+MAGIC = b"!<arch>\n"
+HEADER_SIZE = 68  # the magic, and the first member's header
+_NAME, _SIZE = slice(8, 24), slice(56, 66)
+_OPENING, _UNIFIED, _CLOSING = b"$$B\n", b"u", b"\n$$\n"
+_MAX_PREAMBLE = 1 << 20
+_READ_STEP = 1 << 24
 
 
 class Archive(Frozen):
@@ -36,18 +36,13 @@ class Archive(Frozen):
         """Read a whole archive from a path or from bytes."""
         if not isinstance(source, bytes):
             source, name = read_bytes(source), str(source)
-        if not source.startswith(_MAGIC):
+        if not source.startswith(MAGIC):
             raise FormatError(Diagnostic(name, "not a Go archive", "use a file made by `go tool compile`"))
-        start, end = _find_blob(source, name)
-        member_end = end + len(_CLOSING)
-        next_member = member_end + member_end % 2
-        return cls(
-            member_header=source[:_MEMBER_START],
-            preamble=source[_MEMBER_START : start - len(_OPENING + _UNIFIED)],
-            blob=source[start:end],
-            padding=source[member_end:next_member] or b"\0",
-            other_members=source[next_member:],
-        )
+        file = BytesIO(source)
+        header = file.read(HEADER_SIZE)
+        preamble, blob = read_first_member(header, file, name)
+        padding = file.read(file.tell() % 2) or b"\0"
+        return cls(header, preamble, blob, padding, file.read())
 
     def with_blob(self, blob: bytes) -> Self:
         """Return the archive around another blob, which takes the old fingerprint.
@@ -64,26 +59,42 @@ class Archive(Frozen):
         return b"".join([header, member, self.padding * (len(member) % 2), self.other_members])
 
 
-def unwrap(contents: bytes, name: str) -> bytes:
-    """Return the blob of an archive; anything else is taken to be a bare blob."""
-    if not contents.startswith(_MAGIC):
-        return contents
-    start, end = _find_blob(contents, name)
-    return contents[start:end]
+def read_first_member(header: bytes, file: BinaryIO, name: str) -> tuple[bytes, bytes]:
+    """Return the preamble and the blob that follow `header`. The machine code, far larger, is not read."""
+    size = _member_size(header, name)
+    preamble = bytearray()
+    while (line := file.readline(_MAX_PREAMBLE - len(preamble))) not in (_OPENING, b""):
+        preamble += line
+    blob_size = size - len(preamble) - len(_OPENING + _UNIFIED + _CLOSING)
+    if not line or blob_size < 0 or not preamble.startswith(b"go object "):
+        raise _error(name, "__.PKGDEF is truncated, or lacks its `go object` line or its `$$B` line")
+    kind = file.read(len(_UNIFIED))
+    if kind == b"i":
+        raise _error(name, "the export data is in the indexed format of Go 1.19 and earlier", SUPPORTED)
+    if kind not in (_UNIFIED, b""):
+        raise _error(name, f"the export data is in the unknown format {kind!r}", SUPPORTED)
+    blob, closing = _read_up_to(file, blob_size), file.read(len(_CLOSING))
+    if len(closing) < len(_CLOSING):
+        end = HEADER_SIZE + len(preamble) + len(line + kind) + len(blob) + len(closing)
+        raise _error(name, f"truncated at offset {end:#x}, in __.PKGDEF, which ends at {HEADER_SIZE + size:#x}")
+    if closing != _CLOSING:
+        raise _error(name, f"__.PKGDEF does not end with `$$`, at offset {HEADER_SIZE + size:#x}")
+    return bytes(preamble), blob
 
 
-def read_leading_part(file: RawIOBase) -> bytes:
-    """Read a file, but stop after an archive's first member: the machine code is many times larger."""
-    header = _read_up_to(file, _MEMBER_START)
-    if not header.startswith(_MAGIC):
-        # A blob starts with a small version number; whatever else this is may never end.
-        return header + file.readall() if header[2:4] == b"\0\0" and any(header) else header
+def _member_size(header: bytes, name: str) -> int:
+    if len(header) < HEADER_SIZE:
+        raise _error(name, f"truncated at offset {len(header):#x}, in the archive's first header")
+    if header[_NAME].rstrip(b" /") != b"__.PKGDEF":
+        raise _error(name, f"not a Go archive: its first member is {header[_NAME].rstrip()!r}, not __.PKGDEF")
     size = header[_SIZE].strip()
-    return header + _read_up_to(file, int(size)) if size.isdigit() else header
+    if not size.isdigit():
+        raise _error(name, f"the size of __.PKGDEF, at offset {_SIZE.start:#x}, is {size!r}")
+    return int(size)
 
 
-def _read_up_to(file: RawIOBase, size: int) -> bytes:
-    """Read in steps, since `size` is unchecked and a pipe may deliver less than was asked for."""
+def _read_up_to(file: BinaryIO, size: int) -> bytes:
+    """Read in steps, since `size` is unchecked."""
     parts = []
     while size and (part := file.read(min(size, _READ_STEP))):
         parts.append(part)
@@ -91,30 +102,5 @@ def _read_up_to(file: RawIOBase, size: int) -> bytes:
     return b"".join(parts)
 
 
-def _find_blob(contents: bytes, name: str) -> tuple[int, int]:
-    def error(what: str, hint: str = "") -> FormatError:
-        return FormatError(Diagnostic(name, what, hint))
-
-    if len(contents) < _MEMBER_START:
-        raise error(f"truncated at offset {len(contents):#x}, in the archive's first header")
-    if contents[_NAME].rstrip(b" /") != b"__.PKGDEF":
-        raise error(f"not a Go archive: its first member is {contents[_NAME].rstrip()!r}, not __.PKGDEF")
-    size = contents[_SIZE].strip()
-    if not size.isdigit():
-        raise error(f"the size of __.PKGDEF, at offset {_SIZE.start:#x}, is {size!r}")
-    member_end = _MEMBER_START + int(size)
-    if member_end > len(contents):
-        raise error(f"truncated at offset {len(contents):#x}, in __.PKGDEF, which ends at {member_end:#x}")
-    opening = contents.find(_OPENING, _MEMBER_START, member_end)
-    if opening < 0 or not contents.startswith(b"go object ", _MEMBER_START):
-        raise error("__.PKGDEF lacks its `go object` line or its `$$B` line")
-    start, end = opening + len(_OPENING + _UNIFIED), member_end - len(_CLOSING)
-    kind = contents[start - 1 : start]
-    if kind != _UNIFIED:
-        described = (
-            "the indexed format of Go 1.19 and earlier" if kind == b"i" else f"the unknown format {kind!r}"
-        )
-        raise error(f"the export data is in {described}", SUPPORTED)
-    if end < start or contents[end:member_end] != _CLOSING:
-        raise error(f"__.PKGDEF does not end with `$$`, at offset {end:#x}")
-    return start, end
+def _error(name: str, what: str, hint: str = "") -> FormatError:
+    return FormatError(Diagnostic(name, what, hint))

@@ -96,9 +96,7 @@ class DeclarationDecoder:
             else self._shared_type(self._dictionary, RelIndex(at))
             for is_derived, at in self._constraints
         ]
-        return tuple(
-            TypeParam(*head, constraint) for head, constraint in zip(declared, constraints, strict=True)
-        )
+        return tuple(TypeParam(*head, constraint) for head, constraint in zip(declared, constraints, strict=True))
 
     def _method(self, reader: ElementReader) -> model.Method:
         if self._marked:
@@ -165,6 +163,8 @@ class DeclarationDecoder:
         return self._cache.types.get(index) or self._shared_type(reader, index)
 
     def _shared_type(self, user: ElementReader, index: RelIndex) -> Type:
+        if index in self._cache.types:
+            return self._cache.types[index]
         element = self._data.raw(_TYPE, index)
         decoded = self._cache.type_of_bytes.get(element)
         if decoded is None:
@@ -180,15 +180,11 @@ class DeclarationDecoder:
         decoded = self._derived.get(slot)
         if decoded is None:
             if slot >= len(self._derived_indices):
-                raise user.error(
-                    f"uses derived type {slot}; Obj {self._index} has {len(self._derived_indices)}"
-                )
+                raise user.error(f"uses derived type {slot}; Obj {self._index} has {len(self._derived_indices)}")
             index = self._derived_indices[slot]
             self._cache.derived_work_left -= len(self._data.raw(_TYPE, index))
             if self._cache.derived_work_left < 0:
-                raise user.error(
-                    f"generic types expand to over {_DERIVED_WORK_PER_BYTE} times the file's size"
-                )
+                raise user.error(f"generic types expand to over {_DERIVED_WORK_PER_BYTE} times the file's size")
             decoded = self._derived[slot] = self._type_element(user, index)
         return decoded
 
@@ -259,14 +255,10 @@ class DeclarationDecoder:
             model.InterfaceMethod(self._position(reader), *self._selector(reader), self._signature(reader))
             for _ in range(method_count)
         ]
-        return model.Interface(
-            tuple(methods), tuple([self._type(reader) for _ in range(embedded_count)]), implicit
-        )
+        return model.Interface(tuple(methods), tuple([self._type(reader) for _ in range(embedded_count)]), implicit)
 
     def _union(self, reader: ElementReader) -> Type:
-        return model.Union(
-            tuple([model.Term(reader.bool(), self._type(reader)) for _ in range(reader.length())])
-        )
+        return model.Union(tuple([model.Term(reader.bool(), self._type(reader)) for _ in range(reader.length())]))
 
     def _type_param_use(self, reader: ElementReader) -> Type:
         number = reader.uint()

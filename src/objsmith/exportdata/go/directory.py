@@ -183,9 +183,7 @@ def _package_use(reader: ElementReader) -> RelIndex:
 
 def _check_shape(data: ExportData) -> None:
     if data.sections is not GoSection:
-        raise UsageError(
-            Diagnostic(data.name, f"was opened with {data.sections.__name__}, not Go's sections")
-        )
+        raise UsageError(Diagnostic(data.name, f"was opened with {data.sections.__name__}, not Go's sections"))
     if data.version == 0:
         what = "version 0 holds the payloads of Go 1.19, which are not supported"
         raise FormatError(Diagnostic(data.name, what, "objsmith reads the packages of Go 1.20 to 1.26"))

@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-import numpy as np
-
-from objsmith.columns.buffers import as_bytes
+from objsmith.columns.arrays import where
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
@@ -13,6 +11,7 @@ from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.go.directory import OBJECT_SECTIONS, Directory, InlineBody, write_roots
 from objsmith.exportdata.go.model import is_exported
 from objsmith.exportdata.layout import GoSection, Reference, RelIndex, Section
+from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.pipeline import Attachment, open_inputs, run_link
 from objsmith.exportdata.linker.schema import Identify, Identity, Schema
 from objsmith.exportdata.reader import ElementReader
@@ -31,26 +30,21 @@ def link(
     own = Directory(first, package)
     if own.is_unlinked:
         own = Directory(_as_linked(own))
-    elif not others and not _has_stubs(own):
+    graph = Graph([own.data, *others])
+    if not others and own.data is first and not _has_stubs(graph, own):
         # The file's keys are distinct, and its roots already list all that it holds.
-        return run_link([first], keyless_schema(merge_types)).data
+        return run_link(graph, keyless_schema(merge_types)).data
 
     directories = [own, *map(_import_directory, others)]
     bodies = _first_bodies(directories)
     attachments = [Attachment(GoSection.Name, body.owner, input, body.body) for input, body in bodies]
-    linked = run_link(
-        [directory.data for directory in directories], _schema(directories, merge_types), attachments
-    )
+    linked = run_link(graph, _schema(directories, merge_types), attachments)
 
     own_package = linked.placed(0, Reference(GoSection.Pkg, own.own_package))
     assert own_package is not None
-    kept = [
-        body._replace(body=placed) for input, body in bodies if (placed := linked.placed(input, body.body))
-    ]
+    kept = [body._replace(body=placed) for input, body in bodies if (placed := linked.placed(input, body.body))]
     encoder = Encoder.editing(linked.data)
-    write_roots(
-        encoder, own_package.index, linked.data.indices(GoSection.Obj), own.private_contents()[0], kept
-    )
+    write_roots(encoder, own_package.index, linked.data.indices(GoSection.Obj), own.private_contents()[0], kept)
     return encoder.finish(first.name)
 
 
@@ -82,14 +76,17 @@ def _schema(directories: Sequence[Directory], merge_types: bool) -> Schema:
     return Schema(GoSection, keyed=keyed, parallel=keyless.parallel, merged=keyless.merged)
 
 
-def _has_stubs(directory: Directory) -> bool:
-    """Tell whether any object still needs a definition. A Name's last byte is its kind."""
-    data = directory.data
-    first = data.section_bounds[GoSection.Name] + 1
-    ends = np.frombuffer(data.element_bounds, np.uint32, data.counts[GoSection.Name], 4 * first)
-    kinds = as_bytes(data.to_bytes())[data.elements_start - 1 :].take(ends, mode="clip")
-    stubs = (kinds == STUB).nonzero()[0].tolist()
-    return any(directory.object_name(RelIndex(index))[0] not in PREDECLARED_PACKAGES for index in stubs)
+def _has_stubs(graph: Graph, directory: Directory) -> bool:
+    """Tell whether an object of the only input needs a definition. A Name ends with its kind."""
+    names, packages = graph.nodes_of(GoSection.Name), graph.nodes_of(GoSection.Pkg)
+    kinds = graph.source.take(graph.payload_starts[names] + graph.payload_sizes[names] - 1)
+    bounds, targets = graph.edge_bounds[names.start :].data, graph.target_of_edge.data
+    used = {node for stub in where(kinds == STUB).tolist() for node in targets[bounds[stub] : bounds[stub + 1]]}
+    return any(
+        directory.package_path(RelIndex(node - packages.start)) not in PREDECLARED_PACKAGES
+        for node in used
+        if packages.start <= node < packages.stop
+    )
 
 
 def _as_linked(unlinked: Directory) -> ExportData:

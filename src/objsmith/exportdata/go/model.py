@@ -24,7 +24,10 @@ def is_exported(name: str) -> bool:
 
 
 class Position(NamedTuple):
-    """A place in a source file. Lines and columns count from 1."""
+    """A place in a source file. Lines and columns count from 1.
+
+    A `//line` directive changes the file but not the numbers, as with `go/importer`.
+    """
 
     file: str
     line: int
@@ -166,20 +169,7 @@ class Union(NamedTuple):
     terms: tuple[Term, ...]
 
 
-Type = (
-    Basic
-    | Named
-    | TypeParamUse
-    | Pointer
-    | Slice
-    | Array
-    | Chan
-    | Map
-    | Signature
-    | Struct
-    | Interface
-    | Union
-)
+Type = Basic | Named | TypeParamUse | Pointer | Slice | Array | Chan | Map | Signature | Struct | Interface | Union
 
 
 class TypeParam(NamedTuple):

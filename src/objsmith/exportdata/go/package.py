@@ -65,6 +65,9 @@ class Package(Mapping[str, Declaration]):
             raise KeyError(name)
         return declaration
 
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._find(self.path, name) is not None
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 
@@ -73,13 +76,8 @@ class Package(Mapping[str, Declaration]):
 
     def lookup(self, package: str, name: str) -> Declaration | None:
         """Return a declaration of any package, or None if the file does not define it."""
-        # Searching the bytes is quicker for a few names, and listing them all for many.
-        if self._listed is None and self._searches_left:
-            self._searches_left -= 1
-            index = self._directory.find(package, name)
-        else:
-            index = self._index_of_key().get((package, name))
-        return self._decode(index) if index is not None and self._is_declaration(index) else None
+        index = self._find(package, name)
+        return None if index is None else self._decode(index)
 
     def resolve(self, use: model.Named) -> model.TypeDecl | model.Alias | None:
         """Return the declaration of a named type; None for a predeclared type or a stub."""
@@ -95,6 +93,14 @@ class Package(Mapping[str, Declaration]):
     @cached_property
     def _names(self) -> list[str]:
         return sorted(name for package, name in self._index_of_key() if package == self.path)
+
+    def _find(self, package: str, name: str) -> RelIndex | None:
+        # Searching the bytes is quicker for a few names, and listing them all for many.
+        if self._listed is not None or not self._searches_left:
+            return self._index_of_key().get((package, name))
+        self._searches_left -= 1
+        index = self._directory.find(package, name)
+        return index if index is not None and self._is_declaration(index) else None
 
     def _index_of_key(self) -> dict[_Key, RelIndex]:
         if self._listed is None:
@@ -131,9 +137,7 @@ class Package(Mapping[str, Declaration]):
                     key = (value.package, value.name)
                     pending += [(declarations[key], key, False)] if key in declarations else []
                 else:
-                    pending += [
-                        (part, key, False) for part in _held_by_value(value) if isinstance(part, _HOLDERS)
-                    ]
+                    pending += [(part, key, False) for part in _held_by_value(value) if isinstance(part, _HOLDERS)]
             elif not is_finished[id(value)]:
                 raise self._contains_itself(key)
 

@@ -6,6 +6,7 @@ from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.go.directory import OBJECT_SECTIONS, Directory, write_roots
 from objsmith.exportdata.go.linking import keyless_schema
 from objsmith.exportdata.layout import GoSection, Reference, RelIndex
+from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.pipeline import run_link
 from objsmith.exportdata.sources import Source, read
 
@@ -38,14 +39,12 @@ def split(source: Source) -> dict[str, ExportData]:
                 encoder.rewrite(section, index).copy(data.table(section, index), data.payload(section, index))
         own_bodies = [body for body in bodies if body.package == path]
         write_roots(encoder, package_of_path[path], objects, has_init_task and path == whole.path, own_bodies)
-        parts[path] = run_link([encoder.finish(path)], keyless_schema(merge_types=False)).data
+        parts[path] = run_link(Graph([encoder.finish(path)]), keyless_schema(merge_types=False)).data
     return parts
 
 
 def _write_stub(encoder: Encoder, index: RelIndex, package: RelIndex, name: str) -> None:
-    _, name_part, _, dictionary = (
-        encoder.rewrite(section, index, GoSync.ObjectPart) for section in OBJECT_SECTIONS
-    )
+    _, name_part, _, dictionary = (encoder.rewrite(section, index, GoSync.ObjectPart) for section in OBJECT_SECTIONS)
     name_part.sync(GoSync.GlobalName)
     name_part.sync(GoSync.Pkg)
     name_part.ref(Reference(GoSection.Pkg, package))

@@ -75,9 +75,7 @@ def api_source(package: Package, *, unexported: bool = False) -> str:
         f"\t{'' if alias == path.rpartition('/')[2] else printer.name(alias) + ' '}{quote(path)}\n"
         for path, alias in sorted(alias_of_path.items())
     ]
-    clause = f"package {printer.name(package.name)}" + f" // import {quote(package.path)}" * bool(
-        package.path
-    )
+    clause = f"package {printer.name(package.name)}" + f" // import {quote(package.path)}" * bool(package.path)
     return "\n\n".join([clause, *([f"import (\n{''.join(imports)})"] if imports else []), *blocks]) + "\n"
 
 
@@ -99,9 +97,7 @@ def diff(old: Package, new: Package, *, unexported: bool = False) -> list[Change
     for name in sorted(before.keys() | after.keys()):
         was, now = before.get(name), after.get(name)
         if was != now:
-            changes.append(
-                Change("added" if was is None else "removed" if now is None else "changed", name, was, now)
-            )
+            changes.append(Change("added" if was is None else "removed" if now is None else "changed", name, was, now))
     return changes
 
 
@@ -129,9 +125,7 @@ def _is_hidden(value: object) -> bool:
 
 def _without_hidden_methods(declaration: Declaration) -> Declaration:
     if isinstance(declaration, model.TypeDecl):
-        return declaration._replace(
-            methods=tuple(method for method in declaration.methods if not _is_hidden(method))
-        )
+        return declaration._replace(methods=tuple(method for method in declaration.methods if not _is_hidden(method)))
     return declaration
 
 

@@ -12,7 +12,7 @@ from objsmith.exportdata.go.model import Declaration, Method, Param, Signature, 
 from objsmith.exportdata.go.package import Package
 
 # Elements are shared, so a small file can describe a text of any size.
-_TEXT_ALLOWANCE, _TEXT_PER_BYTE = 1 << 24, 256
+_TEXT_ALLOWANCE, _TEXT_PER_BYTE = 1 << 24, 64
 _MAX_DECIMAL_BITS = 8192
 _MAX_DECIMAL_PLACES = 400
 _ESCAPES = {**dict(zip("\a\b\f\n\r\t\v", "abfnrtv", strict=True)), '"': '"', "\\": "\\"}
@@ -42,9 +42,9 @@ class Printer:
             case model.Var(type=of):
                 return f"var {name} {self.type(of)}"
             case model.Func(type_params=params, signature=signature):
-                return f"func {name}{self._type_params(params)}{self.signature(signature)}"
+                return f"func {name}{self._type_params(params)}{self.signature(_as_written(signature))}"
             case model.Method(receiver=receiver, signature=signature):
-                return f"func ({self._param(receiver)}) {name}{self.signature(signature)}"
+                return f"func ({self._param(receiver)}) {name}{self.signature(_as_written(signature))}"
             case model.Alias(type_params=params, type=of):
                 return f"type {name}{self._type_params(params, of_type=True)} = {self._body(of, multiline)}"
             case model.TypeDecl(type_params=params, underlying=of):
@@ -168,6 +168,16 @@ class Printer:
         return FormatError(Diagnostic(self._package.data.name, what))
 
 
+def _as_written(signature: Signature) -> Signature:
+    """Undo the names, such as "#rv1", that the compiler gives results when a body ranges over a function."""
+    is_invented = [result.name.startswith("#") for result in signature.results]
+    if not any(is_invented):
+        return signature
+    blank = "" if all(is_invented) else "_"
+    results = [item._replace(name=blank) if item.name.startswith("#") else item for item in signature.results]
+    return signature._replace(results=tuple(results))
+
+
 def quote(text: str) -> str:
     """Return a Go string literal. Surrogate escapes become the bytes that they stand for."""
     return '"' + "".join([_escape(char) for char in text]) + '"'
@@ -201,7 +211,7 @@ def _number(value: Real) -> str:
         return f"{_number(numerator)}.0"
     scaled, remainder = divmod(abs(numerator) * 10**_MAX_DECIMAL_PLACES, denominator)
     if remainder:
-        return f"{numerator}.0 / {denominator}"
+        return f"{numerator}.0 / {denominator}{'.0' * (denominator.bit_length() > 64)}"  # integers overflow
     whole, places = divmod(scaled, 10**_MAX_DECIMAL_PLACES)
     return f"{'-' * (numerator < 0)}{whole}.{places:0{_MAX_DECIMAL_PLACES}}".rstrip("0")
 

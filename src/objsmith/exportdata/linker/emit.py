@@ -19,9 +19,7 @@ def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[bytes, Ints]:
     nodes = where(is_live)
     section_bounds = nodes.searchsorted(graph.section_bounds)
     index_of_node = np.empty(graph.node_count, np.int64)
-    index_of_node[nodes] = np.arange(len(nodes)) - section_bounds[:-1].repeat(
-        section_bounds[1:] - section_bounds[:-1]
-    )
+    index_of_node[nodes] = np.arange(len(nodes)) - section_bounds[:-1].repeat(section_bounds[1:] - section_bounds[:-1])
 
     string_count = section_bounds[layout.META]
     with_table = nodes[string_count:]
@@ -39,14 +37,12 @@ def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[bytes, Ints]:
     layout.check_size(size := int(bounds[-1]))
 
     out = np.empty(size + PADDING, np.uint8)
-    _copy_payloads(
-        out, bounds[1:] - payload_sizes, graph.source, graph.payload_starts.take(nodes), payload_sizes
-    )
+    _copy_payloads(out, bounds[1:] - payload_sizes, graph.source, graph.payload_starts.take(nodes), payload_sizes)
     count_starts = _put_bytes(out, bounds[string_count:-1], before_count)
     put_leb128(out, count_starts, counts, count_sizes)
     entry_starts = entry_bounds[:-1] + (count_starts + count_sizes - entries_before[:-1]).repeat(counts)
     section_starts = _put_bytes(out, entry_starts, before_section)
-    out[section_starts] = graph.section_of_edge.take(edges).astype(np.uint8)
+    out[section_starts] = graph.section_of_edge.take(edges)
     put_leb128(out, _put_bytes(out, section_starts + 1, before_index), indices, index_sizes)
 
     # An edited input has no hash of its own; only version 1 is ever written with either.

@@ -17,9 +17,7 @@ _SHOWN_FAULTS = 20
 _SHOWN_REFERRERS = 3
 
 
-def check_definitions(
-    graph: Graph, schema: Schema, keys: dict[Section, Keys], home: Ints, is_live: Mask
-) -> None:
+def check_definitions(graph: Graph, schema: Schema, keys: dict[Section, Keys], home: Ints, is_live: Mask) -> None:
     """Raise `LinkError` unless every live key has a definition, and all of its definitions agree."""
     faults = list(islice(_Checker(graph, schema, keys, home, is_live).faults(), _SHOWN_FAULTS + 1))
     if len(faults) > _SHOWN_FAULTS:
@@ -29,9 +27,7 @@ def check_definitions(
 
 
 class _Checker:
-    def __init__(
-        self, graph: Graph, schema: Schema, keys: dict[Section, Keys], home: Ints, is_live: Mask
-    ) -> None:
+    def __init__(self, graph: Graph, schema: Schema, keys: dict[Section, Keys], home: Ints, is_live: Mask) -> None:
         self.graph, self.keys, self.is_live = graph, keys, is_live
         # Memory views give plain integers, several times as fast as indexing an array.
         self.home = home.data
@@ -42,8 +38,7 @@ class _Checker:
         self.keyed_of_section = {member: section for section in keys for member in schema.group_of(section)}
         bounds = graph.section_bounds
         self.steps_to_group = [
-            [bounds[member] - bounds[section] for member in schema.group_of(section)]
-            for section in schema.members
+            [bounds[member] - bounds[section] for member in schema.group_of(section)] for section in schema.members
         ]
         self.taken_as_equal: dict[int, int] = {}  # a union-find forest of nodes
 

@@ -11,10 +11,11 @@ from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, expand_ranges,
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.leb128 import get_uleb128
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import META, Reference, RelIndex
+from objsmith.exportdata.layout import META, PRIVATE_ROOT, PUBLIC_ROOT, Reference, RelIndex, TableForm
 
 PADDING = 32  # so that whole words can be read at the end of the last element
-_LONGEST_NUMBER = 9
+_LONGEST_NUMBER = 5
+_DAMAGED = 1 << 40  # stands for a number that cannot be read; too large for any count or index
 
 
 class Graph:
@@ -30,7 +31,7 @@ class Graph:
     edge_counts: Ints
     edge_bounds: Ints
     """By node, its first edge; and then the number of edges."""
-    section_of_edge: Ints
+    section_of_edge: Bytes
     """The section of the edge's target."""
     target_of_edge: Ints
 
@@ -38,12 +39,11 @@ class Graph:
         self.inputs = inputs
         self.source = as_bytes(b"".join([*(data.to_bytes() for data in inputs), bytes(PADDING)]))
         # A run is one section of one input.
-        self._run_sizes = [
-            size for sizes in zip(*(data.counts for data in inputs), strict=True) for size in sizes
-        ]
+        self._run_sizes = [size for sizes in zip(*(data.counts for data in inputs), strict=True) for size in sizes]
         self._run_bounds = [0, *accumulate(self._run_sizes)]
         self.section_bounds = self._run_bounds[:: len(inputs)]
         self.node_count = self._run_bounds[-1]
+        self.roots = [self.node(0, inputs[0].root(root)) for root in (PUBLIC_ROOT, PRIVATE_ROOT)]
         self._read_tables(*self._element_spans())
 
     def node(self, input: int, element: Reference) -> int:
@@ -68,14 +68,12 @@ class Graph:
     def _element_spans(self) -> tuple[Ints, Ints]:
         starts, ends, offset = [], [], 0
         for data in self.inputs:
-            bounds = np.add(
-                np.frombuffer(data.element_bounds, np.uint32), offset + data.elements_start, dtype=np.int64
-            )
+            bounds = np.add(np.frombuffer(data.element_bounds, np.uint32), offset + data.elements_start, dtype=np.int64)
             starts.append(bounds[:-1])
             ends.append(bounds[1:])
             offset += len(data.to_bytes())
         node_starts, node_ends = self._by_node(starts), self._by_node(ends)
-        self._refuse(node_ends < node_starts, 0)
+        self._refuse(node_ends < node_starts)
         return node_starts, node_ends
 
     def _by_node(self, column_of_input: list[Ints]) -> Ints:
@@ -89,64 +87,73 @@ class Graph:
         return np.concatenate(runs)
 
     def _read_tables(self, starts: Ints, ends: Ints) -> None:
-        """Number every LEB128 value of the source by its last byte; a table's values are then a range."""
-        before_count, before_section, before_index = self.inputs[0].table_form
-        stride = len(before_section + before_index) + 2
         first = self.section_bounds[META]
-        self._last_bytes = last_bytes = where(self.source < 0x80)
-        table_starts = starts[first:]
-        count_at = last_bytes.searchsorted(table_starts) + len(before_count)
-        counts = self._numbers(count_at, before_count, table_starts)
-        table_ends = last_bytes.take(count_at + np.minimum(counts, len(last_bytes)) * stride, mode="clip") + 1
-        self._refuse((table_ends > ends[first:]) | (counts < 0), first)
-
-        self.edge_counts = np.concatenate([np.zeros(first, np.int64), counts])
-        self.edge_bounds = bounds_of(self.edge_counts)
-        self.payload_starts = np.concatenate([starts[:first], table_ends])
+        base = int(starts[first])  # skips the first input's index and strings
+        tables = _Tables(self.source[base:], starts[first:] - base, self.inputs[0].table_form)
+        self.payload_starts = np.concatenate([starts[:first], tables.ends + base])
         self.payload_sizes = ends - self.payload_starts
+        self._refuse(self.payload_sizes < 0)
 
-        section_at = expand_ranges(count_at + (len(before_section) + 1), counts, stride)
-        self.section_of_edge = self._numbers(section_at, before_section)
-        self._find_targets(self._numbers(section_at + (len(before_index) + 1), before_index))
-        del self._last_bytes
-
-    def _numbers(self, at: Ints, markers: bytes, starts: Ints | None = None) -> Ints:
-        """Return the values with the ordinals `at`; -1 if one is too long or does not follow `markers`.
-
-        `starts` is where the markers begin, if the bytes in front of them need not end a value.
-        """
-        last = self._last_bytes.take(at)
-        if starts is None:
-            sizes = last - self._last_bytes.take(at - 1)
-        else:
-            sizes = last - starts + (1 - len(markers))
-        if sizes.max(initial=0) > _LONGEST_NUMBER:
-            sizes[sizes > _LONGEST_NUMBER] = 0
-            values = np.where(sizes > 0, get_uleb128(self.source, last, sizes), -1)
-        else:
-            values = get_uleb128(self.source, last, sizes)
-        for place, byte in enumerate(markers, 1 - len(markers)):
-            values[self.source.take(last - sizes + place) != byte] = -1
-        return values
-
-    def _find_targets(self, indices: Ints) -> None:
-        section_count, input_count = len(self.section_bounds) - 1, len(self.inputs)
-        # As an unsigned number, -1 is out of every range; so is any index into the empty run at the end.
-        run_of_edge = np.minimum(self.section_of_edge.view(np.uint64), section_count).view(np.int64)
-        if input_count > 1:
-            input_of_node = (np.arange(len(self._run_sizes)) % input_count).repeat(self._run_sizes)
-            run_of_edge = run_of_edge * input_count + input_of_node.repeat(self.edge_counts)
-        run_sizes = np.array(self._run_sizes + [0] * input_count, np.uint64)
-        is_stray = indices.view(np.uint64) >= run_sizes.take(run_of_edge)
+        self.edge_counts = np.concatenate([np.zeros(first, np.int64), tables.counts])
+        self.edge_bounds = bounds_of(self.edge_counts)
+        self.section_of_edge, indices = tables.entries()
+        run_of_edge = self.section_of_edge.astype(np.int64)
+        if len(self.inputs) > 1:
+            input_of_node = (np.arange(len(self._run_sizes)) % len(self.inputs)).repeat(self._run_sizes)
+            run_of_edge = run_of_edge * len(self.inputs) + input_of_node.repeat(self.edge_counts)
+        # An unknown section is clipped to the empty run at the end.
+        is_stray = indices >= np.array([*self._run_sizes, 0]).take(run_of_edge, mode="clip")
         if np.count_nonzero(is_stray):
             self._explain(int(self.edge_bounds.searchsorted(is_stray.argmax(), "right")) - 1)
-        self.target_of_edge = np.array(self._run_bounds).take(run_of_edge) + indices
+        indices += np.array(self._run_bounds).take(run_of_edge)
+        self.target_of_edge = indices
 
-    def _refuse(self, is_damaged: Mask, first_node: int) -> None:
+    def _refuse(self, is_damaged: Mask) -> None:
         if np.count_nonzero(is_damaged):
-            self._explain(first_node + int(is_damaged.argmax()))
+            self._explain(int(is_damaged.argmax()))
 
     def _explain(self, node: int) -> NoReturn:
         data, element = self.element(node)
         data.table(*element)
         raise data.cursor(*element).error("the table pads a number with needless bytes")
+
+
+class _Tables:
+    """Finds the last byte of every LEB128 number in `source`. A table is then a range of those."""
+
+    def __init__(self, source: Bytes, starts: Ints, form: TableForm) -> None:
+        self._source, self._form = source, form
+        self._last_bytes = last_bytes = where(source < 0x80)
+        self._stride = len(form.before_section + form.before_index) + 2  # numbers in an entry
+        self._count_at = last_bytes.searchsorted(starts) + len(form.before_count)
+        self.counts = self._numbers(starts - 1, form.before_count, last_bytes.take(self._count_at))
+        self.ends = last_bytes.take(self._count_at + self.counts * self._stride, mode="clip") + 1
+
+    def entries(self) -> tuple[Bytes, Ints]:
+        """Return each entry's section and index, once. The tables must lie within their elements."""
+        _, before_section, before_index = self._form
+        before_entry = expand_ranges(self._count_at, self.counts, self._stride)
+        previous_ends, section_ends, index_ends = (
+            self._last_bytes[step:].take(before_entry) for step in (0, len(before_section) + 1, self._stride)
+        )
+        del self._last_bytes, before_entry  # by far the largest arrays of a link
+        indices = self._numbers(section_ends, before_index, index_ends)
+        self._check_markers(previous_ends, before_section, indices)
+        # There are few sections, so the first byte after the markers is the whole number.
+        return self._source[len(before_section) + 1 :].take(previous_ends), indices
+
+    def _numbers(self, after: Ints, markers: bytes, last_bytes: Ints) -> Ints:
+        """Return the numbers that, with their markers, span from just after `after` to `last_bytes`."""
+        sizes = last_bytes - after
+        if markers:
+            sizes -= len(markers)
+        longest = int(sizes.max(initial=0))
+        values = get_uleb128(self._source, last_bytes, sizes, min(longest, _LONGEST_NUMBER))
+        if longest > _LONGEST_NUMBER:
+            values[sizes > _LONGEST_NUMBER] = _DAMAGED
+        self._check_markers(after, markers, values)
+        return values
+
+    def _check_markers(self, after: Ints, markers: bytes, values: Ints) -> None:
+        for place, byte in enumerate(markers, 1):
+            values[self._source.take(after + place) != byte] = _DAMAGED

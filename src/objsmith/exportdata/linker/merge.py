@@ -43,13 +43,9 @@ def merge_equal(graph: Graph, sections: Sequence[int], home: Ints, is_live: Mask
     words, edges = _Lists(sizes + 7 >> 3), _Lists(edge_counts)
 
     offsets = words.places << 3
-    values = at_every_byte(graph.source, np.uint64)[
-        graph.payload_starts.take(nodes).take(words.rows) + offsets
-    ]
+    values = at_every_byte(graph.source, np.uint64)[graph.payload_starts.take(nodes).take(words.rows) + offsets]
     values &= _MASK_OF_SIZE.take(sizes.take(words.rows) - offsets, mode="clip")
-    targets = home.take(
-        graph.target_of_edge.take(graph.edge_bounds.take(nodes).take(edges.rows) + edges.places)
-    )
+    targets = home.take(graph.target_of_edge.take(graph.edge_bounds.take(nodes).take(edges.rows) + edges.places))
 
     own_hashes = _mix(shapes * _ODD)
     np.add.at(own_hashes, words.rows, _mix(_mix(values * _ODD) * _weights(words.places)))
@@ -90,9 +86,7 @@ def _deep_hashes(node_count: int, nodes: Ints, own_hashes: Column, edges: _Lists
     row_of_node[nodes] = np.arange(len(nodes))
     target_rows = row_of_node.take(targets)
     outer, inner = where(target_rows < 0), where(target_rows >= 0)
-    np.add.at(
-        own_hashes, edges.rows.take(outer), _mix(hash_of_node.take(targets.take(outer)) * weights.take(outer))
-    )
+    np.add.at(own_hashes, edges.rows.take(outer), _mix(hash_of_node.take(targets.take(outer)) * weights.take(outer)))
 
     rows, target_rows, weights = edges.rows.take(inner), target_rows.take(inner), weights.take(inner)
     hashes = hash_of_node.take(nodes)
@@ -126,4 +120,4 @@ def _mix(products: Column) -> Column:
 
 
 def _same(one: Column, other: Column) -> bool:
-    return not np.count_nonzero(one != other)
+    return one.tobytes() == other.tobytes()

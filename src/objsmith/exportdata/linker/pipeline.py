@@ -1,7 +1,7 @@
 """A link, pass by pass."""
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from objsmith.columns.arrays import Ints, Mask
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import PRIVATE_ROOT, PUBLIC_ROOT, Reference, RelIndex, Section
+from objsmith.exportdata.layout import Reference, RelIndex, Section
 from objsmith.exportdata.linker.emit import emit
 from objsmith.exportdata.linker.faults import check_definitions
 from objsmith.exportdata.linker.graph import Graph
@@ -41,11 +41,7 @@ class Linked(NamedTuple):
     def placed(self, input: int, element: Reference) -> Reference | None:
         """Return what an element of the input with that number became, or None if it was dropped."""
         node = self.home[self.graph.node(input, element)]
-        return (
-            Reference(element.section, RelIndex(int(self.index_of_node[node])))
-            if self.is_live[node]
-            else None
-        )
+        return Reference(element.section, RelIndex(int(self.index_of_node[node]))) if self.is_live[node] else None
 
 
 def link(main: Source, imports: Iterable[Source] = (), *, schema: Schema) -> ExportData:
@@ -53,7 +49,7 @@ def link(main: Source, imports: Iterable[Source] = (), *, schema: Schema) -> Exp
 
     Each stub is replaced by its definition, from `main` or `imports`. Payloads are copied untouched.
     """
-    return run_link(open_inputs(main, imports, schema.sections), schema).data
+    return run_link(Graph(open_inputs(main, imports, schema.sections)), schema).data
 
 
 def open_inputs(main: Source, imports: Iterable[Source], sections: type[Section]) -> list[ExportData]:
@@ -75,21 +71,20 @@ def open_inputs(main: Source, imports: Iterable[Source], sections: type[Section]
     return inputs
 
 
-def run_link(inputs: Sequence[ExportData], schema: Schema, attachments: Iterable[Attachment] = ()) -> Linked:
-    """Link inputs that `open_inputs` has checked."""
-    graph = Graph(inputs)
+def run_link(graph: Graph, schema: Schema, attachments: Iterable[Attachment] = ()) -> Linked:
+    """Link the graph of inputs that `open_inputs` has checked."""
     leader = find_leaders(graph, schema)
     keys = read_keys(graph, schema)
     home = find_homes(graph, schema, keys)
     is_live = _mark_live(graph, home, leader, _attached_nodes(graph, keys, attachments))
     if keys:
         check_definitions(graph, schema, keys, home, is_live)
-    if len(inputs) > 1:  # the strings of one file are already distinct
+    if len(graph.inputs) > 1:  # the strings of one file are already distinct
         merge_strings(graph, home, is_live)
     if schema.merged:
         merge_equal(graph, schema.merged, home, is_live)
     blob, index_of_node = emit(graph, home, is_live)
-    return Linked(ExportData(blob, schema.sections, inputs[0].name), graph, home, is_live, index_of_node)
+    return Linked(ExportData(blob, schema.sections, graph.inputs[0].name), graph, home, is_live, index_of_node)
 
 
 def _attached_nodes(
@@ -112,7 +107,6 @@ def _mark_live(graph: Graph, home: Ints, leader: Ints, more_edges: list[tuple[in
             np.concatenate([targets, more_targets]),
         )
     is_live = np.zeros(graph.node_count, np.bool_)
-    for root in (PUBLIC_ROOT, PRIVATE_ROOT):
-        is_live[graph.node(0, graph.inputs[0].root(root))] = True
+    is_live[graph.roots] = True
     spread(is_live, sources, leader.take(home).take(targets))
     return is_live.take(leader)

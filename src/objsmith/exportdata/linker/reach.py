@@ -14,7 +14,7 @@ def spread(is_live: Mask, sources: Ints, targets: Ints) -> None:
     Whatever lies deeper is walked node by node, which keeps a long chain linear.
     """
     for _ in range(_SWEEPS):
-        is_live[targets.take(where(is_live.take(sources)))] = True
+        is_live[targets.compress(is_live.take(sources))] = True
         open_edges = where(~is_live.take(targets))
         if len(open_edges) in (0, len(targets)):
             return

@@ -50,13 +50,14 @@ def find_leaders(graph: Graph, schema: Schema) -> Ints:
     """Return, for each node, the node of the same index in the first section of its parallel group."""
     leader = np.arange(graph.node_count)
     for first, *others in schema.parallel:
+        leaders = leader[graph.nodes_of(first)]
         for member in others:
             for data in graph.inputs:
                 if data.counts[member] != data.counts[first]:
                     sizes = f"{data.counts[first]} and {data.counts[member]} elements"
                     what = f"the parallel sections {first.name} and {member.name} have {sizes}"
                     raise LinkError(Diagnostic(data.name, what))
-            leader[graph.nodes_of(member)] = leader[graph.nodes_of(first)]
+            leader[graph.nodes_of(member)] = leaders
     return leader
 
 

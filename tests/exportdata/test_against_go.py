@@ -1,0 +1,238 @@
+"""Go's compiler, linker and go/importer judge what we read and write. OBJSMITH_GO names another `go`."""
+
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from objsmith import exportdata
+from objsmith.exportdata import Complex, GoSection, Reference, Sync, go
+from support import golang
+from support.modules import reencoded
+from support.tools import ROOT, need, run
+
+PROGRAMS = Path(__file__).parent / "programs"
+STUBS = ROOT.parent / "shared/data/go-stubs"
+
+# One process builds the standard library, instead of each building it.
+pytestmark = pytest.mark.xdist_group("go")
+
+
+@pytest.fixture(scope="module")
+def standard():
+    archives = golang.compile_standard("net/http", "go/types")
+    assert len(archives) > 100
+    return archives
+
+
+@pytest.fixture(scope="module")
+def importer(standard, tmp_path_factory):
+    """A function from archives by path to go/importer's facts by path."""
+    archives = golang.compile_standard("go/importer", "encoding/json", "encoding/hex")
+    program, _ = golang.build_program(PROGRAMS / "describe.go", archives, tmp_path_factory.mktemp("importer"))
+
+    def describe(archives):
+        lines = run(program, *(f"{path}={archive}" for path, archive in archives.items())).stdout.split("\n")
+        return dict(zip(archives, map(json.loads, lines[:-1]), strict=True))
+
+    return describe
+
+
+@pytest.fixture(scope="module")
+def gos_facts(standard, importer):
+    return importer(standard)
+
+
+def compile_fixtures(folder, *flags):
+    archives = {}
+    for name in ("base", "units", "shapes"):
+        config, source = (
+            golang.write_config(folder / "importcfg", archives),
+            golang.FIXTURES / f"source/{name}/{name}.go",
+        )
+        archives[f"example/{name}"] = output = folder / f"{name}.a"
+        golang.go(
+            "tool",
+            "compile",
+            "-p",
+            f"example/{name}",
+            "-importcfg",
+            config,
+            *flags,
+            "-pack",
+            "-o",
+            output,
+            source,
+        )
+    return archives
+
+
+def rewritten(archives, relink, folder):
+    folder.mkdir()
+    outputs = {path: folder / f"{number}.a" for number, path in enumerate(archives)}
+    for path, archive in archives.items():
+        outputs[path].write_bytes(go.Archive.read(archive).with_blob(relink(archive).to_bytes()).to_bytes())
+    return outputs
+
+
+def split_and_link(archive):
+    main, *imports = go.split(archive).values()
+    return go.link(main, imports)
+
+
+def exact(value):
+    """A constant as describe.go prints it."""
+    if isinstance(value, Complex):
+        return f"({exact(value.real)} + {exact(value.imag)}i)"
+    if isinstance(value, str):
+        return value.encode("utf-8", "surrogateescape").hex()
+    return str(value).lower()
+
+
+def our_facts(package):
+    """What describe.go prints, from our values."""
+    spell = go.Printer(package).type
+
+    def note(what, item, text):
+        file, line, _ = item.position or ("", 0, 0)
+        return f"{what} {item.name} {file}:{line if line <= 65536 else 1} {text}"  # go/importer's own limit
+
+    def type_params(params):
+        return [note("typeparam", param, spell(param.constraint)) for param in params]
+
+    def function(what, item, params):
+        listed = [note("param", param, spell(param.type)) for param in item.signature.params + item.signature.results]
+        return [note(what, item, spell(item.signature)), *type_params(params), *listed]
+
+    def facts(item):
+        match item:
+            case go.Const():
+                return [note("const", item, f"{spell(item.type)} = {exact(item.value)}")]
+            case go.Var():
+                return [note("var", item, spell(item.type))]
+            case go.Func():
+                return function("func", item, item.type_params)
+            case go.Alias():
+                return [note("alias", item, spell(item.type)), *type_params(item.type_params)]
+        found = [note("type", item, spell(item.underlying)), *type_params(item.type_params)]
+        found += [note("field", field, field.package) for field in getattr(item.underlying, "fields", ())]
+        for method in item.methods:
+            found += [
+                *function("method", method, ()),
+                note("receiver", method.receiver, spell(method.receiver.type)),
+            ]
+        return found
+
+    return {f"{item.package} {item.name}": facts(item) for item in package.declarations()}
+
+
+def test_every_file_reencodes_to_the_same_bytes(standard):
+    for archive in standard.values():
+        data = exportdata.read(archive)
+        assert reencoded(data) == data.to_bytes()
+
+
+@pytest.mark.parametrize("frames", [0, 3])
+def test_files_with_markers_reencode_to_the_same_bytes(frames, tmp_path):
+    flag = f"-d=syncframes={frames}"
+    archives = golang.compile_standard(f"-gcflags=all={flag}", "container/list", "math/bits", "unicode/utf8")
+    for archive in (archives | compile_fixtures(tmp_path, flag)).values():
+        data = exportdata.read(archive)
+        assert data.markers
+        assert reencoded(data) == data.to_bytes()
+        assert frames or reencoded(data, write_value_by_value) == data.to_bytes()
+
+
+def write_value_by_value(data, element, writer):
+    """Markers say what each value is, so the encoder's own primitives and table can rebuild even a Body."""
+    if element.section == GoSection.Pkg:  # Go's linker leaves duplicates in these tables
+        return writer.copy(data.table(*element), data.payload(*element))
+    for marker, value in data.element(*element).values():
+        if isinstance(value, Reference):
+            writer.ref(value)
+        elif marker == Sync.Int:
+            writer.int(-(value + 1) // 2 if value % 2 else value // 2)
+        elif value is not None:
+            (writer.bool if marker == Sync.Bool else writer.uint)(value)
+        else:
+            writer.sync(marker)
+    return None
+
+
+def test_every_api_equals_what_go_importer_reads(standard, gos_facts):
+    for path, archive in standard.items():
+        assert our_facts(go.read(archive)) == gos_facts[path]
+    assert sum(map(len, gos_facts.values())) > 10_000
+
+
+def test_the_fixtures_api_equals_what_go_importer_reads(importer, tmp_path):
+    archives = compile_fixtures(tmp_path, "-d=syncframes=2")
+    assert {path: our_facts(go.read(archive)) for path, archive in archives.items()} == importer(archives)
+
+
+def test_printed_source_is_go_with_the_same_constants(standard, tmp_path):
+    for number, path in enumerate(["net/http", "go/types", "math", "sync/atomic", "reflect", "syscall"]):
+        (tmp_path / f"{number}.go").write_text(go.api_source(go.read(standard[path])), "utf-8")
+    run(need("gofmt", "go-nocgo from conda-forge"), "-e", "-l", *tmp_path.glob("*.go"))
+
+    for original in (go.read(standard["math"]), go.read(compile_fixtures(tmp_path)["example/shapes"])):
+        constants = [
+            item for item in go.api(original) if isinstance(item, go.Const) and isinstance(item.type, go.Basic)
+        ]
+        lines = map(go.Printer(original).declaration, constants)
+        (tmp_path / "again.go").write_text("\n".join(["package again", *lines]), "utf-8")
+        golang.go("tool", "compile", "-p", "again", "-o", tmp_path / "again.a", tmp_path / "again.go")
+        again = go.read(tmp_path / "again.a")
+        assert [again[item.name][3:] for item in constants] == [item[3:] for item in constants]
+        assert any(isinstance(item.value, Fraction) for item in constants)
+
+
+def test_go_compiles_generics_against_split_and_relinked_files(standard, gos_facts, importer, tmp_path):
+    source = PROGRAMS / "generics.go"
+    program, inlined = golang.build_program(source, standard, tmp_path / "before")
+    imported = {path: archive for path, archive in standard.items() if f'\t"{path}"\n' in source.read_text()}
+    relinked = rewritten(imported, split_and_link, tmp_path / "relinked")
+    new_program, new_inlined = golang.build_program(source, standard | relinked, tmp_path / "after")
+    assert run(new_program).stdout == run(program).stdout == "grace,alan,ada 1 6\n85 1.5\n"
+    assert new_inlined == inlined
+    assert len(inlined) > 30
+    assert importer(relinked) == {path: gos_facts[path] for path in relinked}
+
+
+@pytest.mark.parametrize("flags", [(), ("-d=syncframes=1",)], ids=["plain", "markers"])
+def test_go_inlines_through_stubs_that_real_imports_define(standard, flags, tmp_path):
+    archives, source = compile_fixtures(tmp_path, *flags), golang.FIXTURES / "source/program/main.go"
+    runtime = golang.compile_standard("runtime")
+    _, inlined = golang.build_program(source, runtime | archives, tmp_path / "before")
+    shapes = {"example/shapes": archives["example/shapes"]}
+    imports = [archives["example/units"], archives["example/base"]]
+    relinked = rewritten(shapes, lambda file: go.link(go.split(file)["example/shapes"], imports), tmp_path / "relinked")
+    program, new_inlined = golang.build_program(source, runtime | archives | relinked, tmp_path / "after")
+    assert run(program).stderr == "top 4 four 42 8 6 100\n"
+    assert set(new_inlined) >= set(inlined)
+    assert any("base.Clamp" in line for line in new_inlined)
+
+
+def test_merged_types_give_the_same_api_and_the_same_machine_code(standard, gos_facts, importer, tmp_path):
+    merged = rewritten(standard, go.link, tmp_path / "merged")
+    assert importer(merged) == gos_facts
+    sizes = [sum(len(exportdata.read(file).to_bytes()) for file in files.values()) for files in (merged, standard)]
+    assert sizes[0] < 0.95 * sizes[1]
+    programs = [
+        golang.build_program(PROGRAMS / "generics.go", archives, tmp_path / "build")[0].read_bytes()
+        for archives in (standard, merged)
+    ]
+    assert programs[0] == programs[1]
+
+
+@pytest.mark.skipif(not STUBS.is_dir(), reason="needs the unlinked output of Go's compiler")
+@pytest.mark.parametrize("path", ["errors", "sort", "container/list"])
+def test_the_compilers_own_stubs_link_to_the_same_api(path, standard, gos_facts, importer, tmp_path):
+    unlinked = STUBS / f"{path.replace('/', '_')}.uir"
+    imports = [standard[name] for name in go.read(unlinked).imports if name != "unsafe"]
+    linked = go.link(unlinked, imports, package=path)
+    assert go.diff(go.read(standard[path]), go.read(linked)) == []
+    (facts,) = importer(rewritten({path: standard[path]}, lambda _: linked, tmp_path / "linked")).values()
+    assert facts == our_facts(go.read(linked))
+    assert {name: facts[name] for name in gos_facts[path]} == gos_facts[path]
