@@ -60,7 +60,20 @@ def check_sections(machine, path, files):
         ]
         for index, name, kind, *hexes, flags, link, info, align in readelf(machine, path, "-S", pattern)
     ]
-    ours = [list(section.values()) for file in files for section in file["sections"]]
+    fields = (
+        "index",
+        "name",
+        "type",
+        "flags",
+        "address",
+        "offset",
+        "size",
+        "entry_size",
+        "link",
+        "info",
+        "align",
+    )
+    ours = [list(map(section.get, fields)) for file in files for section in file["sections"]]
     assert [[*row[:3], sorted(row[3]), *row[4:]] for row in ours] == theirs
     assert len(theirs) > 20
 
@@ -71,9 +84,7 @@ def check_symbols(machine, path, files):
     theirs = []
     for index, value, size, *words, section, name in readelf(machine, path, "-s", pattern):
         place = special[section] if section in special else int(section)
-        theirs.append(
-            (int(index), int(value, 16), int(size, 0), *map(OUR_NAME.get, words, words), place, name)
-        )
+        theirs.append((int(index), int(value, 16), int(size, 0), *map(OUR_NAME.get, words, words), place, name))
     fields = ("index", "value", "size", "type", "binding", "visibility", "section_index")
     ours = [
         # readelf leaves the version off the symbol that stands for it.
@@ -92,17 +103,13 @@ def check_relocations(machine, path, files):
         (int(offset, 16), kind or "RELR", name, int(sign + (addend or "0"), 16))
         for offset, kind, name, sign, addend in readelf(machine, path, "-r", pattern)
     ]
-    assert [
-        tuple(r.values()) for file in files for table in file["relocations"] for r in table["entries"]
-    ] == theirs
+    assert [tuple(r.values()) for file in files for table in file["relocations"] for r in table["entries"]] == theirs
     assert len(theirs) > 1000
 
 
 def check_unwind(machine, path, files):
     ours = [
-        in_readelf_terms(
-            r["start"], r["size"], [(x["address"], x["cfa"], x["registers"]) for x in r["rules"]]
-        )
+        in_readelf_terms(r["start"], r["size"], [(x["address"], x["cfa"], x["registers"]) for x in r["rules"]])
         for file in files
         for r in file["unwind"]
     ]
@@ -115,9 +122,7 @@ def check_segments(machine, path, files):
     held = readelf(machine, path, "-l", r"^   \d\d     (.*)")
     theirs = [
         [kind, flags.replace(" ", "").replace("E", "X"), *numbers(*hexes, align), sections.split()]
-        for (kind, *hexes, flags, align), sections in zip(
-            readelf(machine, path, "-l", pattern), held, strict=True
-        )
+        for (kind, *hexes, flags, align), sections in zip(readelf(machine, path, "-l", pattern), held, strict=True)
     ]
     assert [list(segment.values()) for file in files for segment in file["segments"]] == theirs
 
@@ -135,12 +140,8 @@ def check_dynamic(machine, path, files):
 def check_the_rest(machine, path, files):
     headers = [(file["header"]["type"], hex(file["header"]["entry"])) for file in files]
     assert headers == readelf(machine, path, "-h", r"^  Type: +(\w+)(?:.*\n){3}  Entry point address: +(\w+)")
-    groups = [
-        (str(g["index"]), g["signature"], str(len(g["sections"]))) for file in files for g in file["groups"]
-    ]
-    assert groups == readelf(
-        machine, path, "-g", r"^COMDAT group section \[ *(\d+)\] \S+ \[(.*)\] contains (\d+)"
-    )
+    groups = [(str(g["index"]), g["signature"], str(len(g["sections"]))) for file in files for g in file["groups"]]
+    assert groups == readelf(machine, path, "-g", r"^COMDAT group section \[ *(\d+)\] \S+ \[(.*)\] contains (\d+)")
     build_ids = [note["bytes"] for file in files for note in file["notes"] if note["type"] == "BUILD_ID"]
     assert build_ids == readelf(machine, path, "-n", r"Build ID: (\w+)")
 

@@ -20,9 +20,7 @@ def random_calls(generator, target):
     """Yield (name, arguments) of cfi calls without end."""
     unwinding, depth = target.unwinding, 0
     unknown_to_readelf = re.compile(r"pc|elr_mode|ra_sign_state|r(1[6-9]|[23]\d)")
-    numbers = [
-        n for n, name in sorted(unwinding.register_names.items()) if not unknown_to_readelf.fullmatch(name)
-    ]
+    numbers = [n for n, name in sorted(unwinding.register_names.items()) if not unknown_to_readelf.fullmatch(name)]
 
     def register():
         return generator.choice(numbers[:32] if generator.random() < 0.7 else numbers)
@@ -49,10 +47,7 @@ def random_calls(generator, target):
         **{name: [register, slot] for name in ("offset", "rel_offset", "val_offset")},
         **{name: [register] for name in ("def_cfa_register", "restore", "undefined", "same_value")},
         **{name: [register, expression] for name in ("expression", "val_expression")},
-        **{
-            name: []
-            for name in ["remember_state", "restore_state", *["negate_ra_state"] * (target is AARCH64)]
-        },
+        **{name: [] for name in ["remember_state", "restore_state", *["negate_ra_state"] * (target is AARCH64)]},
     }
     while True:
         name = generator.choice(list(arguments))
@@ -184,9 +179,7 @@ def test_columns_give_the_same_bytes_as_rows(machine):
 
 
 def test_many_distinct_operations_and_functions():
-    frames = [
-        Frame(f"f{n}", 9, [(1, cfi.def_cfa_offset(n)), (8, cfi.offset(3, -8 * n))]) for n in range(10_000)
-    ]
+    frames = [Frame(f"f{n}", 9, [(1, cfi.def_cfa_offset(n)), (8, cfi.offset(3, -8 * n))]) for n in range(10_000)]
     records = read_unwind(as_batch(X86_64, frames)).records
     found = [(record.rules[-1].cfa.offset, record.rules[-1].registers["rbx"].offset) for record in records]
     assert found == [(n, -8 * n) for n in range(10_000)]

@@ -17,9 +17,7 @@ def readelf_frames(machine, path):
         head, *lines = block.strip("\n").split("\n")
         if not (match := _RECORD.match(head)):
             continue
-        names = (
-            [unwinding.register_names[unwinding.registers[n]] for n in lines[0].split()[2:]] if lines else []
-        )
+        names = [unwinding.register_names[unwinding.registers[n]] for n in lines[0].split()[2:]] if lines else []
         rows = {}
         for line in lines[1:]:
             address, cfa, *cells = re.sub(r"r\d+ \((\S+)\)", r"\1", line).split()

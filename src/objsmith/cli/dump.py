@@ -46,7 +46,6 @@ def run(arguments: list[str]) -> int:
 
 def _dump(options: argparse.Namespace) -> None:
     from objsmith.dump import as_json, as_text
-    from objsmith.dump.code import require_capstone
     from objsmith.dump.inputs import open_path
     from objsmith.dump.layout import Style
     from objsmith.dump.report import Report, Request
@@ -55,21 +54,17 @@ def _dump(options: argparse.Namespace) -> None:
     if not parts and not options.sizes:
         parts = _USUAL_PARTS if options.function is None else _FUNCTION_PARTS
     if options.code:
+        from objsmith.dump.code import require_capstone
+
         require_capstone()
-    report = Report(
-        Request(parts, options.function, options.demangle, options.top if options.sizes else None)
-    )
+    report = Report(Request(parts, options.function, options.demangle, options.top if options.sizes else None))
     files = report.files(file for path in options.files for file in open_path(path))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    has_colour = {"always": True, "never": False}.get(
-        options.color, is_terminal and not os.environ.get("NO_COLOR")
-    )
+    has_colour = {"always": True, "never": False}.get(options.color, is_terminal and not os.environ.get("NO_COLOR"))
     style = Style(has_colour, has_blocks=is_terminal and sys.stdout.encoding.lower() == "utf-8")
-    sys.stdout.writelines(
-        as_json.render(report, files) if options.json else as_text.render(report, files, style)
-    )
+    sys.stdout.writelines(as_json.render(report, files) if options.json else as_text.render(report, files, style))
     if report.errors:
         sys.stdout.flush()
         raise ObjsmithError(*report.errors)
@@ -83,18 +78,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("files", nargs="+", metavar="FILE")
     parser.add_argument("-f", "--function", metavar="NAME", help="keep to one function: a name, or 0xADDRESS")
-    parser.add_argument(
-        "-C", "--demangle", action="store_true", help="show C++ and Rust names as in the source"
-    )
+    parser.add_argument("-C", "--demangle", action="store_true", help="show C++ and Rust names as in the source")
     parser.add_argument("--json", action="store_true", help="write one JSON document")
     parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="default: auto")
-    parser.add_argument(
-        "--top", type=int, default=20, metavar="N", help="symbols that --sizes lists; default: 20"
-    )
+    parser.add_argument("--top", type=int, default=20, metavar="N", help="symbols that --sizes lists; default: 20")
     parts = parser.add_argument_group("parts", "If none is named: all but --lines, --code and --sizes.")
     for part, text in _HELP_OF_PART.items():
         parts.add_argument(f"--{part}", action="store_true", help=text)
-    parts.add_argument(
-        "--sizes", action="store_true", help="where the bytes go, as bars by section and symbol"
-    )
+    parts.add_argument("--sizes", action="store_true", help="where the bytes go, as bars by section and symbol")
     return parser

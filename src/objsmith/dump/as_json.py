@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from objsmith.dump.report import Report
 from objsmith.dump.table import Facts, Memo, Table
@@ -13,32 +12,40 @@ FORMAT = 1
 
 
 def render(report: Report, files: Iterable[Facts]) -> Iterator[str]:
-    """Yield the document in pieces, a line for each file."""
+    """Yield the document in pieces."""
     encode = json.JSONEncoder(default=Table.to_objects, separators=(",", ":"), check_circular=False).encode
-    texts = Memo(str)
-
-    def spell(rules: Rules, address: int) -> Facts:
-        registers = dict(zip(rules.registers, texts.each(rules.registers.values()), strict=True))
-        return {
-            "address": address,
-            "cfa": texts[rules.cfa],
-            "registers": registers,
-            "is_return_signed": rules.is_return_signed,
-        }
-
+    speller = _Speller()
     yield f'{{"format":{FORMAT},"files":['
     for number, facts in enumerate(files):
         for record in facts.get("unwind") or ():
-            record["rules"] = record["rules"] and [
-                spell(r, record["start"] + r.offset) for r in record["rules"]
-            ]
+            record["rules"] = record["rules"] and speller.table(record["rules"], record["start"])
         for function in facts.get("code") or ():
             for instruction in function["instructions"] or ():
-                instruction["rules"] = instruction["rules"] and spell(
-                    instruction["rules"], instruction["address"]
-                )
-        yield f"{',' if number else ''}\n{encode(facts)}"
-    errors: list[Any] = [
-        {"where": printable(error.where), "what": printable(error.what)} for error in report.errors
-    ]
+                if rules := instruction["rules"]:
+                    (instruction["rules"],) = speller.table([rules], instruction["address"] - rules.offset).to_objects()
+        yield ",\n" if number else "\n"
+        yield encode(facts)
+    errors = [{"where": printable(error.where), "what": printable(error.what)} for error in report.errors]
     yield f'\n],"sizes":{encode(report.sizes)},"errors":{encode(errors)}}}\n'
+
+
+class _Speller:
+    """Turns rules into text, once for all the records that share them."""
+
+    def __init__(self) -> None:
+        self._texts = Memo(str)
+        # By the identity of a list of rules, which is kept so that it stays unique.
+        self._columns: dict[int, tuple[list[Rules], tuple[int, ...], Facts]] = {}
+
+    def table(self, table: list[Rules], start: int) -> Table:
+        if id(table) not in self._columns:
+            offsets, cfas, registers, signs = zip(*table, strict=True)
+            spell = self._texts.each
+            saved = [dict(zip(rules, spell(rules.values()), strict=True)) for rules in registers]
+            self._columns[id(table)] = (
+                table,
+                offsets,
+                {"cfa": spell(cfas), "registers": saved, "is_return_signed": signs},
+            )
+        _, offsets, columns = self._columns[id(table)]
+        return Table({"address": [start + offset for offset in offsets], **columns})

@@ -1,9 +1,23 @@
 """Show facts as text for people."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import add
 
-from objsmith.dump.layout import DECIMAL, HEADING, HEX, KIND, NAME, NUMBER, SOURCE, TEXT, TITLE, Column, Style
+from objsmith.dump.layout import (
+    DECIMAL,
+    HEADING,
+    HEX,
+    KIND,
+    NAME,
+    NUMBER,
+    SOURCE,
+    TEXT,
+    TITLE,
+    Column,
+    Style,
+    text_width,
+)
 from objsmith.dump.report import Report
 from objsmith.dump.table import Facts, Memo, Table
 from objsmith.dwarf.frame_program import Rules
@@ -22,14 +36,15 @@ def render(report: Report, files: Iterable[Facts], style: Style) -> Iterator[str
         if "skipped" in facts:
             yield f"{separator}{title}: skipped: {facts['skipped']}\n"
         else:
-            parts = [part for part in report.request.parts if facts[part]]
-            text = "".join([getattr(page, part)(facts[part]) for part in parts])
-            absent = " or ".join(part for part in report.request.parts if facts[part] is not None)
-            if not text:
-                text = f": no {absent}\n" if absent else "\n"
-            elif parts[0] != "header":
-                text = "\n" + text
-            yield separator + title + text
+            pieces = page.pieces(facts, report.request.parts)
+            first = next(pieces, None)
+            if first is None:
+                absent = " or ".join(part for part in report.request.parts if facts[part] is not None)
+                first = f": no {absent}\n" if absent else "\n"
+            elif not facts.get("header"):
+                first = "\n" + first
+            yield separator + title + first
+            yield from pieces
         separator = "\n"
     if (sizes := report.sizes) and sizes["total"]:
         yield page.sizes(sizes)[not separator :]
@@ -44,7 +59,13 @@ class _Page:
         self._rule_texts = Memo(lambda rule: str(rule) if rule else "-")
         self._addends = Memo(lambda addend: f"{addend:+#x}" if addend else "")
         # By the identity of a list of rules, which is kept so that it stays unique.
-        self._rule_tables: dict[int, tuple[list[Rules], str, list[int], list[str]]] = {}
+        self._rule_tables: dict[tuple[int, int], tuple[list[Rules], str, list[int]]] = {}
+
+    def pieces(self, facts: Facts, parts: Sequence[str]) -> Iterator[str]:
+        for part in parts:
+            if facts[part]:
+                text = getattr(self, part)(facts[part])
+                yield from [text] if isinstance(text, str) else text
 
     def header(self, header: Facts) -> str:
         kind = _KIND_OF_TYPE.get(header["type"], "file")
@@ -114,75 +135,58 @@ class _Page:
             ("contents", TEXT, "", contents),
         )
 
-    def symbols(self, tables: list[Facts]) -> str:
-        return "".join(
-            self._table(
-                f"Symbols in {table['section']}",
-                ("#", DECIMAL, "", entries["index"]),
-                ("value", HEX, NUMBER, entries["value"]),
-                ("size", DECIMAL, "", entries["size"]),
-                ("type", TEXT, KIND, entries["type"]),
-                ("binding", TEXT, "", entries["binding"]),
-                ("visibility", TEXT, "", entries["visibility"]),
-                ("section", TEXT, "", entries["section"]),
-                ("name", TEXT, NAME, list(map(add, entries["name"], entries["version"]))),
-            )
-            for table in tables
-            if (entries := table["entries"])
-        )
+    def symbols(self, tables: list[Facts]) -> Iterator[str]:
+        for table in tables:
+            if entries := table["entries"]:
+                yield self._table(
+                    f"Symbols in {table['section']}",
+                    ("#", DECIMAL, "", entries["index"]),
+                    ("value", HEX, NUMBER, entries["value"]),
+                    ("size", DECIMAL, "", entries["size"]),
+                    ("type", TEXT, KIND, entries["type"]),
+                    ("binding", TEXT, "", entries["binding"]),
+                    ("visibility", TEXT, "", entries["visibility"]),
+                    ("section", TEXT, "", entries["section"]),
+                    ("name", TEXT, NAME, list(map(add, entries["name"], entries["version"]))),
+                )
 
-    def relocations(self, tables: list[Facts]) -> str:
-        return "".join(
-            self._table(
-                f"Relocations in {table['section']}",
-                ("offset", HEX, NUMBER, entries["offset"]),
-                ("type", TEXT, KIND, entries["type"]),
-                (
-                    "target",
-                    TEXT,
-                    NAME,
-                    list(map(add, entries["symbol"], self._addends.each(entries["addend"]))),
-                ),
-            )
-            for table in tables
-            if (entries := table["entries"])
-        )
+    def relocations(self, tables: list[Facts]) -> Iterator[str]:
+        for table in tables:
+            if entries := table["entries"]:
+                targets = list(map(add, entries["symbol"], self._addends.each(entries["addend"])))
+                yield self._table(
+                    f"Relocations in {table['section']}",
+                    ("offset", HEX, NUMBER, entries["offset"]),
+                    ("type", TEXT, KIND, entries["type"]),
+                    ("target", TEXT, NAME, targets),
+                )
 
-    def unwind(self, records: list[Facts]) -> str:
-        lines = []
+    def unwind(self, records: list[Facts]) -> Iterator[str]:
         for record in records:
             extras = [f"{key} {record[key]}" for key in ("personality", "lsda") if record[key]]
-            lines.append(
-                self._function_title(
-                    "Unwind rules of", record, extras + ["signal frame"] * record["signal_frame"]
-                )
-            )
-            if record["rules"]:
+            extras += ["signal frame"] * record["signal_frame"]
+            text = self._function_title("Unwind rules of", record, extras) + "\n"
+            if table := record["rules"]:
                 start = record["start"]
-                heading, offsets, rows = self._rule_table(record["rules"])
-                width = max(len(f"{start + offsets[-1]:x}"), len("address"))
-                lines.append(self._paint(HEADING, f"  {'address':>{width}}  {heading}"))
-                template = f"  {self._paint(NUMBER, f'%{width}x')}  %s"
-                lines += [template % (start + offset, row) for offset, row in zip(offsets, rows, strict=True)]
-        return "\n".join(lines) + "\n"
+                width = max(((start + table[-1].offset).bit_length() + 3) // 4, len("address"))
+                if (key := (id(table), width)) not in self._rule_tables:
+                    self._rule_tables[key] = table, *self._rule_template(table, width)
+                _, template, offsets = self._rule_tables[key]
+                text += template % tuple(map(start.__add__, offsets))
+            yield text
 
-    def _rule_table(self, table: list[Rules]) -> tuple[str, list[int], list[str]]:
-        """Return the headings, offsets and rows of a record, without its addresses."""
-        if id(table) not in self._rule_tables:
-            texts = self._rule_texts
-            registers = list(dict.fromkeys([name for rules in table for name in rules.registers]))
-            rows = [("CFA", *registers)]
-            rows += [(texts[rules.cfa], *texts.each(map(rules.registers.get, registers))) for rules in table]
-            template = "".join(
-                [f"%-{min(max(map(len, column)), 40)}s  " for column in zip(*rows, strict=True)]
-            )
-            heading, *lines = [(template % row) for row in rows]
-            lines = [
-                line + "signed" if rules.is_return_signed else line.rstrip()
-                for line, rules in zip(lines, table, strict=True)
-            ]
-            self._rule_tables[id(table)] = table, heading.rstrip(), [rules.offset for rules in table], lines
-        return self._rule_tables[id(table)][1:]
+    def _rule_template(self, table: list[Rules], width: int) -> tuple[str, list[int]]:
+        """Return a record's text with a gap for each address, and the offsets that go there."""
+        offsets, cfas, registers, signs = zip(*table, strict=True)
+        columns = [["CFA", *self._rule_texts.each(cfas)]]
+        for name in dict.fromkeys(chain.from_iterable(registers)):
+            columns.append([name, *self._rule_texts.each([rules.get(name) for rules in registers])])
+        if any(signs):
+            columns.append(["return", *["signed" if is_signed else "-" for is_signed in signs]])
+        layout = "".join([f"%-{text_width(column)}s  " for column in columns[:-1]]) + "%s"
+        heading, *rows = map(layout.__mod__, zip(*columns, strict=True))
+        address = f"\n  {self._paint(NUMBER, f'%{width}x')}  "
+        return address.join([self._paint(HEADING, f"  {'address':>{width}}  {heading}"), *rows]) + "\n", list(offsets)
 
     def _function_title(self, what: str, function: Facts, extras: Sequence[str] = ()) -> str:
         place = f"{function['section']}+" if function["section"] else ""
@@ -206,13 +210,10 @@ class _Page:
         ]
         return self._table("Source lines", *columns[not any(table["section"]) :])
 
-    def code(self, functions: list[Facts]) -> str:
-        lines = []
+    def code(self, functions: list[Facts]) -> Iterator[str]:
         for function in functions:
-            lines.append(self._function_title("Code of", function))
-            if function["instructions"]:
-                lines += self._instructions(function["instructions"])
-        return "\n".join(lines) + "\n"
+            lines = self._instructions(function["instructions"]) if function["instructions"] else ()
+            yield "\n".join([self._function_title("Code of", function), *lines, ""])
 
     def _instructions(self, instructions: list[Facts]) -> Iterator[str]:
         paint, texts = self._paint, self._rule_texts

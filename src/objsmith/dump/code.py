@@ -115,9 +115,7 @@ class Listing:
 
     def _branch_target(self, function: Function, operands: str) -> str | None:
         with suppress(ValueError):
-            return (
-                self._show(self._file.name_at(function.section, int(operands.removeprefix("#"), 0))) or None
-            )
+            return self._show(self._file.name_at(function.section, int(operands.removeprefix("#"), 0))) or None
         return None
 
 

@@ -38,9 +38,7 @@ def all_functions(file: File, records: Iterable[Record]) -> list[Function]:
     return functions
 
 
-def select(
-    file: File, wanted: str, names: Sequence[str], records: Callable[[], list[Record]]
-) -> list[Function]:
+def select(file: File, wanted: str, names: Sequence[str], records: Callable[[], list[Record]]) -> list[Function]:
     """Return the functions that have this name, or that hold this address.
 
     `names` are the symbols' names as they are shown.
@@ -64,19 +62,13 @@ def select(
         ]
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", wanted):
         address = int(wanted, 16)
-        return [
-            function
-            for function in all_functions(file, records())
-            if function.start <= address < function.end
-        ]
+        return [function for function in all_functions(file, records()) if function.start <= address < function.end]
     return []
 
 
 def function_names(file: File) -> list[str]:
     """Return the names that `select` would find."""
-    return [
-        file.view.symbols.name[row] for row in file.named_symbols() if _end_of_code(file, row) is not None
-    ]
+    return [file.view.symbols.name[row] for row in file.named_symbols() if _end_of_code(file, row) is not None]
 
 
 def _end_of_code(file: File, row: int) -> int | None:

@@ -11,7 +11,7 @@ from objsmith.elf.archive import Archive, is_archive, read_archive
 from objsmith.elf.identify import not_elf
 from objsmith.elf.view import File, View
 from objsmith.errors import Diagnostic, FormatError, ObjsmithError
-from objsmith.files import reporting
+from objsmith.files import read_bytes, reporting
 
 _HEAD_SIZE = 64
 
@@ -49,9 +49,7 @@ def open_bytes(data: bytes, path: str) -> Iterator[File | Other]:
             yield together.pop(number)
             continue
         try:
-            holder = (
-                read(os.path.join(os.path.dirname(path), archive.names[number])) if archive.is_thin else data
-            )
+            holder = read(os.path.join(os.path.dirname(path), archive.names[number])) if archive.is_thin else data
             member = holder[start : start + size] if start else holder
             if member.startswith(elf.MAGIC):
                 yield File.of(member, name)
@@ -79,7 +77,4 @@ def _read(path: str) -> bytes:
         head = file.read(_HEAD_SIZE)
         if not head.startswith(elf.MAGIC) and not is_archive(head):
             return head
-        if not file.seekable():
-            return head + file.read()
-        file.seek(0)
-        return file.read()
+        return read_bytes(path) if file.seekable() else head + file.read()

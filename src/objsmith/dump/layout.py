@@ -12,6 +12,11 @@ HEX, DECIMAL, TEXT = "x", "d", "s"
 Column = tuple[str, str, str, Sequence[Any]]
 
 
+def text_width(cells: Sequence[str]) -> int:
+    """Return the width of a column of text."""
+    return min(max(map(len, cells)), _MAX_WIDTH)
+
+
 class Style(NamedTuple):
     """What the output can show."""
 
@@ -27,13 +32,13 @@ class Style(NamedTuple):
         headings: list[str] = []
         cells: list[str] = []
         for heading, form, colour, values in columns:
-            if form == TEXT:
-                width = -max(min(max(map(len, values)), _MAX_WIDTH), len(heading))
+            if form == TEXT and len(cells) == len(columns) - 1:
+                width = 1
+            elif form == TEXT:
+                width = -max(text_width(values), len(heading))
             else:
                 width = max(len(format(max(values), form)), len(heading))
-            if len(cells) == len(columns) - 1 and form == TEXT:
-                width = 1
-            headings.append("%*s" % (width, heading))  # noqa: UP031
+            headings.append(heading.rjust(width) if width > 0 else heading.ljust(-width))
             cells.append(self.paint(colour, f"%{width}{form}"))
         template = "  " + "  ".join(cells)
         rows = map(str.rstrip, map(template.__mod__, zip(*[column[3] for column in columns], strict=True)))

@@ -30,11 +30,19 @@ def _flags(known: dict[int, str], separator: str) -> Memo:
 
 _BINDINGS, _SYMBOL_TYPES = _constants("STB_"), _constants("STT_")
 _VISIBILITIES = _constants("STV_")
+_OTHER_TAGS = {
+    17: "REL",
+    18: "RELSZ",
+    19: "RELENT",
+    24: "BIND_NOW",
+    0x6FFFFEF6: "TLSDESC_PLT",
+    0x6FFFFEF7: "TLSDESC_GOT",
+}
 
 FILE_TYPES = _names({**_constants("ET_"), 4: "CORE"})
 SECTION_TYPES = _names(_constants("SHT_"))
 SEGMENT_TYPES = _names(_constants("PT_"))
-DYNAMIC_TAGS = _names({**_constants("DT_"), 17: "REL", 18: "RELSZ", 19: "RELENT", 24: "BIND_NOW"})
+DYNAMIC_TAGS = _names({**_constants("DT_"), **_OTHER_TAGS})
 DYNAMIC_FLAGS = {
     elf.DT_FLAGS: _flags(_constants("DF_", skip="DF_1_"), " "),
     elf.DT_FLAGS_1: _flags(_constants("DF_1_"), " "),

@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from objsmith.binary import encode_name
-from objsmith.dump import linkage, structure
-from objsmith.dump.code import Listing
+from objsmith.dump import structure
 from objsmith.dump.functions import Function, all_functions, function_names, select
 from objsmith.dump.inputs import Other
+from objsmith.dump.linkage import Linkage
 from objsmith.dump.sizes import Sizes
-from objsmith.dump.table import Facts, Table, all_printable
+from objsmith.dump.table import Facts, Table
 from objsmith.dwarf.frame_reader import Dialects, Record, read_records
 from objsmith.dwarf.line_reader import LineRow, read_lines
 from objsmith.elf import constants as elf
@@ -37,7 +37,7 @@ class Report:
         self.request = request
         self.errors: list[Diagnostic] = []
         self.dialects: Dialects = {}
-        self._shown: tuple[View, Sequence[str]] | None = None
+        self._linkage: Linkage | None = None
         self._sizes = Sizes()
 
     def files(self, inputs: Iterable[File | Other]) -> Iterator[Facts]:
@@ -54,7 +54,7 @@ class Report:
                 continue
             subject = _Subject(self, file)
             if self.request.top is not None:
-                subject.attempt(lambda file=file: self._sizes.add(file, self.shown_names(file.view)))
+                subject.attempt(lambda file=file: self._sizes.add(file, self.linkage(file.view).symbol_names))
             if wanted is not None and not subject.attempt(lambda subject=subject: subject.chosen):
                 candidates += subject.attempt(lambda file=file: function_names(file)) or []
             elif self.request.parts:
@@ -76,12 +76,11 @@ class Report:
             name = demangle(encode_name(name))
         return printable(name)
 
-    def shown_names(self, view: View) -> Sequence[str]:
-        """Return the names of a view's symbols as they are shown."""
-        if self._shown is None or self._shown[0] is not view:
-            names = view.symbols.name
-            self._shown = view, list(map(self.show, names)) if self.request.demangle else all_printable(names)
-        return self._shown[1]
+    def linkage(self, view: View) -> Linkage:
+        """Return a view's symbols and relocations; its files come one after the other."""
+        if self._linkage is None or self._linkage.view is not view:
+            self._linkage = Linkage(view, self.show if self.request.demangle else None)
+        return self._linkage
 
 
 def _no_such_function(wanted: str, names: list[str]) -> Diagnostic:
@@ -98,7 +97,7 @@ class _Subject:
     """One file, with a method for each part."""
 
     def __init__(self, report: Report, file: File) -> None:
-        self._report, self._file = report, file
+        self._report, self._file, self._linkage = report, file, report.linkage(file.view)
         self._errors: set[Diagnostic] = set()
 
     def facts(self) -> Facts:
@@ -121,14 +120,10 @@ class _Subject:
     def chosen(self) -> list[Function] | None:
         """The functions to keep to, or None for the whole file."""
         wanted = self._report.request.function
-        return None if wanted is None else select(self._file, wanted, self._names, lambda: self._records)
+        return None if wanted is None else select(self._file, wanted, self._linkage.symbol_names, lambda: self._records)
 
     def _is_chosen(self, section: int, address: int) -> bool:
         return self.chosen is None or any(function.covers(section, address) for function in self.chosen)
-
-    @property
-    def _names(self) -> Sequence[str]:
-        return self._report.shown_names(self._file.view)
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -142,7 +137,7 @@ class _Subject:
         return printable(self._file.section_name(section)) if section else None
 
     def symbols(self) -> list[Facts]:
-        tables = linkage.symbols(self._file, self._names)
+        tables = self._linkage.symbols(self._file)
         if self.chosen is None:
             return tables
         places, named = {function[:2] for function in self.chosen}, set(self._file.named_symbols())
@@ -153,13 +148,14 @@ class _Subject:
         return [table for table in tables if table["entries"]]
 
     def relocations(self) -> list[Facts]:
-        tables = linkage.relocations(self._file, self._names)
+        tables = self._linkage.relocations(self._file)
         if self.chosen is None:
             return tables
         for table in tables:
-            section, offsets = self._relocated_section(table), enumerate(table["entries"]["offset"])
+            section, offsets = self._relocated_section(table), table["entries"]["offset"]
+            spans = [range(f.start, f.end) for f in self.chosen if f.section == section]
             table["entries"] = table["entries"].take(
-                [row for row, at in offsets if self._is_chosen(section, at)]
+                [n for span in spans for n, at in enumerate(offsets) if at in span]
             )
         return [table for table in tables if table["entries"]]
 
@@ -205,6 +201,8 @@ class _Subject:
         return Table.of_rows("section address file line column is_statement prologue_end is_end", rows)
 
     def code(self) -> list[Facts]:
+        from objsmith.dump.code import Listing
+
         relocations = [
             (self._relocated_section(table), entry)
             for table in self.attempt(self.relocations) or []

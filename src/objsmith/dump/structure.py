@@ -46,20 +46,16 @@ def header(file: File) -> Facts:
 def sections(file: File) -> Table:
     """Return the section headers."""
     if not file.sections:
-        return Table(index=())
-    name, kind, flags, address, offset, size, link, info, align, entry_size = zip(*file.sections, strict=True)
+        return Table.of_rows("index", [])
+    name, kind, flags, *numbers = zip(*file.sections, strict=True)
     return Table(
-        index=range(len(name)),
-        name=all_printable(name),
-        type=names.SECTION_TYPES.each(kind),
-        flags=names.SECTION_FLAGS.each(flags),
-        address=address,
-        offset=offset,
-        size=size,
-        entry_size=entry_size,
-        link=link,
-        info=info,
-        align=align,
+        {
+            "index": range(len(name)),
+            "name": all_printable(name),
+            "type": names.SECTION_TYPES.each(kind),
+            "flags": names.SECTION_FLAGS.each(flags),
+            **dict(zip(Section._fields[3:], numbers, strict=True)),
+        }
     )
 
 
@@ -70,7 +66,7 @@ def groups(file: File) -> Table:
     file.check_disjoint(indices)
     for index in indices:
         section, contents = file.sections[index], file.contents(index)
-        symbols = file.symbol_rows(section.link) if section.link < len(file.sections) else range(0)
+        symbols = file.linked_symbols(index)
         if section.info >= len(symbols) or not contents or len(contents) % 4:
             raise file.error(f"the group in section {index} has no signature or a size of {len(contents)}")
         flags, *members = np.frombuffer(contents, "<u4").tolist()
@@ -94,16 +90,12 @@ def segments(file: File) -> Table:
         )
         for segment in file.segments
     ]
-    return Table.of_rows(
-        "type flags offset address physical_address file_size memory_size align sections", rows
-    )
+    return Table.of_rows("type flags offset address physical_address file_size memory_size align sections", rows)
 
 
 def _sections_in(segment: Segment, loaded: list[Section]) -> list[str]:
     end = segment.address + segment.memory_size
-    first, last = (
-        bisect_left(loaded, edge, key=lambda section: section.address) for edge in (segment.address, end)
-    )
+    first, last = (bisect_left(loaded, edge, key=lambda section: section.address) for edge in (segment.address, end))
 
     def belongs(section: Section) -> bool:
         # .tbss has an address but takes no room there.
@@ -127,17 +119,13 @@ def dynamic(file: File) -> Table:
     def text(tag: int, value: int) -> str | None:
         if tag in _STRING_TAGS:
             if value >= min(len(strings), value_of_tag.get(elf.DT_STRSZ, 0)):
-                raise file.error(
-                    f"the name of DT_{names.DYNAMIC_TAGS[tag]}, at {value:#x}, is outside its table"
-                )
+                raise file.error(f"the name of DT_{names.DYNAMIC_TAGS[tag]}, at {value:#x}, is outside its table")
             return printable(strings[value : value + _MAX_TEXT].partition(b"\0")[0])
         if tag == elf.DT_PLTREL:
             return names.DYNAMIC_TAGS[value]
         return names.DYNAMIC_FLAGS[tag][value] if tag in names.DYNAMIC_FLAGS else None
 
-    return Table.of_rows(
-        "tag value text", [(names.DYNAMIC_TAGS[t], value, text(t, value)) for t, value in entries]
-    )
+    return Table.of_rows("tag value text", [(names.DYNAMIC_TAGS[t], value, text(t, value)) for t, value in entries])
 
 
 def notes(file: File) -> Table:

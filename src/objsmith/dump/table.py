@@ -1,6 +1,7 @@
 """The shape that facts take between being gathered and being shown."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 from objsmith.errors import printable
@@ -11,31 +12,35 @@ Facts = dict[str, Any]
 class Table:
     """Columns of one length, by name. In JSON it is a list of objects."""
 
-    __slots__ = ("columns",)
+    __slots__ = ("_columns", "_rows")
 
-    def __init__(self, **columns: Sequence[Any]) -> None:
-        self.columns = columns
+    def __init__(self, columns: dict[str, Sequence[Any]], rows: range | None = None) -> None:
+        """Given `rows`, the table is that part of the columns, which the members of an archive share."""
+        self._columns = columns
+        self._rows = range(len(next(iter(columns.values())))) if rows is None else rows
 
     @classmethod
-    def of_rows(cls, names: str, rows: Iterable[Sequence[Any]]) -> "Table":
+    def of_rows(cls, names: str, rows: Sequence[Sequence[Any]]) -> "Table":
         """Make a table of rows; `names` are the columns', with spaces between them."""
-        columns = list(zip(*rows, strict=True))
-        return cls(**{name: columns[number] if columns else () for number, name in enumerate(names.split())})
+        if not rows:
+            return cls(dict.fromkeys(names.split(), ()), range(0))
+        return cls(dict(zip(names.split(), zip(*rows, strict=True), strict=True)))
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(self._rows)
 
     def __getitem__(self, name: str) -> Sequence[Any]:
-        return self.columns[name]
+        return self._columns[name][self._rows.start : self._rows.stop]
 
     def take(self, rows: Sequence[int]) -> "Table":
         """Return some rows."""
-        return Table(**{name: [column[row] for row in rows] for name, column in self.columns.items()})
+        rows = [self._rows[row] for row in rows]
+        return Table({name: [column[row] for row in rows] for name, column in self._columns.items()})
 
     def to_objects(self) -> list[Facts]:
         """Return a dictionary for each row."""
-        names = tuple(self.columns)
-        return [dict(zip(names, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+        rows = zip(*map(self.__getitem__, self._columns), strict=True)
+        return list(map(dict, map(zip, repeat(tuple(self._columns)), rows)))
 
 
 class Memo(dict[Any, str]):

@@ -241,9 +241,7 @@ def encode_frames(functions: Sequence[Frame], target: Target) -> tuple[bytes, li
         np.array([len(part) // 2 for part in rows], np.int64),
         flat[::2],
         flat[1::2],
-        personality=np.array([number_of_routine[frame.personality] for frame in frames])
-        if routines
-        else None,
+        personality=np.array([number_of_routine[frame.personality] for frame in frames]) if routines else None,
         has_lsda=np.array([frame.lsda is not None for frame in frames]) if lsdas else None,
         is_signal=np.array(is_signal) if any(is_signal) else None,
     )
@@ -263,9 +261,7 @@ def _as_frame(function: Frame) -> Frame:
     try:
         frame = Frame(*function)
     except TypeError:
-        raise UsageError(
-            Diagnostic("", f"{function!r} is no function", "give Frame(name, size, rows)")
-        ) from None
+        raise UsageError(Diagnostic("", f"{function!r} is no function", "give Frame(name, size, rows)")) from None
     if not hasattr(frame.size, "__index__") or frame.size < 0:
         raise UsageError(Diagnostic(f"function '{frame.name}'", f"{frame.size!r} is no size in bytes"))
     return frame

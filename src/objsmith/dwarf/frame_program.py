@@ -1,13 +1,15 @@
 """Decode call-frame instructions, and run them to find the rules that hold at each offset."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from objsmith.binary import Cursor
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.operation import Kind
+from objsmith.elf.view import named_tuples
 
-MAX_RULES = 256  # registers that have a rule at one time; each offset copies them
+MAX_REGISTERS = 256  # that one record gives a rule; each offset copies them
 _MAX_REGISTER = 0xFFFF
 
 # An offset in the function, an operation, and the arguments of its `cfi` function.
@@ -38,6 +40,8 @@ _FORM_OF_OPCODE = {
     dw.NEGATE_RA_STATE: (Kind.NEGATE_RA_STATE, ""),
     dw.GNU_ARGS_SIZE: (Kind.GNU_ARGS_SIZE, "u"),
 }
+# A member of an enum is slow to look up.
+_DEF_CFA_OFFSET, _OFFSET, _RESTORE = Kind.DEF_CFA_OFFSET, Kind.OFFSET, Kind.RESTORE
 _SIZE_OF_ADVANCE = {dw.ADVANCE_LOC1: 1, dw.ADVANCE_LOC2: 2, dw.ADVANCE_LOC4: 4}
 
 
@@ -65,6 +69,7 @@ _TEXT_OF_KIND = {
     "same_value": "same",
 }
 _UNDEFINED = Rule("undefined")
+_rule = lru_cache(maxsize=1024)(Rule)  # a few rules make up most tables
 
 
 class Rules(NamedTuple):
@@ -86,29 +91,34 @@ class RegisterNames(dict[int, str]):
 def decode(cursor: Cursor, code_factor: int, data_factor: int) -> list[Instruction]:
     """Read instructions up to the cursor's end. Advances and padding leave none."""
     instructions: list[Instruction] = []
-    data, end, offset = cursor.data, cursor.end, 0
-    while cursor.offset < end:
-        opcode = data[cursor.offset]
-        cursor.offset += 1
+    data, position, end, offset = cursor.data, cursor.offset, cursor.end, 0
+    while position < end:
+        opcode = data[position]
+        position += 1
+        # Most instructions take one or two bytes, and need no cursor.
         if opcode >= dw.RESTORE:
-            instructions.append((offset, Kind.RESTORE, (opcode - dw.RESTORE,)))
-        elif opcode >= dw.OFFSET:
-            instructions.append((offset, Kind.OFFSET, (opcode - dw.OFFSET, cursor.uleb() * data_factor)))
-        elif opcode >= dw.ADVANCE_LOC:
+            instructions.append((offset, _RESTORE, (opcode - dw.RESTORE,)))
+        elif dw.ADVANCE_LOC <= opcode < dw.OFFSET:
             offset += (opcode - dw.ADVANCE_LOC) * code_factor
-        elif opcode == dw.DEF_CFA_OFFSET:  # the commonest of the table's forms
-            instructions.append((offset, Kind.DEF_CFA_OFFSET, (cursor.uleb(),)))
-        elif opcode in _FORM_OF_OPCODE:
-            kind, letters = _FORM_OF_OPCODE[opcode]
-            instructions.append(
-                (offset, kind, tuple([_operand(cursor, letter, data_factor) for letter in letters]))
-            )
-        elif opcode in _SIZE_OF_ADVANCE:
-            offset += cursor.integer(_SIZE_OF_ADVANCE[opcode]) * code_factor
+        elif opcode == dw.DEF_CFA_OFFSET and position < end and data[position] < 0x80:
+            instructions.append((offset, _DEF_CFA_OFFSET, (data[position],)))
+            position += 1
+        elif opcode >= dw.OFFSET and position < end and data[position] < 0x80:
+            instructions.append((offset, _OFFSET, (opcode - dw.OFFSET, data[position] * data_factor)))
+            position += 1
         elif opcode != dw.NOP:
-            raise cursor.error(
-                f"call-frame instruction {opcode:#04x} is not supported", offset=cursor.offset - 1
-            )
+            cursor.offset = position
+            if opcode in _FORM_OF_OPCODE:
+                kind, letters = _FORM_OF_OPCODE[opcode]
+                operands = letters and [_operand(cursor, letter, data_factor) for letter in letters]
+                instructions.append((offset, kind, tuple(operands)))
+            elif opcode in _SIZE_OF_ADVANCE:
+                offset += cursor.integer(_SIZE_OF_ADVANCE[opcode]) * code_factor
+            elif opcode >= dw.OFFSET:
+                instructions.append((offset, _OFFSET, (opcode - dw.OFFSET, cursor.uleb() * data_factor)))
+            else:
+                raise cursor.error(f"call-frame instruction {opcode:#04x} is not supported", "", position - 1)
+            position = cursor.offset
     return instructions
 
 
@@ -126,7 +136,9 @@ def _operand(cursor: Cursor, letter: str, data_factor: int) -> int | bytes:
 class State(NamedTuple):
     """The rules, and the CFA's register and offset, which outlive an expression that takes their place."""
 
-    rules: Rules = Rules(0, _UNDEFINED, {})
+    cfa: Rule = _UNDEFINED
+    registers: Mapping[str, Rule] = {}
+    is_return_signed: bool = False
     register: str | None = None
     offset: int = 0
 
@@ -135,21 +147,23 @@ def run(
     instructions: list[Instruction], entry: State, names: RegisterNames, cursor: Cursor
 ) -> tuple[list[Rules], State]:
     """Return the rules at offset 0 and wherever they change, and the last state. `cursor` places errors."""
-    (here, cfa, registers, is_signed), base, distance = entry
-    saved, table, remembered = dict(registers), [], []
+    cfa, registers, is_signed, base, distance = entry
+    here, saved, table, remembered = 0, dict(registers), [], []
+    mentioned = set()
     for offset, kind, arguments in instructions:
         if offset != here:
-            table.append(Rules(here, cfa, saved.copy(), is_signed))
+            table.append((here, cfa, saved.copy(), is_signed))
             here = offset
-        if kind is Kind.DEF_CFA_OFFSET:
+        if kind is _DEF_CFA_OFFSET:
             distance = arguments[0]
             if cfa.kind == "def_cfa":
-                cfa = Rule("def_cfa", base, distance)
+                cfa = _rule("def_cfa", base, distance)
         elif kind in _RULE_OF_KIND:
             saved[names[arguments[0]]] = _RULE_OF_KIND[kind](arguments[-1], names)
-            if len(saved) > MAX_RULES:
-                raise cursor.error(f"more than {MAX_RULES} registers have a rule")
-        elif kind is Kind.RESTORE:
+            mentioned.add(arguments[0])
+            if len(mentioned) > MAX_REGISTERS:
+                raise cursor.error(f"more than {MAX_REGISTERS} registers get a rule")
+        elif kind is _RESTORE:
             name = names[arguments[0]]
             if name in registers:
                 saved[name] = registers[name]
@@ -163,17 +177,17 @@ def run(
             cfa, saved, is_signed, base, distance = remembered.pop()
         elif kind is Kind.DEF_CFA or kind is Kind.DEF_CFA_REGISTER:
             base, distance = names[arguments[0]], arguments[1] if kind is Kind.DEF_CFA else distance
-            cfa = Rule("def_cfa", base, distance)
+            cfa = _rule("def_cfa", base, distance)
         elif kind is Kind.DEF_CFA_EXPRESSION:
             cfa = Rule("def_cfa_expression", expression=arguments[0])
         elif kind is Kind.NEGATE_RA_STATE:
             is_signed = not is_signed
-    table.append(Rules(here, cfa, saved, is_signed))
-    return table, State(table[-1]._replace(offset=0), base, distance)
+    table.append((here, cfa, saved, is_signed))
+    return named_tuples(Rules, table), State(cfa, saved, is_signed, base, distance)
 
 
 _RULE_OF_KIND: dict[Kind, Callable[[Any, RegisterNames], Rule]] = {
-    Kind.OFFSET: lambda offset, _: Rule("offset", None, offset),
+    Kind.OFFSET: lambda offset, _: _rule("offset", None, offset),
     Kind.VAL_OFFSET: lambda offset, _: Rule("val_offset", None, offset),
     Kind.REGISTER: lambda holder, names: Rule("register", names[holder]),
     Kind.EXPRESSION: lambda expression, _: Rule("expression", expression=expression),

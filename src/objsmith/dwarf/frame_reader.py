@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
+from struct import Struct
 from typing import NamedTuple, Protocol
 
 from objsmith import targets
@@ -21,9 +22,11 @@ from objsmith.files import StrPath, read_bytes
 
 _WIDE_LENGTH = 0xFFFFFFFF
 _ADDRESS_MASK = (1 << 64) - 1
-_FORMAT_MASK, _BASE_MASK, _SIGNED = 0x0F, 0x70, 0x08
+_FORMAT_MASK, _BASE_MASK = 0x0F, 0x70
 _ULEB, _SLEB = 0x01, 0x09
-_SIZE_OF_FORMAT = {0x00: 8, 0x02: 2, 0x03: 4, 0x04: 8, 0x0A: 2, 0x0B: 4, 0x0C: 8}
+_UDATA4, _UDATA8 = 0x03, 0x04
+_STRUCT_OF_FORMAT = {form: Struct(f"<{code}") for form, code in zip((0, 2, 3, 4, 10, 11, 12), "QHIQhiq", strict=True)}
+_AUGMENTATION = re.compile(b"z[PLRSBG]{0,6}|S?")
 _REGISTER_ARGUMENTS = {  # how many arguments, from the first, are registers; otherwise one
     **dict.fromkeys([Kind.DEF_CFA_OFFSET, Kind.DEF_CFA_EXPRESSION, Kind.GNU_ARGS_SIZE], 0),
     Kind.REGISTER: 2,
@@ -59,9 +62,7 @@ class Record:
 
     __slots__ = ("_cie", "_file", "_lsda", "_program", "section", "size", "start")
 
-    def __init__(
-        self, file: File, cie: _Cie, place: Place, size: int, lsda: Place | None, program: Cursor
-    ) -> None:
+    def __init__(self, file: File, cie: _Cie, place: Place, size: int, lsda: Place | None, program: Cursor) -> None:
         self._file, self._cie, self._lsda, self._program = file, cie, lsda, program
         self.section = place.section  # an index; 0 in a program or library
         self.start = place.address
@@ -144,11 +145,7 @@ def read_records(file: File, dialects: Dialects | None = None) -> list[Record]:
     """Return a file's records in its own order. Files that share `dialects` decode equal programs once."""
     dialects = {} if dialects is None else dialects
     records: list[Record] = []
-    tables = [
-        (index, name == ".debug_frame")
-        for name in (".eh_frame", ".debug_frame")
-        for index in file.named(name)
-    ]
+    tables = [(index, name == ".debug_frame") for name in (".eh_frame", ".debug_frame") for index in file.named(name)]
     file.check_disjoint([index for index, _ in tables])
     for index, is_debug in tables:
         cursor, address = Cursor(file.contents(index), file.where(index)), file.sections[index].address
@@ -163,18 +160,10 @@ def _records_by_segment(file: File, dialects: Dialects) -> Iterator[Record]:
     for segment in [segment for segment in file.segments if segment.type == elf.PT_GNU_EH_FRAME][:1]:
         index = Cursor(file.loaded_from(segment.address, ".eh_frame_hdr"), f"{file.name}:(.eh_frame_hdr)")
         _, pointer_encoding, count_encoding, _ = index.bytes(4)
-        address = (
-            _Table(file, index, segment.address, {}, False, dialects).pointer(index, pointer_encoding).address
-        )
-        count = (
-            None
-            if count_encoding == dw.PE_OMIT
-            else min(_number(index, count_encoding) & _ADDRESS_MASK, file.size)
-        )
+        address = _Table(file, index, segment.address, {}, False, dialects).pointer(index, pointer_encoding).address
+        count = None if count_encoding == dw.PE_OMIT else min(_number(index, count_encoding) & _ADDRESS_MASK, file.size)
         cursor = Cursor(file.loaded_from(address, ".eh_frame"), f"{file.name}:(.eh_frame)")
-        yield from islice(
-            _Table(file, cursor, address, {}, False, dialects).records(is_open_ended=True), count
-        )
+        yield from islice(_Table(file, cursor, address, {}, False, dialects).records(is_open_ended=True), count)
 
 
 class _Table:
@@ -196,9 +185,9 @@ class _Table:
         """Yield the FDEs. A length of zero ends a table whose end is not known otherwise."""
         cursor, cies = self._cursor, {}
         while cursor.offset < cursor.end:
-            start, length, id_size = cursor.offset, cursor.u32(), 4
+            start, length, id_form = cursor.offset, _number(cursor, _UDATA4), _UDATA4
             if length == _WIDE_LENGTH:
-                length, id_size = cursor.u64(), 8 if self._is_debug else 4
+                length, id_form = cursor.u64(), _UDATA8 if self._is_debug else _UDATA4
             if not length:
                 if is_open_ended:
                     return
@@ -208,8 +197,8 @@ class _Table:
             field = cursor.offset
             cursor.offset += length
             body = Cursor(cursor.data, cursor.place, field, cursor.offset)
-            identity = body.integer(id_size)
-            if identity == ((1 << 8 * id_size) - 1 if self._is_debug else 0):
+            identity = _number(body, id_form)
+            if identity == ((1 << 8 * (body.offset - field)) - 1 if self._is_debug else 0):
                 cies[start] = self._cie(body)
                 continue
             if self._is_debug:
@@ -217,9 +206,7 @@ class _Table:
             else:
                 cie_start = field - identity
             if cie_start not in cies:
-                raise cursor.error(
-                    f"a record names a CIE at {cie_start:#x}, where there is none", DAMAGED, start
-                )
+                raise cursor.error(f"a record names a CIE at {cie_start:#x}, where there is none", DAMAGED, start)
             yield self._fde(body, cies[cie_start])
 
     def pointer(self, cursor: Cursor, encoding: int) -> Place:
@@ -243,7 +230,7 @@ class _Table:
 
     def _cie(self, body: Cursor) -> _Cie:
         start, version, letters = body.offset, body.u8(), body.cstring()
-        if version not in (1, 3, 4) or not re.fullmatch(b"(z[PLRSBG]{0,6}|S?)", letters):
+        if version not in (1, 3, 4) or not _AUGMENTATION.fullmatch(letters):
             what = f"a CIE of version {version} with augmentation {letters[:16]!r} is not supported"
             raise body.error(what, offset=start)
         if version == 4:
@@ -262,15 +249,14 @@ class _Table:
         key = (self._file.machine, *factors, bytes(body.data[body.offset : body.end]))
         if key not in self._dialects:
             self._dialects[key] = _Dialect(*key[:3], body)
-        return _Cie(
-            self._dialects[key], b"z" in letters, encoding, lsda_encoding, personality, b"S" in letters
-        )
+        return _Cie(self._dialects[key], b"z" in letters, encoding, lsda_encoding, personality, b"S" in letters)
 
 
 def _number(cursor: Cursor, encoding: int) -> int:
     form = encoding & _FORMAT_MASK
-    if form in _SIZE_OF_FORMAT:
-        return cursor.integer(_SIZE_OF_FORMAT[form], signed=bool(form & _SIGNED))
+    if layout := _STRUCT_OF_FORMAT.get(form):
+        number: int = layout.unpack(cursor.bytes(layout.size))[0]
+        return number
     if form in (_ULEB, _SLEB):
         return cursor.uleb() if form == _ULEB else cursor.sleb()
     raise cursor.error(f"pointer encoding {encoding:#04x} is not supported")
@@ -366,7 +352,5 @@ def read_unwind(source: StrPath | bytes | bytearray | memoryview | _Writer) -> U
     if isinstance(source, bytes | bytearray | memoryview):
         return UnwindTable(File.of(bytes(source), "<bytes>"))
     if isinstance(source, int) or not hasattr(source, "to_bytes"):
-        raise UsageError(
-            Diagnostic("read_unwind", f"cannot read a {type(source).__name__}", "give a path or bytes")
-        )
+        raise UsageError(Diagnostic("read_unwind", f"cannot read a {type(source).__name__}", "give a path or bytes"))
     return UnwindTable(File.of(source.to_bytes(), "<object>"))

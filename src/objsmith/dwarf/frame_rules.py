@@ -78,9 +78,7 @@ class FrameRules:
             self._make_absolute(flat, name)
         return flat
 
-    def check_columns(
-        self, size: Ints, row_count: Ints, offset: Ints, op: Ints, name_of: Callable[[int], str]
-    ) -> Ints:
+    def check_columns(self, size: Ints, row_count: Ints, offset: Ints, op: Ints, name_of: Callable[[int], str]) -> Ints:
         """Check many functions' rows, which lie end to end. Return the operations for the encoder.
 
         Functions that look wrong, or use operations relative to the CFA, go through `check_rows`.
@@ -226,9 +224,7 @@ class FrameRules:
         number = self._unwinding.registers.get(register) if isinstance(register, str) else register
         if number is None or number not in names:
             some = ", ".join(list(names.values())[:8])
-            raise _Refusal(
-                f"{self.target.name} has no register {register!r}", f"its registers are {some}, ..."
-            )
+            raise _Refusal(f"{self.target.name} has no register {register!r}", f"its registers are {some}, ...")
         return number
 
 

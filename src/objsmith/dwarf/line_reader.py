@@ -42,9 +42,7 @@ def read_lines(file: File) -> list[LineRow]:
             if length == _WIDE_LENGTH:
                 length, offset_size = cursor.u64(), 8
             if length > cursor.remaining:
-                raise cursor.error(
-                    f"a line table of {length:#x} bytes passes its section's end", DAMAGED, start
-                )
+                raise cursor.error(f"a line table of {length:#x} bytes passes its section's end", DAMAGED, start)
             if length:
                 unit = Cursor(cursor.data, cursor.place, cursor.offset, cursor.offset + length)
                 rows += _Unit(file, unit, offset_size, pointers, strings).rows()
@@ -174,9 +172,7 @@ class _Unit:
                 address += self._advance(opcode)
             if opcode == dw.COPY or is_end:
                 name = files[file] if file < len(files) else "?"
-                yield LineRow(
-                    section, address, self._directory, name, line, column, is_statement, prologue_end, is_end
-                )
+                yield LineRow(section, address, self._directory, name, line, column, is_statement, prologue_end, is_end)
                 prologue_end = False
 
     def _extended(self) -> tuple[int, Place | None]:

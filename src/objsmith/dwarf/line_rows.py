@@ -64,9 +64,7 @@ class LineRows:
                 elif len(row) == 3:
                     (offset, line, column), file, marks = row, None, 0
                 else:
-                    offset, line, column, file, is_statement, prologue_end = (
-                        row if len(row) == 6 else Line(*row)
-                    )
+                    offset, line, column, file, is_statement, prologue_end = row if len(row) == 6 else Line(*row)
                     marks = (0 if is_statement else NOT_STATEMENT) | (PROLOGUE_END if prologue_end else 0)
                 if offset & misaligned or not previous <= offset < size or (line | column) >> 31:
                     raise self._row_error(name, row, previous, size)
@@ -154,9 +152,7 @@ class LineRows:
             hint = "give the writer a source=, or each row a file: Line(offset, line, file=...)"
             raise _error(function, "its source lines belong to no file", hint)
         if not _is_file_name(path):
-            raise _error(
-                function, f"{path!r} is no file name", "give a string that is not empty, with no NUL"
-            )
+            raise _error(function, f"{path!r} is no file name", "give a string that is not empty, with no NUL")
         if path not in self._marks_of_file:
             self._marks_of_file[path] = len(self.files) << FILE_SHIFT
             self.files.append(path)
@@ -168,9 +164,7 @@ class LineRows:
         if not 0 <= offset < size:
             return _error(name, f"{head}: the function has {size} bytes", "count offsets from its start")
         if offset < previous:
-            return _error(
-                name, f"{head}: it follows a row at offset {previous}", "give rows by rising offset"
-            )
+            return _error(name, f"{head}: it follows a row at offset {previous}", "give rows by rising offset")
         if offset & self._misaligned:
             return _error(name, f"{head}: instructions start at multiples of {self._misaligned + 1}")
         return _error(name, f"{head}: lines and columns go from 0 to {MAX_NUMBER}")

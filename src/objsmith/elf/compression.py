@@ -33,16 +33,12 @@ def decompress(section: bytes | memoryview, where: str) -> bytes:
         raise FormatError(Diagnostic(where, what, DAMAGED))
     kind, _, size, _ = np.frombuffer(section, COMPRESSION_HEADER, 1).item()
     if kind not in _DECOMPRESSOR_OF_KIND:
-        raise FormatError(
-            Diagnostic(where, f"unknown compression type {kind}", "compile with -gz=zlib or none")
-        )
+        raise FormatError(Diagnostic(where, f"unknown compression type {kind}", "compile with -gz=zlib or none"))
     if size > MAX_SIZE:
         what = f"the section would decompress to {size} bytes; the limit is {MAX_SIZE}"
         raise FormatError(Diagnostic(where, what, "compile with -gz=none"))
     # One byte more shows a stream that is too long.
-    contents = _DECOMPRESSOR_OF_KIND[kind](
-        memoryview(section)[COMPRESSION_HEADER.itemsize :], size + 1, where
-    )
+    contents = _DECOMPRESSOR_OF_KIND[kind](memoryview(section)[COMPRESSION_HEADER.itemsize :], size + 1, where)
     if len(contents) != size:
         found = "more" if len(contents) > size else len(contents)
         what = f"the section should decompress to {size} bytes, but holds {found}"

@@ -4,14 +4,15 @@
 one file's share. An archive of 2,000 members thus costs a few array operations, not 2,000 times as many.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import Column, Ints, bounds_of, expand_ranges, where
+from objsmith.columns.arrays import NONE, Column, Ints, bounds_of, expand_ranges, where
 from objsmith.columns.buffers import as_bytes, join_ranges
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
@@ -26,7 +27,13 @@ ABSOLUTE, COMMON = elf.SHN_ABS - 0x10000, elf.SHN_COMMON - 0x10000
 # Names may share bytes, so a small file could spell gigabytes.
 _NAME_BYTES_PER_BYTE, _FREE_NAME_BYTES = 16, 1 << 20
 _EXTENDED_COUNT = 0xFFFF
+_Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 _SIZED_TYPES = (elf.STT_FUNC, elf.STT_OBJECT, elf.STT_GNU_IFUNC)
+
+
+def named_tuples(kind: type[_Tuple], rows: Iterable[tuple[Any, ...]]) -> list[_Tuple]:
+    """Return the rows as named tuples, three times as fast as their constructor would."""
+    return list(map(tuple.__new__, repeat(kind), rows))
 
 
 class Section(NamedTuple):
@@ -75,6 +82,7 @@ class Symbols(Frozen):
     info: list[int]
     other: list[int]
     section: list[int]  # an index in the symbol's file, ABSOLUTE or COMMON
+    section_row: Ints  # the same as a row of the headers, or NONE
 
 
 class Relocations(Frozen):
@@ -90,13 +98,12 @@ class Relocations(Frozen):
 class View:
     """Some ELF files that lie in one buffer."""
 
-    def __init__(
-        self, data: bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]
-    ) -> None:
+    def __init__(self, data: bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]) -> None:
         self.data = data
         self._array = as_bytes(data)
         self._extents = list(zip(starts, sizes, strict=True))
         self.headers = read_headers(self._array, np.array(starts, np.int64), np.array(sizes, np.int64), names)
+        self.section_types: list[int] = self.headers.type.tolist()  # by row
 
     def files(self) -> list["File"]:
         """Return each file's share."""
@@ -130,9 +137,7 @@ class View:
         """By row of the headers."""
         records = self.headers.records
         columns = [records[field].tolist() for field in (records.dtype.names or ())[2:]]
-        return list(
-            map(Section._make, zip(self.section_names, self.headers.type.tolist(), *columns, strict=True))
-        )
+        return named_tuples(Section, zip(self.section_names, self.section_types, *columns, strict=True))
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -145,18 +150,16 @@ class View:
         section = self._symbol_sections(records["shndx"], bounds)
         file = headers.file[tables].repeat(counts)
         row = headers.bounds[file] + section
-        is_section = (
-            (records["info"] & 0xF == elf.STT_SECTION) & (section > 0) & (row < headers.bounds[file + 1])
-        )
+        row[(section <= 0) | (row >= headers.bounds[file + 1])] = NONE
+        is_section = (records["info"] & 0xF == elf.STT_SECTION) & (row != NONE)
         section_names = self.section_names
         for symbol, named_row in zip(where(is_section).tolist(), row[is_section].tolist(), strict=True):
             names[symbol] = section_names[named_row]
-        columns = [records[field].tolist() for field in ("value", "size", "info", "other")] + [
-            section.tolist()
-        ]
+        columns = [records[field].tolist() for field in ("value", "size", "info", "other")] + [section.tolist()]
+        value, size, info, other, indices = columns
         for column in columns:
             column.append(0)
-        return Symbols(bounds.tolist(), [*names, ""], *columns)
+        return Symbols(bounds.tolist(), [*names, ""], value, size, info, other, indices, np.append(row, NONE))
 
     @cached_property
     def relocations(self) -> Relocations:
@@ -194,17 +197,13 @@ class View:
         headers = self.headers
         tables = where(np.bincount(table))
         headers.check_string_tables(self._array, tables)
-        headers.refuse(
-            offset >= headers.size[table], lambda i: f"a name at {offset[i]:#x} lies outside it", table
-        )
+        headers.refuse(offset >= headers.size[table], lambda i: f"a name at {offset[i]:#x} lies outside it", table)
         text, bounds = self._joined(tables, PADDING)
         start_of_row = np.zeros(len(headers.type), np.int64)
         start_of_row[tables] = bounds[:-1]
         strings = Strings.terminated(text, start_of_row[table] + offset)
         limit = _NAME_BYTES_PER_BYTE * len(self.data) + _FREE_NAME_BYTES
-        headers.refuse(
-            strings.length.cumsum() > limit, lambda _: f"names add up to over {limit} bytes", table
-        )
+        headers.refuse(strings.length.cumsum() > limit, lambda _: f"names add up to over {limit} bytes", table)
         return decode_name(strings.to_table()[0].tobytes()).split("\0")[:-1]
 
     def _symbol_sections(self, shndx: Column, bounds: Ints) -> Ints:
@@ -226,9 +225,7 @@ class View:
 class File:
     """One file of a `View`. Sections go by their index in the file."""
 
-    def __init__(
-        self, view: View, name: str, start: int, size: int, rows: range, header: dict[str, int]
-    ) -> None:
+    def __init__(self, view: View, name: str, start: int, size: int, rows: range, header: dict[str, int]) -> None:
         self.view = view
         self.name = name
         self.size = size
@@ -236,7 +233,7 @@ class File:
         self.machine = header["machine"]
         self.is_object = header["type"] == elf.ET_REL
         self._start = start
-        self._rows = rows
+        self.rows = rows  # of the view's headers
 
     @classmethod
     def of(cls, data: bytes, name: str) -> "File":
@@ -246,7 +243,7 @@ class File:
     @cached_property
     def sections(self) -> list[Section]:
         """By index, the null section included."""
-        return self.view.sections[self._rows.start : self._rows.stop]
+        return self.view.sections[self.rows.start : self.rows.stop]
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -259,7 +256,7 @@ class File:
         if entry_size != PROGRAM_HEADER.itemsize:
             raise self.error(f"program headers have {entry_size} bytes each, not {PROGRAM_HEADER.itemsize}")
         table = self.bytes_at(self.header["phoff"], count * entry_size, "the program headers")
-        return list(map(Segment._make, np.frombuffer(table, PROGRAM_HEADER).tolist()))
+        return named_tuples(Segment, np.frombuffer(table, PROGRAM_HEADER).tolist())
 
     def error(self, what: str, hint: str = DAMAGED) -> FormatError:
         """Return an error about this file."""
@@ -271,18 +268,17 @@ class File:
 
     def section_name(self, index: int) -> str:
         """Return a section's name, or its index in brackets if there is no such section."""
-        return self.sections[index].name if 0 <= index < len(self._rows) else f"[{index}]"
+        return self.view.section_names[self.rows[index]] if 0 <= index < len(self.rows) else f"[{index}]"
 
     def named(self, name: str) -> list[int]:
         """Return the sections with this name that have bytes."""
         sections = enumerate(self.sections)
-        return [
-            index for index, section in sections if section.name == name and section.type != elf.SHT_NOBITS
-        ]
+        return [index for index, section in sections if section.name == name and section.type != elf.SHT_NOBITS]
 
     def typed(self, *types: int) -> list[int]:
         """Return the sections that have one of these types."""
-        return [index for index, section in enumerate(self.sections) if section.type in types]
+        own = self.view.section_types[self.rows.start : self.rows.stop]
+        return [index for index, kind in enumerate(own) if kind in types]
 
     def check_disjoint(self, indices: list[int]) -> None:
         """Refuse sections that overlap so much that reading them all would outgrow the file."""
@@ -310,16 +306,14 @@ class File:
         if not self.is_object:
             return self.loaded_from(address, "the code", size)
         if not 0 < section < len(self.sections) or not 0 <= address < self.sections[section].size:
-            raise self.error(
-                f"a function at {self.section_name(section)}+{address:#x} lies outside its section"
-            )
+            raise self.error(f"a function at {self.section_name(section)}+{address:#x} lies outside its section")
         header = self.sections[section]
         size = 0 if header.type == elf.SHT_NOBITS else min(size, header.size - address)
         return self.bytes_at(header.offset + address, size, "the code")
 
     def contents(self, index: int) -> bytes:
         """Return a section's bytes, decompressed."""
-        if not 0 <= index < len(self._rows):
+        if not 0 <= index < len(self.rows):
             raise self.error(f"section {index} does not exist")
         section = self.sections[index]
         if section.type in (elf.SHT_NULL, elf.SHT_NOBITS):
@@ -331,13 +325,19 @@ class File:
         """Return the rows of `view.symbols` that one table holds, or all of this file's."""
         return self._share(self.view.symbols.bounds, index)
 
+    def linked_symbols(self, index: int) -> range:
+        """Return the rows of `view.symbols` that a section's `link` leads to, if it leads to a table."""
+        link = self.sections[index].link
+        return self.symbol_rows(link) if link < len(self.rows) else range(0)
+
     def relocation_rows(self, index: int | None = None) -> range:
         """Return the rows of `view.relocations` that one section holds, or all of this file's."""
         return self._share(self.view.relocations.bounds, index)
 
     def _share(self, bounds: list[int], index: int | None) -> range:
-        rows = self._rows if index is None else self._rows[index : index + 1]
-        return range(bounds[rows.start], bounds[rows.stop])
+        if index is None:
+            return range(bounds[self.rows.start], bounds[self.rows.stop])
+        return range(bounds[self.rows[index]], bounds[self.rows[index] + 1])
 
     @cached_property
     def relocation_tables(self) -> dict[int, list[int]]:
