@@ -99,28 +99,31 @@ class _Rows:
     """Each row as an advance and an instruction. Nearly always both fit one 8-byte word."""
 
     def __init__(self, rules: FrameRules, row_bounds: Ints, offset: Ints, op: Ints) -> None:
-        ops, self._number = factorize(op)
-        self._instructions = [rules.instruction(value) for value in ops.tolist()]
-        self._sizes = np.array([len(code) for code in self._instructions], np.int64)
-        heads = np.array(self._instructions, "S8").view("<i8")
-        advance, self._advance_size = _advances(_deltas(offset, row_bounds, rules.target.unwinding))
-        self._word = heads.take(self._number)
-        self._word <<= self._advance_size << 3
+        ops, number = factorize(op)
+        instructions = [rules.instruction(value) for value in ops.tolist()]
+        sizes = np.array([len(code) for code in instructions], np.int64)
+        advance, advance_size = _advances(_deltas(offset, row_bounds, rules.target.unwinding))
+        self._word = np.array(instructions, "S8").view("<i8").take(number)
+        self._word <<= advance_size << 3
         self._word |= advance
-        self._size = self._sizes.take(self._number)
-        self._size += self._advance_size
-        self.bounds = bounds_of(self._size)
+        self.bounds = np.zeros(len(op) + 1, np.int64)
+        size = sizes.take(number, out=self.bounds[1:], mode="clip")
+        size += advance_size
+        # The instructions of the other rows are copied afterwards: row, distance into it, source, size.
+        self._long = None
+        if len(long := where(size > 8)):
+            self._long = long, advance_size[long], bounds_of(sizes)[number[long]], sizes[number[long]]
+            self._source = as_bytes(b"".join(instructions))
+        np.add.accumulate(size, out=size)
 
     def write(self, data: Bytes, position: Ints) -> None:
         """Write the rows; `position` comes as how far each lies from its place in `bounds`."""
         position += self.bounds[:-1]
         # Stores go by rising position, so each covers the zeros that the one before it spilled.
         at_every_byte(data, "<i8")[position] = self._word
-        long = where(self._size > 8)
-        if len(long):
-            number = self._number[long]
-            source, starts = as_bytes(b"".join(self._instructions)), bounds_of(self._sizes)[number]
-            copy_ranges(data, position[long] + self._advance_size[long], source, starts, self._sizes[number])
+        if self._long:
+            rows, distance, starts, sizes = self._long
+            copy_ranges(data, position[rows] + distance, self._source, starts, sizes)
 
 
 def _deltas(offset: Ints, row_bounds: Ints, unwinding: Unwinding) -> Ints:

@@ -12,7 +12,7 @@ from objsmith.columns.arrays import Ints, Mask, bounds_of, distinct, where
 from objsmith.columns.factorize import factorize
 from objsmith.dwarf import cfi
 from objsmith.dwarf import opcodes as dw
-from objsmith.dwarf.operation import Kind, Op, Register, pack, register_code, unpack
+from objsmith.dwarf.operation import Kind, Op, Register, register_code, unpack
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Target
 
@@ -20,6 +20,7 @@ MAX_FUNCTION_SIZE = (1 << 31) - 1
 _MAX_KNOWN = 1 << 16
 _REMEMBER, _RESTORE = cfi.remember_state(), cfi.restore_state()
 _RELATIVE = (Kind.ADJUST_CFA_OFFSET, Kind.REL_OFFSET)
+_FOREIGN = "no cfi function in this process made this operation"
 _ROW_SHAPE = "a row is (offset, operation), as in (1, cfi.def_cfa_offset(16))"
 
 
@@ -36,6 +37,8 @@ class FrameRules:
         if not is_power_of_two(unwinding.code_factor) or not unwinding.data_factor:
             factors = f"code factor {unwinding.code_factor} and data factor {unwinding.data_factor}"
             raise UsageError(Diagnostic(target.name, f"{factors} must be a power of two and not zero"))
+        entry = Cursor(unwinding.entry_state, f"{target.name}'s entry state")
+        self._entry_offset = (entry.uleb(), entry.uleb())[1] if entry.remaining and entry.u8() == dw.DEF_CFA else None
         self._misaligned = unwinding.code_factor - 1
         # Operations that are known to be good wherever they stand.
         self._instruction_of_op: dict[int, bytes] = {}
@@ -61,7 +64,7 @@ class FrameRules:
                         depth -= 1
                         if depth < 0:
                             raise _Refusal("nothing is remembered", "put cfi.remember_state() before it")
-                    elif _kind_of(op) in _RELATIVE:
+                    elif _role_of(op)[0] in ("adjust", "relative"):
                         is_relative = True
                     else:
                         self.instruction(op)
@@ -144,31 +147,28 @@ class FrameRules:
 
     def _make_absolute(self, flat: list[int], name: str) -> None:
         """Replace the operations that count from the CFA's present offset, as an assembler does."""
-        entry = Cursor(self._unwinding.entry_state, f"{self.target.name}'s entry state")
-        cfa_offset = (entry.uleb(), entry.uleb())[1] if entry.u8() == dw.DEF_CFA else None
-        remembered = []
+        cfa_offset, remembered = self._entry_offset, []
         for position in range(1, len(flat), 2):
-            op = index(flat[position])
-            try:
-                match unpack(op):
-                    case Kind.DEF_CFA | Kind.DEF_CFA_OFFSET, arguments:
-                        cfa_offset = arguments[-1]
-                    case Kind.DEF_CFA_EXPRESSION, _:
-                        cfa_offset = None
-                    case Kind.REMEMBER_STATE, _:
-                        remembered.append(cfa_offset)
-                    case Kind.RESTORE_STATE, _:
-                        cfa_offset = remembered.pop()
-                    case Kind.ADJUST_CFA_OFFSET | Kind.REL_OFFSET, _ if cfa_offset is None:
+            op = flat[position]
+            role, register, number = _role_of(op)
+            if role == "set":
+                cfa_offset = number
+            elif role == "push":
+                remembered.append(cfa_offset)
+            elif role == "pop":
+                cfa_offset = remembered.pop()
+            elif role:
+                try:
+                    if cfa_offset is None:
                         raise _Refusal("the CFA is an expression here", "put cfi.def_cfa() before it")
-                    case Kind.ADJUST_CFA_OFFSET, (change,):
-                        cfa_offset += change
+                    if role == "adjust":
+                        cfa_offset += number
                         flat[position] = cfi.def_cfa_offset(cfa_offset)
-                    case Kind.REL_OFFSET, (register, distance):
-                        flat[position] = pack(Kind.OFFSET, register, distance - cfa_offset)
-                self.instruction(flat[position])
-            except _Refusal as refusal:
-                raise _row_error(name, flat[position - 1], op, refusal) from None
+                    else:
+                        flat[position] = cfi.offset(register, number - cfa_offset)
+                    self.instruction(flat[position])
+                except _Refusal as refusal:
+                    raise _row_error(name, flat[position - 1], op, refusal) from None
 
     def _encode(self, op: int) -> bytes:
         match unpack(index(op)):
@@ -195,7 +195,7 @@ class FrameRules:
                 return b"%c" % dw.GNU_ARGS_SIZE + uleb128(size)
             case kind, arguments if kind not in _RELATIVE:
                 return b"%c" % getattr(dw, kind.name) + b"".join(map(self._operand, arguments))
-        raise _Refusal("no cfi function in this process made this operation", _ROW_SHAPE)
+        raise _Refusal(_FOREIGN, _ROW_SHAPE)
 
     def _with_cfa_offset(self, opcode: int, signed_opcode: int, register: bytes, offset: int) -> bytes:
         if offset < 0:
@@ -234,9 +234,23 @@ def rules_of(target: Target) -> FrameRules:
     return FrameRules(target)
 
 
-def _kind_of(op: int) -> Kind | None:
-    parts = unpack(index(op))
-    return parts[0] if parts else None
+@lru_cache(maxsize=4096)
+def _role_of(op: int) -> tuple[str, Any, Any]:
+    """Return what an operation does with the CFA's offset, if anything, its register and its number."""
+    match unpack(index(op)):
+        case Kind.DEF_CFA | Kind.DEF_CFA_OFFSET, arguments:
+            return "set", None, arguments[-1]
+        case Kind.DEF_CFA_EXPRESSION, _:
+            return "set", None, None
+        case Kind.REMEMBER_STATE | Kind.RESTORE_STATE as kind, _:
+            return "push" if kind is Kind.REMEMBER_STATE else "pop", None, None
+        case Kind.ADJUST_CFA_OFFSET, (change,):
+            return "adjust", None, change
+        case Kind.REL_OFFSET, (register, distance):
+            return "relative", register, distance
+        case None:
+            raise _Refusal(_FOREIGN, _ROW_SHAPE)
+    return "", None, None
 
 
 def _place(name: str) -> str:
@@ -245,5 +259,5 @@ def _place(name: str) -> str:
 
 def _row_error(name: str, offset: int, op: Any, refusal: _Refusal) -> UsageError:
     what, *hint = refusal.args
-    shown = Op(op) if hasattr(op, "__index__") and _kind_of(op) else op
+    shown = Op(op) if hasattr(op, "__index__") and unpack(index(op)) else op
     return UsageError(Diagnostic(_place(name), f"unwind row ({offset}, {shown!r}): {what}", "".join(hint)))
