@@ -205,9 +205,7 @@ def scaling(functions: list[Function], work: Path) -> Iterator[Case]:
         ("as a batch", as_batch(functions, by_position=True), as_batch(tenth, by_position=True)),
     ):
         peers = {peer: Runner(partial(small, path))}
-        yield Case(
-            f"Write {name}: ten times the input", label, Runner(partial(large, path)), peers, {peer: 1 / 13}
-        )
+        yield Case(f"Write {name}: ten times the input", label, Runner(partial(large, path)), peers, {peer: 1 / 13})
 
 
 def read_ours(path: Path, *, with_frames: bool) -> tuple:
@@ -224,8 +222,7 @@ def read_with_pyelftools(path: Path) -> tuple:
 
     file = ELFFile(io.BytesIO(path.read_bytes()))
     symbols = [
-        (one.name, one["st_value"], one["st_size"])
-        for one in file.get_section_by_name(".symtab").iter_symbols()
+        (one.name, one["st_value"], one["st_size"]) for one in file.get_section_by_name(".symtab").iter_symbols()
     ]
     relocations = [
         (one["r_offset"], one["r_info_type"], symbols[one["r_info_sym"]][0], one["r_addend"])
@@ -255,12 +252,8 @@ def reading(functions: list[Function], work: Path) -> Iterator[Case]:
         path = work / f"{peer}.o"
         per_call(some, path)
         ours, theirs = partial(read_ours, path, with_frames=peer != "LIEF"), partial(read_theirs, path)
-        contender = Runner(
-            ours, lambda ours=ours, theirs=theirs: require(ours() == theirs(), "the counts differ")
-        )
-        yield Case(
-            f"Read {what}", f"{len(some):,} functions", contender, {peer: Runner(theirs)}, {peer: target}
-        )
+        contender = Runner(ours, lambda ours=ours, theirs=theirs: require(ours() == theirs(), "the counts differ"))
+        yield Case(f"Read {what}", f"{len(some):,} functions", contender, {peer: Runner(theirs)}, {peer: target})
 
 
 def cases(work: Path, size: str) -> Iterator[Case]:

@@ -108,9 +108,7 @@ def _relocation_sections(sections: list[Section], table: RelocationTable) -> dic
         order = stable_order(patched)
         records, patched = records.view(f"V{RELA.itemsize}")[order], patched[order]
     data, start = _bytes_of(records), 0
-    for index, end in enumerate(
-        patched.searchsorted(np.arange(len(sections), dtype=patched.dtype), "right").tolist()
-    ):
+    for index, end in enumerate(patched.searchsorted(np.arange(len(sections), dtype=patched.dtype), "right").tolist()):
         if end > start:
             rela = rela_of_section.get(index) or _append(sections, _rela_section(sections[index], index))
             generated[rela] = data[start * RELA.itemsize : end * RELA.itemsize]
@@ -169,9 +167,7 @@ def _string_table(names: Strings) -> tuple[Buffer, Column]:
 def _list_group_members(sections: list[Section], generated: dict[int, Buffer]) -> None:
     """A group's contents are its flag word, which it brings along, and then its members."""
     words = {
-        index: [bytes(section.data[:4])]
-        for index, section in enumerate(sections)
-        if section.type == elf.SHT_GROUP
+        index: [bytes(section.data[:4])] for index, section in enumerate(sections) if section.type == elf.SHT_GROUP
     }
     if words:
         for index, section in enumerate(sections):

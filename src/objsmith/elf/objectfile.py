@@ -234,9 +234,7 @@ class ObjectFile(Frozen):
     def _symbol_names(self, table: SymbolTable) -> list[str]:
         names = table.name.to_table()[0].tobytes().decode("utf-8", "surrogateescape").split("\0")[:-1]
         is_section = (table.info & 0xF == elf.STT_SECTION) & (table.section > 0)
-        for row, section in zip(
-            is_section.nonzero()[0].tolist(), table.section[is_section].tolist(), strict=True
-        ):
+        for row, section in zip(is_section.nonzero()[0].tolist(), table.section[is_section].tolist(), strict=True):
             names[row] = self.sections[section].name
         return names
 

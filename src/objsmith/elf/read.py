@@ -38,9 +38,7 @@ def read(source: Source) -> ObjectFile:
     if obj.type != elf.ET_REL:
         kind = _KIND_OF_FILE.get(obj.type, f"of ELF type {obj.type}")
         raise FormatError(
-            Diagnostic(
-                name, f"the file is {kind}, not a relocatable object", "pass a .o file, as cc -c writes"
-            )
+            Diagnostic(name, f"the file is {kind}, not a relocatable object", "pass a .o file, as cc -c writes")
         )
     return obj
 
@@ -108,9 +106,7 @@ class _Reader:
         )
         next(rows)
         return [NULL_SECTION] + [
-            Section(
-                name, kind, flags, align, size, view[at : at + stored], entry, link, info, group, address, at
-            )
+            Section(name, kind, flags, align, size, view[at : at + stored], entry, link, info, group, address, at)
             if kind
             else NULL_SECTION
             for name, (_, kind, flags, address, at, size, link, info, align, entry), stored, group in rows
@@ -128,9 +124,7 @@ class _Reader:
         owner = rows.repeat(len(records))
 
         def refuse(is_bad: Mask, what: str, values: Column) -> None:
-            headers.refuse(
-                is_bad, lambda i: f"symbol {i} '{decode_name(names[i])}' {what.format(values[i])}", owner
-            )
+            headers.refuse(is_bad, lambda i: f"symbol {i} '{decode_name(names[i])}' {what.format(values[i])}", owner)
 
         section = records["shndx"].astype(np.int64)
         is_extended = section == elf.SHN_XINDEX
@@ -165,22 +159,15 @@ class _Reader:
             source,
         )
         if self.is_object:
-            headers.refuse(
-                link_type != elf.SHT_SYMTAB, lambda _: "sh_link does not name the symbol table", rows
-            )
+            headers.refuse(link_type != elf.SHT_SYMTAB, lambda _: "sh_link does not name the symbol table", rows)
             self._check_places(rows, patched, counts, offset)
-        return RelocationTable(
-            patched.repeat(counts), offset, records["type"], symbol, records["addend"], source
-        )
+        return RelocationTable(patched.repeat(counts), offset, records["type"], symbol, records["addend"], source)
 
     def _check_places(self, rows: Ints, patched: Ints, counts: Ints, offset: Column) -> None:
         headers = self.headers
         kind = headers.type[patched]
         headers.refuse(
-            (kind == elf.SHT_NULL)
-            | (kind == elf.SHT_RELA)
-            | (kind == elf.SHT_SYMTAB)
-            | (kind == elf.SHT_GROUP),
+            (kind == elf.SHT_NULL) | (kind == elf.SHT_RELA) | (kind == elf.SHT_SYMTAB) | (kind == elf.SHT_GROUP),
             lambda i: f"it relocates section {patched[i]}, which holds no code or data",
             rows,
         )
@@ -209,9 +196,7 @@ class _Reader:
             rows,
         )
         group = rows.repeat(counts - 1)
-        members = headers.follow(
-            group, words[expand_ranges(bounds_of(counts)[:-1] + 1, counts - 1)], "the group"
-        )
+        members = headers.follow(group, words[expand_ranges(bounds_of(counts)[:-1] + 1, counts - 1)], "the group")
         group_of_section[members] = group
         headers.refuse(
             (group_of_section[members] != group) | (headers.type[members] == elf.SHT_NULL),
@@ -237,9 +222,7 @@ class _Reader:
         position, size = int(headers.position[row]), int(headers.size[row])
         if np.count_nonzero(is_outside := starts >= size):
             item = int(is_outside.argmax())
-            raise self._error(
-                row, f"the name of {kind} {item} starts at {starts[item]:#x}, past the table's end"
-            )
+            raise self._error(row, f"the name of {kind} {item} starts at {starts[item]:#x}, past the table's end")
         table = np.zeros(size + PADDING, np.uint8)
         table[:size] = self.data[position : position + size]
         strings = Strings.terminated(table, starts.astype(np.int64))
@@ -251,9 +234,7 @@ class _Reader:
     def _entries(self, rows: Ints, record: np.dtype[np.generic]) -> tuple[Column, Ints]:
         """Return the entries of the tables at `rows` end to end, and how many each has."""
         counts = self.headers.entry_counts(rows, record.itemsize)
-        return join_ranges(self.data, self.headers.position[rows], self.headers.size[rows])[0].view(
-            record
-        ), counts
+        return join_ranges(self.data, self.headers.position[rows], self.headers.size[rows])[0].view(record), counts
 
     def _only(self, section_type: int, what: str) -> Ints:
         rows = where(self.headers.type == section_type)
@@ -270,9 +251,7 @@ class _Reader:
         # LLVM lists a call graph this way, in a section that no output gets. It passes through as bytes.
         for row in rows[headers.records["flags"][patched] & elf.SHF_EXCLUDE == 0][:1].tolist():
             form = "SHT_REL" if headers.type[row] == elf.SHT_REL else "SHT_CREL"
-            raise self._error(
-                row, f"relocations in {form} form are not supported", "have the assembler write SHT_RELA"
-            )
+            raise self._error(row, f"relocations in {form} form are not supported", "have the assembler write SHT_RELA")
 
     def _error(self, row: int, what: str, hint: str = DAMAGED) -> FormatError:
         return FormatError(Diagnostic(f"{self.headers.names[0]}: section {row}", what, hint))

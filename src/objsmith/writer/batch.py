@@ -16,7 +16,16 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref
 from objsmith.writer.arguments import Contents, Refusal, as_contents, attributes_of, check_integer, check_name
 from objsmith.writer.draft import Draft
-from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, is_column, looked_up
+from objsmith.writer.given import (
+    Column,
+    Columns,
+    GivenTable,
+    as_integers,
+    as_items,
+    collected,
+    is_column,
+    looked_up,
+)
 from objsmith.writer.kinds import Surroundings
 from objsmith.writer.names import DEFINED_TWICE
 from objsmith.writer.sections import SectionDraft
@@ -55,9 +64,17 @@ class Batch:
         self._frames: tuple[Ints, ...] = ()
         self._lines: LineBatch | None = None
 
-    def entries(self, limit: int | None) -> Iterator[tuple[str, int]]:
-        """Yield the name and attributes of the first `limit` functions."""
-        return zip(self._names[:limit], self._attributes[:limit].tolist(), strict=True)
+    def homes(self, home: Callable[[str, str, int], SectionDraft], *, is_split: bool) -> list[SectionDraft]:
+        """Return the section that `home` gives each function, or the one that it gives all."""
+        homes: list[SectionDraft] = []
+        try:
+            for name, attributes in zip(
+                self._names, self._attributes[: None if is_split else 1].tolist(), strict=False
+            ):
+                homes.append(home(".text", name, attributes))
+        except Refusal as refusal:
+            raise self._error(len(homes), refusal) from None
+        return homes
 
     def check_references(self, columns: Columns, targets: Sequence[str] | None) -> None:
         """Take the references."""
@@ -121,9 +138,7 @@ class Batch:
         else:
             home = np.array([section.id for section in homes])
             rows = enumerate(zip(homes, self._align.tolist(), strict=True))
-            start = np.array(
-                [draft.put(to, self._contents(n), align, is_code=True) for n, (to, align) in rows]
-            )
+            start = np.array([draft.put(to, self._contents(n), align, is_code=True) for n, (to, align) in rows])
         draft.definitions.extend(self._ids, home, start, self._size, self._attributes)
         if draft.ids.undefined:
             draft.ids.undefined.difference_update(self._ids[self._ids < self._known].tolist())
@@ -193,9 +208,7 @@ class Batch:
         if not any(map(is_column, options.values())):
             return np.full(self._count, check(*options.values()))
         results: dict[Any, int] = {}
-        rows = list(
-            zip(*(as_items(column, what, self._count) for what, column in options.items()), strict=True)
-        )
+        rows = list(zip(*(as_items(column, what, self._count) for what, column in options.items()), strict=True))
         for function, row in enumerate(rows):
             if not all(isinstance(value, str | int) for value in row) or row not in results:
                 with self._about(function):
@@ -233,7 +246,7 @@ class Batch:
     def _mention(self, names: list[Any]) -> Ints:
         ids = self._draft.ids
         try:
-            return np.fromiter(map(ids.__getitem__, names), np.int64, len(names))
+            return collected(map(ids.__getitem__, names), len(names))
         except (Refusal, TypeError):  # it is raised again, with the reference that it is about
             return looked_up(ids, names)
 
@@ -243,9 +256,7 @@ class Batch:
             if rule.is_strict:
                 rows = where(code == rule.code)
                 low, high = self._bounds[function[rows]], self._bounds[function[rows] + 1]
-                is_bad[rows] = kinds.mismatches(
-                    rule, Surroundings(as_bytes(self._code), low + offset[rows], low, high)
-                )
+                is_bad[rows] = kinds.mismatches(rule, Surroundings(as_bytes(self._code), low + offset[rows], low, high))
 
     def _contents(self, function: int) -> bytes:
         return self._code[self._bounds[function] : self._bounds[function + 1]]
@@ -256,18 +267,18 @@ class Batch:
         try:
             yield
         except Refusal as refusal:
-            name = self._names[function]
-            place = (
-                f"function '{name}'"
-                if name and isinstance(name, str)
-                else f"function {function} of the batch"
-            )
-            raise UsageError(Diagnostic(place, *refusal.args)) from None
+            raise self._error(function, refusal) from None
+
+    def _error(self, function: int, refusal: Refusal) -> UsageError:
+        name = self._names[function]
+        place = f"function '{name}'" if isinstance(name, str) and name else f"function {function} of the batch"
+        return UsageError(Diagnostic(place, *refusal.args))
 
 
 def _are_plain(names: list[Any]) -> bool:
     try:
-        return "".join(names).isprintable() and all(names)
+        joined = "".join(names)
+        return joined.isascii() and "\0" not in joined and all(names)
     except TypeError:
         return False
 

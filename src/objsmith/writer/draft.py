@@ -95,7 +95,7 @@ class Draft:
             self.sections.popitem()
         if not isinstance(error, Refusal):
             return error
-        place = f"{what} '{name}'" if name and isinstance(name, str) else what
+        place = f"{what} '{name}'" if isinstance(name, str) and name else what
         return UsageError(Diagnostic(place, *error.args))
 
     @contextmanager
@@ -136,7 +136,7 @@ class Draft:
         """Return a section, which gets `shape` if it is new."""
         section = self.sections.get((name, group))
         if section is None:
-            section = SectionDraft(name, shape, group, len(self.ids), self.target.nop)
+            section = SectionDraft(name, shape, group, len(self.ids), self.target)
             self.sections[name, group] = section
             self.ids[section.symbol] = section.id
         return section
@@ -157,10 +157,7 @@ class Draft:
 
     def put(self, section: SectionDraft, contents: bytes | int, align: int, *, is_code: bool) -> int:
         """Add checked bytes, or a number of zeros, to a section; return their offset."""
-        if isinstance(contents, int):
-            offset = section.reserve(contents, align)
-        else:
-            offset = section.place(contents, align)
+        offset = section.reserve(contents, align) if isinstance(contents, int) else section.place(contents, align)
         markers = self.target.mapping_symbols
         if markers and section.marker != (marker := markers[not is_code]) and section.shape.flags & X:
             section.marker = marker
@@ -169,7 +166,7 @@ class Draft:
 
     def check_code(self, code: Contents) -> bytes:
         """Return a function's bytes, if they are whole instructions."""
-        contents = code if type(code) is bytes else as_contents(code)
+        contents = as_contents(code)
         if len(contents) % (unit := self.target.instruction_align):
             raise Refusal(f"its {len(contents)} bytes are no whole number of {unit}-byte instructions")
         return contents
@@ -206,7 +203,7 @@ class Draft:
                     addend = _check_addend(rules.get(kind) or self.kinds.rule(kind), addend)
                 code, reach, misaligned = plain.get(kind) or self._check_strict(kind, offset, size, contents)
                 if offset & misaligned or not 0 <= offset <= size - reach:
-                    raise _misplaced(self.kinds.rule(kind), offset, size)
+                    raise _misplaced(self.kinds.rule(kind), offset, size, isinstance(contents, bytes))
                 flat += (owner, offset, code, ids[target], addend)
         except Refusal as refusal:
             what, *hint = refusal.args
@@ -279,9 +276,7 @@ class Draft:
             self.define(pointer, section.id, offset, section.size - offset, elf.STT_OBJECT)
         return Handler(self._pointer_of_routine[routine], lsda_id, bool(is_signal))
 
-    def _check_strict(
-        self, kind: Kind, offset: int, size: int, contents: bytes | SectionDraft
-    ) -> tuple[int, int, int]:
+    def _check_strict(self, kind: Kind, offset: int, size: int, contents: bytes | SectionDraft) -> tuple[int, int, int]:
         rule = self.kinds.rule(kind)
         if not offset & rule.misaligned and 0 <= offset <= size - rule.reach:
             offset, start = index(offset), 0
@@ -291,13 +286,11 @@ class Draft:
         return rule[:3]
 
 
-def _misplaced(rule: Rule, offset: int, size: int) -> Refusal:
+def _misplaced(rule: Rule, offset: int, size: int, is_in_symbol: bool) -> Refusal:
     if offset & rule.misaligned:
-        return Refusal(
-            f"offset {offset} is misaligned: instructions start at multiples of {rule.misaligned + 1}"
-        )
+        return Refusal(f"offset {offset} is misaligned: instructions start at multiples of {rule.misaligned + 1}")
     what = f"its {rule.reach} bytes at offset {offset} do not lie within the {size} that there are"
-    return Refusal(what, "count offsets from the start of the function or datum")
+    return Refusal(what, f"count offsets from the start of the {'function or datum' if is_in_symbol else 'section'}")
 
 
 def _check_addend(rule: Rule, addend: int) -> int:

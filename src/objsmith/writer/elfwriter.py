@@ -1,7 +1,6 @@
 """`ELFWriter`: for a compiler that lays out its own `.text`, `.rodata`, `.data` and `.bss`."""
 
 from copy import copy
-from itertools import count
 from typing import Literal, Self
 
 import numpy as np
@@ -24,15 +23,13 @@ from objsmith.writer.arguments import (
     attributes_of,
     check_align,
     check_integer,
-    check_name,
     check_path,
     choose,
     shown,
 )
 from objsmith.writer.draft import Draft, Reference, UnwindRows
 from objsmith.writer.finish import finish
-from objsmith.writer.given import looked_up
-from objsmith.writer.rows import MOST_PENDING, Rows
+from objsmith.writer.rows import Rows
 from objsmith.writer.sections import DEFAULT_PRIORITY, SHAPE_OF_STEM, SectionDraft
 
 # An enum's members are slow to reach through their class.
@@ -56,8 +53,7 @@ class ELFWriter:
         self._limits = dict.fromkeys(draft.sections.values(), _NOT_YET_SET)
         self._function_address = Ref.CALLEE if Ref.CALLEE in machine.references else Ref.ADDRESS
         self._size_of_function: dict[str, int] = {}
-        self._unwound: dict[str, int] = {}  # the number of rows by name, in the order of `_rows`
-        self._rows = Rows(2)
+        self._unwound: set[int] = set()
 
     @property
     def target(self) -> Target:
@@ -147,9 +143,7 @@ class ELFWriter:
         """Add a pointer in `.data` to byte `addend` of `.rodata`."""
         return self._refer(self._data, (offset, _POINTER, self._rodata.symbol, addend))
 
-    def add_array_entry(
-        self, kind: Literal["init", "fini"], symbol: str, priority: int = DEFAULT_PRIORITY
-    ) -> Self:
+    def add_array_entry(self, kind: Literal["init", "fini"], symbol: str, priority: int = DEFAULT_PRIORITY) -> Self:
         """Add a constructor ("init") or a destructor ("fini")."""
         with self._draft.call("array entry", symbol):
             choose({"init": 0, "fini": 0}, kind, "kind of array")
@@ -159,16 +153,16 @@ class ELFWriter:
     def add_unwind(self, name: str, rows: UnwindRows) -> Self:
         """Give a function its frame rules, by offset from its start. Every function then gets a record."""
         draft = self._draft
+        id_count = len(draft.ids)
         try:
-            if check_name(name) in self._unwound:
+            symbol = draft.ids[name] if type(name) is str else draft.ids.mention(name, "name")
+            if symbol in self._unwound:
                 raise Refusal("it already has its unwind rows", "give them all in one call")
-        except Refusal as refusal:
-            raise draft.undo(len(draft.ids), refusal, "function", name) from None
-        flat = draft.frame_rules.check_rows(rows, self._size_of_function.get(name, MAX_FUNCTION_SIZE), name)
-        self._unwound[name] = len(flat) >> 1
-        self._rows.pending += flat
-        if len(self._rows.pending) > MOST_PENDING:
-            self._rows.pack()
+            size = self._size_of_function.get(name, MAX_FUNCTION_SIZE)
+            draft.add_tables(name, symbol, size, () if rows is None else rows, None)
+        except BaseException as error:
+            raise draft.undo(id_count, error, "function", name) from None
+        self._unwound.add(symbol)
         return self
 
     def to_binary(self) -> bytes:
@@ -238,11 +232,10 @@ class ELFWriter:
     def _refer(self, section: SectionDraft, ref: Reference) -> Self:
         draft = self._draft
         try:
-            draft.references.pending += draft.check_references(
-                (ref,), section.id, self._limits[section], section
-            )
+            flat = draft.check_references((ref,), section.id, self._limits[section], section)
         except Refusal as refusal:  # a name is taken last, so there is none to forget
             raise draft.undo(len(draft.ids), refusal, "section", section.name) from None
+        draft.references.pending += flat
         return self
 
     def _check_room(self, section: SectionDraft, limit: int) -> None:
@@ -265,26 +258,29 @@ class ELFWriter:
         self._check_room(section, 0)
         draft = self._draft
         if section.id in draft.references.columns()[3]:
-            raise UsageError(
-                Diagnostic("section '.rodata'", "it is referred to, but empty", "call set_rodata()")
-            )
+            raise UsageError(Diagnostic("section '.rodata'", "it is referred to, but empty", "call set_rodata()"))
         return section.id not in draft.definitions.columns()[1]
 
     def _frames(self) -> tuple[Rows, Rows]:
         """Return a record for each function, in the order of their definitions, and the records' rows."""
         draft, names = self._draft, list(self._size_of_function)
-        if not self._unwound.keys() <= self._size_of_function.keys():
-            name = next(name for name in self._unwound if name not in self._size_of_function)
-            hint = "add it with add_global_func or add_local_func"
-            raise UsageError(Diagnostic(f"function '{name}'", "it has unwind rows, but is not defined", hint))
         symbol, home, start, size, _ = draft.definitions.columns()
         symbol, start, size = (column[home == self._text.id] for column in (symbol, start, size))
-        given = looked_up(dict(zip(self._unwound, count(), strict=False)), names)
-        given_counts = np.array(list(self._unwound.values()))
-        counts = lookup(given_counts, given, 0)
-        rows = expand_ranges(bounds_of(given_counts)[given], counts)
-        offset, op = (column.take(rows) for column in self._rows.columns())
-        draft.frame_rules.check_columns(size, counts, offset, op, names.__getitem__)
+        unwound, given_counts = draft.frames.columns()
+        for stray in unwound[~mask_of(symbol, len(draft.ids))[unwound]][:1].tolist():
+            what, hint = "it has unwind rows, but is no function here", "add it with add_global_func"
+            raise UsageError(Diagnostic(f"function '{list(draft.ids)[stray]}'", what, hint))
+        first_row, counts = np.zeros((2, len(draft.ids)), np.int64)
+        first_row[unwound], counts[unwound] = bounds_of(given_counts)[:-1], given_counts
+        rows = expand_ranges(first_row[symbol], counts := counts[symbol])
+        offset, op = (column.take(rows) for column in draft.frame_rows.columns())
+        # Rows that came before their function have not met its size yet.
+        last = bounds_of(counts)[1:] - 1
+        is_suspect = (size > MAX_FUNCTION_SIZE) | (counts > 0) & (lookup(offset, last, 0) > size)
+        for function in where(is_suspect)[:1].tolist():
+            part = slice(last[function] + 1 - counts[function], last[function] + 1)
+            pairs = zip(offset[part].tolist(), op[part].tolist(), strict=True)
+            draft.frame_rules.check_rows(pairs, int(size[function]), names[function])
         kept = _without_overlaps(start, size, counts > 0, names)
         frames, frame_rows = Rows(2), Rows(2)
         frames.extend(symbol[kept], counts[kept])

@@ -101,9 +101,7 @@ class _Finisher:
             relocations = RelocationTable(section, offset, kind, index_of_id.take(symbol), addend)
         attributes = self.attributes[order]
         info = attributes.astype(np.uint8)
-        is_gnu = np.count_nonzero(_IS_GNU_INFO[info]) or any(
-            s.flags & elf.SHF_GNU_RETAIN for s in self.sections
-        )
+        is_gnu = np.count_nonzero(_IS_GNU_INFO[info]) or any(s.flags & elf.SHF_GNU_RETAIN for s in self.sections)
         symbols = SymbolTable(
             self._names(order),
             info,
@@ -178,15 +176,11 @@ class _Finisher:
     def _joined_contents(self) -> tuple[Bytes, Ints]:
         """The bytes of the sections with references, and where each section starts."""
         is_patched = mask_of(self.section[self.draft.references.columns()[0]], len(self.sections)).tolist()
-        parts = [
-            section.data if is_in else b"" for section, is_in in zip(self.sections, is_patched, strict=True)
-        ]
+        parts = [section.data if is_in else b"" for section, is_in in zip(self.sections, is_patched, strict=True)]
         filled = [part for part in parts if part]
         return as_bytes(b"".join(filled)), bounds_of(np.array([len(part) for part in parts]))
 
-    def _check_thread_locals(
-        self, present: list[Rule], owner: Ints, offset: Ints, code: Ints, target: Ints
-    ) -> None:
+    def _check_thread_locals(self, present: list[Rule], owner: Ints, offset: Ints, code: Ints, target: Ints) -> None:
         """Give undefined thread-locals their type. Refuse a reference of the wrong sort, as calls cannot."""
         local_sections = [index for index, section in enumerate(self.sections) if section.flags & elf.SHF_TLS]
         if not local_sections and not any(rule.is_thread_local for rule in present):
@@ -208,9 +202,7 @@ class _Finisher:
                     "define it with thread_local=True",
                 )
                 if wants_thread_local[row]
-                else Diagnostic(
-                    f"'{place}'+{offset[row]:#x}", f"{what} thread-local", "use one of the Ref.TLS_ kinds"
-                )
+                else Diagnostic(f"'{place}'+{offset[row]:#x}", f"{what} thread-local", "use one of the Ref.TLS_ kinds")
             )
 
     def _add_frames(self) -> None:
@@ -260,10 +252,7 @@ class _Finisher:
         for table in tables:
             index = index_of_name[table.name]
             if table.links:
-                links = [
-                    (field, self.section_ids[index_of_name[to] - first], add)
-                    for field, to, add in table.links
-                ]
+                links = [(field, self.section_ids[index_of_name[to] - first], add) for field, to, add in table.links]
                 self._relocate(index, types[4].number, *np.array(links).T)
             places = self._by_section(function[table.address_function])
             self._relocate(index, types[8].number, table.address_field, *places)
@@ -284,6 +273,4 @@ class _Finisher:
 
     def _relocate(self, section: int, kind: int, offset: Ints, symbol: Ints, addend: Ints) -> None:
         count = len(offset)
-        self.relocations.append(
-            (np.full(count, section), offset, np.full(count, kind, np.int32), symbol, addend)
-        )
+        self.relocations.append((np.full(count, section), offset, np.full(count, kind, np.int32), symbol, addend))

@@ -1,14 +1,16 @@
 """Columns as a caller gives them: sequences, NumPy arrays, or one value for every row."""
 
 from array import array
-from collections.abc import Collection, Mapping, Sequence, Set, Sized
-from itertools import repeat
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set, Sized
+from itertools import islice, repeat
+from struct import pack_into
 from typing import Any
 
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, stable_order
 from objsmith.writer.arguments import Refusal, check_integer, shown
+from objsmith.writer.rows import MOST_PENDING
 
 Column = Any
 Columns = Sequence[Column]
@@ -19,9 +21,7 @@ _INT64 = -(1 << 63), (1 << 63) - 1
 class GivenTable:
     """Columns of one length whose first holds each row's function. Rows come out in order of function."""
 
-    def __init__(
-        self, what: str, columns: Columns, fields: tuple[str, ...], required: int, count: int
-    ) -> None:
+    def __init__(self, what: str, columns: Columns, fields: tuple[str, ...], required: int, count: int) -> None:
         if not isinstance(columns, tuple | list) or not required <= len(columns) <= len(fields):
             optional = "".join(f"[, {field}]" for field in fields[required:])
             raise Refusal(f"{what} is no tuple of the columns ({', '.join(fields[:required])}{optional})")
@@ -59,9 +59,7 @@ class GivenTable:
 
     def integers(self, field: str, *, copy: bool = True) -> Ints:
         """Return a column as int64; zeros if it was left out."""
-        values = as_integers(
-            self._columns.get(field, 0), f"the {field} column of {self._what}", self.length, copy
-        )
+        values = as_integers(self._columns.get(field, 0), f"the {field} column of {self._what}", self.length, copy)
         return values if self._order is None else values[self._order]
 
     def items(self, field: str) -> list[Any]:
@@ -83,13 +81,7 @@ def as_items(column: Column, what: str, length: int | None = None) -> list[Any]:
         if length is None:
             raise Refusal(f"{what} {shown(column)} is no sequence", "give a list or a NumPy array")
         return [column] * length
-    items = (
-        column
-        if type(column) is list
-        else column.tolist()
-        if isinstance(column, np.ndarray)
-        else list(column)
-    )
+    items = column if type(column) is list else column.tolist() if isinstance(column, np.ndarray) else list(column)
     _check_length(items, what, length)
     return items
 
@@ -98,11 +90,7 @@ def as_integers(column: Column, what: str, length: int, copy: bool = True) -> In
     """Return a column as int64. Without `copy` it may be the caller's own array."""
     if not is_column(column):
         return np.broadcast_to(np.int64(check_integer(column, what, *_INT64)), length)
-    if (
-        isinstance(column, np.ndarray)
-        and column.ndim == 1
-        and np.can_cast(column.dtype, np.int64, "same_kind")
-    ):
+    if isinstance(column, np.ndarray) and column.ndim == 1 and np.can_cast(column.dtype, np.int64, "same_kind"):
         _check_length(column, what, length)
         if column.dtype != np.uint64 or column.max(initial=0) <= _INT64[1]:
             return column.astype(np.int64, copy=copy)
@@ -110,15 +98,22 @@ def as_integers(column: Column, what: str, length: int, copy: bool = True) -> In
     try:
         return np.frombuffer(array("q", items), np.int64)
     except (TypeError, OverflowError):
-        return np.array(
-            [check_integer(item, f"in {what}, row {row}:", *_INT64) for row, item in enumerate(items)]
-        )
+        return np.array([check_integer(item, f"in {what}, row {row}:", *_INT64) for row, item in enumerate(items)])
+
+
+def collected(values: Iterator[int], count: int) -> Ints:
+    """Return `count` integers as a column. Short runs beat `np.fromiter` when lookups miss the cache."""
+    column = np.empty(count, np.int64)
+    for start in range(0, count, MOST_PENDING):
+        run = min(count - start, MOST_PENDING)
+        pack_into(f"{run}q", column.data, start * column.itemsize, *islice(values, run))
+    return column
 
 
 def looked_up(number_of_key: Mapping[Any, int], keys: list[Any]) -> Ints:
     """Return each key's number, or NONE."""
     try:
-        return np.fromiter(map(number_of_key.get, keys, repeat(NONE)), np.int64, len(keys))
+        return collected(map(number_of_key.get, keys, repeat(NONE)), len(keys))
     except TypeError:
         return looked_up(number_of_key, [key if isinstance(key, str | int) else None for key in keys])
 

@@ -86,13 +86,9 @@ class Kinds:
             return self.rule_of_kind[kind]  # type: ignore[index]
         target = self.target
         if isinstance(kind, Ref):
-            raise Refusal(
-                f"{target.name} has no {kind!r}", f"it has {', '.join(map(repr, target.references))}"
-            )
+            raise Refusal(f"{target.name} has no {kind!r}", f"it has {', '.join(map(repr, target.references))}")
         if isinstance(kind, str) and kind in target.reloc_by_name:
-            raise Refusal(
-                f"{kind} is for the dynamic loader, and has no place in an object", "use Ref.POINTER"
-            )
+            raise Refusal(f"{kind} is for the dynamic loader, and has no place in an object", "use Ref.POINTER")
         raise Refusal(
             f"{shown(kind)} is no kind of reference on {target.name}",
             f"give a Ref, or an ABI name such as {target.unwinding.pointer_type.name!r}",

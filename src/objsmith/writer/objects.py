@@ -1,6 +1,7 @@
 """`ObjectWriter`: functions and data in, a relocatable object out."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
@@ -38,7 +39,6 @@ from objsmith.writer.sections import (
     Shape,
     T,
     declared_shape,
-    implied_shape,
 )
 
 _STRINGS = ".rodata.str1.1", Shape(elf.SHF_ALLOC | elf.SHF_MERGE | elf.SHF_STRINGS, entry_size=1)
@@ -123,7 +123,8 @@ class ObjectWriter:
                 name, binding = draft.ids.anonymous(), "local"
             symbol = draft.ids.claim(name)
             attributes = attributes_of(binding, visibility) | elf.STT_FUNC
-            code = draft.check_code(code)
+            if type(code) is not bytes or len(code) % draft.target.instruction_align:
+                code = draft.check_code(code)
             size = len(code)
             align = draft.target.function_align if align is None else draft.function_align(align)
             references = draft.check_references(refs, symbol, size, code)
@@ -170,11 +171,8 @@ class ObjectWriter:
                 batch.check_unwind(unwind)
             if lines is not None:
                 batch.check_lines(lines)
-            is_split = comdat is True or (self._splits[".text"] and section is None)
-            homes = [
-                self._home(".text", name, attributes, section, comdat)
-                for name, attributes in batch.entries(None if is_split else 1)
-            ]
+            is_split = comdat is True or (section is None and bool(comdat or self._splits[".text"]))
+            homes = batch.homes(partial(self._home, section=section, comdat=comdat), is_split=is_split)
         batch.add(homes)
 
     def data(
@@ -238,9 +236,7 @@ class ObjectWriter:
         if (symbol := self._strings.get(data)) is None:
             # Linkers cut a section of strings at every NUL.
             is_whole = data.index(0) == len(data) - 1
-            home = (
-                draft.section(*_STRINGS) if is_whole else draft.section(".rodata", SHAPE_OF_STEM[".rodata"])
-            )
+            home = draft.section(*_STRINGS) if is_whole else draft.section(".rodata", SHAPE_OF_STEM[".rodata"])
             symbol = self._strings[data] = draft.ids.anonymous()
             draft.define(draft.ids.claim(symbol), home.id, home.place(data, 1), len(data), elf.STT_OBJECT)
         return symbol
@@ -260,9 +256,7 @@ class ObjectWriter:
             name, symbol, attributes = self._claim(name, binding, visibility)
             home, value, whole, original = self._draft.definition(target)
             if home == COMMON_ID:
-                raise Refusal(
-                    f"{target!r} is a common symbol, which has no place yet", "define it with zeros()"
-                )
+                raise Refusal(f"{target!r} is a common symbol, which has no place yet", "define it with zeros()")
             offset = check_integer(offset, "offset", 0, whole)
             size = whole - offset if size is None else check_integer(size, "size", 0, whole - offset)
         self._draft.define(symbol, home, value + offset, size, attributes | original & 0xF)
@@ -290,9 +284,7 @@ class ObjectWriter:
         self._draft.define(symbol, ABSOLUTE_ID, value - (value >= 1 << 63) * (1 << 64), 0, attributes)
         return name
 
-    def common(
-        self, name: str, size: int, *, align: int | None = None, visibility: Visibility = "default"
-    ) -> str:
+    def common(self, name: str, size: int, *, align: int | None = None, visibility: Visibility = "default") -> str:
         """Add zeros that the linker merges with others of this name, or drops for a real definition."""
         with self._draft.call("common symbol", name):
             name, symbol, attributes = self._claim(check_name(name), "global", visibility)
@@ -341,9 +333,7 @@ class ObjectWriter:
             check_name(name, "section name")
             group = 0 if comdat is None else draft.ids.mention(comdat, "comdat")
             old = draft.sections.get((name, group))
-            shape = declared_shape(name, flags, type, entry_size, old.shape if old else implied_shape(name))
-            if old and shape != old.shape:
-                raise Refusal(f"it has {old.shape}, not {shape}", "choose another name")
+            shape = declared_shape(name, flags, type, entry_size, old.shape if old else None)
             align = check_align(align)
             section = draft.section(name, shape, group)
         section.align = max(section.align, align)

@@ -92,16 +92,12 @@ class SectionWriter:
             if name is None:
                 name, binding = draft.ids.anonymous(), "local"
             symbol, flags = draft.ids.claim(name), section.shape.flags
-            kind = choose(
-                _TYPES, ("func" if flags & X else "object") if type is None else type, "type of symbol"
-            )
+            kind = choose(_TYPES, ("func" if flags & X else "object") if type is None else type, "type of symbol")
             attributes = attributes_of(binding, visibility) | (elf.STT_TLS if flags & T else kind)
             is_code = kind in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
             offset, size = draft.check_extent(offset, size, section.size, is_code=is_code)
             if (is_code or unwind is not None or lines is not None) and not (is_code and flags & X):
-                raise Refusal(
-                    f"only a function in an executable section is code; {self.name!r} has {section.shape}"
-                )
+                raise Refusal(f"only a function in an executable section is code; {self.name!r} has {section.shape}")
             draft.add_tables(name, symbol, size, unwind, lines)
         except BaseException as error:
             raise draft.undo(id_count, error, "symbol", name) from None

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from objsmith.elf import constants as elf
+from objsmith.targets.model import Target
 from objsmith.writer.arguments import MAX_SIZE, Refusal, check_integer, check_name, choose, shown
 from objsmith.writer.names import Symbol
 
@@ -76,16 +77,16 @@ class SectionDraft:
         "symbol",
     )
 
-    def __init__(self, name: str, shape: Shape, group: int, symbol_id: int, nop: bytes) -> None:
+    def __init__(self, name: str, shape: Shape, group: int, symbol_id: int, target: Target) -> None:
         if name in _GENERATED or name.startswith((".rela.", ".rel.")):
             raise Refusal(f"the writer makes section {name!r} itself", "choose another name")
         self.name, self.shape = name, shape
         self.group = group  # the id of its COMDAT group's signature, or 0
         self.symbol, self.id = Symbol(), symbol_id
-        self.nop = nop if shape.flags & X else b"\0"
+        self.nop = target.nop if shape.flags & X else b"\0"
         self.pieces: list[bytes] = []
         self.size = 0
-        self.align = shape.entry_size & -shape.entry_size or 1
+        self.align = target.instruction_align if shape.flags & X else shape.entry_size & -shape.entry_size or 1
         self.marker: str | None = None  # the mapping symbol that is in force at its end
         self.is_inferred = False  # whether its flags come only from the first thing put in it
 
@@ -104,9 +105,7 @@ class SectionDraft:
         if entry_size and size % entry_size:
             raise Refusal(f"{size} bytes are no multiple of {entry_size}, the entry size of {self.name!r}")
         if flags & elf.SHF_STRINGS and not isinstance(contents, int) and any(contents[-entry_size or -1 :]):
-            raise Refusal(
-                f"section {self.name!r} holds strings, but {shown(contents)} does not end with a NUL"
-            )
+            raise Refusal(f"section {self.name!r} holds strings, but {shown(contents)} does not end with a NUL")
 
     def check_patchable(self) -> None:
         """Refuse references in a section whose bytes a linker cannot patch."""
@@ -151,9 +150,7 @@ class SectionDraft:
 
     def tail(self, offset: int) -> tuple[bytes, int]:
         """Return the bytes from `offset` or earlier on, and where they start; cheap for recent ones."""
-        last = (
-            self.pieces[-1] if self.pieces and offset >= self.size - len(self.pieces[-1]) else self.contents()
-        )
+        last = self.pieces[-1] if self.pieces and offset >= self.size - len(self.pieces[-1]) else self.contents()
         return last, self.size - len(last)
 
     def rank(self) -> tuple[int, int]:
@@ -169,8 +166,10 @@ def implied_shape(name: str) -> Shape | None:
     return Shape(0) if name.startswith(".debug_") else SHAPE_OF_STEM.get(_stem(name))
 
 
-def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, usual: Shape | None) -> Shape:
-    """Return the attributes that `ObjectWriter.section` was given; `usual` supplies those left out."""
+def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, old: Shape | None) -> Shape:
+    """Return the attributes that `ObjectWriter.section` was given; those left out are the `old` ones."""
+    implied = implied_shape(name)
+    usual = old or implied
     if usual is None and flags is None:
         raise Refusal("its name implies no flags", f'give them, as in section({name!r}, "aw")')
     shape = usual or Shape(0)
@@ -187,7 +186,17 @@ def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, usual: Sha
         raise Refusal("a mergeable section needs an entry size", "give entry_size=")
     if shape.flags & X and shape.type == elf.SHT_NOBITS:
         raise Refusal("a section of type nobits cannot hold code")
+    if old and shape != old:
+        raise Refusal(f"it has {old}, not {shape}", "choose another name")
+    if implied and _contradicts(shape, implied):
+        raise Refusal(f"linkers expect a section of this name to have {implied}, not {shape}", "choose another name")
     return shape
+
+
+def _contradicts(shape: Shape, implied: Shape) -> bool:
+    if implied.type == elf.SHT_NOTE or not implied.flags & A:
+        return False
+    return bool(shape.type != implied.type or implied.flags & ~shape.flags or (shape.flags ^ implied.flags) & T)
 
 
 def _stem(name: str) -> str:

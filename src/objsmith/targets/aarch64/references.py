@@ -48,14 +48,10 @@ REFERENCES = {
     # Linkers replace these sequences whole, so only the ABI's own instructions will do.
     Ref.TLS_INITIAL_EXEC: (_sequence("TLSIE_ADR_GOTTPREL_PAGE21 TLSIE_LD64_GOTTPREL_LO12_NC", _ADRP, _LDR),),
     **{
-        kind: (
-            _sequence(f"{model}_ADR_PAGE21 {model}_ADD_LO12_NC", _ADRP, _ADD, _BL, (0xD503201F, 0xFFFFFFFF)),
-        )
+        kind: (_sequence(f"{model}_ADR_PAGE21 {model}_ADD_LO12_NC", _ADRP, _ADD, _BL, (0xD503201F, 0xFFFFFFFF)),)
         for kind, model in ((Ref.TLS_GENERAL_DYNAMIC, "TLSGD"), (Ref.TLS_LOCAL_DYNAMIC, "TLSLD"))
     },
     Ref.TLS_DESCRIPTOR: (
-        _sequence(
-            "TLSDESC_ADR_PAGE21 TLSDESC_LD64_LO12 TLSDESC_ADD_LO12 TLSDESC_CALL", _ADRP, _LDR, _ADD, _BLR
-        ),
+        _sequence("TLSDESC_ADR_PAGE21 TLSDESC_LD64_LO12 TLSDESC_ADD_LO12 TLSDESC_CALL", _ADRP, _LDR, _ADD, _BLR),
     ),
 }
