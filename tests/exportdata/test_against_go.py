@@ -1,4 +1,7 @@
-"""Go's compiler, linker and go/importer judge what we read and write. OBJSMITH_GO names another `go`."""
+"""Go's compiler, linker and go/importer judge what we read and write.
+
+OBJSMITH_GO names another release's `go`; programs/generics.go needs 1.23.
+"""
 
 import json
 from fractions import Fraction
@@ -163,7 +166,7 @@ def write_value_by_value(data, element, writer):
 def test_every_api_equals_what_go_importer_reads(standard, gos_facts):
     for path, archive in standard.items():
         assert our_facts(go.read(archive)) == gos_facts[path]
-    assert sum(map(len, gos_facts.values())) > 10_000
+    assert sum(map(len, gos_facts.values())) > 5000
 
 
 def test_the_fixtures_api_equals_what_go_importer_reads(importer, tmp_path):

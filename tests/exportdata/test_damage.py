@@ -1,7 +1,6 @@
 """Bad input ends in an error that names its place, in bounded time and memory."""
 
 import random
-import runpy
 import struct
 import sys
 import tracemalloc
@@ -11,25 +10,31 @@ import pytest
 
 from objsmith import FormatError, ObjsmithError, exportdata
 from objsmith.exportdata import Encoder, GoSection, Reference, go
+from support.fuzzing import check_mutations, load_target
 from support.golang import fixture
 from support.modules import SCHEMA, Toy, module, with_element
-from support.tools import ROOT, run
+from support.tools import run
 
-FUZZ = runpy.run_path(ROOT / "fuzz/exportdata.py")
+FUZZ = load_target("exportdata")
 POINTER, MAP, TYPE_PARAMETER = 2, 6, 11
 
 
+def test_mutated_files_give_only_our_errors():
+    check_mutations("exportdata", 200)
+
+
 @pytest.mark.parametrize("number", range(5))
-def test_mutated_files_give_only_our_errors(number):
-    seed, chance = FUZZ["seeds"]()[number], random.Random(number)
-    FUZZ["check"](seed)
+def test_changed_bytes_give_only_our_errors(number):
+    """A file that keeps its size gets past the header, to the elements."""
+    seed, chance = FUZZ.seeds()[number], random.Random(number)
+    FUZZ.check(seed)
     for _ in range(70):
         data = bytearray(seed)
         for _ in range(chance.choice([1, 1, 3])):
             at = chance.randrange(len(data))
             data[at] = chance.choice([0, 1, 5, 0x7F, 0x80, 0xFF, data[at] ^ 1, chance.randrange(256)])
         with suppress(ObjsmithError):
-            FUZZ["check"](bytes(data))
+            FUZZ.check(bytes(data))
 
 
 def test_every_truncation_is_noticed():

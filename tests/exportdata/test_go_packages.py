@@ -157,6 +157,16 @@ def test_an_unlinked_file_gets_its_path_from_the_caller():
         go.link(fixture("units"), package="other")
 
 
+@pytest.mark.parametrize(("release", "form"), [("go1.19", (0, True, "md5")), ("go1.24-version1", (1, False, "sha256"))])
+def test_the_containers_of_experiments(release, form):
+    data = exportdata.read(fixture("base", release))
+    assert (data.version, data.markers, data.hash) == form
+    schema = exportdata.Schema(
+        GoSection, parallel=[[GoSection.Obj, GoSection.Name, GoSection.ObjExt, GoSection.ObjDict]]
+    )
+    assert reencoded(data) == exportdata.link(data, schema=schema).to_bytes() == data.to_bytes()
+
+
 def test_the_payloads_of_version_0_are_refused():
     with pytest.raises(FormatError, match=r"version 0 .*\n.*Go 1\.20 to 1\.26"):
-        go.read(Encoder(version=0).to_bytes())
+        go.read(fixture("base", "go1.19"))

@@ -65,11 +65,9 @@ def reencoded(data, write=lambda data, element, writer: writer.copy(data.table(*
     """Build the file anew from its strings, and from what `write` makes of each other element."""
     hash = "md5" if data.hash == "md5" else "sha256"
     encoder = Encoder(data.sections, version=data.version, markers=data.markers, frames=0, hash=hash)
-    strings, meta, *others = data.sections
+    strings, *others = data.sections
     for string in data.raw_elements(strings):
         encoder.intern(string)
-    write(data, Reference(meta, 0), encoder.public_root)
-    write(data, Reference(meta, 1), encoder.private_root)
     for section in others:
         for index in data.indices(section):
             write(data, Reference(section, index), encoder.element(section))

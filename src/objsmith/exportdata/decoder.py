@@ -113,10 +113,11 @@ class ExportData:
         return self.element(*self.root(layout.PRIVATE_ROOT), marker)
 
     def root(self, index: RelIndex) -> Reference:
-        """Return the element that is `PUBLIC_ROOT` or `PRIVATE_ROOT`, if the file has its roots."""
-        if self.counts[META] < 2:
-            raise self._error(f"{self._members[META].name} has {self.counts[META]} elements, not the two roots")
-        return Reference(self._members[META], index)
+        """Return the element that is `PUBLIC_ROOT` or `PRIVATE_ROOT`, if the file has it."""
+        root = Reference(self._members[META], index)
+        if index >= self.counts[META]:
+            raise self._error(f"has no {'private' if index else 'public'} root, {root}")
+        return root
 
     def string(self, index: RelIndex) -> str:
         """Return a String element as text. Bytes that are not UTF-8 become surrogate escapes."""

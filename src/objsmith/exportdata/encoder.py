@@ -68,8 +68,6 @@ class Encoder:
         self._table_form = layout.MARKED_TABLE if markers else layout.PLAIN_TABLE
         self._promised: list[tuple[ElementWriter, Reference]] = []  # references to elements not yet made
         self._index_of_string: dict[bytes, RelIndex] = {}
-        self.element(self._members[META])
-        self.element(self._members[META])
 
     @classmethod
     def editing(cls, data: ExportData, *, frames: int = 0) -> Self:
@@ -91,7 +89,10 @@ class Encoder:
         return self._root(layout.PRIVATE_ROOT)
 
     def element(self, section: Section, marker: int | None = None) -> "ElementWriter":
-        """Add an element to `section`. It has its index at once, so others can refer to it."""
+        """Add an element to `section`. It has its index at once, so others can refer to it.
+
+        The first two elements of section 1 are the roots, whether made here or on first use.
+        """
         elements = self._elements_of(section)
         writer = ElementWriter(self, section, RelIndex(len(elements)), marker)
         elements.append(writer)
@@ -112,6 +113,7 @@ class Encoder:
 
     def to_bytes(self) -> bytes:
         """Return the blob, fingerprint included."""
+        self._make_roots(2 if self.version else 1)  # Go 1.19 had no private root
         counts = [len(elements) for elements in self._elements]
         for writer, target in self._promised:
             if target.index >= counts[target.section]:
@@ -132,10 +134,14 @@ class Encoder:
         """Return the blob, opened for reading or linking. `name` stands for it in messages."""
         return ExportData(self.to_bytes(), self.sections, name)
 
+    def _make_roots(self, count: int) -> None:
+        while len(self._elements[META]) < count:
+            self.element(self._members[META])
+
     def _root(self, index: RelIndex) -> "ElementWriter":
-        root = self._elements[META][index : index + 1]
-        if root and isinstance(root[0], ElementWriter):
-            return root[0]
+        self._make_roots(index + 1)
+        if isinstance(root := self._elements[META][index], ElementWriter):
+            return root
         raise UsageError(Diagnostic("Encoder", "the roots came from a file", "use rewrite() to replace one"))
 
     def _elements_of(self, section: Section) -> "list[ElementWriter | bytes]":

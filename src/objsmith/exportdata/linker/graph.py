@@ -11,7 +11,7 @@ from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, expand_ranges,
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.leb128 import get_uleb128
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import META, PRIVATE_ROOT, PUBLIC_ROOT, Reference, RelIndex, TableForm
+from objsmith.exportdata.layout import META, PUBLIC_ROOT, Reference, RelIndex, TableForm
 
 PADDING = 32  # so that whole words can be read at the end of the last element
 _LONGEST_NUMBER = 5
@@ -43,7 +43,8 @@ class Graph:
         self._run_bounds = [0, *accumulate(self._run_sizes)]
         self.section_bounds = self._run_bounds[:: len(inputs)]
         self.node_count = self._run_bounds[-1]
-        self.roots = [self.node(0, inputs[0].root(root)) for root in (PUBLIC_ROOT, PRIVATE_ROOT)]
+        first_root = self.node(0, inputs[0].root(PUBLIC_ROOT))
+        self.roots = slice(first_root, first_root + min(inputs[0].counts[META], 2))  # Go 1.19 wrote one
         self._read_tables(*self._element_spans())
 
     def node(self, input: int, element: Reference) -> int:
