@@ -74,6 +74,7 @@ def test_one_function(dump):
 
 def test_a_function_is_found_by_address_and_by_its_source_name(dump):
     assert dump("hello.o", "-f", "0x1a") == dump("hello.o", "-f", "main")
+    assert dump("hello.o", "-f", "main@@V1") == dump("hello.o", "-f", "main")
     assert "Unwind rules of other(int) " in dump("hello.o", "-C", "-f", "other(int)")
     assert "did you mean main?" in dump("hello.o", "-f", "mian", status=1)[1]
     assert "no function 'buffer'" in dump("hello.o", "-f", "buffer", status=1)[1]
@@ -136,6 +137,7 @@ def test_sizes_account_for_every_byte(dump):
 
 
 def test_control_characters_and_stray_bytes_are_escaped(dump):
+    need_module("capstone")
     obj = ObjectWriter(AARCH64, source="s.toy")
     name = "f\x1b[2J\n\udcff\u202eé"
     obj.function(
@@ -182,6 +184,13 @@ def test_a_closed_pipe_ends_it_quietly():
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_full_disk_is_an_error(dump):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*COMMAND, "hello.o"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.stderr == "objsmith: error: standard output: cannot write: No space left on device\n"
+    assert done.returncode == 1
 
 
 def damaged(data, section, at, value):

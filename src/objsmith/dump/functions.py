@@ -60,6 +60,8 @@ def select(file: File, wanted: str, names: Sequence[str], records: Callable[[], 
             )
             for place, row in found.items()
         ]
+    if "@" in wanted:  # as the symbol table shows it, with its version
+        return select(file, wanted.partition("@")[0], names, records)
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", wanted):
         address = int(wanted, 16)
         return [function for function in all_functions(file, records()) if function.start <= address < function.end]

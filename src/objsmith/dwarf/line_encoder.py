@@ -26,7 +26,7 @@ _END_SEQUENCE = bytes([dw.EXTENDED, 1, dw.END_SEQUENCE])
 
 _UNIT_ENTRY, _FUNCTION_ENTRY = 1, 2
 _UT_COMPILE, _RLE_START_LENGTH = 1, 7
-_LANGUAGE_C99 = 0x0C  # for a language that it does not know, gdb evaluates no expressions
+_LANGUAGE_C99 = 0x0C  # every debugger knows it, and takes its names as they are
 _ABBREVIATIONS = bytes([
     _UNIT_ENTRY, 0x11, 1,  # compile_unit, with children
     0x10, dw.FORM_SEC_OFFSET,  # stmt_list
