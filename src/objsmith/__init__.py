@@ -26,12 +26,14 @@ _MODULE_OF_NAME = {
     "X86_64": "targets.x86_64",
     "archive": "writer.archive",
     "cfi": "dwarf.cfi",
+    "exportdata": "exportdata",
     "encode_frames": "dwarf.frame_encoder",
     "read": "elf.read",
     "read_unwind": "dwarf.frame_reader",
 }
 
 if TYPE_CHECKING:
+    from objsmith import exportdata as exportdata
     from objsmith.dwarf import cfi as cfi
     from objsmith.dwarf.frame_encoder import Frame as Frame
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
