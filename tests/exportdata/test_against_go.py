@@ -1,6 +1,6 @@
 """Go's compiler, linker and go/importer judge what we read and write.
 
-OBJSMITH_GO names another release's `go`; programs/generics.go needs 1.23.
+OBJSMITH_GO names another release's `go`; the programs here need 1.24.
 """
 
 import json
@@ -172,6 +172,20 @@ def test_every_api_equals_what_go_importer_reads(standard, gos_facts):
 def test_the_fixtures_api_equals_what_go_importer_reads(importer, tmp_path):
     archives = compile_fixtures(tmp_path, "-d=syncframes=2")
     assert {path: our_facts(go.read(archive)) for path, archive in archives.items()} == importer(archives)
+
+
+def test_corners_of_the_language(importer, tmp_path):
+    def compiled(source):
+        golang.go("tool", "compile", "-p", "corners", "-o", tmp_path / "corners.a", source)
+        return go.read(tmp_path / "corners.a")
+
+    package = compiled(PROGRAMS / "corners.go")
+    assert our_facts(package) == importer({"corners": tmp_path / "corners.a"})["corners"]
+    source = go.api_source(package)
+    assert "func Count(all func(func() bool)) (int, error)\n" in source
+    with_bodies = [f"{line} {{ panic(0) }}" if line.startswith("func") else line for line in source.split("\n")]
+    (tmp_path / "printed.go").write_text("\n".join(with_bodies), "utf-8")
+    assert go.diff(package, compiled(tmp_path / "printed.go")) == []
 
 
 def test_printed_source_is_go_with_the_same_constants(standard, tmp_path):

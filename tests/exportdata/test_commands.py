@@ -94,7 +94,7 @@ def test_link_writes_a_blob_or_an_archive(export, tmp_path):
     blob = output.read_bytes()
     assert exportdata.read(blob).hash == "sha256"
     assert export("diff", "--all", SHAPES, output) == ""
-    export("link", stubbed, fixture("units"), "-o", output, "--archive")
+    export("link", stubbed, "-o", output, "--archive", fixture("units"))
     assert go.Archive.read(output).blob == blob[:-8] + exportdata.read(SHAPES).fingerprint
     export("link", stubbed, fixture("units"), "-o", output, "--no-merge-types")
     assert len(output.read_bytes()) > len(blob)

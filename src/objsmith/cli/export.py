@@ -20,7 +20,13 @@ _MAX_COMPARED_LINES = 2000  # matching lines takes quadratic time
 
 def run(arguments: list[str]) -> int:
     """Run `objsmith export ...` and return its exit code."""
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    # argparse would not take imports that follow an option.
+    options, others = parser.parse_known_args(arguments)
+    if options.command is _link and not any(word.startswith("-") for word in others):
+        options.imports += others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     status: int = options.command(options)
     return status
 

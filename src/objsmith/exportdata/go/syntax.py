@@ -83,13 +83,13 @@ class Printer:
             case str():
                 text = quote(value)
             case Complex(real, imag):
-                text = f"complex({_number(real)}, {_number(imag)})"
+                text = f"complex({_float(real)}, {_float(imag)})"
             case _ if kind == "untyped complex":
-                text = f"complex({_number(value)}, 0)"
+                text = f"complex({_float(value)}, 0.0)"
             case int() if kind == "untyped rune":
                 text = _rune(value)
             case int() if kind == "untyped float":
-                text = _number(Fraction(value))
+                text = _float(value)
             case Fraction() if kind == "float64" and abs(value) < 1 << 1023 and float(value) == value:
                 text = repr(float(value))
             case _:
@@ -199,6 +199,11 @@ def _rune(code: int) -> str:
         return f"'\\x00' + {_number(code)}"
     char = chr(code)
     return {"'": r"'\''", '"': "'\"'"}.get(char) or f"'{_escape(char)}'"
+
+
+def _float(value: Real) -> str:
+    """Go stores a whole number as an integer or as a fraction, depending on how it was spelled."""
+    return _number(Fraction(value) if isinstance(value, int) else value)
 
 
 def _number(value: Real) -> str:
