@@ -10,6 +10,7 @@ from objsmith.errors import Diagnostic, FileError
 
 StrPath = str | os.PathLike[str]
 
+_LARGE_FILE = 1 << 18
 _HINT_OF_FAILURE = {
     FileNotFoundError: "check the path",
     IsADirectoryError: "name a file, not a folder",
@@ -64,7 +65,17 @@ def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
 def write_bytes(path: StrPath, data: bytes | bytearray | memoryview, *, executable: bool = False) -> None:
     """Replace `path` with `data`, atomically."""
     with replacing(path, executable=executable) as file:
+        claim_blocks(file, len(data))
         file.write(data)
+
+
+def claim_blocks(file: BinaryIO, size: int) -> bool:
+    """Reserve the disk space of a large file, if the system can: it is then written and renamed faster."""
+    if size >= _LARGE_FILE and hasattr(os, "posix_fallocate"):
+        with suppress(OSError):
+            os.posix_fallocate(file.fileno(), 0, size)
+            return True
+    return False
 
 
 def _is_special(path: StrPath) -> bool:

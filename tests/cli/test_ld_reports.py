@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,19 +19,20 @@ class Linked:
     warnings = (Diagnostic("a.o", "careful"),)
     dependencies = ("a.o", "my #1 $lib.a")
 
-    def write(self, path):
-        Path(path).write_text("image")
-
     def __getattr__(self, report):
         return lambda *names: [" ".join([report, *names])]
+
+
+@contextmanager
+def link_file(options):
+    yield Linked()
+    Path(options.output).write_text("image")
 
 
 @pytest.fixture
 def ld(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(
-        sys.modules, "objsmith.linker.pipeline", SimpleNamespace(link_image=lambda _: Linked())
-    )
+    monkeypatch.setitem(sys.modules, "objsmith.linker.pipeline", SimpleNamespace(link_file=link_file))
 
     def command(line, status=0):
         assert ld_main(line.split()) == status
@@ -63,9 +65,7 @@ def test_no_inputs(ld):
     assert ld("--sysroot=/r --print-sysroot") == ("/r\n", "")
 
 
-@pytest.mark.parametrize(
-    ("given", "path"), [("m", "m"), ("d", "d/p.map"), ("%", "p.map"), ("%.txt", "p.txt")]
-)
+@pytest.mark.parametrize(("given", "path"), [("m", "m"), ("d", "d/p.map"), ("%", "p.map"), ("%.txt", "p.txt")])
 def test_map_file(ld, given, path):
     Path("d").mkdir()
     assert ld(f"a.o -o p -Map={given} --cref")[0] == ""

@@ -41,9 +41,7 @@ def copy_ranges(out: Bytes, out_starts: Ints, source: Bytes, source_starts: Ints
         small = where((sizes < _LARGE_RANGE) & (sizes > 0))
         for log2, rows in group_rows(_LOG2[sizes[small]]):
             ranges = small[rows]
-            _copy_by_both_ends(
-                out, out_starts[ranges], source, source_starts[ranges], sizes[ranges], 1 << log2
-            )
+            _copy_by_both_ends(out, out_starts[ranges], source, source_starts[ranges], sizes[ranges], 1 << log2)
         large = where(sizes >= _LARGE_RANGE)
         out_starts, source_starts, sizes = out_starts[large], source_starts[large], sizes[large]
     target, origin = out.data, source.data

@@ -37,9 +37,7 @@ class Headers(Frozen):
             item = int(is_bad.argmax())
             row = item if rows is None else int(rows[item])
             file = self.file[row]
-            raise FormatError(
-                Diagnostic(f"{self.names[file]}: section {row - self.bounds[file]}", what(item), DAMAGED)
-            )
+            raise FormatError(Diagnostic(f"{self.names[file]}: section {row - self.bounds[file]}", what(item), DAMAGED))
 
     def follow(self, rows: Ints, indices: Column, field: str) -> Ints:
         """Turn section indices that the sections at `rows` hold into rows."""
@@ -99,9 +97,7 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
         lambda f: f"{wide_counts[f]} section headers at {table[f]:#x} pass the file's end at {sizes[f]:#x}",
     )
     counts = wide_counts.astype(np.int64)
-    names_index = np.where(files["shstrndx"] == elf.SHN_XINDEX, null["link"], files["shstrndx"]) * (
-        counts > 0
-    )
+    names_index = np.where(files["shstrndx"] == elf.SHN_XINDEX, null["link"], files["shstrndx"]) * (counts > 0)
     refuse(
         (names_index >= counts) & (counts > 0),
         lambda f: f"section names are in section {names_index[f]} of {counts[f]}",

@@ -14,9 +14,7 @@ def place(objects: Objects, section: SupportsIndex, offset: SupportsIndex | None
     """Return "main.o:(.text+0x1c)"."""
     row = section.__index__()
     suffix = "" if offset is None else f"+{offset.__index__() % 2**64:#x}"
-    return (
-        f"{objects.files.name[objects.sections.file[row]]}:({printable(objects.section_name(row))}{suffix})"
-    )
+    return f"{objects.files.name[objects.sections.file[row]]}:({printable(objects.section_name(row))}{suffix})"
 
 
 def readable(name: bytes, demangle: bool) -> str:
@@ -43,8 +41,6 @@ def place_in_symbol(objects: Objects, section: SupportsIndex, offset: SupportsIn
     first, last = symbols.file.searchsorted(np.array([file, file + 1])).tolist()
     rows = first + where(symbols.section[first:last] == section)
     start = symbols.value[rows]
-    covering = rows[
-        (start <= at) & (at < start + symbols.size[rows]) & (symbols.type[rows] != elf.STT_SECTION)
-    ]
+    covering = rows[(start <= at) & (at < start + symbols.size[rows]) & (symbols.type[rows] != elf.STT_SECTION)]
     owner = f" in {symbol_name(objects, covering[-1], demangle)}" if len(covering) else ""
     return place(objects, section, offset) + owner

@@ -8,18 +8,17 @@ from objsmith.linker.plan import Placed
 from objsmith.linker.stages import Analysed, Resolved
 
 
-class Linked(Frozen):
-    """An output file in memory, and reports on how it came to be. Reports are lines of text."""
+class LinkReport(Frozen):
+    """How an output came to be. Reports are lines of text."""
 
-    image: Bytes
     warnings: tuple[Diagnostic, ...]
     seconds: dict[str, float]  # by pass
     resolved: Resolved
-    analysed: Analysed | None = None  # a relocatable output has neither of these
-    placed: Placed | None = None
+    analysed: Analysed | None  # a relocatable output has neither of these
+    placed: Placed | None
 
     def __repr__(self) -> str:
-        return f"<Linked {self.kind}: {len(self.image)} bytes>"
+        return f"<{type(self).__name__} of a {self.kind}>"
 
     @property
     def kind(self) -> str:
@@ -36,14 +35,6 @@ class Linked(Frozen):
         ]
         return tuple(dict.fromkeys(filter(None, paths)))
 
-    def to_bytes(self) -> bytes:
-        """Return the file's contents."""
-        return self.image.tobytes()
-
-    def write(self, path: StrPath) -> None:
-        """Write the file. It appears all at once, and an old one stays whole if that fails."""
-        write_bytes(path, self.image.data, executable=self.kind != "relocatable")
-
     def why(self, subject: str) -> list[str]:
         """Give the chain of references that pulled in an archive member or kept a symbol."""
         from objsmith.linker.report.why import why
@@ -59,8 +50,7 @@ class Linked(Frozen):
         """List every path that was tried."""
         outcomes = self.resolved.located.attempts
         return [
-            f"attempt to open {printable(path)} {'succeeded' if is_there else 'failed'}"
-            for path, is_there in outcomes
+            f"attempt to open {printable(path)} {'succeeded' if is_there else 'failed'}" for path, is_there in outcomes
         ]
 
     def trace(self) -> list[str]:
@@ -79,11 +69,7 @@ class Linked(Frozen):
         """List the address and size of every section and global symbol; for a relocatable output, its files."""
         from objsmith.linker.report.listings import link_map
 
-        return (
-            link_map(self.resolved, self.analysed, self.placed)
-            if self.analysed and self.placed
-            else self.trace()
-        )
+        return link_map(self.resolved, self.analysed, self.placed) if self.analysed and self.placed else self.trace()
 
     def cross_references(self) -> list[str]:
         """List every global symbol with the files that define and use it."""
@@ -96,3 +82,17 @@ class Linked(Frozen):
         from objsmith.linker.report.listings import mentions
 
         return mentions(self.resolved, name)
+
+
+class Linked(LinkReport):
+    """An output file in memory, with its report."""
+
+    image: Bytes
+
+    def to_bytes(self) -> bytes:
+        """Return the file's contents."""
+        return self.image.tobytes()
+
+    def write(self, path: StrPath) -> None:
+        """Write the file. It appears all at once, and an old one stays whole if that fails."""
+        write_bytes(path, self.image.data, executable=self.kind != "relocatable")

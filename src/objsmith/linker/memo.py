@@ -36,9 +36,7 @@ class Runner:
         self.seconds[step.__name__] += perf_counter() - start
         return result
 
-    def keep(
-        self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None
-    ) -> _Result:
+    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Run a pass that depends on its arguments alone. `key` tells its several uses in one link apart."""
         return self.run(step, *arguments)
 
@@ -69,9 +67,7 @@ class Memo(Runner):
             for slot in self._entries.keys() - self._used - self._used_by_last_success:
                 del self._entries[slot]
 
-    def keep(
-        self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None
-    ) -> _Result:
+    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Return the pass's last result if it still holds, and run it otherwise."""
         start, slot = perf_counter(), (step, key)
         self._used.add(slot)
@@ -115,7 +111,8 @@ def _view_class(table: type[Frozen]) -> type:
 def _watch(value: Any) -> tuple[Any, Any]:
     """Return what to hand to a pass in place of `value`, and the record of what it depends on."""
     if isinstance(value, Table | LinkOptions):
-        view: Any = object.__new__(_view_class(type(value)))
+        kind: Any = type(value)
+        view: Any = object.__new__(_view_class(kind))
         reads = view.__dict__["_reads"] = _Reads(value)
         return view, reads
     if type(value) is list:
@@ -157,9 +154,7 @@ def _settle(new: Any, old: Any) -> Any:
         if len(new) != len(old):
             return new
         items = list(map(_settle, new, old))
-        return (
-            old if all(item is before for item, before in zip(items, old, strict=True)) else type(new)(items)
-        )
+        return old if all(item is before for item, before in zip(items, old, strict=True)) else type(new)(items)
     # Dictionaries are ordered, and their order may reach the output.
     return old if new == old and (not isinstance(new, dict) or list(new) == list(old)) else new
 

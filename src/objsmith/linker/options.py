@@ -1,6 +1,6 @@
 """Everything that a link is asked to do, as plain values. The defaults are the safe ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
 from objsmith.frozen import Frozen
@@ -26,9 +26,7 @@ class Input(Frozen):
 class Expression(Frozen):
     """A linker script's expression: an operator or function over operands, a symbol, or a number."""
 
-    operator: (
-        str  # "number", "symbol", a C operator ("neg" for unary minus, "?" for ?:), or a function's name
-    )
+    operator: str  # "number", "symbol", a C operator ("neg" for unary minus, "?" for ?:), or a function's name
     operands: tuple["Expression", ...] = ()
     number: int = 0
     name: str = ""  # of the symbol; or the argument of DEFINED, ADDR, SIZEOF, ALIGNOF, CONSTANT
@@ -85,6 +83,9 @@ class LinkOptions(Frozen):
     wrapped: tuple[str, ...] = ()
     # Addresses for names that no object defines. They may be anywhere: calls go through the PLT.
     bound: Mapping[str, int] = {}
+    binder: Callable[[bytes, int], int | None] | None = None  # given a name and its STT_ type
+    may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the loader
+    gnu_unique: bool = True  # False: STB_GNU_UNIQUE counts as weak
     allow_multiple_definition: bool = False
     warn_common: bool = False
     warn_once: bool = False
@@ -111,7 +112,8 @@ class LinkOptions(Frozen):
     undefined_version: bool = True  # a version script may name symbols that nothing defines
     default_symver: bool = False
     exclude_libs: tuple[str, ...] = ()  # archive file names, or ALL
-    symbolic: Literal["none", "all", "functions", "non-weak", "non-weak-functions"] = "none"
+    # "direct": functions that are not weak, and whatever the library's code reaches without the GOT.
+    symbolic: Literal["none", "all", "functions", "non-weak", "non-weak-functions", "direct"] = "none"
     hash_style: Literal["gnu", "sysv", "both"] = "gnu"
     bind_now: bool = False
     dynamic_flags: int = 0  # DF_* bits

@@ -17,9 +17,7 @@ UNMATCHED = -1
 LOCAL = -2
 
 
-def match_versions(
-    names: Sequence[bytes], versions: Sequence[VersionNode]
-) -> tuple[Ints, list[SymbolPattern]]:
+def match_versions(names: Sequence[bytes], versions: Sequence[VersionNode]) -> tuple[Ints, list[SymbolPattern]]:
     """Return each name's index in `versions`, LOCAL or UNMATCHED; and the exact exports that match no name.
 
     As in GNU ld, the first exact pattern decides. Failing that, the last exported glob does, then any

@@ -1,24 +1,29 @@
 """A link, from options to an image, as straight-line code over passes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, UsageError
+from objsmith.linker.heap import prepared_heap
 from objsmith.linker.inputs.ingest import ingest
 from objsmith.linker.inputs.join import batch_key, join
 from objsmith.linker.inputs.locate import Located, locate
 from objsmith.linker.inputs.requests import entry_name, request_object, requested_names
 from objsmith.linker.inputs.sources import in_batches
 from objsmith.linker.inputs.stems import EH_FRAME
-from objsmith.linker.linked import Linked
+from objsmith.linker.linked import Linked, LinkReport
 from objsmith.linker.memo import Runner
 from objsmith.linker.options import LinkOptions
+from objsmith.linker.output.destination import Allocate, OutputFile, in_memory
 from objsmith.linker.output.emit import emit
 from objsmith.linker.passes.actions import grid_of
 from objsmith.linker.passes.classify import Mode, classify
 from objsmith.linker.passes.contents import inflate, read_section_relocations
-from objsmith.linker.passes.exports import decide_exports
+from objsmith.linker.passes.exports import decide_exports, pin, symbols_reached_directly
 from objsmith.linker.passes.frames import Frames, choose_frames, split_frames
 from objsmith.linker.passes.keep import keep_sections
 from objsmith.linker.passes.kinds import kinds_of
@@ -36,38 +41,45 @@ from objsmith.linker.stages import Analysed, Resolved, Unit
 from objsmith.linker.synthetic.notes import files_with_sections, merge_properties, read_properties
 from objsmith.linker.tables import Relocations
 
-_MAX_MAPPED_FILES = 256  # a mapping holds a file descriptor
-
 
 def link_image(options: LinkOptions, runner: Runner | None = None) -> Linked:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
-    runner = runner or Runner()
+    image, report = _link_guarded(options, runner or Runner(), in_memory)
+    return Linked(**vars(report), image=image)
+
+
+@contextmanager
+def link_file(options: LinkOptions, runner: Runner | None = None) -> Iterator[LinkReport]:
+    """Link to `options.output`, which appears all at once when the block ends well."""
+    with OutputFile(options.output, executable=options.kind != "relocatable") as output:
+        yield _link_guarded(options, runner or Runner(), output.allocate)[1]
+
+
+def _link_guarded(options: LinkOptions, runner: Runner, allocate: Allocate) -> tuple[Bytes, LinkReport]:
     try:
         with runner.linking():
-            return _link(options, runner)
+            located = runner.run(locate, options, runner)
+            with prepared_heap(sum(source.size for source in located.sources)):
+                return _link(located, runner, allocate)
     except MemoryError:
-        raise LinkError(
-            Diagnostic(
-                options.output, "out of memory", "check the sizes and alignments of the inputs' sections"
-            )
-        ) from None
+        hint = "check the sizes and alignments of the inputs' sections"
+        raise LinkError(Diagnostic(options.output, "out of memory", hint)) from None
 
 
-def _link(options: LinkOptions, runner: Runner) -> Linked:
+def _link(located: Located, runner: Runner, allocate: Allocate) -> tuple[Bytes, LinkReport]:
+    options = located.options
     findings = Findings(options.fatal_warnings)
-    link = _resolve(runner.run(locate, options, runner), runner)
+    link = _resolve(located, runner)
     runner.run(check_objects, link, findings)
     properties = _properties(link, findings, runner)
     if options.kind == "relocatable":
         from objsmith.linker.output.relocatable import write_relocatable
 
         findings.stop_on_errors()
-        return Linked(
-            runner.run(write_relocatable, link, properties),
-            tuple(findings.warnings),
-            dict(runner.seconds),
-            link,
-        )
+        joined = runner.run(write_relocatable, link, properties)
+        image = allocate(len(joined))
+        image[:] = joined
+        return image, LinkReport(tuple(findings.warnings), dict(runner.seconds), link, None, None)
 
     analysed = _analyse(link, runner)
     runner.run(check_references, link, analysed, findings)
@@ -80,8 +92,8 @@ def _link(options: LinkOptions, runner: Runner) -> Linked:
     placed = settle(link, analysed, planned, runner)
     entry = _entry_address(link, placed, findings)
     findings.stop_on_errors()
-    image = emit(link, analysed, planned, placed, entry, runner)
-    return Linked(image, tuple(findings.warnings), dict(runner.seconds), link, analysed, placed)
+    image = emit(link, analysed, planned, placed, entry, runner, allocate)
+    return image, LinkReport(tuple(findings.warnings), dict(runner.seconds), link, analysed, placed)
 
 
 def _resolve(located: Located, runner: Runner) -> Resolved:
@@ -89,26 +101,19 @@ def _resolve(located: Located, runner: Runner) -> Resolved:
     options, libraries = located.options, located.libraries
     target = options.target
     if not target or not (linking := target.linking):
-        raise UsageError(
-            Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value")
-        )
+        raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
     requests = request_object(options, target.machine)
-    groups = in_batches((*located.sources, *requests))
-    batches = [
-        runner.keep(ingest, group, target, n < _MAX_MAPPED_FILES, key=batch_key(group))
-        for n, group in enumerate(groups)
-    ]
+    is_lazy = (*located.is_lazy, *[False] * len(requests))
+    groups = in_batches((*located.sources, *requests), is_lazy)
+    batches = [runner.keep(ingest, group, target, key=batch_key(group)) for group in groups]
     objects, spans = join(runner, batches, groups)
 
-    names = runner.keep(
-        intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped
-    )
+    names = runner.keep(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
     matches = [
         runner.keep(match_library, library, names, objects.versioned, key=library.name)
         for library in (*(use.library for use in libraries), *located.dependencies)
     ]
     roots, assigned = requested_names(names, options)
-    is_lazy = (*located.is_lazy, *[False] * len(requests))
     selection = runner.keep(
         select,
         objects.files,
@@ -135,8 +140,15 @@ def _resolve(located: Located, runner: Runner) -> Resolved:
     offers = [(number, libraries[number], matches[number]) for number in needed]
     resolution = runner.keep(resolve, objects, names, is_selected, kept.is_kept, offers, options)
     loaded = [*(matches[number] for number in needed), *matches[len(libraries) :]]
-    exports = runner.keep(decide_exports, objects, names, resolution, loaded, options)
-    mode, kinds = Mode.of(options, bool(needed)), kinds_of(target, linking)
+    mode, kinds, pinned = Mode.of(options, bool(needed)), kinds_of(target, linking), roots[:0]
+    if options.symbolic == "direct" and mode.is_shared:
+        reached = [
+            span.symbols.start
+            + runner.keep(symbols_reached_directly, batch, kept.is_kept[span.sections], kinds, key=span.key)
+            for batch, span in zip(batches, spans, strict=True)
+        ]
+        resolution, pinned = runner.run(pin, objects, names, resolution, np.concatenate(reached))
+    exports = runner.keep(decide_exports, objects, names, resolution, loaded, pinned, options)
     return Resolved(
         located,
         options,
@@ -174,14 +186,9 @@ def _analyse(link: Resolved, runner: Runner) -> Analysed:
         runner.keep(read_section_relocations, batch, is_kept[span.sections], kinds, key=span.key)
         for batch, span in located
     ]
-    frames = [
-        runner.keep(split_frames, batch, is_kept[span.sections], kinds, key=span.key)
-        for batch, span in located
-    ]
+    frames = [runner.keep(split_frames, batch, is_kept[span.sections], kinds, key=span.key) for batch, span in located]
     inflated = [runner.keep(inflate, batch, is_kept[span.sections], key=span.key) for batch, span in located]
-    graph, is_live = (
-        _collect_garbage(link, relocations, frames, runner) if options.gc_sections else (None, is_kept)
-    )
+    graph, is_live = _collect_garbage(link, relocations, frames, runner) if options.gc_sections else (None, is_kept)
 
     pieces = [
         runner.keep(cut_pieces, batch, inflated[n], is_live[span.sections], key=span.key)
@@ -198,18 +205,14 @@ def _analyse(link: Resolved, runner: Runner) -> Analysed:
     loaded_size = objects.sections.size.sum(
         where=is_live & (objects.sections.flags & elf.SHF_ALLOC != 0), dtype=np.float64
     )
-    is_huge = bool(
-        loaded_size + objects.symbols.size[resolution.commons].sum() > link.linking.direct_reach * 3 // 4
-    )
+    is_huge = bool(loaded_size + objects.symbols.size[resolution.commons].sum() > link.linking.direct_reach * 3 // 4)
     facts = is_present, merged_sections, absolute, link.mode, is_huge, link.linking.large_flag, options
     classes = runner.keep(classify, objects, resolution, link.exports, *facts)
 
     units, grid = [], grid_of(kinds, link.linking, link.mode)
     for n, (batch, span) in enumerate(located):
         live, offsets = is_live[span.sections], merged.piece_offsets[n]
-        live_frames = runner.keep(
-            choose_frames, frames[n], live, resolution.definition[span.symbols], key=span.key
-        )
+        live_frames = runner.keep(choose_frames, frames[n], live, resolution.definition[span.symbols], key=span.key)
         moved = runner.keep(move_symbols, batch.objects, pieces[n], offsets, key=span.key)
         scanned = runner.keep(
             scan,
@@ -224,9 +227,7 @@ def _analyse(link: Resolved, runner: Runner) -> Analysed:
             grid,
             key=span.key,
         )
-        units.append(
-            Unit(batch, span, inflated[n], frames[n], live_frames, pieces[n].section, moved, scanned)
-        )
+        units.append(Unit(batch, span, inflated[n], frames[n], live_frames, pieces[n].section, moved, scanned))
 
     needs, firsts = (
         tuple(unit.scanned.needs for unit in units),
@@ -281,15 +282,11 @@ def _entry_address(link: Resolved, placed: Placed, findings: Findings) -> int:
         # Build systems link without start-up code to test for symbols, so this is no error.
         code = placed.layout.named(b".text")
         hint = "define it, or name another with -e; the program starts at .text"
-        findings.add(
-            "warning" if text else "ignore", [Diagnostic("", "cannot find the entry symbol _start", hint)]
-        )
+        findings.add("warning" if text else "ignore", [Diagnostic("", "cannot find the entry symbol _start", hint)])
         return code.address if code and text else 0
     try:
         return int(link.options.entry, 0)
     except ValueError:
         raise LinkError(
-            Diagnostic(
-                "", f"the entry symbol '{text}' is not defined", "check the name, and that it is global"
-            )
+            Diagnostic("", f"the entry symbol '{text}' is not defined", "check the name, and that it is global")
         ) from None

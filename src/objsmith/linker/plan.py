@@ -48,6 +48,10 @@ class Planned(Frozen):
     dynamic_symbols: DynamicSymbols | None
     symbol_table: SymbolTable | None
     described: list[OutputKey]  # the outputs that have a section symbol, for --emit-relocs
+    # Of the loader's relocations outside the PLT:
+    relative_count: int
+    other_count: int
+    is_packed: bool  # the relative ones go into .relr.dyn
 
 
 class Placed(Frozen):
@@ -94,12 +98,14 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
         parts += frame_parts(frames, analysed.units, options.eh_frame_header)
         stand_ins.append((frame_sections, ".eh_frame"))
 
+    relative, others = _dynamic_relocation_counts(link, analysed, got)
+    is_packed = options.pack_relative_relocations and relative > 0
     dynamic_symbols = None
     if link.mode.is_dynamic:
         texts = tuple(text for _, text in dynamic.text_entries(link))
         facts = link.names, link.resolution, link.exports, slots, analysed.copies, analysed.class_of_symbol
         dynamic_symbols = runner.keep(
-            plan_dynamic_symbols, objects, *facts, link.located.libraries, texts, options
+            plan_dynamic_symbols, objects, *facts, link.located.libraries, texts, is_packed, options
         )
         parts += [*dynamic_symbols.parts, *_interpreter(link, outputs)]
     described: list[OutputKey] = []
@@ -123,10 +129,21 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
         parts += symbol_table.parts
         if len(outputs.sections) + len(parts) + 8 >= elf.SHN_LORESERVE:
             size = 4 * len(symbol_table.symbols.records)
-            parts.append(
-                whole_section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, size, entsize=4, link=".symtab")
-            )
-    return Planned(outputs, parts, stand_ins, got, plt, frames, dynamic_symbols, symbol_table, described)
+            parts.append(whole_section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, size, entsize=4, link=".symtab"))
+    return Planned(
+        outputs,
+        parts,
+        stand_ins,
+        got,
+        plt,
+        frames,
+        dynamic_symbols,
+        symbol_table,
+        described,
+        relative,
+        others,
+        is_packed,
+    )
 
 
 def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner) -> Placed:
@@ -134,8 +151,7 @@ def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner)
     sizes, align = link.objects.sections.size, link.target.instruction_align
     has_islands = link.linking.thunks or link.linking.erratum
     islands = plan_islands(planned.outputs, sizes, link) if has_islands else None
-    relative, others = _dynamic_relocation_counts(link, analysed, planned.got)
-    is_packed = link.options.pack_relative_relocations and relative > 0
+    relative, others, is_packed = planned.relative_count, planned.other_count, planned.is_packed
     room = (0, 0) if is_packed else (relative, 0)  # relative relocations in .rela.dyn; words in .relr.dyn
     while True:
         gaps = (islands.anchors, islands.gaps(align)) if islands else (_NO_ROWS, _NO_ROWS)
@@ -147,11 +163,7 @@ def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner)
         ]
         entries = []
         if planned.dynamic_symbols:
-            present = {
-                output.name
-                for output, size in zip(planned.outputs.sections, packed.size, strict=True)
-                if size
-            }
+            present = {output.name for output, size in zip(planned.outputs.sections, packed.size, strict=True) if size}
             present.update(part.section for part in parts if part.size)
             entries = dynamic.plan_entries(
                 link, analysed, planned.dynamic_symbols, planned.plt, present, relative * (not is_packed)
@@ -163,9 +175,7 @@ def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner)
         layout.address[link.kept.lost_twin] = layout.address[link.kept.kept_twin]
         values = runner.run(compute_values, link, analysed, planned.plt, layout)
         grown, shores = (
-            runner.run(survey, islands, planned.outputs, link, analysed, layout, values)
-            if islands
-            else (None, None)
+            runner.run(survey, islands, planned.outputs, link, analysed, layout, values) if islands else (None, None)
         )
         needed = _packed_sizes(link, analysed, planned, layout) if is_packed else room
         if grown is islands and needed[0] <= room[0] and needed[1] <= room[1]:

@@ -132,9 +132,7 @@ class RelocType(Frozen):
 
     def holds(self, values: Ints) -> bool:
         """Tell whether all of some values fit; quicker than `misfits`."""
-        if self.fits and (
-            np.minimum.reduce(values) < self.fits.start or np.maximum.reduce(values) >= self.fits.stop
-        ):
+        if self.fits and (np.minimum.reduce(values) < self.fits.start or np.maximum.reduce(values) >= self.fits.stop):
             return False
         return self.align == 1 or not np.bitwise_or.reduce(values) & (self.align - 1)
 

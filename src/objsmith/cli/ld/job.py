@@ -10,7 +10,7 @@ from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.files import write_bytes
 
 if TYPE_CHECKING:
-    from objsmith.linker.pipeline import Linked
+    from objsmith.linker.linked import LinkReport
 
 _STANDARD_OUTPUT = "-"
 
@@ -27,25 +27,22 @@ def carry_out(request: Request) -> None:
     if not options.inputs:
         if request.switches & {"version", "sysroot"}:
             return
-        raise UsageError(
-            Diagnostic("", "no input files", "name the objects to link; --help lists the options")
-        )
+        raise UsageError(Diagnostic("", "no input files", "name the objects to link; --help lists the options"))
     _check_not_among(options.output, request.files_read)
 
-    from objsmith.linker.pipeline import link_image
+    from objsmith.linker.pipeline import link_file
 
-    linked = link_image(options)
-    if "quiet" not in request.switches:
-        for warning in linked.warnings:
-            print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
-    _print_reports(request, linked)
-    _write_reports(request, linked, options.output)
-    linked.write(options.output)
+    with link_file(options) as linked:
+        if "quiet" not in request.switches:
+            for warning in linked.warnings:
+                print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
+        _print_reports(request, linked)
+        _write_reports(request, linked, options.output)
     if "pass_times" in request.switches:
         _print(linked.pass_times(), sys.stderr)
 
 
-def _print_reports(request: Request, linked: "Linked") -> None:
+def _print_reports(request: Request, linked: "LinkReport") -> None:
     if "attempts" in request.switches:
         _print(linked.attempts())
     if "trace" in request.switches:
@@ -59,7 +56,7 @@ def _print_reports(request: Request, linked: "Linked") -> None:
         _print(linked.why(name))
 
 
-def _write_reports(request: Request, linked: "Linked", output: str) -> None:
+def _write_reports(request: Request, linked: "LinkReport", output: str) -> None:
     def files_read() -> list[str]:
         return list(dict.fromkeys([*request.files_read, *linked.dependencies]))
 
@@ -94,9 +91,7 @@ def _make_rule(output: str, inputs: Sequence[str]) -> str:
 
 
 def _check_not_among(output: str, inputs: Iterable[str]) -> None:
-    if os.path.isfile(output) and any(
-        os.path.exists(path) and os.path.samefile(path, output) for path in inputs
-    ):
+    if os.path.isfile(output) and any(os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
         raise UsageError(Diagnostic(output, "the file is both an input and an output", "choose another name"))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, mask_of, owners, where
-from objsmith.columns.buffers import gather, join_ranges
+from objsmith.columns.buffers import as_bytes, gather, join_ranges
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive
@@ -21,14 +21,16 @@ from objsmith.linker.tables import Batch, Buffer, Files, Groups, Keys, Objects, 
 from objsmith.targets.model import Target
 
 MAX_SIZE = 1 << 40  # of one section or common symbol
+_VERSIONED_TYPES = (np.int64, object, object, np.bool_)
+_NO_VERSIONS = Versioned(*(np.zeros(0, kind) for kind in _VERSIONED_TYPES))
 _BOOKKEEPING = (elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX)
 _IS_CONTENT = ~mask_of(np.array(_BOOKKEEPING), max(_BOOKKEEPING) + 2)
 _IS_BINDING = mask_of(np.array([elf.STB_LOCAL, elf.STB_GLOBAL, elf.STB_WEAK, elf.STB_GNU_UNIQUE]), 16)
 
 
-def ingest(sources: tuple[Source, ...], target: Target, may_map: bool) -> Batch:
+def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     """Read the sections, symbols and groups of all objects in `sources`, archive members included."""
-    data, starts = load(sources, may_map)
+    data, starts = load(sources)
     files, headers = _read_files(data, sources, starts, target)
     symbol_tables = where(headers.type == elf.SHT_SYMTAB)
     table_file = headers.file[symbol_tables]
@@ -37,11 +39,12 @@ def ingest(sources: tuple[Source, ...], target: Target, may_map: bool) -> Batch:
     has_sections = headers.bounds[1:] - headers.bounds[:-1] > 1
     string_tables = distinct(np.concatenate([symbol_names, headers.names_row[has_sections]]))
     headers.check_string_tables(data, string_tables)
-    pool, pool_bounds = join_ranges(
-        data, headers.position[string_tables], headers.size[string_tables], PADDING
-    )
+    ranges = zip(headers.position[string_tables].tolist(), headers.size[string_tables].tolist(), strict=True)
+    view = data.data
+    texts = b"".join([*(view[start : start + size] for start, size in ranges), bytes(PADDING)])
+    pool = as_bytes(texts)
     pool_start = np.zeros(len(headers.type), np.int64)
-    pool_start[string_tables] = pool_bounds[:-1]
+    pool_start[string_tables] = bounds_of(headers.size[string_tables])[:-1]
 
     is_content = _IS_CONTENT.take(headers.type, mode="clip")
     is_content[string_tables] = False
@@ -55,11 +58,9 @@ def ingest(sources: tuple[Source, ...], target: Target, may_map: bool) -> Batch:
     groups, group_of_section = reader.read_groups(symbol_bounds)
     sections, stems = reader.read_sections(group_of_section, reloc_count)
     sections, groups = _with_linkonce_groups(sections, groups, stems)
-    keys, groups, versioned = _find_keys(pool, sections, symbols, groups)
+    keys, groups, versioned = _find_keys(pool, sections, symbols, groups, b"@" in texts)
     objects = Objects(files, sections, symbols, groups, keys, versioned, pool, stems)
-    return Batch(
-        objects, Buffer(data), headers.position[rows], headers.size[rows], reloc_position, symbol_bounds
-    )
+    return Batch(objects, Buffer(data), headers.position[rows], headers.size[rows], reloc_position, symbol_bounds)
 
 
 def _read_files(
@@ -77,8 +78,7 @@ def _read_files(
         found += [
             (f"{source.name}({name})", number, base + start, size)
             for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True)
-            if size >= 4
-            and ((head := contents[start : start + 4].tobytes()) == elf.MAGIC or is_foreign_code(head))
+            if size >= 4 and ((head := contents[start : start + 4].tobytes()) == elf.MAGIC or is_foreign_code(head))
         ]
     names = [row[0] for row in found]
     source_of_file, starts, sizes = np.array([row[1:] for row in found], np.int64).reshape(-1, 3).T
@@ -92,9 +92,7 @@ def _read_files(
         )
     for row in where((headers.type == elf.SHT_REL) | (headers.type == elf.SHT_CREL))[:1].tolist():
         what = "relocations in the SHT_REL or SHT_CREL format are not supported"
-        raise LinkError(
-            Diagnostic(names[headers.file[row]], what, "assemble without --crel, to get SHT_RELA")
-        )
+        raise LinkError(Diagnostic(names[headers.file[row]], what, "assemble without --crel, to get SHT_RELA"))
     return Files(np.array(names, object), source_of_file.copy()), headers
 
 
@@ -130,19 +128,13 @@ class _Reader:
             packed = where(flags & elf.SHF_COMPRESSED)
             is_bad = (size[packed] < COMPRESSION_HEADER.itemsize) | (types[packed] == elf.SHT_NOBITS)
             is_bad |= flags[packed] & elf.SHF_ALLOC != 0
-            headers.refuse(
-                is_bad, lambda _: "it is marked compressed, but is allocated or too short", rows[packed]
-            )
+            headers.refuse(is_bad, lambda _: "it is marked compressed, but is allocated or too short", rows[packed])
             inner = gather(self.data, headers.position[rows[packed]], COMPRESSION_HEADER)
             size[packed], align[packed] = inner["size"].view(np.int64), inner["addralign"].view(np.int64)
             headers.refuse(_is_bad_alignment(align), lambda row: f"bad alignment {align[row]:#x}", rows)
         too_large = size.view(np.uint64) >= MAX_SIZE
-        headers.refuse(
-            too_large, lambda row: f"size {int(size[row]) % 2**64:#x} passes the limit of 1 TiB", rows
-        )
-        headers.refuse(
-            (types == elf.SHT_NOBITS) & (reloc_count > 0), lambda _: "it has relocations but no bytes", rows
-        )
+        headers.refuse(too_large, lambda row: f"size {int(size[row]) % 2**64:#x} passes the limit of 1 TiB", rows)
+        headers.refuse((types == elf.SHT_NOBITS) & (reloc_count > 0), lambda _: "it has relocations but no bytes", rows)
         entsize = records["entsize"].astype(np.int64)
         columns = (
             file.astype(np.int32),
@@ -161,17 +153,13 @@ class _Reader:
     def read_symbols(self, symbol_tables: Ints, string_tables: Ints, target: Target) -> tuple[Symbols, Ints]:
         headers = self.headers
         counts = headers.entry_counts(symbol_tables, SYMBOL.itemsize)
-        records = join_ranges(self.data, headers.position[symbol_tables], headers.size[symbol_tables])[
-            0
-        ].view(SYMBOL)
+        records = join_ranges(self.data, headers.position[symbol_tables], headers.size[symbol_tables])[0].view(SYMBOL)
         table = symbol_tables.repeat(counts)
         file = headers.file[symbol_tables].repeat(counts)
         count_of_file = np.zeros(len(headers.names), np.int64)
         count_of_file[headers.file[symbol_tables]] = counts
         bounds = bounds_of(count_of_file)
-        names = Strings.terminated(
-            self.pool, self._names(records["name"], string_tables.repeat(counts), table)
-        )
+        names = Strings.terminated(self.pool, self._names(records["name"], string_tables.repeat(counts), table))
         info = records["info"].copy()
         binding = info >> 4
         headers.refuse(
@@ -213,9 +201,7 @@ class _Reader:
         headers.refuse(section < 0, lambda _: "it relocates a section that has no contents", rows)
         table_of_section = np.zeros(len(self.rows), np.int64)
         table_of_section[section] = rows
-        headers.refuse(
-            table_of_section[section] != rows, lambda _: "its section has a second relocation table", rows
-        )
+        headers.refuse(table_of_section[section] != rows, lambda _: "its section has a second relocation table", rows)
         counts = np.zeros(len(self.rows), np.int32)
         counts[section] = headers.entry_counts(rows, RELA.itemsize)
         return headers.position.take(table_of_section), counts
@@ -231,9 +217,7 @@ class _Reader:
         headers.refuse(counts == 0, lambda _: "the group is empty", rows)
         file = headers.file[rows]
         symbol = symbol_bounds[file] + headers.records["info"][rows]
-        headers.refuse(
-            symbol >= symbol_bounds[file + 1], lambda _: "the group's signature symbol does not exist", rows
-        )
+        headers.refuse(symbol >= symbol_bounds[file + 1], lambda _: "the group's signature symbol does not exist", rows)
         words, bounds = join_ranges(self.data, headers.position[rows], headers.size[rows])
         entries, heads = words.view("<u4"), bounds[:-1] // 4
         key = np.where(entries[heads] & elf.GRP_COMDAT, 0, NONE)
@@ -248,9 +232,7 @@ class _Reader:
         """Turn offsets in string tables into offsets in the pool."""
         wide = offsets.astype(np.int64)
         is_outside = wide >= self.headers.size.take(string_tables)
-        self.headers.refuse(
-            is_outside, lambda item: f"a name at {wide[item]:#x} lies outside its string table", rows
-        )
+        self.headers.refuse(is_outside, lambda item: f"a name at {wide[item]:#x} lies outside its string table", rows)
         wide += self.pool_start.take(string_tables)
         return wide
 
@@ -275,9 +257,7 @@ def _is_bad_alignment(align: Ints) -> Column:
     return (align & (align - 1) != 0) | (align.view(np.uint64) > MAX_ALIGNMENT)  # type: ignore[no-any-return]
 
 
-def _with_linkonce_groups(
-    sections: Sections, groups: Groups, stems: tuple[bytes, ...]
-) -> tuple[Sections, Groups]:
+def _with_linkonce_groups(sections: Sections, groups: Groups, stems: tuple[bytes, ...]) -> tuple[Sections, Groups]:
     """Make each .gnu.linkonce section, the forerunner of COMDAT, a group of its own."""
     if not any(stem.startswith(b".gnu.linkonce.") for stem in stems[len(KNOWN_STEMS) :]):
         return sections, groups
@@ -293,11 +273,11 @@ def _with_linkonce_groups(
 
 
 def _find_keys(
-    pool: Bytes, sections: Sections, symbols: Symbols, groups: Groups
+    pool: Bytes, sections: Sections, symbols: Symbols, groups: Groups, may_have_versions: bool
 ) -> tuple[Keys, Groups, Versioned]:
     symbol = where(symbols.binding != elf.STB_LOCAL)
     start, length = symbols.name[symbol], symbols.name_length[symbol].astype(np.int64)
-    versioned = _split_versions(Strings(pool, start, length), symbol)
+    versioned = _split_versions(Strings(pool, start, length), symbol) if may_have_versions else _NO_VERSIONS
     if len(groups.key):
         key_of_symbol = np.full(len(symbols.name) + 1, NONE)
         key_of_symbol[symbol] = np.arange(len(symbol))
@@ -335,13 +315,9 @@ def _split_versions(names: Strings, symbol: Ints) -> Versioned:
     """Find the names with an @, and cut `names.length` before each @@."""
     rows: list[tuple[int, bytes, bytes, bool]] = []
     marks = where(names.data == ord("@"))
-    if len(marks):
-        for key in where(
-            marks.searchsorted(names.start + 1) < marks.searchsorted(names.start + names.length)
-        ).tolist():
-            base, _, version = names[key].partition(b"@")
-            if is_default := version.startswith(b"@"):
-                names.length[key] = len(base)
-            rows.append((symbol[key], base, version.lstrip(b"@"), is_default))
-    kinds = (np.int64, object, object, np.bool_)
-    return Versioned(*(np.array([row[field] for row in rows], kind) for field, kind in enumerate(kinds)))
+    for key in where(marks.searchsorted(names.start + 1) < marks.searchsorted(names.start + names.length)).tolist():
+        base, _, version = names[key].partition(b"@")
+        if is_default := version.startswith(b"@"):
+            names.length[key] = len(base)
+        rows.append((symbol[key], base, version.lstrip(b"@"), is_default))
+    return Versioned(*(np.array([row[field] for row in rows], kind) for field, kind in enumerate(_VERSIONED_TYPES)))

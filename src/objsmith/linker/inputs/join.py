@@ -21,9 +21,7 @@ def batch_key(sources: Sequence[Source]) -> object:
     return sources[0].name if sources else None
 
 
-def join(
-    runner: Runner, batches: list[Batch], sources: list[tuple[Source, ...]]
-) -> tuple[Objects, list[Span]]:
+def join(runner: Runner, batches: list[Batch], sources: list[tuple[Source, ...]]) -> tuple[Objects, list[Span]]:
     """Return the whole link's tables and each batch's place in them. A session keeps unchanged columns."""
     parts = [batch.objects for batch in batches]
     file = _bases([len(part.files.name) for part in parts])

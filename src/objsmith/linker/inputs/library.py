@@ -52,9 +52,7 @@ class SharedLibrary(Frozen):
         """The definitions by name and version."""
         rows = where(self.is_defined)
         versions = map(self.version_names.get, self.version[rows].tolist())
-        return dict(
-            zip(zip(self.names.take(rows).tolist(), versions, strict=True), rows.tolist(), strict=True)
-        )
+        return dict(zip(zip(self.names.take(rows).tolist(), versions, strict=True), rows.tolist(), strict=True))
 
 
 @lru_cache(maxsize=128)
@@ -76,9 +74,7 @@ def read_library(source: Source) -> SharedLibrary:
 
     entries = np.frombuffer(_of_type(data, headers, elf.SHT_DYNAMIC, DYNAMIC.itemsize), DYNAMIC).tolist()
     if any(tag == elf.DT_FLAGS_1 and value & elf.DF_1_PIE for tag, value in entries):
-        raise LinkError(
-            Diagnostic(source.name, "the file is a program, not a library", "link its objects instead")
-        )
+        raise LinkError(Diagnostic(source.name, "the file is a program, not a library", "link its objects instead"))
 
     def texts(*tags: int) -> list[bytes]:
         return [string_at(strings, value, source.name) for tag, value in entries if tag in tags]
@@ -95,12 +91,8 @@ def read_library(source: Source) -> SharedLibrary:
         machine=int(headers.files["machine"][0]),
         soname=next(iter(texts(elf.DT_SONAME)), None),
         needed=tuple(texts(elf.DT_NEEDED)),
-        runpath=tuple(
-            path for text in texts(elf.DT_RUNPATH, elf.DT_RPATH) for path in decode_name(text).split(":")
-        ),
-        version_names={
-            version.number: version.name for version in defined if not version.flags & elf.VER_FLG_BASE
-        },
+        runpath=tuple(path for text in texts(elf.DT_RUNPATH, elf.DT_RPATH) for path in decode_name(text).split(":")),
+        version_names={version.number: version.name for version in defined if not version.flags & elf.VER_FLG_BASE},
         names=names,
         hashes=hash_strings(names),
         is_defined=section != elf.SHN_UNDEF,
@@ -141,9 +133,7 @@ def _of_type(data: Bytes, headers: Headers, section_type: int, entry_size: int) 
 def _is_in_relro(data: Bytes, headers: Headers, addresses: Column) -> Mask:
     start, count = int(headers.files["phoff"][0]), int(headers.files["phnum"][0])
     if start + count * PROGRAM_HEADER.itemsize > len(data):
-        raise FormatError(
-            Diagnostic(headers.names[0], f"program headers at {start:#x} pass the file's end", DAMAGED)
-        )
+        raise FormatError(Diagnostic(headers.names[0], f"program headers at {start:#x} pass the file's end", DAMAGED))
     segments = np.frombuffer(data, PROGRAM_HEADER, count, start)
     is_inside = np.zeros(len(addresses), np.bool_)
     for segment in segments[segments["type"] == elf.PT_GNU_RELRO][:1]:

@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Iterable
 
+import numpy as np
+
 from objsmith import targets
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
@@ -51,6 +53,10 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
     finder = _Finder(options, runner)
     for item in options.inputs:
         finder.add(item, ())
+    if finder.options.versions:
+        from objsmith.linker.scripts.versions import check_nodes
+
+        check_nodes(finder.options.versions, "the version script")
     needs_dependencies = options.kind in ("program", "pie") or options.undefined_in_libraries == "error"
     return Located(
         options=finder.options.replace(target=finder.target),
@@ -87,9 +93,7 @@ class _Finder:
         self.output = _identity(options.output)
         self.target = options.target or self._guess_target()
         self.folders = [self._rooted(path) for path in options.library_paths]
-        self.default_folders = (
-            _default_folders(self.target, options.sysroot) if options.default_library_paths else []
-        )
+        self.default_folders = default_folders(self.target, options.sysroot) if options.default_library_paths else []
 
     def add(self, item: Input, scripts: tuple[Source, ...]) -> None:
         source = self._open(item, scripts)
@@ -120,9 +124,7 @@ class _Finder:
                     continue
                 seen.add(name)
                 origin = os.path.dirname(library.name) or "."
-                own = [
-                    path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in library.runpath
-                ]
+                own = [path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in library.runpath]
                 rooted = [options.sysroot + path for path in options.rpath]
                 folders = [*options.rpath_link, *rooted, *own, origin, *self.folders, *self.default_folders]
                 source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
@@ -137,9 +139,7 @@ class _Finder:
     def _guess_target(self) -> Target:
         for item in self.options.inputs:
             if not item.is_library and (item.data is not None or os.path.isfile(item.name)):
-                source = (
-                    Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
-                )
+                source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
                 head = self._head(source)
                 if is_archive(head):
                     head = _first_member_head(source)
@@ -160,9 +160,7 @@ class _Finder:
         folders = self.folders + self.default_folders
         if item.is_library:
             suffixes = (".a",) if item.is_static or self.options.kind == "relocatable" else (".so", ".a")
-            names = (
-                [item.name[1:]] if item.name.startswith(":") else [f"lib{item.name}{end}" for end in suffixes]
-            )
+            names = [item.name[1:]] if item.name.startswith(":") else [f"lib{item.name}{end}" for end in suffixes]
             paths = [os.path.join(folder, name) for folder in folders for name in names]
             what = f"cannot find -l{item.name}: no {' or '.join(names)} for {self.target.name}"
         elif scripts:
@@ -202,11 +200,7 @@ class _Finder:
         if source.identity is not None and (source.identity, is_lazy) in self.archives:
             return
         self.archives.add((source.identity, is_lazy))
-        members = [source]
-        if head.startswith(b"!<thin>"):
-            folder = os.path.dirname(source.path)
-            names = read_archive(source.read(), source.name).names
-            members = [Source.on_disk(os.path.join(folder, name), f"{source.name}({name})") for name in names]
+        members = _thin_members(source) if head.startswith(b"!<thin>") else [source]
         self.sources += members
         self.is_lazy += [is_lazy] * len(members)
 
@@ -216,9 +210,7 @@ class _Finder:
             raise LinkError(Diagnostic(source.name, what, "use its static archive instead"))
         library = read_library(source)
         check_machine(source.name, library.machine, self.target)
-        name = library.soname or encode_name(
-            os.path.basename(source.name) if item.is_library else source.name
-        )
+        name = library.soname or encode_name(os.path.basename(source.name) if item.is_library else source.name)
         use = self.libraries.get(name) or LibraryUse(library, name, len(self.sources), item.as_needed)
         self.libraries[name] = use.replace(as_needed=use.as_needed and item.as_needed)
 
@@ -228,26 +220,18 @@ class _Finder:
         self.script_uses += 1
         if source.identity is not None and source.identity in [script.identity for script in scripts]:
             chain = " -> ".join(script.name for script in (*scripts, source))
-            raise LinkError(
-                Diagnostic(source.name, f"the script includes itself: {chain}", "remove the cycle")
-            )
+            raise LinkError(Diagnostic(source.name, f"the script includes itself: {chain}", "remove the cycle"))
         if len(scripts) >= MAX_SCRIPT_DEPTH or self.script_uses > MAX_SCRIPT_USES:
-            what = (
-                f"scripts nest deeper than {MAX_SCRIPT_DEPTH} or are used more than {MAX_SCRIPT_USES} times"
-            )
+            what = f"scripts nest deeper than {MAX_SCRIPT_DEPTH} or are used more than {MAX_SCRIPT_USES} times"
             raise LinkError(Diagnostic(source.name, what, "name the files directly"))
         if source.size > MAX_SCRIPT_BYTES:
-            what = (
-                f"not an object, archive or library, and too large for a linker script ({source.size} bytes)"
-            )
+            what = f"not an object, archive or library, and too large for a linker script ({source.size} bytes)"
             raise FormatError(Diagnostic(source.name, what, "check the path"))
         script = parse_script(source.read(), source.name)
         linking = self.target.linking
         if linking and script.output_format not in (None, linking.format_name):
             what = f"OUTPUT_FORMAT is {script.output_format}, but the link is for {linking.format_name}"
-            raise LinkError(
-                Diagnostic(source.name, what, f"use the script or library for {self.target.name}")
-            )
+            raise LinkError(Diagnostic(source.name, what, f"use the script or library for {self.target.name}"))
         self.folders += [self._rooted(path) for path in script.search_dirs]
         options = self.options
         self.options = options.replace(
@@ -265,8 +249,7 @@ class _Finder:
 
 
 def _field(head: bytes, name: str) -> int:
-    kind, offset = (FILE_HEADER.fields or {})[name][:2]
-    return int.from_bytes(head[offset : offset + kind.itemsize], "little")
+    return int(np.frombuffer(head, FILE_HEADER)[name][0])
 
 
 def _identity(path: str) -> object:
@@ -277,14 +260,24 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
+def _thin_members(source: Source) -> list[Source]:
+    """A thin archive names files, or places in ordinary archives."""
+    archive, members = read_archive(source.read(), source.name), []
+    for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
+        member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
+        if start:
+            member = Source.in_memory(f"{source.name}({name} at {start})", member.map()[start : start + size].tobytes())
+        members.append(member)
+    return members
+
+
 def _first_member_head(source: Source) -> bytes:
     data = source.map()
     archive = read_archive(data.data, source.name)
     if archive.is_thin:
-        paths = (os.path.join(os.path.dirname(source.path), name) for name in archive.names)
-        heads = (read_head(Source.on_disk(path)) for path in paths)
+        heads = map(read_head, _thin_members(source))
     else:
-        heads = (data[start : start + FILE_HEADER.itemsize].tobytes() for start in archive.starts)
+        heads = map(bytes, (data[start : start + FILE_HEADER.itemsize] for start in archive.starts))
     return next((head for head in heads if head.startswith(elf.MAGIC)), b"")
 
 
@@ -295,7 +288,8 @@ def _built_in_target(name: str, machine: int) -> Target:
     raise LinkError(Diagnostic(name, f"the file is for machine {machine}, which is not supported", hint))
 
 
-def _default_folders(target: Target, sysroot: str) -> list[str]:
+def default_folders(target: Target, sysroot: str) -> list[str]:
+    """Return the folders in which a system keeps its libraries."""
     triple = target.linking.triple if target.linking else ""
     prefixes = ("/usr/local", "", "/usr")
     folders = [f"{prefix}/{end}" for end in (f"lib/{triple}", "lib64", "lib") for prefix in prefixes]

@@ -28,9 +28,7 @@ def request_object(options: LinkOptions, machine: int) -> tuple[Source, ...]:
     from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, SymbolTable
 
     info = np.array([0, *bindings.values()]) << 4
-    symbols = SymbolTable(
-        Strings.of([b"", *map(encode_name, bindings)]), info, *np.zeros((4, len(info)), np.int64)
-    )
+    symbols = SymbolTable(Strings.of([b"", *map(encode_name, bindings)]), info, *np.zeros((4, len(info)), np.int64))
     return (Source.in_memory("<command line>", ObjectFile(machine, [NULL_SECTION], symbols).to_bytes()),)
 
 

@@ -1,22 +1,26 @@
 """Input files as values: two are equal only if their contents are known to be."""
 
+import ctypes
 import mmap
 import os
 import stat
+import sys
 import time
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.errors import Diagnostic, FileError
 from objsmith.files import reporting
 
-# Files from this size on are mapped and form a batch of their own; smaller ones are read together.
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 12 << 20
+_MAPPED_BYTES = 128 << 10  # a smaller file is quicker to read than to map
+_MAP_FIXED = 0x10
 # A file could change again within its timestamps' resolution without showing it.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _MAX_STREAM_BYTES = 1 << 28
@@ -64,13 +68,23 @@ class Source(NamedTuple):
             self._check_size(os.fstat(file.fileno()).st_size)
             return as_bytes(mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ))
 
-    def read_into(self, out: Bytes) -> None:
-        """Fill `out`, which has the file's size."""
+    def put(self, out: Bytes) -> None:
+        """Make `out`, which has the file's size, hold its contents."""
         if self.data is not None:
             out[:] = as_bytes(self.data)
             return
-        with reporting(self.name, "read"), open(self.path, "rb") as file:
-            self._check_size(file.readinto(out.data))
+        with reporting(self.name, "read"), open(self.path, "rb", buffering=0) as file:
+            self._check_size(os.fstat(file.fileno()).st_size)
+            if not (self.is_mapped and _map_over(out, file.fileno())):
+                done = 0
+                while count := file.readinto(out[done:].data):
+                    done += count
+                self._check_size(done)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether `put` lays the file's pages over its argument, which must then be whole pages of our own."""
+        return self.data is None and self.size >= _MAPPED_BYTES and sys.platform == "linux"
 
     def _check_size(self, size: int) -> None:
         if size != self.size:
@@ -78,30 +92,53 @@ class Source(NamedTuple):
             raise FileError(Diagnostic(self.name, what, "link again once it is complete"))
 
 
-def load(sources: Sequence[Source], may_map: bool) -> tuple[Bytes, list[int]]:
-    """Return one buffer that holds all of `sources`, and where each starts."""
-    if len(sources) == 1 and (sources[0].data is not None or (may_map and sources[0].size >= BATCH_BYTES)):
+def load(sources: Sequence[Source]) -> tuple[Bytes, list[int]]:
+    """Return one range of addresses that holds all of `sources`, and where each starts in it."""
+    if len(sources) == 1 and sources[0].data is not None:
         return sources[0].map(), [0]
-    starts = list(accumulate((source.size for source in sources), initial=0))
-    data = np.empty(starts.pop(), np.uint8)
+    starts, end = [], 0
+    for source in sources:
+        align = mmap.PAGESIZE if source.is_mapped else 1
+        starts.append(align_up(end, align))
+        end = align_up(starts[-1] + source.size, align)
+    if any(source.is_mapped for source in sources):
+        data = as_bytes(mmap.mmap(-1, end, mmap.MAP_PRIVATE))  # unmapping it also unmaps what lies over it
+    else:
+        data = np.empty(end, np.uint8)
     for source, start in zip(sources, starts, strict=True):
-        source.read_into(data[start : start + source.size])
+        source.put(data[start : start + source.size])
     return data, starts
 
 
-def in_batches(sources: Sequence[Source]) -> list[tuple[Source, ...]]:
-    """Split files into runs of about BATCH_BYTES."""
+def in_batches(sources: Sequence[Source], is_lazy: Sequence[bool]) -> list[tuple[Source, ...]]:
+    """Split files into runs that are quick to read again when one of them changes."""
     batches: list[list[Source]] = [[]]
-    total = 0
-    for source in sources:
+    total, has_archive = 0, False
+    for source, is_archive in zip(sources, is_lazy, strict=True):
         # Only the size's magnitude counts, so that an edit rarely moves the borders between batches.
         weight = 1 << source.size.bit_length() >> 1
-        if batches[-1] and max(total, weight) >= BATCH_BYTES:
+        # Objects are what gets edited, so they stay apart from the large archives that follow them.
+        is_large_archive = is_archive and weight >= _MAPPED_BYTES
+        if batches[-1] and (max(total, weight) >= BATCH_BYTES or (is_large_archive and not has_archive)):
             batches.append([])
-            total = 0
+            total, has_archive = 0, False
         batches[-1].append(source)
-        total += weight
+        total, has_archive = total + weight, has_archive or is_large_archive
     return [tuple(batch) for batch in batches]
+
+
+def _map_over(out: Bytes, descriptor: int) -> bool:
+    """Python's own mmap cannot choose an address, and would keep a descriptor open for each file."""
+    address = out.ctypes.data
+    flags = mmap.MAP_PRIVATE | _MAP_FIXED
+    return bool(_system_mmap()(address, len(out), mmap.PROT_READ, flags, descriptor, 0) == address)
+
+
+@cache
+def _system_mmap() -> Callable[..., object]:
+    address, number = ctypes.c_void_p, ctypes.c_int
+    signature = ctypes.CFUNCTYPE(address, address, ctypes.c_size_t, number, number, number, ctypes.c_long)
+    return signature(("mmap", ctypes.CDLL(None)))
 
 
 def _read_stream(path: str) -> bytes:

@@ -39,9 +39,7 @@ def find_stems(pool: Bytes, names: Ints) -> tuple[Ints, tuple[bytes, ...]]:
     number_of_name: dict[bytes, int] = {}
     if len(others):
         texts = _terminated(pool, names[others])
-        stem[others] = [
-            number_of_name.setdefault(text, len(KNOWN_STEMS) + len(number_of_name)) for text in texts
-        ]
+        stem[others] = [number_of_name.setdefault(text, len(KNOWN_STEMS) + len(number_of_name)) for text in texts]
     return stem, (*KNOWN_STEMS, *number_of_name)
 
 

@@ -22,9 +22,7 @@ def absolute_assignments(
     symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
 ) -> Ints:
     """Return the assigned names whose values do not move with the image. This is needed before layout."""
-    values = evaluate_assignments(
-        symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12
-    )
+    values = evaluate_assignments(symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12)
     return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
 
 
@@ -37,27 +35,35 @@ def evaluate_assignments(
     layout: Layout | None,
     address_of_symbol: Callable[[int], int],
 ) -> dict[int, Value]:
-    """Return each assigned name's value. An assignment may use one that is written later."""
-    link = _Environment(symbols, names, resolution, options, linking, layout, address_of_symbol)
+    """Return each assigned name's last value. A name means its latest assignment so far, or else its last."""
     assignments = resolution.assignments
-    for first in assignments:
+    last = {assignment.name: number for number, (_, assignment) in enumerate(assignments)}
+    latest: dict[str, int] = {}
+    uses = []
+    for number, (_, assignment) in enumerate(assignments):
+        uses.append({text: latest.get(text, last[text]) for text in symbols_in(assignment.value) if text in last})
+        latest[assignment.name] = number
+    link = _Environment(symbols, names, resolution, options, linking, layout, address_of_symbol)
+    values: dict[int, Value] = {}
+    for first in range(len(assignments)):
         path = {first: None}  # a stack that is quick to search
         while path:
-            name = next(reversed(path))
-            used = names.find(symbols_in(assignments[name].value)).tolist()
-            pending = next(
-                (other for other in used if other in assignments and other not in link.values), None
-            )
-            link.where = assignments[name].where
+            number = next(reversed(path))
+            assignment = assignments[number][1]
+            pending = next((other for other in uses[number].values() if other not in values), None)
+            if pending in path:
+                what = f"the value of '{assignment.name}' depends on itself"
+                raise LinkError(Diagnostic(assignment.where, what, "give the new value a name of its own"))
             if pending is None:
-                link.values[name] = evaluate(assignments[name].value, link)
+                link.where, link.assigned = (
+                    assignment.where,
+                    {text: values[other] for text, other in uses[number].items()},
+                )
+                values[number] = evaluate(assignment.value, link)
                 path.popitem()
-            elif pending in path:
-                what = f"the value of '{assignments[name].name}' depends on itself"
-                raise LinkError(Diagnostic(link.where, what, "give the new value a name of its own"))
             else:
                 path[pending] = None
-    return link.values
+    return {name: values[number] for number, (name, _) in enumerate(assignments)}
 
 
 class _Environment:
@@ -73,19 +79,17 @@ class _Environment:
     ) -> None:
         self.symbols, self.names, self.resolution, self.layout = symbols, names, resolution, layout
         self.options, self.linking, self.address_of_symbol = options, linking, address_of_symbol
-        self.values: dict[int, Value] = {}
+        self.assigned: dict[str, Value] = {}
         self.where = ""
 
     def symbol(self, name: str) -> Value:
+        if name in self.assigned:
+            return self.assigned[name]
         number = int(self.names.find([name])[0])
-        if number in self.values:
-            return self.values[number]
         if not self.is_defined(name):
             what = f"the expression uses '{name}', which no object of this link defines"
             raise LinkError(
-                Diagnostic(
-                    self.where, what, "link the object that defines it; a shared library's will not do"
-                )
+                Diagnostic(self.where, what, "link the object that defines it; a shared library's will not do")
             )
         row, origin = int(self.resolution.symbol[number]), self.resolution.origin[number]
         if origin == Origin.OBJECT and self.symbols.section[row] == ABSOLUTE:
@@ -102,9 +106,7 @@ class _Environment:
         section = self.layout.named(encode_name(name))
         if section is None:
             raise LinkError(
-                Diagnostic(
-                    self.where, f"{function}({name}): the output has no such section", "check the name"
-                )
+                Diagnostic(self.where, f"{function}({name}): the output has no such section", "check the name")
             )
         return (
             Value(section.address, _IMAGE)

@@ -69,11 +69,7 @@ class Shores(Frozen):
 
 def branch_reach(linking: Linking) -> int:
     """Return how far every branch that can take a thunk reaches."""
-    return (
-        min(branch.fits.stop for branch in linking.thunks.branches if branch.fits)
-        if linking.thunks
-        else 1 << 62
-    )
+    return min(branch.fits.stop for branch in linking.thunks.branches if branch.fits) if linking.thunks else 1 << 62
 
 
 def plan_islands(outputs: Outputs, size_of_section: Ints, link: Resolved) -> Islands:
@@ -90,9 +86,7 @@ def plan_islands(outputs: Outputs, size_of_section: Ints, link: Resolved) -> Isl
             # Control falls through the pieces of .init and .fini, and a program may walk from __start_X to __stop_X.
             if name not in (b".init", b".fini") and not is_c_identifier(name):
                 firsts = where(run_starts(end // (reach // 2)))[1:]
-                anchors.append(
-                    outputs.bounds[number] + distinct(np.concatenate([firsts - 1, firsts, [len(end) - 1]]))
-                )
+                anchors.append(outputs.bounds[number] + distinct(np.concatenate([firsts - 1, firsts, [len(end) - 1]])))
     positions = np.concatenate(anchors)
     return Islands(positions, *np.zeros((2, len(positions) + 1), np.int64))
 
@@ -103,9 +97,7 @@ def survey(
     """Find the thunks that a layout needs. The islands come back as they are if they have room, and larger if not."""
     linking, align = link.linking, link.target.instruction_align
     anchor, last = outputs.members[islands.anchors], layout.parts[THUNKS.decode()]
-    skip = (
-        layout.address[anchor] + link.objects.sections.size[anchor] + (align - 1) & -align
-    ) - layout.address[anchor]
+    skip = (layout.address[anchor] + link.objects.sections.size[anchor] + (align - 1) & -align) - layout.address[anchor]
     address, offset = (
         np.append(layout.address[anchor] + skip, last.address),
         np.append(layout.offset[anchor] + skip, last.offset),
@@ -144,9 +136,7 @@ def write_thunks(image: Bytes, shores: Shores, linking: Linking) -> None:
     """Write the thunks into their islands."""
     if linking.thunks and len(shores.keys):
         island = shores.keys >> _DISTANCE_BITS
-        targets = (
-            shores.address[island] + (shores.keys & (1 << _DISTANCE_BITS) - 1) - (1 << _DISTANCE_BITS - 1)
-        )
+        targets = shores.address[island] + (shores.keys & (1 << _DISTANCE_BITS) - 1) - (1 << _DISTANCE_BITS - 1)
         _write(
             image,
             linking.thunks.template,
@@ -199,8 +189,8 @@ def _thunk_keys(shores: Shores, link: Resolved, analysed: Analysed, layout: Layo
                 targets = values.callee[unit.span.symbols].take(fixups.symbol) + fixups.addend
                 far = where(branch.misfits(targets - places) & (targets % branch.align == 0))
                 keys.append(shores.keys_of(places[far], targets[far]))
-    found = distinct(np.concatenate(keys))
-    return found[found != NONE]
+    found = np.concatenate(keys)
+    return distinct(found[found != NONE])
 
 
 def _is_code(places: Ints, erratum: Erratum, link: Resolved, analysed: Analysed, layout: Layout) -> Ints:
@@ -210,17 +200,13 @@ def _is_code(places: Ints, erratum: Erratum, link: Resolved, analysed: Analysed,
     is_code, is_data = (
         np.isin(start, [marker, marker + b"."]) for marker in (erratum.code_marker, erratum.data_marker)
     )
-    is_in_code = lookup(
-        analysed.is_copied & (link.objects.sections.flags & CODE == CODE), symbols.section, False
-    )
+    is_in_code = lookup(analysed.is_copied & (link.objects.sections.flags & CODE == CODE), symbols.section, False)
     rows = where((is_code | is_data) & is_in_code & (symbols.binding == elf.STB_LOCAL))
     rows = rows[symbols.value[rows] < link.objects.sections.size[symbols.section[rows]]]
     section = symbols.section[rows]
     address = layout.address[section] + symbols.value[rows]
     order = address.argsort(kind="stable")
-    code_end = np.where(is_code[rows], layout.address[section] + link.objects.sections.size[section], 0)[
-        order
-    ]
+    code_end = np.where(is_code[rows], layout.address[section] + link.objects.sections.size[section], 0)[order]
     return places < lookup(code_end, address[order].searchsorted(places, side="right") - 1, 0)  # type: ignore[return-value]
 
 
@@ -230,6 +216,4 @@ def _write(image: Bytes, template: Template, addresses: Ints, to_offset: Ints, t
         what = f"a thunk at {addresses[row]:#x} cannot reach {targets[row] % 2**64:#x}"
         raise LinkError(Diagnostic("", what, "move the code closer, or call through a register"))
     size = len(template.code)
-    copy_ranges(
-        image, addresses + to_offset, code, size * np.arange(len(addresses)), np.full(len(addresses), size)
-    )
+    copy_ranges(image, addresses + to_offset, code, size * np.arange(len(addresses)), np.full(len(addresses), size))

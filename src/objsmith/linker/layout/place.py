@@ -1,6 +1,7 @@
 """Give output sections their addresses and file offsets, and group them into segments."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from objsmith.errors import Diagnostic, LinkError, UsageError, printable
 from objsmith.frozen import Frozen
 from objsmith.linker.layout.sections import (
     ADDRESS_LIMIT,
-    RELRO_PADDING,
     OutputSection,
     Packed,
     arrange,
@@ -118,9 +118,7 @@ def place(
         (section for section in sections if section.number is not None),
         key=lambda section: section.number or 0,
     )
-    bases = np.array(
-        [(section.address, section.offset, section.index) for section in holders], np.int64
-    ).reshape(-1, 3)
+    bases = np.array([(section.address, section.offset, section.index) for section in holders], np.int64).reshape(-1, 3)
     counts = outputs.bounds[1:] - outputs.bounds[:-1]
     address, file_offset, index = np.zeros((3, section_count), np.int64)
     address[outputs.members] = bases[:, 0].repeat(counts) + packed.offset
@@ -129,45 +127,33 @@ def place(
     for rows, key in stand_ins:
         address[rows], index[rows] = spots[key].address, spots[key].section.index
 
-    tls = next(
-        (segment for segment in segments if segment.type == elf.PT_TLS), Segment(0, 0, 0, 0, 0, 0, 0, 1)
-    )
+    tls = next((segment for segment in segments if segment.type == elf.PT_TLS), Segment(0, 0, 0, 0, 0, 0, 0, 1))
     landmarks = {**_landmarks(loaded, segments), "got": spots[linking.got_base].address, "tls": tls.address}
-    gap = (
-        -align_up(tls.memory_size, tls.align)
-        if linking.tls_gap is None
-        else align_up(linking.tls_gap, tls.align)
-    )
+    gap = -align_up(tls.memory_size, tls.align) if linking.tls_gap is None else align_up(linking.tls_gap, tls.align)
     headers_offset = align_up(offset, 8)
-    return Layout(
-        sections, segments, spots, landmarks, tls.address - gap, headers_offset, address, file_offset, index
-    )
+    return Layout(sections, segments, spots, landmarks, tls.address - gap, headers_offset, address, file_offset, index)
 
 
 def _add_names(sections: list[OutputSection]) -> None:
     """Append .shstrtab and number the sections. An empty one takes the number of the one before it."""
-    names = b"\0".join([b"", *(section.name for section in sections if section.size), b".shstrtab", b""])
+    names = b"\0".join([b"", *(section.name for section in sections if section.has_header), b".shstrtab", b""])
     sections.append(OutputSection(b".shstrtab", elf.SHT_STRTAB, 0, 1))
     sections[-1].append(whole_section(".shstrtab", elf.SHT_STRTAB, 0, 1, names))
     count = 0
     for section in sections:
-        count += section.size > 0
+        count += section.has_header
         section.index = max(count, 1)
 
 
 def _landmarks(loaded: list[OutputSection], segments: list[Segment]) -> dict[str, int]:
-    start = next(
-        segment.address for segment in segments if segment.type == elf.PT_LOAD and segment.offset == 0
-    )
+    start = next(segment.address for segment in segments if segment.type == elf.PT_LOAD and segment.offset == 0)
     present = [section for section in loaded if section.takes_addresses]
     end = max((section.end for section in present), default=start)
     end_of_data = max((section.end for section in present if section.has_bytes), default=start)
     bss = next((section.address for section in present if section.name == b".bss"), end)
     return {
         "start": start,
-        "end of code": max(
-            (section.end for section in present if section.flags & elf.SHF_EXECINSTR), default=start
-        ),
+        "end of code": max((section.end for section in present if section.flags & elf.SHF_EXECINSTR), default=start),
         "end of data": min(end_of_data, bss),
         "bss": bss,
         "end": end,
@@ -182,11 +168,12 @@ class _Placer:
         self.page = options.max_page_size or max(linking.page_size, options.common_page_size or 0)
         self.is_code_apart = linking.separate_code if options.separate_code is None else options.separate_code
         self.loads = self._group()
+        protected = ([item for item in load.sections if item.is_relro and item.takes_addresses] for load in self.loads)
+        self.relro = next(filter(None, protected), [])
+        self.relro_page = options.common_page_size or self.page
         self.views = self._other_segments()
         self.has_interpreter = any(kind == elf.PT_INTERP for kind, _ in self.views)
-        self.table_size = PROGRAM_HEADER.itemsize * (
-            len(self.loads) + len(self.views) + self.has_interpreter + 1
-        )
+        self.table_size = PROGRAM_HEADER.itemsize * (len(self.loads) + len(self.views) + self.has_interpreter + 1)
 
     def place(self) -> list[Segment]:
         options = self.options
@@ -202,12 +189,8 @@ class _Placer:
         if clash := self._overlap(loads):
             what = f"the segments at {clash[0].address:#x} and {clash[1].address:#x} overlap or share a page"
             raise LinkError(Diagnostic("", what, "move the sections' start addresses further apart"))
-        table = (
-            FILE_HEADER.itemsize,
-            *[loads[0].address + FILE_HEADER.itemsize] * 2,
-            self.table_size,
-            self.table_size,
-        )
+        address = loads[0].address + FILE_HEADER.itemsize
+        table = FILE_HEADER.itemsize, address, address, self.table_size, self.table_size
         others = [self._cover(kind, sections) for kind, sections in self.views]
         stack_flags = elf.PF_R | elf.PF_W | elf.PF_X * bool(options.executable_stack)
         return [
@@ -225,32 +208,24 @@ class _Placer:
 
     def _group(self) -> list[_Load]:
         loads = [_Load(self._permissions(0), [])]
-        waiting: list[OutputSection] = []  # sections without addresses of their own go with the next that has
+        waiting: list[OutputSection] = []  # sections that take no addresses do not start a segment
         for section in self.sections:
             waiting.append(section)
-            if not section.takes_addresses:
-                continue
-            flags, last = self._permissions(section.flags), loads[-1].last
-            start = (
-                self.options.section_starts.get(decode_name(section.name))
-                if self.options.section_starts
-                else None
-            )
-            breaks = last is not None and (
-                last.is_relro != section.is_relro or section.has_bytes > last.has_bytes
-            )
-            if flags != loads[-1].flags or breaks or start is not None:
-                loads.append(_Load(flags, [], start))
-            loads[-1].sections += waiting
-            loads[-1].last, waiting = section, []
+            flags, last, starts = self._permissions(section.flags), loads[-1].last, self.options.section_starts
+            if section.takes_addresses:
+                start = starts.get(decode_name(section.name)) if starts else None
+                if flags != loads[-1].flags or (last and section.has_bytes > last.has_bytes) or start is not None:
+                    loads.append(_Load(flags, [], start))
+                loads[-1].last = section
+            if flags == loads[-1].flags:
+                loads[-1].sections += waiting
+                waiting = []
         loads[-1].sections += waiting
         return loads
 
     def _other_segments(self) -> list[tuple[int, list[OutputSection]]]:
         present = [section for section in self.sections if section.size]
-        views = [
-            (_SEGMENT_OF_SECTION[item.name], [item]) for item in present if item.name in _SEGMENT_OF_SECTION
-        ]
+        views = [(_SEGMENT_OF_SECTION[item.name], [item]) for item in present if item.name in _SEGMENT_OF_SECTION]
         previous = None
         for section in present:
             if section.type == elf.SHT_NOTE:
@@ -265,9 +240,8 @@ class _Placer:
                     views.append((elf.PT_NOTE, [section]))
             previous = section
         thread_local = [section for section in self.sections if section.flags & elf.SHF_TLS]
-        relro = [section for section in present if section.is_relro and section.takes_addresses]
         has_tls = any(section.size for section in thread_local)
-        return views + [(elf.PT_TLS, thread_local)] * has_tls + [(elf.PT_GNU_RELRO, relro)] * bool(relro)
+        return views + [(elf.PT_TLS, thread_local)] * has_tls + [(elf.PT_GNU_RELRO, self.relro)] * bool(self.relro)
 
     def _place_from(self, base: int) -> list[Segment]:
         segments: list[Segment] = []
@@ -281,14 +255,10 @@ class _Placer:
                 if self.is_code_apart and (load.flags | before.flags) & elf.PF_X:
                     offset = align_up(offset, self.page)
                 start = align_up(before.address + before.memory_size, self.page) + offset % self.page
-                start = align_up(start, load.sections[0].align) if load.start is None else load.start
+                start = self._first_address(load, start) if load.start is None else load.start
                 offset = start_offset = offset + (start - offset) % align
             end, file_end = self._place_sections(load, start + offset - start_offset, start_offset - start)
-            if (
-                (end > ADDRESS_LIMIT
-                and not (self.options.section_starts or self.options.image_base))
-                or end >= 1 << 63
-            ):
+            if (end > ADDRESS_LIMIT and not (self.options.section_starts or self.options.image_base)) or end >= 1 << 63:
                 raise too_large()
             offset = max(offset, file_end)
             segments.append(
@@ -305,9 +275,18 @@ class _Placer:
             )
         return segments
 
+    def _first_address(self, load: _Load, lowest: int) -> int:
+        """The loader protects whole pages only, so what it is to protect starts as late as ends it on one."""
+        if not self.relro or self.relro[0] not in load.sections:
+            return align_up(lowest, load.sections[0].align)
+        align = max(section.align for section in load.sections if section.is_relro)
+        start = align_up(lowest, align)
+        self._place_sections(load, start, 0)
+        return start + (-self.relro[-1].end % self.relro_page & -align)
+
     def _place_sections(self, load: _Load, address: int, to_offset: int) -> tuple[int, int]:
         """Place a segment's sections from `address`. Return where its addresses and its bytes end."""
-        file_end, tls_end = address + to_offset, address
+        file_end, tls_end, is_past_bytes = address + to_offset, address, False
         for section in load.sections:
             is_tls = section.flags & elf.SHF_TLS
             section.address = align_up(max(address, tls_end) if is_tls else address, section.align)
@@ -319,17 +298,15 @@ class _Placer:
             ):
                 what = f"{printable(section.name)} cannot start at {load.start:#x}: its alignment is {section.align}"
                 raise UsageError(Diagnostic("", what, "choose an aligned address"))
-            section.offset = section.address + to_offset if section.has_bytes or is_tls else file_end
-            if section.name == RELRO_PADDING:  # the loader protects whole pages only
-                section.size = (
-                    align_up(section.address + 1, self.options.common_page_size or self.page)
-                    - section.address
-                )
+            section.offset = (
+                section.address + to_offset if (section.has_bytes and not is_past_bytes) or is_tls else file_end
+            )
             if is_tls:
                 tls_end = section.end
-            if section.takes_addresses:
-                address = section.end
-                file_end = section.end + to_offset if section.has_bytes else file_end
+            if section.takes_addresses or (section.has_header and not is_tls):
+                address = align_up(section.end, self.relro_page) if section in self.relro[-1:] else section.end
+                file_end = address + to_offset if section.has_bytes and not is_past_bytes else file_end
+                is_past_bytes |= not section.has_bytes and section.size > 0
         return address, file_end
 
     def _make_way(self, loads: list[Segment]) -> list[Segment]:
@@ -343,8 +320,7 @@ class _Placer:
         return loads
 
     def _overlap(self, loads: list[Segment]) -> tuple[Segment, Segment] | None:
-        ordered = sorted(loads, key=lambda segment: segment.address)
-        pairs = zip(ordered, ordered[1:], strict=False)
+        pairs = pairwise(sorted(loads, key=lambda segment: segment.address))
         return next(
             ((low, high) for low, high in pairs if low.address + low.memory_size > high.address & -self.page),
             None,
@@ -352,18 +328,10 @@ class _Placer:
 
     def _cover(self, kind: int, sections: list[OutputSection]) -> Segment:
         first = sections[0]
-        file_size = (
-            max((item.end for item in sections if item.has_bytes), default=first.address) - first.address
-        )
+        file_size = max((item.end for item in sections if item.has_bytes), default=first.address) - first.address
+        size, align = sections[-1].end - first.address, first.align
+        if kind == elf.PT_GNU_RELRO:
+            file_size = size = align_up(sections[-1].end, self.relro_page) - first.address
+            align = 1
         flags = elf.PF_R | elf.PF_W * (kind == elf.PT_DYNAMIC)
-        align = 1 if kind == elf.PT_GNU_RELRO else first.align
-        return Segment(
-            kind,
-            flags,
-            first.offset,
-            first.address,
-            first.address,
-            file_size,
-            sections[-1].end - first.address,
-            align,
-        )
+        return Segment(kind, flags, first.offset, first.address, first.address, file_size, size, align)

@@ -12,7 +12,7 @@ from objsmith.linker.passes.outputs import ARRAY_TYPES, Outputs, combined_type, 
 from objsmith.linker.tables import Table
 
 ADDRESS_LIMIT = 1 << 47
-THUNKS, RELRO_PADDING = b".text.thunks", b".pad.relro"
+THUNKS = b".text.thunks"
 _MERGE_FLAGS = elf.SHF_MERGE | elf.SHF_STRINGS
 _RELRO = (*ARRAY_TYPES, b".ctors", b".dtors", b".jcr", b".data.rel.ro", b".dynamic", b".got", b".bss.rel.ro")
 # Within a segment; any other name goes at the `None`.
@@ -20,7 +20,7 @@ _ORDER = (
     b".gnu.hash", b".hash", b".dynsym", b".dynstr", b".gnu.version", b".gnu.version_d", b".gnu.version_r",
     b".rela.dyn", b".relr.dyn", b".rela.plt", b".rodata", b".init", b".plt", b".text", b".tdata", b".tbss",
     *_RELRO, b".got.plt", b".data", b".bss", None, b".eh_frame_hdr", b".eh_frame", b".gcc_except_table",
-    b".fini", THUNKS, RELRO_PADDING, b".symtab", b".symtab_shndx", b".strtab",
+    b".fini", THUNKS, b".symtab", b".symtab_shndx", b".strtab",
 )  # fmt: skip
 _POSITION = {name: position for position, name in enumerate(_ORDER)}
 
@@ -42,13 +42,18 @@ class OutputSection:
         self.number = number  # in `Outputs`, if it holds input sections
         self.parts: list[tuple[Part, int]] = []  # each with its offset
         self.entsize = 8 if section_type in ARRAY_TYPES.values() else 0
-        self.is_relro = False
+        self.is_relro = self.has_symbols = False
         self.address = self.offset = self.index = 0
 
     @property
     def has_bytes(self) -> bool:
         """Whether it takes room in the file."""
         return self.type != elf.SHT_NOBITS
+
+    @property
+    def has_header(self) -> bool:
+        """Whether the file shows it. An empty section still has an address."""
+        return self.size > 0 or self.has_symbols
 
     @property
     def takes_addresses(self) -> bool:
@@ -88,12 +93,10 @@ def arrange(
     outputs: Outputs, packed: Packed, parts: list[Part], options: LinkOptions, large_flag: int
 ) -> list[OutputSection]:
     """Return all output sections, empty ones too, in the order of their addresses."""
-    by_key: dict[object, OutputSection] = {
-        output_key(output.name, output.flags): OutputSection(
-            output.name, output.type, output.flags, output.align, size, number
-        )
-        for number, (output, size) in enumerate(zip(outputs.sections, packed.size, strict=True))
-    }
+    by_key: dict[object, OutputSection] = {}
+    for number, (output, size) in enumerate(zip(outputs.sections, packed.size, strict=True)):
+        section = OutputSection(output.name, output.type, output.flags, output.align, size, number)
+        section.has_symbols, by_key[output_key(output.name, output.flags)] = output.has_symbols, section
     for part in parts:
         is_table = part.type not in (elf.SHT_PROGBITS, elf.SHT_NOBITS)
         key = part.key if is_table else output_key(part.section, part.flags)
@@ -102,23 +105,19 @@ def arrange(
         by_key[key].append(part)
     sections = list(by_key.values())
     for section in sections:
-        if section.flags & WRITABLE != WRITABLE:
-            # A loader can only clear memory that is writable.
-            section.type = section.type if section.has_bytes else elf.SHT_PROGBITS
-        elif options.relro:
+        if section.flags & WRITABLE == WRITABLE and options.relro:
             is_bound_now = section.name == b".got.plt" and options.bind_now
             section.is_relro = section.name in _RELRO or is_bound_now or bool(section.flags & elf.SHF_TLS)
-    if any(section.is_relro and section.takes_addresses for section in sections):
-        sections.append(OutputSection(RELRO_PADDING, elf.SHT_NOBITS, WRITABLE, 1, size=1))
-        sections[-1].is_relro = True
+        # A loader only clears the end of a writable segment.
+        is_cleared = section.flags & elf.SHF_TLS or (section.flags & WRITABLE == WRITABLE and not section.is_relro)
+        if not section.has_bytes and not is_cleared:
+            section.type = elf.SHT_PROGBITS
     return sorted(sections, key=lambda section: _rank(section, large_flag))
 
 
 def too_large() -> LinkError:
     """Return the error for an image that no address space holds."""
-    return LinkError(
-        Diagnostic("", f"the output would end beyond address {ADDRESS_LIMIT:#x}", "make its data smaller")
-    )
+    return LinkError(Diagnostic("", f"the output would end beyond address {ADDRESS_LIMIT:#x}", "make its data smaller"))
 
 
 def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:
@@ -134,7 +133,5 @@ def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:
     else:
         segment = 1 if flags & elf.SHF_EXECINSTR else 0
     # A core dump holds a file's first page, so what identifies the file goes there.
-    front = (
-        -(1 << 40) if section.name == b".interp" else -section.align if section.type == elf.SHT_NOTE else 0
-    )
+    front = -(1 << 40) if section.name == b".interp" else -section.align if section.type == elf.SHT_NOTE else 0
     return (bool(flags & large_flag), segment, not section.has_bytes, front, position)

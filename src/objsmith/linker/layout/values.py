@@ -56,11 +56,7 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
     for name, builtin in resolution.builtins.items():
         section = sections.get(builtin.section)
         address = (
-            _builtin_address(builtin, layout)
-            if section is None
-            else section.end
-            if builtin.is_end
-            else section.address
+            _builtin_address(builtin, layout) if section is None else section.end if builtin.is_end else section.address
         )
         put(
             resolution.symbol[name],
@@ -72,23 +68,20 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
     if resolution.assignments:
         from objsmith.linker.layout.assignments import evaluate_assignments
 
-        values = evaluate_assignments(
-            symbols, link.names, resolution, link.options, link.linking, layout, own.item
-        )
-        for name, (number, anchor) in values.items():
+        values = evaluate_assignments(symbols, link.names, resolution, link.options, link.linking, layout, own.item)
+        for name, assignment in dict(resolution.assignments).items():
+            number, anchor = values[name]
             is_tls = resolution.type[name] == elf.STT_TLS
             put(
                 resolution.symbol[name],
                 _signed(number),
                 index_at(layout, number, is_tls) if anchor else ABSOLUTE_INDEX,
             )
-            if (source := resolution.assignments[name].value).operator == "symbol":
+            if (source := assignment.value).operator == "symbol":
                 size[resolution.symbol[name]] = size[resolution.symbol[link.names.find([source.name])[0]]]
 
     entries = entry_addresses(plt, layout)
-    imports, ifuncs = np.split(
-        entries[: len(slots.plt_imports) + len(slots.plt_ifuncs)], [len(slots.plt_imports)]
-    )
+    imports, ifuncs = np.split(entries[: len(slots.plt_imports) + len(slots.plt_ifuncs)], [len(slots.plt_imports)])
     if len(slots.canonical):
         is_canonical = np.isin(slots.plt_imports, slots.canonical)
         own[slots.plt_imports[is_canonical]] = imports[is_canonical]
@@ -100,11 +93,11 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
             names[(resolution.origin[names] == Origin.UNDEFINED) & (resolution.type[names] == elf.STT_TLS)]
         ]
     ] = layout.landmarks["tls"]
-    address = callee = seen.take(resolution.definition)
+    reference = callee = seen.take(resolution.definition)
     if len(slots.plt_imports) or len(slots.plt_bound):
         seen[plt.symbols] = entries
         callee = seen.take(resolution.definition)
-    return Values(own, size, moved, index, address, callee)
+    return Values(own, size, moved, index, reference, callee)
 
 
 def section_indices(rows: Ints, section: Ints, values: Values, layout: Layout) -> Ints:
@@ -122,12 +115,8 @@ def section_indices(rows: Ints, section: Ints, values: Values, layout: Layout) -
 def index_at(layout: Layout, address: int, is_tls: bool) -> int:
     """Return the index of the loaded section that an address is in, or follows."""
     wanted = elf.SHF_ALLOC | elf.SHF_TLS * is_tls
-    sections = [
-        item for item in layout.sections if item.size and item.flags & (elf.SHF_ALLOC | elf.SHF_TLS) == wanted
-    ]
-    return max(((item.address, item.index) for item in sections if item.address <= address), default=(0, 1))[
-        1
-    ]
+    sections = [item for item in layout.sections if item.size and item.flags & (elf.SHF_ALLOC | elf.SHF_TLS) == wanted]
+    return max(((item.address, item.index) for item in sections if item.address <= address), default=(0, 1))[1]
 
 
 def _builtin_address(builtin: Builtin, layout: Layout) -> int:

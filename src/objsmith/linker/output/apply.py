@@ -31,9 +31,7 @@ def copy_and_relocate(
     """Write one batch. Its bytes are relocated while they are still in the processor's cache."""
     unit, layout, kinds = analysed.units[number], placed.layout, link.kinds
     address_of_holder, offset_of_holder = holder_places(analysed, number, planned.frames, layout)
-    rows = where(
-        analysed.is_copied[unit.span.sections] & (unit.batch.objects.sections.type != elf.SHT_NOBITS)
-    )
+    rows = where(analysed.is_copied[unit.span.sections] & (unit.batch.objects.sections.type != elf.SHT_NOBITS))
     copy_sections(image, offset_of_holder[rows], unit.batch, unit.inflated, rows)
     for edit in unit.scanned.edits:
         item = f"V{edit.code.shape[1]}"
@@ -53,9 +51,7 @@ def copy_and_relocate(
         )
         if fixups.kind == kinds.symbolic:
             assert planned.dynamic_symbols
-            symbols = planned.dynamic_symbols.indices(
-                link.resolution.definition[unit.span.symbols][fixups.symbol]
-            )
+            symbols = planned.dynamic_symbols.indices(link.resolution.definition[unit.span.symbols][fixups.symbol])
             records.append(rela_records(places, reloc.number, symbols, fixups.addend))
             continue
         operands = _operands(reloc, fixups, unit, link, analysed, planned, placed) + fixups.addend
@@ -108,14 +104,9 @@ def _mend_or_report(
     link: Resolved,
     placed: Placed,
 ) -> list[Fault]:
-    """Send branches that fall short to their thunks, by changing `values`. Return the relocations that still do not fit."""
+    """Send branches that fall short to their thunks, by changing `values`. Return what still does not fit."""
     rows = where(reloc.misfits(values))
-    if (
-        placed.shores
-        and len(placed.shores.keys)
-        and link.linking.thunks
-        and reloc in link.linking.thunks.branches
-    ):
+    if placed.shores and len(placed.shores.keys) and link.linking.thunks and reloc in link.linking.thunks.branches:
         far = rows[operands[rows] % reloc.align == 0]
         values[far] = placed.shores.redirect(places[far], operands[far]) - places[far]
         rows = rows[reloc.misfits(values[rows])]

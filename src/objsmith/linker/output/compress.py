@@ -3,19 +3,18 @@
 from copy import copy
 from typing import Literal
 
-import numpy as np
-
 from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import compress
 from objsmith.linker.layout.place import Layout
+from objsmith.linker.output.destination import Allocate
 from objsmith.linker.output.headers import file_size
 
 
 def compress_debug_sections(
-    image: Bytes, layout: Layout, method: Literal["zlib", "zstd"]
+    image: Bytes, layout: Layout, method: Literal["zlib", "zstd"], allocate: Allocate
 ) -> tuple[Bytes, Layout]:
     """Lay out the sections that are not loaded anew, and return the smaller image, still without headers."""
     sections = [section for section in layout.sections if section.flags & elf.SHF_ALLOC]
@@ -31,7 +30,7 @@ def compress_debug_sections(
         sections.append(section)
         pieces.append((section.offset, contents))
     layout = layout.replace(sections=sections, headers_offset=align_up(end, 8))
-    smaller = np.zeros(file_size(layout), np.uint8)
+    smaller = allocate(file_size(layout))
     for offset, contents in pieces:
         smaller[offset : offset + len(contents)] = contents
     return smaller, layout

@@ -12,6 +12,7 @@ from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.sections import THUNKS
 from objsmith.linker.memo import Runner
 from objsmith.linker.output.apply import copy_and_relocate
+from objsmith.linker.output.destination import Allocate, in_memory
 from objsmith.linker.output.headers import file_size, write_headers
 from objsmith.linker.parts import CODE, Contents
 from objsmith.linker.plan import Placed, Planned
@@ -29,16 +30,15 @@ _WRITTEN_IN_PLACE = (".eh_frame", THUNKS.decode())
 
 
 def emit(
-    link: Resolved, analysed: Analysed, planned: Planned, placed: Placed, entry: int, runner: Runner
+    link: Resolved, analysed: Analysed, planned: Planned, placed: Placed, entry: int, runner: Runner, allocate: Allocate
 ) -> Bytes:
     """Return the output file."""
     layout = placed.layout
-    image = runner.run(_blank_image, link, analysed, layout)
+    method = link.options.compress_debug
+    image = runner.run(_blank_image, link, analysed, layout, allocate if method == "none" else in_memory)
     contents: Contents = {}
     if ".eh_frame" in layout.parts:
-        contents |= runner.run(
-            write_frames, image, planned.frames, analysed.units, layout, link.kinds, link.linking
-        )
+        contents |= runner.run(write_frames, image, planned.frames, analysed.units, layout, link.kinds, link.linking)
     applied = [
         runner.run(copy_and_relocate, image, number, link, analysed, planned, placed)
         for number in range(len(analysed.units))
@@ -64,10 +64,10 @@ def emit(
     contents |= runner.run(_fill_loader_tables, link, analysed, planned, placed, records)
     contents |= runner.run(_fill_symbol_table, link, analysed, planned, placed)
     runner.run(_write_parts, image, layout, contents)
-    if link.options.compress_debug != "none":
+    if method != "none":
         from objsmith.linker.output.compress import compress_debug_sections
 
-        image, layout = runner.run(compress_debug_sections, image, layout, link.options.compress_debug)
+        image, layout = runner.run(compress_debug_sections, image, layout, method, allocate)
     runner.run(write_headers, image, layout, link, entry, _uses_gnu_extensions(planned))
     if isinstance(style := link.options.build_id, str):
         identifier, spot = runner.run(notes.build_id, image, style), layout.parts[notes.BUILD_ID]
@@ -75,7 +75,7 @@ def emit(
     return image
 
 
-def _blank_image(link: Resolved, analysed: Analysed, layout: Layout) -> Bytes:
+def _blank_image(link: Resolved, analysed: Analysed, layout: Layout, allocate: Allocate) -> Bytes:
     size, sections = file_size(layout), link.objects.sections
     if size > MAX_PADDING:
         filled = sum(
@@ -88,15 +88,13 @@ def _blank_image(link: Resolved, analysed: Analysed, layout: Layout) -> Bytes:
         ].sum() + SECTION_HEADER.itemsize * len(layout.sections)
         if size - filled > MAX_PADDING:
             what = f"the output would hold {size - filled:#x} bytes of padding; the limit is {MAX_PADDING:#x}"
-            raise LinkError(
-                Diagnostic("", what, "lower the sections' alignments, and keep zero-filled data in .bss")
-            )
-    image = np.zeros(size, np.uint8)
+            raise LinkError(Diagnostic("", what, "lower the sections' alignments, and keep zero-filled data in .bss"))
+    image = allocate(size)
     nop = link.target.nop
     for section in layout.sections:
         if section.flags & CODE == CODE:  # control falls through the gaps in .init and .fini
-            image[section.offset :][: section.size - section.size % len(nop)].view(f"<u{len(nop)}")[:] = (
-                int.from_bytes(nop, "little")
+            image[section.offset :][: section.size - section.size % len(nop)].view(f"<u{len(nop)}")[:] = int.from_bytes(
+                nop, "little"
             )
     return image
 
@@ -144,9 +142,9 @@ def _fill_relocations(groups: list[Column], layout: Layout, relative: int) -> Co
     if ".relr.dyn" in layout.parts:
         is_packed = [(group["type"] == relative) & (group["offset"] % 8 == 0) for group in groups]
         words = pack_relative(
-            np.concatenate(
-                [group["offset"][mask] for group, mask in zip(groups, is_packed, strict=True)]
-            ).astype(np.int64)
+            np.concatenate([group["offset"][mask] for group, mask in zip(groups, is_packed, strict=True)]).astype(
+                np.int64
+            )
         )
         spare = np.full(layout.parts[".relr.dyn"].size // 8 - len(words), EMPTY_BITMAP)
         contents[".relr.dyn"] = np.concatenate([words, spare]).astype("<i8").tobytes()
@@ -181,17 +179,13 @@ def _write_parts(image: Bytes, layout: Layout, contents: Contents) -> None:
         for part, start in section.parts:
             if part.type != elf.SHT_NOBITS and part.key not in _WRITTEN_IN_PLACE:
                 data = contents[part.key] if part.contents is None else part.contents
-                assert len(data) == part.size, (
-                    f"{part.key} was planned with {part.size} bytes, but has {len(data)}"
-                )
-                image.data[section.offset + start : section.offset + start + part.size] = data
+                assert len(data) == part.size, f"{part.key} was planned with {part.size} bytes, but has {len(data)}"
+                image[section.offset + start : section.offset + start + part.size] = as_bytes(data)
 
 
 def _uses_gnu_extensions(planned: Planned) -> bool:
     """Tools only read IFUNC and unique symbols as such in a file that is marked for GNU."""
-    tables = (
-        table.symbols.records["info"] for table in (planned.symbol_table, planned.dynamic_symbols) if table
-    )
+    tables = (table.symbols.records["info"] for table in (planned.symbol_table, planned.dynamic_symbols) if table)
     return any(
         np.count_nonzero((info & 15 == elf.STT_GNU_IFUNC) | (info >> 4 == elf.STB_GNU_UNIQUE))
         for info in map(np.copy, tables)

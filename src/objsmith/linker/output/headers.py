@@ -22,7 +22,7 @@ def write_headers(image: Bytes, layout: Layout, link: Resolved, entry: int, is_g
     if len(layout.segments) > _MAX_SEGMENTS:
         what = f"{len(layout.segments)} segments pass ELF's limit of {_MAX_SEGMENTS}"
         raise LinkError(Diagnostic("", what, "use fewer note sections and fixed addresses"))
-    sections = [section for section in layout.sections if section.size]
+    sections = [section for section in layout.sections if section.has_header]
     section_of_key = layout.by_key() if link.options.emit_relocations else {}
 
     def index(key: int | str | tuple[bytes, int]) -> int:

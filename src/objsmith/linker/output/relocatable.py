@@ -1,5 +1,7 @@
 """`-r`: join objects into one that can be linked again. Relocations are carried over, not applied."""
 
+from typing import Any
+
 import numpy as np
 
 from objsmith.binary import decode_name
@@ -19,9 +21,7 @@ from objsmith.linker.stages import Resolved
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames
 
-_Columns = tuple[
-    Ints, Ints, Ints, Ints, Ints
-]  # of relocations: output section, offset, kind, output symbol, addend
+_Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
 
 def write_relocatable(link: Resolved, properties: dict[int, int]) -> Bytes:
@@ -41,9 +41,7 @@ def write_relocatable(link: Resolved, properties: dict[int, int]) -> Bytes:
         sections[index] = sections[index]._replace(info=int(symbols.index[link.objects.groups.symbol[group]]))
     if options.compress_debug != "none":
         sections = [_compressed(item, link) for item in sections]
-    is_executable = (
-        len(stack_executors(link)) > 0 if options.executable_stack is None else options.executable_stack
-    )
+    is_executable = len(stack_executors(link)) > 0 if options.executable_stack is None else options.executable_stack
     sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
 
     def encode(identifier: object) -> Bytes:
@@ -58,9 +56,7 @@ def write_relocatable(link: Resolved, properties: dict[int, int]) -> Bytes:
         relocations = RelocationTable(section, offset, numbers[kind], symbol, addend)
         osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
         return as_bytes(
-            ObjectFile(
-                link.target.machine, sections + extra, symbols.table, relocations, osabi=osabi
-            ).to_bytes()
+            ObjectFile(link.target.machine, sections + extra, symbols.table, relocations, osabi=osabi).to_bytes()
         )
 
     image = encode(options.build_id)
@@ -91,7 +87,7 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
         table.link[rows],
     )
     merge_align = table.align[rows] * (flags & elf.SHF_MERGE != 0)
-    number_of_key: dict[tuple[object, ...], int] = {}
+    number_of_key: dict[tuple[Any, ...], int] = {}
     keys = zip(
         objects.section_names(rows).tolist(),
         *(column.tolist() for column in (*traits, merge_align)),
@@ -149,7 +145,7 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
                 0,
                 group,
             )
-        )  # type: ignore[arg-type]
+        )
     frame_rows = where(is_kept & (table.stem == EH_FRAME))
     if len(frame_rows):
         index[frame_rows] = len(sections)
@@ -162,16 +158,13 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
 def _contents(link: Resolved, places: Ints, output: Ints, rows: Ints, offset: Ints, code: Ints) -> Bytes:
     """Return the outputs' bytes end to end."""
     inflated = [
-        inflate(batch, link.kept.is_kept[span.sections])
-        for batch, span in zip(link.batches, link.spans, strict=True)
+        inflate(batch, link.kept.is_kept[span.sections]) for batch, span in zip(link.batches, link.spans, strict=True)
     ]
     data, nop = np.zeros(places[-1], np.uint8), link.target.nop
     for first, last in zip(places[code].tolist(), places[code + 1].tolist(), strict=True):
         data.data[first:last] = (nop * ((last - first) // len(nop) + 1))[: last - first]
     start = np.full(len(offset), NONE)
-    start[rows] = np.where(
-        link.objects.sections.type[rows] == elf.SHT_NOBITS, NONE, places[output] + offset[rows]
-    )
+    start[rows] = np.where(link.objects.sections.type[rows] == elf.SHT_NOBITS, NONE, places[output] + offset[rows])
     for batch, span, contents in zip(link.batches, link.spans, inflated, strict=True):
         own = where(start[span.sections] != NONE)
         copy_sections(data, start[span.sections][own], batch, contents, own)
@@ -187,9 +180,7 @@ def _section_relocations(link: Resolved, homes: Homes, symbols: SymbolMap) -> li
         lost = where(index == NONE)
         names = link.objects.section_names(holder[lost]).tolist()
         for row, name in zip(lost.tolist(), names, strict=True):
-            if link.objects.sections.flags[holder[row]] & elf.SHF_ALLOC and not name.startswith(
-                b".gcc_except_table"
-            ):
+            if link.objects.sections.flags[holder[row]] & elf.SHF_ALLOC and not name.startswith(b".gcc_except_table"):
                 hint = "refer to a COMDAT group from outside by its global symbols only"
                 raise LinkError(
                     Diagnostic(
@@ -221,9 +212,7 @@ def _add_frames(link: Resolved, sections: list[Section], homes: Homes, symbols: 
         tables.append(
             (
                 frames,
-                choose_frames(
-                    frames, link.kept.is_kept[span.sections], link.resolution.definition[span.symbols]
-                ),
+                choose_frames(frames, link.kept.is_kept[span.sections], link.resolution.definition[span.symbols]),
             )
         )
     plan = plan_frames(tables, None, link.target.unwinding)

@@ -95,9 +95,7 @@ def _places(link: Resolved, sections: list[Section], homes: Homes) -> tuple[Ints
     section[symbols.section == tables.ABSOLUTE] = objectfile.ABSOLUTE
     signed = where(homes.of_group)
     signed = signed[symbols.section[groups.symbol[signed]] == tables.NO_CONTENT]
-    section[groups.symbol[signed]] = homes.of_group[
-        signed
-    ]  # the assembler puts such a signature in its group
+    section[groups.symbol[signed]] = homes.of_group[signed]  # the assembler puts such a signature in its group
     undefined = resolution.symbol[resolution.origin == Origin.UNDEFINED]
     section[undefined] = value[undefined] = size[undefined] = 0
 
@@ -127,8 +125,9 @@ def _assign(link: Resolved, section: Ints, value: Ints) -> None:
         return int(section[row]) << _OFFSET_BITS | int(value[row])
 
     arguments = link.objects.symbols, link.names, resolution, link.options, link.linking, None
-    for name, (number, anchor) in evaluate_assignments(*arguments, address).items():
-        assignment, row = resolution.assignments[name], resolution.symbol[name]
+    values = evaluate_assignments(*arguments, address)
+    for name, assignment in resolution.assignments:
+        (number, anchor), row = values[name], resolution.symbol[name]
         if not _is_offset_from_one_symbol(assignment.value) or (
             anchor and not 0 < number >> _OFFSET_BITS <= section.max()
         ):
@@ -150,9 +149,7 @@ def _is_offset_from_one_symbol(expression: Expression) -> bool:
 def _is_unused_local(link: Resolved) -> Mask:
     """Flag what -x and -s take out: the symbols that no relocation and no group names."""
     objects = link.objects
-    is_unused = np.full(
-        len(objects.symbols.file), link.options.discard == "all" or link.options.strip == "all"
-    )
+    is_unused = np.full(len(objects.symbols.file), link.options.discard == "all" or link.options.strip == "all")
     if is_unused.any():
         is_unused[objects.groups.symbol[objects.groups.symbol != NONE]] = False
         for batch, span in zip(link.batches, link.spans, strict=True):
@@ -168,9 +165,7 @@ def _full_names(link: Resolved, names: Ints) -> Strings:
     symbols, strings = objects.symbols, link.names.index.strings
     rows = objects.versioned.symbol[objects.versioned.is_default]
     winner = resolution.definition[rows]
-    rows = rows[
-        (symbols.section[rows] == symbols.section[winner]) & (symbols.value[rows] == symbols.value[winner])
-    ]
+    rows = rows[(symbols.section[rows] == symbols.section[winner]) & (symbols.value[rows] == symbols.value[winner])]
     rows = rows[link.selection.is_selected[symbols.file[rows]]]
     start, length = strings.start.copy(), strings.length.copy()
     start[link.names.of_symbols(rows)], length[link.names.of_symbols(rows)] = (

@@ -82,9 +82,9 @@ class Grid:
 
     def look_up(self, kind: Column, symbol_class: Column, site: Column) -> tuple[Ints, Column]:
         """Return each relocation's cell, which is valid in all three tables, and its action."""
-        cells = (
-            kind * np.uint16(_CLASS_COUNT * _SITE_COUNT) + (symbol_class * np.uint8(_SITE_COUNT) + site)
-        ).astype(np.int64)
+        cells = (kind * np.uint16(_CLASS_COUNT * _SITE_COUNT) + (symbol_class * np.uint8(_SITE_COUNT) + site)).astype(
+            np.int64
+        )
         actions = self.action.take(cells)
         if actions.max(initial=0) == _UNFILLED:
             for cell in where(np.bincount(cells[actions == _UNFILLED])).tolist():

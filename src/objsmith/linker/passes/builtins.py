@@ -37,9 +37,7 @@ _FIXED = {
 }
 
 
-def builtins(
-    section_names: Iterable[bytes], *, is_dynamic: bool, has_frame_header: bool
-) -> dict[bytes, Builtin]:
+def builtins(section_names: Iterable[bytes], *, is_dynamic: bool, has_frame_header: bool) -> dict[bytes, Builtin]:
     """Return every symbol that this link could define."""
     table = dict(_FIXED)
     # Without a dynamic section the C library applies IFUNC relocations itself; with one it must find none.

@@ -48,9 +48,7 @@ class Mode(NamedTuple):
         has_loader = is_dynamic and (has_libraries or options.kind == "shared" or options.interpreter != "")
         # Without a loader, start-up code and thread-local accesses only work once relaxed.
         relax = options.relax or not has_loader
-        return cls(
-            options.kind, is_dynamic, has_loader, relax, options.copy_relocations, options.text_relocations
-        )
+        return cls(options.kind, is_dynamic, has_loader, relax, options.copy_relocations, options.text_relocations)
 
     @property
     def is_pic(self) -> bool:
@@ -92,17 +90,13 @@ def classify(
         of_section[merged_sections] = SymbolClass.MERGED
         classes[rows] = lookup(of_section, symbols.section[rows], SymbolClass.DISCARDED)
     rows = where(symbols.type == elf.STT_GNU_IFUNC)
-    classes[rows[(classes[rows] == SymbolClass.LOCAL) | (classes[rows] == SymbolClass.FAR)]] = (
-        SymbolClass.IFUNC
-    )
+    classes[rows[(classes[rows] == SymbolClass.LOCAL) | (classes[rows] == SymbolClass.FAR)]] = SymbolClass.IFUNC
 
     origin = resolution.origin
     names = where(((origin != Origin.OBJECT) & (origin != Origin.UNUSED)) | exports.is_preemptible)
     rows = resolution.symbol[names]
     classes[rows] = _classes_of_names(resolution, exports, names, near, mode, options)
-    classes[rows[(symbols.section[rows] == LARGE_COMMON) & (classes[rows] == SymbolClass.LOCAL)]] = (
-        SymbolClass.FAR
-    )
+    classes[rows[(symbols.section[rows] == LARGE_COMMON) & (classes[rows] == SymbolClass.LOCAL)]] = SymbolClass.FAR
     absolute_names = absolute_names[~exports.is_preemptible[absolute_names]]
     classes[resolution.symbol[absolute_names]] = SymbolClass.ABSOLUTE
     return classes.take(resolution.definition)

@@ -28,9 +28,7 @@ def read_relocations(batch: Batch, rows: Ints, kinds: Kinds) -> Relocations:
 
     def refuse(is_bad: Mask, what: str, values: Ints, hint: str = DAMAGED) -> NoReturn:
         row = int(is_bad.argmax())
-        raise FormatError(
-            Diagnostic(place(objects, holder[row], offset[row]), what.format(values[row]), hint)
-        )
+        raise FormatError(Diagnostic(place(objects, holder[row], offset[row]), what.format(values[row]), hint))
 
     if len(rows):
         if kind.max() == UNKNOWN:
@@ -68,9 +66,7 @@ def inflate(batch: Batch, is_kept: Mask) -> Inflated:
 
     data = batch.buffer.data.data
     ranges = zip(rows.tolist(), batch.position[rows].tolist(), batch.stored_size[rows].tolist(), strict=True)
-    return {
-        row: decompress(data[start : start + size], place(batch.objects, row)) for row, start, size in ranges
-    }
+    return {row: decompress(data[start : start + size], place(batch.objects, row)) for row, start, size in ranges}
 
 
 def copy_sections(out: Bytes, starts: Ints, batch: Batch, inflated: Inflated, rows: Ints) -> None:

@@ -5,14 +5,17 @@ import os
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import Column, Ints, Mask, mask_of, where
+from objsmith.columns.arrays import Column, Ints, Mask, distinct, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.elf.versions import Version
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.linker.options import LinkOptions, SymbolPattern
+from objsmith.linker.passes.contents import read_section_relocations
+from objsmith.linker.passes.kinds import Kinds
 from objsmith.linker.passes.names import Match, Names
 from objsmith.linker.passes.resolve import Origin, Resolution
-from objsmith.linker.tables import UNDEFINED, Objects, Table
+from objsmith.linker.tables import UNDEFINED, Batch, Objects, Table
+from objsmith.targets.relocations import Base, Operand
 
 MAX_VERSIONS = elf.VERSYM_HIDDEN - 1
 
@@ -28,13 +31,14 @@ class Exports(Table):
 
 
 def decide_exports(
-    objects: Objects, names: Names, resolution: Resolution, matches: list[Match], options: LinkOptions
+    objects: Objects, names: Names, resolution: Resolution, matches: list[Match], pinned: Ints, options: LinkOptions
 ) -> Exports:
-    """Apply visibility, version scripts, dynamic lists and -Bsymbolic. `matches` are of the libraries that will load."""
+    """Apply visibility, version scripts, dynamic lists and -Bsymbolic.
+
+    `matches` are of the libraries that will load; the names in `pinned` always bind within the output.
+    """
     is_defined = resolution.origin <= Origin.BUILTIN
-    is_visible = (
-        is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
-    )
+    is_visible = is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
     if options.exclude_libs:
         is_visible &= ~_is_from_archives(objects, resolution, options.exclude_libs)
     versions = _define_versions(objects, resolution, options)
@@ -55,19 +59,39 @@ def decide_exports(
         is_exported &= is_listed
     is_preemptible = np.zeros(names.count, np.bool_)
     if options.kind == "shared":
-        is_open = (
-            is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
-        )
+        is_open = is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
         is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
+        is_preemptible[pinned] = False
     return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions)
+
+
+def symbols_reached_directly(batch: Batch, is_kept: Mask, kinds: Kinds) -> Ints:
+    """Return the symbols of a batch whose distance from its code or data is taken."""
+    table = read_section_relocations(batch, is_kept & (batch.objects.sections.flags & elf.SHF_ALLOC != 0), kinds)
+    is_distance = np.array([item.operand == Operand.SYMBOL and item.base != Base.ZERO for item in kinds.types])
+    return table.symbol[where(is_distance[table.kind])]
+
+
+def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -> tuple[Resolution, Ints]:
+    """Return the names that `symbols` mean and the output defines.
+
+    The variables among them become protected, so that no program takes a copy that this library would not see.
+    """
+    pinned = distinct(names.of_symbols(symbols[objects.symbols.binding[symbols] != elf.STB_LOCAL]))
+    pinned = pinned[resolution.origin[pinned] <= Origin.BUILTIN]
+    flags = lookup(objects.sections.flags, objects.symbols.section[resolution.symbol[pinned]], elf.SHF_WRITE)
+    visibility = resolution.visibility.copy()
+    visibility[pinned[(flags & elf.SHF_WRITE != 0) & (visibility[pinned] == elf.STV_DEFAULT)]] = elf.STV_PROTECTED
+    return resolution.replace(visibility=visibility), pinned
 
 
 def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
     has_list = options.dynamic_list is not None or options.dynamic_list_data
     binds = np.full(len(resolution.type), has_list or options.symbolic != "none")
-    if options.symbolic.endswith("functions") and options.dynamic_list is None:
+    symbolic = "non-weak-functions" if options.symbolic == "direct" else options.symbolic
+    if symbolic.endswith("functions") and options.dynamic_list is None:
         binds &= (resolution.type == elf.STT_FUNC) | (resolution.type == elf.STT_GNU_IFUNC)
-    if options.symbolic.startswith("non-weak") and not has_list:
+    if symbolic.startswith("non-weak") and not has_list:
         binds &= resolution.binding != elf.STB_WEAK
     return binds
 
@@ -88,18 +112,12 @@ def _is_from_archives(objects: Objects, resolution: Resolution, archives: tuple[
 
     is_file_excluded = np.array([is_excluded(file) for file in objects.files.name], np.bool_)
     rows = where(resolution.origin <= Origin.COMMON)
-    return mask_of(
-        rows[is_file_excluded[objects.symbols.file[resolution.symbol[rows]]]], len(resolution.origin)
-    )
+    return mask_of(rows[is_file_excluded[objects.symbols.file[resolution.symbol[rows]]]], len(resolution.origin))
 
 
 def _define_versions(objects: Objects, resolution: Resolution, options: LinkOptions) -> tuple[Version, ...]:
     """List the base version, the script's, and then the one of --default-symver."""
-    nodes = {
-        encode_name(node.name): tuple(map(encode_name, node.parents))
-        for node in options.versions
-        if node.name
-    }
+    nodes = {encode_name(node.name): tuple(map(encode_name, node.parents)) for node in options.versions if node.name}
     if options.kind != "shared" and not options.versions:
         # A program may define versions by .symver alone.
         rows = objects.versioned.symbol
@@ -110,16 +128,12 @@ def _define_versions(objects: Objects, resolution: Resolution, options: LinkOpti
     base = encode_name(options.soname or os.path.basename(options.output))
     listed = [*nodes.items(), *([(base, ())] if options.default_symver else [])]
     if len(listed) >= MAX_VERSIONS:
-        raise LinkError(
-            Diagnostic("", f"{len(listed)} versions pass ELF's limit of {MAX_VERSIONS}", "merge some")
-        )
+        raise LinkError(Diagnostic("", f"{len(listed)} versions pass ELF's limit of {MAX_VERSIONS}", "merge some"))
     others = (Version(number, name, 0, parents) for number, (name, parents) in enumerate(listed, 2))
     return Version(elf.VER_NDX_GLOBAL, base, elf.VER_FLG_BASE), *others
 
 
-def _apply_script(
-    names: Names, is_visible: Mask, is_defined: Mask, version: Column, options: LinkOptions
-) -> None:
+def _apply_script(names: Names, is_visible: Mask, is_defined: Mask, version: Column, options: LinkOptions) -> None:
     from objsmith.linker.patterns import LOCAL, match_versions
 
     rows = where(is_visible if options.undefined_version else is_defined)
@@ -135,9 +149,7 @@ def _apply_script(
         bases = {text.partition(b"@")[0] for text in texts}
         hint = "define it, take it out of the script, or pass --undefined-version"
         if faults := [
-            Diagnostic(
-                pattern.where, f"the version script names '{pattern.text}', which is not defined", hint
-            )
+            Diagnostic(pattern.where, f"the version script names '{pattern.text}', which is not defined", hint)
             for pattern in unmatched
             if encode_name(pattern.text) not in bases
         ]:
@@ -165,24 +177,19 @@ def _apply_symvers(
         if number := number_of_version.get(versioned.version[row]):
             version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
         elif options.kind == "shared":
-            what = f"symbol '{printable(versioned.base[row])}' has the undefined version {printable(versioned.version[row])}"
+            base, missing = printable(versioned.base[row]), printable(versioned.version[row])
+            what = f"symbol '{base}' has the undefined version {missing}"
             file = objects.files.name[symbols.file[versioned.symbol[row]]]
-            raise LinkError(
-                Diagnostic(file, what, "define the version in a version script (--version-script)")
-            )
+            raise LinkError(Diagnostic(file, what, "define the version in a version script (--version-script)"))
     # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
     rows = where(is_own & (plain >= 0) & (plain != name))
     rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]
     asked = version[plain[rows]]
-    is_shadowed[
-        plain[rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]]
-    ] = True
+    is_shadowed[plain[rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]]] = True
     return is_shadowed
 
 
 def _is_same_place(objects: Objects, resolution: Resolution, rows: Ints, name: Ints) -> Mask:
     symbols, winner = objects.symbols, resolution.symbol[name]
-    is_same: Mask = (resolution.origin[name] <= Origin.COMMON) & (
-        symbols.section[rows] == symbols.section[winner]
-    )
+    is_same: Mask = (resolution.origin[name] <= Origin.COMMON) & (symbols.section[rows] == symbols.section[winner])
     return is_same & (symbols.value[rows] == symbols.value[winner])  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """Split `.eh_frame` sections into their records, and choose those of live functions."""
 
 import struct
+from itertools import pairwise
 
 import numpy as np
 
@@ -80,9 +81,7 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     )
     for row in where(is_outside)[:1].tolist():
         where_ = place(objects, relocations.holder[row], relocations.offset[row])
-        raise FormatError(
-            Diagnostic(where_, "a relocation lies outside the body of every unwind record", DAMAGED)
-        )
+        raise FormatError(Diagnostic(where_, "a relocation lies outside the body of every unwind record", DAMAGED))
     is_function = (offset == FUNCTION_POINTER) & (back[record] != 0)
     pointers, fdes = relocations.take(where(is_function)), record[is_function]
     is_plain = np.array([item.operand == Operand.SYMBOL and item.base <= Base.PLACE for item in kinds.types])
@@ -91,9 +90,7 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     refuse(is_odd, "an FDE does not start with a function's address and length", fdes)
 
     # An FDE of length 0 could hide the function at its address from a binary search.
-    length = at_every_byte(data, "<u8")[start[fdes] + FUNCTION_POINTER + width] << (64 - 8 * width).astype(
-        np.uint64
-    )
+    length = at_every_byte(data, "<u8")[start[fdes] + FUNCTION_POINTER + width] << (64 - 8 * width).astype(np.uint64)
     function, function_offset = np.full(len(start), NONE), np.zeros(len(start), np.int64)
     function[fdes] = np.where(length == 0, NONE, np.maximum(objects.symbols.section[pointers.symbol], NONE))
     function_offset[fdes] = objects.symbols.value[pointers.symbol] + pointers.addend
@@ -116,10 +113,9 @@ def choose_frames(frames: Frames, is_live: Mask, definition: Ints) -> LiveFrames
             references.setdefault(record, []).append(tuple(reference))
     data = frames.data.data
     number_of_key: dict[object, int] = {}
-    cies, numbers = [], []
-    for record, start, size in zip(
-        used.tolist(), frames.start[used].tolist(), frames.size[used].tolist(), strict=True
-    ):
+    cies: list[int] = []
+    numbers = []
+    for record, start, size in zip(used.tolist(), frames.start[used].tolist(), frames.size[used].tolist(), strict=True):
         key = data[start + 4 : start + size].tobytes(), *references.get(record, ())
         numbers.append(number_of_key.setdefault(key, len(cies)))
         if numbers[-1] == len(cies):
@@ -130,12 +126,11 @@ def choose_frames(frames: Frames, is_live: Mask, definition: Ints) -> LiveFrames
 
 def _walk(data: Bytes, bounds: list[int]) -> Ints:
     """Return where records start. Each holds the distance to the next, so this cannot be done in bulk."""
-    starts = []
-    view = data.data
-    for position, end in zip(bounds, bounds[1:], strict=False):
+    starts: list[int] = []
+    view, add = data.data, starts.append
+    for position, end in pairwise(bounds):
         while position < end:
-            (length,) = _read_word(view, position)
-            if length:  # a zero ends a table; ours gets one of its own
-                starts.append(position)
-            position += length + 4
-    return np.array(starts, np.int64)
+            add(position)
+            position += _read_word(view, position)[0] + 4
+    start = np.array(starts, np.int64)
+    return start[where(at_every_byte(data, "<u4")[start])]  # a length of zero ends a table; ours gets its own

@@ -53,10 +53,7 @@ def build_graph(
     node_of_symbol = _node_of_symbol(objects, resolution, is_kept, nothing, options.start_stop_gc)
     counts = np.zeros(nothing + 1, np.int64)
     counts[:section_count] = sections.reloc_count * (is_kept & (sections.stem != EH_FRAME))
-    targets = [
-        node_of_symbol[span.symbols].take(table.symbol)
-        for span, table in zip(spans, relocations, strict=True)
-    ]
+    targets = [node_of_symbol[span.symbols].take(table.symbol) for span, table in zip(spans, relocations, strict=True)]
 
     rare = where(is_kept & (sections.stem >= len(KNOWN_STEMS)) & (sections.flags & elf.SHF_ALLOC != 0))
     dependents = rare[sections.link[rare] != NONE]
@@ -78,9 +75,7 @@ def build_graph(
 
 def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     """Return one flag per input section. Sections that are not loaded stay, unless what they describe goes."""
-    is_reached = (
-        distances(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)] != NONE
-    )
+    is_reached = distances(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)] != NONE
     is_exempt = (sections.flags & elf.SHF_ALLOC == 0) | (sections.stem == EH_FRAME)
     is_live: Mask = is_kept & (is_reached | is_exempt)
     dependents = where(is_exempt & (sections.link != NONE))
@@ -88,9 +83,7 @@ def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     return is_live
 
 
-def _node_of_symbol(
-    objects: Objects, resolution: Resolution, is_kept: Mask, nothing: int, start_stop_gc: bool
-) -> Ints:
+def _node_of_symbol(objects: Objects, resolution: Resolution, is_kept: Mask, nothing: int, start_stop_gc: bool) -> Ints:
     is_collectable = is_kept & (objects.sections.flags & elf.SHF_ALLOC != 0)
     node_of_section = np.where(is_collectable, np.arange(len(is_kept), dtype=np.int32), nothing)
     node = lookup(node_of_section, objects.symbols.section, nothing)
@@ -98,23 +91,17 @@ def _node_of_symbol(
     number_of_stem = {stem: number for number, stem in enumerate(objects.stems)}
     for name, builtin in resolution.builtins.items():
         # glibc before 2.34 relies on its own sections being kept.
-        if builtin.section in number_of_stem and (
-            not start_stop_gc or builtin.section.startswith(b"__libc_")
-        ):
+        if builtin.section in number_of_stem and (not start_stop_gc or builtin.section.startswith(b"__libc_")):
             node[resolution.symbol[name]] = len(is_kept) + number_of_stem[builtin.section]
     return node.take(resolution.definition)
 
 
 def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
     sections = objects.sections
-    is_root_stem = np.array(
-        [stem in _ROOT_NAMES or stem.startswith(_ROOT_PREFIXES) for stem in objects.stems]
-    )
+    is_root_stem = np.array([stem in _ROOT_NAMES or stem.startswith(_ROOT_PREFIXES) for stem in objects.stems])
     types = sections.type[rare]
     is_grouped_note = (types == elf.SHT_NOTE) & (sections.group[rare] != NONE)
-    is_root = (
-        is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)
-    ) & ~is_grouped_note
+    is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_grouped_note
     retained = elf.SHF_GNU_RETAIN | elf.SHF_ALLOC
     return np.concatenate([rare[is_root], where(is_kept & (sections.flags & retained == retained))])
 

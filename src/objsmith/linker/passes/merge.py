@@ -63,9 +63,7 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
             or align > _MAX_ALIGN
         ):
             continue
-        if flags & elf.SHF_STRINGS and any(
-            inflated[row][-entsize:] if row in inflated else data[end - entsize : end]
-        ):
+        if flags & elf.SHF_STRINGS and any(inflated[row][-entsize:] if row in inflated else data[end - entsize : end]):
             continue
         flags &= ~(elf.SHF_GROUP | elf.SHF_COMPRESSED | elf.SHF_GNU_RETAIN)
         members.setdefault((output_name(objects.stems[stem])[0], flags, entsize, align), []).append(row)
@@ -104,9 +102,7 @@ def merge(batches: list[Pieces]) -> Merged:
     piece_offsets = tuple(np.zeros(len(batch.hashes), np.int64) for batch in batches)
     parts: list[Part] = []
     for (name, flags, entsize, align), family_shares in shares.items():
-        strings = Strings.concatenate(
-            [_slice(batches[number].pieces, rows) for number, _, rows in family_shares]
-        )
+        strings = Strings.concatenate([_slice(batches[number].pieces, rows) for number, _, rows in family_shares])
         hashes = np.concatenate([batches[number].hashes[rows] for number, _, rows in family_shares])
         distinct_of_piece, first = intern(strings, hashes)
         sizes = strings.length[first]
@@ -119,9 +115,7 @@ def merge(batches: list[Pieces]) -> Merged:
             piece_offsets[number][rows] = offsets[done : done + rows.stop - rows.start]
             done += rows.stop - rows.start
         key = f"merged {len(parts)}"
-        parts.append(
-            Part(key, name, elf.SHT_PROGBITS, flags, align, len(contents), entsize, contents=contents)
-        )
+        parts.append(Part(key, name, elf.SHT_PROGBITS, flags, align, len(contents), entsize, contents=contents))
     return Merged(tuple(parts), part_of_section, piece_offsets)
 
 
@@ -154,7 +148,7 @@ def move_symbols(objects: Objects, pieces: Pieces, piece_offsets: Ints) -> tuple
 def _piece_ends(contents: Bytes, entsize: int, are_strings: bool) -> Ints:
     if not are_strings:
         return np.arange(entsize, len(contents) + 1, entsize)
-    is_terminator = contents == 0 if entsize == 1 else ~contents.reshape(-1, entsize).any(axis=1)
+    is_terminator = contents == 0 if entsize == 1 else np.asarray(~contents.reshape(-1, entsize).any(axis=1))
     return (where(is_terminator) + 1) * entsize
 
 

@@ -47,9 +47,7 @@ class Match(Table):
     mentioned: Ints  # names that it defines or refers to in any way
 
 
-def intern_names(
-    pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned, wrapped: tuple[str, ...]
-) -> Names:
+def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned, wrapped: tuple[str, ...]) -> Names:
     """Number the names. References that --wrap or a default version redirect get their target's number."""
     strings = Strings(pool, keys.start, keys.length)
     of_key, first = intern(strings, keys.hash)

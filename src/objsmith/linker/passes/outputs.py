@@ -34,6 +34,7 @@ class Output(Frozen):
     type: int
     flags: int
     align: int
+    has_symbols: bool
 
 
 class Outputs(Table):
@@ -112,10 +113,13 @@ def assign_outputs(objects: Objects, is_copied: Mask, large_flag: int) -> Output
     members = _in_link_order(sections.link, members, bounds)
     align = sections.align[members]
     align[bounds[:-1]] = largest = np.maximum.reduceat(align, bounds[:-1])
-    outputs = zip(found.items(), largest.tolist(), strict=True)
-    return Outputs(
-        tuple(Output(name, *rest, most) for ((name, _), (_, *rest)), most in outputs), members, bounds, align
-    )
+    symbols = objects.symbols
+    is_named = np.zeros(len(is_copied) + 1, np.bool_)
+    is_named[np.maximum(symbols.section[symbols.type != elf.STT_SECTION], NONE)] = True
+    has_symbols = np.logical_or.reduceat(is_named[members], bounds[:-1])
+    facts = zip(found.items(), largest.tolist(), has_symbols.tolist(), strict=True)
+    outputs = tuple(Output(key[0], kind, bits, most, named) for (key, (_, kind, bits)), most, named in facts)
+    return Outputs(outputs, members, bounds, align)
 
 
 def combined_type(first: int, second: int) -> int:
@@ -128,9 +132,7 @@ def _check_flags(objects: Objects, row: int, name: bytes, flags: int) -> None:
         what, hint = "GNU-style compressed debug sections are not supported", "compile with -gz=zlib"
     elif flags & elf.SHF_ALLOC and flags & elf.SHF_WRITE and flags & elf.SHF_EXECINSTR:
         what = f"output section {printable(name)} would be both writable and executable"
-        hint = (
-            "put code and writable data into different sections; code that changes itself can call mprotect"
-        )
+        hint = "put code and writable data into different sections; code that changes itself can call mprotect"
     else:
         return
     raise LinkError(Diagnostic(place(objects, row), what, hint))

@@ -44,9 +44,7 @@ def relax(
     for number, items in group_rows(chosen[done]):
         rewrite, changed = linking.rewrites[number], rows[done[items]]
         holder, start = relocations.holder[changed], offset[changed] + rewrite.pattern.start
-        edits.append(
-            Edit(holder, start, _new_code(batch.buffer.data, batch.position[holder] + start, rewrite))
-        )
+        edits.append(Edit(holder, start, _new_code(batch.buffer.data, batch.position[holder] + start, rewrite)))
         kind[changed], addend[changed] = kinds.of_rewrite[number], rewrite.new_addend
         offset[changed] += rewrite.moves
         if rewrite.swallows:
@@ -58,23 +56,17 @@ def _fits(batch: Batch, relocations: Relocations, rows: Ints, rewrite: Rewrite) 
     data, holder, offset = batch.buffer.data, relocations.holder[rows], relocations.offset[rows]
     low = batch.position[holder]
     high = low + batch.stored_size[holder]
-    fits = rewrite.pattern.matches(data, low + offset, low, high) & (
-        relocations.addend[rows] == rewrite.addend
-    )
+    fits: Mask = rewrite.pattern.matches(data, low + offset, low, high) & (relocations.addend[rows] == rewrite.addend)
     if rewrite.swallows:
         following = np.minimum(rows + 1, len(relocations.holder) - 1)
-        fits &= (relocations.holder[following] == holder) & (
-            relocations.offset[following] == offset + rewrite.swallows
-        )
+        fits &= (relocations.holder[following] == holder) & (relocations.offset[following] == offset + rewrite.swallows)
     if twins := rewrite.twins:
         word = at_every_byte(data, "<u4")[(low + offset)[fits]]
         fits[where(fits)] = (word >> twins.low ^ word >> twins.to) & ((1 << twins.count) - 1) == 0
     return fits
 
 
-def _undo_broken_sequences(
-    relocations: Relocations, rows: Ints, chosen: Ints, kinds: Kinds, linking: Linking
-) -> None:
+def _undo_broken_sequences(relocations: Relocations, rows: Ints, chosen: Ints, kinds: Kinds, linking: Linking) -> None:
     """The steps of a sequence can be far apart, so a symbol's steps are rewritten all or none."""
     is_left = chosen == NONE
     if np.count_nonzero(is_left):
@@ -89,7 +81,5 @@ def _new_code(data: Bytes, starts: Ints, rewrite: Rewrite) -> Bytes:
     code = as_bytes(bytearray(rewrite.code.ljust(4, b"\0") * len(starts))).reshape(len(starts), -1)
     if rewrite.kept:
         heads = np.ndarray(len(starts), "<u4", code, 0, code.strides[:1])
-        heads[:] = move_bits(
-            rewrite.kept, at_every_byte(data, "<u4")[starts].astype(np.int64), heads.astype(np.int64)
-        )
+        heads[:] = move_bits(rewrite.kept, at_every_byte(data, "<u4")[starts].astype(np.int64), heads.astype(np.int64))
     return code[:, : len(rewrite.code)].copy()

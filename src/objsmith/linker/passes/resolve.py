@@ -49,7 +49,7 @@ class Resolution(Table):
     duplicates: Ints  # strong definitions that lost
     commons: Ints  # all common symbols of selected files, winners or not
     builtins: dict[int, Builtin]
-    assignments: dict[int, Assignment]
+    assignments: list[tuple[int, Assignment]]  # those in force, in order, each with its name
     bound: dict[int, int]
 
 
@@ -79,6 +79,8 @@ def resolve(
         visibility[name[restricted[asked[restricted] == level]]] = level
     binding = symbols.binding.take(symbol) if len(row) else visibility.copy()
     binding[best_rank == _REFERENCE] = elf.STB_GLOBAL
+    if not options.gnu_unique:
+        binding[binding == elf.STB_GNU_UNIQUE] = elf.STB_WEAK
     resolution = Resolution(
         definition=definition,
         symbol=symbol,
@@ -91,7 +93,7 @@ def resolve(
         duplicates=_duplicates(symbols, row, winner, rank),
         commons=row[rank == _COMMON],
         builtins={},
-        assignments={},
+        assignments=[],
         bound={},
     )
     _assign(resolution, names, options.assignments)
@@ -117,9 +119,8 @@ def _duplicates(symbols: Symbols, rows: Ints, winner: Ints, rank: Column) -> Int
     rows, winner = rows[losers], winner[losers]
     if not len(rows):
         return rows
-    return rows[
-        (symbols.section[rows] != symbols.section[winner]) | (symbols.value[rows] != symbols.value[winner])
-    ]
+    is_same: Mask = (symbols.section[rows] == symbols.section[winner]) & (symbols.value[rows] == symbols.value[winner])
+    return rows[~is_same]
 
 
 def _define(resolution: Resolution, name: int, origin: Origin, visibility: int, symbol_type: int) -> None:
@@ -135,17 +136,24 @@ def _define(resolution: Resolution, name: int, origin: Origin, visibility: int, 
 def _assign(resolution: Resolution, names: Names, assignments: tuple[Assignment, ...]) -> None:
     if not assignments:
         return
-    for name, assignment in zip(
-        names.find(item.name for item in assignments).tolist(), assignments, strict=True
-    ):
-        if name != NONE and (not assignment.is_provided or resolution.origin[name] == Origin.UNDEFINED):
-            resolution.assignments[name] = assignment
+    numbers = names.find(assignment.name for assignment in assignments).tolist()
+    for name, assignment in zip(numbers, assignments, strict=True):
+        if name == NONE:
+            continue
+        is_defined, value = resolution.origin[name] < Origin.UNDEFINED, assignment.value
+        if value.operator == "?" and (value.operands[0].operator, value.operands[0].name) == (
+            "DEFINED",
+            assignment.name,
+        ):
+            value = value.operands[1 if is_defined else 2]
+        is_idle = is_defined and (value.operator, value.name) == ("symbol", assignment.name)
+        if not is_idle and (not assignment.is_provided or resolution.origin[name] == Origin.UNDEFINED):
+            resolution.assignments.append((name, assignment.replace(value=value)))
             _define(resolution, name, Origin.ASSIGNED, elf.STV_HIDDEN * assignment.is_hidden, elf.STT_NOTYPE)
-    for name, assignment in resolution.assignments.items():
-        if assignment.value.operator == "symbol":
-            resolution.type[name] = lookup(
-                resolution.type, names.find([assignment.value.name]), elf.STT_NOTYPE
-            )[0]
+    aliases = [(name, item.value.name) for name, item in resolution.assignments if item.value.operator == "symbol"]
+    for (name, _), source in zip(aliases, names.find(text for _, text in aliases).tolist(), strict=True):
+        if source != NONE:
+            resolution.type[name] = resolution.type[source]
 
 
 def _add_builtins(
@@ -157,9 +165,7 @@ def _add_builtins(
     has_libraries: bool,
 ) -> None:
     stem = objects.sections.stem
-    stems = [
-        objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()
-    ]
+    stems = [objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()]
     table = builtins(
         stems, is_dynamic=has_libraries or options.kind != "program", has_frame_header=options.eh_frame_header
     )
@@ -177,6 +183,12 @@ def _import(
         for name, address in zip(names.find(options.bound).tolist(), options.bound.values(), strict=True):
             if name != NONE and origin[name] == Origin.UNDEFINED:
                 origin[name], resolution.bound[name] = Origin.BOUND, address
+    if options.binder:
+        open_names = where((origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
+        texts, types = names.index.strings.take(open_names).tolist(), resolution.type[open_names].tolist()
+        for name, found in zip(open_names.tolist(), map(options.binder, texts, types), strict=True):
+            if found is not None:
+                origin[name], resolution.bound[name] = Origin.BOUND, found
     for number, use, match in libraries:
         is_open = (origin[match.defined] == Origin.UNDEFINED) & (
             resolution.visibility[match.defined] == elf.STV_DEFAULT

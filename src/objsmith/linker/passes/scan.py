@@ -99,24 +99,16 @@ def scan(
     noted = where(action >= Action.NOTE)
     if grid.linking.slots_take_addends:
         has_slot = (
-            (action[noted] >= Action.GOT)
-            & (action[noted] < FIRST_FAULT)
-            & (action[noted] != Action.TLS_MODULE_SLOT)
+            (action[noted] >= Action.GOT) & (action[noted] < FIRST_FAULT) & (action[noted] != Action.TLS_MODULE_SLOT)
         )
         action[noted[has_slot & (relocations.addend[noted] != 0)]] = Action.SLOT_ADDEND
     if len(rows := where((symbol_class == SymbolClass.MERGED) & (applied != SKIP))):
         symbol, addend = relocations.symbol[rows], relocations.addend.copy()
-        addend[rows] = translate(
-            objects, pieces, piece_offsets, objects.symbols.section.take(symbol), addend[rows]
-        )
+        addend[rows] = translate(objects, pieces, piece_offsets, objects.symbols.section.take(symbol), addend[rows])
         relocations = relocations.replace(addend=addend)
 
-    fixups = [
-        _fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP
-    ]
-    is_dynamic = (
-        (applied == kinds.relative) | (applied == kinds.symbolic) if grid.mode.text_relocations else None
-    )
+    fixups = [_fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP]
+    is_dynamic = (applied == kinds.relative) | (applied == kinds.symbolic) if grid.mode.text_relocations else None
     return Scanned(
         fixups=tuple(fixups),
         edits=tuple(edits),
@@ -133,9 +125,7 @@ def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFra
     sections, count = objects.sections, len(is_live)
     site = np.zeros(count + len(frames.cie), np.uint8)
     site[:count] = _SITE_OF_FLAGS.take(sections.flags & (elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR))
-    site[:count][(sections.stem == _EXCEPTION_TABLE) & (site[:count] == Site.READ_ONLY)] = (
-        Site.EXCEPTION_TABLE
-    )
+    site[:count][(sections.stem == _EXCEPTION_TABLE) & (site[:count] == Site.READ_ONLY)] = Site.EXCEPTION_TABLE
     is_array = [
         stem.startswith((b".init_array", b".fini_array", b".preinit_array")) or is_old_array(stem)
         for stem in objects.stems
@@ -152,10 +142,7 @@ def _with_frame_relocations(relocations: Relocations, frames: Frames, section_co
         return relocations
     records = frames.relocations.replace(holder=frames.relocations.holder + section_count)
     return Relocations(
-        *(
-            np.concatenate([getattr(relocations, name), getattr(records, name)])
-            for name in Relocations.field_names
-        )
+        *(np.concatenate([getattr(relocations, name), getattr(records, name)]) for name in Relocations.field_names)
     )
 
 
@@ -168,9 +155,7 @@ def _with_old_arrays_reversed(objects: Objects, relocations: Relocations, is_liv
     is_reversed = np.array(is_old)[sections.stem] & is_live & (sections.reloc_count > 0)
     for row in where(is_reversed & (sections.size != 8 * sections.reloc_count))[:1].tolist():
         what = "the section mixes functions with end marks or other numbers"
-        raise LinkError(
-            Diagnostic(place(objects, row), what, "register the functions in .init_array or .fini_array")
-        )
+        raise LinkError(Diagnostic(place(objects, row), what, "register the functions in .init_array or .fini_array"))
     rows = where(is_reversed[relocations.holder])
     offset = relocations.offset.copy()
     offset[rows] = np.maximum(sections.size[relocations.holder[rows]] - 8 - offset[rows], 0)

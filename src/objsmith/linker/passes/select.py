@@ -59,9 +59,7 @@ def select(
         wanted = np.concatenate([matches[number].wanted for number in sorted(fresh)])
         puller.want(wanted)
         fresh = set()
-    return Selection(
-        puller.is_selected, _with_underlinked(libraries, is_needed), puller.wanted_name, puller.wanted_by
-    )
+    return Selection(puller.is_selected, _with_underlinked(libraries, is_needed), puller.wanted_name, puller.wanted_by)
 
 
 def _with_underlinked(libraries: tuple[LibraryUse, ...], is_needed: list[bool]) -> tuple[bool, ...]:
@@ -113,9 +111,7 @@ class _Puller:
 
         asks = where(self.is_reference)
         is_hidden = self.symbols.other[self.row[asks]] & 3 != elf.STV_DEFAULT  # no library can satisfy these
-        self.provider[asks] = np.where(
-            is_hidden, member[self.name[asks]], self.provider_of_name[self.name[asks]]
-        )
+        self.provider[asks] = np.where(is_hidden, member[self.name[asks]], self.provider_of_name[self.name[asks]])
         if len(commons := where(self.is_common)):
             is_data = self.symbols.type[self.row[offers]] != elf.STT_FUNC
             offers = offers[(self.gives[offers] == _DEFINED) & self.is_strong[offers] & is_data]

@@ -38,12 +38,8 @@ def collect_slots(
     mode: Mode,
 ) -> Slots:
     """Join the needs of all batches, whose symbols are numbered from `first_symbols`."""
-    joined = np.concatenate(
-        [part + (first << ACTION_BITS) for part, first in zip(needs, first_symbols, strict=True)]
-    )
-    joined = distinct(
-        resolution.definition[joined >> ACTION_BITS] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1)
-    )
+    joined = np.concatenate([part + (first << ACTION_BITS) for part, first in zip(needs, first_symbols, strict=True)])
+    joined = distinct(resolution.definition[joined >> ACTION_BITS] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1))
     symbol, action = joined >> ACTION_BITS, joined & ((1 << ACTION_BITS) - 1)
     symbol_class = class_of_symbol[symbol]
 
@@ -51,9 +47,7 @@ def collect_slots(
     if np.count_nonzero(class_of_symbol == SymbolClass.IFUNC):
         is_ifunc = symbol_class == SymbolClass.IFUNC
         # Libraries are relocated before the program, whose resolvers therefore cannot run for them.
-        shared = (
-            resolution.symbol[exports.is_exported] if not mode.is_shared and mode.has_loader else symbol[:0]
-        )
+        shared = resolution.symbol[exports.is_exported] if not mode.is_shared and mode.has_loader else symbol[:0]
         shared = shared[class_of_symbol[shared] == SymbolClass.IFUNC]
         ifuncs = distinct(np.concatenate([symbol[is_ifunc], shared]))
         addressed = np.concatenate([symbol[is_ifunc & (action != Action.PLT)], shared])

@@ -48,9 +48,7 @@ def common_shapes(symbols: Symbols, names: Names, resolution: Resolution) -> tup
     return winners, size, align
 
 
-def allocate_commons(
-    symbols: Symbols, names: Names, resolution: Resolution, large_flag: int
-) -> tuple[Space, ...]:
+def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, large_flag: int) -> tuple[Space, ...]:
     """Give common symbols their space."""
     if not len(resolution.commons):
         return ()
@@ -61,9 +59,7 @@ def allocate_commons(
     for number, rows in group_rows(home):
         offset, (name, flag) = aligned_starts(size[rows], align[rows]), homes[number]
         total = int(offset[-1] + size[rows[-1]])
-        part = Part(
-            f"common {name.decode()}", name, elf.SHT_NOBITS, WRITABLE | flag, int(align[rows].max()), total
-        )
+        part = Part(f"common {name.decode()}", name, elf.SHT_NOBITS, WRITABLE | flag, int(align[rows].max()), total)
         spaces.append(Space(part, winners[rows], offset, size[rows]))
     return tuple(spaces)
 
@@ -75,12 +71,10 @@ def allocate_copies(
     libraries: tuple[LibraryUse, ...],
     options: LinkOptions,
 ) -> Copies:
-    """Give each copied variable its space. All its names must move with it, or the library would keep using the original."""
+    """Give each copied variable its space. All its names move with it, or the library would use the original."""
     if not len(slots.copied) and not len(slots.canonical):
         return Copies((), slots.copied, ())
-    _check_not_protected(
-        np.concatenate([slots.copied, slots.canonical]), names, resolution, libraries, options
-    )
+    _check_not_protected(np.concatenate([slots.copied, slots.canonical]), names, resolution, libraries, options)
     blocks: dict[bool, list[tuple[int, int, list[tuple[int, int]]]]] = {False: [], True: []}
     relocated, extras = [], []
     copied_names = names.of_symbols(slots.copied)
@@ -94,15 +88,11 @@ def allocate_copies(
             symbol_of_row.setdefault(row, []).append(symbol)
         for rows in _aliases(library, resolution.library_row[copied_names[picks]]):
             size, align = _shape(library, rows, options)
-            known = [
-                (symbol, int(library.size[row])) for row in rows for symbol in symbol_of_row.get(row, ())
-            ]
+            known = [(symbol, int(library.size[row])) for row in rows for symbol in symbol_of_row.get(row, ())]
             blocks[bool(library.is_read_only[rows[0]])].append((size, align, known))
             relocated.append(max(known, key=lambda pair: pair[1])[0])
             extras += [
-                (number, row, known[0][0])
-                for row in rows
-                if row not in symbol_of_row and library.is_default[row]
+                (number, row, known[0][0]) for row in rows if row not in symbol_of_row and library.is_default[row]
             ]
     found = names.find(libraries[number].library.names[row] for number, row, _ in extras).tolist()
     extras = [
@@ -117,9 +107,7 @@ def allocate_copies(
 def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
     """Return, for each distinct address among `rows`, all the library's symbols there."""
     is_data = library.is_defined & (library.type != elf.STT_TLS)
-    candidates = where(
-        is_data & (library.section != elf.SHN_ABS) & np.isin(library.value, library.value[rows])
-    )
+    candidates = where(is_data & (library.section != elf.SHN_ABS) & np.isin(library.value, library.value[rows]))
     rows_at: dict[int, list[int]] = {}
     for row in dict.fromkeys([*rows.tolist(), *candidates.tolist()]):
         rows_at.setdefault(int(library.value[row]), []).append(row)
@@ -129,7 +117,9 @@ def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
 def _shape(library: SharedLibrary, rows: list[int], options: LinkOptions) -> tuple[int, int]:
     size, address = int(library.size[rows].max()), int(library.value[rows[0]])
     if not 0 < size < MAX_SIZE:
-        what = f"cannot copy '{readable(library.names[rows[0]], options.demangle)}' into the program: its size is {size}"
+        what = (
+            f"cannot copy '{readable(library.names[rows[0]], options.demangle)}' into the program: its size is {size}"
+        )
         raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT))
     limits = address | max(int(library.section_align[rows[0]]), 1)
     return size, limits & -limits
@@ -139,9 +129,7 @@ def _space(block: list[tuple[int, int, list[tuple[int, int]]]], is_read_only: bo
     sizes, aligns = np.array([item[:2] for item in block], np.int64).T
     offsets = aligned_starts(sizes, aligns)
     members = [
-        (symbol, offset, size)
-        for offset, item in zip(offsets.tolist(), block, strict=True)
-        for symbol, size in item[2]
+        (symbol, offset, size) for offset, item in zip(offsets.tolist(), block, strict=True) for symbol, size in item[2]
     ]
     name = b".bss.rel.ro" if is_read_only else b".bss"
     part = Part(
@@ -168,5 +156,6 @@ def _check_not_protected(
         if resolution.origin[name] == Origin.LIBRARY:
             library = libraries[resolution.library[name]].library
             if library.other[resolution.library_row[name]] & 3 == elf.STV_PROTECTED:
-                what = f"'{readable(names.text(name), options.demangle)}' is protected, so the program cannot take its address directly"
+                text = readable(names.text(name), options.demangle)
+                what = f"'{text}' is protected, so the program cannot take its address directly"
                 raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT))

@@ -63,16 +63,14 @@ def check_objects(link: Resolved, findings: Findings) -> None:
     if options.executable_stack is None and options.kind != "relocatable":
         hint = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
         files = objects.files.name[stack_executors(link)[:MAX_FAULTS]]
-        findings.add(
-            "error", (Diagnostic(file, "the object asks for an executable stack", hint) for file in files)
-        )
+        findings.add("error", (Diagnostic(file, "the object asks for an executable stack", hint) for file in files))
 
 
 def stack_executors(link: Resolved) -> Ints:
     """Return the selected files that ask for an executable stack."""
     sections = link.objects.sections
     notes = where(sections.stem == STACK_NOTE)
-    files = sections.file[notes[sections.flags[notes] & elf.SHF_EXECINSTR != 0]]
+    files: Ints = sections.file[notes[sections.flags[notes] & elf.SHF_EXECINSTR != 0]]
     return files[link.selection.is_selected[files]]
 
 
@@ -83,26 +81,20 @@ def check_features(link: Resolved, properties: FileProperties, findings: Finding
         if bit := target.features.get(feature):
             files = where(files_with_sections(link.objects, link.selection.is_selected)).tolist()
             lacking = [
-                file
-                for file in files
-                if not properties.get(file, {}).get(target.feature_property or NONE, 0) & bit
+                file for file in files if not properties.get(file, {}).get(target.feature_property or NONE, 0) & bit
             ]
             what, hint = (
                 f"missing {feature.upper()} property",
                 "compile with -fcf-protection or -mbranch-protection=standard",
             )
-            findings.add(
-                severity, (Diagnostic(link.objects.files.name[file], what, hint) for file in lacking)
-            )
+            findings.add(severity, (Diagnostic(link.objects.files.name[file], what, hint) for file in lacking))
 
 
 def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> None:
     """Report names that live code or a library uses and that nothing defines."""
     resolution, options, referenced = link.resolution, link.options, analysed.slots.referenced
     classes = analysed.class_of_symbol[referenced]
-    names = link.names.of_symbols(
-        referenced[(classes == SymbolClass.ABSENT) | (classes == SymbolClass.UNRESOLVED)]
-    )
+    names = link.names.of_symbols(referenced[(classes == SymbolClass.ABSENT) | (classes == SymbolClass.UNRESOLVED)])
     names = names[resolution.binding[names] != elf.STB_WEAK]
     if len(names):
         severity = options.undefined_in_objects or ("ignore" if link.mode.is_shared else "error")
@@ -111,6 +103,9 @@ def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> 
         is_final |= np.isin(
             names, link.names.of_symbols(link.objects.versioned.symbol[~link.objects.versioned.is_default])
         )
+        if options.may_be_undefined:
+            is_excused = np.array(list(map(options.may_be_undefined, link.names.index.strings.take(names).tolist())))
+            names, is_final = names[is_final | ~is_excused], is_final[is_final | ~is_excused]
         is_final |= severity == "error"
         for level, subset in (("error", names[is_final]), (severity, names[~is_final])):
             if len(subset) and level != "ignore":
@@ -135,15 +130,9 @@ def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
         return
     for use, is_needed in zip(located.libraries, link.selection.is_needed, strict=True):
         library = use.library
-        if (
-            is_needed
-            and known.issuperset(library.needed)
-            and len(rows := unmet_references(library, everything))
-        ):
+        if is_needed and known.issuperset(library.needed) and len(rows := unmet_references(library, everything)):
             name = link.names.index.find(library.names.take(rows), library.hashes[rows])
-            for item in where((name == NONE) | ~np.append(link.exports.is_exported, False)[name])[
-                :MAX_FAULTS
-            ].tolist():
+            for item in where((name == NONE) | ~np.append(link.exports.is_exported, False)[name])[:MAX_FAULTS].tolist():
                 text = readable(library.names[rows[item]], link.options.demangle)
                 if name[item] != NONE and resolution.origin[name[item]] <= Origin.COMMON:
                     file = link.objects.files.name[link.objects.symbols.file[resolution.symbol[name[item]]]]

@@ -44,9 +44,7 @@ def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
     rows = resolution.symbol[names]
     texts = link.names.index.strings.take(names).tolist()
     symbols: dict[int, list[tuple[int, bytes]]] = {}
-    for section, address, text in zip(
-        objects.symbols.section[rows].tolist(), own[rows].tolist(), texts, strict=True
-    ):
+    for section, address, text in zip(objects.symbols.section[rows].tolist(), own[rows].tolist(), texts, strict=True):
         symbols.setdefault(section, []).append((address, text))
     copied = where(analysed.is_copied & (sections.size > 0))
     members = {index: copied[items] for index, items in group_rows(layout.index[copied])}
@@ -55,20 +53,21 @@ def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
     for output in layout.sections:
         if not output.size:
             continue
-        lines.append(f"{output.address:#18x} {output.size:#10x} {output.align:5} {printable(output.name)}")
+        lines.append(f"{_numbers(output.address, output.size, output.align)} {printable(output.name)}")
         for row in sorted(members.get(output.index, copied[:0]).tolist(), key=layout.address.item):
-            lines.append(
-                f"{layout.address[row]:#18x} {sections.size[row]:#10x} {sections.align[row]:5}     {printable(place(objects, row))}"
-            )
+            numbers = _numbers(layout.address[row], sections.size[row], sections.align[row])
+            lines.append(f"{numbers}     {printable(place(objects, row))}")
             lines += [
                 f"{address:#18x} {'':24} {readable(text, link.options.demangle)}"
                 for address, text in sorted(symbols.get(row, ()))
             ]
         for part, start in output.parts:
-            lines.append(
-                f"{output.address + start:#18x} {part.size:#10x} {part.align:5}     <linker>:({part.key})"
-            )
+            lines.append(f"{_numbers(output.address + start, part.size, part.align)}     <linker>:({part.key})")
     return lines
+
+
+def _numbers(address: int, size: int, align: int) -> str:
+    return f"{address:#18x} {size:#10x} {align:5}"
 
 
 def cross_references(link: Resolved) -> list[str]:
@@ -100,7 +99,5 @@ def mentions(link: Resolved, text: str) -> list[str]:
         weak = "weak " * (objects.symbols.binding[row] == elf.STB_WEAK)
         lines.append(f"{objects.files.name[objects.symbols.file[row]]}: {weak}{role} {text}")
     if name != NONE and link.resolution.library[name] != NONE:
-        lines.append(
-            f"{link.located.libraries[link.resolution.library[name]].library.name}: definition of {text}"
-        )
+        lines.append(f"{link.located.libraries[link.resolution.library[name]].library.name}: definition of {text}")
     return list(map(printable, lines))

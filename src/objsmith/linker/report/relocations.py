@@ -57,20 +57,10 @@ _WHAT_AND_HINT = {
 _NEEDS_FIXED_ADDRESS = (Action.NOT_PIC, Action.TEXT_RELOCATION, Action.NOT_IN_IMAGE)
 
 
-def explain_faults(
-    link: Resolved, analysed: Analysed, faults_by_batch: Sequence[Sequence[Fault]]
-) -> LinkError:
+def explain_faults(link: Resolved, analysed: Analysed, faults_by_batch: Sequence[Sequence[Fault]]) -> LinkError:
     """Return the error for the first faults."""
-    found = [
-        (unit, fault)
-        for unit, faults in zip(analysed.units, faults_by_batch, strict=True)
-        for fault in faults
-    ]
-    kind = (
-        PositionDependentError
-        if all(fault.action in _NEEDS_FIXED_ADDRESS for _, fault in found)
-        else LinkError
-    )
+    found = [(unit, fault) for unit, faults in zip(analysed.units, faults_by_batch, strict=True) for fault in faults]
+    kind = PositionDependentError if all(fault.action in _NEEDS_FIXED_ADDRESS for _, fault in found) else LinkError
     return kind(*(_explain(link, analysed, unit, fault) for unit, fault in found[:MAX_FAULTS]))
 
 

@@ -43,7 +43,7 @@ def _references(link: Resolved, analysed: Analysed, rows: Ints) -> dict[int, tup
     for unit in analysed.units:
         definition = link.resolution.definition[unit.span.symbols]
         is_wanted = np.isin(definition, rows)
-        hits = []
+        hits: list[tuple[int, int, int]] = []
         for fixups in unit.scanned.fixups:
             items = where(is_wanted[fixups.symbol])
             hits += zip(
@@ -68,18 +68,12 @@ def _explain(link: Resolved, name: int, places: list[str], count: int) -> Diagno
         int(link.resolution.visibility[name]), "hidden "
     )
     bearers = link.names.symbol[link.names.of_global == name]
-    lost = bearers[
-        (objects.symbols.section[bearers] >= 0) & link.selection.is_selected[objects.symbols.file[bearers]]
-    ]
+    lost = bearers[(objects.symbols.section[bearers] >= 0) & link.selection.is_selected[objects.symbols.file[bearers]]]
     if len(lost):
-        notes.append(
-            f"{place(objects, objects.symbols.section[lost[0]])} defines it, but that section was discarded"
-        )
+        notes.append(f"{place(objects, objects.symbols.section[lost[0]])} defines it, but that section was discarded")
         hint = "make all copies of a COMDAT group define the same symbols"
     elif visibility and (file := _definer(link, [text])):
-        hint = (
-            f"{file[1]} defines it, but a {visibility}reference needs a definition in this link's own objects"
-        )
+        hint = f"{file[1]} defines it, but a {visibility}reference needs a definition in this link's own objects"
     else:
         hint = next(_guesses(link, text), _HINT)
     return Diagnostic("", f"undefined {visibility}symbol: {readable(text, demangle)}", hint, tuple(notes))
@@ -97,9 +91,7 @@ def _guesses(link: Resolved, text: bytes) -> Iterator[str]:
         if library.definitions.find(needle, hash_strings(needle))[0] != NONE:
             yield f"{library.name} defines it: add that library to the link"
     private = where(
-        (symbols.name_length == len(text))
-        & (symbols.binding == elf.STB_LOCAL)
-        & (symbols.section != UNDEFINED)
+        (symbols.name_length == len(text)) & (symbols.binding == elf.STB_LOCAL) & (symbols.section != UNDEFINED)
     )
     for row, other in zip(private.tolist(), objects.symbol_names(private).tolist(), strict=True):
         if other == text and link.selection.is_selected[symbols.file[row]]:
@@ -108,12 +100,8 @@ def _guesses(link: Resolved, text: bytes) -> Iterator[str]:
     plain = text[mangled.end() :][: int(mangled[1])] if mangled else text
     if mangled and (found := _definer(link, [plain])):
         yield f"{found[1]} defines '{readable(plain, False)}' with C linkage: declare it extern \"C\""
-    overloads = re.findall(
-        rb"(?<=\0)" + re.escape(b"_Z%d%s" % (len(plain), plain)) + rb"[^\0]*", objects.pool.data
-    )
-    if found := _definer(link, [other for other in overloads if other != text]) or _definer(
-        link, _misspellings(text)
-    ):
+    overloads = re.findall(rb"(?<=\0)" + re.escape(b"_Z%d%s" % (len(plain), plain)) + rb"[^\0]*", objects.pool.data)
+    if found := _definer(link, [other for other in overloads if other != text]) or _definer(link, _misspellings(text)):
         linkage = ' Then define it as extern "C".' * (not mangled and found[0].startswith(b"_Z"))
         yield f"did you mean '{readable(found[0], demangle)}', which {found[1]} defines?{linkage}"
 
@@ -126,9 +114,7 @@ def _misspellings(text: bytes) -> list[bytes]:
     guesses = [text.lower(), text.upper(), text.capitalize()]
     guesses += [head + tail[1:2] + tail[:1] + tail[2:] for head, tail in splits]
     guesses += [head + tail[1:] for head, tail in splits]
-    guesses += [
-        head + letter + tail[skip:] for skip in (0, 1) for head, tail in splits for letter in _LETTERS
-    ]
+    guesses += [head + letter + tail[skip:] for skip in (0, 1) for head, tail in splits for letter in _LETTERS]
     return [guess for guess in guesses if guess != text]
 
 

@@ -35,9 +35,8 @@ def _why_file(link: Resolved, file: int) -> list[str]:
             if referrer == NONE
             else objects.files.name[objects.symbols.file[referrer]]
         )
-        lines.append(
-            f"{objects.files.name[file]} defines {readable(link.names.text(name), link.options.demangle)}, needed by {cause}"
-        )
+        text = readable(link.names.text(name), link.options.demangle)
+        lines.append(f"{objects.files.name[file]} defines {text}, needed by {cause}")
         if referrer == NONE:
             return lines
         file = objects.symbols.file[referrer]
@@ -70,15 +69,11 @@ def _why_symbol(link: Resolved, analysed: Analysed | None, subject: str) -> list
         ]
     if not rows:
         what = f"the link has no symbol, member or object '{subject}'"
-        raise UsageError(
-            Diagnostic("", what, "give a C++ name in its mangled form, and a member as libc.a(puts.o)")
-        )
+        raise UsageError(Diagnostic("", what, "give a C++ name in its mangled form, and a member as libc.a(puts.o)"))
     lines = []
     for row in rows:
         file, section = symbols.file[row], symbols.section[row]
-        lines.append(
-            f"{subject} is defined in {place(objects, section) if section >= 0 else objects.files.name[file]}"
-        )
+        lines.append(f"{subject} is defined in {place(objects, section) if section >= 0 else objects.files.name[file]}")
         if analysed and analysed.graph and section >= 0 and link.selection.is_selected[file]:
             lines += _why_live(link, analysed.graph, int(section))
         lines += _why_file(link, file)
@@ -98,14 +93,10 @@ def _why_live(link: Resolved, graph: Graph, node: int) -> list[str]:
     while distance[node]:
         node = int(parent[node])
         if node >= len(owner):
-            lines.append(
-                f"  kept by the bounds of the section {printable(link.objects.stems[node - len(owner)])}"
-            )
+            lines.append(f"  kept by the bounds of the section {printable(link.objects.stems[node - len(owner)])}")
         else:
             label = (
-                f"{symbol_name(link.objects, owner[node], link.options.demangle)} in "
-                if owner[node] != NONE
-                else ""
+                f"{symbol_name(link.objects, owner[node], link.options.demangle)} in " if owner[node] != NONE else ""
             )
             lines.append(f"  kept by {label}{place(link.objects, node)}")
     return [*lines, "  which is a root: the entry point, an export, a constructor list, a note, or asked for"]

@@ -180,11 +180,7 @@ class _ScriptParser:
         if self._lexer.sees(b"{"):
             what = "this looks like a version script or dynamic list, not a linker script"
             return FormatError(Diagnostic(where, what, "pass it with --version-script or --dynamic-list"))
-        fault = (
-            f"unknown command '{word[:60]}'"
-            if word
-            else self._lexer.unexpected("a command").diagnostics[0].what
-        )
+        fault = f"unknown command '{word[:60]}'" if word else self._lexer.unexpected("a command").diagnostics[0].what
         if not is_first:
             return FormatError(Diagnostic(where, fault))
         what = f"the file is not an object, archive, library or linker script: {fault}"

@@ -82,9 +82,9 @@ def plan_entries(
             entries += [(size_tag, _field_of(name, "size"))] if size_tag else []
             entries += [fixed] if fixed else []
     entries += [
-        (_COUNT_TAG_OF_PART[part.key], int(part.info))
+        (_COUNT_TAG_OF_PART[part.key], part.info)
         for part in symbols.parts
-        if part.key in _COUNT_TAG_OF_PART
+        if part.key in _COUNT_TAG_OF_PART and isinstance(part.info, int)
     ]
     numbers = {elf.DT_RELACOUNT: relative_count, **_flags(link, analysed)}
     entries += [(tag, value) for tag, value in numbers.items() if value]
@@ -117,12 +117,8 @@ def _flags(link: Resolved, analysed: Analysed) -> dict[int, int]:
     flags |= elf.DF_TEXTREL * any(unit.scanned.changes_read_only for unit in analysed.units)
     if link.mode.is_shared:
         flags |= elf.DF_STATIC_TLS * bool(len(analysed.slots.tp_offset))
-        flags |= elf.DF_SYMBOLIC * (
-            options.symbolic == "all" and options.dynamic_list is None and not options.exported
-        )
-    flags_1 = (
-        options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (options.kind == "pie")
-    )
+        flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and options.dynamic_list is None and not options.exported)
+    flags_1 = options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (options.kind == "pie")
     return {elf.DT_FLAGS: flags, elf.DT_FLAGS_1: flags_1}
 
 

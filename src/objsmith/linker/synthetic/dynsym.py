@@ -59,6 +59,7 @@ def plan_dynamic_symbols(
     class_of_symbol: Column,
     libraries: tuple[LibraryUse, ...],
     texts: tuple[bytes, ...],
+    has_relr: bool,
     options: LinkOptions,
 ) -> DynamicSymbols:
     """List the exports and the imports that are used. `texts` are the dynamic section's strings."""
@@ -77,7 +78,7 @@ def plan_dynamic_symbols(
     by_bucket = stable_order(hashes % gnu_bucket_count(len(hashed)))
     order = np.concatenate([where(~entries.is_hashed), hashed[by_bucket]])
     strings = strings.take(order)
-    version, needs = _number_needs(entries, exports, libraries, options)
+    version, needs = _number_needs(entries, exports, libraries, has_relr)
 
     versions = (*exports.versions, *needs)
     offset_of_text, size = {b"": 0}, 1
@@ -96,9 +97,7 @@ def plan_dynamic_symbols(
         return whole_section(name, section_type, READ_ONLY, align, contents, **header)
 
     parts = [
-        section(
-            ".dynsym", elf.SHT_DYNSYM, 8, records.nbytes, entsize=SYMBOL.itemsize, link=".dynstr", info=1
-        ),
+        section(".dynsym", elf.SHT_DYNSYM, 8, records.nbytes, entsize=SYMBOL.itemsize, link=".dynstr", info=1),
         section(".dynstr", elf.SHT_STRTAB, 1, b"\0".join([*offset_of_text, table.tobytes()])),
     ]
     if options.hash_style != "sysv":
@@ -127,9 +126,7 @@ def plan_dynamic_symbols(
     if exports.versions:
         contents = encode_definitions(exports.versions, offset_of_text.__getitem__)
         parts.append(
-            section(
-                ".gnu.version_d", elf.SHT_GNU_VERDEF, 8, contents, link=".dynstr", info=len(exports.versions)
-            )
+            section(".gnu.version_d", elf.SHT_GNU_VERDEF, 8, contents, link=".dynstr", info=len(exports.versions))
         )
     if needs:
         contents, count = (
@@ -180,9 +177,7 @@ def _without_versions(objects: Objects, names: Names) -> Strings:
     if not len(versioned.symbol):
         return strings
     length = strings.length.copy()
-    exact = names.find(
-        base + b"@" + version for base, version in zip(versioned.base, versioned.version, strict=True)
-    )
+    exact = names.find(base + b"@" + version for base, version in zip(versioned.base, versioned.version, strict=True))
     length[exact[exact != NONE]] = [len(base) for base in versioned.base[exact != NONE]]
     return strings.replace(length=length)
 
@@ -207,7 +202,7 @@ def _with_aliases(
 
 
 def _number_needs(
-    entries: _Entries, exports: Exports, libraries: tuple[LibraryUse, ...], options: LinkOptions
+    entries: _Entries, exports: Exports, libraries: tuple[LibraryUse, ...], has_relr: bool
 ) -> tuple[Column, list[Version]]:
     """Number the libraries' versions that are used, after the output's own."""
     version = entries.version.astype(np.int64)
@@ -223,7 +218,7 @@ def _number_needs(
             needs.append(Version(first + len(needs), name, library=use.needed_name))
         numbers.append(needs[-1].number if name else elf.VER_NDX_GLOBAL)
     version[items] = np.array(numbers, np.int64)[used.searchsorted(keys)]
-    if options.pack_relative_relocations:
+    if has_relr:
         glibc = next(
             (
                 need.library
@@ -235,8 +230,6 @@ def _number_needs(
         needs += [Version(first + len(needs), _RELR_VERSION, library=glibc)] if glibc else []
     if first + len(needs) > MAX_VERSIONS:
         raise LinkError(
-            Diagnostic(
-                "", f"{first + len(needs)} versions pass ELF's limit of {MAX_VERSIONS}", "define fewer"
-            )
+            Diagnostic("", f"{first + len(needs)} versions pass ELF's limit of {MAX_VERSIONS}", "define fewer")
         )
     return version, needs

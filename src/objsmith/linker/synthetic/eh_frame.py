@@ -51,9 +51,7 @@ def plan_frames(
         offsets[live.fdes], end = bounds[:-1], int(bounds[-1])
     if not plt_rules:
         return FramePlan(record_offsets, end, b"", 0)
-    factors = (
-        uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
-    )
+    factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
     cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
     cie_offset = offset_of_cie.get((cie[4:],), end)
     fde_offset = end + len(cie) * (cie_offset == end)
@@ -76,9 +74,9 @@ def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record:
     size, start = frames.size[rows], offset_of_record[rows]
     copy_ranges(out, start, frames.data, frames.start[rows], size)
     words[start] = (size + 3 & ~3) - 4
-    cie_start, start = start[: len(live.cies)], start[len(live.cies) :]
-    words[start + CIE_POINTER] = start + CIE_POINTER - cie_start[live.cie_of_fde]
-    return start
+    fde_start: Ints = start[len(live.cies) :]
+    words[fde_start + CIE_POINTER] = fde_start + CIE_POINTER - start[live.cie_of_fde]
+    return fde_start
 
 
 def write_frames(
@@ -93,13 +91,13 @@ def write_frames(
         start = copy_records(out, frames, unit.live_frames, offset_of_record)
         function = layout.address[unit.span.sections][frames.function[fdes]] + frames.function_offset[fdes]
         for kind, items in group_rows(frames.pointer_kind[fdes]):
-            pointer, field = kinds.types[kind], start[items] + FUNCTION_POINTER
-            values = pointer.relative(function[items], address + field)
+            pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
+            values = pointer.relative(function[items], address + offsets)
             for item in items[pointer.misfits(values)][:1].tolist():
                 raise _out_of_reach(
                     place(unit.batch.objects, frames.function[fdes[item]]), int(function[item]), address
                 )
-            pointer.field.store(out, field, values)
+            pointer.field.store(out, offsets, values)
         functions.append(function)
         records.append(start)
     if plan.plt_records:
@@ -114,9 +112,7 @@ def write_frames(
     if ".eh_frame_hdr" not in layout.parts:
         return {}
     return {
-        ".eh_frame_hdr": _search_table(
-            np.concatenate(functions), address + np.concatenate(records), address, layout
-        )
+        ".eh_frame_hdr": _search_table(np.concatenate(functions), address + np.concatenate(records), address, layout)
     }
 
 
@@ -129,9 +125,7 @@ def _search_table(functions: Ints, records: Ints, frames_address: int, layout: L
     entries = distances << 32 | records - base
     entries.sort()
     head = np.array([frames_address - base - 4, len(functions)], "<i4")
-    return (
-        _HEADER_START + head.tobytes() + (entries << 32 | entries >> 32 & 0xFFFFFFFF).astype("<i8").tobytes()
-    )
+    return _HEADER_START + head.tobytes() + (entries << 32 | entries >> 32 & 0xFFFFFFFF).astype("<i8").tobytes()
 
 
 def _record(body: bytes) -> bytes:
@@ -141,6 +135,4 @@ def _record(body: bytes) -> bytes:
 
 def _out_of_reach(where: str, function: int, table: int) -> LinkError:
     what = f"code at {function:#x} is over 2 GiB from the unwind tables at {table:#x}"
-    return LinkError(
-        Diagnostic(where, what, "move the sections closer, or compile that code without unwind tables")
-    )
+    return LinkError(Diagnostic(where, what, "move the sections closer, or compile that code without unwind tables"))

@@ -77,11 +77,7 @@ def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, linking: Linking
         count += len(recipe) * len(symbols)
         classes = class_of_symbol[symbols]
         is_import = classes >= SymbolClass.UNRESOLVED
-        is_number = (
-            (classes == SymbolClass.ABSOLUTE)
-            | (classes == SymbolClass.BOUND)
-            | (classes == SymbolClass.ABSENT)
-        )
+        is_number = (classes == SymbolClass.ABSOLUTE) | (classes == SymbolClass.BOUND) | (classes == SymbolClass.ABSENT)
         is_number &= operand == Operand.GOT_SLOT
         for step, (imported, value, relocation) in enumerate(recipe):
             cases: list[tuple[Column, _Value, int]] = [
@@ -90,8 +86,8 @@ def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, linking: Linking
                 (~is_import & ~is_number, value, relocation),
             ]
             words += [
-                Words(first[mask] + step, symbols[mask], *case)
-                for mask, *case in cases
+                Words(first[mask] + step, symbols[mask], what, how)
+                for mask, what, how in cases
                 if np.count_nonzero(mask)
             ]
     if slots.has_tls_module:
@@ -127,9 +123,7 @@ def fill_got(
         table[0] = layout.parts[".dynamic"].address
     bases = {"address": 0, "tp offset": layout.thread_pointer, "dtp offset": layout.landmarks["tls"]}
     for words in plan.words:
-        values = (
-            address[words.symbol] - bases[words.value] if words.value in bases else int(words.value == "one")
-        )
+        values = address[words.symbol] - bases[words.value] if words.value in bases else int(words.value == "one")
         table[words.slot] = values
         if words.relocation:
             symbols = dynamic_index(words.symbol) if words.value == "import" else 0

@@ -18,10 +18,7 @@ def gnu_hashes(names: Strings) -> Ints:
     hashes = np.zeros(len(names), np.uint32)
     for rows, width in width_classes(names.length):
         size = 1 << width.bit_length()
-        sums = (
-            names.padded(rows, width).view(np.uint8).astype(np.uint32)
-            @ _powers(_INVERSE_OF_33, size)[1 : width + 1]
-        )
+        sums = names.padded(rows, width).view(np.uint8).astype(np.uint32) @ _powers(_INVERSE_OF_33, size)[1 : width + 1]
         hashes[rows] = (sums + np.uint32(5381)) * _powers(33, size)[names.length[rows]]
     return hashes.astype(np.int64)
 
@@ -35,9 +32,7 @@ def gnu_hash_table(hashes: Ints, first_index: int) -> bytes:
     """Return `.gnu.hash` for the symbols from `first_index` on."""
     bucket_count = gnu_bucket_count(len(hashes))
     bloom = np.zeros(1 << (len(hashes) * _BLOOM_BITS_A_SYMBOL // 64).bit_length(), "<i8")
-    np.bitwise_or.at(
-        bloom, hashes >> 6 & len(bloom) - 1, 1 << (hashes & 63) | 1 << (hashes >> _BLOOM_SHIFT & 63)
-    )
+    np.bitwise_or.at(bloom, hashes >> 6 & len(bloom) - 1, 1 << (hashes & 63) | 1 << (hashes >> _BLOOM_SHIFT & 63))
     bucket = hashes % bucket_count
     is_first = run_starts(bucket)
     buckets = np.zeros(bucket_count, "<u4")
@@ -63,9 +58,7 @@ def sysv_hash_table(names: Strings) -> bytes:
     buckets, chains = np.zeros(bucket_count, "<u4"), np.zeros(len(names) + 1, "<u4")
     buckets[bucket[is_first]] = index[is_first]
     chains[index[:-1]] = index[1:] * ~is_first[1:]
-    return b"".join(
-        part.tobytes() for part in (np.array([bucket_count, len(chains)], "<u4"), buckets, chains)
-    )
+    return b"".join(part.tobytes() for part in (np.array([bucket_count, len(chains)], "<u4"), buckets, chains))
 
 
 @cache

@@ -52,9 +52,7 @@ def homes(
     link: Resolved, outputs: Outputs, parts: list[Part], stand_ins: list[tuple[Ints, str]]
 ) -> tuple[list[OutputKey], Ints]:
     """Number the outputs that stand for input sections. Return their keys, and each input section's number or NONE."""
-    number_of_key = {
-        output_key(output.name, output.flags): number for number, output in enumerate(outputs.sections)
-    }
+    number_of_key = {output_key(output.name, output.flags): number for number, output in enumerate(outputs.sections)}
     home = np.full(len(link.objects.sections.file), NONE)
     home[outputs.members] = owners(np.diff(outputs.bounds))
     key_of_part = {part.key: output_key(part.section, part.flags) for part in parts}

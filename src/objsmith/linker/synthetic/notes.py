@@ -45,7 +45,7 @@ def read_properties(batch: Batch, is_selected: Mask) -> FileProperties:
 
 def files_with_sections(objects: Objects, is_selected: Mask) -> Mask:
     """Flag the files whose properties count."""
-    return is_selected & (np.bincount(objects.sections.file, minlength=len(is_selected)) > 0)  # type: ignore[no-any-return]
+    return is_selected & (np.bincount(objects.sections.file, minlength=len(is_selected)) > 0)
 
 
 def merge_properties(
@@ -61,16 +61,16 @@ def merge_properties(
         is_everywhere = sum(uses[number, value] for value in values) == file_count
         if rule == "or" or (rule and is_everywhere):
             merged[number] = int((np.bitwise_and if rule == "and" else np.bitwise_or).reduce(values))
-    for number, known, asked in (
+    for forced, known, asked in (
         (target.feature_property, target.features, options.features),
         (linking.isa_property, linking.isa_levels, options.isa_levels),
     ):
         for name in asked:
-            if number is None or name not in known:
+            if forced is None or name not in known:
                 raise UsageError(
                     Diagnostic("", f"{target.name} has no feature or level '{name}'", "leave the option out")
                 )
-            merged[number] = merged.get(number, 0) | known[name]
+            merged[forced] = merged.get(forced, 0) | known[name]
     return {number: value for number, value in sorted(merged.items()) if value}
 
 
@@ -78,9 +78,7 @@ def note_parts(properties: dict[int, int], options: LinkOptions) -> list[Part]:
     """Return the notes; the build id is still zeros."""
     parts = []
     if properties:
-        parts.append(
-            whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties))
-        )
+        parts.append(whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
     if style := options.build_id:
         parts.append(_build_id_part(style if isinstance(style, bytes) else bytes(_SIZE_OF_BUILD_ID[style])))
     if options.package_metadata is not None:
@@ -104,6 +102,4 @@ def build_id(image: Bytes, style: str) -> bytes:
 
 @lru_cache(maxsize=8)
 def _build_id_part(identifier: bytes) -> Part:
-    return whole_section(
-        BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier)
-    )
+    return whole_section(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier))

@@ -74,9 +74,7 @@ def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, typ
     code, misses = plan.form.entry.fill(entries, slot=slots, index=number, header=start)
     if np.count_nonzero(header_misses) or np.count_nonzero(misses):
         what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
-        raise LinkError(
-            Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer")
-        )
+        raise LinkError(Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer"))
     imports, relocated = plan.import_count, plan.import_count + plan.ifunc_count
     targets = own[plan.symbols]
     targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset

@@ -22,14 +22,12 @@ def rela_records(places: Ints, number: Ints | int, symbols: Ints | int, addends:
 
 
 def pack_relative(places: Ints) -> Ints:
-    """Encode addresses of aligned words as RELR: an address, then odd words whose other bits mark the words after it."""
+    """Encode aligned addresses as RELR: an address, then odd words whose other bits mark the words after it."""
     word = distinct(places) >> 3
     is_address = np.ones(len(word), np.bool_)
     is_address[1:] = word[1:] - word[:-1] > _WORDS_IN_BITMAP
     run = is_address.cumsum() - 1
-    bitmap, bit = np.divmod(
-        word - word[is_address][run] - 1, _WORDS_IN_BITMAP
-    )  # an address is its run's bitmap -1
+    bitmap, bit = np.divmod(word - word[is_address][run] - 1, _WORDS_IN_BITMAP)  # an address is its run's bitmap -1
     entry = bounds_of(is_address | run_starts(bitmap))[1:] - 1
     entries = np.zeros(entry[-1] + 1 if len(entry) else 0, np.int64)
     np.bitwise_or.at(entries, entry, np.where(is_address, word << 3, 2 << bit | EMPTY_BITMAP))

@@ -53,9 +53,7 @@ def plan_symbol_table(
     symbols, origin = objects.symbols, resolution.origin
     is_placed = lookup(is_live, symbols.section, False) | (symbols.section == ABSOLUTE)
     locals_ = local_symbols(objects, is_placed, is_selected, options)
-    is_listed = np.where(
-        origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN
-    )
+    is_listed = np.where(origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN)
     is_listed |= mask_of(used_imports, len(is_placed) + 1).take(resolution.symbol) & (origin != Origin.UNUSED)
     demoted = where(is_listed & exports.is_local) if options.discard != "all" else locals_[:0]
     listed = np.concatenate([demoted, where(is_listed & ~exports.is_local)])
@@ -65,10 +63,7 @@ def plan_symbol_table(
     local_names = objects.symbol_names(locals_)
     table, offsets = Strings(
         objects.pool,
-        *(
-            np.concatenate(pair)
-            for pair in ((local_names.start, strings.start), (local_names.length, strings.length))
-        ),
+        *(np.concatenate(pair) for pair in ((local_names.start, strings.start), (local_names.length, strings.length))),
     ).to_table()
     if len(table) >= 1 << 32:
         raise LinkError(Diagnostic("", "the symbols' names pass ELF's limit of 4 GiB", "strip them with -s"))
@@ -85,7 +80,11 @@ def plan_symbol_table(
     records["other"][first + len(locals_) :] = (
         records["other"][first + len(locals_) :] & 0xFC | resolution.visibility[listed]
     )
-    header = {"entsize": SYMBOL.itemsize, "link": ".strtab", "info": first + len(locals_) + len(demoted)}
+    header: dict[str, int | str] = {
+        "entsize": SYMBOL.itemsize,
+        "link": ".strtab",
+        "info": first + len(locals_) + len(demoted),
+    }
     parts = (
         whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, **header),
         whole_section(".strtab", elf.SHT_STRTAB, 0, 1, np.concatenate([np.zeros(1, np.uint8), table])),
@@ -120,7 +119,5 @@ def fill_symbols(
     thread_local = where((records["info"] & 15 == elf.STT_TLS) & (index > 0))
     records["value"][thread_local] -= np.uint64(layout.landmarks["tls"])
     is_extended = index >= elf.SHN_LORESERVE
-    records["shndx"] = np.where(
-        index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index)
-    )
+    records["shndx"] = np.where(index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index))
     return records, (index * is_extended).astype("<u4")
