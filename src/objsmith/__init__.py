@@ -10,30 +10,39 @@ _MODULE_OF_NAME = {
     "AARCH64": "targets.aarch64",
     "Diagnostic": "errors",
     "ELFWriter": "writer.elfwriter",
+    "FileError": "errors",
     "FormatError": "errors",
     "Frame": "dwarf.frame_encoder",
     "Line": "dwarf.line_rows",
     "LinkError": "errors",
+    "Linked": "linker.linked",
     "LoadError": "errors",
+    "Module": "loader.module",
     "ObjectFile": "elf.objectfile",
     "ObjectWriter": "writer.objects",
     "ObjsmithError": "errors",
+    "PositionDependentError": "errors",
     "Ref": "targets.model",
     "SectionWriter": "writer.section_writer",
+    "Session": "driver.linking",
     "Symbol": "writer.names",
     "Target": "targets.model",
     "UsageError": "errors",
     "X86_64": "targets.x86_64",
     "archive": "writer.archive",
     "cfi": "dwarf.cfi",
-    "exportdata": "exportdata",
     "encode_frames": "dwarf.frame_encoder",
+    "exportdata": "exportdata",
+    "link": "driver.linking",
+    "load": "loader.loading",
     "read": "elf.read",
     "read_unwind": "dwarf.frame_reader",
 }
 
 if TYPE_CHECKING:
     from objsmith import exportdata as exportdata
+    from objsmith.driver.linking import Session as Session
+    from objsmith.driver.linking import link as link
     from objsmith.dwarf import cfi as cfi
     from objsmith.dwarf.frame_encoder import Frame as Frame
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
@@ -42,11 +51,16 @@ if TYPE_CHECKING:
     from objsmith.elf.objectfile import ObjectFile as ObjectFile
     from objsmith.elf.read import read as read
     from objsmith.errors import Diagnostic as Diagnostic
+    from objsmith.errors import FileError as FileError
     from objsmith.errors import FormatError as FormatError
     from objsmith.errors import LinkError as LinkError
     from objsmith.errors import LoadError as LoadError
     from objsmith.errors import ObjsmithError as ObjsmithError
+    from objsmith.errors import PositionDependentError as PositionDependentError
     from objsmith.errors import UsageError as UsageError
+    from objsmith.linker.linked import Linked as Linked
+    from objsmith.loader.loading import load as load
+    from objsmith.loader.module import Module as Module
     from objsmith.targets.aarch64 import AARCH64 as AARCH64
     from objsmith.targets.model import Ref as Ref
     from objsmith.targets.model import Target as Target

@@ -7,6 +7,7 @@ from functools import cached_property
 from objsmith.frozen import Frozen
 from objsmith.targets.linking import Linking
 from objsmith.targets.relocations import Pattern, RelocType
+from objsmith.targets.runtime import Runtime
 
 
 class Ref(IntEnum):
@@ -99,6 +100,7 @@ class Target(Frozen):
     features: Mapping[str, int] = {}
     capstone: tuple[str, str] | None = None  # the names of its architecture and mode, for `dump --code`
     linking: Linking | None = None  # without it, objects can be written but not linked
+    runtime: Runtime | None = None  # without it, `link()` supplies no start-up code and no C library
 
     @cached_property
     def reloc_by_number(self) -> Mapping[int, RelocType]:

@@ -3,6 +3,7 @@
 from objsmith.targets.aarch64.linking import LINKING, NOP, words
 from objsmith.targets.aarch64.references import REFERENCES
 from objsmith.targets.aarch64.relocations import R
+from objsmith.targets.aarch64.runtime import RUNTIME
 from objsmith.targets.aarch64.unwinding import UNWINDING
 from objsmith.targets.model import Target
 
@@ -19,4 +20,5 @@ AARCH64 = Target(
     features={"bti": 1, "pac": 2, "gcs": 4},
     capstone=("CS_ARCH_ARM64", "CS_MODE_ARM"),
     linking=LINKING,
+    runtime=RUNTIME,
 )

@@ -4,6 +4,7 @@ from objsmith.targets.model import Target
 from objsmith.targets.x86_64.linking import LINKING
 from objsmith.targets.x86_64.references import REFERENCES
 from objsmith.targets.x86_64.relocations import R
+from objsmith.targets.x86_64.runtime import RUNTIME
 from objsmith.targets.x86_64.unwinding import UNWINDING
 
 X86_64 = Target(
@@ -17,4 +18,5 @@ X86_64 = Target(
     features={"ibt": 1, "shstk": 2},
     capstone=("CS_ARCH_X86", "CS_MODE_64"),
     linking=LINKING,
+    runtime=RUNTIME,
 )

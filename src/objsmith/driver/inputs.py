@@ -1,0 +1,86 @@
+"""From what a caller passes to what the linker takes."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from objsmith import targets
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.files import StrPath
+from objsmith.linker.inputs.locate import locate
+from objsmith.linker.memo import Runner
+from objsmith.linker.options import Input, LinkOptions
+from objsmith.targets.model import Target
+
+
+class Writer(Protocol):
+    """An `ObjectWriter`, an `ELFWriter` or an `ObjectFile`."""
+
+    def to_bytes(self) -> bytes:
+        """Return the object."""
+
+
+Linkable = Writer | bytes | bytearray | memoryview | StrPath
+
+
+def gather(inputs: Iterable[Linkable], target: Target | str | None) -> tuple[tuple[Input, ...], Target]:
+    """Return the linker's inputs, and the machine that they are for."""
+    items = as_list(inputs, "inputs")
+    if not items:
+        raise UsageError(Diagnostic("", "no input files", "name at least one object"))
+    labels: set[str] = set()
+    gathered = tuple(_input(item, number, labels) for number, item in enumerate(items, 1))
+    if isinstance(target, str) and target in targets.NAMES:
+        return gathered, targets.by_name(target)
+    if target is not None and not isinstance(target, Target):
+        raise UsageError(Diagnostic("target", f"{target!r} is no target", "pass X86_64 or AARCH64"))
+    # A writer may be for a target of the caller's own, which its bytes would not tell.
+    first = target or getattr(items[0], "target", None)
+    return gathered, first if isinstance(first, Target) else guess_target(gathered)
+
+
+def as_list(items: Any, argument: str) -> list[Any]:
+    """Return the items of an argument, refusing a lone value, whose letters or bytes would pass for items."""
+    if isinstance(items, str | bytes | bytearray | memoryview) or not isinstance(items, Iterable):
+        what = f"expected a list, not a {type(items).__name__}"
+        raise UsageError(Diagnostic(argument, what, "put the value in brackets"))
+    return list(items)
+
+
+def as_texts(items: Iterable[StrPath], argument: str) -> tuple[str, ...]:
+    """Return a list of names or paths as strings."""
+    return tuple(as_text(item, argument) for item in as_list(items, argument))
+
+
+def as_text(item: StrPath, argument: str) -> str:
+    """Return a name or path as a string."""
+    text = os.fspath(item) if isinstance(item, os.PathLike) else item
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise UsageError(Diagnostic(argument, f"{item!r} is no name or path", "pass a string with no NUL in it"))
+    return text
+
+
+def _input(item: Any, number: int, labels: set[str]) -> Input:
+    if isinstance(item, str | os.PathLike):
+        return Input(as_text(item, "inputs"))
+    if isinstance(item, bytes | bytearray | memoryview):
+        data = bytes(item)
+    elif hasattr(item, "to_bytes") and not isinstance(item, int):
+        data = item.to_bytes()
+    else:
+        what = f"input {number} is a {type(item).__name__}"
+        raise UsageError(Diagnostic("inputs", what, "pass a writer, an ObjectFile, bytes or a path"))
+    # A session keeps results by label, so each is distinct, and independent of position where it can be.
+    name = getattr(item, "source", None) or getattr(item, "name", None)
+    label = f"<{name}>" if isinstance(name, str) and not name.startswith("<") else f"<input {number}>"
+    while label in labels:
+        label = f"{label[:-1]}, input {number}>"
+    labels.add(label)
+    return Input(label, data=data)
+
+
+def guess_target(inputs: tuple[Input, ...]) -> Target:
+    """Return the machine of the first input."""
+    target = locate(LinkOptions(inputs=inputs[:1], kind="shared"), Runner()).options.target
+    assert target
+    return target

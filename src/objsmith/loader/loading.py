@@ -1,0 +1,119 @@
+"""`load()`."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from objsmith.driver import startup
+from objsmith.driver.advice import reword, undefined_name
+from objsmith.driver.inputs import Linkable, as_list, as_texts, gather
+from objsmith.driver.search import is_shared
+from objsmith.driver.system import System, find_system
+from objsmith.errors import Diagnostic, LinkError, LoadError, UsageError
+from objsmith.files import StrPath
+from objsmith.linker.linked import Linked
+from objsmith.linker.options import Input, LinkOptions
+from objsmith.linker.pipeline import link_image
+from objsmith.targets.model import Target
+from objsmith.targets.runtime import HANDLE
+
+if TYPE_CHECKING:
+    from objsmith.loader.binding import Binder
+    from objsmith.loader.module import Module
+
+_UNDEFINED_HINT = "define it, or pass it in symbols=, modules= or libraries="
+
+
+def load(
+    inputs: "Iterable[Linkable | Module]",
+    *,
+    symbols: Mapping[str, Any] | None = None,
+    modules: "Iterable[Module]" = (),
+    libraries: Iterable[StrPath] = (),
+    library_paths: Iterable[StrPath] = (),
+    perf: bool = False,
+) -> "Module":
+    """Link writers, `ObjectFile`s, bytes and paths in memory, and load the result into this process.
+
+    A name that the inputs do not define comes from the first of: `symbols` (addresses, ctypes
+    callbacks and pointers), the earlier `modules`, `libraries` (as for `link`), the process, and the
+    system's maths and compiler-helper libraries. One that is in none of them is a `LoadError`.
+
+    With `perf`, the code is loaded from a temporary file that is left for perf to read.
+    """
+    if not sys.platform.startswith("linux"):
+        raise LoadError(Diagnostic("", f"load() needs Linux, and this is {sys.platform}", "link() works anywhere"))
+    from objsmith.loader.binding import Binder, find_library
+    from objsmith.loader.image import Image, Needs
+    from objsmith.loader.module import Module
+
+    items = as_list(inputs, "inputs")
+    earlier = [*(item for item in items if isinstance(item, Module)), *as_list(modules, "modules")]
+    if not all(isinstance(module, Module) for module in earlier):
+        raise UsageError(Diagnostic("modules", "not every item is a Module", "pass what load() returned"))
+    symbols = {} if symbols is None else symbols
+    if not isinstance(symbols, Mapping):
+        what = f"expected a mapping, not a {type(symbols).__name__}"
+        raise UsageError(Diagnostic("symbols", what, "write {name: address}"))
+    files, target = gather([item for item in items if not isinstance(item, Module)], None)
+    label, system = files[0].name, _host_system(target, files[0].name)
+
+    needs = Needs()
+    try:
+        binder = Binder(symbols, earlier, needs)
+        folders = as_texts(library_paths, "library_paths")
+        found = filter(None, (find_library(name, folders, system) for name in as_texts(libraries, "libraries")))
+        objects = []
+        for file, is_system in (*((file, False) for file in files), *((Input(path), flag) for path, flag in found)):
+            if file.data is None and is_shared(file.name):
+                binder.add_library(file.name, is_system=is_system)
+            else:
+                objects.append(file)
+        supplied = tuple(name for name in (HANDLE, *system.supplied) if name not in symbols)
+        linked = _link([*objects, *binder.inputs, *_runtime(target, supplied)], target, binder, perf)
+        return Module(Image(linked, label, needs, is_kept_on_disk=perf))
+    except BaseException as error:
+        needs.release()
+        if isinstance(error, LinkError) and all(map(undefined_name, error.diagnostics[:1])):
+            raise LoadError(*map(_advise, error.diagnostics)) from None
+        raise
+
+
+def _host_system(target: Target, label: str) -> System:
+    if target.name != (host := os.uname().machine):
+        hint = f"write it for {host}, or link() it and run it under an emulator"
+        raise LoadError(Diagnostic(label, f"the code is for {target.name}, but this process runs on {host}", hint))
+    return find_system(target, "", None, False)
+
+
+def _runtime(target: Target, names: tuple[str, ...]) -> list[Input]:
+    return [startup.startup_archive(target, names)] if target.runtime and names else []
+
+
+def _link(inputs: list[Input], target: Target, binder: "Binder", perf: bool) -> Linked:
+    options = LinkOptions(
+        inputs=tuple(inputs),
+        output="",
+        kind="shared",
+        target=target,
+        # Later modules name this one by it if they use its thread-locals.
+        soname=f"objsmith-{os.urandom(8).hex()}",
+        binder=binder.bind,
+        may_be_undefined=binder.thread_locals.__contains__,
+        undefined_in_objects="error",
+        # The module's own names mean its own code, whatever the process or an earlier load calls so.
+        symbolic="all",
+        gnu_unique=False,
+        bind_now=True,
+        # The pages are private to this process anyway, and the loader protects them again.
+        text_relocations=True,
+        fix_erratum=True,
+        build_id="fast" if perf else None,
+    )
+    return link_image(options)
+
+
+def _advise(diagnostic: Diagnostic) -> Diagnostic:
+    is_vague = diagnostic.hint.startswith("link the object")
+    return reword(diagnostic._replace(hint=_UNDEFINED_HINT) if is_vague else diagnostic)
