@@ -1,7 +1,7 @@
 """Write and read objects whose functions have 64 bytes, 4 references and 6 unwind rows each.
 
 Every contender starts from its input ready made (rows, columns or text) and ends with a file.
-ppci writes no unwind tables, and LIEF reads none, so they have less to do than objsmith.
+ppci writes no unwind tables, and LIEF reads none, so their rows leave them out.
 """
 
 import io
@@ -87,14 +87,14 @@ def make_functions(count: int) -> list[Function]:
     return functions
 
 
-def per_call(functions: list[Function], path: Path) -> None:
+def per_call(functions: list[Function], path: Path, with_unwind: bool = True) -> None:
     obj = ObjectWriter(X86_64)
     for name, code, refs, unwind, _ in functions:
-        obj.function(name, code, refs=refs, unwind=unwind)
+        obj.function(name, code, refs=refs, unwind=unwind if with_unwind else None)
     obj.write(path)
 
 
-def from_sections(functions: list[Function], path: Path) -> None:
+def from_sections(functions: list[Function], path: Path, with_unwind: bool = True) -> None:
     obj = ELFWriter(X86_64).add_text_section(b"".join([function.code for function in functions]))
     start = 0
     for name, _, (address, call, got, other_call), unwind, _ in functions:
@@ -103,7 +103,8 @@ def from_sections(functions: list[Function], path: Path) -> None:
         obj.add_text_relocation(start + call[0], call[2])
         obj.add_got_relocation(start + got[0], got[2])
         obj.add_text_relocation(start + other_call[0], other_call[2])
-        obj.add_unwind(name, unwind)
+        if with_unwind:
+            obj.add_unwind(name, unwind)
         start += 64
     obj.write(path)
 
@@ -164,36 +165,30 @@ def require(is_true: bool, what: str) -> None:
 
 
 def writing(functions: list[Function], work: Path) -> Iterator[Case]:
-    label, ours, theirs = f"{len(functions):,} functions", work / "ours.o", work / "as.o"
-    source = work / "functions.s"
+    label, path, source = f"{len(functions):,} functions", work / "out.o", work / "functions.s"
     source.write_text("".join(function.text for function in functions))
-    command = [tool("x86_64-linux-gnu-as"), source, "-o", theirs]
+    command = [tool("x86_64-linux-gnu-as"), source, "-o", path]
     subprocess.run(command, check=True)
-    expected = meaning(theirs)
+    expected = meaning(path)
 
-    def runner(write: Callable[[Path], None]) -> Runner:
-        return Runner(partial(write, ours), lambda: require(meaning(ours) == expected, "it is not GNU as's"))
+    def check_whole() -> None:
+        require(meaning(path) == expected, "it is not GNU as's")
 
-    def check_ppci() -> None:
-        listing = subprocess.check_output([tool("readelf"), "-rW", work / "ppci.o"])
-        require(listing.count(b"R_X86_64_") == 4 * len(functions), "ppci's relocations")
+    def check_relocations() -> None:
+        listing = subprocess.check_output([tool("readelf"), "-rW", path])
+        require(listing.count(b"R_X86_64_") == 4 * len(functions), "the number of relocations")
 
-    peers = {
-        "GNU as": Runner(command),
-        "ppci": Runner(partial(with_ppci, functions, work / "ppci.o"), check_ppci),
-    }
+    def runner(work: Callable[[], None] | list, check: Callable[[], None] = check_whole) -> Runner:
+        return Runner(work, check, prepare=partial(path.unlink, missing_ok=True))
+
+    gnu_as, ppci = {"GNU as": runner(command)}, {"ppci": runner(partial(with_ppci, functions, path), check_relocations)}
     for name, write in (("ObjectWriter", per_call), ("ELFWriter", from_sections)):
-        contender = runner(partial(write, functions))
-        yield Case(f"Write per call, `{name}`", label, contender, peers, {"GNU as": 4, "ppci": 8})
+        yield Case(f"Write per call, `{name}`", label, runner(partial(write, functions, path)), gnu_as, {"GNU as": 4})
+        ours = runner(partial(write, functions, path, with_unwind=False), check_relocations)
+        yield Case(f"Write per call, `{name}`, no unwind rows", label, ours, ppci, {"ppci": 8})
     for how, by_position in (("position", True), ("name", False)):
-        contender = runner(as_batch(functions, by_position=by_position))
-        yield Case(
-            f"Write as a batch, targets by {how}",
-            label,
-            contender,
-            {"GNU as": peers["GNU as"]},
-            {"GNU as": 30},
-        )
+        ours = runner(partial(as_batch(functions, by_position=by_position), path))
+        yield Case(f"Write as a batch, targets by {how}", label, ours, gnu_as, {"GNU as": 30})
 
 
 def scaling(functions: list[Function], work: Path) -> Iterator[Case]:
@@ -204,16 +199,26 @@ def scaling(functions: list[Function], work: Path) -> Iterator[Case]:
         ("per call", partial(per_call, functions), partial(per_call, tenth)),
         ("as a batch", as_batch(functions, by_position=True), as_batch(tenth, by_position=True)),
     ):
-        peers = {peer: Runner(partial(small, path))}
-        yield Case(f"Write {name}: ten times the input", label, Runner(partial(large, path)), peers, {peer: 1 / 13})
+        ours, theirs = (Runner(partial(write, path), prepare=partial(path.unlink, True)) for write in (large, small))
+        yield Case(f"Write {name}: ten times the input", label, ours, {peer: theirs}, {peer: 1 / 13})
 
 
-def read_ours(path: Path, *, with_frames: bool) -> tuple:
+def read_ours(path: Path, *, with_frames: bool = False) -> tuple:
     obj = read(path)
     symbols = [(symbol.name, symbol.value, symbol.size) for symbol in obj.symbols]
     relocations = [(one.offset, one.type, one.symbol, one.addend) for one in obj.relocations]
     rows = sum(len(record.rules) for record in read_unwind(path).records) if with_frames else 0
     return len(symbols), len(relocations), rows
+
+
+def read_columns(path: Path) -> tuple:
+    obj = read(path)
+    table, names = obj.symbol_table, obj.symbol_table.name.tolist()
+    symbols = list(zip(names, table.value.tolist(), table.size.tolist(), strict=True))
+    table = obj.relocation_table
+    targets = map(names.__getitem__, table.symbol.tolist())
+    relocations = list(zip(table.offset.tolist(), table.type.tolist(), targets, table.addend.tolist(), strict=True))
+    return len(symbols), len(relocations), 0
 
 
 def read_with_pyelftools(path: Path) -> tuple:
@@ -245,13 +250,21 @@ def read_with_lief(path: Path) -> tuple:
 
 def reading(functions: list[Function], work: Path) -> Iterator[Case]:
     fewer = functions if len(functions) <= MOST_FOR_PYELFTOOLS else make_functions(MOST_FOR_PYELFTOOLS)
-    for what, some, peer, read_theirs, target in (
-        ("symbols, relocations and frames", fewer, "pyelftools", read_with_pyelftools, 10),
-        ("symbols and relocations", functions, "LIEF", read_with_lief, 2),
+    for what, some, our_way, peer, their_way, target in (
+        (
+            "symbols, relocations and frames",
+            fewer,
+            partial(read_ours, with_frames=True),
+            "pyelftools",
+            read_with_pyelftools,
+            10,
+        ),
+        ("symbols and relocations, by item", functions, read_ours, "LIEF", read_with_lief, 2),
+        ("symbols and relocations, by column", functions, read_columns, "LIEF", read_with_lief, 2),
     ):
         path = work / f"{peer}.o"
         per_call(some, path)
-        ours, theirs = partial(read_ours, path, with_frames=peer != "LIEF"), partial(read_theirs, path)
+        ours, theirs = partial(our_way, path), partial(their_way, path)
         contender = Runner(ours, lambda ours=ours, theirs=theirs: require(ours() == theirs(), "the counts differ"))
         yield Case(f"Read {what}", f"{len(some):,} functions", contender, {peer: Runner(theirs)}, {peer: target})
 

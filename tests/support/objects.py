@@ -22,15 +22,9 @@ _SNIPPETS = {
         "x86_64": ("c70500000000 2a000000 c3", (2, Ref.ADDRESS_IMM32)),
         "aarch64": (f"41058052 00000090 010000b9 {_RET}", (4, Ref.ADDRESS)),
     },
-    "got": {
-        "x86_64": ("488b0500000000 c3", (3, Ref.GOT)),
-        "aarch64": (f"00000090 000040f9 {_RET}", (0, Ref.GOT)),
-    },
+    "got": {"x86_64": ("488b0500000000 c3", (3, Ref.GOT)), "aarch64": (f"00000090 000040f9 {_RET}", (0, Ref.GOT))},
     "jump": {"x86_64": ("e900000000", (1, Ref.CALL)), "aarch64": ("00000014", (0, Ref.CALL))},
-    "jump by got": {
-        "x86_64": ("ff2500000000", (2, Ref.GOT)),
-        "aarch64": ("10000090 100240f9 00021fd6", (0, Ref.GOT)),
-    },
+    "jump by got": {"x86_64": ("ff2500000000", (2, Ref.GOT)), "aarch64": ("10000090 100240f9 00021fd6", (0, Ref.GOT))},
     # These return a thread-local's address.
     "local exec": {
         "x86_64": ("64488b042500000000 488d8000000000 c3", (12, Ref.TLS_LOCAL_EXEC)),

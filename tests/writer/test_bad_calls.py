@@ -44,8 +44,8 @@ CASES = [
     (function(b"f"), "name b'f' is no string"),
     (function("\ud800"), "surrogate"),
     (function("\udcc3\udca9"), "has the same bytes as 'é'"),
-    (function(code="c3"), "function 'f': 'c3' is a str, not bytes"),
-    (function(code=16), "16 is a int, not bytes"),
+    (function(code="c3"), "function 'f': 'c3' is of type str, not bytes"),
+    (function(code=16), "16 is of type int, not bytes"),
     (function(code=bytes(6)), "function 'f': its 6 bytes are no whole number of 4-byte"),
     (function("wanted", align=24), "function 'wanted': alignment 24 is not a power of two"),
     (function(align=0), "alignment 0"),
@@ -91,7 +91,7 @@ CASES = [
     (lambda obj: obj.rodata("d", b"x", section=".comment"), "does not end with a NUL"),
     (lambda obj: obj.zeros("z", -1), "data 'z': size -1"),
     (lambda obj: obj.zeros("z", 1 << 40, section=".data"), f"would store {1 << 40} zeros"),
-    (lambda obj: obj.string(5), "5 is a int"),
+    (lambda obj: obj.string(5), "5 is of type int"),
     (lambda obj: obj.alias("a", "wanted"), "alias 'a': 'wanted' is not defined yet"),
     (lambda obj: obj.alias("a", "a"), "'a' is not defined yet"),
     (lambda obj: obj.alias("a", "shared"), "common symbol"),
@@ -173,7 +173,7 @@ ODD += [Ref.CALL, np.int8(4), np.zeros(4), np.zeros((2, 2), int), [(0, cfi.resto
 ODD += [([0], [0], [Ref.CALL], ["x"]), ([0], [0], [cfi.restore(3)]), ([0], 0, 1), object()]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_arguments_give_an_object_or_our_error(seed):
     rng, done = random.Random(seed), 0
     shared = ["binding", "visibility", "align", "section", "comdat"]

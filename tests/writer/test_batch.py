@@ -111,7 +111,7 @@ GOOD = {"names": ["a", "b"], "code": [bytes(8), bytes(8)]}
         ({"names": ["a", 5]}, "function 1 of the batch: name 5 is no string"),
         ({"names": "ab"}, "names 'ab' is no sequence"),
         ({"code": [bytes(8)]}, "has 1 rows, not 2"),
-        ({"code": [bytes(8), "text"]}, "'text' is a str, not bytes"),
+        ({"code": [bytes(8), "text"]}, "'text' is of type str, not bytes"),
         ({"code": [bytes(8), bytes(6)]}, "function 'b': its 6 bytes are no whole number"),
         ({"code": bytes(16)}, "needs sizes"),
         ({"code": bytes(16), "sizes": [8, 4]}, "add up to 12, but the code has 16"),

@@ -58,13 +58,7 @@ def encode(obj: ObjectFile) -> Iterator[Buffer]:
         if kind != elf.SHT_NOBITS:
             end += size + -size % _FILE_ALIGN
     header, null_section = file_header(
-        len(sections),
-        names_index,
-        type=elf.ET_REL,
-        machine=obj.machine,
-        osabi=obj.osabi,
-        flags=obj.flags,
-        shoff=end,
+        len(sections), names_index, type=elf.ET_REL, machine=obj.machine, osabi=obj.osabi, flags=obj.flags, shoff=end
     )
 
     yield header

@@ -1,9 +1,9 @@
 """An ELF file in memory: a list of sections, and its symbols and relocations as columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -21,12 +21,7 @@ RESERVED_BASE = 0x10000
 ABSOLUTE = elf.SHN_ABS - RESERVED_BASE
 COMMON = elf.SHN_COMMON - RESERVED_BASE
 
-BINDINGS = {
-    "local": elf.STB_LOCAL,
-    "global": elf.STB_GLOBAL,
-    "weak": elf.STB_WEAK,
-    "unique": elf.STB_GNU_UNIQUE,
-}
+BINDINGS = {"local": elf.STB_LOCAL, "global": elf.STB_GLOBAL, "weak": elf.STB_WEAK, "unique": elf.STB_GNU_UNIQUE}
 VISIBILITIES = {
     "default": elf.STV_DEFAULT,
     "internal": elf.STV_INTERNAL,
@@ -134,6 +129,34 @@ class RelocationEntry(NamedTuple):
     symbol_index: int
 
 
+class Entries(Sequence[_Row]):
+    """A read-only list whose items are made as they are asked for, which spares the garbage collector."""
+
+    def __init__(self, row_type: type[_Row], *columns: list[Any]) -> None:
+        self._row_type, self._columns = row_type, columns
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def __iter__(self) -> Iterator[_Row]:
+        return map(tuple.__new__, repeat(self._row_type), zip(*self._columns, strict=True))
+
+    @overload
+    def __getitem__(self, index: int) -> _Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[_Row]: ...
+    def __getitem__(self, index: int | slice) -> _Row | list[_Row]:
+        if isinstance(index, slice):
+            return list(Entries(self._row_type, *(column[index] for column in self._columns)))
+        return tuple.__new__(self._row_type, [column[index] for column in self._columns])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entries | list) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
 class ObjectFile(Frozen):
     """An ELF object. Sections and symbols have the indices that they have in the file.
 
@@ -161,17 +184,17 @@ class ObjectFile(Frozen):
         )
 
     @cached_property
-    def symbols(self) -> list[SymbolEntry]:
+    def symbols(self) -> Entries[SymbolEntry]:
         """Every symbol by index, the null one too."""
         return self._entries(self.symbol_table)
 
     @cached_property
-    def dynamic_symbols(self) -> list[SymbolEntry]:
+    def dynamic_symbols(self) -> Entries[SymbolEntry]:
         """The same for the `.dynsym` of a program or library."""
         return self._entries(self.dynamic_symbol_table)
 
     @cached_property
-    def relocations(self) -> list[RelocationEntry]:
+    def relocations(self) -> Entries[RelocationEntry]:
         """Every relocation, in the file's order."""
         table = self.relocation_table
         names, rows = self._symbol_names(self.symbol_table), table.symbol.astype(np.int64)
@@ -180,7 +203,7 @@ class ObjectFile(Frozen):
             types = np.array([section.type for section in self.sections], np.int64)
             rows += (types[links[table.source]] == elf.SHT_DYNSYM) * len(names)
             names += self._symbol_names(self.dynamic_symbol_table)
-        return _rows(
+        return Entries(
             RelocationEntry,
             _pick([section.name for section in self.sections], table.section),
             table.offset.tolist(),
@@ -238,12 +261,12 @@ class ObjectFile(Frozen):
             names[row] = self.sections[section].name
         return names
 
-    def _entries(self, table: SymbolTable) -> list[SymbolEntry]:
+    def _entries(self, table: SymbolTable) -> Entries[SymbolEntry]:
         # Reserved indices are negative, and so count from the end.
         reserved = ["*RESERVED*"] * (RESERVED_BASE - elf.SHN_LORESERVE)
         places = [None, *(section.name for section in self.sections[1:]), *reserved]
         places[ABSOLUTE], places[COMMON] = "*ABS*", "*COM*"
-        return _rows(
+        return Entries(
             SymbolEntry,
             self._symbol_names(table),
             table.value.tolist(),
@@ -264,7 +287,3 @@ def _words(number_of_word: dict[str, int]) -> list[str]:
 def _pick(items: Sequence[str | None], rows: Column) -> list[Any]:
     picked: list[Any] = np.array(items, object)[rows].tolist()
     return picked
-
-
-def _rows(row_type: type[_Row], *columns: Iterable[Any]) -> list[_Row]:
-    return list(map(tuple.__new__, repeat(row_type), zip(*columns, strict=True)))

@@ -1,6 +1,7 @@
 """Read one ELF file into an `ObjectFile`. Every index and size is checked here, once."""
 
 import os
+from typing import Protocol
 
 import numpy as np
 
@@ -31,9 +32,16 @@ Source = StrPath | bytes | bytearray | memoryview
 _KIND_OF_FILE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library or program"}
 
 
-def read(source: Source) -> ObjectFile:
-    """Read a relocatable object from a path or from bytes."""
-    data, name = load_source(source)
+class Writer(Protocol):
+    """An `ObjectWriter`, an `ELFWriter` or an `ObjectFile`."""
+
+    def to_bytes(self) -> bytes:
+        """Return the object."""
+
+
+def read(source: Source | Writer) -> ObjectFile:
+    """Read a relocatable object from a path, from bytes, or from a writer."""
+    data, name = _load(source)
     obj = read_elf(data, name)
     if obj.type != elf.ET_REL:
         kind = _KIND_OF_FILE.get(obj.type, f"of ELF type {obj.type}")
@@ -43,17 +51,20 @@ def read(source: Source) -> ObjectFile:
     return obj
 
 
-def load_source(source: Source) -> tuple[bytes, str]:
-    """Return the bytes that a path or a buffer stands for, and a name for messages."""
+def _load(source: Source | Writer) -> tuple[bytes, str]:
+    """Return the bytes that a source stands for, and a name for messages."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), "<bytes>"
     if isinstance(source, str | os.PathLike):
-        return read_bytes(source), os.fspath(source)
-    raise UsageError(Diagnostic("read", f"a {type(source).__name__} is no file", "pass a path or bytes"))
+        return read_bytes(source), os.fsdecode(source)
+    if hasattr(source, "to_bytes") and not isinstance(source, int):
+        return source.to_bytes(), f"<{type(source).__name__}>"
+    what = f"a value of type {type(source).__name__} is no file"
+    raise UsageError(Diagnostic("read", what, "pass a path, bytes or a writer"))
 
 
 def read_elf(data: bytes | memoryview, name: str) -> ObjectFile:
-    """Read an object, program or library as far as its section headers describe it. `data` is shared."""
+    """Read an object, program or library as far as its section headers describe it."""
     buffer = as_bytes(data)
     headers = read_headers(buffer, np.zeros(1, np.int64), np.array([len(buffer)]), [name])
     file = headers.files[0]
@@ -97,16 +108,12 @@ class _Reader:
             starts = records["name"] * (headers.type != elf.SHT_NULL)
             names = list(map(decode_name, self._strings(names_row, starts, "section").tolist()))
         view = self.data.data
-        rows = zip(
-            names,
-            records.tolist(),
-            self.stored_size.tolist(),
-            self._groups(symbol_count).tolist(),
-            strict=True,
-        )
+        rows = zip(names, records.tolist(), self.stored_size.tolist(), self._groups(symbol_count).tolist(), strict=True)
         next(rows)
         return [NULL_SECTION] + [
-            Section(name, kind, flags, align, size, view[at : at + stored], entry, link, info, group, address, at)
+            Section(
+                name, kind, flags, align, size, bytes(view[at : at + stored]), entry, link, info, group, address, at
+            )
             if kind
             else NULL_SECTION
             for name, (_, kind, flags, address, at, size, link, info, align, entry), stored, group in rows

@@ -114,7 +114,7 @@ def as_contents(contents: Contents) -> bytes:
         view = None
     if view is None or view.format == "O":
         hint = "use str.encode() or bytes.fromhex()" if isinstance(contents, str) else "give bytes"
-        raise Refusal(f"{shown(contents)} is a {type(contents).__name__}, not bytes", hint)
+        raise Refusal(f"{shown(contents)} is of type {type(contents).__name__}, not bytes", hint)
     return view.tobytes()
 
 

@@ -16,16 +16,7 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref
 from objsmith.writer.arguments import Contents, Refusal, as_contents, attributes_of, check_integer, check_name
 from objsmith.writer.draft import Draft
-from objsmith.writer.given import (
-    Column,
-    Columns,
-    GivenTable,
-    as_integers,
-    as_items,
-    collected,
-    is_column,
-    looked_up,
-)
+from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, collected, is_column, looked_up
 from objsmith.writer.kinds import Surroundings
 from objsmith.writer.names import DEFINED_TWICE
 from objsmith.writer.sections import SectionDraft
@@ -93,12 +84,7 @@ class Batch:
         if not is_bad.any():
             self._flag_wrong_code(is_bad, function, offset, code)
         for row in where(is_bad)[:1].tolist():
-            ref = (
-                offset[row].item(),
-                _named(table.items("kind")[row]),
-                target_of_row(row),
-                addend[row].item(),
-            )
+            ref = (offset[row].item(), _named(table.items("kind")[row]), target_of_row(row), addend[row].item())
             with self._about(function[row]):
                 contents = self._contents(function[row])
                 self._draft.check_references([ref], 0, len(contents), contents)

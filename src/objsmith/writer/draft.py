@@ -13,29 +13,11 @@ from objsmith.dwarf.frame_rules import rules_of
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref, Target
-from objsmith.writer.arguments import (
-    Contents,
-    Refusal,
-    as_contents,
-    check_align,
-    check_integer,
-    check_name,
-    shown,
-)
+from objsmith.writer.arguments import Contents, Refusal, as_contents, check_align, check_integer, check_name, shown
 from objsmith.writer.kinds import Kind, Rule, kinds_of
 from objsmith.writer.names import ABSOLUTE_ID, Ids, Symbol
 from objsmith.writer.rows import MOST_PENDING, Rows
-from objsmith.writer.sections import (
-    DEFAULT_PRIORITY,
-    RELRO,
-    SHAPE_OF_STEM,
-    SectionDraft,
-    Shape,
-    T,
-    W,
-    X,
-    implied_shape,
-)
+from objsmith.writer.sections import DEFAULT_PRIORITY, RELRO, SHAPE_OF_STEM, SectionDraft, Shape, T, W, X, implied_shape
 
 if TYPE_CHECKING:
     from objsmith.dwarf.line_rows import LineRows

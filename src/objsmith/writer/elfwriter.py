@@ -92,12 +92,7 @@ class ELFWriter:
         return self._define(name, self._text, offset, size, "local", "default")
 
     def add_global_object(
-        self,
-        name: str,
-        section: Literal["data", "bss"],
-        offset: int,
-        size: int,
-        visibility: Visibility = "default",
+        self, name: str, section: Literal["data", "bss"], offset: int, size: int, visibility: Visibility = "default"
     ) -> Self:
         """Define a global variable."""
         return self._define(name, self._variables(name, section), offset, size, "global", visibility)
@@ -208,13 +203,7 @@ class ELFWriter:
         return self._data if section == "data" else self._bss
 
     def _define(
-        self,
-        name: str,
-        section: SectionDraft,
-        offset: int,
-        size: int,
-        binding: Binding,
-        visibility: Visibility,
+        self, name: str, section: SectionDraft, offset: int, size: int, binding: Binding, visibility: Visibility
     ) -> Self:
         draft, is_code = self._draft, section is self._text
         id_count = len(draft.ids)

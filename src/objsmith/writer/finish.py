@@ -197,9 +197,7 @@ class _Finisher:
             what = f"{kinds.rule_of_code[code[row]].kind!r} to '{self.names[target[row]]}', which is"
             raise UsageError(
                 Diagnostic(
-                    f"'{place}'+{offset[row]:#x}",
-                    f"{what} not thread-local",
-                    "define it with thread_local=True",
+                    f"'{place}'+{offset[row]:#x}", f"{what} not thread-local", "define it with thread_local=True"
                 )
                 if wants_thread_local[row]
                 else Diagnostic(f"'{place}'+{offset[row]:#x}", f"{what} thread-local", "use one of the Ref.TLS_ kinds")

@@ -31,15 +31,7 @@ from objsmith.writer.finish import finish
 from objsmith.writer.given import Column, Columns
 from objsmith.writer.names import ABSOLUTE_ID, COMMON_ID
 from objsmith.writer.section_writer import SectionWriter, key_of
-from objsmith.writer.sections import (
-    DEFAULT_PRIORITY,
-    RELRO,
-    SHAPE_OF_STEM,
-    SectionDraft,
-    Shape,
-    T,
-    declared_shape,
-)
+from objsmith.writer.sections import DEFAULT_PRIORITY, RELRO, SHAPE_OF_STEM, SectionDraft, Shape, T, declared_shape
 
 _STRINGS = ".rodata.str1.1", Shape(elf.SHF_ALLOC | elf.SHF_MERGE | elf.SHF_STRINGS, entry_size=1)
 

@@ -63,19 +63,7 @@ _RANK_OF_STEM = {stem: rank for rank, stem in enumerate(SHAPE_OF_STEM)}
 class SectionDraft:
     """A section's attributes, and its contents as pieces that are joined when they are needed."""
 
-    __slots__ = (
-        "align",
-        "group",
-        "id",
-        "is_inferred",
-        "marker",
-        "name",
-        "nop",
-        "pieces",
-        "shape",
-        "size",
-        "symbol",
-    )
+    __slots__ = ("align", "group", "id", "is_inferred", "marker", "name", "nop", "pieces", "shape", "size", "symbol")
 
     def __init__(self, name: str, shape: Shape, group: int, symbol_id: int, target: Target) -> None:
         if name in _GENERATED or name.startswith((".rela.", ".rel.")):
@@ -174,7 +162,7 @@ def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, old: Shape
         raise Refusal("its name implies no flags", f'give them, as in section({name!r}, "aw")')
     shape = usual or Shape(0)
     if flags is not None:
-        letters = dict.fromkeys(flags if flags == "" else check_name(flags, "flags"))
+        letters = dict.fromkeys(flags if isinstance(flags, str) else check_name(flags, "flags"))
         shape = shape._replace(flags=sum(choose(_FLAG_OF_LETTER, letter, "flag") for letter in letters))
     if isinstance(kind, int):
         shape = shape._replace(type=check_integer(kind, "type", _FIRST_OS_TYPE, (1 << 32) - 1))
