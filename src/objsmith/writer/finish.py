@@ -12,16 +12,7 @@ from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.dwarf.frame_encoder import TABLE_ALIGN, encode_frame_columns
 from objsmith.elf import constants as elf
-from objsmith.elf.objectfile import (
-    ABSOLUTE,
-    COMMON,
-    NO_RELOCATIONS,
-    NULL_SECTION,
-    ObjectFile,
-    RelocationTable,
-    Section,
-    SymbolTable,
-)
+from objsmith.elf.objectfile import ABSOLUTE, COMMON, NULL_SECTION, ObjectFile, RelocationTable, Section, SymbolTable
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.writer.arguments import OTHER_SHIFT
 from objsmith.writer.draft import Draft
@@ -34,6 +25,10 @@ _UNDEFINED = elf.STB_GLOBAL << 4
 _MAX_TABLES = 8  # .eh_frame and the debug sections, whose symbols get ids after the draft's
 _GNU_INFOS = [i for i in range(256) if i >> 4 == elf.STB_GNU_UNIQUE or i & 0xF == elf.STT_GNU_IFUNC]
 _IS_GNU_INFO = mask_of(np.array(_GNU_INFOS), 256)
+_WRONG_SORT = {  # by whether a reference wants a thread-local
+    True: ("not thread-local", "define it with thread_local=True"),
+    False: ("thread-local", "use one of the Ref.TLS_ kinds"),
+}
 
 # The order of symbols; within a rank they keep the order of the calls.
 _NULL, _FILE, _SECTION, _LOCAL_FUNCTION, _LOCAL, _GLOBAL_FUNCTION, _GLOBAL, _EXTERNAL = range(8)
@@ -61,11 +56,9 @@ class _Finisher:
         self.group_of_signature = {signature: index for index, signature in enumerate(signatures, 1)}
         self.sections = [NULL_SECTION, *[_GROUP] * len(signatures), *map(self._header, drafts)]
         self.section_ids = [section.id for section in drafts]
-        self.section[[ABSOLUTE_ID, COMMON_ID, *self.section_ids]] = [
-            ABSOLUTE,
-            COMMON,
-            *range(len(signatures) + 1, len(self.sections)),
-        ]
+        self.first_named = len(signatures) + 1  # the index of the section that `section_ids` starts with
+        self.section[ABSOLUTE_ID], self.section[COMMON_ID] = ABSOLUTE, COMMON
+        self.section[self.section_ids] = np.arange(self.first_named, len(self.sections))
         self.size[self.section_ids] = [section.size for section in drafts]  # until symbols are ordered
         self.defined, home, value, size, attributes = draft.definitions.columns()
         self.section[self.defined] = self.section[home]
@@ -85,9 +78,11 @@ class _Finisher:
             self._add_frames()
         if draft.lined:
             self._add_lines()
-        parts = self.relocations
-        columns = parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]
-        is_used = mask_of(columns[3] if parts else self.defined[:0], len(self.names))
+        parts = self.relocations or [(self.defined[:0],) * 5]
+        section, offset, kind, symbol, addend = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        is_used = mask_of(symbol, len(self.names))
         for named in named_sections:
             is_used[named.id] = True
         order = self._symbol_order(is_used)
@@ -95,29 +90,23 @@ class _Finisher:
         index_of_id[order] = np.arange(len(order))
         for signature, index in self.group_of_signature.items():
             self.sections[index] = _GROUP._replace(info=int(index_of_id[signature]))
-        relocations = NO_RELOCATIONS
-        if parts:
-            section, offset, kind, symbol, addend = columns
-            relocations = RelocationTable(section, offset, kind, index_of_id.take(symbol), addend)
-        attributes = self.attributes[order]
-        info = attributes.astype(np.uint8)
-        is_gnu = np.count_nonzero(_IS_GNU_INFO[info]) or any(s.flags & elf.SHF_GNU_RETAIN for s in self.sections)
-        symbols = SymbolTable(
-            self._names(order),
-            info,
-            attributes >> OTHER_SHIFT,
-            self.section[order],
-            self.value[order],
-            self.size[order],
-        )
+        symbols = self._symbol_table(order)
+        is_retaining = any(section.flags & elf.SHF_GNU_RETAIN for section in self.sections)
         return ObjectFile(
             draft.target.machine,
             self.sections,
             symbols,
-            relocations,
-            osabi=elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE,
+            RelocationTable(section, offset, kind, index_of_id.take(symbol), addend),
+            osabi=elf.ELFOSABI_GNU
+            if is_retaining or np.count_nonzero(_IS_GNU_INFO[symbols.info])
+            else elf.ELFOSABI_NONE,
             adds_stack_note=True,
         )
+
+    def _symbol_table(self, ids: Ints) -> SymbolTable:
+        attributes = self.attributes[ids]
+        info, other = attributes.astype(np.uint8), attributes >> OTHER_SHIFT
+        return SymbolTable(self._names(ids), info, other, self.section[ids], self.value[ids], self.size[ids])
 
     def _header(self, section: SectionDraft) -> Section:
         flags, kind, entry_size = section.shape
@@ -165,11 +154,13 @@ class _Finisher:
         self._check_thread_locals(present, owner, offset, code, target)
         row, kind, distance, bias = kinds.expand(present, code, surroundings)
         bias += addend[row]
-        columns = (section[row], place[row] + distance, kind, target[row], bias)
+        place = place[row]
+        place += distance
+        columns: tuple[Ints, ...] = (section[row], place, kind, target[row], bias)
         if any(rule.is_thread_local for rule in present):
             # Linkers look for the call that ends a thread-local sequence in the very next relocation.
-            order = np.lexsort((columns[1], columns[0]))
-            columns = tuple(column[order] for column in columns)  # type: ignore[assignment]
+            order = np.lexsort((place, columns[0]))
+            columns = tuple(column[order] for column in columns)
         self.relocations.append(columns)
 
     @cached_property
@@ -194,14 +185,9 @@ class _Finisher:
         is_wrong = np.where(is_thread_local[target], kinds.is_address[code], wants_thread_local)
         for row in where(is_wrong)[:1].tolist():
             place = self.names[owner[row]] or self.sections[self.section[owner[row]]].name
-            what = f"{kinds.rule_of_code[code[row]].kind!r} to '{self.names[target[row]]}', which is"
-            raise UsageError(
-                Diagnostic(
-                    f"'{place}'+{offset[row]:#x}", f"{what} not thread-local", "define it with thread_local=True"
-                )
-                if wants_thread_local[row]
-                else Diagnostic(f"'{place}'+{offset[row]:#x}", f"{what} thread-local", "use one of the Ref.TLS_ kinds")
-            )
+            sort, hint = _WRONG_SORT[bool(wants_thread_local[row])]
+            what = f"{kinds.rule_of_code[code[row]].kind!r} to '{self.names[target[row]]}', which is {sort}"
+            raise UsageError(Diagnostic(f"'{place}'+{offset[row]:#x}", what, hint))
 
     def _add_frames(self) -> None:
         draft = self.draft
@@ -245,12 +231,12 @@ class _Finisher:
             draft.directory,
         )
         index_of_name = {table.name: self._add_table(table.name, table.data, 0, 1) for table in tables}
-        first = len(self.sections) - len(self.section_ids)
+        id_of_name = {name: self.section_ids[index - self.first_named] for name, index in index_of_name.items()}
         types = draft.target.unwinding.absolute_types
         for table in tables:
             index = index_of_name[table.name]
             if table.links:
-                links = [(field, self.section_ids[index_of_name[to] - first], add) for field, to, add in table.links]
+                links = [(field, id_of_name[name], addend) for field, name, addend in table.links]
                 self._relocate(index, types[4].number, *np.array(links).T)
             places = self._by_section(function[table.address_function])
             self._relocate(index, types[8].number, table.address_field, *places)
@@ -266,8 +252,7 @@ class _Finisher:
 
     def _by_section(self, symbols: Ints) -> tuple[Ints, Ints]:
         """Return each symbol as its section's symbol and an addend, which no other object can override."""
-        first = len(self.sections) - len(self.section_ids)
-        return np.array(self.section_ids)[self.section[symbols] - first], self.value[symbols]
+        return np.array(self.section_ids)[self.section[symbols] - self.first_named], self.value[symbols]
 
     def _relocate(self, section: int, kind: int, offset: Ints, symbol: Ints, addend: Ints) -> None:
         count = len(offset)
