@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Installs the benchmarks' peers and inputs on Debian 12, beyond what .ci/run installs. Needs root and micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+apt-get update -qq
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+  libexpat1-dev libssl-dev libxml2-dev libz3-dev libzstd-dev llvm-16-dev time
+tools=${OBJSMITH_TOOLS:-$HOME/.cache/objsmith-tools}
+[ -d "$tools/mold/conda-meta" ] || micromamba create -y -q -p "$tools/mold" -c conda-forge mold
+.venv/bin/pip install -q -e '.[bench]'
