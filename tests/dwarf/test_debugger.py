@@ -54,6 +54,8 @@ def debuggee(machine):
             lines=[Line(at, first_line + n, 3, file, prologue_end=n == 1) for n, at in enumerate(starts[:-1])],
             **place,
         )
+    # Where this is collected, its rows must not pass for those of the code that stays.
+    obj.function("unused", bytes(1 << 17), lines=[(0, 8), (32, 9)], section=".text.unused", binding="local")
     return obj
 
 
@@ -102,9 +104,9 @@ def test_in_a_program(machine, linker, tmp_path):
     program = tmp_path / "program"
     if linker == "ld":
         debuggee(machine).write(tmp_path / "main.o")
-        run(machine.tool("gcc"), tmp_path / "main.o", "-o", program)
+        run(machine.tool("gcc"), tmp_path / "main.o", "-Wl,--gc-sections", "-o", program)
     else:
-        objsmith.link([debuggee(machine)], program, sysroot=machine.sysroot)
+        objsmith.link([debuggee(machine)], program, sysroot=machine.sysroot, gc_sections=True)
     check_session(gdb(tmp_path, ["run"], program) if machine.is_host else debug_under_qemu(tmp_path, program))
 
 

@@ -255,7 +255,11 @@ class _Table:
 def _number(cursor: Cursor, encoding: int) -> int:
     form = encoding & _FORMAT_MASK
     if layout := _STRUCT_OF_FORMAT.get(form):
-        number: int = layout.unpack(cursor.bytes(layout.size))[0]
+        start = cursor.offset
+        if start + layout.size > cursor.end:
+            raise cursor.error(f"truncated: needs {layout.size} bytes, has {cursor.remaining}", DAMAGED)
+        cursor.offset += layout.size
+        number: int = layout.unpack_from(cursor.data, start)[0]
         return number
     if form in (_ULEB, _SLEB):
         return cursor.uleb() if form == _ULEB else cursor.sleb()
