@@ -31,6 +31,7 @@ _MODULE_OF_NAME = {
     "X86_64": "targets.x86_64",
     "archive": "writer.archive",
     "cfi": "dwarf.cfi",
+    "embed": "writer.embed",
     "encode_frames": "dwarf.frame_encoder",
     "exportdata": "exportdata",
     "link": "driver.linking",
@@ -67,6 +68,7 @@ if TYPE_CHECKING:
     from objsmith.targets.x86_64 import X86_64 as X86_64
     from objsmith.writer.archive import archive as archive
     from objsmith.writer.elfwriter import ELFWriter as ELFWriter
+    from objsmith.writer.embed import embed as embed
     from objsmith.writer.names import Symbol as Symbol
     from objsmith.writer.objects import ObjectWriter as ObjectWriter
     from objsmith.writer.section_writer import SectionWriter as SectionWriter

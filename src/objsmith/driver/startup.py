@@ -4,10 +4,12 @@ It is one archive, a routine a member, that follows the C library. A link takes 
 uses and what neither the inputs nor that library define.
 """
 
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from objsmith.binary import encode_name
 from objsmith.dwarf import cfi
+from objsmith.elf import constants as elf
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.linker.options import Input
 from objsmith.targets.model import Target
@@ -15,6 +17,7 @@ from objsmith.targets.runtime import CALLEE, HANDLE, Routine, Runtime
 from objsmith.writer.objects import ObjectWriter
 
 LABEL = "<start-up code>"
+_TINY = 1 << 16
 
 # glibc before 2.34 leaves constructors to __libc_csu_init; later ones call it in place of their own loop.
 START = ("_start", "__libc_csu_init", "__libc_csu_fini")
@@ -32,6 +35,15 @@ STAT_FAMILY = {
     "lstat64": "__lxstat64",
     "fstatat64": "__fxstatat64",
 }
+
+
+def may_mention(inputs: Sequence[Input], names: Iterable[str]) -> bool:
+    """Tell whether `inputs` could refer to one of `names`. Reading an idle archive would slow a tiny link."""
+    contents = [item.data for item in inputs if item.data and item.data.startswith(elf.MAGIC)]
+    if len(contents) < len(inputs) or sum(map(len, contents)) > _TINY:
+        return True
+    text = b"".join(contents)
+    return any(encode_name(name) in text for name in names)
 
 
 @cache

@@ -38,9 +38,7 @@ def open_library(path: str, label: str) -> int:
         reason = os.fsdecode(_dlerror() or b"").removeprefix(f"{path}: ")
     hint = ""
     if "static TLS" in reason:
-        hint = (
-            "a process has little room for initial-exec thread-locals: use the general dynamic model"
-        )
+        hint = "a process has little room for initial-exec thread-locals: use the general dynamic model"
     raise LoadError(Diagnostic(label, f"the system's loader refused it: {reason}", hint))
 
 

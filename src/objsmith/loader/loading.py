@@ -70,8 +70,7 @@ def load(
                 binder.add_library(file.name, is_system=is_system)
             else:
                 objects.append(file)
-        supplied = tuple(name for name in (HANDLE, *system.supplied) if name not in symbols)
-        linked = _link([*objects, *binder.inputs, *_runtime(target, supplied)], target, binder, perf)
+        linked = _link([*objects, *binder.inputs, *_runtime(system, objects, symbols)], target, binder, perf)
         return Module(Image(linked, label, needs, is_kept_on_disk=perf))
     except BaseException as error:
         needs.release()
@@ -87,8 +86,11 @@ def _host_system(target: Target, label: str) -> System:
     return find_system(target, "", None, False)
 
 
-def _runtime(target: Target, names: tuple[str, ...]) -> list[Input]:
-    return [startup.startup_archive(target, names)] if target.runtime and names else []
+def _runtime(system: System, objects: list[Input], symbols: Mapping[str, Any]) -> list[Input]:
+    """Return the archive that gives the module its own __dso_handle, atexit and the like."""
+    target, names = system.search.target, (HANDLE, *(name for name in system.supplied if name not in symbols))
+    is_wanted = target.runtime and startup.may_mention(objects, names)
+    return [startup.startup_archive(target, names)] if is_wanted else []
 
 
 def _link(inputs: list[Input], target: Target, binder: "Binder", perf: bool) -> Linked:

@@ -1,0 +1,76 @@
+"""`objsmith link`: make a program or shared library, with no toolchain."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+from objsmith import targets
+from objsmith.errors import printable
+
+
+def run(arguments: list[str]) -> int:
+    """Run the command."""
+    options = vars(_parser().parse_intermixed_args(arguments))
+    subjects, shows_map, shows_times = options.pop("why"), options.pop("map"), options.pop("time_passes")
+
+    from objsmith.driver.linking import link
+
+    linked = link(**options)
+    for warning in linked.warnings:
+        print(f"objsmith: warning: {warning}", file=sys.stderr)
+    for subject in subjects:
+        _print(linked.why(subject), sys.stdout)
+    if shows_map:
+        _print(linked.link_map(), sys.stdout)
+    if shows_times:
+        _print(linked.pass_times(), sys.stderr)
+    return 0
+
+
+def _print(lines: Iterable[str], stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.writelines(f"{printable(line)}\n".encode(encoding, "backslashreplace").decode(encoding) for line in lines)
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Each option is stored under the name of `link`'s argument."""
+    parser = argparse.ArgumentParser(
+        prog="objsmith link",
+        description="Link objects, archives and libraries, with the start-up code and C library that they need.",
+        allow_abbrev=False,
+    )
+    either = argparse.BooleanOptionalAction
+    parser.set_defaults(kind="program")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT")
+    parser.add_argument("-o", "--output", default="a.out", metavar="OUT", help="the file to write (default: a.out)")
+
+    group = parser.add_argument_group("kind of output")
+    add, choose = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    choose("--shared", "-shared", dest="kind", action="store_const", const="shared", help="a library or an extension")
+    choose("-r", "--relocatable", dest="kind", action="store_const", const="relocatable", help="one joined object")
+    choose("--static", "-static", action="store_true", help="a program that uses no shared library")
+    add("--pie", action=either, help="insist on a PIE or a fixed address (default: a PIE if the code allows)")
+    add("--target", choices=targets.NAMES, help="the machine (default: that of the first input)")
+
+    add = parser.add_argument_group("libraries").add_argument
+    add("-l", dest="libraries", action="append", default=[], metavar="NAME", help="link libNAME.so, .a or .so.N")
+    add("-L", dest="library_paths", action="append", default=[], metavar="DIR", help="look for libraries here first")
+    add("--rpath", action="append", default=[], metavar="DIR", help="where the output looks for them when it runs")
+    add("--sysroot", metavar="DIR", help="the root of the system that the output is for")
+    add("--libc", choices=("glibc", "musl"), help="the C library, where both are installed")
+
+    add = parser.add_argument_group("contents").add_argument
+    add("-e", "--entry", metavar="NAME", help="where the program starts (default: _start, which calls main)")
+    add("--soname", metavar="NAME", help="the name that programs record for this library")
+    add("--export", dest="exports", action="append", metavar="GLOB", help="export these names, and no others")
+    add("--allow-undefined", action="store_true", help="let a library leave names to the program that loads it")
+    add("--gc-sections", action="store_true", help="drop the sections that nothing uses")
+    add("-s", "--strip", action="store_true", help="leave out the symbol table and debug information")
+    add("--executable-stack", action=either, help="answer an object that asks for an executable stack")
+
+    add = parser.add_argument_group("reports").add_argument
+    add("--why", action="append", default=[], metavar="NAME", help="show what kept a symbol or an archive member")
+    add("--map", action="store_true", help="show the address of every section and global symbol")
+    add("--time-passes", action="store_true", help="show the time of each pass")
+    return parser

@@ -1,0 +1,177 @@
+"""Turn data files into an object."""
+
+import os
+import platform
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+
+import numpy as np
+
+from objsmith import targets
+from objsmith.binary import encode_name
+from objsmith.columns.strings import Strings
+from objsmith.elf import constants as elf
+from objsmith.elf.encode import encode
+from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
+from objsmith.elf.objectfile import NULL_SECTION, Buffer, ObjectFile, Section, SymbolTable
+from objsmith.errors import Diagnostic, FileError, UsageError
+from objsmith.files import StrPath, claim_blocks, replacing, reporting
+from objsmith.targets.model import Target
+from objsmith.writer.arguments import Refusal, check_align
+
+Data = StrPath | bytes | bytearray | memoryview
+
+_CHUNK = 1 << 18  # stays in the processor's cache between the read and the write
+_LARGE = 1 << 30  # from here on, data goes where it pushes nothing else out of 32-bit reach
+_IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+_HEADER = """\
+/* Written by objsmith embed. A NUL follows each file's last byte, and its size does not count it. */
+#pragma once
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{}
+#ifdef __cplusplus
+}}
+#endif
+"""
+_DECLARATIONS = "extern const unsigned char {0}_start[], {0}_end[];\nextern const size_t {0}_size;\n"
+
+
+class _Contents:
+    """One file's bytes and a NUL. A file is read only as the object is written."""
+
+    def __init__(self, source: Data) -> None:
+        self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        if self.path is not None:
+            self.data, self.size = b"", _size_of(self.path)
+        elif isinstance(source, bytes | bytearray | memoryview):
+            self.data = bytes(source)
+            self.size = len(self.data)
+        else:
+            raise Refusal(f"a {type(source).__name__} is no data", "pass a path or bytes")
+
+    def chunks(self) -> Iterator[Buffer]:
+        """Yield the bytes in order."""
+        yield from [self.data] if self.path is None else self._read(self.path)
+        yield b"\0"
+
+    def _read(self, path: str) -> Iterator[Buffer]:
+        left = self.size
+        with reporting(path, "read"), open(path, "rb", buffering=0) as file:
+            while (chunk := file.read(_CHUNK)) and len(chunk) <= left:
+                left -= len(chunk)
+                yield chunk
+        if left or chunk:
+            what = f"the file no longer has the {self.size} bytes that it had"
+            raise FileError(Diagnostic(path, what, "embed it again once it is complete"))
+
+
+def embed(
+    files: Iterable[StrPath] | Mapping[str, Data],
+    output: StrPath | None = None,
+    *,
+    target: Target | str | None = None,
+    align: int = 16,
+    header: StrPath | None = None,
+) -> ObjectFile:
+    """Make an object of read-only data, write it to `output` if there is one, and return it.
+
+    "art/logo.png" becomes `logo_png_start` and `logo_png_end`, around its bytes, and `logo_png_size`,
+    a 64-bit constant. A mapping chooses the names, and may hold bytes. A NUL follows the end, so
+    that text is a C string. `header` is the path for C declarations. `target` is this machine by default.
+    """
+    try:
+        machine, align = _target(target), check_align(align)
+        contents = {name: _Contents(source) for name, source in _named(files).items()}
+        _check_outputs([path for path in (output, header) if path is not None], contents.values())
+    except Refusal as refusal:
+        raise UsageError(Diagnostic("embed", *refusal.args)) from None
+    obj = _object(contents, machine, align)
+    with ExitStack() as stack:  # if either file fails, both stay as they were
+        if header is not None:
+            text = _HEADER.format("".join(map(_DECLARATIONS.format, contents)))
+            stack.enter_context(replacing(header)).write(text.encode())
+        if output is not None:
+            file = stack.enter_context(replacing(output))
+            claim_blocks(file, sum(item.size for item in contents.values()))
+            file.writelines(encode(obj))
+    return obj
+
+
+def _name_of(path: StrPath) -> str:
+    """Return the C name for a file."""
+    name = re.sub("[^A-Za-z0-9_]", "_", os.path.basename(path))
+    return name if _IDENTIFIER.fullmatch(name) else f"_{name}"
+
+
+def _named(files: Iterable[StrPath] | Mapping[str, Data]) -> Mapping[str, Data]:
+    if isinstance(files, str | bytes) or not isinstance(files, Iterable):
+        raise Refusal("the files are not a list", "write embed([path], output)")
+    named: dict[str, Data] = dict(files) if isinstance(files, Mapping) else {}
+    for path in () if isinstance(files, Mapping) else files:
+        if not isinstance(path, str | os.PathLike):
+            raise Refusal(f"a {type(path).__name__} has no name", "pass a mapping from names to data")
+        if (name := _name_of(path)) in named:
+            what = f"{named[name]} and {path} would both be named {name}"
+            raise Refusal(what, "choose the names with a mapping (--name)")
+        named[name] = path
+    for name in named:
+        if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
+            raise Refusal(f"{name!r} is not a C name", "use letters, digits and _, and start with no digit")
+    if not named:
+        raise Refusal("no files", "name at least one")
+    return named
+
+
+def _target(target: Target | str | None) -> Target:
+    name = target or platform.machine().lower().replace("amd64", "x86_64").replace("arm64", "aarch64")
+    if isinstance(name, Target):
+        return name
+    if name not in targets.NAMES:
+        raise Refusal(f"{name!r} is no target", f"choose {' or '.join(targets.NAMES)}")
+    return targets.by_name(name)
+
+
+def _size_of(path: str) -> int:
+    with reporting(path, "read"):
+        status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError(Diagnostic(path, "cannot embed a folder, pipe or device", "name regular files"))
+    return status.st_size
+
+
+def _check_outputs(outputs: list[StrPath], contents: Iterable[_Contents]) -> None:
+    taken = {os.path.realpath(item.path) for item in contents if item.path}
+    for path in outputs:
+        with reporting(path, "write"):
+            real = os.path.realpath(path)
+        if real in taken:
+            raise Refusal(f"the output {path} is also an input or the other output", "choose another name")
+        taken.add(real)
+
+
+def _object(contents: Mapping[str, _Contents], target: Target, align: int) -> ObjectFile:
+    """Each file has its own sections, so that --gc-sections can drop it."""
+    is_large = sum(item.size for item in contents.values()) >= _LARGE
+    large_flag = target.linking.large_flag if is_large and target.linking else 0
+    stem, flags = ".lrodata" if large_flag else ".rodata", elf.SHF_ALLOC | large_flag
+    sections, names, rows = [NULL_SECTION], [b""], [(0, 0, 0, 0, 0)]
+    info = elf.STB_GLOBAL << 4 | elf.STT_OBJECT
+    for name, item in contents.items():
+        index, size = len(sections), item.size.to_bytes(8, "little")
+        sections.append(Section(f"{stem}.{name}", elf.SHT_PROGBITS, flags, align, item.size + 1, stream=item))
+        sections.append(Section(f".rodata.{name}.size", elf.SHT_PROGBITS, elf.SHF_ALLOC, 8, 8, size))
+        names += [encode_name(f"{name}_{suffix}") for suffix in ("start", "end", "size")]
+        rows += [(info, 0, index, 0, item.size + 1), (info, 0, index, item.size, 1), (info, 0, index + 1, 0, 8)]
+    if target.feature_property is not None:
+        # Data suits every protection, and without this note it would turn them off for the whole program.
+        note = encode_properties({target.feature_property: sum(target.features.values())})
+        sections.append(Section(".note.gnu.property", elf.SHT_NOTE, elf.SHF_ALLOC, PROPERTY_ALIGN, len(note), note))
+    symbols = SymbolTable(Strings.of(names), *np.array(rows, np.int64).T)
+    return ObjectFile(target.machine, sections, symbols, name="<embedded data>", adds_stack_note=True)
