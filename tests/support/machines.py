@@ -40,3 +40,4 @@ class Machine:
 
 X86 = Machine("x86_64")
 ARM = Machine("aarch64")
+HOST = ARM if ARM.is_host else X86

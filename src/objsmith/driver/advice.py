@@ -23,7 +23,7 @@ def undefined_name(diagnostic: Diagnostic) -> str:
 
 def lacks_helpers(error: LinkError) -> bool:
     """Tell whether a link may have failed only for want of functions that compilers call on their own."""
-    return all(undefined_name(diagnostic).startswith("__") for diagnostic in error.diagnostics[:1])
+    return any(undefined_name(diagnostic).startswith("__") for diagnostic in error.diagnostics)
 
 
 def advise(error: LinkError, system: System) -> LinkError:

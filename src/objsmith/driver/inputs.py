@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from objsmith import targets
+from objsmith.driver.search import starts_shared
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
-from objsmith.linker.inputs.locate import locate
-from objsmith.linker.memo import Runner
-from objsmith.linker.options import Input, LinkOptions
+from objsmith.linker.inputs.library import read_library
+from objsmith.linker.inputs.locate import guess_target
+from objsmith.linker.inputs.sources import Source
+from objsmith.linker.options import Input
 from objsmith.targets.model import Target
 
 
@@ -76,11 +78,7 @@ def _input(item: Any, number: int, labels: set[str]) -> Input:
     while label in labels:
         label = f"{label[:-1]}, input {number}>"
     labels.add(label)
+    if starts_shared(data) and not read_library(Source.in_memory(label, data)).soname:
+        what = "a shared library in memory has no soname, so the output could not name it"
+        raise UsageError(Diagnostic(label, what, "pass the library's path"))
     return Input(label, data=data)
-
-
-def guess_target(inputs: tuple[Input, ...]) -> Target:
-    """Return the machine of the first input."""
-    target = locate(LinkOptions(inputs=inputs[:1], kind="shared"), Runner()).options.target
-    assert target
-    return target

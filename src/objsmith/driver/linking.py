@@ -3,7 +3,8 @@
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Literal
 
 from objsmith.driver import startup
@@ -89,25 +90,13 @@ class _Driver:
         )
         if kind != "relocatable":
             options = _with_exports(_with_runtime(options, system, allow_undefined), exports)
-        linked = self._link_with_helpers(options, system, pie)
+        try:
+            linked = link_with_helpers(options, system, partial(self._link_best_kind, system=system, pie=pie))
+        except LinkError as error:
+            raise advise(error, system) from None
         if output is not None:
             linked.write(output)
         return linked
-
-    def _link_with_helpers(self, options: LinkOptions, system: System, pie: bool | None) -> Linked:
-        """A few of gcc's helpers are only in its libgcc.a, which is too large to read for every link."""
-        try:
-            try:
-                return self._link_best_kind(options, system, pie)
-            except LinkError as error:
-                roots = (system.search.root, "")
-                folders = compiler_folders(system.search.target, roots) if lacks_helpers(error) else ()
-                if not folders or system.is_static:
-                    raise
-            helpers = Input(os.path.join(folders[0], "libgcc.a"))
-            return self._link_best_kind(options.replace(inputs=(*options.inputs, helpers)), system, pie)
-        except LinkError as error:
-            raise advise(error, system) from None
 
     def _link_best_kind(self, options: LinkOptions, system: System, pie: bool | None) -> Linked:
         if options.kind == "program" and (pie or (pie is None and system.interpreter)):
@@ -146,6 +135,18 @@ class Session(_Driver):
             return link_image(options, self._memos.setdefault(attempt, Memo()))
 
 
+def link_with_helpers(options: LinkOptions, system: System, attempt: Callable[[LinkOptions], Linked]) -> Linked:
+    """Link, and if need be again with gcc's libgcc.a: a few helpers are only there, and it is slow to read."""
+    try:
+        return attempt(options)
+    except LinkError as error:
+        is_hopeful = lacks_helpers(error) and not system.is_static
+        folders = compiler_folders(system.search.target, (system.search.root, "")) if is_hopeful else ()
+        if not folders:
+            raise
+    return attempt(options.replace(inputs=(*options.inputs, Input(os.path.join(folders[0], "libgcc.a")))))
+
+
 def _check_choices(kind: str, static: bool, pie: bool | None, allow_undefined: bool) -> None:
     if kind not in _KINDS:
         hint = f"use one of: {', '.join(_KINDS)}; archive() writes static libraries"
@@ -180,10 +181,13 @@ def _found(path: str, system: System, *, as_needed: bool) -> Input:
 def _with_runtime(options: LinkOptions, system: System, allow_undefined: bool) -> LinkOptions:
     """Add the C library, start-up code and the safe settings."""
     is_shared = options.kind == "shared"
-    inputs = [*options.inputs, *(_found(path, system, as_needed=True) for path in system.files)]
+    inputs, target = list(options.inputs), system.search.target
     if system.libc:
-        own = (HANDLE,) if is_shared else (*startup.START, *(startup.STATIC_START if system.is_static else ()))
-        inputs.append(startup.startup_archive(system.search.target, (*own, *system.supplied)))
+        if system.is_static:
+            inputs.append(startup.startup_archive(target, startup.STATIC_START, "<static start-up code>"))
+        inputs += [_found(path, system, as_needed=True) for path in system.files]
+        own = (HANDLE,) if is_shared else startup.START
+        inputs.append(startup.startup_archive(target, (*own, *system.supplied)))
     return options.replace(
         inputs=tuple(inputs),
         entry=options.entry or (None if is_shared else "_start"),

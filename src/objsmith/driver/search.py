@@ -11,7 +11,7 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
 from objsmith.targets.model import Target
 
-_MAX_SYMLINKS = 40
+_MAX_STEPS = 256  # links may form a cycle
 _VERSIONED = re.compile(r"(.+\.so)((?:\.[0-9]+)+)")
 _TYPE, _MACHINE = slice(16, 18), slice(18, 20)
 
@@ -70,7 +70,11 @@ class Search(Frozen):
 
 def is_shared(path: str) -> bool:
     """Tell whether a file is a shared library."""
-    head = _head(path) or b""
+    return starts_shared(_head(path) or b"")
+
+
+def starts_shared(head: bytes) -> bool:
+    """Tell whether these are the first bytes of a shared library."""
     return head.startswith(elf.MAGIC) and int.from_bytes(head[_TYPE], "little") == elf.ET_DYN
 
 
@@ -97,16 +101,19 @@ def _head(path: str) -> bytes | None:
 
 def _follow(path: str, root: str) -> str:
     """A root that was copied from another system has links such as libz.so -> /lib/libz.so.1."""
-    current, followed = path, path
-    for _ in range(_MAX_SYMLINKS):
-        if not os.path.islink(current):
+    current, parts, is_moved = root, path[len(root) :].split(os.sep), False
+    for _ in range(_MAX_STEPS):
+        if not parts:
             break
-        text = os.readlink(current)
-        if os.path.isabs(text) and not text.startswith(os.path.abspath(root) + os.sep):
-            current = followed = root + text
-        else:
-            current = os.path.join(os.path.dirname(current), text)
-    return followed
+        step = os.path.join(current, parts.pop(0))
+        if not os.path.islink(step):
+            current = step
+            continue
+        text = os.readlink(step)
+        if os.path.isabs(text):
+            current, text, is_moved = root, text.removeprefix(os.path.abspath(root) + os.sep), True
+        parts[:0] = text.split("/")
+    return current if is_moved else path
 
 
 def _versions(folder: str) -> dict[str, list[str]]:

@@ -16,11 +16,11 @@ from objsmith.targets.model import Target
 from objsmith.targets.runtime import CALLEE, HANDLE, Routine, Runtime
 from objsmith.writer.objects import ObjectWriter
 
-LABEL = "<start-up code>"
 _TINY = 1 << 16
 
 # glibc before 2.34 leaves constructors to __libc_csu_init; later ones call it in place of their own loop.
 START = ("_start", "__libc_csu_init", "__libc_csu_fini")
+# A static program has these in place of any that libc.a offers.
 STATIC_START = ("_init", "_fini", "_dl_relocate_static_pie")
 # glibc's shared library leaves these out, mostly because they must say which module calls them.
 STATIC_PART = ("atexit", "at_quick_exit", "pthread_atfork", "__pthread_atfork", "__stack_chk_fail_local")
@@ -47,9 +47,9 @@ def may_mention(inputs: Sequence[Input], names: Iterable[str]) -> bool:
 
 
 @cache
-def startup_archive(target: Target, names: tuple[str, ...]) -> Input:
+def startup_archive(target: Target, names: tuple[str, ...], label: str = "<start-up code>") -> Input:
     """Return an archive that defines `names`."""
-    return Input(LABEL, data=encode_archive([_member(target, name) for name in names]))
+    return Input(label, data=encode_archive([_member(target, name) for name in names]))
 
 
 @cache

@@ -37,8 +37,12 @@ class System(Frozen):
 
     def library(self, name: str, search: Search) -> str | None:
         """Return the file of a library that the caller names; None if the C library covers it."""
-        if self.libc and name in (_PARTS_OF_MUSL if self.libc == "musl" else PARTS_OF_LIBC):
+        if self.libc == "musl" and name in _PARTS_OF_MUSL:
             return None
+        if self.libc and name in PARTS_OF_LIBC:
+            if self.is_static:
+                return None if name == "c" else self.search.file(f"lib{name}.a")
+            return next((path for path in self.files if os.path.basename(path) == _OLD_PARTS.get(name)), None)
         # libm.so and libgcc_s.so are scripts that name development files.
         runtime_name = None if self.is_static else {"m": GLIBC_MATHS, "gcc_s": HELPERS}.get(name)
         return (runtime_name and search.file(runtime_name)) or search.library(name, static=self.is_static)

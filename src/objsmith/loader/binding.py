@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from objsmith.binary import decode_name
-from objsmith.driver.system import GLIBC_MATHS, HELPERS, PARTS_OF_LIBC, System, defined_names
+from objsmith.driver.system import GLIBC_MATHS, HELPERS, defined_names
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
 from objsmith.linker.inputs.library import read_library
@@ -19,7 +19,7 @@ from objsmith.loader import dl
 from objsmith.loader.image import Image, Needs
 from objsmith.loader.module import Module, image_of
 
-_ADDRESS_LIMIT = 1 << 63
+_FIRST_PAGE, _ADDRESS_LIMIT = 4096, 1 << 63
 _POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, ctypes.Array, ctypes._CFuncPtr)  # type: ignore[attr-defined]
 
 
@@ -32,11 +32,11 @@ class Binder:
         self._libraries: list[tuple[int, frozenset[bytes]]] = []
         self.thread_locals: set[bytes] = set()  # the process's; the system's loader binds them
         # Whatever has thread-locals is also an input, so that the module can name it as needed.
-        self.inputs = [
-            Input(f"<module {number}>", data=image.file, as_needed=True)
-            for number, image in enumerate(self._images, 1)
-            if image.file
-        ]
+        self.inputs: list[Input] = []
+        for number, image in enumerate(self._images, 1):
+            if image.file:
+                self.inputs.append(Input(f"<module {number}>", data=image.file, as_needed=True))
+                self._hold(image)
 
     def add_library(self, path: str, *, is_system: bool) -> None:
         """Load a shared library for the module to use."""
@@ -55,8 +55,12 @@ class Binder:
         for image in self._images:
             if name in image.type_of_name:
                 self._hold(image)
-                is_thread_local = elf.STT_TLS in (symbol_type, image.type_of_name[name])
-                return None if is_thread_local else dl.find(image.handle, name)
+                if elf.STT_TLS not in (symbol_type, image.type_of_name[name]):
+                    return image.find(name)
+                if dl.find(dl.PROCESS, name):
+                    what = f"the system's loader would bind its thread-local {decode_name(name)!r} to the process's"
+                    raise LoadError(Diagnostic(image.label, what, "rename the thread-local"))
+                return None
         address = self._search(name)
         if address and symbol_type == elf.STT_TLS:
             self.thread_locals.add(name)
@@ -77,14 +81,14 @@ class Binder:
             self._hold(image_of(module))
         elif isinstance(value, _POINTERS):
             self._needs.callbacks.append(value)
-        return address_of(name, value)
+        return _address_of(name, value)
 
     def _hold(self, image: Image) -> None:
         if image not in self._needs.images:
             self._needs.images.append(image)
 
 
-def address_of(name: str, value: Any) -> int:
+def _address_of(name: str, value: Any) -> int:
     """Return the address that a value of `symbols=` stands for."""
     where = f"symbols[{name!r}]"
     try:
@@ -93,18 +97,9 @@ def address_of(name: str, value: Any) -> int:
     except TypeError:
         hint = "wrap a Python function in ctypes.CFUNCTYPE(...), and pass a variable as ctypes.pointer(variable)"
         raise UsageError(Diagnostic(where, f"a {type(value).__name__} is no address", hint)) from None
-    if not 0 < address < _ADDRESS_LIMIT:
+    if not _FIRST_PAGE <= address < _ADDRESS_LIMIT:
         raise UsageError(Diagnostic(where, f"{address:#x} is no address in this process", "check where it came from"))
     return address
-
-
-def find_library(name: str, library_paths: tuple[str, ...], system: System) -> tuple[str, bool] | None:
-    """Return a library's path, and whether it is the system's; None if it is part of the C library."""
-    if name in PARTS_OF_LIBC or name in ("m", "gcc_s"):
-        return None
-    own = (*library_paths, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-    path = system.search.replace(folders=(*own, *system.search.folders)).library(name, scripts=False)
-    return path, path != name and os.path.dirname(path) not in map(os.path.normpath, library_paths)
 
 
 @cache

@@ -45,6 +45,10 @@ class Image:
         # At exit other threads may still run the code, and the system runs its destructors anyway.
         weakref.finalize(self, _unload, self.handle, needs).atexit = False
 
+    def find(self, name: bytes) -> int | None:
+        """Return the address of one of its own names."""
+        return dl.find(self.handle, name)
+
 
 def _exported_types(linked: Linked) -> dict[bytes, int]:
     link = linked.resolved

@@ -8,32 +8,32 @@ from typing import TYPE_CHECKING, Any
 from objsmith.driver import startup
 from objsmith.driver.advice import reword, undefined_name
 from objsmith.driver.inputs import Linkable, as_list, as_texts, gather
-from objsmith.driver.search import is_shared
-from objsmith.driver.system import System, find_system
+from objsmith.driver.linking import link_with_helpers
+from objsmith.driver.search import is_shared, starts_shared
+from objsmith.driver.system import PARTS_OF_LIBC, System, find_system
 from objsmith.errors import Diagnostic, LinkError, LoadError, UsageError
 from objsmith.files import StrPath
-from objsmith.linker.linked import Linked
 from objsmith.linker.options import Input, LinkOptions
 from objsmith.linker.pipeline import link_image
+from objsmith.loader.module import Module
 from objsmith.targets.model import Target
 from objsmith.targets.runtime import HANDLE
 
 if TYPE_CHECKING:
     from objsmith.loader.binding import Binder
-    from objsmith.loader.module import Module
 
 _UNDEFINED_HINT = "define it, or pass it in symbols=, modules= or libraries="
 
 
 def load(
-    inputs: "Iterable[Linkable | Module]",
+    inputs: Iterable[Linkable | Module],
     *,
     symbols: Mapping[str, Any] | None = None,
-    modules: "Iterable[Module]" = (),
+    modules: Iterable[Module] = (),
     libraries: Iterable[StrPath] = (),
     library_paths: Iterable[StrPath] = (),
     perf: bool = False,
-) -> "Module":
+) -> Module:
     """Link writers, `ObjectFile`s, bytes and paths in memory, and load the result into this process.
 
     A name that the inputs do not define comes from the first of: `symbols` (addresses, ctypes
@@ -44,9 +44,8 @@ def load(
     """
     if not sys.platform.startswith("linux"):
         raise LoadError(Diagnostic("", f"load() needs Linux, and this is {sys.platform}", "link() works anywhere"))
-    from objsmith.loader.binding import Binder, find_library
+    from objsmith.loader.binding import Binder
     from objsmith.loader.image import Image, Needs
-    from objsmith.loader.module import Module
 
     items = as_list(inputs, "inputs")
     earlier = [*(item for item in items if isinstance(item, Module)), *as_list(modules, "modules")]
@@ -62,21 +61,37 @@ def load(
     needs = Needs()
     try:
         binder = Binder(symbols, earlier, needs)
-        folders = as_texts(library_paths, "library_paths")
-        found = filter(None, (find_library(name, folders, system) for name in as_texts(libraries, "libraries")))
-        objects = []
-        for file, is_system in (*((file, False) for file in files), *((Input(path), flag) for path, flag in found)):
-            if file.data is None and is_shared(file.name):
-                binder.add_library(file.name, is_system=is_system)
-            else:
-                objects.append(file)
-        linked = _link([*objects, *binder.inputs, *_runtime(system, objects, symbols)], target, binder, perf)
-        return Module(Image(linked, label, needs, is_kept_on_disk=perf))
+        objects = _add_libraries(
+            files, binder, as_texts(libraries, "libraries"), as_texts(library_paths, "library_paths"), system
+        )
+        options = _options([*objects, *binder.inputs, *_runtime(system, objects, symbols)], target, binder, perf)
+        return Module(Image(link_with_helpers(options, system, link_image), label, needs, is_kept_on_disk=perf))
     except BaseException as error:
         needs.release()
-        if isinstance(error, LinkError) and all(map(undefined_name, error.diagnostics[:1])):
+        if isinstance(error, LinkError) and any(map(undefined_name, error.diagnostics)):
             raise LoadError(*map(_advise, error.diagnostics)) from None
         raise
+
+
+def _add_libraries(
+    files: tuple[Input, ...], binder: "Binder", names: tuple[str, ...], folders: tuple[str, ...], system: System
+) -> list[Input]:
+    """Load the shared libraries among the inputs and the named ones; return what is left to link."""
+    candidates = [(file, False) for file in files]
+    # The process has the C library, and the binder knows of the other two.
+    for name in (name for name in names if name not in {*PARTS_OF_LIBC, "m", "gcc_s"}):
+        first = (*folders, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+        path = system.search.replace(folders=(*first, *system.search.folders)).library(name, scripts=False)
+        candidates.append((Input(path), path != name and os.path.dirname(path) in system.search.folders))
+    objects = []
+    for file, is_system in candidates:
+        if file.data is None and is_shared(file.name):
+            binder.add_library(file.name, is_system=is_system)
+        elif starts_shared(file.data or b""):
+            raise UsageError(Diagnostic(file.name, "a shared library must be in a file", "pass its path"))
+        else:
+            objects.append(file)
+    return objects
 
 
 def _host_system(target: Target, label: str) -> System:
@@ -93,8 +108,8 @@ def _runtime(system: System, objects: list[Input], symbols: Mapping[str, Any]) -
     return [startup.startup_archive(target, names)] if is_wanted else []
 
 
-def _link(inputs: list[Input], target: Target, binder: "Binder", perf: bool) -> Linked:
-    options = LinkOptions(
+def _options(inputs: list[Input], target: Target, binder: "Binder", perf: bool) -> LinkOptions:
+    return LinkOptions(
         inputs=tuple(inputs),
         output="",
         kind="shared",
@@ -113,7 +128,6 @@ def _link(inputs: list[Input], target: Target, binder: "Binder", perf: bool) -> 
         fix_erratum=True,
         build_id="fast" if perf else None,
     )
-    return link_image(options)
 
 
 def _advise(diagnostic: Diagnostic) -> Diagnostic:

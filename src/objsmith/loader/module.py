@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
-from objsmith.loader import dl
 
 if TYPE_CHECKING:
     from objsmith.loader.image import Image
@@ -59,18 +58,19 @@ class Module:
         image = image_of(self)
         if name not in self:
             raise LoadError(Diagnostic(self._label, f"the module does not define {name!r}", self._guess(name)))
-        return dl.find(image.handle, encode_name(name)) or 0  # an absolute symbol may be 0
+        return image.find(encode_name(name)) or 0  # an absolute symbol may be 0
 
-    def function(self, name: str, result: Any, *arguments: Any) -> Any:
+    def function(self, name: str, result: Any, *arguments: Any, python_api: bool = False) -> Any:
         """Return a ctypes callable for a function with these ctypes types; a `result` of None is void.
 
-        It keeps the module alive, and raises `LoadError` once the module is closed.
+        It keeps the module alive, and raises `LoadError` once the module is closed. Other threads
+        run during a call, unless `python_api` says that the function uses CPython's API.
         """
         address = self.address(name)
         if not address or image_of(self).type_of_name[encode_name(name)] in _DATA_TYPES:
             raise LoadError(Diagnostic(self._label, f"{name!r} is not a function", "use address() for data"))
         try:
-            function = _callable_type(result, *arguments)(address)
+            function = _callable_type(python_api, result, *arguments)(address)
         except TypeError as error:
             hint = "give ctypes types, such as ctypes.c_int"
             raise UsageError(Diagnostic(f"function {name!r}", f"bad signature: {error}", hint)) from None
@@ -96,8 +96,10 @@ def image_of(module: Module) -> "Image":
 
 
 @lru_cache(maxsize=1024)
-def _callable_type(result: Any, *arguments: Any) -> Any:
-    prototype: Any = ctypes.CFUNCTYPE(result, *arguments)
+def _callable_type(python_api: bool, result: Any, *arguments: Any) -> Any:
+    if result is not None and not hasattr(result, "from_param"):
+        raise TypeError(f"the result {result!r} is no ctypes type")  # ctypes would call it on a C int
+    prototype: Any = (ctypes.PYFUNCTYPE if python_api else ctypes.CFUNCTYPE)(result, *arguments)
     call = prototype.__call__
 
     class Function(prototype):  # type: ignore[misc]

@@ -118,7 +118,7 @@ def _named(files: Iterable[StrPath] | Mapping[str, Data]) -> Mapping[str, Data]:
         if not isinstance(path, str | os.PathLike):
             raise Refusal(f"a {type(path).__name__} has no name", "pass a mapping from names to data")
         if (name := _name_of(path)) in named:
-            what = f"{named[name]} and {path} would both be named {name}"
+            what = f"{named[name]!s} and {path} would both be named {name}"
             raise Refusal(what, "choose the names with a mapping (--name)")
         named[name] = path
     for name in named:

@@ -1,0 +1,138 @@
+"""Other systems than a developer's: runtime files only, an old glibc, and musl."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from objsmith import LinkError, link
+from support.linking import Elf
+from support.machines import ARM, X86
+from support.programs import compiled, constant, hello
+from support.tools import CONDA_TOOLS, SCRIPTS, need, need_file, run
+
+# No header is used, as in a compiler's own output.
+PORTABLE = r"""
+double cbrt(double);
+static void bye(void) { puts("atexit"); }
+static void *work(void *text) { puts(text); return 0; }
+__attribute__((constructor)) static void early(void) { puts("constructor"); }
+__attribute__((destructor)) static void late(void) { puts("destructor"); }
+int main(int count) {
+    long thread, status[32];
+    atexit(bye), pthread_atfork(0, 0, 0);
+    pthread_create(&thread, 0, work, "thread"), pthread_join(thread, 0);
+    printf("%g %d %d\n", cbrt(27 * count), stat(".", status), fstatat(-100, "absent", status, 0));
+    return 0;
+}"""
+PORTABLE_OUTPUT = "constructor\nthread\n3 0 -1\natexit\ndestructor\n"
+EXTENSION = r"""
+#include <Python.h>
+static PyObject *check(PyObject *module, PyObject *text) {
+    unsigned long crc32(unsigned long, const char *, unsigned);
+    if (!PyBytes_Check(text)) return PyErr_Format(PyExc_TypeError, "bytes, please");
+    return PyLong_FromUnsignedLong(crc32(0, PyBytes_AsString(text), PyBytes_Size(text)));
+}
+static PyMethodDef methods[] = {{"check", check, METH_O}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "sums", 0, -1, methods};
+PyMODINIT_FUNC PyInit_sums(void) { return PyModule_Create(&definition); }"""
+
+
+def run_in(machine, root, program):
+    """Run a program with the loader and libraries of another root."""
+    loader = Path(root, "lib", os.path.basename(machine.target.linking.interpreter))
+    return machine.run(loader, "--library-path", f"{loader.parent}:.", program).stdout
+
+
+@pytest.fixture
+def slim_root(machine, tmp_path):
+    """A root with the runtime files of a slim container, and nothing else."""
+    source = machine.sysroot / "lib" if machine.sysroot else Path(f"/lib/{machine.name}-linux-gnu")
+    folder = tmp_path / "root/lib"
+    folder.mkdir(parents=True)
+    loader = os.path.basename(machine.target.linking.interpreter)
+    for name in ("libc.so.6", "libm.so.6", "libgcc_s.so.1", loader, *["libz.so.1"] * machine.is_host):
+        shutil.copy(source / name, folder)
+    return folder.parent
+
+
+def test_runtime_files_are_enough(machine, slim_root):
+    library = link([hello(machine, name="greet")], "libgreet.so", kind="shared", sysroot=slim_root)
+    program = link([compiled(machine, PORTABLE)], "program", libraries=["m", "pthread"], sysroot=slim_root)
+    link([compiled(machine, "int main(void) { greet(); }"), "libgreet.so"], "greeter", sysroot=slim_root)
+    assert all(path.startswith(str(slim_root)) for path in (*library.dependencies, *program.dependencies))
+    assert run_in(machine, slim_root, "./program") == PORTABLE_OUTPUT
+    assert run_in(machine, slim_root, "./greeter") == "hello\n"
+
+
+@pytest.mark.parametrize("machine", [X86])
+def test_extension_with_no_tool_and_no_development_file(machine, slim_root):
+    Path("sums.o").write_bytes(compiled(machine, EXTENSION, f"-fPIC -I{sysconfig.get_path('include')}"))
+    words = ["link", "sums.o", "--shared", "-lz", "--sysroot", slim_root, "-o", "sums.so"]
+    run(SCRIPTS / "objsmith", *words, env={"PATH": "/nowhere"})
+    assert "[libz.so.1]" in Elf(machine, "sums.so").readelf("-d")
+    run(sys.executable, "-c", "import sums, zlib; assert sums.check(b'abc') == zlib.crc32(b'abc')")
+
+
+@pytest.mark.parametrize("options", [{}, {"pie": False}], ids=str)
+def test_glibc_2_17(machine, options):
+    root = CONDA_TOOLS / f"glibc-{machine.name}/{machine.name}-conda-linux-gnu/sysroot"
+    need_file(root, "conda-forge's sysroot_linux-64 and sysroot_linux-aarch64, version 2.17")
+    link([compiled(machine, PORTABLE)], "program", sysroot=root, **options)
+    # Under qemu the program gets the old loader as its own; run by hand, that one starts a PIE as a library.
+    assert (
+        run(
+            need(f"qemu-{machine.name}", "qemu-user"), "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib64", "program"
+        ).stdout
+        == PORTABLE_OUTPUT
+    )
+    assert machine.run("./program").stdout == PORTABLE_OUTPUT
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_musl(static):
+    need("musl-gcc", "musl-tools")
+    link([compiled(X86, PORTABLE)], "program", libc="musl", libraries=["m"], static=static)
+    assert run("./program").stdout == PORTABLE_OUTPUT
+    assert ("ld-musl" in Elf(X86, "program").readelf("-l")) != static
+    assert b"GLIBC" not in Path("program").read_bytes()
+
+
+def test_a_root_with_only_musl_and_absolute_links(tmp_path):
+    (tmp_path / "root/real").mkdir(parents=True)
+    (tmp_path / "root/opt").mkdir()
+    os.symlink("/real", "root/lib")
+    os.symlink("/lib/libc.so.6", "root/real/libc.so.6")  # a cycle
+    shutil.copy(need_file("/lib/ld-musl-x86_64.so.1", "musl-tools"), "root/opt/libc.so")
+    os.symlink("/opt/libc.so", "root/real/ld-musl-x86_64.so.1")
+    link([hello(X86)], "program", sysroot="root")
+    assert run("./program").stdout == "hello\n"
+
+
+def test_library_search_order(machine, build):
+    os.mkdir("foreign")
+    other = ARM if machine is X86 else X86
+    link([constant(other, "version", 99)], "foreign/libv.so", kind="shared", sysroot=other.sysroot)
+    main = compiled(machine, "int main(void) { return version(); }")
+    for value, name in enumerate(["libv.so.2", "libv.so.10.1", "libv.so.10", "libv.so"], 1):
+        build([constant(machine, "version", value)], name, kind="shared")
+        program = build([main], libraries=["v"], library_paths=["foreign", "."])
+        program.run(status=value)
+        assert f"[{name}]" in program.readelf("-d")
+    for spelling in ("libv.so.2", ":libv.so.2", "./libv.so.2"):
+        build([main], libraries=[spelling], library_paths=["."]).run(status=1)
+
+
+def test_failed_searches_say_where_they_looked(machine, slim_root, tmp_path):
+    with pytest.raises(LinkError, match=rf"(?s)'absent'.*libabsent.so.N.*searched mine\n.*searched {slim_root}/lib\n"):
+        link([hello(machine)], libraries=["absent"], library_paths=["mine"], sysroot=slim_root)
+    with pytest.raises(LinkError, match=r"no libc\.a"):
+        link([hello(machine)], sysroot=slim_root, static=True)
+    with pytest.raises(LinkError, match="cannot find musl"):
+        link([hello(machine)], sysroot=slim_root, libc="musl")
+    for obj in (hello(machine), constant(machine, "main", 0)):
+        with pytest.raises(LinkError, match=rf"(?s)cannot find a C library.*searched {tmp_path}/lib\n.*sysroot"):
+            link([obj], sysroot=tmp_path)
