@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from objsmith.version import VERSION
+
+__version__ = VERSION
 
 # Names load on first use, so that a command pays only for the layers it needs.
 _MODULE_OF_NAME = {

@@ -20,6 +20,11 @@ def align_up(value: int, alignment: int) -> int:
     return (value + alignment - 1) & -alignment
 
 
+def as_signed(value: int) -> int:
+    """Return the two's-complement reading of the low 64 bits of `value`."""
+    return (value + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
 def is_power_of_two(value: int) -> bool:
     """Tell whether `value` is 1, 2, 4, 8 and so on."""
     return value > 0 and value & (value - 1) == 0

@@ -24,7 +24,7 @@ class Linked:
 
 
 @contextmanager
-def link_file(options):
+def link_file(options, on_failure):
     yield Linked()
     Path(options.output).write_text("image")
 

@@ -5,11 +5,8 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
 
-from objsmith.errors import FileError, ObjsmithError
-from objsmith.files import reporting
+from objsmith.errors import ObjsmithError
 
 # In the order of the output.
 _HELP_OF_PART = {
@@ -67,20 +64,9 @@ def _dump(options: argparse.Namespace) -> None:
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     has_colour = {"always": True, "never": False}.get(options.color, is_terminal and not os.environ.get("NO_COLOR"))
     style = Style(has_colour, has_blocks=is_terminal and sys.stdout.encoding.lower() == "utf-8")
-    _write(as_json.render(report, files) if options.json else as_text.render(report, files, style))
+    sys.stdout.writelines(as_json.render(report, files) if options.json else as_text.render(report, files, style))
     if report.errors:
         raise ObjsmithError(*report.errors)
-
-
-def _write(pieces: Iterable[str]) -> None:
-    try:
-        with reporting("standard output", "write"):
-            sys.stdout.writelines(pieces)
-            sys.stdout.flush()
-    except FileError:
-        with suppress(OSError):
-            sys.stdout.close()  # or Python would try to write the rest as it exits
-        raise
 
 
 def _parser() -> argparse.ArgumentParser:

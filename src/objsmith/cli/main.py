@@ -1,12 +1,14 @@
 """Entry points: pick a command, run it, and turn errors into messages and exit codes."""
 
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 
-from objsmith import __version__
 from objsmith.errors import ObjsmithError
+from objsmith.version import VERSION
 
 # Each command is the module cli/<name>.py, with `run(arguments: list[str]) -> int`.
 _SUMMARY_OF_COMMAND = {
@@ -15,8 +17,7 @@ _SUMMARY_OF_COMMAND = {
     "embed": "turn data files into an object",
     "export": "read, compare and link export data",
 }
-_INTERRUPTED = 130
-_PIPE_CLOSED = 141
+_KILLED_BY, _SIGPIPE = 128, 13  # a shell's exit code is the first plus a signal's number
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="objsmith", description="Write, link, load and inspect ELF files for x86-64 and AArch64."
     )
-    parser.add_argument("--version", action="version", version=f"objsmith {__version__}")
+    parser.add_argument("--version", action="version", version=f"objsmith {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in _SUMMARY_OF_COMMAND.items():
         commands.add_parser(name, help=summary)
@@ -43,17 +44,36 @@ def _run(program: str, command: str, arguments: list[str]) -> int:
     # NumPy would start BLAS threads that we never use, at 50 ms of CPU time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        run: Callable[[list[str]], int] = import_module(f"objsmith.cli.{command}").run
-        status = run(arguments)
-        sys.stdout.flush()
+        with _unwinding_on_signals():
+            run: Callable[[list[str]], int] = import_module(f"objsmith.cli.{command}").run
+            status = run(arguments)
+            sys.stdout.flush()
     except ObjsmithError as error:
         for diagnostic in error.diagnostics:
             print(f"{program}: error: {diagnostic}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes standard output once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
+    except KeyboardInterrupt as interrupt:
+        return _KILLED_BY + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except OSError as error:  # the failures of named files arrive as our own errors
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try to write the rest as it exits
+        if isinstance(error, BrokenPipeError):
+            return _KILLED_BY + _SIGPIPE
+        print(f"{program}: error: standard output: cannot write: {error.strerror}", file=sys.stderr)
+        return 1
     return status
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Treat a build tool's request to stop like Ctrl-C, so that no temporary file stays behind."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with ExitStack() as handlers:
+        with suppress(ValueError):  # only the main thread can handle signals
+            for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    handlers.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield

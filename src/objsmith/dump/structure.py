@@ -11,7 +11,8 @@ from objsmith.dump.table import Facts, Table, all_printable
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import parse_notes, parse_properties
 from objsmith.elf.records import DYNAMIC
-from objsmith.elf.view import File, Section, Segment
+from objsmith.elf.records import Segment
+from objsmith.elf.view import File, Section
 from objsmith.errors import printable
 
 MAX_SEGMENTS = 256  # each lists its sections

@@ -58,18 +58,19 @@ def is_archive(head: bytes) -> bool:
     return head.startswith((MAGIC, THIN_MAGIC))
 
 
-def read_archive(data: "bytes | mmap | memoryview", name: str) -> Archive:
-    """List the members of the archive `data`, which messages call `name`."""
+def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None = None) -> Archive:
+    """List the members of the archive `data`, which messages call `name`; with a `limit`, only the first ones."""
     magic = bytes(data[: len(MAGIC)])
     if not is_archive(magic):
         raise FormatError(Diagnostic(name, f"not an archive: it starts with {magic!r}", "check the path"))
     is_thin = magic == THIN_MAGIC
-    names, starts, sizes = [], [], []
+    names: list[str] = []
+    starts, sizes = [], []
     long_names = b""
     decode = os.fsdecode if is_thin else decode_name  # a path must open in any locale
     read_header, offset, end = _HEADER.unpack_from, len(MAGIC), len(data)
     try:
-        while offset + _HEADER_SIZE <= end:
+        while offset + _HEADER_SIZE <= end and len(names) != limit:
             field, digits, end_mark = read_header(data, offset)
             digits = digits.strip()
             if end_mark != _END_MARK or not digits.isdigit():
@@ -96,7 +97,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str) -> Archive:
                     starts.append(start)
                     sizes.append(size)
             offset = following + (following & 1)
-        if bytes(data[offset:]).strip(b"\n"):
+        if len(names) != limit and bytes(data[offset:]).strip(b"\n"):
             raise _Damage(f"a member header is cut off after {end - offset} bytes")
     except _Damage as damage:
         hint = "the archive is damaged: rebuild it"
@@ -178,9 +179,7 @@ def _index(members: Sequence[Member], name_table_size: int) -> bytes:
     is_wide = before + 4 * (count + 1) + sum(strides[:-1]) > _MAX_NARROW_OFFSET
     field, width, code = (b"/SYM64/", 8, ">Q") if is_wide else (b"/", 4, ">I")
     offsets = accumulate(strides, initial=before + width * (count + 1))
-    rows = [
-        pack(code, offset) * len(member.symbols) for member, offset in zip(members, offsets, strict=False)
-    ]
+    rows = [pack(code, offset) * len(member.symbols) for member, offset in zip(members, offsets, strict=False)]
     body = b"".join([pack(code, count), *rows, names])
     return _header(field, len(body)) + body
 

@@ -1,6 +1,6 @@
 """Each ELF64 structure, declared once. Field names are the gABI's without their prefixes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,7 @@ FILE_HEADER = _record(
     " version:u4 entry:u8 phoff:u8 shoff:u8 flags:u4 ehsize:u2 phentsize:u2 phnum:u2 shentsize:u2"
     " shnum:u2 shstrndx:u2"
 )
-SECTION_HEADER = _record(
-    "name:u4 type:u4 flags:u8 addr:u8 offset:u8 size:u8 link:u4 info:u4 addralign:u8 entsize:u8"
-)
+SECTION_HEADER = _record("name:u4 type:u4 flags:u8 addr:u8 offset:u8 size:u8 link:u4 info:u4 addralign:u8 entsize:u8")
 PROGRAM_HEADER = _record("type:u4 flags:u4 offset:u8 vaddr:u8 paddr:u8 filesz:u8 memsz:u8 align:u8")
 SYMBOL = _record("name:u4 info:u1 other:u1 shndx:u2 value:u8 size:u8")
 RELA = _record("offset:u8 type:u4 symbol:u4 addend:i8")  # r_info, split into its halves
@@ -29,6 +27,19 @@ VERDEF = _record("version:u2 flags:u2 ndx:u2 cnt:u2 hash:u4 aux:u4 next:u4")
 VERDAUX = _record("name:u4 next:u4")
 VERNEED = _record("version:u2 cnt:u2 file:u4 aux:u4 next:u4")
 VERNAUX = _record("hash:u4 flags:u2 other:u2 name:u4 next:u4")
+
+
+class Segment(NamedTuple):
+    """A program header."""
+
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical_address: int
+    file_size: int
+    memory_size: int
+    align: int
 
 
 def pack(record: np.dtype[Any], **fields: Any) -> bytes:
@@ -53,6 +64,4 @@ def file_header(section_count: int, names_index: int, **fields: int) -> tuple[by
         shstrndx=elf.SHN_XINDEX if is_index_large else names_index,
         **fields,
     )
-    return header, pack(
-        SECTION_HEADER, size=section_count * is_count_large, link=names_index * is_index_large
-    )
+    return header, pack(SECTION_HEADER, size=section_count * is_count_large, link=names_index * is_index_large)

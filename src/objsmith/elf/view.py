@@ -18,7 +18,7 @@ from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import decompress
 from objsmith.elf.headers import DAMAGED, read_headers
-from objsmith.elf.records import PROGRAM_HEADER, RELA, SYMBOL
+from objsmith.elf.records import PROGRAM_HEADER, RELA, SYMBOL, Segment
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen
 
@@ -49,19 +49,6 @@ class Section(NamedTuple):
     info: int
     align: int
     entry_size: int
-
-
-class Segment(NamedTuple):
-    """A program header."""
-
-    type: int
-    flags: int
-    offset: int
-    address: int
-    physical_address: int
-    file_size: int
-    memory_size: int
-    align: int
 
 
 class Place(NamedTuple):

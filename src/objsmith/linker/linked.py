@@ -1,6 +1,6 @@
 """The result of a link."""
 
-from objsmith.columns.arrays import Bytes
+from objsmith.columns.arrays import Bytes, Ints
 from objsmith.errors import Diagnostic, printable
 from objsmith.files import StrPath, write_bytes
 from objsmith.frozen import Frozen
@@ -14,8 +14,9 @@ class LinkReport(Frozen):
     warnings: tuple[Diagnostic, ...]
     seconds: dict[str, float]  # by pass
     resolved: Resolved
-    analysed: Analysed | None  # a relocatable output has neither of these
+    analysed: Analysed | None
     placed: Placed | None
+    joined: tuple[Ints, Ints] | None  # in their place with -r: each input section's output and offset
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of a {self.kind}>"
@@ -66,10 +67,12 @@ class LinkReport(Frozen):
         return removed_sections(self.resolved, self.analysed) if self.analysed else []
 
     def link_map(self) -> list[str]:
-        """List the address and size of every section and global symbol; for a relocatable output, its files."""
-        from objsmith.linker.report.listings import link_map
+        """List the address and size of every section and global symbol."""
+        from objsmith.linker.report.listings import joined_map, link_map
 
-        return link_map(self.resolved, self.analysed, self.placed) if self.analysed and self.placed else self.trace()
+        if self.analysed and self.placed:
+            return link_map(self.resolved, self.analysed, self.placed)
+        return joined_map(self.resolved, *self.joined) if self.joined else []
 
     def cross_references(self) -> list[str]:
         """List every global symbol with the files that define and use it."""

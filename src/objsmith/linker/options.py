@@ -81,8 +81,7 @@ class LinkOptions(Frozen):
     required: tuple[str, ...] = ()  # as `undefined`, and an error if still undefined
     assignments: tuple[Assignment, ...] = ()
     wrapped: tuple[str, ...] = ()
-    # Addresses for names that no object defines. They may be anywhere: calls go through the PLT.
-    bound: Mapping[str, int] = {}
+    # Gives addresses to names that no object defines. They may be anywhere: calls go through the PLT.
     binder: Callable[[bytes, int], int | None] | None = None  # given a name and its STT_ type
     may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the loader
     gnu_unique: bool = True  # False: STB_GNU_UNIQUE counts as weak

@@ -1,11 +1,11 @@
 """A link, from options to an image, as straight-line code over passes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.linker.heap import prepared_heap
@@ -37,50 +37,69 @@ from objsmith.linker.passes.slots import collect_slots
 from objsmith.linker.passes.space import allocate_commons, allocate_copies
 from objsmith.linker.plan import Placed, plan, settle
 from objsmith.linker.report.checks import Findings, check_features, check_objects, check_references
+from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.stages import Analysed, Resolved, Unit
 from objsmith.linker.synthetic.notes import files_with_sections, merge_properties, read_properties
 from objsmith.linker.tables import Relocations
 
+_Observer = Callable[[LinkReport], object]
+
 
 def link_image(options: LinkOptions, runner: Runner | None = None) -> Linked:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
-    image, report = _link_guarded(options, runner or Runner(), in_memory)
+    image, report = _link_guarded(options, runner or Runner(), in_memory, None)
     return Linked(**vars(report), image=image)
 
 
 @contextmanager
-def link_file(options: LinkOptions, runner: Runner | None = None) -> Iterator[LinkReport]:
-    """Link to `options.output`, which appears all at once when the block ends well."""
+def link_file(
+    options: LinkOptions, runner: Runner | None = None, on_failure: _Observer | None = None
+) -> Iterator[LinkReport]:
+    """Link to `options.output`, which appears all at once when the block ends well.
+
+    If the link fails after its inputs are chosen, `on_failure` gets the report so far.
+    """
     with OutputFile(options.output, executable=options.kind != "relocatable") as output:
-        yield _link_guarded(options, runner or Runner(), output.allocate)[1]
+        yield _link_guarded(options, runner or Runner(), output.allocate, on_failure)[1]
 
 
-def _link_guarded(options: LinkOptions, runner: Runner, allocate: Allocate) -> tuple[Bytes, LinkReport]:
+def _link_guarded(
+    options: LinkOptions, runner: Runner, allocate: Allocate, on_failure: _Observer | None
+) -> tuple[Bytes, LinkReport]:
     try:
         with runner.linking():
             located = runner.run(locate, options, runner)
             with prepared_heap(sum(source.size for source in located.sources)):
-                return _link(located, runner, allocate)
+                link = _resolve(located, runner)
+                try:
+                    return _link(link, runner, allocate)
+                except LinkError:
+                    if on_failure:
+                        on_failure(LinkReport((), dict(runner.seconds), link, None, None, None))
+                    raise
     except MemoryError:
         hint = "check the sizes and alignments of the inputs' sections"
         raise LinkError(Diagnostic(options.output, "out of memory", hint)) from None
 
 
-def _link(located: Located, runner: Runner, allocate: Allocate) -> tuple[Bytes, LinkReport]:
-    options = located.options
+def _link(link: Resolved, runner: Runner, allocate: Allocate) -> tuple[Bytes, LinkReport]:
+    options = link.options
     findings = Findings(options.fatal_warnings)
-    link = _resolve(located, runner)
     runner.run(check_objects, link, findings)
     properties = _properties(link, findings, runner)
     if options.kind == "relocatable":
         from objsmith.linker.output.relocatable import write_relocatable
 
         findings.stop_on_errors()
-        joined = runner.run(write_relocatable, link, properties)
+        link = _without_garbage(link, runner) if options.gc_sections else link
+        joined, homes = runner.run(write_relocatable, link, properties)
         image = allocate(len(joined))
         image[:] = joined
-        return image, LinkReport(tuple(findings.warnings), dict(runner.seconds), link, None, None)
+        return image, LinkReport(
+            tuple(findings.warnings), dict(runner.seconds), link, None, None, (homes.index, homes.offset)
+        )
 
+    findings.add("warning", _carried_warnings(link, runner))
     analysed = _analyse(link, runner)
     runner.run(check_references, link, analysed, findings)
     findings.stop_on_errors()
@@ -93,7 +112,7 @@ def _link(located: Located, runner: Runner, allocate: Allocate) -> tuple[Bytes, 
     entry = _entry_address(link, placed, findings)
     findings.stop_on_errors()
     image = emit(link, analysed, planned, placed, entry, runner, allocate)
-    return image, LinkReport(tuple(findings.warnings), dict(runner.seconds), link, analysed, placed)
+    return image, LinkReport(tuple(findings.warnings), dict(runner.seconds), link, analysed, placed, None)
 
 
 def _resolve(located: Located, runner: Runner) -> Resolved:
@@ -102,7 +121,7 @@ def _resolve(located: Located, runner: Runner) -> Resolved:
     target = options.target
     if not target or not (linking := target.linking):
         raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
-    requests = request_object(options, target.machine)
+    requests = request_object(located, target.machine)
     is_lazy = (*located.is_lazy, *[False] * len(requests))
     groups = in_batches((*located.sources, *requests), is_lazy)
     batches = [runner.keep(ingest, group, target, key=batch_key(group)) for group in groups]
@@ -178,15 +197,48 @@ def _properties(link: Resolved, findings: Findings, runner: Runner) -> dict[int,
     return merge_properties(properties, count, link.options, link.target, link.linking)
 
 
+def _carried_warnings(link: Resolved, runner: Runner) -> list[Diagnostic]:
+    is_selected = link.selection.is_selected
+    carried = [
+        warning
+        for batch, span in zip(link.batches, link.spans, strict=True)
+        for warning in runner.keep(read_warnings, batch, is_selected[span.files], key=span.key)
+    ]
+    return runner.keep(
+        due_warnings, carried, link.located.libraries, link.objects, link.names, link.resolution, is_selected
+    )
+
+
+def _read_contents(link: Resolved, runner: Runner) -> tuple[list[Relocations], list[Frames]]:
+    jobs = [
+        (batch, link.kept.is_kept[span.sections], span.key)
+        for batch, span in zip(link.batches, link.spans, strict=True)
+    ]
+    relocations = [runner.keep(read_section_relocations, batch, mask, link.kinds, key=key) for batch, mask, key in jobs]
+    return relocations, [runner.keep(split_frames, batch, mask, link.kinds, key=key) for batch, mask, key in jobs]
+
+
+def _without_garbage(link: Resolved, runner: Runner) -> Resolved:
+    """Collect the garbage of a relocatable output, in which a group stays whole or goes whole."""
+    if not len(link.root_names) and not link.options.gc_keep_exported:
+        what = "--gc-sections with -r has nothing to start from"
+        raise UsageError(Diagnostic("", what, "name what to keep with -e, -u or --gc-keep-exported"))
+    is_live, sections = _collect_garbage(link, *_read_contents(link, runner), runner)[1], link.objects.sections
+    is_dead = lookup(
+        mask_of(sections.group[link.kept.is_kept & ~is_live] + 1, len(link.kept.is_group_kept) + 1)[1:],
+        sections.group,
+        False,
+    )
+    is_group_kept = link.kept.is_group_kept.copy()
+    is_group_kept[sections.group[is_dead]] = False
+    return link.replace(kept=link.kept.replace(is_kept=is_live & ~is_dead, is_group_kept=is_group_kept))
+
+
 def _analyse(link: Resolved, runner: Runner) -> Analysed:
     """Decide which contents go into the output, and what their relocations need."""
     objects, options, resolution, kinds = link.objects, link.options, link.resolution, link.kinds
     is_kept, located = link.kept.is_kept, list(zip(link.batches, link.spans, strict=True))
-    relocations = [
-        runner.keep(read_section_relocations, batch, is_kept[span.sections], kinds, key=span.key)
-        for batch, span in located
-    ]
-    frames = [runner.keep(split_frames, batch, is_kept[span.sections], kinds, key=span.key) for batch, span in located]
+    relocations, frames = _read_contents(link, runner)
     inflated = [runner.keep(inflate, batch, is_kept[span.sections], key=span.key) for batch, span in located]
     graph, is_live = _collect_garbage(link, relocations, frames, runner) if options.gc_sections else (None, is_kept)
 

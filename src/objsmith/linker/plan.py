@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from objsmith import __version__
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Ints, group_rows, where
 from objsmith.elf import constants as elf
@@ -24,13 +23,14 @@ from objsmith.linker.synthetic.got import GotPlan, plan_got
 from objsmith.linker.synthetic.plt import PltPlan, plan_plt
 from objsmith.linker.synthetic.relocations import pack_relative
 from objsmith.linker.synthetic.symtab import SymbolTable, plan_symbol_table
+from objsmith.version import VERSION
 
 _COMMENT = whole_section(
     ".comment",
     elf.SHT_PROGBITS,
     elf.SHF_MERGE | elf.SHF_STRINGS,
     1,
-    f"Linker: objsmith {__version__}\0".encode(),
+    f"Linker: objsmith {VERSION}\0".encode(),
     entsize=1,
 )
 _NO_ROWS = np.zeros(0, np.int64)
@@ -150,7 +150,11 @@ def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner)
     """Lay out the image until the sizes that depend on addresses stop growing. Usually once is enough."""
     sizes, align = link.objects.sections.size, link.target.instruction_align
     has_islands = link.linking.thunks or link.linking.erratum
-    islands = plan_islands(planned.outputs, sizes, link) if has_islands else None
+    islands = (
+        plan_islands(planned.outputs, sizes, link, planned.plt.form is link.linking.guarded_plt)
+        if has_islands
+        else None
+    )
     relative, others, is_packed = planned.relative_count, planned.other_count, planned.is_packed
     room = (0, 0) if is_packed else (relative, 0)  # relative relocations in .rela.dyn; words in .relr.dyn
     while True:

@@ -98,6 +98,9 @@ class Thunks(Frozen):
 
     branches: tuple[RelocType, ...]
     template: Template
+    # Of the same size: a landing pad and a short branch. Where indirect branches are guarded, a function
+    # that is only ever called directly has no pad of its own.
+    landing: Template
 
 
 class Erratum(Frozen):

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
 from objsmith.cli.ld.request import Request
@@ -32,7 +33,7 @@ def carry_out(request: Request) -> None:
 
     from objsmith.linker.pipeline import link_file
 
-    with link_file(options) as linked:
+    with link_file(options, on_failure=lambda report: _print_failure_reports(request, report)) as linked:
         if "quiet" not in request.switches:
             for warning in linked.warnings:
                 print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
@@ -54,6 +55,11 @@ def _print_reports(request: Request, linked: "LinkReport") -> None:
         _print(linked.mentions(name), sys.stderr)
     for name in request.arguments.get("why", []):
         _print(linked.why(name))
+
+
+def _print_failure_reports(request: Request, linked: "LinkReport") -> None:
+    with suppress(UsageError):  # a --why that names nothing must not hide the link's own error
+        _print_reports(request, linked)
 
 
 def _write_reports(request: Request, linked: "LinkReport", output: str) -> None:

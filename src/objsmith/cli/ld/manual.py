@@ -2,12 +2,12 @@
 
 from textwrap import wrap
 
-from objsmith import __version__
+from objsmith import version
 from objsmith.cli.ld.actions import Option
 from objsmith.cli.ld.table import OPTIONS_OF_TOPIC
 
 # Build systems look for "GNU". libtool would take " 0.1" for a GNU ld too old for version scripts.
-VERSION = f"ld.objsmith v{__version__} (compatible with GNU linkers)"
+VERSION = f"ld.objsmith v{version.VERSION} (compatible with GNU linkers)"
 
 _WIDTH, _SUMMARY_COLUMN = 100, 34
 _HEAD = """\

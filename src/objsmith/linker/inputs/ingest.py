@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, mask_of, owners, where
-from objsmith.columns.buffers import as_bytes, gather, join_ranges
+from objsmith.columns.buffers import as_bytes, at_every_byte, gather, join_ranges
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive
@@ -16,7 +16,7 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker import tables
 from objsmith.linker.inputs.locate import check_machine
 from objsmith.linker.inputs.sources import Source, load
-from objsmith.linker.inputs.stems import KNOWN_STEMS, find_stems
+from objsmith.linker.inputs.stems import GNU_COMPRESSED, GNU_COMPRESSED_HEADER, KNOWN_STEMS, find_stems
 from objsmith.linker.tables import Batch, Buffer, Files, Groups, Keys, Objects, Sections, Symbols, Versioned
 from objsmith.targets.model import Target
 
@@ -132,6 +132,13 @@ class _Reader:
             inner = gather(self.data, headers.position[rows[packed]], COMPRESSION_HEADER)
             size[packed], align[packed] = inner["size"].view(np.int64), inner["addralign"].view(np.int64)
             headers.refuse(_is_bad_alignment(align), lambda row: f"bad alignment {align[row]:#x}", rows)
+        if any(text.startswith(GNU_COMPRESSED) for text in stems[len(KNOWN_STEMS) :]):
+            packed = where(np.array([text.startswith(GNU_COMPRESSED) for text in stems])[stem])
+            is_bad = (size[packed] < GNU_COMPRESSED_HEADER) | (types[packed] == elf.SHT_NOBITS)
+            is_bad |= flags[packed] & (elf.SHF_ALLOC | elf.SHF_COMPRESSED) != 0
+            headers.refuse(is_bad, lambda _: "it is named as compressed, but is allocated or too short", rows[packed])
+            size[packed] = at_every_byte(self.data, ">i8")[headers.position[rows[packed]] + 4]
+            flags[packed] |= elf.SHF_COMPRESSED
         too_large = size.view(np.uint64) >= MAX_SIZE
         headers.refuse(too_large, lambda row: f"size {int(size[row]) % 2**64:#x} passes the limit of 1 TiB", rows)
         headers.refuse((types == elf.SHT_NOBITS) & (reloc_count > 0), lambda _: "it has relocations but no bytes", rows)

@@ -15,6 +15,7 @@ from objsmith.elf.versions import read_definitions, string_at
 from objsmith.errors import Diagnostic, FormatError, LinkError
 from objsmith.frozen import Frozen
 from objsmith.linker.inputs.sources import Source
+from objsmith.linker.inputs.stems import WARNING_PREFIX
 
 
 class SharedLibrary(Frozen):
@@ -25,6 +26,7 @@ class SharedLibrary(Frozen):
     soname: bytes | None
     needed: tuple[bytes, ...]
     runpath: tuple[str, ...]
+    warnings: dict[bytes, bytes]  # what to tell whoever uses a name
     version_names: dict[int, bytes]  # by number, without the base version
 
     names: Strings
@@ -93,6 +95,7 @@ def read_library(source: Source) -> SharedLibrary:
         needed=tuple(texts(elf.DT_NEEDED)),
         runpath=tuple(path for text in texts(elf.DT_RUNPATH, elf.DT_RPATH) for path in decode_name(text).split(":")),
         version_names={version.number: version.name for version in defined if not version.flags & elf.VER_FLG_BASE},
+        warnings=_warnings(data, headers),
         names=names,
         hashes=hash_strings(names),
         is_defined=section != elf.SHN_UNDEF,
@@ -128,6 +131,17 @@ def _of_type(data: Bytes, headers: Headers, section_type: int, entry_size: int) 
     rows = where(headers.type == section_type)[:1]
     headers.entry_counts(rows, entry_size)
     return _contents(data, headers, rows[0]) if len(rows) else b""
+
+
+def _warnings(data: Bytes, headers: Headers) -> dict[bytes, bytes]:
+    names = (
+        _contents(data, headers, headers.names_row[0]) if headers.type[headers.names_row[0]] == elf.SHT_STRTAB else b""
+    )
+    return {
+        string_at(names, start + len(WARNING_PREFIX), headers.names[0]): _contents(data, headers, row)
+        for row, start in enumerate(headers.records["name"].tolist())
+        if names.startswith(WARNING_PREFIX, start) and headers.type[row] == elf.SHT_PROGBITS
+    }
 
 
 def _is_in_relro(data: Bytes, headers: Headers, addresses: Column) -> Mask:

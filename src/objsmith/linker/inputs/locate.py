@@ -10,7 +10,7 @@ from objsmith import targets
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive
-from objsmith.elf.identify import known_other_kind
+from objsmith.elf.identify import is_foreign_code, known_other_kind
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
 from objsmith.frozen import Frozen
@@ -21,6 +21,7 @@ from objsmith.linker.options import Input, LinkOptions
 from objsmith.linker.tables import Table
 from objsmith.targets.model import Target
 
+_MEMBERS_TO_PEEK_AT = 8
 MAX_SCRIPT_DEPTH = 32
 MAX_SCRIPT_USES = 10_000
 MAX_SCRIPT_BYTES = 64 << 20
@@ -68,6 +69,20 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
     )
 
 
+def guess_target(inputs: Iterable[Input]) -> Target:
+    """Return the machine of the first input that is compiled code, or else this one."""
+    for item in inputs:
+        if not item.is_library and (item.data is not None or os.path.isfile(item.name)):
+            source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
+            head = read_head(source)
+            if is_archive(head):
+                head = _first_member_head(source)
+            if head.startswith(elf.MAGIC) and not known_other_kind(item.name, head):
+                return _built_in_target(item.name, _field(head, "machine"))
+    host = os.uname().machine if sys.platform != "win32" else ""
+    return targets.by_name(host if host in targets.NAMES else targets.NAMES[0])
+
+
 def check_machine(name: str, machine: int, target: Target) -> None:
     """Refuse a file that is for another machine than the link."""
     if machine != target.machine:
@@ -81,6 +96,24 @@ def read_head(source: Source) -> bytes:
     return source.read(FILE_HEADER.itemsize)
 
 
+def is_for_target(source: Source, target: Target) -> bool:
+    """Tell whether a search should stop at a file. It passes over those for other machines, but not damaged ones."""
+    head = read_head(source)
+    if is_archive(head):
+        head = _first_member_head(source)
+    elif (
+        not head.startswith(elf.MAGIC)
+        and source.size <= MAX_SCRIPT_BYTES
+        and b"OUTPUT_FORMAT" in (text := source.read())
+    ):
+        from objsmith.linker.scripts.parse import parse_script
+
+        return not target.linking or parse_script(text, source.name).output_format in (None, target.linking.format_name)
+    if not head.startswith(elf.MAGIC) or len(head) < FILE_HEADER.itemsize:
+        return True
+    return not known_other_kind(source.name, head) and _field(head, "machine") == target.machine
+
+
 class _Finder:
     def __init__(self, options: LinkOptions, runner: Runner) -> None:
         self.options, self.runner = options, runner
@@ -91,7 +124,7 @@ class _Finder:
         self.archives: set[tuple[object, bool]] = set()
         self.script_uses = 0
         self.output = _identity(options.output)
-        self.target = options.target or self._guess_target()
+        self.target = options.target or guess_target(options.inputs)
         self.folders = [self._rooted(path) for path in options.library_paths]
         self.default_folders = default_folders(self.target, options.sysroot) if options.default_library_paths else []
 
@@ -136,18 +169,6 @@ class _Finder:
     def _head(self, source: Source) -> bytes:
         return self.runner.keep(read_head, source, key=source.name)
 
-    def _guess_target(self) -> Target:
-        for item in self.options.inputs:
-            if not item.is_library and (item.data is not None or os.path.isfile(item.name)):
-                source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
-                head = self._head(source)
-                if is_archive(head):
-                    head = _first_member_head(source)
-                if head.startswith(elf.MAGIC) and not known_other_kind(item.name, head):
-                    return _built_in_target(item.name, _field(head, "machine"))
-        host = os.uname().machine if sys.platform != "win32" else ""
-        return targets.by_name(host if host in targets.NAMES else targets.NAMES[0])
-
     def _rooted(self, path: str) -> str:
         for mark in ("=", "$SYSROOT"):
             if path.startswith(mark):
@@ -189,10 +210,7 @@ class _Finder:
             self.attempts.append((path, is_there := os.path.isfile(path)))
             if is_there:
                 source = Source.on_disk(path)
-                head = self._head(source)
-                if not head.startswith(elf.MAGIC) or len(head) < FILE_HEADER.itemsize:
-                    return source
-                if not known_other_kind(path, head) and _field(head, "machine") == self.target.machine:
+                if self.runner.keep(is_for_target, source, self.target, key=path):
                     return source
         return None
 
@@ -267,13 +285,14 @@ def _thin_members(source: Source) -> list[Source]:
         member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
         if start:
             member = Source.in_memory(f"{source.name}({name} at {start})", member.map()[start : start + size].tobytes())
-        members.append(member)
+        if (head := read_head(member)).startswith(elf.MAGIC) or is_foreign_code(head) or is_archive(head):
+            members.append(member)
     return members
 
 
 def _first_member_head(source: Source) -> bytes:
     data = source.map()
-    archive = read_archive(data.data, source.name)
+    archive = read_archive(data.data, source.name, limit=_MEMBERS_TO_PEEK_AT)
     if archive.is_thin:
         heads = map(read_head, _thin_members(source))
     else:

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from objsmith.binary import encode_name
+from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Ints
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
+from objsmith.linker.inputs.library import unmet_references
+from objsmith.linker.inputs.locate import Located
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.options import Assignment, LinkOptions
+from objsmith.linker.passes.builtins import may_be_builtin
 from objsmith.linker.passes.names import Names
 
 
@@ -16,12 +19,14 @@ def entry_name(options: LinkOptions) -> str | None:
     return options.entry or ("_start" if options.kind in ("program", "pie") else None)
 
 
-def request_object(options: LinkOptions, machine: int) -> tuple[Source, ...]:
-    """Return an object that mentions the names that options introduce, so that they get numbers like any other."""
+def request_object(located: Located, machine: int) -> tuple[Source, ...]:
+    """Return an object that mentions the names that no object may, so that they get numbers like any other."""
+    options = located.options
     wanted = dict.fromkeys((*options.undefined, *options.required), elf.STB_GLOBAL)
     mentioned = [name for wrapped in options.wrapped for name in (wrapped, f"__wrap_{wrapped}")]
     for assignment in options.assignments:
         mentioned += [*([] if assignment.is_provided else [assignment.name]), *_used_by(assignment)]
+    mentioned += _wanted_by_libraries(located)
     bindings = {**dict.fromkeys(mentioned, elf.STB_WEAK), **wanted}
     if not bindings:
         return ()
@@ -44,6 +49,18 @@ def requested_names(names: Names, options: LinkOptions) -> tuple[Ints, Ints]:
     ]
     roots = names.find(filter(None, (entry_name(options), *options.undefined, *options.required, *used)))
     return roots[roots != NONE], assigned[[not assignment.is_provided for assignment in assignments]]
+
+
+def _wanted_by_libraries(located: Located) -> list[str]:
+    """Return the names that a library needs and that the linker or a script could define."""
+    if located.options.kind == "shared":
+        return []
+    everything = (*(use.library for use in located.libraries), *located.dependencies)
+    provided = {assignment.name for assignment in located.options.assignments}
+    unmet = (
+        text for library in everything for text in library.names.take(unmet_references(library, everything)).tolist()
+    )
+    return [name for text in unmet if (name := decode_name(text)) in provided or may_be_builtin(text)]
 
 
 def _used_by(assignment: Assignment) -> list[str]:

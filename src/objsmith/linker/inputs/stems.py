@@ -17,6 +17,10 @@ _FREQUENT = (b".eh_frame", b".note.GNU-stack", b".note.gnu.property", b".comment
 KNOWN_STEMS = FAMILIES + _FREQUENT
 EH_FRAME, STACK_NOTE, PROPERTY_NOTE = range(len(FAMILIES), len(FAMILIES) + 3)
 
+WARNING_PREFIX = b".gnu.warning."  # then a name; the section says why not to use it
+# The older form of compressed sections: "ZLIB", the size in 8 big-endian bytes, a zlib stream.
+GNU_COMPRESSED, GNU_COMPRESSED_HEADER = b".zdebug", 12
+
 _WINDOW = "S24"
 
 

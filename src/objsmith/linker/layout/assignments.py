@@ -109,7 +109,7 @@ class _Environment:
                 Diagnostic(self.where, f"{function}({name}): the output has no such section", "check the name")
             )
         return (
-            Value(section.address, _IMAGE)
+            Value(section.address % 2**64, _IMAGE)
             if function == "ADDR"
             else Value(section.size if function == "SIZEOF" else section.align)
         )

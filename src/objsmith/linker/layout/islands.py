@@ -25,10 +25,12 @@ class Islands(Frozen):
     anchors: Ints  # positions in `Outputs.members`
     thunk_bytes: Ints  # by island
     detour_bytes: Ints
+    is_guarded: bool  # indirect branches must land on a pad
 
     def gaps(self, align: int) -> Ints:
         """Return the room to leave after each anchor."""
-        return (self.thunk_bytes + self.detour_bytes)[:-1] + (align - 1)
+        room = (self.thunk_bytes + self.detour_bytes)[:-1]
+        return room + align * (room > 0)
 
     def last_part(self, align: int) -> Part:
         """Return the last island."""
@@ -61,6 +63,16 @@ class Shores(Frozen):
         distance = targets - self.address[island] + (1 << _DISTANCE_BITS - 1)
         return np.where(distance >> _DISTANCE_BITS == 0, island << _DISTANCE_BITS | distance, NONE)
 
+    def targets_of(self, keys: Ints) -> Ints:
+        """Return where thunks lead."""
+        distance = (keys & (1 << _DISTANCE_BITS) - 1) - (1 << _DISTANCE_BITS - 1)
+        return distance + self.address.take(keys >> _DISTANCE_BITS)
+
+    def pad_keys(self, targets: Ints, reach: int) -> Ints:
+        """Return the key of each target's landing pad: its thunk in the island beside it, if there is one."""
+        is_beside = np.abs(targets - self.address[self.nearest(targets)]) < reach * 7 // 8
+        return np.where(is_beside, self.keys_of(targets, targets), NONE)
+
     def redirect(self, places: Ints, targets: Ints) -> Ints:
         """Return where branches that fall short go instead."""
         keys = self.keys_of(places, targets)
@@ -72,7 +84,7 @@ def branch_reach(linking: Linking) -> int:
     return min(branch.fits.stop for branch in linking.thunks.branches if branch.fits) if linking.thunks else 1 << 62
 
 
-def plan_islands(outputs: Outputs, size_of_section: Ints, link: Resolved) -> Islands:
+def plan_islands(outputs: Outputs, size_of_section: Ints, link: Resolved, is_guarded: bool) -> Islands:
     """Put an empty island after every half reach of code, if there is that much."""
     reach, anchors = branch_reach(link.linking), [np.zeros(0, np.int64)]
     code = [number for number, output in enumerate(outputs.sections) if output.flags & CODE == CODE]
@@ -88,7 +100,8 @@ def plan_islands(outputs: Outputs, size_of_section: Ints, link: Resolved) -> Isl
                 firsts = where(run_starts(end // (reach // 2)))[1:]
                 anchors.append(outputs.bounds[number] + distinct(np.concatenate([firsts - 1, firsts, [len(end) - 1]])))
     positions = np.concatenate(anchors)
-    return Islands(positions, *np.zeros((2, len(positions) + 1), np.int64))
+    no_room = np.zeros(len(positions) + 1, np.int64)
+    return Islands(positions, no_room, no_room, is_guarded)
 
 
 def survey(
@@ -108,6 +121,9 @@ def survey(
     extent = max((item.end for item in code), default=0) - min((item.address for item in code), default=0)
     if linking.thunks and (extent >= branch_reach(linking) or analysed.slots.calls_absolute):
         keys = _thunk_keys(shores, link, analysed, layout, values)
+        if islands.is_guarded:
+            pads = shores.pad_keys(shores.targets_of(keys), branch_reach(linking))
+            keys = distinct(np.concatenate([keys, pads[pads != NONE]]))
         island, size = keys >> _DISTANCE_BITS, len(linking.thunks.template.code)
         counts = np.bincount(island, minlength=len(address))
         shores = shores.replace(
@@ -124,26 +140,24 @@ def survey(
         counts = np.bincount(shores.nearest(np.concatenate([address[:0], *ends])), minlength=len(address))
         detour_bytes = counts * 2 * len(erratum.jump.code)
     if np.count_nonzero((thunk_bytes > islands.thunk_bytes) | (detour_bytes > islands.detour_bytes)):
-        islands = Islands(
-            islands.anchors,
-            np.maximum(thunk_bytes, islands.thunk_bytes),
-            np.maximum(detour_bytes, islands.detour_bytes),
+        islands = islands.replace(
+            thunk_bytes=np.maximum(thunk_bytes, islands.thunk_bytes),
+            detour_bytes=np.maximum(detour_bytes, islands.detour_bytes),
         )
     return islands, shores
 
 
-def write_thunks(image: Bytes, shores: Shores, linking: Linking) -> None:
+def write_thunks(image: Bytes, islands: Islands, shores: Shores, linking: Linking) -> None:
     """Write the thunks into their islands."""
-    if linking.thunks and len(shores.keys):
-        island = shores.keys >> _DISTANCE_BITS
-        targets = shores.address[island] + (shores.keys & (1 << _DISTANCE_BITS) - 1) - (1 << _DISTANCE_BITS - 1)
-        _write(
-            image,
-            linking.thunks.template,
-            shores.thunk_address,
-            shores.offset[island] - shores.address[island],
-            targets,
-        )
+    if not linking.thunks or not len(shores.keys):
+        return
+    address, targets = shores.thunk_address, shores.targets_of(shores.keys)
+    to_offset = (shores.offset - shores.address)[shores.keys >> _DISTANCE_BITS]
+    pads = shores.pad_keys(targets, branch_reach(linking)) if islands.is_guarded else np.full(len(targets), NONE)
+    is_pad = pads == shores.keys
+    _write(image, linking.thunks.landing, address[is_pad], to_offset[is_pad], targets[is_pad])
+    hops = np.where(pads == NONE, targets, address[shores.keys.searchsorted(pads)])
+    _write(image, linking.thunks.template, address[~is_pad], to_offset[~is_pad], hops[~is_pad])
 
 
 def write_detours(

@@ -117,7 +117,9 @@ def arrange(
 
 def too_large() -> LinkError:
     """Return the error for an image that no address space holds."""
-    return LinkError(Diagnostic("", f"the output would end beyond address {ADDRESS_LIMIT:#x}", "make its data smaller"))
+    return LinkError(
+        Diagnostic("", "the output would pass the end of the address space", "make its data smaller, or start it lower")
+    )
 
 
 def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from objsmith.binary import as_signed
 from objsmith.columns.arrays import Ints, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.layout.place import Layout
@@ -64,7 +65,7 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
             section.index if section else index_at(layout, address, builtin.type == elf.STT_TLS),
         )
     for name, address in resolution.bound.items():
-        put(resolution.symbol[name], _signed(address), ABSOLUTE_INDEX)
+        put(resolution.symbol[name], as_signed(address), ABSOLUTE_INDEX)
     if resolution.assignments:
         from objsmith.linker.layout.assignments import evaluate_assignments
 
@@ -74,8 +75,8 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
             is_tls = resolution.type[name] == elf.STT_TLS
             put(
                 resolution.symbol[name],
-                _signed(number),
-                index_at(layout, number, is_tls) if anchor else ABSOLUTE_INDEX,
+                as_signed(number),
+                index_at(layout, as_signed(number), is_tls) if anchor else ABSOLUTE_INDEX,
             )
             if (source := assignment.value).operator == "symbol":
                 size[resolution.symbol[name]] = size[resolution.symbol[link.names.find([source.name])[0]]]
@@ -122,7 +123,3 @@ def index_at(layout: Layout, address: int, is_tls: bool) -> int:
 def _builtin_address(builtin: Builtin, layout: Layout) -> int:
     """The bounds of a section that does not exist are equal, and in the image."""
     return layout.landmarks[builtin.landmark or "start"]
-
-
-def _signed(number: int) -> int:
-    return (number + (1 << 63)) % (1 << 64) - (1 << 63)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Column, Ints, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.elf import constants as elf
 from objsmith.frozen import Frozen
 from objsmith.linker.passes.actions import Action
+from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.contents import copy_sections
 from objsmith.linker.passes.scan import MAX_FAULTS, Fault, Fixups
 from objsmith.linker.plan import Placed, Planned, holder_places
@@ -57,7 +58,8 @@ def copy_and_relocate(
         operands = _operands(reloc, fixups, unit, link, analysed, planned, placed) + fixups.addend
         values = reloc.relative(operands, places, layout.landmarks["got"])
         if not reloc.holds(values):
-            faults += _mend_or_report(reloc, fixups, operands, places, values, link, placed)
+            is_absent = analysed.class_of_symbol[unit.span.symbols][fixups.symbol] == SymbolClass.ABSENT
+            faults += _mend_or_report(reloc, fixups, operands, places, values, is_absent, link, placed)
         reloc.field.store(image, offset_of_holder.take(holder) + fixups.offset, values)
         if is_dynamic:
             records.append(rela_records(places, link.linking.dynamic.relative, 0, values))
@@ -101,10 +103,13 @@ def _mend_or_report(
     operands: Ints,
     places: Ints,
     values: Ints,
+    is_absent: Mask,
     link: Resolved,
     placed: Placed,
 ) -> list[Fault]:
     """Send branches that fall short to their thunks, by changing `values`. Return what still does not fit."""
+    if reloc.base in _NEEDS_PLACE and (reloc.operand == Operand.CALLEE or reloc.field.bits):
+        values[is_absent & reloc.misfits(values)] = 0  # an instruction that cannot reach address 0 means its own
     rows = where(reloc.misfits(values))
     if placed.shores and len(placed.shores.keys) and link.linking.thunks and reloc in link.linking.thunks.branches:
         far = rows[operands[rows] % reloc.align == 0]

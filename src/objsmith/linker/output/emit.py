@@ -48,7 +48,7 @@ def emit(
 
         raise explain_faults(link, analysed, [result.faults for result in applied])
     if placed.islands and placed.shores:
-        write_thunks(image, placed.shores, link.linking)
+        write_thunks(image, placed.islands, placed.shores, link.linking)
         if link.linking.erratum and link.options.fix_erratum:
             runner.run(
                 write_detours,

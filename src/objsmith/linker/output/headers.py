@@ -39,7 +39,7 @@ def write_headers(image: Bytes, layout: Layout, link: Resolved, entry: int, is_g
                 name,
                 section.type,
                 section.flags,
-                section.address,
+                section.address % 2**64,
                 section.offset,
                 section.size,
                 *links,
@@ -59,6 +59,9 @@ def write_headers(image: Bytes, layout: Layout, link: Resolved, entry: int, is_g
         phnum=len(layout.segments),
         shoff=layout.headers_offset,
     )
-    front = header + np.array([tuple(segment) for segment in layout.segments], PROGRAM_HEADER).tobytes()
+    front = (
+        header
+        + np.array([tuple(field % 2**64 for field in segment) for segment in layout.segments], PROGRAM_HEADER).tobytes()
+    )
     image.data[: len(front)] = front
     image.data[layout.headers_offset :] = null_section + np.array(rows, SECTION_HEADER).tobytes()

@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from objsmith.binary import decode_name
+from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Bytes, Ints, aligned_starts, bounds_of, lookup, stable_order, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section
-from objsmith.errors import Diagnostic, LinkError, UsageError
+from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.describe import place
-from objsmith.linker.inputs.stems import EH_FRAME
+from objsmith.linker.inputs.stems import EH_FRAME, GNU_COMPRESSED
 from objsmith.linker.output.emit import MAX_PADDING
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols
 from objsmith.linker.passes.contents import copy_sections, inflate, read_section_relocations
 from objsmith.linker.passes.frames import FUNCTION_POINTER, choose_frames, split_frames
+from objsmith.linker.passes.outputs import is_pair_list, output_name
 from objsmith.linker.report.checks import stack_executors
 from objsmith.linker.stages import Resolved
 from objsmith.linker.synthetic import notes
@@ -24,16 +25,12 @@ from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames
 _Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
 
-def write_relocatable(link: Resolved, properties: dict[int, int]) -> Bytes:
-    """Return the joined object."""
+def write_relocatable(link: Resolved, properties: dict[int, int]) -> tuple[Bytes, Homes]:
+    """Return the joined object, and where the input sections went."""
     options = link.options
-    if options.gc_sections:
-        raise UsageError(
-            Diagnostic("", "--gc-sections cannot be combined with -r", "collect garbage in the final link")
-        )
     sections, homes = _join_sections(link)
     symbols = list_symbols(link, sections, homes)
-    columns = [*_section_relocations(link, homes, symbols), *_add_frames(link, sections, homes, symbols)]
+    columns = [*_section_relocations(link, sections, homes, symbols), *_add_frames(link, sections, homes, symbols)]
     section, offset, kind, symbol, addend = (np.concatenate(column) for column in zip(*columns, strict=True))
     numbers = np.array([reloc.number for reloc in link.kinds.types])
     for group in where(homes.of_group).tolist():
@@ -60,7 +57,7 @@ def write_relocatable(link: Resolved, properties: dict[int, int]) -> Bytes:
         )
 
     image = encode(options.build_id)
-    return encode(notes.build_id(image, options.build_id)) if isinstance(options.build_id, str) else image
+    return encode(notes.build_id(image, options.build_id)) if isinstance(options.build_id, str) else image, homes
 
 
 def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
@@ -88,8 +85,12 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
     )
     merge_align = table.align[rows] * (flags & elf.SHF_MERGE != 0)
     number_of_key: dict[tuple[Any, ...], int] = {}
+    names = [
+        output_name(name)[0] if name.startswith(GNU_COMPRESSED) else name
+        for name in objects.section_names(rows).tolist()
+    ]
     keys = zip(
-        objects.section_names(rows).tolist(),
+        names,
         *(column.tolist() for column in (*traits, merge_align)),
         strict=True,
     )
@@ -171,34 +172,23 @@ def _contents(link: Resolved, places: Ints, output: Ints, rows: Ints, offset: In
     return data
 
 
-def _section_relocations(link: Resolved, homes: Homes, symbols: SymbolMap) -> list[_Columns]:
+def _section_relocations(link: Resolved, sections: list[Section], homes: Homes, symbols: SymbolMap) -> list[_Columns]:
     columns: list[_Columns] = []
     for batch, span in zip(link.batches, link.spans, strict=True):
         table = read_section_relocations(batch, link.kept.is_kept[span.sections], link.kinds)
         holder, symbol = table.holder + span.sections.start, table.symbol + span.symbols.start
         index, addend = symbols.index[symbol], table.addend + symbols.bias[symbol]
-        lost = where(index == NONE)
-        names = link.objects.section_names(holder[lost]).tolist()
-        for row, name in zip(lost.tolist(), names, strict=True):
-            if link.objects.sections.flags[holder[row]] & elf.SHF_ALLOC and not name.startswith(b".gcc_except_table"):
+        home, offset = homes.index[holder], homes.offset[holder] + table.offset
+        for row in where(index == NONE).tolist():  # a reference to discarded code becomes a tombstone
+            section = sections[home[row]]
+            if section.flags & elf.SHF_ALLOC and not section.name.startswith(".gcc_except_table"):
+                where_ = place(link.objects, holder[row], table.offset[row])
                 hint = "refer to a COMDAT group from outside by its global symbols only"
-                raise LinkError(
-                    Diagnostic(
-                        place(link.objects, holder[row], table.offset[row]),
-                        "a relocation refers to a discarded section",
-                        hint,
-                    )
-                )
-        index[lost], addend[lost] = 0, [name in (b".debug_ranges", b".debug_loc") for name in names]
-        columns.append(
-            (
-                homes.index[holder],
-                homes.offset[holder] + table.offset,
-                table.kind.astype(np.int64),
-                index,
-                addend,
-            )
-        )
+                raise LinkError(Diagnostic(where_, "a relocation refers to a discarded section", hint))
+            mark = np.array([is_pair_list(encode_name(section.name))], np.int64)
+            link.kinds.types[table.kind[row]].field.store(as_bytes(section.data), offset[row : row + 1], mark)
+        rows = where(index != NONE)
+        columns.append((home[rows], offset[rows], table.kind[rows].astype(np.int64), index[rows], addend[rows]))
     return columns
 
 

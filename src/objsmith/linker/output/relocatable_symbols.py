@@ -50,7 +50,8 @@ def list_symbols(link: Resolved, sections: list[Section], homes: Homes) -> Symbo
     is_local, is_section = symbols.binding == elf.STB_LOCAL, symbols.type == elf.STT_SECTION
     is_own = lookup(link.kept.is_kept, symbols.section, True) & link.selection.is_selected[symbols.file]
     locals_ = where(is_local & ~is_section & (section != 0) & is_own & ~_is_unused_local(link))
-    names = where(resolution.origin != Origin.UNUSED)
+    is_collected = (resolution.origin == Origin.OBJECT) & (lookup(section, resolution.symbol, 0) == 0)
+    names = where((resolution.origin != Origin.UNUSED) & ~is_collected)
     rows = np.concatenate([locals_, resolution.symbol[names]])
 
     index, bias = lookup(of_section, section, 0), value.copy()

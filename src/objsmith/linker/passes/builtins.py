@@ -53,6 +53,11 @@ def builtins(section_names: Iterable[bytes], *, is_dynamic: bool, has_frame_head
     return table
 
 
+def may_be_builtin(name: bytes) -> bool:
+    """Tell whether some link would define a name and could export it."""
+    return name.startswith((b"__start_", b"__stop_")) or (name in _FIXED and _FIXED[name].visibility != elf.STV_HIDDEN)
+
+
 def is_c_identifier(name: bytes) -> bool:
     """Tell whether a section's name gets `__start_` and `__stop_` symbols."""
     return name.replace(b"_", b"a").isalnum()

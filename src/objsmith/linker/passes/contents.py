@@ -8,10 +8,10 @@ from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, where
 from objsmith.columns.buffers import as_bytes, copy_ranges, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import RELA
+from objsmith.elf.records import COMPRESSION_HEADER, RELA, pack
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.linker.describe import place
-from objsmith.linker.inputs.stems import EH_FRAME
+from objsmith.linker.inputs.stems import EH_FRAME, GNU_COMPRESSED, GNU_COMPRESSED_HEADER
 from objsmith.linker.passes.kinds import UNKNOWN, Kinds
 from objsmith.linker.tables import Batch, Inflated, Relocations
 
@@ -64,9 +64,14 @@ def inflate(batch: Batch, is_kept: Mask) -> Inflated:
         return {}
     from objsmith.elf.compression import decompress
 
-    data = batch.buffer.data.data
-    ranges = zip(rows.tolist(), batch.position[rows].tolist(), batch.stored_size[rows].tolist(), strict=True)
-    return {row: decompress(data[start : start + size], place(batch.objects, row)) for row, start, size in ranges}
+    objects, inflated = batch.objects, {}
+    for row in rows.tolist():
+        stored: bytes | memoryview = batch.buffer.data[batch.position[row] :][: batch.stored_size[row]].data
+        if objects.stems[objects.sections.stem[row]].startswith(GNU_COMPRESSED):
+            header = pack(COMPRESSION_HEADER, type=elf.ELFCOMPRESS_ZLIB, size=objects.sections.size[row], addralign=1)
+            stored = header + stored[GNU_COMPRESSED_HEADER:]
+        inflated[row] = decompress(stored, place(objects, row))
+    return inflated
 
 
 def copy_sections(out: Bytes, starts: Ints, batch: Batch, inflated: Inflated, rows: Ints) -> None:

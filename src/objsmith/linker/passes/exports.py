@@ -122,7 +122,7 @@ def _define_versions(objects: Objects, resolution: Resolution, options: LinkOpti
         # A program may define versions by .symver alone.
         rows = objects.versioned.symbol
         is_winner = (resolution.definition[rows] == rows) & (objects.symbols.section[rows] != UNDEFINED)
-        nodes = dict.fromkeys(objects.versioned.version[is_winner], ())
+        nodes = dict.fromkeys(filter(None, objects.versioned.version[is_winner]), ())
     if not nodes and not options.default_symver:
         return ()
     base = encode_name(options.soname or os.path.basename(options.output))
@@ -173,14 +173,23 @@ def _apply_symvers(
     name = names.of_symbols(versioned.symbol)
     plain = names.find(versioned.base)
     is_own = _is_same_place(objects, resolution, versioned.symbol, name)
+    rows_of_version: dict[bytes, list[int]] = {}
     for row in where(is_own).tolist():
-        if number := number_of_version.get(versioned.version[row]):
+        if not versioned.version[row]:
+            version[name[row]] = elf.VER_NDX_GLOBAL
+        elif number := number_of_version.get(versioned.version[row]):
+            rows_of_version.setdefault(versioned.version[row], []).append(row)
             version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
         elif options.kind == "shared":
             base, missing = printable(versioned.base[row]), printable(versioned.version[row])
             what = f"symbol '{base}' has the undefined version {missing}"
             file = objects.files.name[symbols.file[versioned.symbol[row]]]
             raise LinkError(Diagnostic(file, what, "define the version in a version script (--version-script)"))
+    for node in options.versions:  # of the script, only a symbol's own version can still hide it
+        if node.local and (own := rows_of_version.get(encode_name(node.name))):
+            from objsmith.linker.patterns import LOCAL, match_versions
+
+            version[name[own][match_versions(versioned.base[own].tolist(), [node])[0] == LOCAL]] = elf.VER_NDX_LOCAL
     # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
     rows = where(is_own & (plain >= 0) & (plain != name))
     rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]

@@ -60,7 +60,7 @@ def build_graph(
     bonds = [
         (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
         (sections.link[dependents], dependents),
-        _group_rings(sections, is_kept, rare),
+        _group_rings(sections, is_kept, where(is_kept) if options.kind == "relocatable" else rare),
         *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
     ]
     sources, bond_targets = (np.concatenate(side) for side in zip(*bonds, strict=True))
@@ -106,9 +106,12 @@ def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
     return np.concatenate([rare[is_root], where(is_kept & (sections.flags & retained == retained))])
 
 
-def _group_rings(sections: Sections, is_kept: Mask, rare: Ints) -> _Edges:
-    """Tie together the members of groups that hold more than plain code and data, such as coverage counters."""
-    groups = sections.group[rare]
+def _group_rings(sections: Sections, is_kept: Mask, rows: Ints) -> _Edges:
+    """Tie together the members of the groups of `rows`.
+
+    Plain code and data need not stay together in a final link, but coverage counters and the like must.
+    """
+    groups = sections.group[rows]
     groups = groups[groups != NONE]
     if not len(groups):
         return groups, groups

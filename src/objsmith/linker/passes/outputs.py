@@ -7,6 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import Frozen
 from objsmith.linker.describe import place
+from objsmith.linker.inputs.stems import GNU_COMPRESSED
 from objsmith.linker.passes.builtins import is_c_identifier
 from objsmith.linker.tables import Objects, Table
 
@@ -50,6 +51,8 @@ def output_name(stem: bytes) -> tuple[bytes, int]:
     """Return the output section for a stem, and its rank there."""
     if stem in _TEXT_ORDER:
         return b".text", _TEXT_ORDER[stem]
+    if stem.startswith(GNU_COMPRESSED):
+        return b"." + stem[2:], _LAST
     if stem.startswith(b".gnu.linkonce."):
         return _OUTPUT_OF_LINKONCE.get(stem.split(b".")[3], stem), _LAST
     head, dot, suffix = stem[1:].partition(b".")
@@ -66,6 +69,11 @@ def output_name(stem: bytes) -> tuple[bytes, int]:
 def is_old_array(stem: bytes) -> bool:
     """Tell whether a stem is `.ctors` or `.dtors`, whose entries are in the opposite order to the arrays'."""
     return stem[:6] in _OLD_ARRAYS and stem[6:7] in (b"", b".")
+
+
+def is_pair_list(name: bytes) -> bool:
+    """Tell whether two zeros end a list in a debug section. There 1 marks discarded code, and elsewhere 0."""
+    return output_name(name)[0] in (b".debug_ranges", b".debug_loc")
 
 
 def output_key(name: bytes, flags: int) -> OutputKey:
@@ -128,14 +136,10 @@ def combined_type(first: int, second: int) -> int:
 
 
 def _check_flags(objects: Objects, row: int, name: bytes, flags: int) -> None:
-    if name.startswith(b".zdebug"):
-        what, hint = "GNU-style compressed debug sections are not supported", "compile with -gz=zlib"
-    elif flags & elf.SHF_ALLOC and flags & elf.SHF_WRITE and flags & elf.SHF_EXECINSTR:
+    if flags & elf.SHF_ALLOC and flags & elf.SHF_WRITE and flags & elf.SHF_EXECINSTR:
         what = f"output section {printable(name)} would be both writable and executable"
         hint = "put code and writable data into different sections; code that changes itself can call mprotect"
-    else:
-        return
-    raise LinkError(Diagnostic(place(objects, row), what, hint))
+        raise LinkError(Diagnostic(place(objects, row), what, hint))
 
 
 def _in_link_order(link: Ints, members: Ints, bounds: Ints) -> Ints:

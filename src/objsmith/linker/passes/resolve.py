@@ -99,7 +99,7 @@ def resolve(
     _assign(resolution, names, options.assignments)
     if options.kind != "relocatable":
         _add_builtins(resolution, objects, names, is_kept, options, bool(libraries))
-        _import(resolution, names, libraries, options)
+        _import(resolution, symbols, names, libraries, options)
     return resolution
 
 
@@ -176,13 +176,13 @@ def _add_builtins(
 
 
 def _import(
-    resolution: Resolution, names: Names, libraries: list[tuple[int, LibraryUse, Match]], options: LinkOptions
+    resolution: Resolution,
+    symbols: Symbols,
+    names: Names,
+    libraries: list[tuple[int, LibraryUse, Match]],
+    options: LinkOptions,
 ) -> None:
     origin = resolution.origin
-    if options.bound:
-        for name, address in zip(names.find(options.bound).tolist(), options.bound.values(), strict=True):
-            if name != NONE and origin[name] == Origin.UNDEFINED:
-                origin[name], resolution.bound[name] = Origin.BOUND, address
     if options.binder:
         open_names = where((origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
         texts, types = names.index.strings.take(open_names).tolist(), resolution.type[open_names].tolist()
@@ -190,10 +190,22 @@ def _import(
             if found is not None:
                 origin[name], resolution.bound[name] = Origin.BOUND, found
     for number, use, match in libraries:
-        is_open = (origin[match.defined] == Origin.UNDEFINED) & (
-            resolution.visibility[match.defined] == elf.STV_DEFAULT
-        )
+        is_open = origin[match.defined] == Origin.UNDEFINED
+        if len(resolution.commons):
+            is_open |= _overrides_common(resolution, symbols, names, use, match)
+        is_open &= resolution.visibility[match.defined] == elf.STV_DEFAULT
         taken, rows = match.defined[is_open], match.definition[is_open]
         origin[taken], resolution.library[taken], resolution.library_row[taken] = Origin.LIBRARY, number, rows
         types = use.library.type[rows]
         resolution.type[taken] = np.where(types == elf.STT_GNU_IFUNC, elf.STT_FUNC, types)
+
+
+def _overrides_common(resolution: Resolution, symbols: Symbols, names: Names, use: LibraryUse, match: Match) -> Mask:
+    """As in GNU ld, a common symbol only declares a variable that a library defines, if that is large enough."""
+    size = np.zeros(names.count, np.int64)
+    np.maximum.at(size, names.of_symbols(resolution.commons), symbols.size[resolution.commons])
+    library, rows = use.library, match.definition
+    is_variable: Mask = (library.type[rows] == elf.STT_OBJECT) & (library.size[rows] >= size[match.defined])
+    is_firm: Mask = ~library.is_weak[rows] | (library.size[rows] > size[match.defined])
+    is_common: Mask = resolution.origin[match.defined] == Origin.COMMON
+    return is_variable & is_firm & is_common

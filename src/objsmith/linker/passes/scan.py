@@ -14,7 +14,7 @@ from objsmith.linker.passes.actions import FIRST_FAULT, SKIP, Action, Grid, Site
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.frames import Frames, LiveFrames
 from objsmith.linker.passes.merge import Pieces, translate
-from objsmith.linker.passes.outputs import is_old_array
+from objsmith.linker.passes.outputs import is_old_array, is_pair_list
 from objsmith.linker.passes.relax import Edit, relax
 from objsmith.linker.tables import Batch, Objects, Relocations, Table
 from objsmith.targets.relocations import Base
@@ -97,6 +97,7 @@ def scan(
         applied[swallowed], action[swallowed] = SKIP, Action.NONE
 
     noted = where(action >= Action.NOTE)
+    _excuse_tested_absentees(relocations.symbol[noted], symbol_class[noted], action, noted)
     if grid.linking.slots_take_addends:
         has_slot = (
             (action[noted] >= Action.GOT) & (action[noted] < FIRST_FAULT) & (action[noted] != Action.TLS_MODULE_SLOT)
@@ -119,6 +120,14 @@ def scan(
             *_frame_faults(frames, live_frames, len(is_live), grid),
         ),
     )
+
+
+def _excuse_tested_absentees(symbol: Ints, symbol_class: Column, action: Column, rows: Ints) -> None:
+    """Code that also asks the GOT for a weak symbol can tell when it is absent, and then uses no distance to it."""
+    doubtful = where(action[rows] == Action.NOT_IN_IMAGE)
+    if len(doubtful):
+        is_tested = np.isin(symbol[doubtful], symbol[action[rows] == Action.GOT])
+        action[rows[doubtful[is_tested & (symbol_class[doubtful] >= SymbolClass.ABSENT)]]] = Action.NOTE
 
 
 def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFrames) -> Column:
@@ -165,8 +174,7 @@ def _with_old_arrays_reversed(objects: Objects, relocations: Relocations, is_liv
 def _fixups(objects: Objects, relocations: Relocations, kind: int, rows: Ints, grid: Grid) -> Fixups:
     holder, addend = relocations.holder.take(rows), relocations.addend.take(rows)
     if kind in grid.kinds.tombstone_of_size.values():
-        # 0 marks discarded code, except in the lists where a pair of zeros is the end.
-        is_list = np.array([stem in (b".debug_ranges", b".debug_loc") for stem in objects.stems], np.int64)
+        is_list = np.array([is_pair_list(stem) for stem in objects.stems], np.int64)
         addend = is_list[objects.sections.stem[holder]]
     return Fixups(kind, holder, relocations.offset.take(rows), relocations.symbol.take(rows), addend)
 

@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, group_rows, lookup, where
+from objsmith.columns.arrays import NONE, Ints, group_rows, where
 from objsmith.elf import constants as elf
 from objsmith.errors import printable
 from objsmith.linker.describe import place, readable
+from objsmith.linker.layout.values import ABSOLUTE_INDEX, section_indices
+from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.plan import Placed
 from objsmith.linker.stages import Analysed, Resolved
 from objsmith.linker.tables import COMMON, UNDEFINED
+
+_HEADING = f"{'Address':>18} {'Size':>10} {'Align':>5} Output, input, symbol"
 
 
 def linked_files(link: Resolved) -> list[str]:
@@ -34,40 +38,59 @@ def removed_sections(link: Resolved, analysed: Analysed) -> list[str]:
 
 
 def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
-    """List each output section with its input sections and their global symbols."""
+    """List each output section with its input sections, generated parts and global symbols."""
     objects, layout, resolution = link.objects, placed.layout, link.resolution
-    sections, own = objects.sections, placed.values.own
-    names = where(
-        lookup(lookup(analysed.is_copied, objects.symbols.section, False), resolution.symbol, False)
-        & (resolution.origin == 0)
-    )
+    sections = objects.sections
+    names = where(resolution.origin < Origin.UNDEFINED)
     rows = resolution.symbol[names]
-    texts = link.names.index.strings.take(names).tolist()
-    symbols: dict[int, list[tuple[int, bytes]]] = {}
-    for section, address, text in zip(objects.symbols.section[rows].tolist(), own[rows].tolist(), texts, strict=True):
-        symbols.setdefault(section, []).append((address, text))
-    copied = where(analysed.is_copied & (sections.size > 0))
-    members = {index: copied[items] for index, items in group_rows(layout.index[copied])}
+    homes = section_indices(rows, objects.symbols.section[rows], placed.values, layout).tolist()
+    addresses = placed.values.own[rows].view(np.uint64).tolist()
+    # By output section: an address, a rank among the lines at that address, and the line.
+    entries: dict[int, list[tuple[int, int, str]]] = {}
+    for home, address, text in zip(homes, addresses, link.names.index.strings.take(names).tolist(), strict=True):
+        entries.setdefault(home, []).append(
+            (address, 1, f"{address:#18x} {'':24} {readable(text, link.options.demangle)}")
+        )
 
-    lines = [f"{'Address':>18} {'Size':>10} {'Align':>5} Output, input, symbol"]
-    for output in layout.sections:
-        if not output.size:
-            continue
-        lines.append(f"{_numbers(output.address, output.size, output.align)} {printable(output.name)}")
-        for row in sorted(members.get(output.index, copied[:0]).tolist(), key=layout.address.item):
-            numbers = _numbers(layout.address[row], sections.size[row], sections.align[row])
-            lines.append(f"{numbers}     {printable(place(objects, row))}")
-            lines += [
-                f"{address:#18x} {'':24} {readable(text, link.options.demangle)}"
-                for address, text in sorted(symbols.get(row, ()))
-            ]
+    def add(home: int, address: int, size: int, align: int, label: str) -> None:
+        entries.setdefault(home, []).append(
+            (address % 2**64, 0, f"{_numbers(address, size, align)}     {printable(label)}")
+        )
+
+    for row in where(analysed.is_copied & (sections.size > 0)).tolist():
+        add(
+            layout.index.item(row),
+            layout.address.item(row),
+            sections.size[row],
+            sections.align[row],
+            place(objects, row),
+        )
+    lines = [_HEADING]
+    for output in filter(lambda section: section.has_header, layout.sections):
         for part, start in output.parts:
-            lines.append(f"{_numbers(output.address + start, part.size, part.align)}     <linker>:({part.key})")
+            add(output.index, output.address + start, part.size, part.align, f"<linker>:({part.key})")
+        lines.append(f"{_numbers(output.address, output.size, output.align)} {printable(output.name)}")
+        lines += [line for *_, line in sorted(entries.get(output.index, ()))]
+    absolute = [line for *_, line in sorted(entries.get(ABSOLUTE_INDEX, ()))]
+    return lines + [f"{'':35} *ABS*"] * bool(absolute) + absolute
+
+
+def joined_map(link: Resolved, index: Ints, offset: Ints) -> list[str]:
+    """List the input sections of a relocatable output, given the section and offset that each went to."""
+    objects, lines = link.objects, [_HEADING]
+    sections, kept = objects.sections, where(link.kept.is_kept)
+    for _, items in group_rows(index[kept]):
+        rows = kept[items]
+        size = (offset[rows] + sections.size[rows]).max()
+        lines.append(f"{_numbers(0, size, sections.align[rows].max())} {printable(objects.section_name(rows[0]))}")
+        for row in rows[sections.size[rows] > 0].tolist():
+            numbers = _numbers(offset[row], sections.size[row], sections.align[row])
+            lines.append(f"{numbers}     {printable(place(objects, row))}")
     return lines
 
 
 def _numbers(address: int, size: int, align: int) -> str:
-    return f"{address:#18x} {size:#10x} {align:5}"
+    return f"{int(address) % 2**64:#18x} {size:#10x} {align:5}"
 
 
 def cross_references(link: Resolved) -> list[str]:
@@ -96,7 +119,7 @@ def mentions(link: Resolved, text: str) -> list[str]:
         role = {UNDEFINED: "reference to", COMMON: "common definition of"}.get(
             int(objects.symbols.section[row]), "definition of"
         )
-        weak = "weak " * (objects.symbols.binding[row] == elf.STB_WEAK)
+        weak = "weak " if objects.symbols.binding[row] == elf.STB_WEAK else ""
         lines.append(f"{objects.files.name[objects.symbols.file[row]]}: {weak}{role} {text}")
     if name != NONE and link.resolution.library[name] != NONE:
         lines.append(f"{link.located.libraries[link.resolution.library[name]].library.name}: definition of {text}")

@@ -100,7 +100,7 @@ def dynamic_part(entries: list[Entry]) -> Part:
 def fill_dynamic(entries: list[Entry], layout: Layout, values: Values) -> bytes:
     """Return the section."""
     return np.array(
-        [(tag, value if isinstance(value, int) else value(layout, values)) for tag, value in entries], DYNAMIC
+        [(tag, value if isinstance(value, int) else value(layout, values) % 2**64) for tag, value in entries], DYNAMIC
     ).tobytes()
 
 

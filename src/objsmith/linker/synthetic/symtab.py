@@ -115,9 +115,9 @@ def fill_symbols(
     records["value"][first:] = values.own.take(symbols.rows)
     records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
     index[1:first] = [section.index for section in described]
-    records["value"][1:first] = [section.address for section in described]
+    records["value"][1:first] = [section.address % 2**64 for section in described]
     thread_local = where((records["info"] & 15 == elf.STT_TLS) & (index > 0))
-    records["value"][thread_local] -= np.uint64(layout.landmarks["tls"])
+    records["value"][thread_local] -= np.uint64(layout.landmarks["tls"] % 2**64)
     is_extended = index >= elf.SHN_LORESERVE
     records["shndx"] = np.where(index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index))
     return records, (index * is_extended).astype("<u4")

@@ -40,9 +40,7 @@ def _jump_through(operand: str, addend: int, before: tuple[int, ...], nops: int)
     )
 
 
-def _step(
-    shortcut: Shortcut, name: str, old: Pattern, new: int, becomes: str, kept: tuple[Bits, ...] = ()
-) -> Rewrite:
+def _step(shortcut: Shortcut, name: str, old: Pattern, new: int, becomes: str, kept: tuple[Bits, ...] = ()) -> Rewrite:
     return Rewrite(shortcut, R[name], old, words(new), R[becomes], kept, is_step=True)
 
 
@@ -119,10 +117,9 @@ LINKING = Linking(
             words(0x90000010, 0x91000210, 0xD61F0200),
             (Patch(0, R["ADR_PREL_PG_HI21"], "target"), Patch(4, R["ADD_ABS_LO12_NC"], "target")),
         ),
+        Template(words(_BTI_C, _B, NOP), (Patch(4, R["JUMP26"], "target"),)),
     ),
-    erratum=Erratum(
-        find_hazards, PERIOD, Template(words(_B), (Patch(0, R["JUMP26"], "target"),)), b"$d", b"$x"
-    ),
+    erratum=Erratum(find_hazards, PERIOD, Template(words(_B), (Patch(0, R["JUMP26"], "target"),)), b"$d", b"$x"),
     dropped_section_types=(0x70000003,),  # SHT_AARCH64_ATTRIBUTES
     variant_call=(0x80, 0x70000005),
     property_rules={range(0xC0000000, 0xC0000001): "and"},
