@@ -89,15 +89,14 @@ class Graph:
 
     def _read_tables(self, starts: Ints, ends: Ints) -> None:
         first = self.section_bounds[META]
-        base = int(starts[first])  # skips the first input's index and strings
-        tables = _Tables(self.source[base:], starts[first:] - base, self.inputs[0].table_form)
-        self.payload_starts = np.concatenate([starts[:first], tables.ends + base])
+        tables = _Tables(self.source, starts[first:], self.inputs[0].table_form)
+        self._refuse(tables.ends > ends[first:], first)
+        self.section_of_edge, indices = tables.entries()
+        self.payload_starts = np.concatenate([starts[:first], tables.ends])
         self.payload_sizes = ends - self.payload_starts
-        self._refuse(self.payload_sizes < 0)
-
         self.edge_counts = np.concatenate([np.zeros(first, np.int64), tables.counts])
         self.edge_bounds = bounds_of(self.edge_counts)
-        self.section_of_edge, indices = tables.entries()
+
         run_of_edge = self.section_of_edge.astype(np.int64)
         if len(self.inputs) > 1:
             input_of_node = (np.arange(len(self._run_sizes)) % len(self.inputs)).repeat(self._run_sizes)
@@ -109,9 +108,9 @@ class Graph:
         indices += np.array(self._run_bounds).take(run_of_edge)
         self.target_of_edge = indices
 
-    def _refuse(self, is_damaged: Mask) -> None:
+    def _refuse(self, is_damaged: Mask, first_node: int = 0) -> None:
         if np.count_nonzero(is_damaged):
-            self._explain(int(is_damaged.argmax()))
+            self._explain(first_node + int(is_damaged.argmax()))
 
     def _explain(self, node: int) -> NoReturn:
         data, element = self.element(node)
@@ -134,27 +133,33 @@ class _Tables:
         """Return each entry's section and index, once. The tables must lie within their elements."""
         _, before_section, before_index = self._form
         before_entry = expand_ranges(self._count_at, self.counts, self._stride)
-        previous_ends, section_ends, index_ends = (
-            self._last_bytes[step:].take(before_entry) for step in (0, len(before_section) + 1, self._stride)
-        )
-        del self._last_bytes, before_entry  # by far the largest arrays of a link
-        indices = self._numbers(section_ends, before_index, index_ends)
-        self._check_markers(previous_ends, before_section, indices)
+        ends = self._last_bytes.take(before_entry)
+        is_unmarked = self._lack_markers(ends, before_section)
         # There are few sections, so the first byte after the markers is the whole number.
-        return self._source[len(before_section) + 1 :].take(previous_ends), indices
+        sections = self._source[len(before_section) + 1 :].take(ends)
+        ends += len(before_section) + 1
+        index_ends = self._last_bytes[self._stride :].take(before_entry)
+        # Much of a link's time would go to fresh pages if these large arrays lived on.
+        del self._last_bytes, before_entry
+        indices = self._numbers(ends, before_index, index_ends)
+        indices[is_unmarked] = _DAMAGED
+        return sections, indices
 
     def _numbers(self, after: Ints, markers: bytes, last_bytes: Ints) -> Ints:
         """Return the numbers that, with their markers, span from just after `after` to `last_bytes`."""
         sizes = last_bytes - after
-        if markers:
-            sizes -= len(markers)
+        sizes -= len(markers)
         longest = int(sizes.max(initial=0))
         values = get_uleb128(self._source, last_bytes, sizes, min(longest, _LONGEST_NUMBER))
         if longest > _LONGEST_NUMBER:
             values[sizes > _LONGEST_NUMBER] = _DAMAGED
-        self._check_markers(after, markers, values)
+        values[self._lack_markers(after, markers)] = _DAMAGED
         return values
 
-    def _check_markers(self, after: Ints, markers: bytes, values: Ints) -> None:
-        for place, byte in enumerate(markers, 1):
-            values[self._source.take(after + place) != byte] = _DAMAGED
+    def _lack_markers(self, after: Ints, markers: bytes) -> Mask | slice:
+        """Select the rows at which `markers` do not follow."""
+        if not markers:
+            return slice(0)
+        differences = [self._source.take(after + place) != byte for place, byte in enumerate(markers, 1)]
+        is_different: Mask = np.logical_or.reduce(differences)
+        return is_different
