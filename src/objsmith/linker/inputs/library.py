@@ -9,13 +9,16 @@ from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, lookup, whe
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Hashes, StringIndex, Strings, hash_strings
 from objsmith.elf import constants as elf
-from objsmith.elf.headers import DAMAGED, Headers, read_headers
-from objsmith.elf.records import DYNAMIC, PROGRAM_HEADER, SYMBOL
+from objsmith.elf.headers import Headers, read_headers
+from objsmith.elf.records import SYMBOL
 from objsmith.elf.versions import read_definitions, string_at
-from objsmith.errors import Diagnostic, FormatError, LinkError
+from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
+from objsmith.linker.inputs.dynamic_tables import DynamicTables
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.inputs.stems import WARNING_PREFIX
+
+_UNKNOWN_ALIGN = 4096  # without section headers, only a symbol's address limits its alignment
 
 
 class SharedLibrary(Frozen):
@@ -62,19 +65,13 @@ def read_library(source: Source) -> SharedLibrary:
     """Read a shared library, once a process for each state of the file."""
     data = source.map()
     headers = read_headers(data, np.zeros(1, np.int64), np.array([len(data)]), [source.name])
-    tables = where(headers.type == elf.SHT_DYNSYM)[:1]
-    if not len(tables):
-        hint = "link with a copy that still has its section headers"
-        raise FormatError(Diagnostic(source.name, "the library has no .dynsym section", hint))
-    names_row = headers.follow(tables, headers.records["link"][tables], "sh_link")
-    headers.check_string_tables(data, names_row)
-    strings = _contents(data, headers, names_row[0])
-    symbols = np.frombuffer(_of_type(data, headers, elf.SHT_DYNSYM, SYMBOL.itemsize), SYMBOL)
-    versions = np.frombuffer(_of_type(data, headers, elf.SHT_GNU_VERSYM, 2) or b"\1\0" * len(symbols), "<u2")
-    if len(versions) != len(symbols) or symbols["name"].max(initial=0) >= len(strings):
-        raise FormatError(Diagnostic(source.name, ".dynsym disagrees with .dynstr or .gnu.version", DAMAGED))
-
-    entries = np.frombuffer(_of_type(data, headers, elf.SHT_DYNAMIC, DYNAMIC.itemsize), DYNAMIC).tolist()
+    tables = DynamicTables(data, headers)
+    entries, count = tables.entries, tables.symbol_count()
+    strings = tables.table(elf.DT_STRTAB, tables.value_of_tag.get(elf.DT_STRSZ, 0))
+    symbols = np.frombuffer(tables.table(elf.DT_SYMTAB, count * SYMBOL.itemsize), SYMBOL)
+    versions = np.frombuffer(tables.table(elf.DT_VERSYM, 2 * len(symbols)) or b"\1\0" * len(symbols), "<u2")
+    if symbols["name"].max(initial=0) > len(strings):
+        tables.refuse(f"a symbol's name lies outside the string table of {len(strings):#x} bytes")
     if any(tag == elf.DT_FLAGS_1 and value & elf.DF_1_PIE for tag, value in entries):
         raise LinkError(Diagnostic(source.name, "the file is a program, not a library", "link its objects instead"))
 
@@ -87,7 +84,7 @@ def read_library(source: Source) -> SharedLibrary:
     names = Strings.terminated(as_bytes(strings + bytes(PADDING)), symbols["name"].astype(np.int64))
     section = symbols["shndx"].astype(np.int64)
     header = np.where(section < len(headers.type), section, -1)
-    defined = read_definitions(_of_type(data, headers, elf.SHT_GNU_VERDEF, 1), strings, source.name)
+    defined = read_definitions(tables.versions(), strings, source.name)
     return SharedLibrary(
         name=source.name,
         machine=int(headers.files["machine"][0]),
@@ -107,9 +104,8 @@ def read_library(source: Source) -> SharedLibrary:
         size=symbols["size"].astype(np.int64),
         version=versions & (elf.VERSYM_HIDDEN - 1),
         section=section,
-        section_align=lookup(headers.records["addralign"].astype(np.int64), header, 1),
-        is_read_only=(lookup(headers.records["flags"], header, elf.SHF_WRITE) & elf.SHF_WRITE == 0)
-        | _is_in_relro(data, headers, symbols["value"]),
+        section_align=lookup(headers.records["addralign"].astype(np.int64), header, _UNKNOWN_ALIGN),
+        is_read_only=tables.is_read_only(symbols["value"]),
     )
 
 
@@ -127,29 +123,12 @@ def _contents(data: Bytes, headers: Headers, row: int) -> bytes:
     return data[headers.position[row] : headers.position[row] + headers.size[row]].tobytes()
 
 
-def _of_type(data: Bytes, headers: Headers, section_type: int, entry_size: int) -> bytes:
-    rows = where(headers.type == section_type)[:1]
-    headers.entry_counts(rows, entry_size)
-    return _contents(data, headers, rows[0]) if len(rows) else b""
-
-
 def _warnings(data: Bytes, headers: Headers) -> dict[bytes, bytes]:
-    names = (
-        _contents(data, headers, headers.names_row[0]) if headers.type[headers.names_row[0]] == elf.SHT_STRTAB else b""
-    )
+    if not len(headers.type) or headers.type[headers.names_row[0]] != elf.SHT_STRTAB:
+        return {}
+    names = _contents(data, headers, headers.names_row[0])
     return {
         string_at(names, start + len(WARNING_PREFIX), headers.names[0]): _contents(data, headers, row)
         for row, start in enumerate(headers.records["name"].tolist())
         if names.startswith(WARNING_PREFIX, start) and headers.type[row] == elf.SHT_PROGBITS
     }
-
-
-def _is_in_relro(data: Bytes, headers: Headers, addresses: Column) -> Mask:
-    start, count = int(headers.files["phoff"][0]), int(headers.files["phnum"][0])
-    if start + count * PROGRAM_HEADER.itemsize > len(data):
-        raise FormatError(Diagnostic(headers.names[0], f"program headers at {start:#x} pass the file's end", DAMAGED))
-    segments = np.frombuffer(data, PROGRAM_HEADER, count, start)
-    is_inside = np.zeros(len(addresses), np.bool_)
-    for segment in segments[segments["type"] == elf.PT_GNU_RELRO][:1]:
-        is_inside = addresses - segment["vaddr"] < segment["memsz"]
-    return is_inside

@@ -119,7 +119,7 @@ def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> 
 
 
 def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
-    """A library is only judged if every library that it needs could be found."""
+    """Libraries are only judged if all that will be loaded with them could be found."""
     located, resolution = link.located, link.resolution
     known = {
         *(use.needed_name for use in located.libraries),
