@@ -1,0 +1,9 @@
+"""A compiler for Toy, a small language with modules. docs/tutorial.md walks through it.
+
+Read it in this order: tree, scanner, parser, interface, assembler, x86_64 or aarch64, generator, compiler.
+"""
+
+from .compiler import TARGETS, compile_module
+from .tree import CompileError
+
+__all__ = ["TARGETS", "CompileError", "compile_module"]
