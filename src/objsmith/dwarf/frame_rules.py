@@ -55,7 +55,7 @@ class FrameRules:
         try:
             for row in rows:
                 offset, op = row
-                if offset & misaligned or not previous <= offset <= size:
+                if offset & misaligned or offset < previous or offset > size:
                     raise self._misplaced(offset, previous, size)
                 if op not in known:
                     if op == _REMEMBER:

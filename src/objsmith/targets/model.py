@@ -17,24 +17,24 @@ class Ref(IntEnum):
     Members are integers, so NumPy columns hold them; being negative, none is a relocation's number.
     """
 
-    CALL = -1  # a call or a jump
-    ADDRESS = -2  # the target's address, counted from the instruction
-    GOT = -3  # the same for a slot that holds the address; for what may lie in another library
-    POINTER = -4  # in data: the address itself
-    RELATIVE = -5  # in data: 32 bits of distance from the field, as in a jump table
-    CALLEE = -6  # as ADDRESS, of a function that is only called: it may be that of a stub
+    CALL = -101  # a call or a jump
+    ADDRESS = -102  # the target's address, counted from the instruction
+    GOT = -103  # the same for a slot that holds the address; for what may lie in another library
+    POINTER = -104  # in data: the address itself
+    RELATIVE = -105  # in data: 32 bits of distance from the field, as in a jump table
+    CALLEE = -106  # as ADDRESS, of a function that is only called: it may be that of a stub
     # x86-64: as ADDRESS and GOT, in an instruction that has an immediate of this many bits after the field.
-    ADDRESS_IMM8 = -7
-    ADDRESS_IMM16 = -8
-    ADDRESS_IMM32 = -9
-    GOT_IMM8 = -10
-    GOT_IMM32 = -11
-    TLS_LOCAL_EXEC = -12  # a thread-local's distance from the thread pointer; for programs only
-    TLS_INITIAL_EXEC = -13  # a slot that holds that distance
-    TLS_GENERAL_DYNAMIC = -14  # the argument of __tls_get_addr for a thread-local
-    TLS_LOCAL_DYNAMIC = -15  # the same for the start of this module's thread-locals
-    TLS_OFFSET = -16  # a thread-local's distance from that start
-    TLS_DESCRIPTOR = -17  # the whole sequence that calls a thread-local's descriptor
+    ADDRESS_IMM8 = -107
+    ADDRESS_IMM16 = -108
+    ADDRESS_IMM32 = -109
+    GOT_IMM8 = -110
+    GOT_IMM32 = -111
+    TLS_LOCAL_EXEC = -112  # a thread-local's distance from the thread pointer; for programs only
+    TLS_INITIAL_EXEC = -113  # a slot that holds that distance
+    TLS_GENERAL_DYNAMIC = -114  # the argument of __tls_get_addr for a thread-local
+    TLS_LOCAL_DYNAMIC = -115  # the same for the start of this module's thread-locals
+    TLS_OFFSET = -116  # a thread-local's distance from that start
+    TLS_DESCRIPTOR = -117  # the whole sequence that calls a thread-local's descriptor
 
     def __repr__(self) -> str:
         return f"Ref.{self.name}"

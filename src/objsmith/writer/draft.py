@@ -57,6 +57,9 @@ class Draft:
         self.target, self.source, self.directory = target, source, "."
         self.kinds, self.frame_rules = kinds_of(target), rules_of(target)
         self.ids = Ids()
+        # Every function needs these, and a field of a draft is quicker to reach than one of a target.
+        self.instruction_align, self.default_align = target.instruction_align, target.function_align
+        self._markers, self._known_id = target.mapping_symbols, self.ids.get
         self.declared: dict[int, int] = {}  # attributes for names that may stay undefined
         self.sections: dict[tuple[str, int], SectionDraft] = {}  # by name and group
         self.definitions = Rows(5)  # id, then the fields of a Definition
@@ -140,7 +143,7 @@ class Draft:
     def put(self, section: SectionDraft, contents: bytes | int, align: int, *, is_code: bool) -> int:
         """Add checked bytes, or a number of zeros, to a section; return their offset."""
         offset = section.reserve(contents, align) if isinstance(contents, int) else section.place(contents, align)
-        markers = self.target.mapping_symbols
+        markers = self._markers
         if markers and section.marker != (marker := markers[not is_code]) and section.shape.flags & X:
             section.marker = marker
             self.define(self.ids.claim(Symbol(marker)), section.id, offset, 0, elf.STT_NOTYPE)
@@ -149,14 +152,13 @@ class Draft:
     def check_code(self, code: Contents) -> bytes:
         """Return a function's bytes, if they are whole instructions."""
         contents = as_contents(code)
-        if len(contents) % (unit := self.target.instruction_align):
+        if len(contents) % (unit := self.instruction_align):
             raise Refusal(f"its {len(contents)} bytes are no whole number of {unit}-byte instructions")
         return contents
 
     def function_align(self, align: int | None) -> int:
         """Return the alignment for a function."""
-        target = self.target
-        return target.function_align if align is None else max(check_align(align), target.instruction_align)
+        return self.default_align if align is None else max(check_align(align), self.instruction_align)
 
     def check_extent(self, offset: int, size: int, limit: int, *, is_code: bool) -> tuple[int, int]:
         """Return a symbol's offset and size, if it lies within the `limit` bytes of its section."""
@@ -164,7 +166,7 @@ class Draft:
             offset, size = check_integer(offset, "offset"), check_integer(size, "size")
         if offset + size > limit:
             raise Refusal(f"its {size} bytes at offset {offset} pass the section's end at {limit}")
-        if is_code and offset % (unit := self.target.instruction_align):
+        if is_code and offset % (unit := self.instruction_align):
             raise Refusal(f"offset {offset} is misaligned: instructions start at multiples of {unit}")
         return offset, size
 
@@ -173,7 +175,7 @@ class Draft:
     ) -> list[int]:
         """Check references that lie in the `size` bytes of `owner`; return their rows, flat."""
         flat: list[int] = []
-        plain, rules, ids = self.kinds.plain, self.kinds.rule_of_kind, self.ids
+        plain, known_id = self.kinds.plain, self._known_id
         ref: Any = refs
         try:
             for ref in refs:
@@ -182,11 +184,11 @@ class Draft:
                     addend = 0
                 else:
                     offset, kind, target, addend = ref
-                    addend = _check_addend(rules.get(kind) or self.kinds.rule(kind), addend)
+                    addend = _check_addend(self.kinds.rule_of_kind.get(kind) or self.kinds.rule(kind), addend)
                 code, reach, misaligned = plain.get(kind) or self._check_strict(kind, offset, size, contents)
-                if offset & misaligned or not 0 <= offset <= size - reach:
+                if offset & misaligned or offset < 0 or offset > size - reach:
                     raise _misplaced(self.kinds.rule(kind), offset, size, isinstance(contents, bytes))
-                flat += (owner, offset, code, ids[target], addend)
+                flat += (owner, offset, code, known_id(target) or self.ids[target], addend)
         except Refusal as refusal:
             what, *hint = refusal.args
             raise Refusal(f"reference {shown(ref)}: {what}", *hint) from None

@@ -1,16 +1,15 @@
 """Columns as a caller gives them: sequences, NumPy arrays, or one value for every row."""
 
-from array import array
+import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set, Sized
 from itertools import islice, repeat
-from struct import pack_into
 from typing import Any
 
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, stable_order
 from objsmith.writer.arguments import Refusal, check_integer, shown
-from objsmith.writer.rows import MOST_PENDING
+from objsmith.writer.rows import MOST_PENDING, packed
 
 Column = Any
 Columns = Sequence[Column]
@@ -96,18 +95,15 @@ def as_integers(column: Column, what: str, length: int, copy: bool = True) -> In
             return column.astype(np.int64, copy=copy)
     items = as_items(column, what, length)
     try:
-        return np.frombuffer(array("q", items), np.int64)
-    except (TypeError, OverflowError):
+        return collected(iter(items), length)
+    except (TypeError, OverflowError, struct.error):
         return np.array([check_integer(item, f"in {what}, row {row}:", *_INT64) for row, item in enumerate(items)])
 
 
 def collected(values: Iterator[int], count: int) -> Ints:
     """Return `count` integers as a column. Short runs beat `np.fromiter` when lookups miss the cache."""
-    column = np.empty(count, np.int64)
-    for start in range(0, count, MOST_PENDING):
-        run = min(count - start, MOST_PENDING)
-        pack_into(f"{run}q", column.data, start * column.itemsize, *islice(values, run))
-    return column
+    runs = (packed(list(islice(values, MOST_PENDING))) for _ in range(0, count, MOST_PENDING))
+    return np.frombuffer(bytearray().join(runs), np.int64)
 
 
 def looked_up(number_of_key: Mapping[Any, int], keys: list[Any]) -> Ints:

@@ -115,10 +115,10 @@ class ObjectWriter:
                 name, binding = draft.ids.anonymous(), "local"
             symbol = draft.ids.claim(name)
             attributes = attributes_of(binding, visibility) | elf.STT_FUNC
-            if type(code) is not bytes or len(code) % draft.target.instruction_align:
+            if type(code) is not bytes or len(code) % draft.instruction_align:
                 code = draft.check_code(code)
             size = len(code)
-            align = draft.target.function_align if align is None else draft.function_align(align)
+            align = draft.default_align if align is None else draft.function_align(align)
             references = draft.check_references(refs, symbol, size, code)
             home = self._home(".text", name, attributes, section, comdat)
             has_handler = personality is not None or lsda is not None or signal_frame

@@ -1,12 +1,18 @@
 """A table of integers that grows by single rows or by whole columns."""
 
-from struct import pack
+from struct import Struct, calcsize
 
 import numpy as np
 
 from objsmith.columns.arrays import Ints
 
 MOST_PENDING = 2048  # callers pack about this many values, while they are still in the processor's cache
+_INT64 = "n" if calcsize("n") == 8 else "q"  # the first takes large values twice as fast
+
+
+def packed(values: list[int]) -> bytes:
+    """Return values as int64; several times as fast as np.array, which first looks for their type."""
+    return Struct(f"{len(values)}{_INT64}").pack(*values)
 
 
 class Rows:
@@ -25,9 +31,9 @@ class Rows:
         return bool(self.pending or self._packed or self._chunks)
 
     def pack(self) -> None:
-        """Pack the pending values; several times as fast as np.array, which first looks for their type."""
+        """Pack the pending values."""
         if self.pending:
-            self._packed.append(pack(f"{len(self.pending)}q", *self.pending))
+            self._packed.append(packed(self.pending))
             self.pending.clear()
 
     def extend(self, *columns: Ints) -> None:
