@@ -21,6 +21,9 @@ class Frozen:
         cls._required = frozenset(name for name in cls.field_names if not hasattr(cls, name))
 
     def __init__(self, *values: Any, **fields: Any) -> None:
+        if len(values) == len(self.field_names) and not fields:
+            self.__dict__.update(zip(self.field_names, values))  # noqa: B905
+            return
         if values:
             fields.update(zip(self.field_names[: len(values)], values, strict=True))
         if not self._required <= fields.keys() <= self._allowed:

@@ -13,10 +13,10 @@ import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.request import read_request
 from objsmith.cli.ld.words import recognise
-from objsmith.linker import pipeline
 from objsmith.linker.inputs import sources
 from objsmith.linker.memo import Memo
 from objsmith.linker.pipeline import link_image
+from objsmith.linker.stages import analyse, resolve
 from support.linking import Workshop
 from support.tools import run
 
@@ -156,9 +156,10 @@ def test_a_file_too_fresh_to_trust_its_timestamps_is_read_again(tmp_path, monkey
 
 def test_an_edited_body_repeats_no_work_on_names(tmp_path, monkeypatch):
     calls = []
-    for name in ("intern_names", "select", "resolve", "mark_live", "merge", "classify", "scan"):
-        step = getattr(pipeline, name)
-        monkeypatch.setattr(pipeline, name, lambda *given, step=step: calls.append(step.__name__) or step(*given))
+    stages = {resolve: ("intern_names", "select", "resolve"), analyse: ("mark_live", "merge", "classify", "scan")}
+    for stage, name in ((stage, name) for stage, names in stages.items() for name in names):
+        step = getattr(stage, name)
+        monkeypatch.setattr(stage, name, lambda *given, step=step: calls.append(step.__name__) or step(*given))
     session = Session()
     session.link([returning(1)], gc_sections=True)
     assert len(set(calls)) == 7

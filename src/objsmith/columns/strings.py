@@ -140,13 +140,15 @@ class StringIndex(Frozen):
     def find(self, needles: Strings, hashes: Hashes) -> Ints:
         """Return the first row that equals each needle, or NONE."""
         found = np.full(len(needles), NONE)
-        if not len(self.packed):
+        if not len(self.packed) or not len(needles):
             return found
         wanted = hashes & ~self.row_mask
         pending, place = np.arange(len(needles)), self.packed.searchsorted(wanted)
         while len(pending):
             rows = self.packed.take(place, mode="clip") ^ wanted[pending]
             hits = where((rows <= self.row_mask) & (place < len(self.packed)))
+            if not len(hits):
+                break
             pending, place, candidates = pending[hits], place[hits], rows[hits].view(np.int64)
             is_other = differ(needles.take(pending), self.strings.take(candidates))
             found[pending] = np.where(is_other, NONE, candidates)

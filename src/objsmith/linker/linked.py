@@ -4,8 +4,8 @@ from objsmith.columns.arrays import Bytes, Ints
 from objsmith.errors import Diagnostic, printable
 from objsmith.files import StrPath, write_bytes
 from objsmith.frozen import Frozen
-from objsmith.linker.plan import Placed
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.plan import Placed
+from objsmith.linker.stages.results import Analysed, Resolved
 
 
 class LinkReport(Frozen):

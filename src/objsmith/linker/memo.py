@@ -1,7 +1,7 @@
 """Running passes: each time, or only when what a pass read last time has changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from time import perf_counter
@@ -39,6 +39,19 @@ class Runner:
     def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Run a pass that depends on its arguments alone. `key` tells its several uses in one link apart."""
         return self.run(step, *arguments)
+
+    def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
+        """Run a pass for each batch, given its arguments."""
+        return self._map(lambda job: self.run(step, *job), jobs, step.__name__)
+
+    def keep_each(
+        self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
+    ) -> list[_Result]:
+        """As `keep`, for each batch."""
+        return self._map(lambda job: self.keep(step, *job[1], key=job[0]), zip(keys, jobs, strict=True), step.__name__)
+
+    def _map(self, work: Callable[[Any], _Result], jobs: Iterable[Any], name: str) -> list[_Result]:
+        return list(map(work, jobs))
 
 
 class Memo(Runner):

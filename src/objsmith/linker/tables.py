@@ -15,6 +15,10 @@ from objsmith.frozen import Frozen
 UNDEFINED, ABSOLUTE, COMMON, LARGE_COMMON, NO_CONTENT = -1, -2, -3, -4, -5
 
 
+class Codes:
+    """A set of named numbers for columns. Against an enum's member, NumPy would widen a whole column."""
+
+
 class Table(Frozen):
     """A record of which a session notes the fields that each pass reads."""
 
@@ -126,12 +130,12 @@ class Batch(Table):
     stored_size: Ints  # by section; differs from its size if it is compressed
     reloc_position: Ints  # by section
     symbol_bounds: Ints  # by file
+    source_count: int
 
 
 class Span(Frozen):
     """Where a batch's rows are in the tables of the whole link."""
 
-    key: object  # names the batch from one link to the next
     files: slice
     sections: slice
     symbols: slice

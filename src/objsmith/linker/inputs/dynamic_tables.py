@@ -1,7 +1,5 @@
 """Find a shared library's tables as a loader does, by its dynamic segment. Section headers are optional."""
 
-from typing import NoReturn
-
 import numpy as np
 
 from objsmith.columns.arrays import Bytes, Column, Mask, where
@@ -18,7 +16,7 @@ class DynamicTables:
         self._data, self._headers = data, headers
         start, count = int(headers.files["phoff"][0]), int(headers.files["phnum"][0])
         if start + count * PROGRAM_HEADER.itemsize > len(data):
-            self.refuse(f"program headers at {start:#x} pass the file's end")
+            raise self.damage(f"program headers at {start:#x} pass the file's end")
         self._segments = np.frombuffer(data[start : start + count * PROGRAM_HEADER.itemsize].tobytes(), PROGRAM_HEADER)
         self._loads = self._segments[self._segments["type"] == elf.PT_LOAD][["vaddr", "offset", "filesz"]].tolist()
         dynamic = self._segments[self._segments["type"] == elf.PT_DYNAMIC]
@@ -53,7 +51,7 @@ class DynamicTables:
         if elf.DT_HASH in self.value_of_tag:
             return int.from_bytes(self.table(elf.DT_HASH, 8)[4:], "little")
         if elf.DT_GNU_HASH not in self.value_of_tag:
-            self.refuse("the library has neither section headers nor a hash table")
+            raise self.damage("the library has neither section headers nor a hash table")
         bucket_count, first, bloom_size, _ = np.frombuffer(self.table(elf.DT_GNU_HASH, 16), "<u4").tolist()
         buckets = self.value_of_tag[elf.DT_GNU_HASH] + 16 + 8 * bloom_size
         last_chain = int(self._view(buckets, 4 * bucket_count).view("<u4").max(initial=0))
@@ -73,9 +71,9 @@ class DynamicTables:
             is_inside |= addresses - segment["vaddr"] < segment["memsz"]
         return is_inside
 
-    def refuse(self, what: str) -> NoReturn:
-        """Raise the error for a damaged library."""
-        raise FormatError(Diagnostic(self._headers.names[0], what, DAMAGED))
+    def damage(self, what: str) -> FormatError:
+        """Return the error for a damaged library."""
+        return FormatError(Diagnostic(self._headers.names[0], what, DAMAGED))
 
     def _view(self, address: int, size: int | None) -> Bytes:
         for start, offset, file_size in self._loads:
@@ -83,7 +81,7 @@ class DynamicTables:
                 rest = self._data[offset + address - start : offset + file_size]
                 if len(rest) >= (1 if size is None else size):
                     return rest[:size]
-        self.refuse(f"a table of {size or 1:#x} bytes at address {address:#x} is not in the file")
+        raise self.damage(f"a table of {size or 1:#x} bytes at address {address:#x} is not in the file")
 
     def _section_size(self, section_type: int) -> int | None:
         return next(iter(self._headers.size[where(self._headers.type == section_type)].tolist()), None)

@@ -60,7 +60,9 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     sections, groups = _with_linkonce_groups(sections, groups, stems)
     keys, groups, versioned = _find_keys(pool, sections, symbols, groups, b"@" in texts)
     objects = Objects(files, sections, symbols, groups, keys, versioned, pool, stems)
-    return Batch(objects, Buffer(data), headers.position[rows], headers.size[rows], reloc_position, symbol_bounds)
+    return Batch(
+        objects, Buffer(data), headers.position[rows], headers.size[rows], reloc_position, symbol_bounds, len(sources)
+    )
 
 
 def _read_files(
@@ -119,6 +121,7 @@ class _Reader:
         stem, stems = find_stems(self.pool, name)
         flags, size, align = (records[field].astype(np.int64) for field in ("flags", "size", "addralign"))
         types, link = headers.type[rows], np.full(len(rows), NONE, np.int32)
+        flags &= 0xFFFFFFFF  # no ABI gives the high half a meaning
         present_flags = np.bitwise_or.reduce(flags)
         if present_flags & elf.SHF_LINK_ORDER:
             linked = where((flags & elf.SHF_LINK_ORDER != 0) & (records["link"] != 0))
@@ -142,7 +145,7 @@ class _Reader:
         too_large = size.view(np.uint64) >= MAX_SIZE
         headers.refuse(too_large, lambda row: f"size {int(size[row]) % 2**64:#x} passes the limit of 1 TiB", rows)
         headers.refuse((types == elf.SHT_NOBITS) & (reloc_count > 0), lambda _: "it has relocations but no bytes", rows)
-        entsize = records["entsize"].astype(np.int64)
+        entsize = np.minimum(records["entsize"], MAX_SIZE).astype(np.int64)
         columns = (
             file.astype(np.int32),
             name,

@@ -21,16 +21,13 @@ def batch_key(sources: Sequence[Source]) -> object:
     return sources[0].name if sources else None
 
 
-def join(runner: Runner, batches: list[Batch], sources: list[tuple[Source, ...]]) -> tuple[Objects, list[Span]]:
+def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span]]:
     """Return the whole link's tables and each batch's place in them. A session keeps unchanged columns."""
     parts = [batch.objects for batch in batches]
     file = _bases([len(part.files.name) for part in parts])
     section = _bases([len(part.sections.file) for part in parts])
     symbol = _bases([len(part.symbols.file) for part in parts])
-    spans = [
-        Span(batch_key(batch), *(slice(*bases[n : n + 2]) for bases in (file, section, symbol)))
-        for n, batch in enumerate(sources)
-    ]
+    spans = [Span(*(slice(*bases[n : n + 2]) for bases in (file, section, symbol))) for n in range(len(parts))]
     if len(parts) == 1:
         return parts[0], spans
     pool = _bases([len(part.pool) for part in parts])
@@ -48,7 +45,7 @@ def join(runner: Runner, batches: list[Batch], sources: list[tuple[Source, ...]]
 
     stem, stems = runner.keep(join_stems, parts)
     objects = Objects(
-        files=joined([part.files for part in parts], source=_bases([len(batch) for batch in sources])),
+        files=joined([part.files for part in parts], source=_bases([batch.source_count for batch in batches])),
         sections=joined(
             [part.sections for part in parts], {"stem": stem}, file=file, name=pool, group=group, link=section
         ),

@@ -71,7 +71,7 @@ def read_library(source: Source) -> SharedLibrary:
     symbols = np.frombuffer(tables.table(elf.DT_SYMTAB, count * SYMBOL.itemsize), SYMBOL)
     versions = np.frombuffer(tables.table(elf.DT_VERSYM, 2 * len(symbols)) or b"\1\0" * len(symbols), "<u2")
     if symbols["name"].max(initial=0) > len(strings):
-        tables.refuse(f"a symbol's name lies outside the string table of {len(strings):#x} bytes")
+        raise tables.damage(f"a symbol's name lies outside the string table of {len(strings):#x} bytes")
     if any(tag == elf.DT_FLAGS_1 and value & elf.DF_1_PIE for tag, value in entries):
         raise LinkError(Diagnostic(source.name, "the file is a program, not a library", "link its objects instead"))
 

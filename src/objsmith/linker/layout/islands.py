@@ -13,7 +13,7 @@ from objsmith.linker.layout.values import Values
 from objsmith.linker.parts import CODE, Part
 from objsmith.linker.passes.builtins import is_c_identifier
 from objsmith.linker.passes.outputs import Outputs
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.targets.linking import Erratum, Linking, Template
 
 _DISTANCE_BITS = 40

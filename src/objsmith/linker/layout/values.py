@@ -8,7 +8,7 @@ from objsmith.elf import constants as elf
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.passes.builtins import Builtin
 from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.plt import PltPlan, entry_addresses
 from objsmith.linker.tables import ABSOLUTE, Table
 

@@ -10,8 +10,8 @@ from objsmith.linker.passes.actions import Action
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.contents import copy_sections
 from objsmith.linker.passes.scan import MAX_FAULTS, Fault, Fixups
-from objsmith.linker.plan import Placed, Planned, holder_places
-from objsmith.linker.stages import Analysed, Resolved, Unit
+from objsmith.linker.stages.plan import Placed, Planned, holder_places
+from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.linker.synthetic.got import slot_addresses
 from objsmith.linker.synthetic.relocations import rela_records
 from objsmith.targets.relocations import Base, Operand, RelocType

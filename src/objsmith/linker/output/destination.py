@@ -11,6 +11,8 @@ from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.files import claim_blocks, replacing
 
+MAX_PADDING = 1 << 31  # bytes of an output that come from no input and no table
+
 Allocate = Callable[[int], Bytes]  # returns that many zeros
 
 

@@ -7,7 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, file_header
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.stages import Resolved
+from objsmith.linker.stages.results import Resolved
 
 _MAX_SEGMENTS = 0xFFFE
 

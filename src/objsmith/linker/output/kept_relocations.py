@@ -6,8 +6,8 @@ from objsmith.columns.arrays import NONE, Column, group_rows, lookup
 from objsmith.linker.layout.sections import OutputSection
 from objsmith.linker.parts import Contents
 from objsmith.linker.passes.frames import FUNCTION_POINTER
-from objsmith.linker.plan import Placed, Planned, holder_places
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.plan import Placed, Planned, holder_places
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.kept_relocations import holder_homes, homes, kept_fixups, part_key
 from objsmith.linker.synthetic.relocations import rela_records
 

@@ -8,24 +8,25 @@ from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Bytes, Ints, aligned_starts, bounds_of, lookup, stable_order, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
+from objsmith.elf.encode import encode as encode_object
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.describe import place
 from objsmith.linker.inputs.stems import EH_FRAME, GNU_COMPRESSED
-from objsmith.linker.output.emit import MAX_PADDING
+from objsmith.linker.output.destination import MAX_PADDING, Allocate, in_memory
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols
 from objsmith.linker.passes.contents import copy_sections, inflate, read_section_relocations
 from objsmith.linker.passes.frames import FUNCTION_POINTER, choose_frames, split_frames
 from objsmith.linker.passes.outputs import is_pair_list, output_name
 from objsmith.linker.report.checks import stack_executors
-from objsmith.linker.stages import Resolved
+from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames
 
 _Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
 
-def write_relocatable(link: Resolved, properties: dict[int, int]) -> tuple[Bytes, Homes]:
+def write_relocatable(link: Resolved, properties: dict[int, int], allocate: Allocate) -> tuple[Bytes, Homes]:
     """Return the joined object, and where the input sections went."""
     options = link.options
     sections, homes = _join_sections(link)
@@ -41,7 +42,7 @@ def write_relocatable(link: Resolved, properties: dict[int, int]) -> tuple[Bytes
     is_executable = len(stack_executors(link)) > 0 if options.executable_stack is None else options.executable_stack
     sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
 
-    def encode(identifier: object) -> Bytes:
+    def encode(identifier: object, allocate: Allocate) -> Bytes:
         parts = notes.note_parts(properties, options.replace(build_id=identifier))
         extra = [
             Section(part.key, part.type, part.flags, part.align, part.size, bytes(part.contents or b""))
@@ -52,12 +53,17 @@ def write_relocatable(link: Resolved, properties: dict[int, int]) -> tuple[Bytes
         is_gnu |= any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
         relocations = RelocationTable(section, offset, numbers[kind], symbol, addend)
         osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
-        return as_bytes(
-            ObjectFile(link.target.machine, sections + extra, symbols.table, relocations, osabi=osabi).to_bytes()
-        )
+        joined = ObjectFile(link.target.machine, sections + extra, symbols.table, relocations, osabi=osabi)
+        pieces = list(encode_object(joined))
+        image, end = allocate(sum(map(len, pieces))), 0
+        view = image.data
+        for piece in pieces:
+            view[end : end + len(piece)] = piece
+            end += len(piece)
+        return image
 
-    image = encode(options.build_id)
-    return encode(notes.build_id(image, options.build_id)) if isinstance(options.build_id, str) else image, homes
+    style = options.build_id
+    return encode(notes.build_id(encode(style, in_memory), style) if isinstance(style, str) else style, allocate), homes
 
 
 def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:

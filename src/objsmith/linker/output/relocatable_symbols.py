@@ -15,7 +15,7 @@ from objsmith.linker.options import Expression
 from objsmith.linker.passes.contents import read_relocations
 from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.passes.space import allocate_commons, common_shapes
-from objsmith.linker.stages import Resolved
+from objsmith.linker.stages.results import Resolved
 
 _OFFSET_BITS = 44  # for expressions, a place is its section's index above its offset
 

@@ -1,6 +1,5 @@
 """What a relocation needs, as a grid over its type, its symbol's class and where it is."""
 
-from enum import IntEnum
 from functools import cache
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from objsmith.columns.arrays import Column, Ints, where
 from objsmith.linker.passes.classify import Mode, SymbolClass
 from objsmith.linker.passes.kinds import UNKNOWN, Kinds
+from objsmith.linker.tables import Codes
 from objsmith.targets.linking import Linking, Shortcut
 from objsmith.targets.relocations import Base, Operand, RelocType
 
@@ -17,7 +17,7 @@ _UNFILLED = 255
 SKIP = UNKNOWN  # the kind of a relocation that is not applied
 
 
-class Site(IntEnum):
+class Site(Codes):
     """What holds a relocation."""
 
     DEAD = 0
@@ -28,7 +28,7 @@ class Site(IntEnum):
     UNLOADED = 5
 
 
-class Action(IntEnum):
+class Action(Codes):
     """What the linker must provide for a relocation, or why it cannot."""
 
     NONE = 0
@@ -95,8 +95,8 @@ class Grid:
     def _fill(self, cell: int) -> None:
         kind, symbol, site = (
             cell // _SITE_COUNT // _CLASS_COUNT,
-            C(cell // _SITE_COUNT % _CLASS_COUNT),
-            Site(cell % _SITE_COUNT),
+            cell // _SITE_COUNT % _CLASS_COUNT,
+            cell % _SITE_COUNT,
         )
         reloc, kinds = self.kinds.types[kind], self.kinds
         if site == Site.DEAD or reloc.operand == Operand.NONE:
@@ -115,7 +115,7 @@ class Grid:
             )
             kind = {Action.RELATIVE: kinds.relative, Action.SYMBOLIC: kinds.symbolic}.get(action, kind)
             if symbol >= C.IFUNC and action <= Action.RELATIVE:
-                action = Action(action + Action.NOTE)
+                action += Action.NOTE
         self.shortcut[cell] = _shortcut(reloc, symbol, self.mode) if site == Site.CODE else 0
         self.applied_kind[cell] = kind
         self.action[cell] = action  # last, because another thread may be reading
@@ -124,7 +124,7 @@ class Grid:
 grid_of = cache(Grid)
 
 
-def _decide(reloc: RelocType, is_pointer: bool, symbol: SymbolClass, is_writable: bool, mode: Mode) -> Action:
+def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, mode: Mode) -> int:
     operand = reloc.operand
     if operand == Operand.LOADER_ONLY:
         return Action.UNSUPPORTED
@@ -151,7 +151,7 @@ def _decide(reloc: RelocType, is_pointer: bool, symbol: SymbolClass, is_writable
     return _pointer(symbol, is_writable, mode) if is_pointer else _narrow_address(symbol, mode)
 
 
-def _pointer(symbol: SymbolClass, is_writable: bool, mode: Mode) -> Action:
+def _pointer(symbol: int, is_writable: bool, mode: Mode) -> int:
     """A whole address, which the loader can fill in where it may write."""
     if symbol in _IN_IMAGE:
         if not mode.is_pic:
@@ -163,14 +163,14 @@ def _pointer(symbol: SymbolClass, is_writable: bool, mode: Mode) -> Action:
     return Action.SYMBOLIC if action >= FIRST_FAULT and mode.text_relocations else action
 
 
-def _narrow_address(symbol: SymbolClass, mode: Mode) -> Action:
+def _narrow_address(symbol: int, mode: Mode) -> int:
     """Part of an address, which must be known now."""
     if symbol == C.UNRESOLVED and not mode.is_shared:
         return Action.NONE
     return Action.NOT_PIC if mode.is_pic else _bring_into_image(symbol, mode)
 
 
-def _distance(reloc: RelocType, symbol: SymbolClass, mode: Mode) -> Action:
+def _distance(reloc: RelocType, symbol: int, mode: Mode) -> int:
     """A distance within the image, which must be the same wherever it loads."""
     if symbol in (C.ABSOLUTE, C.BOUND, *_UNDEFINED):
         if symbol == C.UNRESOLVED and mode.is_shared:
@@ -179,7 +179,7 @@ def _distance(reloc: RelocType, symbol: SymbolClass, mode: Mode) -> Action:
     return _bring_into_image(symbol, mode)
 
 
-def _bring_into_image(symbol: SymbolClass, mode: Mode) -> Action:
+def _bring_into_image(symbol: int, mode: Mode) -> int:
     """A program can take over a library's symbol: data by a copy, a function by its PLT entry."""
     if symbol in _IN_IMAGE:
         return Action.NONE
@@ -190,7 +190,7 @@ def _bring_into_image(symbol: SymbolClass, mode: Mode) -> Action:
     return Action.COPY if mode.copy_relocations else Action.NO_COPY
 
 
-def _thread_local(operand: Operand, symbol: SymbolClass, mode: Mode) -> Action:
+def _thread_local(operand: Operand, symbol: int, mode: Mode) -> int:
     if symbol not in (*_TLS, *_UNDEFINED):
         return Action.NOT_TLS
     if operand == Operand.TP_OFFSET:
@@ -202,7 +202,7 @@ def _thread_local(operand: Operand, symbol: SymbolClass, mode: Mode) -> Action:
     return _ACTION_OF_TLS_SLOT[operand]
 
 
-def _shortcut(reloc: RelocType, symbol: SymbolClass, mode: Mode) -> int:
+def _shortcut(reloc: RelocType, symbol: int, mode: Mode) -> int:
     operand = reloc.operand
     if operand == Operand.CALLEE:
         return Shortcut.ABSENT if symbol == C.ABSENT else 0

@@ -1,6 +1,5 @@
 """Sort symbols into the few classes that decide what a relocation against them needs."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,10 @@ from objsmith.elf import constants as elf
 from objsmith.linker.options import LinkOptions
 from objsmith.linker.passes.exports import Exports
 from objsmith.linker.passes.resolve import Origin, Resolution
-from objsmith.linker.tables import LARGE_COMMON, NO_CONTENT, Objects
+from objsmith.linker.tables import LARGE_COMMON, NO_CONTENT, Codes, Objects
 
 
-class SymbolClass(IntEnum):
+class SymbolClass(Codes):
     """What is known at link time about a symbol's address."""
 
     ABSOLUTE = 0  # a number
@@ -103,7 +102,7 @@ def classify(
 
 
 def _classes_of_names(
-    resolution: Resolution, exports: Exports, names: Ints, near: SymbolClass, mode: Mode, options: LinkOptions
+    resolution: Resolution, exports: Exports, names: Ints, near: int, mode: Mode, options: LinkOptions
 ) -> Column:
     origin, types = resolution.origin[names], resolution.type[names]
     by_type = np.array([[near], [SymbolClass.IMPORTED_DATA]], np.uint8).repeat(16, axis=1)

@@ -6,7 +6,7 @@ from objsmith.columns.arrays import NONE, Ints, Mask, first_of_group, lookup, wh
 from objsmith.elf import constants as elf
 from objsmith.linker.inputs.stems import KNOWN_STEMS
 from objsmith.linker.options import LinkOptions
-from objsmith.linker.tables import Groups, Sections, Table
+from objsmith.linker.tables import Objects, Sections, Table
 from objsmith.targets.linking import Linking
 
 # These speak to the linker about one object, or would be wrong if simply joined.
@@ -30,15 +30,10 @@ class Kept(Table):
 
 
 def keep_sections(
-    sections: Sections,
-    stems: tuple[bytes, ...],
-    groups: Groups,
-    name_of_key: Ints,
-    is_selected: Mask,
-    options: LinkOptions,
-    linking: Linking,
+    objects: Objects, name_of_key: Ints, is_selected: Mask, options: LinkOptions, linking: Linking
 ) -> Kept:
     """Keep the first selected copy of each COMDAT group."""
+    sections, stems, groups = objects.sections, objects.stems, objects.groups
     is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options, linking)
     is_group_kept = is_selected[groups.file]
     lost = kept = np.zeros(0, np.int64)

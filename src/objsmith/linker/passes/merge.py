@@ -134,9 +134,9 @@ def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: In
     return piece_offsets.take(piece) + (start - pieces.pieces.start.take(piece))  # type: ignore[no-any-return]
 
 
-def move_symbols(objects: Objects, pieces: Pieces, piece_offsets: Ints) -> tuple[Ints, Ints]:
+def move_symbols(batch: Batch, pieces: Pieces, piece_offsets: Ints) -> tuple[Ints, Ints]:
     """Return a batch's named symbols in merged sections, and their offsets in the parts."""
-    symbols = objects.symbols
+    objects, symbols = batch.objects, batch.objects.symbols
     is_merged = np.zeros(len(objects.sections.file) + 1, np.bool_)
     is_merged[pieces.section] = True
     rows = where(is_merged[np.maximum(symbols.section, NONE)] & (symbols.type != elf.STT_SECTION))

@@ -1,7 +1,5 @@
 """Bind every name to one definition."""
 
-from enum import IntEnum
-
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, lookup, where
@@ -11,10 +9,10 @@ from objsmith.linker.inputs.stems import KNOWN_STEMS
 from objsmith.linker.options import Assignment, LinkOptions
 from objsmith.linker.passes.builtins import Builtin, builtins
 from objsmith.linker.passes.names import Match, Names
-from objsmith.linker.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Objects, Symbols, Table
+from objsmith.linker.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects, Symbols, Table
 
 
-class Origin(IntEnum):
+class Origin(Codes):
     """Where a name's definition comes from. Up to BUILTIN, it is in the output."""
 
     OBJECT = 0
@@ -123,7 +121,7 @@ def _duplicates(symbols: Symbols, rows: Ints, winner: Ints, rank: Column) -> Int
     return rows[~is_same]
 
 
-def _define(resolution: Resolution, name: int, origin: Origin, visibility: int, symbol_type: int) -> None:
+def _define(resolution: Resolution, name: int, origin: int, visibility: int, symbol_type: int) -> None:
     resolution.origin[name], resolution.type[name], resolution.binding[name] = (
         origin,
         symbol_type,

@@ -50,7 +50,7 @@ class Fixups(Frozen):
 class Fault(NamedTuple):
     """A relocation that cannot be applied."""
 
-    action: Action
+    action: int
     kind: int
     holder: int
     offset: int
@@ -185,7 +185,7 @@ def _faults(relocations: Relocations, rows: Ints, action: Column) -> list[Fault]
         return []
     rows = np.sort(rows[np.unique(relocations.symbol[rows], return_index=True)[1]])[:MAX_FAULTS]
     columns = relocations.kind, relocations.holder, relocations.offset, relocations.symbol, relocations.addend
-    return [Fault(Action(action[row]), *(int(column[row]) for column in columns)) for row in rows.tolist()]
+    return [Fault(int(action[row]), *(int(column[row]) for column in columns)) for row in rows.tolist()]
 
 
 def _frame_faults(frames: Frames, live_frames: LiveFrames, section_count: int, grid: Grid) -> list[Fault]:

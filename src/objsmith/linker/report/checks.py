@@ -14,7 +14,7 @@ from objsmith.linker.options import Severity
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.passes.scan import MAX_FAULTS
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.notes import FileProperties, files_with_sections
 
 
@@ -121,16 +121,20 @@ def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> 
 def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
     """Libraries are only judged if all that will be loaded with them could be found."""
     located, resolution = link.located, link.resolution
-    known = {
-        *(use.needed_name for use in located.libraries),
-        *(library.soname for library in located.dependencies),
-    }
+    library_of_name = {library.soname: library for library in located.dependencies}
+    library_of_name.update({use.needed_name: use.library for use in located.libraries})
     everything = (*(use.library for use in located.libraries), *located.dependencies)
-    if not all(known.issuperset(library.needed) for library in located.dependencies):
-        return
-    for use, is_needed in zip(located.libraries, link.selection.is_needed, strict=True):
-        library = use.library
-        if is_needed and known.issuperset(library.needed) and len(rows := unmet_references(library, everything)):
+    loaded = [
+        use.library for use, is_needed in zip(located.libraries, link.selection.is_needed, strict=True) if is_needed
+    ]
+    for library in loaded:
+        if not all(name in library_of_name for name in library.needed):
+            return
+        loaded += [
+            library_of_name[name] for name in dict.fromkeys(library.needed) if library_of_name[name] not in loaded
+        ]
+    for library in loaded:
+        if len(rows := unmet_references(library, everything)):
             name = link.names.index.find(library.names.take(rows), library.hashes[rows])
             for item in where((name == NONE) | ~np.append(link.exports.is_exported, False)[name])[:MAX_FAULTS].tolist():
                 text = readable(library.names[rows[item]], link.options.demangle)

@@ -8,8 +8,8 @@ from objsmith.errors import printable
 from objsmith.linker.describe import place, readable
 from objsmith.linker.layout.values import ABSOLUTE_INDEX, section_indices
 from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.plan import Placed
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.plan import Placed
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.tables import COMMON, UNDEFINED
 
 _HEADING = f"{'Address':>18} {'Size':>10} {'Align':>5} Output, input, symbol"

@@ -7,7 +7,7 @@ from objsmith.linker.describe import place_in_symbol, symbol_name
 from objsmith.linker.passes.actions import Action
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.scan import MAX_FAULTS, Fault
-from objsmith.linker.stages import Analysed, Resolved, Unit
+from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _RECOMPILE = (

@@ -13,7 +13,7 @@ from objsmith.errors import Diagnostic
 from objsmith.linker.describe import place, readable
 from objsmith.linker.passes.scan import MAX_FAULTS
 from objsmith.linker.report.relocations import holder_place
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.tables import UNDEFINED
 
 _SHOWN_REFERENCES = 3

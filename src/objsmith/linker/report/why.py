@@ -9,7 +9,7 @@ from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.linker.describe import place, readable, symbol_name
 from objsmith.linker.passes.live import Graph
 from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 
 
 def why(link: Resolved, analysed: Analysed | None, subject: str) -> list[str]:

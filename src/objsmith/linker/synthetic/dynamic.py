@@ -12,7 +12,7 @@ from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.values import Values
 from objsmith.linker.parts import Part
 from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.dynsym import DynamicSymbols
 from objsmith.linker.synthetic.plt import PltPlan
 

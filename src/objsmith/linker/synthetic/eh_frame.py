@@ -14,7 +14,7 @@ from objsmith.linker.layout.place import Layout
 from objsmith.linker.parts import READ_ONLY, Contents, Part, whole_section
 from objsmith.linker.passes.frames import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
 from objsmith.linker.passes.kinds import Kinds
-from objsmith.linker.stages import Unit
+from objsmith.linker.stages.results import Unit
 from objsmith.linker.tables import Table
 from objsmith.targets.linking import Linking
 from objsmith.targets.model import Unwinding

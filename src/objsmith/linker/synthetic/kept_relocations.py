@@ -10,7 +10,7 @@ from objsmith.elf.records import RELA
 from objsmith.linker.parts import Part
 from objsmith.linker.passes.outputs import OutputKey, Outputs, output_key
 from objsmith.linker.passes.scan import Fixups
-from objsmith.linker.stages import Analysed, Resolved, Unit
+from objsmith.linker.stages.results import Analysed, Resolved, Unit
 
 
 def plan_kept_relocations(

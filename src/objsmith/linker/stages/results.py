@@ -32,6 +32,7 @@ class Resolved(Frozen):
     kinds: Kinds
     mode: Mode
     batches: list[Batch]
+    batch_keys: list[object]  # name the batches from one link to the next
     spans: list[Span]
     objects: Objects
     names: Names
@@ -40,6 +41,14 @@ class Resolved(Frozen):
     kept: Kept
     resolution: Resolution
     exports: Exports
+
+    def by_section(self, column: Column) -> list[Column]:
+        """Cut a column of all sections into one for each batch."""
+        return [column[span.sections] for span in self.spans]
+
+    def by_symbol(self, column: Column) -> list[Column]:
+        """Cut a column of all symbols into one for each batch."""
+        return [column[span.symbols] for span in self.spans]
 
 
 class Unit(Frozen):

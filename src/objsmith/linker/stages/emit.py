@@ -12,11 +12,11 @@ from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.sections import THUNKS
 from objsmith.linker.memo import Runner
 from objsmith.linker.output.apply import copy_and_relocate
-from objsmith.linker.output.destination import Allocate, in_memory
+from objsmith.linker.output.destination import MAX_PADDING, Allocate, in_memory
 from objsmith.linker.output.headers import file_size, write_headers
 from objsmith.linker.parts import CODE, Contents
-from objsmith.linker.plan import Placed, Planned
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.plan import Placed, Planned
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.dynamic import fill_dynamic
 from objsmith.linker.synthetic.eh_frame import write_frames
@@ -25,7 +25,6 @@ from objsmith.linker.synthetic.plt import entry_addresses, fill_plt
 from objsmith.linker.synthetic.relocations import EMPTY_BITMAP, pack_relative, rela_records
 from objsmith.linker.synthetic.symtab import fill_symbols
 
-MAX_PADDING = 1 << 31  # bytes of the file that come from no input and no table
 _WRITTEN_IN_PLACE = (".eh_frame", THUNKS.decode())
 
 
@@ -39,10 +38,8 @@ def emit(
     contents: Contents = {}
     if ".eh_frame" in layout.parts:
         contents |= runner.run(write_frames, image, planned.frames, analysed.units, layout, link.kinds, link.linking)
-    applied = [
-        runner.run(copy_and_relocate, image, number, link, analysed, planned, placed)
-        for number in range(len(analysed.units))
-    ]
+    jobs = [(image, number, link, analysed, planned, placed) for number in range(len(analysed.units))]
+    applied = runner.run_each(copy_and_relocate, jobs)
     if any(result.faults for result in applied):
         from objsmith.linker.report.relocations import explain_faults
 

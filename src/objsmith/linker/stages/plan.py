@@ -15,7 +15,7 @@ from objsmith.linker.layout.values import Values, compute_values
 from objsmith.linker.memo import Runner
 from objsmith.linker.parts import READ_ONLY, Part, whole_section
 from objsmith.linker.passes.outputs import OutputKey, Outputs, assign_outputs
-from objsmith.linker.stages import Analysed, Resolved
+from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic import dynamic, notes
 from objsmith.linker.synthetic.dynsym import DynamicSymbols, plan_dynamic_symbols
 from objsmith.linker.synthetic.eh_frame import FramePlan, frame_parts, plan_frames

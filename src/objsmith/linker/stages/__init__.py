@@ -1,0 +1,1 @@
+"""The stages of a link. Each is straight-line code over passes."""

@@ -1,0 +1,127 @@
+"""The stage that decides which contents go into the output, and what their relocations need."""
+
+from itertools import repeat
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, lookup, mask_of, where
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.linker.inputs.stems import EH_FRAME
+from objsmith.linker.memo import Runner
+from objsmith.linker.passes.actions import grid_of
+from objsmith.linker.passes.classify import classify
+from objsmith.linker.passes.contents import inflate, read_section_relocations
+from objsmith.linker.passes.frames import Frames, choose_frames, split_frames
+from objsmith.linker.passes.live import Graph, build_graph, mark_live
+from objsmith.linker.passes.merge import cut_pieces, merge, move_symbols
+from objsmith.linker.passes.resolve import Origin
+from objsmith.linker.passes.scan import scan
+from objsmith.linker.passes.slots import collect_slots
+from objsmith.linker.passes.space import allocate_commons, allocate_copies
+from objsmith.linker.stages.results import Analysed, Resolved, Unit
+from objsmith.linker.tables import Relocations
+
+
+def analyse(link: Resolved, runner: Runner) -> Analysed:
+    """Split, collect garbage, merge and scan. Lists here are by batch."""
+    objects, resolution, batches, keys = link.objects, link.resolution, link.batches, link.batch_keys
+    relocations, frames = _read_contents(link, runner)
+    inflated = runner.keep_each(inflate, keys, zip(batches, link.by_section(link.kept.is_kept), strict=True))
+    graph, is_live = None, link.kept.is_kept
+    if link.options.gc_sections:
+        graph, is_live = _collect_garbage(link, relocations, frames, runner)
+    live = link.by_section(is_live)
+    live_frames = runner.keep_each(
+        choose_frames, keys, zip(frames, live, link.by_symbol(resolution.definition), strict=True)
+    )
+
+    pieces = runner.keep_each(cut_pieces, keys, zip(batches, inflated, live, strict=True))
+    merged = runner.keep(merge, pieces)
+    moved = runner.keep_each(move_symbols, keys, zip(batches, pieces, merged.piece_offsets, strict=True))
+    merged_sections = [cut.section for cut in pieces]
+    all_merged = np.concatenate(
+        [span.sections.start + rows for span, rows in zip(link.spans, merged_sections, strict=True)]
+    )
+    is_copied = is_live & (objects.sections.stem != EH_FRAME)
+    is_copied[all_merged] = False
+
+    classes, grid = _classify(link, is_live, all_merged, runner), grid_of(link.kinds, link.linking, link.mode)
+    # Each batch's relocations are let go once they are sorted, so that the two forms are not all held at once.
+    jobs = (
+        (
+            batches[n],
+            relocations.pop(0),
+            frames[n],
+            live_frames[n],
+            live[n],
+            own,
+            pieces[n],
+            merged.piece_offsets[n],
+            grid,
+        )
+        for n, own in enumerate(link.by_symbol(classes))
+    )
+    scanned = runner.keep_each(scan, keys, jobs)
+    needs, firsts = tuple(result.needs for result in scanned), tuple(span.symbols.start for span in link.spans)
+    slots = runner.keep(collect_slots, needs, firsts, resolution, link.exports, classes, link.mode)
+    return Analysed(
+        units=list(map(Unit, batches, link.spans, inflated, frames, live_frames, merged_sections, moved, scanned)),
+        graph=graph,
+        is_live=is_live,
+        is_copied=is_copied,
+        merged=merged,
+        class_of_symbol=classes,
+        slots=slots,
+        commons=runner.keep(allocate_commons, objects.symbols, link.names, resolution, link.linking.large_flag),
+        copies=runner.keep(allocate_copies, slots, link.names, resolution, link.located.libraries, link.options),
+    )
+
+
+def without_garbage(link: Resolved, runner: Runner) -> Resolved:
+    """Collect the garbage of a relocatable output, in which a group stays whole or goes whole."""
+    if not len(link.root_names) and not link.options.gc_keep_exported:
+        what = "--gc-sections with -r has nothing to start from"
+        raise UsageError(Diagnostic("", what, "name what to keep with -e, -u or --gc-keep-exported"))
+    kept, group = link.kept, link.objects.sections.group
+    is_live = _collect_garbage(link, *_read_contents(link, runner), runner)[1]
+    is_group_dead = mask_of(group[kept.is_kept & ~is_live & (group != NONE)], len(kept.is_group_kept))
+    is_kept = is_live & ~lookup(is_group_dead, group, False)
+    return link.replace(kept=kept.replace(is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead))
+
+
+def _read_contents(link: Resolved, runner: Runner) -> tuple[list[Relocations], list[Frames]]:
+    jobs = list(zip(link.batches, link.by_section(link.kept.is_kept), repeat(link.kinds)))
+    relocations = runner.keep_each(read_section_relocations, link.batch_keys, jobs)
+    return relocations, runner.keep_each(split_frames, link.batch_keys, jobs)
+
+
+def _collect_garbage(
+    link: Resolved, relocations: list[Relocations], frames: list[Frames], runner: Runner
+) -> tuple[Graph, Mask]:
+    options, origin, is_kept = link.options, link.resolution.origin, link.kept.is_kept
+    is_public = (
+        (origin == Origin.OBJECT) & ~link.exports.is_local if options.gc_keep_exported else link.exports.is_exported
+    )
+    hooks = link.names.find((options.init, options.fini))
+    roots = np.concatenate([link.root_names, hooks[hooks != NONE], where(is_public)])
+    roots = roots[origin[roots] != Origin.UNUSED]
+    contents = link.spans, relocations, frames
+    graph = runner.keep(build_graph, link.objects, link.resolution, is_kept, roots, *contents, options)
+    return graph, runner.keep(mark_live, graph, link.objects.sections, is_kept)
+
+
+def _classify(link: Resolved, is_live: Mask, merged_sections: Ints, runner: Runner) -> Column:
+    objects, resolution, linking = link.objects, link.resolution, link.linking
+    is_present = is_live.copy()
+    is_present[link.kept.lost_twin] = True
+    absolute = merged_sections[:0]
+    if resolution.assignments:
+        from objsmith.linker.layout.assignments import absolute_assignments
+
+        absolute = absolute_assignments(objects.symbols, link.names, resolution, link.options, linking)
+    size = (objects.sections.size * (is_live & (objects.sections.flags & elf.SHF_ALLOC != 0))).sum(dtype=np.float64)
+    # The rest of the reach is for padding and generated sections.
+    is_huge = bool(size + objects.symbols.size[resolution.commons].sum() > linking.direct_reach * 3 // 4)
+    facts = is_present, merged_sections, absolute, link.mode, is_huge, linking.large_flag, link.options
+    return runner.keep(classify, objects, resolution, link.exports, *facts)

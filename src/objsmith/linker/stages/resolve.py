@@ -1,0 +1,74 @@
+"""The stage that reads the inputs, chooses among them, and binds every name."""
+
+from itertools import repeat
+
+import numpy as np
+
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.linker.inputs.ingest import ingest
+from objsmith.linker.inputs.join import batch_key, join
+from objsmith.linker.inputs.locate import Located
+from objsmith.linker.inputs.requests import request_object, requested_names
+from objsmith.linker.inputs.sources import in_batches
+from objsmith.linker.memo import Runner
+from objsmith.linker.passes.classify import Mode
+from objsmith.linker.passes.exports import decide_exports, pin, symbols_reached_directly
+from objsmith.linker.passes.keep import keep_sections
+from objsmith.linker.passes.kinds import kinds_of
+from objsmith.linker.passes.names import intern_names, match_library
+from objsmith.linker.passes.resolve import resolve
+from objsmith.linker.passes.select import select
+from objsmith.linker.stages.results import Resolved
+
+
+def resolve_inputs(located: Located, runner: Runner) -> Resolved:
+    """Return the inputs as tables, with what each name means."""
+    options, libraries, target = located.options, located.libraries, located.options.target
+    if not target or not (linking := target.linking):
+        raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
+    kinds = kinds_of(target, linking)
+    requests = request_object(located, target.machine)
+    is_lazy = (*located.is_lazy, *[False] * len(requests))
+    groups = in_batches((*located.sources, *requests), is_lazy)
+    keys = list(map(batch_key, groups))
+    batches = runner.keep_each(ingest, keys, zip(groups, repeat(target)))
+    objects, spans = join(runner, batches)
+
+    names = runner.keep(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
+    matches = [
+        runner.keep(match_library, library, names, objects.versioned, key=library.name)
+        for library in (*(use.library for use in libraries), *located.dependencies)
+    ]
+    direct, indirect = matches[: len(libraries)], matches[len(libraries) :]
+    roots, assigned = requested_names(names, options)
+    selection = runner.keep(select, objects.files, objects.symbols, names, is_lazy, libraries, direct, roots, assigned)
+    kept = runner.keep(keep_sections, objects, names.of_key, selection.is_selected, options, linking)
+    needed = [(number, libraries[number], direct[number]) for number, flag in enumerate(selection.is_needed) if flag]
+    resolution = runner.keep(resolve, objects, names, selection.is_selected, kept.is_kept, needed, options)
+
+    mode, pinned = Mode.of(options, bool(needed)), roots[:0]
+    if options.symbolic == "direct" and mode.is_shared:
+        masks = [kept.is_kept[span.sections] for span in spans]
+        reached = runner.keep_each(symbols_reached_directly, keys, zip(batches, masks, repeat(kinds)))
+        symbols = np.concatenate([span.symbols.start + rows for span, rows in zip(spans, reached, strict=True)])
+        resolution, pinned = runner.run(pin, objects, names, resolution, symbols)
+    loaded = [*(match for _, _, match in needed), *indirect]
+    exports = runner.keep(decide_exports, objects, names, resolution, loaded, pinned, options)
+    return Resolved(
+        located=located,
+        options=options,
+        target=target,
+        linking=linking,
+        kinds=kinds,
+        mode=mode,
+        batches=batches,
+        batch_keys=keys,
+        spans=spans,
+        objects=objects,
+        names=names,
+        root_names=roots,
+        selection=selection,
+        kept=kept,
+        resolution=resolution,
+        exports=exports,
+    )
