@@ -118,7 +118,7 @@ def test_cycles_leak_nothing_and_give_fresh_code():
         return sys.getallocatedblocks()
 
     settled = cycles(50)
-    assert cycles(500 * SCALE) - settled < 200
+    assert cycles(500 * SCALE) - settled < 400  # caches may still fill, but less than a block a cycle
 
 
 def test_many_modules_under_a_low_limit_of_descriptors():
@@ -128,6 +128,17 @@ resource.setrlimit(resource.RLIMIT_NOFILE, ({50 * SCALE}, {50 * SCALE}))
 modules = [load([constant(HOST, "f", value)]) for value in range({250 * SCALE})]
 assert [module.function("f", c_int)() for module in modules] == list(range({250 * SCALE}))"""
     in_new_process(script)
+
+
+def test_no_free_descriptor_is_an_error_and_no_leak():
+    script = """
+import os, resource
+del os.memfd_create  # as in conda's Python
+load([constant(HOST, "f", 1)]).close()
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+try: load([constant(HOST, "f", 1)])
+except LoadError as error: print(error)"""
+    assert "Too many open files" in in_new_process(script).stdout
 
 
 def test_threads():

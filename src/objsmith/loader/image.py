@@ -53,7 +53,8 @@ class Image:
 def _exported_types(linked: Linked) -> dict[bytes, int]:
     link = linked.resolved
     rows = link.exports.is_exported.nonzero()[0]
-    return dict(zip(link.names.index.strings.take(rows).tolist(), link.resolution.type[rows].tolist(), strict=True))
+    names = link.names.index.strings.take(rows).to_table()[0].tobytes().split(b"\0")[:-1]
+    return dict(zip(names, link.resolution.type[rows].tolist(), strict=True))
 
 
 def _save(linked: Linked) -> str:
@@ -70,7 +71,7 @@ def _save(linked: Linked) -> str:
 def _open_in_memory(linked: Linked, label: str) -> int:
     descriptor = None
     try:
-        descriptor = os.memfd_create("objsmith")
+        descriptor = dl.memory_file()
         with open(descriptor, "wb", closefd=False) as file:
             file.write(linked.image.data)
         with dl.lock:
@@ -78,7 +79,7 @@ def _open_in_memory(linked: Linked, label: str) -> int:
             _descriptor_of_handle[handle], descriptor = descriptor, None
             _close_oldest_descriptors()
     except OSError as error:
-        hint = "load() needs a free file descriptor, memfd_create and /proc"
+        hint = "load() needs a free file descriptor, /proc, and musl or glibc 2.27"
         raise LoadError(Diagnostic(label, f"cannot make a file in memory: {error.strerror}", hint)) from None
     finally:
         if descriptor is not None:

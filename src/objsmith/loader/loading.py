@@ -81,8 +81,9 @@ def _add_libraries(
     # The process has the C library, and the binder knows of the other two.
     for name in (name for name in names if name not in {*PARTS_OF_LIBC, "m", "gcc_s"}):
         first = (*folders, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-        path = system.search.replace(folders=(*first, *system.search.folders)).library(name, scripts=False)
-        candidates.append((Input(path), path != name and os.path.dirname(path) in system.search.folders))
+        installed = (*system.search.folders, os.path.join(sys.base_prefix, "lib"))  # conda keeps its own there
+        path = system.search.replace(folders=(*first, *installed)).library(name, scripts=False)
+        candidates.append((Input(path), path != name and os.path.dirname(path) in installed))
     objects = []
     for file, is_system in candidates:
         if file.data is None and is_shared(file.name):
