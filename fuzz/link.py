@@ -12,7 +12,7 @@ _CODE = {
 }
 _VERSIONS = (VersionNode("V1", (SymbolPattern("*", "versions", is_glob=True),)),)
 _WAYS = (
-    {"kind": "pie", "gc_sections": True, "pack_relative_relocations": True, "fix_erratum": True},
+    {"kind": "pie", "gc_sections": True, "pack_relative_relocations": True, "errata": ("cortex-a53-843419",)},
     {"kind": "program", "emit_relocations": True, "hash_style": "both"},
     {"kind": "shared", "versions": _VERSIONS, "symbolic": "direct"},
     {"kind": "relocatable"},

@@ -165,7 +165,6 @@ def test_run_path_from_the_environment(monkeypatch):
         ("-unique", "not supported"),
         ("-m elf_i386", "-m elf_i386: this machine or format is not supported"),
         ("--oformat binary", "objcopy -O binary"),
-        ("-b binary", "objsmith embed"),
         ("--hash-style=new", "unknown value 'new'.*gnu, sysv, both"),
         ("--build-id=0x123", "whole number of bytes"),
         ("--build-id=crc", "unknown value"),

@@ -196,7 +196,7 @@ def _with_runtime(options: LinkOptions, system: System, allow_undefined: bool) -
         may_be_undefined=_is_python_api if is_shared else None,
         symbolic="direct" if is_shared else "none",
         bind_now=True,
-        fix_erratum=True,
+        errata=("cortex-a53-843419",),
         build_id="fast",
     )
 

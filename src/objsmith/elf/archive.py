@@ -105,6 +105,21 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
     return Archive(is_thin=is_thin, names=names, starts=starts, sizes=sizes)
 
 
+def read_index(data: "bytes | mmap | memoryview") -> dict[int, list[bytes]]:
+    """Return the names that a GNU index gives for each member, by its start. `read_archive` must have taken `data`."""
+    start = len(MAGIC) + _HEADER_SIZE
+    field, digits, _ = _HEADER.unpack_from(data, len(MAGIC)) if len(data) >= start else (b"", b"0", b"")
+    width = {b"/": 4, b"/SYM64/": 8}.get(field.rstrip())
+    if not width:
+        return {}
+    index = bytes(data[start : start + int(digits)])
+    names_start = min(width * (int.from_bytes(index[:width], "big") + 1), len(index))
+    names_of_member: dict[int, list[bytes]] = {}
+    for place, name in zip(range(width, names_start, width), index[names_start:].split(b"\0"), strict=False):
+        names_of_member.setdefault(int.from_bytes(index[place : place + width], "big") + _HEADER_SIZE, []).append(name)
+    return names_of_member
+
+
 class _Damage(Exception):
     """What is wrong with the member being read."""
 

@@ -22,6 +22,7 @@ class Headers(Frozen):
     """The section headers of some files, end to end. Every section with bytes lies inside its file."""
 
     names: Sequence[str]  # by file
+    starts: Ints  # by file: where it is in the buffer
     files: Column  # FILE_HEADER by file
     bounds: Ints  # file f has the rows bounds[f] to bounds[f + 1], its null header included
     records: Column  # SECTION_HEADER by row
@@ -109,6 +110,7 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
     types[bounds[:-1][counts > 0]] = elf.SHT_NULL
     headers = Headers(
         names=names,
+        starts=starts,
         files=files,
         bounds=bounds,
         records=records,

@@ -1,5 +1,7 @@
 """Say what a file is when it is not the ELF64 little-endian file that was wanted."""
 
+import os
+
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic
@@ -40,7 +42,7 @@ def known_other_kind(name: str, head: bytes) -> Diagnostic | None:
     for magics, kind, hint in _FOREIGN_CODE + _CONTAINERS:
         if head.startswith(magics):
             return Diagnostic(name, f"the file is {kind}", hint)
-    if language := _LANGUAGE_OF_SUFFIX.get(name.rpartition(".")[2].lower()):
+    if language := _LANGUAGE_OF_SUFFIX.get(os.path.splitext(name)[1][1:].lower()):
         return Diagnostic(name, f"the file is {language} source, not an object", "compile it first")
     return None
 

@@ -20,6 +20,7 @@ class Input(Frozen):
     is_static: bool = False  # -Bstatic: shared libraries are not searched for, and are refused
     as_needed: bool = False
     whole_archive: bool = False
+    is_raw: bool = False  # -b binary: any file, linked as data
     is_lazy: bool = False  # --start-lib: an object that is linked only if needed, like an archive member
 
 
@@ -127,7 +128,7 @@ class LinkOptions(Frozen):
     gc_keep_exported: bool = False
     start_stop_gc: bool = False  # False: a reference to __start_X keeps the sections X; True: it does not
     relax: bool = True
-    fix_erratum: bool = False
+    errata: tuple[str, ...] = ()  # to work around; those of other machines are passed over
     eh_frame_header: bool = True
     plt_unwind: bool = True
     build_id: Literal["fast", "md5", "sha1", "sha256", "uuid"] | bytes | None = None

@@ -6,9 +6,11 @@ with the batch, where it fits the processor's cache and a session can keep it.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from objsmith.columns.arrays import Bytes, Column, Ints
 from objsmith.columns.strings import Hashes, Strings
+from objsmith.errors import Diagnostic
 from objsmith.frozen import Frozen
 
 # What `Symbols.section` holds in place of a row.
@@ -121,6 +123,14 @@ class Buffer:
         self.data = data
 
 
+class Stranger(NamedTuple):
+    """A file of code that cannot be linked. As an archive member it matters only if it is needed."""
+
+    source: int
+    fault: Diagnostic
+    names: tuple[bytes, ...]  # what the archive's index says that it defines
+
+
 class Batch(Table):
     """Some neighbouring input files, and where in their bytes each section is."""
 
@@ -131,6 +141,7 @@ class Batch(Table):
     reloc_position: Ints  # by section
     symbol_bounds: Ints  # by file
     source_count: int
+    strangers: tuple[Stranger, ...]
 
 
 class Span(Frozen):

@@ -126,7 +126,7 @@ def _options(inputs: list[Input], target: Target, binder: "Binder", perf: bool) 
         bind_now=True,
         # The pages are private to this process anyway, and the loader protects them again.
         text_relocations=True,
-        fix_erratum=True,
+        errata=("cortex-a53-843419",),
         build_id="fast" if perf else None,
     )
 

@@ -49,6 +49,7 @@ class Plt(Frozen):
     dynamic_tag: int | None = None  # announces this form to the loader
     # DWARF call-frame instructions for the header and all entries, after a function's entry state.
     unwind: bytes | None = None
+    call: Template | None = None  # if given, callers enter here, in `.plt.sec`, and `entry` only serves lazy binding
 
 
 class Shortcut(IntEnum):
@@ -108,7 +109,13 @@ class Erratum(Frozen):
 
     # Given a section's bytes and address: the offsets of the instructions to move.
     find: Callable[[Bytes, int], Ints]
-    period: int  # at most one instruction is found in this many bytes
+    period: int | None  # at most one is found in this many bytes; None: what is found does not depend on addresses
+
+
+class Errata(Frozen):
+    """A machine's errata by name, and what it takes to move an instruction."""
+
+    by_name: Mapping[str, Erratum]
     jump: Template  # to its operand `target`
     data_marker: bytes  # the mapping symbols that start data and code among instructions
     code_marker: bytes
@@ -137,7 +144,7 @@ class Linking(Frozen):
     direct_reach: int = 0  # the largest image in which Shortcut.DIRECT always reaches
     slots_take_addends: bool = False  # the ABI puts the addend in the slot, not on its address
     thunks: Thunks | None = None
-    erratum: Erratum | None = None
+    errata: Errata | None = None
     large_flag: int = 0  # marks sections that may lie out of 32-bit reach
     large_common_index: int | None = None
     unwind_section_type: int | None = None  # a type that .eh_frame may have besides SHT_PROGBITS

@@ -63,6 +63,13 @@ def include(field: str, *items: str) -> Action:
     return lambda request, _: request.extend(field, items)
 
 
+def exclude(field: str, item: str) -> Action:
+    """Take an item out of a field that is a tuple."""
+    return lambda request, _: request.fields.update(
+        {field: [old for old in request.fields.get(field, ()) if old != item]}
+    )
+
+
 def set_flags(field: str, bits: int) -> Action:
     """Set bits in a field."""
     return lambda request, _: request.fields.update({field: request.fields.get(field, 0) | bits})

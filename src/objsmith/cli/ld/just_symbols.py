@@ -19,7 +19,5 @@ def absolute_symbols(path: str) -> list[Assignment]:
         Assignment(symbol.name, Expression("number", number=symbol.value), path, is_provided=True)
         for symbol in image.symbols
         # The values of the last two types are not the symbols' addresses.
-        if symbol.binding != "local"
-        and symbol.section not in (None, "*COM*")
-        and symbol.type not in ("tls", "ifunc")
+        if symbol.binding != "local" and symbol.section not in (None, "*COM*") and symbol.type not in ("tls", "ifunc")
     ]

@@ -112,10 +112,9 @@ class Request:
         raise BadOption("this machine or format is not supported", hint)
 
     def choose_input_format(self, name: str) -> None:
-        """Check the argument of -b."""
-        if name == "binary":
-            raise BadOption("not supported", "turn the files into an object with objsmith embed")
-        if name not in ("default", "elf"):
+        """Act on -b."""
+        self.state["is_raw"] = name == "binary"
+        if name not in ("default", "elf", "binary"):
             self.choose_target(name)
 
     def add_input(self, name: str, *, is_library: bool = False) -> None:
@@ -145,9 +144,7 @@ class Request:
     def set_lazy(self, is_lazy: bool) -> None:
         """Enter or leave --start-lib."""
         if is_lazy == self._is_lazy:
-            raise BadOption(
-                "the last one has no --end-lib" if is_lazy else "there is no --start-lib before it"
-            )
+            raise BadOption("the last one has no --end-lib" if is_lazy else "there is no --start-lib before it")
         self._is_lazy = is_lazy
 
     def locate(self, script: str) -> str:
@@ -196,9 +193,7 @@ class Request:
     def exclude_libraries(self, text: str) -> None:
         """Act on --exclude-libs, where an archive's ".a" may be left out."""
         for name in filter(None, text.replace(":", ",").split(",")):
-            self.extend(
-                "exclude_libs", [name] if name == "ALL" or name.endswith(".a") else [name, f"{name}.a"]
-            )
+            self.extend("exclude_libs", [name] if name == "ALL" or name.endswith(".a") else [name, f"{name}.a"])
 
     def choose_build_id(self, style: str) -> None:
         """Act on --build-id."""

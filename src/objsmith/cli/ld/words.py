@@ -8,10 +8,7 @@ from objsmith.cli.ld.table import INPUT_FILE, OPTIONS_OF_TOPIC
 from objsmith.errors import Diagnostic, UsageError
 
 _OPTION_OF_SPELLING = {
-    spelling: option
-    for options in OPTIONS_OF_TOPIC.values()
-    for option in options
-    for spelling in option.spellings
+    spelling: option for options in OPTIONS_OF_TOPIC.values() for option in options for spelling in option.spellings
 }
 _KEYWORDS = {name: option for name, option in _OPTION_OF_SPELLING.items() if not name.startswith("-")}
 _NAMED = {name.lstrip("-"): option for name, option in _OPTION_OF_SPELLING.items() if name.startswith("-")}

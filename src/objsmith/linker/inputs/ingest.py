@@ -1,29 +1,24 @@
 """Parse a batch of object files into tables. Every index is validated here, once."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, mask_of, owners, where
 from objsmith.columns.buffers import as_bytes, at_every_byte, gather, join_ranges
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
-from objsmith.elf.archive import is_archive, read_archive
-from objsmith.elf.headers import MAX_ALIGNMENT, Headers, read_headers
-from objsmith.elf.identify import is_foreign_code
+from objsmith.elf.headers import MAX_ALIGNMENT, Headers
 from objsmith.elf.records import COMPRESSION_HEADER, RELA, SECTION_HEADER, SYMBOL
-from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker import tables
-from objsmith.linker.inputs.locate import check_machine
+from objsmith.linker.inputs.members import read_files, slim_lto_objects
 from objsmith.linker.inputs.sources import Source, load
 from objsmith.linker.inputs.stems import GNU_COMPRESSED, GNU_COMPRESSED_HEADER, KNOWN_STEMS, find_stems
-from objsmith.linker.tables import Batch, Buffer, Files, Groups, Keys, Objects, Sections, Symbols, Versioned
+from objsmith.linker.tables import Batch, Buffer, Groups, Keys, Objects, Sections, Symbols, Versioned
 from objsmith.targets.model import Target
 
 MAX_SIZE = 1 << 40  # of one section or common symbol
 _VERSIONED_TYPES = (np.int64, object, object, np.bool_)
 _NO_VERSIONS = Versioned(*(np.zeros(0, kind) for kind in _VERSIONED_TYPES))
-_BOOKKEEPING = (elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX)
+_BOOKKEEPING = (elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_REL, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX)
 _IS_CONTENT = ~mask_of(np.array(_BOOKKEEPING), max(_BOOKKEEPING) + 2)
 _IS_BINDING = mask_of(np.array([elf.STB_LOCAL, elf.STB_GLOBAL, elf.STB_WEAK, elf.STB_GNU_UNIQUE]), 16)
 
@@ -31,7 +26,7 @@ _IS_BINDING = mask_of(np.array([elf.STB_LOCAL, elf.STB_GLOBAL, elf.STB_WEAK, elf
 def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     """Read the sections, symbols and groups of all objects in `sources`, archive members included."""
     data, starts = load(sources)
-    files, headers = _read_files(data, sources, starts, target)
+    files, headers, strangers = read_files(data, sources, starts, target)
     symbol_tables = where(headers.type == elf.SHT_SYMTAB)
     table_file = headers.file[symbol_tables]
     headers.refuse(table_file[1:] == table_file[:-1], lambda _: "a second symbol table", symbol_tables[1:])
@@ -59,43 +54,21 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     sections, stems = reader.read_sections(group_of_section, reloc_count)
     sections, groups = _with_linkonce_groups(sections, groups, stems)
     keys, groups, versioned = _find_keys(pool, sections, symbols, groups, b"@" in texts)
+    if any(stem.startswith(b".gnu.lto_") for stem in stems[len(KNOWN_STEMS) :]):
+        strangers += slim_lto_objects(
+            data, sources, starts, files, headers, Strings(pool, symbols.name, symbols.name_length), symbols.file
+        )
     objects = Objects(files, sections, symbols, groups, keys, versioned, pool, stems)
     return Batch(
-        objects, Buffer(data), headers.position[rows], headers.size[rows], reloc_position, symbol_bounds, len(sources)
+        objects,
+        Buffer(data),
+        headers.position[rows],
+        headers.size[rows],
+        reloc_position,
+        symbol_bounds,
+        len(sources),
+        strangers,
     )
-
-
-def _read_files(
-    data: Bytes, sources: Sequence[Source], source_starts: list[int], target: Target
-) -> tuple[Files, Headers]:
-    found: list[tuple[str, int, int, int]] = []
-    view = data.data
-    for number, (source, base) in enumerate(zip(sources, source_starts, strict=True)):
-        contents = view[base : base + source.size]
-        if not is_archive(contents[:8].tobytes()):
-            found.append((source.name, number, base, source.size))
-            continue
-        archive = read_archive(contents, source.name)
-        # Archives may carry other files, such as a language's metadata. Foreign code is refused below.
-        found += [
-            (f"{source.name}({name})", number, base + start, size)
-            for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True)
-            if size >= 4 and ((head := contents[start : start + 4].tobytes()) == elf.MAGIC or is_foreign_code(head))
-        ]
-    names = [row[0] for row in found]
-    source_of_file, starts, sizes = np.array([row[1:] for row in found], np.int64).reshape(-1, 3).T
-    headers = read_headers(data, starts, sizes, names)
-    kind, machine = headers.files["type"], headers.files["machine"]
-    for file in where((kind != elf.ET_REL) | (machine != target.machine))[:1].tolist():
-        check_machine(names[file], int(machine[file]), target)
-        what = "a program" if kind[file] == elf.ET_EXEC else f"of ELF type {kind[file]}"
-        raise LinkError(
-            Diagnostic(names[file], f"the file is {what}, not an object", "compile with -c to get an object")
-        )
-    for row in where((headers.type == elf.SHT_REL) | (headers.type == elf.SHT_CREL))[:1].tolist():
-        what = "relocations in the SHT_REL or SHT_CREL format are not supported"
-        raise LinkError(Diagnostic(names[headers.file[row]], what, "assemble without --crel, to get SHT_RELA"))
-    return Files(np.array(names, object), source_of_file.copy()), headers
 
 
 class _Reader:

@@ -72,23 +72,24 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
 def guess_target(inputs: Iterable[Input]) -> Target:
     """Return the machine of the first input that is compiled code, or else this one."""
     for item in inputs:
-        if not item.is_library and (item.data is not None or os.path.isfile(item.name)):
+        if not item.is_library and not item.is_raw and (item.data is not None or os.path.isfile(item.name)):
             source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
             head = read_head(source)
             if is_archive(head):
                 head = _first_member_head(source)
             if head.startswith(elf.MAGIC) and not known_other_kind(item.name, head):
-                return _built_in_target(item.name, _field(head, "machine"))
+                return _built_in_target(item.name, header_field(head, "machine"))
     host = os.uname().machine if sys.platform != "win32" else ""
     return targets.by_name(host if host in targets.NAMES else targets.NAMES[0])
 
 
-def check_machine(name: str, machine: int, target: Target) -> None:
-    """Refuse a file that is for another machine than the link."""
-    if machine != target.machine:
-        other = targets.by_machine(machine)
-        what = f"the file is for {other.name if other else f'machine {machine}'}, but the link is for {target.name}"
-        raise LinkError(Diagnostic(name, what, f"compile every input for {target.name}"))
+def wrong_machine(name: str, machine: int, target: Target) -> Diagnostic | None:
+    """Explain that a file is for another machine than the link, if it is."""
+    if machine == target.machine:
+        return None
+    other = targets.by_machine(machine)
+    what = f"the file is for {other.name if other else f'machine {machine}'}, but the link is for {target.name}"
+    return Diagnostic(name, what, f"compile every input for {target.name}")
 
 
 def read_head(source: Source) -> bytes:
@@ -111,7 +112,7 @@ def is_for_target(source: Source, target: Target) -> bool:
         return not target.linking or parse_script(text, source.name).output_format in (None, target.linking.format_name)
     if not head.startswith(elf.MAGIC) or len(head) < FILE_HEADER.itemsize:
         return True
-    return not known_other_kind(source.name, head) and _field(head, "machine") == target.machine
+    return not known_other_kind(source.name, head) and header_field(head, "machine") == target.machine
 
 
 class _Finder:
@@ -134,6 +135,12 @@ class _Finder:
             raise UsageError(
                 Diagnostic(source.name, "the file is both an input and the output", "choose another output")
             )
+        if item.is_raw:
+            from objsmith.linker.inputs.raw import wrap_raw
+
+            source = Source.in_memory(source.name, wrap_raw(item.name, source.read(), self.target.machine))
+        if source.data == b"" and item.data is None:
+            return  # /dev/null, which build systems use as an empty script
         head = self._head(source)
         if is_archive(head):
             self._add_archive(source, head, not item.whole_archive)
@@ -141,7 +148,7 @@ class _Finder:
             raise FormatError(fault)
         elif not head.startswith(elf.MAGIC):
             self._add_script(source, item, scripts)
-        elif _field(head, "type") == elf.ET_DYN:
+        elif header_field(head, "type") == elf.ET_DYN:
             self._add_library(source, item)
         else:
             self.sources.append(source)
@@ -227,7 +234,8 @@ class _Finder:
             what = f"a shared library cannot go into a {'static' if item.is_static else 'relocatable'} link"
             raise LinkError(Diagnostic(source.name, what, "use its static archive instead"))
         library = read_library(source)
-        check_machine(source.name, library.machine, self.target)
+        if fault := wrong_machine(source.name, library.machine, self.target):
+            raise LinkError(fault)
         name = library.soname or encode_name(os.path.basename(source.name) if item.is_library else source.name)
         use = self.libraries.get(name) or LibraryUse(library, name, len(self.sources), item.as_needed)
         self.libraries[name] = use.replace(as_needed=use.as_needed and item.as_needed)
@@ -266,7 +274,8 @@ class _Finder:
             )
 
 
-def _field(head: bytes, name: str) -> int:
+def header_field(head: bytes, name: str) -> int:
+    """Return a field of an ELF file header."""
     return int(np.frombuffer(head, FILE_HEADER)[name][0])
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, distinct, lookup, run_starts, where
-from objsmith.columns.buffers import at_every_byte, copy_ranges
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, bounds_of, distinct, lookup, run_starts, where
+from objsmith.columns.buffers import at_every_byte, copy_ranges, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
@@ -14,7 +14,7 @@ from objsmith.linker.parts import CODE, Part
 from objsmith.linker.passes.builtins import is_c_identifier
 from objsmith.linker.passes.outputs import Outputs
 from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.targets.linking import Erratum, Linking, Template
+from objsmith.targets.linking import Errata, Erratum, Linking, Template
 
 _DISTANCE_BITS = 40
 
@@ -131,14 +131,9 @@ def survey(
             thunk_address=address[island] + size * (np.arange(len(keys)) - bounds_of(counts)[island]),
         )
         thunk_bytes = counts * size
-    if (erratum := linking.erratum) and link.options.fix_erratum:
-        # Whether a place is hit is known only once it is relocated, so every place that could be gets room.
-        ends = [
-            np.arange(item.address // erratum.period + 1, item.end // erratum.period + 1) * erratum.period
-            for item in code
-        ]
-        counts = np.bincount(shores.nearest(np.concatenate([address[:0], *ends])), minlength=len(address))
-        detour_bytes = counts * 2 * len(erratum.jump.code)
+    if linking.errata and (errata := chosen_errata(link)):
+        places = np.concatenate([address[:0], *(_possible_hits(erratum, link, analysed, layout) for erratum in errata)])
+        detour_bytes = np.bincount(shores.nearest(places), minlength=len(address)) * 2 * len(linking.errata.jump.code)
     if np.count_nonzero((thunk_bytes > islands.thunk_bytes) | (detour_bytes > islands.detour_bytes)):
         islands = islands.replace(
             thunk_bytes=np.maximum(thunk_bytes, islands.thunk_bytes),
@@ -160,34 +155,57 @@ def write_thunks(image: Bytes, islands: Islands, shores: Shores, linking: Linkin
     _write(image, linking.thunks.template, address[~is_pad], to_offset[~is_pad], hops[~is_pad])
 
 
+def chosen_errata(link: Resolved) -> list[Erratum]:
+    """Return the errata to work around."""
+    known = link.linking.errata.by_name if link.linking.errata else {}
+    return [erratum for name, erratum in known.items() if name in link.options.errata]
+
+
 def write_detours(
-    image: Bytes,
-    islands: Islands,
-    shores: Shores,
-    erratum: Erratum,
-    link: Resolved,
-    analysed: Analysed,
-    layout: Layout,
+    image: Bytes, islands: Islands, shores: Shores, link: Resolved, analysed: Analysed, layout: Layout
 ) -> None:
-    """Move each instruction that would trigger the erratum to an island, and jump there and back."""
-    code = _code_sections(layout)
-    found = [erratum.find(image[item.offset : item.offset + item.size], item.address) for item in code]
-    if not sum(map(len, found)):
+    """Move each instruction that would trigger an erratum to an island, and jump there and back."""
+    found = []
+    for erratum in chosen_errata(link):
+        for section in _code_sections(layout):
+            places = section.address + erratum.find(image[section.offset :][: section.size], section.address)
+            # As when room was made, a place belongs to the island nearest the end of its period.
+            period = erratum.period or 1
+            island = shores.nearest((places + period // 2) // period * period)
+            found.append(np.array([places, np.full(len(places), section.offset - section.address), island]))
+    if not (errata := link.linking.errata) or not any(hits.size for hits in found):
         return
-    places = np.concatenate([item.address + hits for item, hits in zip(code, found, strict=True)])
-    to_offset = np.array([item.offset - item.address for item in code]).repeat([len(hits) for hits in found])
-    rows = where(_is_code(places, erratum, link, analysed, layout))
-    # As when room was made, a place belongs to the island nearest the end of its period.
-    island = shores.nearest((places[rows] + erratum.period // 2) // erratum.period * erratum.period)
-    rows, island = rows[island.argsort(kind="stable")], np.sort(island)
-    places, to_offset, size = places[rows], to_offset[rows], len(erratum.jump.code)
-    rank = np.arange(len(rows)) - island.searchsorted(island)
-    detours = shores.address[island] + islands.thunk_bytes[island] + 2 * size * rank
+    hits = np.concatenate(found, axis=1)
+    hits = hits[:, _is_code(hits[0], errata, link, analysed, layout)]
+    (places, to_offset, island), size = hits[:, hits[2].argsort(kind="stable")], len(errata.jump.code)
+    skip = 2 * size * (np.arange(len(island)) - island.searchsorted(island))
+    if np.count_nonzero(skip >= islands.detour_bytes[island]):
+        what = "relocations turn instructions into a sequence that triggers an erratum"
+        raise LinkError(Diagnostic("", what, "link without working around it"))
+    detours = shores.address[island] + islands.thunk_bytes[island] + skip
     island_to_offset = shores.offset[island] - shores.address[island]
     instructions = at_every_byte(image, f"V{size}")
     instructions[detours + island_to_offset] = instructions[places + to_offset]
-    _write(image, erratum.jump, detours + size, island_to_offset, places + size)
-    _write(image, erratum.jump, places, to_offset, detours)
+    _write(image, errata.jump, detours + size, island_to_offset, places + size)
+    _write(image, errata.jump, places, to_offset, detours)
+
+
+def _possible_hits(erratum: Erratum, link: Resolved, analysed: Analysed, layout: Layout) -> Ints:
+    """Whether a place is hit is known only once the code is relocated, so every place that could be gets room."""
+    places = [layout.address[:0]]
+    if period := erratum.period:
+        ends = (np.arange(item.address // period + 1, item.end // period + 1) for item in _code_sections(layout))
+        return np.concatenate([*places, *ends]) * period
+    for unit in analysed.units:
+        sections, step = unit.batch.objects.sections, link.target.instruction_align
+        rows = where(
+            analysed.is_copied[unit.span.sections] & (sections.flags & CODE == CODE) & (sections.type != elf.SHT_NOBITS)
+        )
+        code, bounds = join_ranges(unit.batch.buffer.data, unit.batch.position[rows], sections.size[rows] & -step)
+        hits, address = erratum.find(code, 0), layout.address[unit.span.sections][rows]
+        row = bounds.searchsorted(hits, side="right") - 1
+        places.append(address[row] + hits - bounds[row])
+    return np.concatenate(places)
 
 
 def _code_sections(layout: Layout) -> list[OutputSection]:
@@ -207,13 +225,11 @@ def _thunk_keys(shores: Shores, link: Resolved, analysed: Analysed, layout: Layo
     return distinct(found[found != NONE])
 
 
-def _is_code(places: Ints, erratum: Erratum, link: Resolved, analysed: Analysed, layout: Layout) -> Ints:
+def _is_code(places: Ints, errata: Errata, link: Resolved, analysed: Analysed, layout: Layout) -> Column:
     """Flag the places that a mapping symbol of their own input section marks as code, as opposed to data."""
     symbols = link.objects.symbols
     start = at_every_byte(link.objects.pool, "S3")[symbols.name]
-    is_code, is_data = (
-        np.isin(start, [marker, marker + b"."]) for marker in (erratum.code_marker, erratum.data_marker)
-    )
+    is_code, is_data = (np.isin(start, [marker, marker + b"."]) for marker in (errata.code_marker, errata.data_marker))
     is_in_code = lookup(analysed.is_copied & (link.objects.sections.flags & CODE == CODE), symbols.section, False)
     rows = where((is_code | is_data) & is_in_code & (symbols.binding == elf.STB_LOCAL))
     rows = rows[symbols.value[rows] < link.objects.sections.size[symbols.section[rows]]]
@@ -221,7 +237,9 @@ def _is_code(places: Ints, erratum: Erratum, link: Resolved, analysed: Analysed,
     address = layout.address[section] + symbols.value[rows]
     order = address.argsort(kind="stable")
     code_end = np.where(is_code[rows], layout.address[section] + link.objects.sections.size[section], 0)[order]
-    return places < lookup(code_end, address[order].searchsorted(places, side="right") - 1, 0)  # type: ignore[return-value]
+    # The instruction before a place must be code of the same section too, or control would not come from there.
+    is_inside: Mask = places < lookup(code_end, address[order].searchsorted(places - 1, side="right") - 1, 0)
+    return is_inside & (places < lookup(code_end, address[order].searchsorted(places, side="right") - 1, 0))
 
 
 def _write(image: Bytes, template: Template, addresses: Ints, to_offset: Ints, targets: Ints) -> None:

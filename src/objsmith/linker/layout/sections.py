@@ -18,7 +18,7 @@ _RELRO = (*ARRAY_TYPES, b".ctors", b".dtors", b".jcr", b".data.rel.ro", b".dynam
 # Within a segment; any other name goes at the `None`.
 _ORDER = (
     b".gnu.hash", b".hash", b".dynsym", b".dynstr", b".gnu.version", b".gnu.version_d", b".gnu.version_r",
-    b".rela.dyn", b".relr.dyn", b".rela.plt", b".rodata", b".init", b".plt", b".text", b".tdata", b".tbss",
+    b".rela.dyn", b".relr.dyn", b".rela.plt", b".rodata", b".init", b".plt", b".plt.sec", b".text", b".tdata", b".tbss",
     *_RELRO, b".got.plt", b".data", b".bss", None, b".eh_frame_hdr", b".eh_frame", b".gcc_except_table",
     b".fini", THUNKS, b".symtab", b".symtab_shndx", b".strtab",
 )  # fmt: skip

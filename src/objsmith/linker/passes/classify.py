@@ -98,6 +98,9 @@ def classify(
     classes[rows[(symbols.section[rows] == LARGE_COMMON) & (classes[rows] == SymbolClass.LOCAL)]] = SymbolClass.FAR
     absolute_names = absolute_names[~exports.is_preemptible[absolute_names]]
     classes[resolution.symbol[absolute_names]] = SymbolClass.ABSOLUTE
+    if mode.is_pic:  # a global name for a number may be called, which takes a PLT entry
+        rows = resolution.symbol[origin <= Origin.ASSIGNED]
+        classes[rows[classes[rows] == SymbolClass.ABSOLUTE]] = SymbolClass.BOUND
     return classes.take(resolution.definition)
 
 

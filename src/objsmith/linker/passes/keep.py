@@ -15,7 +15,7 @@ _DROPPED_NAMES = (
     b".note.gnu.build-id", b".llvm_addrsig", b".sframe", b".gnu_debuglink",
 )  # fmt: skip
 _DROPPED_PREFIXES = (b".gnu.warning", b".gnu.lto_", b".gnu.debuglto_", b".gnu.glibc-stub.")
-_DROPPED_TYPES = (elf.SHT_LLVM_ADDRSIG, elf.SHT_GNU_SFRAME, elf.SHT_GNU_ATTRIBUTES)
+_DROPPED_TYPES = (elf.SHT_LLVM_ADDRSIG, elf.SHT_LLVM_CALL_GRAPH_PROFILE, elf.SHT_GNU_SFRAME, elf.SHT_GNU_ATTRIBUTES)
 _DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line")
 
 

@@ -7,9 +7,8 @@ from objsmith.columns.arrays import (
     Ints,
     Mask,
     distances,
+    first_of_group,
     lookup,
-    mask_of,
-    run_starts,
     stable_order,
     where,
 )
@@ -60,7 +59,7 @@ def build_graph(
     bonds = [
         (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
         (sections.link[dependents], dependents),
-        _group_rings(sections, is_kept, where(is_kept) if options.kind == "relocatable" else rare),
+        _group_rings(sections, is_kept),
         *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
     ]
     sources, bond_targets = (np.concatenate(side) for side in zip(*bonds, strict=True))
@@ -78,6 +77,9 @@ def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     is_reached = distances(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)] != NONE
     is_exempt = (sections.flags & elf.SHF_ALLOC == 0) | (sections.stem == EH_FRAME)
     is_live: Mask = is_kept & (is_reached | is_exempt)
+    if len(grouped := where(is_exempt & is_kept & (sections.group != NONE))):
+        dead_groups = sections.group[is_kept & ~is_live]
+        is_live[grouped[np.isin(sections.group[grouped], dead_groups)]] = False
     dependents = where(is_exempt & (sections.link != NONE))
     is_live[dependents] &= is_live[sections.link[dependents]]
     return is_live
@@ -106,20 +108,12 @@ def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
     return np.concatenate([rare[is_root], where(is_kept & (sections.flags & retained == retained))])
 
 
-def _group_rings(sections: Sections, is_kept: Mask, rows: Ints) -> _Edges:
-    """Tie together the members of the groups of `rows`.
-
-    Plain code and data need not stay together in a final link, but coverage counters and the like must.
-    """
-    groups = sections.group[rows]
-    groups = groups[groups != NONE]
-    if not len(groups):
-        return groups, groups
-    is_tied = lookup(mask_of(groups, int(sections.group.max()) + 1), sections.group, False)
-    members = where(is_tied & is_kept & (sections.flags & elf.SHF_ALLOC != 0))
-    members = members[stable_order(sections.group[members])]
-    is_first = run_starts(sections.group[members])
-    first = members[is_first][is_first.cumsum() - 1]
+def _group_rings(sections: Sections, is_kept: Mask) -> _Edges:
+    """A group stays or goes as a whole: tie each loaded member to its first, both ways."""
+    members = where(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC != 0))
+    group = sections.group[members]
+    first = first_of_group(group, members, int(group.max(initial=0)) + 1)[group]
+    members, first = members[members != first], first[members != first]
     return np.concatenate([members, first]), np.concatenate([first, members])
 
 

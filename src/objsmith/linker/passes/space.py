@@ -57,6 +57,7 @@ def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, lar
     home = np.where(symbols.type[winners] == elf.STT_TLS, 1, 2 * (symbols.section[winners] == LARGE_COMMON))
     spaces = []
     for number, rows in group_rows(home):
+        rows = rows[np.argsort(-align[rows], kind="stable")]  # which needs the least padding
         offset, (name, flag) = aligned_starts(size[rows], align[rows]), homes[number]
         total = int(offset[-1] + size[rows[-1]])
         part = Part(f"common {name.decode()}", name, elf.SHT_NOBITS, WRITABLE | flag, int(align[rows].max()), total)

@@ -1,6 +1,6 @@
 """The checks that a link must pass. Each is cheap; explanations are worked out only on failure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.passes.scan import MAX_FAULTS
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.notes import FileProperties, files_with_sections
+from objsmith.linker.tables import Stranger
 
 
 class Findings:
@@ -40,22 +41,16 @@ class Findings:
 def check_objects(link: Resolved, findings: Findings) -> None:
     """Check the selected objects against each other and against the options."""
     objects, options, resolution = link.objects, link.options, link.resolution
-    special = link.names.find(("__gnu_lto_slim", *options.required))
-    if special[0] != NONE:
-        file = objects.symbols.file[link.names.symbol[link.names.of_global == special[0]][0]]
-        hint = "compile without -flto, or add -ffat-lto-objects"
-        raise LinkError(
-            Diagnostic(
-                objects.files.name[file],
-                "an LTO object holds no machine code, and LTO is not supported",
-                hint,
-            )
-        )
-    findings.add("error", (
-        Diagnostic("--require-defined", f"'{text}' is not defined", "link the object that defines it")
-        for text, name in zip(options.required, special[1:].tolist(), strict=True)
-        if name == NONE or resolution.origin[name] >= Origin.UNDEFINED
-    ))  # fmt: skip
+    if faults := [stranger.fault for stranger, is_needed in strangers(link) if is_needed]:
+        raise LinkError(*faults[:MAX_FAULTS])
+    for text, name in zip(options.required, link.names.find(options.required).tolist(), strict=True):
+        if resolution.origin[name] >= Origin.UNDEFINED:
+            fault = Diagnostic("--require-defined", f"'{text}' is not defined", "link the object that defines it")
+            findings.add("error", [fault])
+    if link.mode.is_shared and b".preinit_array" in objects.stems:
+        rows = where(link.kept.is_kept & (objects.sections.type == elf.SHT_PREINIT_ARRAY) & (objects.sections.size > 0))
+        what, hint = "a loader runs .preinit_array only in a program", "use .init_array in a library"
+        findings.add("error", (Diagnostic(place(objects, row), what, hint) for row in rows[:MAX_FAULTS]))
     if len(resolution.duplicates) and not options.allow_multiple_definition:
         findings.add("error", _duplicates(link))
     if options.warn_common:
@@ -64,6 +59,25 @@ def check_objects(link: Resolved, findings: Findings) -> None:
         hint = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
         files = objects.files.name[stack_executors(link)[:MAX_FAULTS]]
         findings.add("error", (Diagnostic(file, "the object asks for an executable stack", hint) for file in files))
+
+
+def strangers(link: Resolved) -> Iterator[tuple[Stranger, bool]]:
+    """Yield each file that cannot be linked, and whether the link would have used it."""
+    objects, resolution, first = link.objects, link.resolution, 0
+    for batch in link.batches:
+        for stranger in batch.strangers:
+            names = link.names.find(stranger.names)
+            names = names[names != NONE]
+            origin, source = resolution.origin[names], first + stranger.source
+            file = objects.symbols.file[resolution.symbol[names]]
+            # It would have been chosen over any later archive or library.
+            is_later = (link.selection.wanted_name[file] == names) & (objects.files.source[file] > source)
+            position = np.array([*(use.position for use in link.located.libraries), 0])[resolution.library[names]]
+            is_wanted = ((origin == Origin.UNDEFINED) | (position > source)) & (
+                resolution.binding[names] != elf.STB_WEAK
+            )
+            yield stranger, not link.located.is_lazy[source] or bool((is_wanted | is_later).any())
+        first += batch.source_count
 
 
 def stack_executors(link: Resolved) -> Ints:

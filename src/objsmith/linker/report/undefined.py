@@ -96,6 +96,8 @@ def _guesses(link: Resolved, text: bytes) -> Iterator[str]:
     for row, other in zip(private.tolist(), objects.symbol_names(private).tolist(), strict=True):
         if other == text and link.selection.is_selected[symbols.file[row]]:
             yield f"{objects.files.name[symbols.file[row]]} defines it as a local (static) symbol: make it global"
+    for fault in (stranger.fault for batch in link.batches for stranger in batch.strangers if not stranger.names):
+        yield f"perhaps {fault.where} defines it, but {fault.what}: {fault.hint}"
     mangled = re.match(rb"_Z(\d{1,4})", text)
     plain = text[mangled.end() :][: int(mangled[1])] if mangled else text
     if mangled and (found := _definer(link, [plain])):

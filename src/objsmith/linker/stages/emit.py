@@ -46,17 +46,7 @@ def emit(
         raise explain_faults(link, analysed, [result.faults for result in applied])
     if placed.islands and placed.shores:
         write_thunks(image, placed.islands, placed.shores, link.linking)
-        if link.linking.erratum and link.options.fix_erratum:
-            runner.run(
-                write_detours,
-                image,
-                placed.islands,
-                placed.shores,
-                link.linking.erratum,
-                link,
-                analysed,
-                layout,
-            )
+        runner.run(write_detours, image, placed.islands, placed.shores, link, analysed, layout)
     records = [records for result in applied for records in result.records]
     contents |= runner.run(_fill_loader_tables, link, analysed, planned, placed, records)
     contents |= runner.run(_fill_symbol_table, link, analysed, planned, placed)
@@ -126,7 +116,7 @@ def _fill_loader_tables(
         table["value"][rows], table["size"][rows], table["shndx"][rows] = (
             entries[is_moved],
             0,
-            layout.parts[".plt"].section.index,
+            layout.parts.get(".plt.sec", layout.parts[".plt"]).section.index,
         )
     contents[".dynsym"] = table.view(np.uint8)
     return contents

@@ -22,7 +22,7 @@ from objsmith.linker.synthetic.eh_frame import FramePlan, frame_parts, plan_fram
 from objsmith.linker.synthetic.got import GotPlan, plan_got
 from objsmith.linker.synthetic.plt import PltPlan, plan_plt
 from objsmith.linker.synthetic.relocations import pack_relative
-from objsmith.linker.synthetic.symtab import SymbolTable, plan_symbol_table
+from objsmith.linker.synthetic.symtab import SymbolTable, list_imports, plan_symbol_table
 from objsmith.version import VERSION
 
 _COMMENT = whole_section(
@@ -100,10 +100,11 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
 
     relative, others = _dynamic_relocation_counts(link, analysed, got)
     is_packed = options.pack_relative_relocations and relative > 0
+    imports = runner.keep(list_imports, objects, link.names, link.resolution, slots, options)
     dynamic_symbols = None
     if link.mode.is_dynamic:
         texts = tuple(text for _, text in dynamic.text_entries(link))
-        facts = link.names, link.resolution, link.exports, slots, analysed.copies, analysed.class_of_symbol
+        facts = link.names, link.resolution, link.exports, slots, imports, analysed.copies, analysed.class_of_symbol
         dynamic_symbols = runner.keep(
             plan_dynamic_symbols, objects, *facts, link.located.libraries, texts, is_packed, options
         )
@@ -116,14 +117,14 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
         parts += relocation_parts
     symbol_table = None
     if options.strip != "all" or options.emit_relocations:
-        imports = np.concatenate([slots.referenced, *(space.symbol for space in analysed.copies.spaces)])
+        used = np.concatenate([imports, *(space.symbol for space in analysed.copies.spaces)])
         facts_ = (
             link.names,
             link.resolution,
             link.exports,
             link.selection.is_selected,
             analysed.is_live,
-            imports,
+            used,
         )
         symbol_table = runner.keep(plan_symbol_table, objects, *facts_, len(described), options)
         parts += symbol_table.parts
@@ -149,7 +150,7 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
 def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner) -> Placed:
     """Lay out the image until the sizes that depend on addresses stop growing. Usually once is enough."""
     sizes, align = link.objects.sections.size, link.target.instruction_align
-    has_islands = link.linking.thunks or link.linking.erratum
+    has_islands = link.linking.thunks or link.linking.errata
     islands = (
         plan_islands(planned.outputs, sizes, link, planned.plt.form is link.linking.guarded_plt)
         if has_islands
@@ -199,9 +200,8 @@ def holder_places(analysed: Analysed, number: int, frames: FramePlan, layout: La
 
 def _interpreter(link: Resolved, outputs: Outputs) -> list[Part]:
     path = link.options.interpreter
-    if path is None:
-        path = "" if link.mode.is_shared else link.linking.interpreter
-    if not path or any(output.name == b".interp" for output in outputs.sections):
+    path = link.linking.interpreter if path is None else path
+    if not path or link.mode.is_shared or any(output.name == b".interp" for output in outputs.sections):
         return []
     return [whole_section(".interp", elf.SHT_PROGBITS, READ_ONLY, 1, encode_name(path) + b"\0")]
 

@@ -55,6 +55,7 @@ def plan_dynamic_symbols(
     resolution: Resolution,
     exports: Exports,
     slots: Slots,
+    imports: Ints,
     copies: Copies,
     class_of_symbol: Column,
     libraries: tuple[LibraryUse, ...],
@@ -64,7 +65,7 @@ def plan_dynamic_symbols(
 ) -> DynamicSymbols:
     """List the exports and the imports that are used. `texts` are the dynamic section's strings."""
     copied = names.of_symbols(np.concatenate([slots.copied, *(space.symbol for space in copies.spaces)]))
-    imported = names.of_symbols(slots.referenced[class_of_symbol[slots.referenced] >= SymbolClass.UNRESOLVED])
+    imported = names.of_symbols(imports[class_of_symbol[imports] >= SymbolClass.UNRESOLVED])
     listed = distinct(np.concatenate([where(exports.is_exported), imported, copied]))
     entries = _named_entries(
         objects, resolution, exports, slots, libraries, listed, mask_of(copied, names.count)[listed]

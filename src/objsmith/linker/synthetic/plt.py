@@ -35,6 +35,8 @@ def plan_plt(slots: Slots, form: Plt, is_dynamic: bool, is_got_base: bool) -> Pl
     if count:
         size = len(form.header.code) + count * len(form.entry.code)
         parts.append(whole_section(".plt", elf.SHT_PROGBITS, CODE, 16, size))
+        if form.call:
+            parts.append(whole_section(".plt.sec", elf.SHT_PROGBITS, CODE, 16, count * len(form.call.code)))
     if relocated:
         links = {"link": ".dynsym" if is_dynamic else ".symtab", "info": ".got.plt", "entsize": RELA.itemsize}
         parts.append(
@@ -51,14 +53,15 @@ def plan_plt(slots: Slots, form: Plt, is_dynamic: bool, is_got_base: bool) -> Pl
 
 
 def entry_addresses(plan: PltPlan, layout: Layout) -> Ints:
-    """Return the address of each entry."""
-    if not len(plan.symbols):
-        return plan.symbols
-    return (
-        layout.parts[".plt"].address
-        + len(plan.form.header.code)
-        + len(plan.form.entry.code) * np.arange(len(plan.symbols))
-    )
+    """Return the address that callers use for each symbol."""
+    if len(plan.symbols) and plan.form.call:
+        return layout.parts[".plt.sec"].address + len(plan.form.call.code) * np.arange(len(plan.symbols))
+    return _first_entries(plan, layout)
+
+
+def _first_entries(plan: PltPlan, layout: Layout) -> Ints:
+    start = layout.parts[".plt"].address + len(plan.form.header.code) if len(plan.symbols) else 0
+    return start + len(plan.form.entry.code) * np.arange(len(plan.symbols))
 
 
 def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, types: DynamicTypes) -> Contents:
@@ -68,10 +71,13 @@ def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, typ
     words[:1] = layout.parts[".dynamic"].address if ".dynamic" in layout.parts else 0
     if not count:
         return {".got.plt": words.tobytes()}
-    start, entries, number = layout.parts[".plt"].address, entry_addresses(plan, layout), np.arange(count)
+    start, entries, number = layout.parts[".plt"].address, _first_entries(plan, layout), np.arange(count)
     slots = got.address + 8 * (_RESERVED_SLOTS + number)
     header, header_misses = plan.form.header.fill(np.array([start]), got=got.address)
     code, misses = plan.form.entry.fill(entries, slot=slots, index=number, header=start)
+    contents: Contents = {".plt": np.concatenate([header, code])}
+    if plan.form.call:
+        contents[".plt.sec"], misses = plan.form.call.fill(entry_addresses(plan, layout), slot=slots)
     if np.count_nonzero(header_misses) or np.count_nonzero(misses):
         what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
         raise LinkError(Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer"))
@@ -79,7 +85,7 @@ def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, typ
     targets = own[plan.symbols]
     targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset
     words[_RESERVED_SLOTS:] = targets
-    contents: Contents = {".got.plt": words.tobytes(), ".plt": np.concatenate([header, code])}
+    contents[".got.plt"] = words.tobytes()
     if relocated:
         lazy = rela_records(slots[:imports], types.plt, import_indices, 0)
         indirect = rela_records(slots[imports:relocated], types.indirect, 0, targets[imports:relocated])

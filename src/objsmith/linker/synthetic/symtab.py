@@ -18,6 +18,7 @@ from objsmith.linker.parts import Part, whole_section
 from objsmith.linker.passes.exports import Exports
 from objsmith.linker.passes.names import Names
 from objsmith.linker.passes.resolve import Origin, Resolution
+from objsmith.linker.passes.slots import Slots
 from objsmith.linker.tables import ABSOLUTE, Objects, Table
 
 _TEMPORARY_PREFIX = int.from_bytes(b".L", "little")
@@ -36,6 +37,18 @@ class SymbolTable(Table):
 
     symbols: SymbolList
     parts: tuple[Part, ...]
+
+
+def list_imports(objects: Objects, names: Names, resolution: Resolution, slots: Slots, options: LinkOptions) -> Ints:
+    """Return the symbols that relocations need, and those that objects only declare or options ask for."""
+    if options.gc_sections:
+        return slots.referenced
+    origin = resolution.origin
+    rows = resolution.symbol[(origin == Origin.LIBRARY) | (origin == Origin.UNDEFINED)]
+    rows = rows[(objects.symbols.binding[rows] != elf.STB_WEAK) & (objects.symbols.section[rows] < 0)]
+    if options.kind != "shared" or options.undefined_in_objects == "error":  # it must need nothing that is missing
+        rows = rows[origin[names.of_symbols(rows)] == Origin.LIBRARY]
+    return np.concatenate([slots.referenced, rows, resolution.symbol[names.find(options.undefined)]])
 
 
 def plan_symbol_table(

@@ -1,9 +1,10 @@
 """Linking for AArch64: the PLT, range thunks, and GOT and TLS relaxations."""
 
-from objsmith.targets.aarch64.erratum import PERIOD, find_hazards
+from objsmith.targets.aarch64.errata import PERIOD, find_accumulations, find_page_accesses
 from objsmith.targets.aarch64.relocations import R
 from objsmith.targets.linking import (
     DynamicTypes,
+    Errata,
     Erratum,
     Linking,
     Patch,
@@ -119,7 +120,15 @@ LINKING = Linking(
         ),
         Template(words(_BTI_C, _B, NOP), (Patch(4, R["JUMP26"], "target"),)),
     ),
-    erratum=Erratum(find_hazards, PERIOD, Template(words(_B), (Patch(0, R["JUMP26"], "target"),)), b"$d", b"$x"),
+    errata=Errata(
+        {
+            "cortex-a53-843419": Erratum(find_page_accesses, PERIOD),
+            "cortex-a53-835769": Erratum(find_accumulations, None),
+        },
+        Template(words(_B), (Patch(0, R["JUMP26"], "target"),)),
+        b"$d",
+        b"$x",
+    ),
     dropped_section_types=(0x70000003,),  # SHT_AARCH64_ATTRIBUTES
     variant_call=(0x80, 0x70000005),
     property_rules={range(0xC0000000, 0xC0000001): "and"},

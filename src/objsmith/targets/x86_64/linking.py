@@ -24,17 +24,15 @@ _PLT = Plt(
     # The CFA is rsp+16, then rsp+24 in the header; in an entry rsp + 8 + ((rip & 15) >= 11) * 8.
     unwind=_hex("0e10 46 0e18 4a 0f0b 7708 8000 3f 1a 3b 2a 33 24 22"),
 )
+# The form that debuggers and disassemblers recognise.
 _GUARDED_PLT = Plt(
-    # endbr64; push %r11; push got+8(%rip); jmp *got+16(%rip)
-    header=Template(
-        _hex("f30f1efa 4153 ff3500000000 ff2500000000").ljust(32, b"\xcc"),
-        (_rip(8, "got", 8), _rip(14, "got", 16)),
-    ),
-    # endbr64; mov $index, %r11d; jmp *slot(%rip)
-    entry=Template(
-        _hex("f30f1efa 41bb00000000 ff2500000000"), (Patch(6, R["32"], "index"), _rip(12, "slot"))
-    ),
-    unwind=_hex("46 0e10 46 0e18 54 0e08"),
+    header=_PLT.header,
+    # endbr64; push $index; jmp header
+    entry=Template(_hex("f30f1efa 6800000000 e900000000 6690"), (Patch(5, R["32"], "index"), _rip(10, "header"))),
+    lazy_offset=0,
+    unwind=_hex("0e10 46 0e18 4a 0f0b 7708 8000 3f 1a 39 2a 33 24 22"),  # as above, from byte 9
+    # endbr64; jmp *slot(%rip)
+    call=Template(_hex("f30f1efa ff2500000000 660f1f440000"), (_rip(6, "slot"),)),
 )
 
 
@@ -55,9 +53,7 @@ _GOT_REWRITES = (
 
 # The ways to follow `lea index(%rip), %rdi` with a call of __tls_get_addr.
 _LEA_RDI = f"48 8d 3d {_ANY32}"
-_LARGE_CALL = (
-    f"48 b8 {_ANY32} {_ANY32} 48/fb 01 c0/c7 ff d0"  # movabs $callee, %rax; add %got, %rax; call *%rax
-)
+_LARGE_CALL = f"48 b8 {_ANY32} {_ANY32} 48/fb 01 c0/c7 ff d0"  # movabs $callee, %rax; add %got, %rax; call *%rax
 # Each: where the sequence starts, its bytes, and where the call's relocation is.
 _GENERAL_DYNAMIC = (
     (-4, f"66 {_LEA_RDI} 66 66 48 e8 {_ANY32}", 8),
@@ -82,17 +78,13 @@ def _without_call(
     pattern, code = Pattern.of_bytes(start, old), _hex(new) + bytes(4)
     padded = code + _hex(_NOP_OF_SIZE[len(pattern.value) - len(code)])
     new_addend = -4 if becomes.base == Base.PLACE else 0
-    return Rewrite(
-        shortcut, R[name], pattern, padded, becomes, (), -4, new_addend, start + len(code) - 4, call
-    )
+    return Rewrite(shortcut, R[name], pattern, padded, becomes, (), -4, new_addend, start + len(code) - 4, call)
 
 
 def _to_immediate(name: str, old: str, new: str, *, is_step: bool = False) -> Rewrite:
     """Turn `op slot(%rip), %reg` into `op $offset, %reg`: the register moves from ModRM.reg to ModRM.rm."""
     has_rex2 = name.startswith("CODE_4")
-    kept = (
-        (Bits(10, 1, 8), Bits(14, 1, 12), Bits(27, 3, 24)) if has_rex2 else (Bits(2, 1, 0), Bits(19, 3, 16))
-    )
+    kept = (Bits(10, 1, 8), Bits(14, 1, 12), Bits(27, 3, 24)) if has_rex2 else (Bits(2, 1, 0), Bits(19, 3, 16))
     old_prefix, new_prefix = ("d5 08/bb", "d508") if has_rex2 else ("48/fb", "48")
     pattern = Pattern.of_bytes(-3 - has_rex2, f"{old_prefix} {old} 05/c7 {_ANY32}")
     code = _hex(f"{new_prefix}{new}c0")
@@ -113,10 +105,7 @@ _TLS_REWRITES = (
     ),
     # xor %eax, %eax; mov %fs:(%rax), %rax; add $block, %rax. It yields the block's address as the call
     # did, so DTPOFF relocations mean the same whether or not their sequence was relaxed.
-    *(
-        _without_call(Shortcut.LOCAL_EXEC, "TLSLD", old, "31c0 64488b00 4805", _BLOCK_OFFSET)
-        for old in _LOCAL_DYNAMIC
-    ),
+    *(_without_call(Shortcut.LOCAL_EXEC, "TLSLD", old, "31c0 64488b00 4805", _BLOCK_OFFSET) for old in _LOCAL_DYNAMIC),
     *(
         _to_immediate(name, old, new)
         for name in ("GOTTPOFF", "CODE_4_GOTTPOFF")
@@ -140,9 +129,7 @@ _TLS_REWRITES = (
     ),
     # call *(%rax) -> nop
     *(
-        Rewrite(
-            shortcut, R["TLSDESC_CALL"], Pattern.of_bytes(0, "ff 10"), _hex("6690"), R["NONE"], is_step=True
-        )
+        Rewrite(shortcut, R["TLSDESC_CALL"], Pattern.of_bytes(0, "ff 10"), _hex("6690"), R["NONE"], is_step=True)
         for shortcut in (Shortcut.LOCAL_EXEC, Shortcut.INITIAL_EXEC)
     ),
 )
