@@ -2,7 +2,6 @@
 
 import re
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,10 +22,10 @@ class Linked:
         return lambda *names: [" ".join([report, *names])]
 
 
-@contextmanager
-def link_file(options, on_failure):
-    yield Linked()
+def link_file(options, on_success, on_failure):
+    on_success(Linked())
     Path(options.output).write_text("image")
+    return Linked()
 
 
 @pytest.fixture

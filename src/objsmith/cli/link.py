@@ -2,11 +2,9 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
-from typing import TextIO
 
 from objsmith import targets
-from objsmith.errors import printable
+from objsmith.cli.printing import print_lines
 
 
 def run(arguments: list[str]) -> int:
@@ -20,17 +18,12 @@ def run(arguments: list[str]) -> int:
     for warning in linked.warnings:
         print(f"objsmith: warning: {warning}", file=sys.stderr)
     for subject in subjects:
-        _print(linked.why(subject), sys.stdout)
+        print_lines(linked.why(subject), sys.stdout)
     if shows_map:
-        _print(linked.link_map(), sys.stdout)
+        print_lines(linked.link_map(), sys.stdout)
     if shows_times:
-        _print(linked.pass_times(), sys.stderr)
+        print_lines(linked.pass_times(), sys.stderr)
     return 0
-
-
-def _print(lines: Iterable[str], stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    stream.writelines(f"{printable(line)}\n".encode(encoding, "backslashreplace").decode(encoding) for line in lines)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -4,7 +4,6 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Literal
 
 from objsmith.driver import startup
@@ -12,12 +11,12 @@ from objsmith.driver.advice import advise, lacks_helpers
 from objsmith.driver.inputs import Linkable, as_text, as_texts, gather
 from objsmith.driver.search import compiler_folders
 from objsmith.driver.system import Libc, System, find_system
-from objsmith.errors import Diagnostic, LinkError, PositionDependentError, UsageError
+from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.files import StrPath
 from objsmith.linker.linked import Linked
-from objsmith.linker.memo import Memo
+from objsmith.linker.memo import Memo, Runner
 from objsmith.linker.options import Input, LinkOptions, SymbolPattern, VersionNode
-from objsmith.linker.pipeline import link_image
+from objsmith.linker.pipeline import link_file, link_image
 from objsmith.targets.model import Target
 from objsmith.targets.runtime import HANDLE
 
@@ -90,28 +89,15 @@ class _Driver:
         )
         if kind != "relocatable":
             options = _with_exports(_with_runtime(options, system, allow_undefined), exports)
+        if kind == "program":
+            options = options.replace(kind="pie") if pie else options.replace(prefer_pie=pie is None)
         try:
-            linked = link_with_helpers(options, system, partial(self._link_best_kind, system=system, pie=pie))
+            return link_with_helpers(options, system, self._run)
         except LinkError as error:
             raise advise(error, system) from None
-        if output is not None:
-            linked.write(output)
-        return linked
 
-    def _link_best_kind(self, options: LinkOptions, system: System, pie: bool | None) -> Linked:
-        if options.kind == "program" and (pie or (pie is None and system.interpreter)):
-            try:
-                linked = self._run(options.replace(kind="pie"))
-                # A PIE needs a loader to relocate it, and a freestanding program should need nothing.
-                if pie or any(linked.resolved.selection.is_needed):
-                    return linked
-            except PositionDependentError:
-                if pie:
-                    raise
-        return self._run(options)
-
-    def _run(self, options: LinkOptions) -> Linked:
-        return link_image(options)
+    def _run(self, options: LinkOptions, runner: Runner | None = None) -> Linked:
+        return (link_file if options.output else link_image)(options, runner)
 
 
 link = _Driver().link
@@ -126,13 +112,11 @@ class Session(_Driver):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        # A link may take several attempts, and each would undo what the others remember.
-        self._memos: dict[tuple[str, bool], Memo] = {}
+        self._memos = {False: Memo(), True: Memo()}  # a second attempt must not undo what the first remembers
 
-    def _run(self, options: LinkOptions) -> Linked:
-        attempt = options.kind, options.inputs[-1].name.endswith("libgcc.a")
+    def _run(self, options: LinkOptions, runner: Runner | None = None) -> Linked:
         with self._lock:
-            return link_image(options, self._memos.setdefault(attempt, Memo()))
+            return super()._run(options, self._memos[options.inputs[-1].name.endswith("libgcc.a")])
 
 
 def link_with_helpers(options: LinkOptions, system: System, attempt: Callable[[LinkOptions], Linked]) -> Linked:

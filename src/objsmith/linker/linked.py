@@ -1,5 +1,7 @@
 """The result of a link."""
 
+from collections.abc import Callable
+
 from objsmith.columns.arrays import Bytes, Ints
 from objsmith.errors import Diagnostic, printable
 from objsmith.files import StrPath, write_bytes
@@ -88,14 +90,14 @@ class LinkReport(Frozen):
 
 
 class Linked(LinkReport):
-    """An output file in memory, with its report."""
+    """An output file, with its report."""
 
-    image: Bytes
+    contents: Callable[[], Bytes]
 
     def to_bytes(self) -> bytes:
         """Return the file's contents."""
-        return self.image.tobytes()
+        return self.contents().tobytes()
 
     def write(self, path: StrPath) -> None:
         """Write the file. It appears all at once, and an old one stays whole if that fails."""
-        write_bytes(path, self.image.data, executable=self.kind != "relocatable")
+        write_bytes(path, self.contents().data, executable=self.kind != "relocatable")

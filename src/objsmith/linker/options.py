@@ -65,9 +65,10 @@ class LinkOptions(Frozen):
     """The options of one link. docs/commands.md gives each one's spelling for `ld.objsmith`."""
 
     inputs: tuple[Input, ...] = ()
-    output: str = "a.out"  # the pipeline writes no file; this names the base version and must be no input
-    # "program" and "pie" are static when no shared library is linked; see `interpreter`.
+    output: str = "a.out"  # also names the base version, and must be no input
+    # A "program" is at a fixed address, and static if it uses no shared library.
     kind: Literal["program", "pie", "shared", "relocatable"] = "program"
+    prefer_pie: bool = False  # make a "program" that uses a shared library a PIE, if its code allows that
     target: "Target | None" = None  # None: that of the first input
     library_paths: tuple[str, ...] = ()  # a leading = or $SYSROOT stands for the sysroot
     default_library_paths: bool = True

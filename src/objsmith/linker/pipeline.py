@@ -1,7 +1,6 @@
 """A link, from options to an image."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,29 +23,35 @@ from objsmith.linker.stages.resolve import resolve_inputs
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic.notes import files_with_sections, merge_properties, read_properties
 
-_Observer = Callable[[LinkReport], object]
+Observer = Callable[[LinkReport], object]
 
 
 def link_image(options: LinkOptions, runner: Runner | None = None) -> Linked:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
     image, report = _link_guarded(options, runner or Runner(), in_memory, None)
-    return Linked(**vars(report), image=image)
+    return Linked(**vars(report), contents=lambda: image)
 
 
-@contextmanager
 def link_file(
-    options: LinkOptions, runner: Runner | None = None, on_failure: _Observer | None = None
-) -> Iterator[LinkReport]:
-    """Link to `options.output`, which appears all at once when the block ends well.
+    options: LinkOptions,
+    runner: Runner | None = None,
+    *,
+    on_success: Observer | None = None,
+    on_failure: Observer | None = None,
+) -> Linked:
+    """Link to `options.output`, which appears all at once, after `on_success` has returned.
 
     If the link fails after its inputs are chosen, `on_failure` gets the report so far.
     """
     with OutputFile(options.output, executable=options.kind != "relocatable") as output:
-        yield _link_guarded(options, runner or Runner(), output.allocate, on_failure)[1]
+        report = _link_guarded(options, runner or Runner(), output.allocate, on_failure)[1]
+        if on_success:
+            on_success(report)
+    return Linked(**vars(report), contents=output.contents)
 
 
 def _link_guarded(
-    options: LinkOptions, runner: Runner, allocate: Allocate, on_failure: _Observer | None
+    options: LinkOptions, runner: Runner, allocate: Allocate, on_failure: Observer | None
 ) -> tuple[Bytes, LinkReport]:
     try:
         with runner.linking():
@@ -66,7 +71,7 @@ def _link_guarded(
 
 def _link(link: Resolved, runner: Runner, allocate: Allocate) -> tuple[Bytes, LinkReport]:
     findings, properties = _inspect_objects(link, runner)
-    analysed = analyse(link, runner)
+    link, analysed = analyse(link, runner)
     runner.run(check_references, link, analysed, findings)
     findings.stop_on_errors()
     if any(unit.scanned.faults for unit in analysed.units):

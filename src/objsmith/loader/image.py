@@ -64,7 +64,7 @@ def _save(linked: Linked) -> str:
     with reporting(tempfile.gettempdir(), "write"):
         descriptor, path = tempfile.mkstemp(".so", f"objsmith-{os.getpid()}-")
         with open(descriptor, "wb") as file:
-            file.write(linked.image.data)
+            file.write(linked.contents().data)
     return path
 
 
@@ -73,7 +73,7 @@ def _open_in_memory(linked: Linked, label: str) -> int:
     try:
         descriptor = dl.memory_file()
         with open(descriptor, "wb", closefd=False) as file:
-            file.write(linked.image.data)
+            file.write(linked.contents().data)
         with dl.lock:
             handle = dl.open_library(_unique_path(descriptor), label)
             _descriptor_of_handle[handle], descriptor = descriptor, None

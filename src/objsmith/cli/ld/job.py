@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TextIO
+from functools import partial
+from typing import TYPE_CHECKING
 
 from objsmith.cli.ld.request import Request
+from objsmith.cli.printing import print_lines
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.files import write_bytes
 
@@ -24,7 +26,7 @@ def carry_out(request: Request) -> None:
 
         print(VERSION, flush=True)
     if "sysroot" in request.switches:
-        _print([options.sysroot])
+        print_lines([options.sysroot])
     if not options.inputs:
         if request.switches & {"version", "sysroot"}:
             return
@@ -33,31 +35,38 @@ def carry_out(request: Request) -> None:
 
     from objsmith.linker.pipeline import link_file
 
-    with link_file(options, on_failure=lambda report: _print_failure_reports(request, report)) as linked:
-        if "quiet" not in request.switches:
-            for warning in linked.warnings:
-                print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
-        _print_reports(request, linked)
-        _write_reports(request, linked, options.output)
+    linked = link_file(
+        options,
+        on_success=partial(_report_success, request, options.output),
+        on_failure=partial(_report_failure, request),
+    )
     if "pass_times" in request.switches:
-        _print(linked.pass_times(), sys.stderr)
+        print_lines(linked.pass_times(), sys.stderr)
 
 
 def _print_reports(request: Request, linked: "LinkReport") -> None:
     if "attempts" in request.switches:
-        _print(linked.attempts())
+        print_lines(linked.attempts())
     if "trace" in request.switches:
-        _print(linked.trace())
+        print_lines(linked.trace())
     # GNU ld gives these two as messages, and scripts look for them there.
     if "removed_sections" in request.switches:
-        _print(linked.removed_sections(), sys.stderr)
+        print_lines(linked.removed_sections(), sys.stderr)
     for name in request.arguments.get("mentions", []):
-        _print(linked.mentions(name), sys.stderr)
+        print_lines(linked.mentions(name), sys.stderr)
     for name in request.arguments.get("why", []):
-        _print(linked.why(name))
+        print_lines(linked.why(name))
 
 
-def _print_failure_reports(request: Request, linked: "LinkReport") -> None:
+def _report_success(request: Request, output: str, linked: "LinkReport") -> None:
+    if "quiet" not in request.switches:
+        for warning in linked.warnings:
+            print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
+    _print_reports(request, linked)
+    _write_reports(request, linked, output)
+
+
+def _report_failure(request: Request, linked: "LinkReport") -> None:
     with suppress(UsageError):  # a --why that names nothing must not hide the link's own error
         _print_reports(request, linked)
 
@@ -71,7 +80,7 @@ def _write_reports(request: Request, linked: "LinkReport", output: str) -> None:
         lines += linked.cross_references()
     path = request.arguments.get("map", [_STANDARD_OUTPUT])[-1]
     if path == _STANDARD_OUTPUT:
-        _print(lines)
+        print_lines(lines)
     else:
         path = _map_path(path, output)
         _check_not_among(path, files_read())
@@ -103,9 +112,3 @@ def _check_not_among(output: str, inputs: Iterable[str]) -> None:
 
 def _text(lines: Iterable[str]) -> str:
     return "".join(f"{printable(line)}\n" for line in lines)
-
-
-def _print(lines: Iterable[str], stream: TextIO | None = None) -> None:
-    stream = stream or sys.stdout
-    encoding = stream.encoding or "utf-8"
-    stream.write(_text(lines).encode(encoding, "backslashreplace").decode(encoding))

@@ -208,7 +208,8 @@ _CONTENTS = (
     Option("--no-ld-generated-unwind-info", "do not", put(plt_unwind=False)),
     Option("--relax", "shorten GOT accesses where possible (default)", put(relax=True)),
     Option("--no-relax", "do not", put(relax=False)),
-    Option("--fix-cortex-a53-843419[=METHOD]", "work around this AArch64 erratum", include("errata", "cortex-a53-843419")),
+    Option("--fix-cortex-a53-843419[=METHOD]", "work around this AArch64 erratum",
+           include("errata", "cortex-a53-843419")),
     Option("--fix-cortex-a53-835769", "and this one", include("errata", "cortex-a53-835769")),
     Extension("--no-fix-cortex-a53-843419", "do not (default)", exclude("errata", "cortex-a53-843419")),
 )

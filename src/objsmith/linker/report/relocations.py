@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from objsmith.errors import Diagnostic, LinkError, PositionDependentError
 from objsmith.linker.describe import place_in_symbol, symbol_name
-from objsmith.linker.passes.actions import Action
+from objsmith.linker.passes.actions import NEEDS_FIXED_ADDRESS, Action
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.scan import MAX_FAULTS, Fault
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
@@ -54,13 +54,12 @@ _WHAT_AND_HINT = {
         "add the offset after loading the address",
     ),
 }
-_NEEDS_FIXED_ADDRESS = (Action.NOT_PIC, Action.TEXT_RELOCATION, Action.NOT_IN_IMAGE)
 
 
 def explain_faults(link: Resolved, analysed: Analysed, faults_by_batch: Sequence[Sequence[Fault]]) -> LinkError:
     """Return the error for the first faults."""
     found = [(unit, fault) for unit, faults in zip(analysed.units, faults_by_batch, strict=True) for fault in faults]
-    kind = PositionDependentError if all(fault.action in _NEEDS_FIXED_ADDRESS for _, fault in found) else LinkError
+    kind = PositionDependentError if all(fault.action in NEEDS_FIXED_ADDRESS for _, fault in found) else LinkError
     return kind(*(_explain(link, analysed, unit, fault) for unit, fault in found[:MAX_FAULTS]))
 
 
@@ -85,7 +84,7 @@ def _explain(link: Resolved, analysed: Analysed, unit: Unit, fault: Fault) -> Di
     else:
         what, hint = _WHAT_AND_HINT[fault.action]
         what = what.format(output="a shared library" if link.mode.is_shared else "a PIE", value=fault.value)
-        hint += "; or link with -no-pie" * (fault.action in _NEEDS_FIXED_ADDRESS and not link.mode.is_shared)
+        hint += "; or link with -no-pie" * (fault.action in NEEDS_FIXED_ADDRESS and not link.mode.is_shared)
     where = holder_place(unit, fault.holder, fault.offset, demangle)
     return Diagnostic(where, f"{reloc.name} against {target} {what}", hint, tuple(notes))
 

@@ -9,7 +9,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.inputs.stems import EH_FRAME
 from objsmith.linker.memo import Runner
-from objsmith.linker.passes.actions import grid_of
+from objsmith.linker.passes.actions import NEEDS_FIXED_ADDRESS, grid_of
 from objsmith.linker.passes.classify import classify
 from objsmith.linker.passes.contents import inflate, read_section_relocations
 from objsmith.linker.passes.frames import Frames, choose_frames, split_frames
@@ -23,10 +23,10 @@ from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.linker.tables import Relocations
 
 
-def analyse(link: Resolved, runner: Runner) -> Analysed:
-    """Split, collect garbage, merge and scan. Lists here are by batch."""
+def analyse(link: Resolved, runner: Runner) -> tuple[Resolved, Analysed]:
+    """Split, collect garbage, merge and scan. The link comes back as a PIE if it prefers and can be one."""
     objects, resolution, batches, keys = link.objects, link.resolution, link.batches, link.batch_keys
-    relocations, frames = _read_contents(link, runner)
+    relocations, frames = _read_contents(link, runner)  # these lists and the next are by batch
     inflated = runner.keep_each(inflate, keys, zip(batches, link.by_section(link.kept.is_kept), strict=True))
     graph, is_live = None, link.kept.is_kept
     if link.options.gc_sections:
@@ -46,26 +46,25 @@ def analyse(link: Resolved, runner: Runner) -> Analysed:
     is_copied = is_live & (objects.sections.stem != EH_FRAME)
     is_copied[all_merged] = False
 
-    classes, grid = _classify(link, is_live, all_merged, runner), grid_of(link.kinds, link.linking, link.mode)
-    # Each batch's relocations are let go once they are sorted, so that the two forms are not all held at once.
-    jobs = (
-        (
-            batches[n],
-            relocations.pop(0),
-            frames[n],
-            live_frames[n],
-            live[n],
-            own,
-            pieces[n],
-            merged.piece_offsets[n],
-            grid,
+    for link in _candidates(link):  # noqa: B020
+        classes, grid = _classify(link, is_live, all_merged, runner), grid_of(link.kinds, link.linking, link.mode)
+        jobs = zip(
+            batches,
+            relocations,
+            frames,
+            live_frames,
+            live,
+            link.by_symbol(classes),
+            pieces,
+            merged.piece_offsets,
+            repeat(grid),
         )
-        for n, own in enumerate(link.by_symbol(classes))
-    )
-    scanned = runner.keep_each(scan, keys, jobs)
+        scanned = runner.keep_each(scan, [(key, link.mode) for key in keys], jobs)
+        if not any(fault.action in NEEDS_FIXED_ADDRESS for result in scanned for fault in result.faults):
+            break
     needs, firsts = tuple(result.needs for result in scanned), tuple(span.symbols.start for span in link.spans)
     slots = runner.keep(collect_slots, needs, firsts, resolution, link.exports, classes, link.mode)
-    return Analysed(
+    return link, Analysed(
         units=list(map(Unit, batches, link.spans, inflated, frames, live_frames, merged_sections, moved, scanned)),
         graph=graph,
         is_live=is_live,
@@ -88,6 +87,13 @@ def without_garbage(link: Resolved, runner: Runner) -> Resolved:
     is_group_dead = mask_of(group[kept.is_kept & ~is_live & (group != NONE)], len(kept.is_group_kept))
     is_kept = is_live & ~lookup(is_group_dead, group, False)
     return link.replace(kept=kept.replace(is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead))
+
+
+def _candidates(link: Resolved) -> list[Resolved]:
+    """Names mean the same in both kinds of dynamic program, so only what follows them need be tried twice."""
+    if not (link.options.prefer_pie and link.mode.kind == "program" and link.mode.is_dynamic):
+        return [link]
+    return [link.replace(options=link.options.replace(kind="pie"), mode=link.mode._replace(kind="pie")), link]
 
 
 def _read_contents(link: Resolved, runner: Runner) -> tuple[list[Relocations], list[Frames]]:
@@ -124,4 +130,4 @@ def _classify(link: Resolved, is_live: Mask, merged_sections: Ints, runner: Runn
     # The rest of the reach is for padding and generated sections.
     is_huge = bool(size + objects.symbols.size[resolution.commons].sum() > linking.direct_reach * 3 // 4)
     facts = is_present, merged_sections, absolute, link.mode, is_huge, linking.large_flag, link.options
-    return runner.keep(classify, objects, resolution, link.exports, *facts)
+    return runner.keep(classify, objects, resolution, link.exports, *facts, key=link.mode)
