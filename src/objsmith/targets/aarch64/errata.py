@@ -36,7 +36,7 @@ def find_accumulations(code: Bytes, _address: int) -> Ints:
     words = code[: len(code) & ~3].view("<u4")
     rows = where(words[1:] >> 24 == 0x9B) + 1
     is_accumulation = np.isin(words[rows] >> 21 & 7, (0, 1, 5)) & (words[rows] >> 10 & 31 != 31)
-    return rows[is_accumulation & _accesses_memory(words[rows - 1])] * 4
+    return rows[where(is_accumulation & _accesses_memory(words[rows - 1]))] * 4
 
 
 def _accesses_memory(instruction: Column) -> Mask:
