@@ -167,7 +167,9 @@ def test_exclude_libs(shop):
     for value, left in {"liba.a": "bc", "liba.a:libc.a": "b", "liba.a,libb.a": "c", "ALL": ""}.items():
         library = shop.ld(f"-shared top.o liba.a libb.a libc.a --exclude-libs {value}")
         assert library.exports == {"top", *left}
-    assert shop.ld("-shared --whole-archive liba.a libb.a --exclude-libs=libb.a").exports == {"a"}
+    os.rename("b.o", "b(1).o")
+    shop.tool("ar rc odd.a 'b(1).o'")
+    assert shop.ld("-shared --whole-archive liba.a odd.a --exclude-libs=odd.a").exports == {"a"}
 
 
 def test_as_needed(shop):

@@ -183,3 +183,11 @@ def test_bad_outputs(x86):
         status, _, stderr = x86.attempt("start.o", output)
         assert status == 1 and phrase in stderr and (output in stderr or phrase == "input")
     assert Path("start.o").read_bytes() == Path("before").read_bytes()
+
+
+def test_errors_name_the_source_line(shop):
+    source = "int gone(void);\nint main(void) {\n  return gone();\n}"
+    shop.compile("user.c", source, "-g")
+    shop.refuse("user.o", "user.c:3")
+    shop.compile("user.c", source)
+    shop.refuse("user.o", "user.c")

@@ -105,3 +105,9 @@ def test_output_section_names(shop):
     shop.start(rest=rest + '.section .gone,"e"\n.byte 1\n.section .bss.f,"aw",%nobits\n.zero 4')
     ours, theirs = shop.ld("start.o"), shop.ld("start.o", "peer", linker="bfd")
     assert {name for name in ours.sections if not name.startswith((".pad", ".comment"))} == set(theirs.sections)
+
+
+@pytest.mark.parametrize("option", ["-Ttext=0x900000", "-Tbss=0x5000000"])
+def test_a_static_pie_with_placed_sections(shop, option):
+    """Its start-up code runs before the GOT is filled, and takes the headers' address for the load bias."""
+    assert shop.program(DATA, f"-Wl,{option}", kind="static-pie").run() == "1"

@@ -251,3 +251,22 @@ def test_cortex_a53_erratum(arm, offset, between):
     assert re.search(r"adrp.*ldr.*ldr\s+w0", plain.code("hit"), re.S)
     assert not re.search(r"adrp.*ldr.*ldr\s+w0.*svc", fixed.code("hit"), re.S)
     assert bytes.fromhex("01000090 e20340f9 200040b9") in fixed.contents(".text")
+
+
+@pytest.mark.parametrize("name", [".far", "far"])
+@pytest.mark.parametrize("address", [0x20000000, 0x300000000])
+def test_thunks_reach_anywhere(arm, name, address):
+    rest = f"""back: add x0, x0, 1; ret
+    .section {name},"ax"\n.globl there\nthere: udf 0; add x0, x0, 2; b back
+    .section farther,"ax"\nnop"""
+    arm.start("bl there + 4", rest)
+    places = f"--section-start={name}={address:#x} --section-start=farther={2 * address:#x}"
+    for kind in ("", "-pie --no-dynamic-linker"):
+        arm.ld(f"start.o {places} {kind}").run(status=3)
+
+
+def test_the_size_of_a_symbol_that_the_loader_finds(x86):
+    x86.compile("a.s", ".data\n.globl v, sizes\n.size v, 4\nv: .long 0\nsizes: .quad v@SIZE, u@SIZE")
+    x86.link("-shared a.o", "liba.so")
+    source = "char v[20], u[3]; extern long sizes[]; int main(void) { return sizes[0] + sizes[1]; }"
+    x86.program(source, "-la", "-fPIC").run(status=23)

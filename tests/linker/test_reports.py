@@ -31,8 +31,8 @@ def test_map(small):
 
 def test_trace(small):
     assert small.ld(f"{LINE} --trace").stdout.split() == ["start.o", "liba.a(leaf.o)", "liba.a(middle.o)"]
-    printed = small.ld(f"{LINE} -y leaf -y absent")
-    assert sorted((printed.stdout + printed.stderr).splitlines()) == [
+    status, _, stderr = small.attempt(f"{LINE} -y leaf -y absent", "out")
+    assert status == 0 and sorted(stderr.splitlines()) == [
         "liba.a(leaf.o): definition of leaf",
         "liba.a(middle.o): reference to leaf",
     ]
