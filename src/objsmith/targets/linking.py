@@ -49,6 +49,7 @@ class Plt(Frozen):
     dynamic_tag: int | None = None  # announces this form to the loader
     # DWARF call-frame instructions for the header and all entries, after a function's entry state.
     unwind: bytes | None = None
+    pic_entry: Template | None = None  # replaces `entry` in position-independent output that takes no entry's address
     call: Template | None = None  # if given, callers enter here, in `.plt.sec`, and `entry` only serves lazy binding
 
 

@@ -96,8 +96,9 @@ def _guesses(link: Resolved, text: bytes) -> Iterator[str]:
     for row, other in zip(private.tolist(), objects.symbol_names(private).tolist(), strict=True):
         if other == text and link.selection.is_selected[symbols.file[row]]:
             yield f"{objects.files.name[symbols.file[row]]} defines it as a local (static) symbol: make it global"
-    for fault in (stranger.fault for batch in link.batches for stranger in batch.strangers if not stranger.names):
-        yield f"perhaps {fault.where} defines it, but {fault.what}: {fault.hint}"
+    for _, fault, names in (stranger for batch in link.batches for stranger in batch.strangers):
+        if not names or b"_" + text in names:  # Mach-O puts an underscore in front
+            yield f"perhaps {fault.where} defines it, but {fault.what}: {fault.hint}"
     mangled = re.match(rb"_Z(\d{1,4})", text)
     plain = text[mangled.end() :][: int(mangled[1])] if mangled else text
     if mangled and (found := _definer(link, [plain])):

@@ -71,12 +71,7 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
     got = runner.keep(plan_got, slots, analysed.class_of_symbol, link.mode, linking)
     features = properties.get(link.target.feature_property or NONE, 0)
     is_guarded = options.guarded_plt or features & link.target.features.get(linking.guard, 0)
-    plt = plan_plt(
-        slots,
-        linking.guarded_plt if is_guarded else linking.plt,
-        link.mode.is_dynamic,
-        linking.got_base == ".got.plt",
-    )
+    plt = plan_plt(slots, bool(is_guarded), link.mode, linking)
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
     frames = runner.run(
         plan_frames,
@@ -151,11 +146,7 @@ def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner)
     """Lay out the image until the sizes that depend on addresses stop growing. Usually once is enough."""
     sizes, align = link.objects.sections.size, link.target.instruction_align
     has_islands = link.linking.thunks or link.linking.errata
-    islands = (
-        plan_islands(planned.outputs, sizes, link, planned.plt.form is link.linking.guarded_plt)
-        if has_islands
-        else None
-    )
+    islands = plan_islands(planned.outputs, sizes, link, planned.plt.is_guarded) if has_islands else None
     relative, others, is_packed = planned.relative_count, planned.other_count, planned.is_packed
     room = (0, 0) if is_packed else (relative, 0)  # relative relocations in .rela.dyn; words in .relr.dyn
     while True:

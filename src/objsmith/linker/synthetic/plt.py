@@ -8,10 +8,11 @@ from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.parts import CODE, READ_ONLY, WRITABLE, Contents, Part, whole_section
+from objsmith.linker.passes.classify import Mode
 from objsmith.linker.passes.slots import Slots
 from objsmith.linker.synthetic.relocations import rela_records
 from objsmith.linker.tables import Table
-from objsmith.targets.linking import DynamicTypes, Plt
+from objsmith.targets.linking import DynamicTypes, Linking, Plt
 
 _RESERVED_SLOTS = 3  # the dynamic section's address, and two for the loader
 
@@ -20,17 +21,21 @@ class PltPlan(Table):
     """Imports come first, because a loader takes a slot's number for that of its relocation."""
 
     form: Plt
+    is_guarded: bool  # indirect branches must land on a pad
     symbols: Ints
     import_count: int
     ifunc_count: int
     parts: tuple[Part, ...]
 
 
-def plan_plt(slots: Slots, form: Plt, is_dynamic: bool, is_got_base: bool) -> PltPlan:
+def plan_plt(slots: Slots, is_guarded: bool, mode: Mode, linking: Linking) -> PltPlan:
     """Size the three sections."""
+    form, is_dynamic = linking.guarded_plt if is_guarded else linking.plt, mode.is_dynamic
+    if form.pic_entry and mode.is_pic and not len(slots.canonical):
+        form = form.replace(entry=form.pic_entry)
     symbols = np.concatenate([slots.plt_imports, slots.plt_ifuncs, slots.plt_bound])
     count, relocated = len(symbols), len(slots.plt_imports) + len(slots.plt_ifuncs)
-    slot_count = _RESERVED_SLOTS + count if count or (is_dynamic and is_got_base) else 0
+    slot_count = _RESERVED_SLOTS + count if count or (is_dynamic and linking.got_base == ".got.plt") else 0
     parts = [whole_section(".got.plt", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slot_count, entsize=8)]
     if count:
         size = len(form.header.code) + count * len(form.entry.code)
@@ -49,7 +54,7 @@ def plan_plt(slots: Slots, form: Plt, is_dynamic: bool, is_got_base: bool) -> Pl
                 **links,
             )
         )
-    return PltPlan(form, symbols, len(slots.plt_imports), len(slots.plt_ifuncs), tuple(parts))
+    return PltPlan(form, is_guarded, symbols, len(slots.plt_imports), len(slots.plt_ifuncs), tuple(parts))
 
 
 def entry_addresses(plan: PltPlan, layout: Layout) -> Ints:

@@ -103,7 +103,7 @@ LINKING = Linking(
     guarded_plt=Plt(
         _jump_through("got", 16, (_BTI_C, _PUSH_X16_X30), 2),
         _jump_through("slot", 0, (_BTI_C,), 1),
-        dynamic_tag=0x70000001,
+        dynamic_tag=0x70000001, pic_entry=_jump_through("slot", 0, (), 0),
     ),
     guard="bti",
     got_base=".got",
