@@ -1,5 +1,6 @@
 """`ELFWriter`: for a compiler that lays out its own `.text`, `.rodata`, `.data` and `.bss`."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Literal, Self
 
@@ -52,7 +53,7 @@ class ELFWriter:
         self._text.align, self._rodata.align = 16, 8
         self._limits = dict.fromkeys(draft.sections.values(), _NOT_YET_SET)
         self._function_address = Ref.CALLEE if Ref.CALLEE in machine.references else Ref.ADDRESS
-        self._size_of_function: dict[str, int] = {}
+        self._size_of_function: dict[int, int] = {}  # by id
         self._unwound: set[int] = set()
 
     @property
@@ -153,7 +154,7 @@ class ELFWriter:
             symbol = draft.ids[name] if type(name) is str else draft.ids.mention(name, "name")
             if symbol in self._unwound:
                 raise Refusal("it already has its unwind rows", "give them all in one call")
-            size = self._size_of_function.get(name, MAX_FUNCTION_SIZE)
+            size = self._size_of_function.get(symbol, MAX_FUNCTION_SIZE)
             draft.add_tables(name, symbol, size, () if rows is None else rows, None)
         except BaseException as error:
             raise draft.undo(id_count, error, "function", name) from None
@@ -215,7 +216,7 @@ class ELFWriter:
             raise draft.undo(id_count, error, "symbol", name) from None
         draft.define(symbol, section.id, offset, size, attributes)
         if is_code:
-            self._size_of_function[name] = size
+            self._size_of_function[symbol] = size
         return self
 
     def _refer(self, section: SectionDraft, ref: Reference) -> Self:
@@ -227,16 +228,20 @@ class ELFWriter:
         draft.references.pending += flat
         return self
 
+    def _name_of(self, symbol: int) -> str:
+        return list(self._draft.ids)[symbol]
+
     def _check_room(self, section: SectionDraft, limit: int) -> None:
         """Refuse a size that leaves no room for a symbol or a field that came before it."""
         draft = self._draft
         symbol, home, offset, size, _ = draft.definitions.columns()
         for row in where((home == section.id) & (offset + size > limit))[:1].tolist():
-            with draft.call("symbol", list(draft.ids)[symbol[row]]):
+            with draft.call("symbol", self._name_of(symbol[row])):
                 draft.check_extent(offset[row], size[row], limit, is_code=False)
         owner, offset, code, target, _ = draft.references.columns()
-        for row in where((owner == section.id) & (offset + draft.kinds.reach[code] > limit))[:1].tolist():
-            ref = (int(offset[row]), draft.kinds.rule_of_code[code[row]].kind, list(draft.ids)[target[row]])
+        rows = where(owner == section.id)
+        for row in rows[offset[rows] + draft.kinds.reach[code[rows]] > limit][:1].tolist():
+            ref = (int(offset[row]), draft.kinds.rule_of_code[code[row]].kind, self._name_of(target[row]))
             with draft.call("section", section.name):
                 draft.check_references([ref], section.id, limit, section)
 
@@ -252,13 +257,13 @@ class ELFWriter:
 
     def _frames(self) -> tuple[Rows, Rows]:
         """Return a record for each function, in the order of their definitions, and the records' rows."""
-        draft, names = self._draft, list(self._size_of_function)
+        draft = self._draft
         symbol, home, start, size, _ = draft.definitions.columns()
         symbol, start, size = (column[home == self._text.id] for column in (symbol, start, size))
         unwound, given_counts = draft.frames.columns()
         for stray in unwound[~mask_of(symbol, len(draft.ids))[unwound]][:1].tolist():
             what, hint = "it has unwind rows, but is no function here", "add it with add_global_func"
-            raise UsageError(Diagnostic(f"function '{list(draft.ids)[stray]}'", what, hint))
+            raise UsageError(Diagnostic(f"function '{self._name_of(stray)}'", what, hint))
         first_row, counts = np.zeros((2, len(draft.ids)), np.int64)
         first_row[unwound], counts[unwound] = bounds_of(given_counts)[:-1], given_counts
         rows = expand_ranges(first_row[symbol], counts := counts[symbol])
@@ -269,21 +274,23 @@ class ELFWriter:
         for function in where(is_suspect)[:1].tolist():
             part = slice(last[function] + 1 - counts[function], last[function] + 1)
             pairs = zip(offset[part].tolist(), op[part].tolist(), strict=True)
-            draft.frame_rules.check_rows(pairs, int(size[function]), names[function])
-        kept = _without_overlaps(start, size, counts > 0, names)
+            draft.frame_rules.check_rows(pairs, int(size[function]), self._name_of(symbol[function]))
+        kept = _without_overlaps(start, size, counts > 0, lambda function: self._name_of(symbol[function]))
         frames, frame_rows = Rows(2), Rows(2)
         frames.extend(symbol[kept], counts[kept])
         frame_rows.extend(offset, op)
         return frames, frame_rows
 
 
-def _without_overlaps(start: Ints, size: Ints, has_rows: Mask, names: list[str]) -> Mask:
+def _without_overlaps(start: Ints, size: Ints, has_rows: Mask, name_of: Callable[[int], str]) -> Mask:
     """Flag the functions that get a record. An address can have only one, which covers its other names."""
+    if (start[1:] >= (start + size)[:-1]).all():
+        return np.ones(len(start), np.bool_)
     order = np.lexsort((-size, ~has_rows, start))
     order = order[size[order] > 0]
     is_covered = start[order[1:]] < np.maximum.accumulate((start + size)[order])[:-1]
     covered = order[1:][is_covered]
     for function in covered[has_rows[covered]][:1].tolist():
         what = f"it has unwind rows, but offset {start[function]} lies in another function"
-        raise UsageError(Diagnostic(f"function '{names[function]}'", what, "give the rows to the outer one"))
+        raise UsageError(Diagnostic(f"function '{name_of(function)}'", what, "give the rows to the outer one"))
     return ~mask_of(covered, len(start))
