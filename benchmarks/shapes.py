@@ -51,7 +51,7 @@ def _deep_chain(folder: Path, count: int) -> list[str]:
 
 def _chained_members(folder: Path, count: int) -> list[str]:
     objsmith.archive([_chain(range(number, number + 1), count) for number in reversed(range(count))], folder / "a.a")
-    return ["-u", "_start", "a.a"]
+    return ["-m", "elf_x86_64", "a.a"]
 
 
 def _version_script(folder: Path, count: int) -> list[str]:

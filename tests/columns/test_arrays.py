@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from objsmith.columns import arrays, buffers, strings
+from objsmith.columns import graphs as searching
 from objsmith.columns.arrays import NONE
 from objsmith.columns.strings import StringIndex, Strings
 
@@ -66,8 +67,20 @@ def test_distances(count):
             if target not in expected:
                 expected[target] = expected[node] + 1
                 queue.append(target)
-    found = arrays.distances(np.array([1, 0, 1]), nodes, *graphs)
+    found = searching.distances(np.array([1, 0, 1]), nodes, *graphs)
     assert found.tolist() == [expected.get(node, NONE) for node in range(nodes)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_reachable_leaps_along_chains_and_nowhere_else(seed):
+    """A shuffled chain with one gap, and a few shortcuts and cycles within each half."""
+    generator = np.random.default_rng(seed)
+    order, gap = generator.permutation(4000), int(generator.integers(1000, 3000))
+    positions = [(n, n + 1) for n in range(3999) if n != gap]
+    positions += [generator.integers(low, high, 2) for low, high in [(0, gap), (gap + 1, 4000)] * seed]
+    sources, targets = order[np.array(positions)].T
+    graph = np.bincount(sources, minlength=4000), targets[sources.argsort()]
+    assert np.flatnonzero(searching.reachable(order[:1], 4000, graph)).tolist() == sorted(order[: gap + 1])
 
 
 def test_join_ranges_of_every_size_class(count):

@@ -110,25 +110,3 @@ def aligned_starts(sizes: Ints, alignments: Ints) -> Ints:
         heads = where(is_head)
         strides[heads[1:] - 1] += -np.add.reduceat(strides, heads)[:-1] & (alignment - 1)
     return bounds_of(strides)[:-1]
-
-
-def distances(roots: Ints, node_count: int, *graphs: tuple[Ints, Ints]) -> Ints:
-    """Return how many edges each node is from `roots`, or NONE if they do not lead to it.
-
-    A graph is its edge count by node, and the edges' targets. A round costs only as much as
-    its frontier, so a long chain stays linear.
-    """
-    tables = [(bounds_of(counts), counts, targets) for counts, targets in graphs if len(targets)]
-    is_unseen = np.ones(node_count, np.bool_)
-    distance = np.full(node_count, NONE)
-    frontier, steps = roots, 0
-    while len(frontier):
-        frontier = distinct(frontier)
-        is_unseen[frontier], distance[frontier] = False, steps
-        steps += 1
-        found = [frontier[:0]]
-        for starts, counts, targets in tables:
-            neighbours = targets.take(expand_ranges(starts[frontier], counts[frontier]))
-            found.append(neighbours[is_unseen.take(neighbours)])
-        frontier = np.concatenate(found)
-    return distance

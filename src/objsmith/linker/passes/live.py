@@ -6,12 +6,12 @@ from objsmith.columns.arrays import (
     NONE,
     Ints,
     Mask,
-    distances,
     first_of_group,
     lookup,
     stable_order,
     where,
 )
+from objsmith.columns.graphs import reachable
 from objsmith.elf import constants as elf
 from objsmith.linker.inputs.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.options import LinkOptions
@@ -74,7 +74,7 @@ def build_graph(
 
 def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     """Return one flag per input section. Sections that are not loaded stay, unless what they describe goes."""
-    is_reached = distances(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)] != NONE
+    is_reached = reachable(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)]
     is_exempt = (sections.flags & elf.SHF_ALLOC == 0) | (sections.stem == EH_FRAME)
     is_live: Mask = is_kept & (is_reached | is_exempt)
     if len(grouped := where(is_exempt & is_kept & (sections.group != NONE))):

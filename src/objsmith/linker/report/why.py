@@ -3,7 +3,8 @@
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Ints, distances, owners, where
+from objsmith.columns.arrays import NONE, Ints, owners, where
+from objsmith.columns.graphs import distances
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.linker.describe import place, readable, symbol_name
