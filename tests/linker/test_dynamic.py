@@ -301,3 +301,9 @@ def test_tools_can_name_the_plt_entries(shop):
     shop.compile("main.c", HELLO)
     for keyword in ("lazy", "now", shop.pick("ibtplt", "force-bti")):
         assert "<puts@plt>" in shop.link(f"main.o -Wl,-w,-z,{keyword}").code("main"), keyword
+
+
+def test_run_paths_keep_their_padding(x86):
+    """CMake reserves room with colons, and looks for the very same text when it installs."""
+    for padded in ("::::::", "/build:::::"):
+        assert x86.library("a", "int a;", f"-Wl,-rpath,{padded}").dynamic["RUNPATH"] == [padded]

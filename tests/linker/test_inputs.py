@@ -242,3 +242,24 @@ def test_a_script_may_have_any_name(x86):
     x86.start()
     Path("s").write_text("INPUT(start.o)")
     x86.ld(f"s {os.devnull}").run()
+
+
+def test_binary_input(shop):
+    Path("sub").mkdir()
+    Path("sub/a-b.txt").write_text("abc")
+    source = """extern char _binary_sub_a_b_txt_start[], _binary_sub_a_b_txt_end[], _binary_sub_a_b_txt_size[];
+    int main(void) {
+        assert(_binary_sub_a_b_txt_end - _binary_sub_a_b_txt_start == 3);
+        _binary_sub_a_b_txt_start[0] = 'A';
+        fwrite(_binary_sub_a_b_txt_start, 1, (long)_binary_sub_a_b_txt_size, stdout);
+    }"""
+    back = shop.pick("elf64-x86-64", "elf64-littleaarch64")
+    assert shop.program(source, f"-Wl,-b,binary,sub/a-b.txt,-b,{back}", "-fPIC").run() == "Abc"
+    shop.ld(f"-r --oformat={back} --format=binary sub/a-b.txt", "text.o")
+    assert shop.link("-no-pie main.o text.o", linker="bfd").run() == "Abc"
+
+
+def test_binary_input_alone_is_for_this_machine(x86):
+    Path("text").write_text("abc")
+    out = x86.ld("-r -b binary text")
+    assert out.header["Machine"] == x86.ld("-r -b binary text", "peer", linker="bfd").header["Machine"]

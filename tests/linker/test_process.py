@@ -139,3 +139,8 @@ def test_more_inputs_than_file_descriptors(x86):
         Path(name).write_bytes(Path(f"part{name[-2:]}").read_bytes())
     run(LINKER, "start.o", "--whole-archive", *names, "-o", "out", preexec_fn=limit)
     assert Elf(x86.machine, "out").contents(".data") == b"\1" * 400
+
+
+def test_options_that_other_distributions_pass(arm):
+    options = "-mfix-cortex-a53-835769 -Wl,--no-warn-backrefs,--no-call-graph-profile-sort"
+    assert arm.program(HELLO, options).run() == "hello\n"
