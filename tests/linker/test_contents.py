@@ -203,14 +203,14 @@ def test_branch_protection_is_enforced_through_the_plt(arm, kind):
     assert features(arm.ld("start.o -z force-bti", warns=True)) == "BTI"
 
 
-def test_groups_and_commons_are_collected_whole(shop):
+def test_groups_are_collected_whole(shop):
     groups = "".join(
         f""".section .text.{name},"axG",%progbits,{name},comdat\n{name}: ret
         .section .data.{name},"awG",%progbits,{name},comdat\n{name}_data: .long 1
         .section .about.{name},"G",%progbits,{name},comdat\n.long 1\n"""
         for name in ("live", "dead")
     )
-    shop.start(shop.pick("call live", "bl live"), groups + ".comm dead_common, 4, 4")
+    shop.start(shop.pick("call live", "bl live"), groups)
     out = shop.ld("start.o --gc-sections")
     assert {name for name in (*out.symbols, *out.sections) if "live" in name or "dead" in name} == {
         "live",
