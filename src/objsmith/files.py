@@ -2,15 +2,17 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from objsmith.errors import Diagnostic, FileError
+from objsmith.errors import Diagnostic, FileError, UsageError
 
 StrPath = str | os.PathLike[str]
 
 _LARGE_FILE = 1 << 18
+# These may lead to a regular file, but it is the one that is already open that must get the bytes.
+_DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _HINT_OF_FAILURE = {
     FileNotFoundError: "check the path",
     IsADirectoryError: "name a file, not a folder",
@@ -21,8 +23,7 @@ _HINT_OF_FAILURE = {
 @contextmanager
 def reporting(path: StrPath, action: str) -> Iterator[None]:
     """Turn an `OSError` in the block into a `FileError` that says "cannot <action>"."""
-    if "\0" in os.fspath(path):
-        raise FileError(Diagnostic(os.fspath(path), f"cannot {action}: the name holds a NUL"))
+    _check_path(path, action)
     try:
         yield
     except BrokenPipeError:
@@ -69,6 +70,14 @@ def write_bytes(path: StrPath, data: bytes | bytearray | memoryview, *, executab
         file.write(data)
 
 
+def refuse_overwriting(output: StrPath, inputs: Iterable[StrPath]) -> None:
+    """Refuse an output that is one of the files at `inputs`, under any name."""
+    _check_path(output, "write")
+    if os.path.isfile(output) and any(os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
+        what = "the file is both an input and the output"
+        raise UsageError(Diagnostic(os.fspath(output), what, "choose another output"))
+
+
 def claim_blocks(file: BinaryIO, size: int) -> bool:
     """Reserve the disk space of a large file, if the system can: it is then written and renamed faster."""
     if size >= _LARGE_FILE and hasattr(os, "posix_fallocate"):
@@ -78,7 +87,16 @@ def claim_blocks(file: BinaryIO, size: int) -> bool:
     return False
 
 
+def _check_path(path: StrPath, action: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(Diagnostic("", f"cannot {action} {path!r:.60}: it is no path", "pass a string or a Path"))
+    if "\0" in os.fspath(path):
+        raise FileError(Diagnostic(os.fspath(path), f"cannot {action}: the name holds a NUL"))
+
+
 def _is_special(path: StrPath) -> bool:
+    if os.fspath(path).startswith(_DESCRIPTOR_PATHS):
+        return True
     try:
         return not stat.S_ISREG(os.stat(path).st_mode)
     except FileNotFoundError:

@@ -60,6 +60,10 @@ class Strings(Frozen):
         ranges = zip(self.start.tolist(), (self.start + self.length).tolist(), strict=True)
         return [data[start:end].tobytes() for start, end in ranges]
 
+    def decoded(self) -> list[str]:
+        """Return the strings, which hold no NUL, as `binary.decode_name` would give each."""
+        return self.to_table()[0].tobytes().decode("utf-8", "surrogateescape").split("\0")[:-1]
+
     def take(self, rows: Ints) -> "Strings":
         """Return some rows, sharing the buffer."""
         return Strings(self.data, self.start[rows], self.length[rows])

@@ -23,6 +23,7 @@ class Headers(Frozen):
 
     names: Sequence[str]  # by file
     starts: Ints  # by file: where it is in the buffer
+    sizes: Ints  # by file
     files: Column  # FILE_HEADER by file
     bounds: Ints  # file f has the rows bounds[f] to bounds[f + 1], its null header included
     records: Column  # SECTION_HEADER by row
@@ -63,9 +64,10 @@ class Headers(Frozen):
 
     def check_string_tables(self, data: Bytes, rows: Ints) -> None:
         """Check that the sections at `rows` are string tables whose last string ends."""
-        is_wrong = (self.type[rows] != elf.SHT_STRTAB) | (self.size[rows] == 0)
+        sizes = self.size[rows]
+        is_wrong = (self.type[rows] != elf.SHT_STRTAB) | (sizes == 0)
         self.refuse(is_wrong, lambda _: "it is used as a string table but is none", rows)
-        last_bytes = data[self.position[rows] + self.size[rows] - 1]
+        last_bytes = data[self.position[rows] + sizes - 1]
         self.refuse(last_bytes != 0, lambda _: "the string table does not end with a NUL", rows)
 
 
@@ -111,6 +113,7 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
     headers = Headers(
         names=names,
         starts=starts,
+        sizes=sizes,
         files=files,
         bounds=bounds,
         records=records,
@@ -122,10 +125,14 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
     )
     limit = limits.repeat(counts)
     is_present = types != elf.SHT_NULL
+    has_bytes = is_present & (types != elf.SHT_NOBITS)
     headers.refuse(
-        ((offset > limit) | (size > limit - offset)) & is_present & (types != elf.SHT_NOBITS),
+        ((offset > limit) | (size > limit - offset)) & has_bytes,
         lambda row: f"{size[row]:#x} bytes at {offset[row]:#x} pass the file's end at {limit[row]:#x}",
     )
+    # Sections that shared their bytes could make a small file cost any amount of memory.
+    total = np.diff(bounds_of(size * has_bytes)[bounds])
+    refuse(total > sizes, lambda f: f"its sections overlap: they hold {total[f]:#x} bytes, and the file {sizes[f]:#x}")
     align = records["addralign"].copy()
     headers.refuse(
         ((align & (align - np.uint64(1)) != 0) | (align > MAX_ALIGNMENT)) & is_present,

@@ -1,6 +1,7 @@
 """Say what a file is when it is not the ELF64 little-endian file that was wanted."""
 
 import os
+import re
 
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER
@@ -49,7 +50,10 @@ def known_other_kind(name: str, head: bytes) -> Diagnostic | None:
 
 def not_elf(name: str, head: bytes) -> Diagnostic:
     """Explain why a file with these first 64 bytes is no ELF64 little-endian file."""
-    unknown = Diagnostic(name, f"not an ELF file: it starts with {head[:8].hex(' ')}", "check the path")
+    if re.fullmatch(rb"[\s -~]+", head):
+        unknown = Diagnostic(name, "not an ELF file, but text", "check the path; source code must be compiled first")
+    else:
+        unknown = Diagnostic(name, f"not an ELF file: it starts with {head[:8].hex(' ')}", "check the path")
     return known_other_kind(name, head) or unknown
 
 

@@ -42,16 +42,13 @@ class Runner:
 
     def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
         """Run a pass for each batch, given its arguments."""
-        return self._map(lambda job: self.run(step, *job), jobs, step.__name__)
+        return [self.run(step, *job) for job in jobs]
 
     def keep_each(
         self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
     ) -> list[_Result]:
         """As `keep`, for each batch."""
-        return self._map(lambda job: self.keep(step, *job[1], key=job[0]), zip(keys, jobs, strict=True), step.__name__)
-
-    def _map(self, work: Callable[[Any], _Result], jobs: Iterable[Any], name: str) -> list[_Result]:
-        return list(map(work, jobs))
+        return [self.keep(step, *job, key=key) for key, job in zip(keys, jobs, strict=True)]
 
 
 class Memo(Runner):

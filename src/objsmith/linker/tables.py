@@ -8,7 +8,7 @@ with the batch, where it fits the processor's cache and a session can keep it.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from objsmith.columns.arrays import Bytes, Column, Ints
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask
 from objsmith.columns.strings import Hashes, Strings
 from objsmith.errors import Diagnostic
 from objsmith.frozen import Frozen
@@ -29,6 +29,7 @@ class Files(Table):
     """One row an object file or archive member, in command-line order."""
 
     name: Column  # str: "main.o" or "libc.a(puts.o)"
+    archive: Column  # str: the archive that it is a member of, or ""
     source: Ints  # the file on disk that holds it, counted in command-line order
 
 
@@ -60,6 +61,11 @@ class Symbols(Table):
     type: Column
     binding: Column
     other: Column  # visibility in the low two bits
+
+    def coincide(self, rows: Ints, others: Ints) -> Mask:
+        """Flag the pairs of symbols that name the same place."""
+        is_same: Mask = (self.section[rows] == self.section[others]) & (self.value[rows] == self.value[others])
+        return is_same
 
 
 class Groups(Table):
@@ -139,6 +145,9 @@ class Batch(Table):
     position: Ints  # by section
     stored_size: Ints  # by section; differs from its size if it is compressed
     reloc_position: Ints  # by section
+    header_index: Ints  # by section: its number in its file
+    file_position: Ints  # by file
+    file_size: Ints
     symbol_bounds: Ints  # by file
     source_count: int
     strangers: tuple[Stranger, ...]

@@ -96,11 +96,14 @@ class DynamicTypes(Frozen):
 
 
 class Thunks(Frozen):
-    """How branches that fall short are extended. The template's operand is `target`."""
+    """How branches that fall short are extended. The templates' operand is `target`."""
 
     branches: tuple[RelocType, ...]
-    template: Template
-    # Of the same size: a landing pad and a short branch. Where indirect branches are guarded, a function
+    reach: int  # of each of them
+    near: Template
+    near_reach: int
+    far: Template  # reaches anywhere
+    # No larger than these: a landing pad and a short branch. Where indirect branches are guarded, a function
     # that is only ever called directly has no pad of its own.
     landing: Template
 
@@ -133,7 +136,6 @@ class Linking(Frozen):
     image_base: int  # of a fixed-address program
     separate_code: bool  # whether code gets file pages of its own by default
     dynamic: DynamicTypes
-    frame_pointer_type: RelocType  # 32 bits, relative to the place
     plt: Plt
     guarded_plt: Plt  # with landing pads, for when the feature `guard` is on
     guard: str

@@ -60,6 +60,11 @@ class Request:
         rpath = options.rpath or filter(None, os.environ.get("LD_RUN_PATH", "").split(":"))
         fields["library_paths"] = (*options.library_paths, *filter(None, last_paths))
         fields["rpath"] = tuple(dict.fromkeys(rpath))
+        if not options.sysroot.strip("/"):
+            fields["rpath_link"] = (
+                *options.rpath_link,
+                *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
+            )
         if "warn_unresolved" in self.switches:
             is_program = options.kind in ("program", "pie")
             for name in ("undefined_in_objects", "undefined_in_libraries"):
@@ -155,7 +160,7 @@ class Request:
     def add_symbols_or_rpath(self, path: str) -> None:
         """Act on -R."""
         if not os.path.isfile(path):
-            self.extend("rpath", path.split(":"))
+            self.extend("rpath", [path])
             return
         from objsmith.cli.ld.just_symbols import absolute_symbols
 

@@ -135,7 +135,7 @@ _DYNAMIC_LINKING = (
     Option("--no-dynamic-linker", "name no loader, as in a static PIE", put(interpreter="")),
     Option("-h, --soname NAME", "name the shared library", store("soname")),
     Option("--rpath FOLDERS", "have the loader search here; the default is $LD_RUN_PATH",
-           collect("rpath", ":")),
+           collect("rpath")),
     Option("--rpath-link FOLDERS", "search here for what shared libraries depend on",
            collect("rpath_link", ":")),
     Option("--enable-new-dtags", "write --rpath as DT_RUNPATH (default)", put(new_dtags=True)),

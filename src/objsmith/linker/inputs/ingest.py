@@ -60,14 +60,17 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
         )
     objects = Objects(files, sections, symbols, groups, keys, versioned, pool, stems)
     return Batch(
-        objects,
-        Buffer(data),
-        headers.position[rows],
-        headers.size[rows],
-        reloc_position,
-        symbol_bounds,
-        len(sources),
-        strangers,
+        objects=objects,
+        buffer=Buffer(data),
+        position=headers.position[rows],
+        stored_size=headers.size[rows],
+        reloc_position=reloc_position,
+        header_index=(rows - headers.bounds.take(sections.file)).astype(np.int32),
+        file_position=headers.starts,
+        file_size=headers.sizes,
+        symbol_bounds=symbol_bounds,
+        source_count=len(sources),
+        strangers=strangers,
     )
 
 

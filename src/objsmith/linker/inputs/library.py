@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, lookup, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, lookup, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Hashes, StringIndex, Strings, hash_strings
 from objsmith.elf import constants as elf
@@ -107,16 +107,6 @@ def read_library(source: Source) -> SharedLibrary:
         section_align=lookup(headers.records["addralign"].astype(np.int64), header, _UNKNOWN_ALIGN),
         is_read_only=tables.is_read_only(symbols["value"]),
     )
-
-
-@lru_cache(maxsize=256)
-def unmet_references(library: SharedLibrary, others: tuple[SharedLibrary, ...]) -> Ints:
-    """Return the rows of the strong references of `library` that none of `others` defines."""
-    rows = where(~library.is_defined & ~library.is_weak)
-    for other in others:
-        if len(rows) and other is not library:
-            rows = rows[other.definitions.find(library.names.take(rows), library.hashes[rows]) == NONE]
-    return rows
 
 
 def _contents(data: Bytes, headers: Headers, row: int) -> bytes:

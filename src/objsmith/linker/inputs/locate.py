@@ -9,12 +9,13 @@ import numpy as np
 from objsmith import targets
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
-from objsmith.elf.archive import is_archive, read_archive
+from objsmith.elf.archive import THIN_MAGIC, is_archive, read_archive
 from objsmith.elf.identify import is_foreign_code, known_other_kind
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
 from objsmith.frozen import Frozen
 from objsmith.linker.inputs.library import SharedLibrary, read_library
+from objsmith.linker.inputs.library_graph import LibraryGraph, library_graph
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.memo import Runner
 from objsmith.linker.options import Input, LinkOptions
@@ -43,7 +44,7 @@ class Located(Table):
     sources: tuple[Source, ...]  # objects and archives
     is_lazy: tuple[bool, ...]  # by source: its objects are linked only if needed
     libraries: tuple[LibraryUse, ...]
-    dependencies: tuple[SharedLibrary, ...]  # libraries that only other libraries name
+    graph: LibraryGraph  # of these, and then the libraries that only they name
     attempts: tuple[tuple[str, bool], ...]  # each path that was tried, and whether it was there
 
 
@@ -59,12 +60,14 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
 
         check_nodes(finder.options.versions, "the version script")
     needs_dependencies = options.kind in ("program", "pie") or options.undefined_in_libraries == "error"
+    dependencies = finder.find_dependencies() if needs_dependencies else ()
+    everything = (*(use.library for use in finder.libraries.values()), *dependencies)
     return Located(
         options=finder.options.replace(target=finder.target),
         sources=tuple(finder.sources),
         is_lazy=tuple(finder.is_lazy),
         libraries=tuple(finder.libraries.values()),
-        dependencies=finder.find_dependencies() if needs_dependencies else (),
+        graph=library_graph(everything, (*finder.libraries, *(library.soname for library in dependencies))),
         attempts=tuple(finder.attempts),
     )
 
@@ -165,7 +168,7 @@ class _Finder:
                 seen.add(name)
                 origin = os.path.dirname(library.name) or "."
                 own = [path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in library.runpath]
-                rooted = [options.sysroot + path for path in options.rpath]
+                rooted = [options.sysroot + path for paths in options.rpath for path in paths.split(":") if path]
                 folders = [*options.rpath_link, *rooted, *own, origin, *self.folders, *self.default_folders]
                 source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
                 if source and self._head(source).startswith(elf.MAGIC):
@@ -217,7 +220,9 @@ class _Finder:
             self.attempts.append((path, is_there := os.path.isfile(path)))
             if is_there:
                 source = Source.on_disk(path)
-                if self.runner.keep(is_for_target, source, self.target, key=path):
+                # A thin archive's answer lies in other files, so it must not be kept.
+                judge = Runner() if self._head(source).startswith(THIN_MAGIC) else self.runner
+                if judge.keep(is_for_target, source, self.target, key=path):
                     return source
         return None
 
@@ -225,7 +230,7 @@ class _Finder:
         if source.identity is not None and (source.identity, is_lazy) in self.archives:
             return
         self.archives.add((source.identity, is_lazy))
-        members = _thin_members(source) if head.startswith(b"!<thin>") else [source]
+        members = _thin_members(source) if head.startswith(THIN_MAGIC) else [source]
         self.sources += members
         self.is_lazy += [is_lazy] * len(members)
 
@@ -295,7 +300,7 @@ def _thin_members(source: Source) -> list[Source]:
         if start:
             member = Source.in_memory(f"{source.name}({name} at {start})", member.map()[start : start + size].tobytes())
         if (head := read_head(member)).startswith(elf.MAGIC) or is_foreign_code(head) or is_archive(head):
-            members.append(member)
+            members.append(member._replace(archive=source.name))
     return members
 
 

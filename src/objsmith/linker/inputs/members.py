@@ -37,28 +37,31 @@ def read_files(
     wanted_class, wanted_kind = model[_CLASS], model[_TYPE_AND_MACHINE]
     names: list[str] = []
     places: list[int] = []  # source, start and size, for each name
-    strangers = []
+    archives = [source.archive for source in sources]
+    strangers: list[Stranger] = []
     for number, (source, base) in enumerate(zip(sources, source_starts, strict=True)):
         contents = data.data[base : base + source.size]
         members = [(source.name, 0, source.size)]
         if is_archive(contents[:8].tobytes()):
-            archive = read_archive(contents, source.name)
+            archive, archives[number] = read_archive(contents, source.name), source.name
             members = list(
                 zip([f"{source.name}({name})" for name in archive.names], archive.starts, archive.sizes, strict=True)
             )
-        index = None
+        odd = []
         for name, start, size in members:
             head = contents[start : start + min(size, FILE_HEADER.itemsize)].tobytes()
             if head[_TYPE_AND_MACHINE] == wanted_kind and head[_CLASS] == wanted_class:
                 names.append(name)
                 places += number, base + start, size
             elif not start or head.startswith(elf.MAGIC) or is_foreign_code(head):
-                index = read_index(contents) if index is None and start else index or {}
-                strangers.append(Stranger(number, _why_not(name, head, target), _defined(index, start)))
+                odd.append((_why_not(name, head, target), start))
+        index = read_index(contents) if any(start for _, start in odd) else {}
+        strangers += [Stranger(number, fault, _defined(index, start)) for fault, start in odd]
     source_of_file, starts, sizes = np.array(places, np.int64).reshape(-1, 3).T
     headers = read_headers(data, starts, sizes, names)
     _check_relocation_formats(headers)
-    return Files(np.array(names, object), source_of_file.copy()), headers, tuple(strangers)
+    archive_of_file = np.array(archives, object)[source_of_file]
+    return Files(np.array(names, object), archive_of_file, source_of_file.copy()), headers, tuple(strangers)
 
 
 def slim_lto_objects(

@@ -6,7 +6,6 @@ from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Ints
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
-from objsmith.linker.inputs.library import unmet_references
 from objsmith.linker.inputs.locate import Located
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.options import Assignment, LinkOptions
@@ -22,10 +21,15 @@ def entry_name(options: LinkOptions) -> str | None:
 def request_object(located: Located, machine: int) -> tuple[Source, ...]:
     """Return an object that mentions the names that no object may, so that they get numbers like any other."""
     options = located.options
-    wanted = dict.fromkeys((*options.undefined, *options.required), elf.STB_GLOBAL)
-    mentioned = [name for wrapped in options.wrapped for name in (wrapped, f"__wrap_{wrapped}")]
+    # What -u names is linked as a root; here it is weak, because it must not make a library needed.
+    asked = dict.fromkeys(options.undefined, elf.STB_GLOBAL if options.kind == "relocatable" else elf.STB_WEAK)
+    asked.update(dict.fromkeys(options.required, elf.STB_GLOBAL))
+    wanted = {f"__real_{name}" if name in options.wrapped else name: binding for name, binding in asked.items()}
+    # A reference to a wrapped name means its wrapper, and one to __real_NAME the name itself.
+    mentioned = [name for wrapped in options.wrapped for name in (wrapped, f"__wrap_{wrapped}", f"__real_{wrapped}")]
     for assignment in options.assignments:
-        mentioned += [*([] if assignment.is_provided else [assignment.name]), *_used_by(assignment)]
+        mentioned += [] if assignment.is_provided else [assignment.name]
+        mentioned += _used_by(assignment)
     mentioned += _wanted_by_libraries(located)
     bindings = {**dict.fromkeys(mentioned, elf.STB_WEAK), **wanted}
     if not bindings:
@@ -55,12 +59,8 @@ def _wanted_by_libraries(located: Located) -> list[str]:
     """Return the names that a library needs and that the linker or a script could define."""
     if located.options.kind == "shared":
         return []
-    everything = (*(use.library for use in located.libraries), *located.dependencies)
     provided = {assignment.name for assignment in located.options.assignments}
-    unmet = (
-        text for library in everything for text in library.names.take(unmet_references(library, everything)).tolist()
-    )
-    return [name for text in unmet if (name := decode_name(text)) in provided or may_be_builtin(text)]
+    return [name for text in located.graph.homeless if (name := decode_name(text)) in provided or may_be_builtin(text)]
 
 
 def _used_by(assignment: Assignment) -> list[str]:

@@ -35,6 +35,7 @@ class Source(NamedTuple):
     identity: object  # equal for two paths of one file
     stamp: object  # changes with the contents
     data: bytes | None = None
+    archive: str = ""  # the thin archive that names it
 
     @classmethod
     def in_memory(cls, name: str, data: bytes) -> "Source":

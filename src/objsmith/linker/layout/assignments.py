@@ -81,11 +81,14 @@ class _Environment:
         self.options, self.linking, self.address_of_symbol = options, linking, address_of_symbol
         self.assigned: dict[str, Value] = {}
         self.where = ""
+        used = [text for _, assignment in resolution.assignments for text in symbols_in(assignment.value)]
+        self._number_of_text = dict(zip(used, names.find(used).tolist(), strict=True))
+        self._sections = {section.name: section for section in reversed(layout.sections if layout else ())}
 
     def symbol(self, name: str) -> Value:
         if name in self.assigned:
             return self.assigned[name]
-        number = int(self.names.find([name])[0])
+        number = self._number_of_text[name]
         if not self.is_defined(name):
             what = f"the expression uses '{name}', which no object of this link defines"
             raise LinkError(
@@ -97,13 +100,13 @@ class _Environment:
         return Value(self.address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)
 
     def is_defined(self, name: str) -> bool:
-        number = self.names.find([name])[0]
+        number = self._number_of_text[name] if name in self._number_of_text else self.names.find([name])[0]
         return bool(number != NONE and self.resolution.origin[number] <= Origin.BOUND)
 
     def section(self, function: str, name: str) -> Value:
         if self.layout is None:
             return Value(1, _IMAGE if function == "ADDR" else None)
-        section = self.layout.named(encode_name(name))
+        section = self._sections.get(encode_name(name))
         if section is None:
             raise LinkError(
                 Diagnostic(self.where, f"{function}({name}): the output has no such section", "check the name")

@@ -30,6 +30,7 @@ class Packed(Table):
 
     offset: Ints  # in step with `Outputs.members`
     size: list[int]  # by output
+    island_size: list[int]  # by output: how much of that is a gap after its last member
 
 
 class OutputSection:
@@ -43,7 +44,7 @@ class OutputSection:
         self.parts: list[tuple[Part, int]] = []  # each with its offset
         self.entsize = 8 if section_type in ARRAY_TYPES.values() else 0
         self.is_relro = self.has_symbols = False
-        self.address = self.offset = self.index = 0
+        self.address = self.offset = self.index = self.island_size = 0
 
     @property
     def has_bytes(self) -> bool:
@@ -81,12 +82,18 @@ def pack(outputs: Outputs, size_of_section: Ints, anchors: Ints, gaps: Ints) -> 
     """Lay out each output's members, leaving `gaps` after the members at `anchors`."""
     size = size_of_section.take(outputs.members)
     size[anchors] += gaps
+    offset, totals = lay_out_members(size, outputs.align, outputs.bounds)
+    last = outputs.bounds[1:] - 1
+    return Packed(offset, totals.tolist(), (size[last] - size_of_section[outputs.members[last]]).tolist())
+
+
+def lay_out_members(size: Ints, align: Ints, bounds: Ints) -> tuple[Ints, Ints]:
+    """Return each member's offset in its output, and each output's size. A first member has its output's alignment."""
     if size.sum(dtype=np.float64) >= ADDRESS_LIMIT:
         raise too_large()
-    offset = aligned_starts(size, outputs.align)
-    bounds = outputs.bounds
+    offset, last = aligned_starts(size, align), bounds[1:] - 1
     offset -= offset[bounds[:-1]].repeat(bounds[1:] - bounds[:-1])
-    return Packed(offset, (offset[bounds[1:] - 1] + size[bounds[1:] - 1]).tolist())
+    return offset, offset[last] + size[last]
 
 
 def arrange(
@@ -96,7 +103,8 @@ def arrange(
     by_key: dict[object, OutputSection] = {}
     for number, (output, size) in enumerate(zip(outputs.sections, packed.size, strict=True)):
         section = OutputSection(output.name, output.type, output.flags, output.align, size, number)
-        section.has_symbols, by_key[output_key(output.name, output.flags)] = output.has_symbols, section
+        section.has_symbols, section.island_size = output.has_symbols, packed.island_size[number]
+        by_key[output_key(output.name, output.flags)] = section
     for part in parts:
         is_table = part.type not in (elf.SHT_PROGBITS, elf.SHT_NOBITS)
         key = part.key if is_table else output_key(part.section, part.flags)

@@ -89,11 +89,14 @@ class _Placer:
             waiting.append(section)
             flags, last, starts = self._permissions(section.flags), loads[-1].last, self.options.section_starts
             if section.takes_addresses:
-                start = starts.get(decode_name(section.name)) if starts else None
+                # The address of an empty section goes to the next one like it.
+                named = (decode_name(item.name) for item in reversed(waiting) if self._permissions(item.flags) == flags)
+                start = next((starts[name] for name in named if name in starts), None) if starts else None
                 if flags != loads[-1].flags or (last and section.has_bytes > last.has_bytes) or start is not None:
                     loads.append(_Load(flags, [], None if start is None else as_signed(start)))
                 loads[-1].last = section
-            if flags == loads[-1].flags:
+            is_waiting = bool(starts) and not section.takes_addresses and decode_name(section.name) in starts
+            if flags == loads[-1].flags and not is_waiting:
                 loads[-1].sections += waiting
                 waiting = []
         loads[-1].sections += waiting
@@ -178,7 +181,9 @@ class _Placer:
         """Put the headers just below the fixed addresses: Linux before 5.18 looks for them in the lowest segment."""
         fixed = next(number for number, load in enumerate(self.loads) if load.start is not None)
         lowest = min(load.address for load in loads[fixed:])
-        if ".text" in self.options.section_starts or lowest < loads[0].address or self._overlap(loads):
+        # Position-independent code takes the headers' address for the load address, so there they stay if they can.
+        follows_text = ".text" in self.options.section_starts and self.options.kind == "program"
+        if follows_text or lowest < loads[0].address or self._overlap(loads):
             size = loads[fixed - 1].address + loads[fixed - 1].memory_size - loads[0].address
             below = (lowest & -self.page) - align_up(size, self.page)
             above = align_up(max(load.address + load.memory_size for load in loads[fixed:]), self.page)

@@ -1,12 +1,13 @@
 """The final value of every symbol."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from objsmith.binary import as_signed
-from objsmith.columns.arrays import Ints, lookup, where
+from objsmith.columns.arrays import Ints, Mask, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.passes.builtins import Builtin
 from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.plt import PltPlan, entry_addresses
@@ -43,7 +44,7 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
     size = symbols.size.copy()
     own[moved] = size[moved] = 0
 
-    def put(rows: Ints | int, addresses: Ints | int, section_index: int) -> None:
+    def put(rows: Ints | int, addresses: Ints | int, section_index: Ints | int) -> None:
         own[rows], index[moved.searchsorted(rows)] = addresses, section_index
 
     for number, use in enumerate(link.located.libraries):
@@ -53,33 +54,8 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
         spot = layout.parts[space.part.key]
         put(space.symbol, spot.address + space.offset, spot.section.index)
         size[space.symbol] = space.size
-    sections = {section.name: section for section in reversed(layout.sections)}
-    for name, builtin in resolution.builtins.items():
-        section = sections.get(builtin.section)
-        address = (
-            _builtin_address(builtin, layout) if section is None else section.end if builtin.is_end else section.address
-        )
-        put(
-            resolution.symbol[name],
-            address,
-            section.index if section else index_at(layout, address, builtin.type == elf.STT_TLS),
-        )
-    for name, address in resolution.bound.items():
-        put(resolution.symbol[name], as_signed(address), ABSOLUTE_INDEX)
-    if resolution.assignments:
-        from objsmith.linker.layout.assignments import evaluate_assignments
-
-        values = evaluate_assignments(symbols, link.names, resolution, link.options, link.linking, layout, own.item)
-        for name, assignment in dict(resolution.assignments).items():
-            number, anchor = values[name]
-            is_tls = resolution.type[name] == elf.STT_TLS
-            put(
-                resolution.symbol[name],
-                as_signed(number),
-                index_at(layout, as_signed(number), is_tls) if anchor else ABSOLUTE_INDEX,
-            )
-            if (source := assignment.value).operator == "symbol":
-                size[resolution.symbol[name]] = size[resolution.symbol[link.names.find([source.name])[0]]]
+    for rows, addresses, indices in _linker_defined(link, layout, own, size):
+        put(rows, addresses, indices)
 
     entries = entry_addresses(plt, layout)
     imports, ifuncs = np.split(entries[: len(slots.plt_imports) + len(slots.plt_ifuncs)], [len(slots.plt_imports)])
@@ -113,13 +89,50 @@ def section_indices(rows: Ints, section: Ints, values: Values, layout: Layout) -
     return index
 
 
-def index_at(layout: Layout, address: int, is_tls: bool) -> int:
-    """Return the index of the loaded section that an address is in, or follows."""
-    wanted = elf.SHF_ALLOC | elf.SHF_TLS * is_tls
-    sections = [item for item in layout.sections if item.size and item.flags & (elf.SHF_ALLOC | elf.SHF_TLS) == wanted]
-    return max(((item.address, item.index) for item in sections if item.address <= address), default=(0, 1))[1]
+def _linker_defined(link: Resolved, layout: Layout, own: Ints, size: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """Yield symbols with their addresses and section indices. Assignments come last: they read `own`."""
+    resolution = link.resolution
+    sections = {section.name: section for section in reversed(layout.sections)}
+
+    def located(addresses: dict[int, int], is_absolute: Mask | bool) -> tuple[Ints, Ints, Ints]:
+        names, values = np.array(list(addresses)), np.array(list(map(as_signed, addresses.values())))
+        indices = _indices_at(layout, values, resolution.type[names] == elf.STT_TLS)
+        return resolution.symbol[names], values, np.where(is_absolute, ABSOLUTE_INDEX, indices)
+
+    if resolution.builtins:
+        homes = [sections.get(builtin.section) for builtin in resolution.builtins.values()]
+        addresses = [
+            # The bounds of a section that does not exist are equal, and in the image.
+            home.address + (home.size - home.island_size) * builtin.is_end
+            if home
+            else layout.landmarks[builtin.landmark or "start"]
+            for builtin, home in zip(resolution.builtins.values(), homes, strict=True)
+        ]
+        rows, values, indices = located(dict(zip(resolution.builtins, addresses, strict=True)), False)
+        own_index = np.array([home.index if home else 0 for home in homes])
+        yield rows, values, np.where(own_index, own_index, indices)
+    if resolution.bound:
+        values = np.array(list(map(as_signed, resolution.bound.values())))
+        yield resolution.symbol[list(resolution.bound)], values, np.full(len(values), ABSOLUTE_INDEX)
+    if resolution.assignments:
+        from objsmith.linker.layout.assignments import evaluate_assignments
+
+        results = evaluate_assignments(
+            link.objects.symbols, link.names, resolution, link.options, link.linking, layout, own.item
+        )
+        size[resolution.symbol[list(resolution.aliases)]] = size[resolution.symbol[list(resolution.aliases.values())]]
+        is_absolute = np.array([value.anchor is None for value in results.values()])
+        yield located({name: value.number for name, value in results.items()}, is_absolute)
 
 
-def _builtin_address(builtin: Builtin, layout: Layout) -> int:
-    """The bounds of a section that does not exist are equal, and in the image."""
-    return layout.landmarks[builtin.landmark or "start"]
+def _indices_at(layout: Layout, addresses: Ints, is_tls: Mask) -> Ints:
+    """Return the index of the loaded section that each address is in, or follows."""
+    indices = np.ones(len(addresses), np.int64)
+    for flags, mask in ((elf.SHF_ALLOC, ~is_tls), (elf.SHF_ALLOC | elf.SHF_TLS, is_tls)):
+        sections = (
+            item for item in layout.sections if item.size and item.flags & (elf.SHF_ALLOC | elf.SHF_TLS) == flags
+        )
+        if np.count_nonzero(mask) and (starts := sorted((item.address, item.index) for item in sections)):
+            start, index = np.array(starts).T
+            indices[mask] = lookup(index, start.searchsorted(addresses[mask], side="right") - 1, 1)
+    return indices

@@ -44,13 +44,14 @@ def copy_and_relocate(
         if not reloc.field.size:
             continue
         holder = fixups.holder.astype(np.intp)
-        is_dynamic = fixups.kind in (kinds.relative, kinds.symbolic)
+        is_symbolic = fixups.kind in kinds.symbolic.values()
+        is_dynamic = is_symbolic or fixups.kind == kinds.relative
         places = (
             address_of_holder.take(holder) + fixups.offset
             if is_dynamic or reloc.base in _NEEDS_PLACE
             else fixups.offset
         )
-        if fixups.kind == kinds.symbolic:
+        if is_symbolic:
             assert planned.dynamic_symbols
             symbols = planned.dynamic_symbols.indices(link.resolution.definition[unit.span.symbols][fixups.symbol])
             records.append(rela_records(places, reloc.number, symbols, fixups.addend))
@@ -111,9 +112,9 @@ def _mend_or_report(
     if reloc.base in _NEEDS_PLACE and (reloc.operand == Operand.CALLEE or reloc.field.bits):
         values[is_absent & reloc.misfits(values)] = 0  # an instruction that cannot reach address 0 means its own
     rows = where(reloc.misfits(values))
-    if placed.shores and len(placed.shores.keys) and link.linking.thunks and reloc in link.linking.thunks.branches:
+    if placed.thunks and link.linking.thunks and reloc in link.linking.thunks.branches:
         far = rows[operands[rows] % reloc.align == 0]
-        values[far] = placed.shores.redirect(places[far], operands[far]) - places[far]
+        values[far] = placed.thunks.redirect(places[far], operands[far]) - places[far]
         rows = rows[reloc.misfits(values[rows])]
     columns = fixups.holder, fixups.offset, fixups.symbol, values
     return [

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, aligned_starts, bounds_of, lookup, stable_order, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, lookup, stable_order, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.encode import encode as encode_object
@@ -13,6 +13,7 @@ from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, S
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.describe import place
 from objsmith.linker.inputs.stems import EH_FRAME, GNU_COMPRESSED
+from objsmith.linker.layout.sections import lay_out_members
 from objsmith.linker.output.destination import MAX_PADDING, Allocate, in_memory
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols
 from objsmith.linker.passes.contents import copy_sections, inflate, read_section_relocations
@@ -22,6 +23,7 @@ from objsmith.linker.report.checks import stack_executors
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames
+from objsmith.linker.synthetic.symtab import has_gnu_symbols
 
 _Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
@@ -48,9 +50,7 @@ def write_relocatable(link: Resolved, properties: dict[int, int], allocate: Allo
             Section(part.key, part.type, part.flags, part.align, part.size, bytes(part.contents or b""))
             for part in parts
         ]
-        info = symbols.table.info
-        is_gnu = ((info & 15 == elf.STT_GNU_IFUNC) | (info >> 4 == elf.STB_GNU_UNIQUE)).any()
-        is_gnu |= any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
+        is_gnu = has_gnu_symbols(symbols.table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
         relocations = RelocationTable(section, offset, numbers[kind], symbol, addend)
         osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
         joined = ObjectFile(link.target.machine, sections + extra, symbols.table, relocations, osabi=osabi)
@@ -105,9 +105,7 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
     bounds = bounds_of(np.bincount(output, minlength=len(number_of_key)))
     counts, align, size = np.diff(bounds), table.align[members], table.size[members]
     align[bounds[:-1]] = np.maximum.reduceat(align, bounds[:-1])
-    start = aligned_starts(size, align)
-    start -= start[bounds[:-1]].repeat(counts)
-    sizes = start[bounds[1:] - 1] + size[bounds[1:] - 1]
+    start, sizes = lay_out_members(size, align, bounds)
     index, offset = np.zeros((2, len(is_kept)), np.int64)
     index[rows], offset[members] = len(sections) + output, start
 

@@ -16,6 +16,7 @@ from objsmith.linker.passes.contents import read_relocations
 from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.passes.space import allocate_commons, common_shapes
 from objsmith.linker.stages.results import Resolved
+from objsmith.linker.synthetic.notes import files_with_sections
 
 _OFFSET_BITS = 44  # for expressions, a place is its section's index above its offset
 
@@ -51,7 +52,11 @@ def list_symbols(link: Resolved, sections: list[Section], homes: Homes) -> Symbo
     is_own = lookup(link.kept.is_kept, symbols.section, True) & link.selection.is_selected[symbols.file]
     locals_ = where(is_local & ~is_section & (section != 0) & is_own & ~_is_unused_local(link))
     is_collected = (resolution.origin == Origin.OBJECT) & (lookup(section, resolution.symbol, 0) == 0)
-    names = where((resolution.origin != Origin.UNUSED) & ~is_collected)
+    has_sections = files_with_sections(objects, link.selection.is_selected)
+    is_only_mentioned = (resolution.binding == elf.STB_WEAK) & ~lookup(
+        has_sections, lookup(symbols.file, resolution.symbol, 0), True
+    )
+    names = where((resolution.origin != Origin.UNUSED) & ~is_collected & ~is_only_mentioned)
     rows = np.concatenate([locals_, resolution.symbol[names]])
 
     index, bias = lookup(of_section, section, 0), value.copy()
@@ -165,9 +170,7 @@ def _full_names(link: Resolved, names: Ints) -> Strings:
     objects, resolution = link.objects, link.resolution
     symbols, strings = objects.symbols, link.names.index.strings
     rows = objects.versioned.symbol[objects.versioned.is_default]
-    winner = resolution.definition[rows]
-    rows = rows[(symbols.section[rows] == symbols.section[winner]) & (symbols.value[rows] == symbols.value[winner])]
-    rows = rows[link.selection.is_selected[symbols.file[rows]]]
+    rows = rows[symbols.coincide(rows, resolution.definition[rows]) & link.selection.is_selected[symbols.file[rows]]]
     start, length = strings.start.copy(), strings.length.copy()
     start[link.names.of_symbols(rows)], length[link.names.of_symbols(rows)] = (
         symbols.name[rows],

@@ -65,6 +65,8 @@ NEEDS_FIXED_ADDRESS = (Action.NOT_PIC, Action.TEXT_RELOCATION, Action.NOT_IN_IMA
 _IN_IMAGE = (C.LOCAL, C.FAR, C.MERGED, C.IFUNC)
 _TLS = (C.LOCAL_TLS, C.IMPORTED_TLS)
 _UNDEFINED = (C.ABSENT, C.UNRESOLVED)
+_LOOKED_UP = (C.UNRESOLVED, C.IMPORTED_DATA, C.IMPORTED_CODE, C.IMPORTED_TLS)
+_NOTEWORTHY = (C.IFUNC, C.ABSENT, *_LOOKED_UP)
 _ACTION_OF_TLS_SLOT = {
     Operand.TP_OFFSET_SLOT: Action.TP_OFFSET_SLOT,
     Operand.TLS_INDEX_SLOT: Action.TLS_INDEX_SLOT,
@@ -114,9 +116,10 @@ class Grid:
             action = _decide(
                 reloc, reloc.number == self.linking.dynamic.absolute, symbol, site == Site.WRITABLE, self.mode
             )
-            kind = {Action.RELATIVE: kinds.relative, Action.SYMBOLIC: kinds.symbolic}.get(action, kind)
-            if symbol >= C.IFUNC and action <= Action.RELATIVE:
-                action += Action.NOTE
+            if action in (Action.RELATIVE, Action.SYMBOLIC):
+                kind = kinds.relative if action == Action.RELATIVE else kinds.symbolic[kind]
+            if symbol in _NOTEWORTHY:
+                action = {Action.NONE: Action.NOTE, Action.RELATIVE: Action.NOTE_RELATIVE}.get(action, action)
         self.shortcut[cell] = _shortcut(reloc, symbol, self.mode) if site == Site.CODE else 0
         self.applied_kind[cell] = kind
         self.action[cell] = action  # last, because another thread may be reading
@@ -131,11 +134,15 @@ def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, 
         return Action.UNSUPPORTED
     if symbol == C.DISCARDED:
         return Action.DISCARDED
+    if operand == Operand.SIZE and reloc.field.size and symbol in _LOOKED_UP:
+        if is_writable or mode.text_relocations:
+            return Action.SYMBOLIC
+        return Action.TEXT_RELOCATION if mode.is_shared else Action.NONE
     if operand in (Operand.SIZE, Operand.GOT_BASE, Operand.TLS_BLOCK):
         return Action.NONE
     if operand == Operand.TLS_MODULE_SLOT:
         return Action.TLS_MODULE_SLOT
-    if operand >= Operand.TP_OFFSET:
+    if operand in (Operand.TP_OFFSET, Operand.DTP_OFFSET, *_ACTION_OF_TLS_SLOT):
         return _thread_local(operand, symbol, mode)
     if symbol in _TLS:
         return Action.IS_TLS
@@ -211,7 +218,7 @@ def _shortcut(reloc: RelocType, symbol: int, mode: Mode) -> int:
         return 0
     if operand == Operand.GOT_SLOT:
         return Shortcut.DIRECT if symbol == C.LOCAL else 0
-    if mode.is_shared or not Operand.TP_OFFSET_SLOT <= operand <= Operand.TLS_DESCRIPTOR_SLOT:
+    if mode.is_shared or operand not in (Operand.TLS_MODULE_SLOT, *_ACTION_OF_TLS_SLOT):
         return 0
     if operand == Operand.TLS_MODULE_SLOT or symbol in (C.LOCAL_TLS, C.ABSENT):
         return Shortcut.LOCAL_EXEC

@@ -24,6 +24,7 @@ class SymbolClass(Codes):
     BOUND = 6  # a number that is an address in the loading process
     IFUNC = 7  # in this image, and chosen at load time; its PLT entry is its address
     ABSENT = 8  # undefined, and zero
+    # From here on, the loader looks the symbol up.
     UNRESOLVED = 9  # undefined, and left to the loader
     IMPORTED_DATA = 10  # in a library, or in this library but preemptible
     IMPORTED_CODE = 11
@@ -60,6 +61,13 @@ class Mode(NamedTuple):
         return self.kind == "shared"
 
 
+class Extent(NamedTuple):
+    """What is sure to be within the reach of short instructions, wherever layout puts it."""
+
+    is_code_near: bool
+    is_data_near: bool
+
+
 def classify(
     objects: Objects,
     resolution: Resolution,
@@ -68,15 +76,15 @@ def classify(
     merged_sections: Ints,
     absolute_names: Ints,
     mode: Mode,
-    is_huge: bool,
+    extent: Extent,
     large_flag: int,
     options: LinkOptions,
 ) -> Column:
     """Return the class of each symbol, which for a global one is that of its definition."""
     symbols, flags = objects.symbols, objects.sections.flags
-    near = SymbolClass.FAR if is_huge or options.section_starts else SymbolClass.LOCAL
+    near = SymbolClass.LOCAL if extent.is_data_near else SymbolClass.FAR
     of_section = np.full(len(flags), near, np.uint8)
-    if is_huge and not options.section_starts:
+    if extent.is_code_near:
         of_section[flags & elf.SHF_EXECINSTR != 0] = SymbolClass.LOCAL
     of_section[flags & large_flag != 0] = SymbolClass.FAR
     of_section[flags & elf.SHF_TLS != 0] = SymbolClass.LOCAL_TLS

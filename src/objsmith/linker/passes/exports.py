@@ -90,7 +90,9 @@ def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
     binds = np.full(len(resolution.type), has_list or options.symbolic != "none")
     symbolic = "non-weak-functions" if options.symbolic == "direct" else options.symbolic
     if symbolic.endswith("functions") and options.dynamic_list is None:
-        binds &= (resolution.type == elf.STT_FUNC) | (resolution.type == elf.STT_GNU_IFUNC)
+        is_code = (resolution.type == elf.STT_FUNC) | (resolution.type == elf.STT_GNU_IFUNC)
+        # Like GNU ld, the option takes a label without a type for code.
+        binds &= is_code | ((resolution.type == elf.STT_NOTYPE) & (options.symbolic == "functions"))
     if symbolic.startswith("non-weak") and not has_list:
         binds &= resolution.binding != elf.STB_WEAK
     return binds
@@ -106,11 +108,8 @@ def _is_listed(names: Names, is_visible: Mask, patterns: tuple[SymbolPattern, ..
 
 
 def _is_from_archives(objects: Objects, resolution: Resolution, archives: tuple[str, ...]) -> Mask:
-    def is_excluded(file: str) -> bool:
-        archive = os.path.basename(file.rpartition("(")[0]) if file.endswith(")") else ""
-        return bool(archive) and not {"ALL", archive, archive.removesuffix(".a")}.isdisjoint(archives)
-
-    is_file_excluded = np.array([is_excluded(file) for file in objects.files.name], np.bool_)
+    excluded = {path for path in set(objects.files.archive) if path and {"ALL", os.path.basename(path)} & {*archives}}
+    is_file_excluded = np.array([path in excluded for path in objects.files.archive], np.bool_)
     rows = where(resolution.origin <= Origin.COMMON)
     return mask_of(rows[is_file_excluded[objects.symbols.file[resolution.symbol[rows]]]], len(resolution.origin))
 
@@ -199,6 +198,5 @@ def _apply_symvers(
 
 
 def _is_same_place(objects: Objects, resolution: Resolution, rows: Ints, name: Ints) -> Mask:
-    symbols, winner = objects.symbols, resolution.symbol[name]
-    is_same: Mask = (resolution.origin[name] <= Origin.COMMON) & (symbols.section[rows] == symbols.section[winner])
-    return is_same & (symbols.value[rows] == symbols.value[winner])  # type: ignore[no-any-return]
+    is_in_object: Mask = resolution.origin[name] <= Origin.COMMON
+    return is_in_object & objects.symbols.coincide(rows, resolution.symbol[name])

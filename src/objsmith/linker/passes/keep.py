@@ -14,7 +14,8 @@ _DROPPED_NAMES = (
     b".note.GNU-stack", b".note.GNU-split-stack", b".note.GNU-no-split-stack", b".note.gnu.property",
     b".note.gnu.build-id", b".llvm_addrsig", b".sframe", b".gnu_debuglink",
 )  # fmt: skip
-_DROPPED_PREFIXES = (b".gnu.warning", b".gnu.lto_", b".gnu.debuglto_", b".gnu.glibc-stub.")
+_LTO_PREFIXES = (b".gnu.lto_", b".gnu.debuglto_")
+_WARNING_PREFIXES = (b".gnu.warning", b".gnu.glibc-stub.")
 _DROPPED_TYPES = (elf.SHT_LLVM_ADDRSIG, elf.SHT_LLVM_CALL_GRAPH_PROFILE, elf.SHT_GNU_SFRAME, elf.SHT_GNU_ATTRIBUTES)
 _DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line")
 
@@ -51,7 +52,7 @@ def keep_sections(
 
 
 def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions, linking: Linking) -> Mask:
-    prefixes = _DROPPED_PREFIXES if options.kind != "relocatable" else _DROPPED_PREFIXES[1:3]
+    prefixes = _LTO_PREFIXES + _WARNING_PREFIXES * (options.kind != "relocatable")
     is_dropped: Mask = np.array([stem in _DROPPED_NAMES or stem.startswith(prefixes) for stem in stems]).take(
         sections.stem
     )

@@ -21,7 +21,7 @@ class Kinds(Frozen):
     of_rewrite: tuple[int, ...]  # what each of the target's rewrites leaves
     field_size: Column
     relative: int  # a pointer to which the loader adds the image's address
-    symbolic: int  # a pointer that the loader looks up
+    symbolic: dict[int, int]  # for a pointer or a size: the kind that leaves it to the loader to look up
     tombstone_of_size: dict[int, int]  # a field that gets its addend alone
 
 
@@ -44,7 +44,9 @@ def kinds_of(target: Target, linking: Linking) -> Kinds:
         for item in results
     }
     pointer = target.reloc_by_number[linking.dynamic.absolute]
-    relative, symbolic = add(pointer), add(pointer)
+    relative = add(pointer)
+    sizes = [item for item in target.relocations if item.operand == Operand.SIZE]
+    symbolic = {types.index(item): add(item) for item in (pointer, *sizes)}
     tombstones = {
         field.size: add(RelocType(-1, "a tombstone", Operand.NONE, field=field))
         for field in (BYTE, HALF, WORD, DOUBLE_WORD)

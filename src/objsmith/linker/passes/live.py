@@ -16,11 +16,11 @@ from objsmith.elf import constants as elf
 from objsmith.linker.inputs.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.options import LinkOptions
 from objsmith.linker.passes.frames import Frames
+from objsmith.linker.passes.outputs import is_array_stem
 from objsmith.linker.passes.resolve import Origin, Resolution
 from objsmith.linker.tables import Objects, Relocations, Sections, Span, Table
 
-_ROOT_NAMES = (b".init", b".fini", b".jcr", b".interp")
-_ROOT_PREFIXES = (b".init_array", b".fini_array", b".preinit_array", b".ctors", b".dtors")
+_ROOT_NAMES = (b".init", b".fini", b".jcr", b".interp", b".stapsdt.base")
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
 
 _Edges = tuple[Ints, Ints]  # sources and targets
@@ -55,7 +55,7 @@ def build_graph(
     targets = [node_of_symbol[span.symbols].take(table.symbol) for span, table in zip(spans, relocations, strict=True)]
 
     rare = where(is_kept & (sections.stem >= len(KNOWN_STEMS)) & (sections.flags & elf.SHF_ALLOC != 0))
-    dependents = rare[sections.link[rare] != NONE]
+    dependents = where(is_kept & (sections.link != NONE) & (sections.flags & elf.SHF_ALLOC != 0))
     bonds = [
         (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
         (sections.link[dependents], dependents),
@@ -100,7 +100,7 @@ def _node_of_symbol(objects: Objects, resolution: Resolution, is_kept: Mask, not
 
 def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
     sections = objects.sections
-    is_root_stem = np.array([stem in _ROOT_NAMES or stem.startswith(_ROOT_PREFIXES) for stem in objects.stems])
+    is_root_stem = np.array([stem in _ROOT_NAMES or is_array_stem(stem) for stem in objects.stems])
     types = sections.type[rare]
     is_grouped_note = (types == elf.SHT_NOTE) & (sections.group[rare] != NONE)
     is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_grouped_note

@@ -65,6 +65,8 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
             continue
         if flags & elf.SHF_STRINGS and any(inflated[row][-entsize:] if row in inflated else data[end - entsize : end]):
             continue
+        if not flags & elf.SHF_STRINGS and entsize % align:
+            continue  # the entries are read together, as a vector
         flags &= ~(elf.SHF_GROUP | elf.SHF_COMPRESSED | elf.SHF_GNU_RETAIN)
         members.setdefault((output_name(objects.stems[stem])[0], flags, entsize, align), []).append(row)
 

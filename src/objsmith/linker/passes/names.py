@@ -8,6 +8,7 @@ import numpy as np
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Bytes, Ints, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
+from objsmith.elf import constants as elf
 from objsmith.linker.inputs.library import SharedLibrary
 from objsmith.linker.tables import UNDEFINED, Keys, Symbols, Table, Versioned
 
@@ -43,7 +44,7 @@ class Match(Table):
 
     defined: Ints  # names that it defines
     definition: Ints  # in step: the library's row for each
-    wanted: Ints  # names that it needs from others
+    wanted: Ints  # names that it needs, and in no other library's version
     mentioned: Ints  # names that it defines or refers to in any way
 
 
@@ -80,7 +81,7 @@ def match_library(library: SharedLibrary, names: Names, versioned: Versioned) ->
         hits = where(exact_rows != NONE)
         definition = np.concatenate([definition, exact_rows[hits]])
         defined = np.concatenate([defined, names.of_symbols(versioned.symbol[exact[hits]])])
-    wanted = rows[~library.is_defined[rows] & ~library.is_weak[rows]]
+    wanted = rows[~library.is_defined[rows] & ~library.is_weak[rows] & (library.version[rows] <= elf.VER_NDX_GLOBAL)]
     return Match(defined, definition, found[wanted], found[rows])
 
 

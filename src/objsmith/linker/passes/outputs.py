@@ -23,6 +23,7 @@ _OUTPUT_OF_LINKONCE = {
     b"t": b".text", b"r": b".rodata", b"d": b".data", b"b": b".bss", b"td": b".tdata", b"tb": b".tbss",
 }  # fmt: skip
 _OLD_ARRAYS = {b".ctors": b".init_array", b".dtors": b".fini_array"}
+_ARRAY_PREFIXES = (*ARRAY_TYPES, *_OLD_ARRAYS)
 _PLACEMENT_FLAGS = elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS
 
 OutputKey = tuple[bytes, int]
@@ -64,6 +65,11 @@ def output_name(stem: bytes) -> tuple[bytes, int]:
     # .ctors ran from its end, so its numbers count the other way.
     priority = min(int(suffix), _LAST - 1)
     return _OLD_ARRAYS.get(array, array), _LAST - 1 - priority if array in _OLD_ARRAYS else priority
+
+
+def is_array_stem(stem: bytes) -> bool:
+    """Tell whether a stem is that of a list of constructors or destructors."""
+    return stem.startswith(_ARRAY_PREFIXES) and output_name(stem)[0] in ARRAY_TYPES
 
 
 def is_old_array(stem: bytes) -> bool:

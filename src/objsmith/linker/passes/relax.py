@@ -37,9 +37,12 @@ def relax(
                 chosen[items[fits]] = number
                 items = items[~fits]
     _undo_broken_sequences(relocations, rows, chosen, kinds, linking)
+    swallowed = rows[np.array([*(rewrite.swallows > 0 for rewrite in linking.rewrites), False])[chosen]] + 1
+    if len(swallowed):
+        chosen[np.isin(rows, swallowed)] = NONE
 
     kind, offset, addend = relocations.kind.copy(), relocations.offset.copy(), relocations.addend.copy()
-    edits, swallowed = [], [rows[:0]]
+    edits = []
     done = where(chosen != NONE)
     for number, items in group_rows(chosen[done]):
         rewrite, changed = linking.rewrites[number], rows[done[items]]
@@ -47,9 +50,7 @@ def relax(
         edits.append(Edit(holder, start, _new_code(batch.buffer.data, batch.position[holder] + start, rewrite)))
         kind[changed], addend[changed] = kinds.of_rewrite[number], rewrite.new_addend
         offset[changed] += rewrite.moves
-        if rewrite.swallows:
-            swallowed.append(changed + 1)
-    return relocations.replace(kind=kind, offset=offset, addend=addend), edits, np.concatenate(swallowed)
+    return relocations.replace(kind=kind, offset=offset, addend=addend), edits, swallowed
 
 
 def _fits(batch: Batch, relocations: Relocations, rows: Ints, rewrite: Rewrite) -> Mask:

@@ -48,6 +48,7 @@ class Resolution(Table):
     commons: Ints  # all common symbols of selected files, winners or not
     builtins: dict[int, Builtin]
     assignments: list[tuple[int, Assignment]]  # those in force, in order, each with its name
+    aliases: dict[int, int]  # for a name that is assigned another, the one at the end of the chain
     bound: dict[int, int]
 
 
@@ -92,6 +93,7 @@ def resolve(
         commons=row[rank == _COMMON],
         builtins={},
         assignments=[],
+        aliases={},
         bound={},
     )
     _assign(resolution, names, options.assignments)
@@ -117,8 +119,7 @@ def _duplicates(symbols: Symbols, rows: Ints, winner: Ints, rank: Column) -> Int
     rows, winner = rows[losers], winner[losers]
     if not len(rows):
         return rows
-    is_same: Mask = (symbols.section[rows] == symbols.section[winner]) & (symbols.value[rows] == symbols.value[winner])
-    return rows[~is_same]
+    return rows[~symbols.coincide(rows, winner)]
 
 
 def _define(resolution: Resolution, name: int, origin: int, visibility: int, symbol_type: int) -> None:
@@ -148,10 +149,20 @@ def _assign(resolution: Resolution, names: Names, assignments: tuple[Assignment,
         if not is_idle and (not assignment.is_provided or resolution.origin[name] == Origin.UNDEFINED):
             resolution.assignments.append((name, assignment.replace(value=value)))
             _define(resolution, name, Origin.ASSIGNED, elf.STV_HIDDEN * assignment.is_hidden, elf.STT_NOTYPE)
-    aliases = [(name, item.value.name) for name, item in resolution.assignments if item.value.operator == "symbol"]
-    for (name, _), source in zip(aliases, names.find(text for _, text in aliases).tolist(), strict=True):
-        if source != NONE:
-            resolution.type[name] = resolution.type[source]
+    texts = {
+        name: item.value.name for name, item in dict(resolution.assignments).items() if item.value.operator == "symbol"
+    }
+    source_of = {
+        name: source for name, source in zip(texts, names.find(texts.values()).tolist(), strict=True) if source != NONE
+    }
+    for name in list(source_of):
+        chain = []
+        while name in source_of:  # each link is followed once, so a cycle ends too
+            chain.append(name)
+            name = source_of.pop(name)
+        root = resolution.aliases.get(name, name)
+        resolution.aliases.update(dict.fromkeys(chain, root))
+        resolution.type[chain] = resolution.type[root]
 
 
 def _add_builtins(

@@ -14,7 +14,7 @@ from objsmith.linker.passes.actions import FIRST_FAULT, SKIP, Action, Grid, Site
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.frames import Frames, LiveFrames
 from objsmith.linker.passes.merge import Pieces, translate
-from objsmith.linker.passes.outputs import is_old_array, is_pair_list
+from objsmith.linker.passes.outputs import is_array_stem, is_old_array, is_pair_list
 from objsmith.linker.passes.relax import Edit, relax
 from objsmith.linker.tables import Batch, Objects, Relocations, Table
 from objsmith.targets.relocations import Base
@@ -102,14 +102,15 @@ def scan(
         has_slot = (
             (action[noted] >= Action.GOT) & (action[noted] < FIRST_FAULT) & (action[noted] != Action.TLS_MODULE_SLOT)
         )
-        action[noted[has_slot & (relocations.addend[noted] != 0)]] = Action.SLOT_ADDEND
+        is_instruction = np.array([bool(reloc.field.bits) for reloc in kinds.types])[relocations.kind[noted]]
+        action[noted[has_slot & is_instruction & (relocations.addend[noted] != 0)]] = Action.SLOT_ADDEND
     if len(rows := where((symbol_class == SymbolClass.MERGED) & (applied != SKIP))):
         symbol, addend = relocations.symbol[rows], relocations.addend.copy()
         addend[rows] = translate(objects, pieces, piece_offsets, objects.symbols.section.take(symbol), addend[rows])
         relocations = relocations.replace(addend=addend)
 
     fixups = [_fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP]
-    is_dynamic = (applied == kinds.relative) | (applied == kinds.symbolic) if grid.mode.text_relocations else None
+    is_dynamic = np.isin(applied, [kinds.relative, *kinds.symbolic.values()]) if grid.mode.text_relocations else None
     return Scanned(
         fixups=tuple(fixups),
         edits=tuple(edits),
@@ -135,10 +136,7 @@ def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFra
     site = np.zeros(count + len(frames.cie), np.uint8)
     site[:count] = _SITE_OF_FLAGS.take(sections.flags & (elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR))
     site[:count][(sections.stem == _EXCEPTION_TABLE) & (site[:count] == Site.READ_ONLY)] = Site.EXCEPTION_TABLE
-    is_array = [
-        stem.startswith((b".init_array", b".fini_array", b".preinit_array")) or is_old_array(stem)
-        for stem in objects.stems
-    ]
+    is_array = list(map(is_array_stem, objects.stems))
     if any(is_array):
         site[:count][np.array(is_array).take(sections.stem)] = Site.WRITABLE
     site[:count] *= is_live

@@ -6,9 +6,9 @@ wherever the reference stands.
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, distinct, expand_ranges, first_of_group, where
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, expand_ranges, first_of_group, lookup, where
 from objsmith.elf import constants as elf
-from objsmith.linker.inputs.library import unmet_references
+from objsmith.linker.inputs.library_graph import LibraryGraph
 from objsmith.linker.inputs.locate import LibraryUse
 from objsmith.linker.passes.names import Match, Names
 from objsmith.linker.tables import COMMON, LARGE_COMMON, UNDEFINED, Files, Symbols, Table
@@ -21,7 +21,8 @@ class Selection(Table):
     """What is linked, and why."""
 
     is_selected: Mask  # by file
-    is_needed: tuple[bool, ...]  # by library
+    is_needed: tuple[bool, ...]  # by library that the link names
+    is_loaded: Mask  # by library of the graph: needed, or brought along by one that is
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
     wanted_by: Ints  # by file: the symbol that referred to that name; NONE for an option or a library
 
@@ -32,6 +33,7 @@ def select(
     names: Names,
     is_lazy_source: tuple[bool, ...],
     libraries: tuple[LibraryUse, ...],
+    graph: LibraryGraph,
     matches: list[Match],
     roots: Ints,
     predefined: Ints,
@@ -47,39 +49,30 @@ def select(
     puller.add(where(~is_lazy))
     puller.want(roots)
 
-    is_needed = [False] * len(libraries)
+    needed: set[int] = set()
     fresh = {number for number, use in enumerate(libraries) if not use.as_needed}
+    is_loaded = graph.loaded_with(needed)
     while libraries:
-        fresh.update(library_of_name[puller.unmet(roots)].tolist())
-        fresh = {number for number in fresh if number != NONE and not is_needed[number]}
-        if not fresh:
+        fresh.update(library_of_name[puller.unmet(libraries, matches, library_of_name)].tolist())
+        fresh -= {NONE, *needed}
+        if not (fresh := fresh or _unnamed_but_used(graph, is_loaded, len(libraries), names, puller.state_of_name)):
             break
-        for number in fresh:
-            is_needed[number] = True
-        wanted = np.concatenate([matches[number].wanted for number in sorted(fresh)])
-        puller.want(wanted)
-        fresh = set()
-    return Selection(puller.is_selected, _with_underlinked(libraries, is_needed), puller.wanted_name, puller.wanted_by)
+        needed |= fresh
+        is_loaded = graph.loaded_with(needed)
+        puller.want(np.concatenate([matches[number].wanted for number in sorted(fresh)]))
+    is_needed = tuple(number in needed for number in range(len(libraries)))
+    return Selection(puller.is_selected, is_needed, is_loaded, puller.wanted_name, puller.wanted_by)
 
 
-def _with_underlinked(libraries: tuple[LibraryUse, ...], is_needed: list[bool]) -> tuple[bool, ...]:
-    """Also keep a library that a needed one uses without naming it, as GNU ld does."""
-    queue = [use for use, needed in zip(libraries, is_needed, strict=True) if needed]
-    for user in queue:
-        if all(is_needed):
-            break
-        named = {name for use in queue for name in (use.needed_name, *use.library.needed)}
-        present = tuple(use.library for use in libraries if use.needed_name in named)
-        unmet = unmet_references(user.library, present)
-        for number, use in enumerate(libraries):
-            if len(unmet) and use.needed_name not in named:
-                present += (use.library,)
-                still_unmet = unmet_references(user.library, present)
-                if len(still_unmet) < len(unmet):
-                    is_needed[number] = True
-                    queue.append(use)
-                unmet = still_unmet
-    return tuple(is_needed)
+def _unnamed_but_used(
+    graph: LibraryGraph, is_loaded: Mask, named_count: int, names: Names, state_of_name: Column
+) -> set[int]:
+    """Return the libraries that a loaded one uses without naming them. GNU ld keeps these too."""
+    if not len(unmet := graph.unmet(is_loaded)):
+        return set()
+    name = names.index.find(graph.references.take(unmet), graph.hashes[unmet])
+    offers = graph.first_offers(unmet[lookup(state_of_name, name, _UNDEFINED) == _UNDEFINED])
+    return set(offers[(offers != NONE) & (offers < named_count)].tolist())
 
 
 class _Puller:
@@ -136,10 +129,15 @@ class _Puller:
         if len(names):
             self.add(self._pull(self.provider_of_name[names], names, np.full(len(names), NONE)))
 
-    def unmet(self, roots: Ints) -> Ints:
-        """Return the names that are needed and that no selected file defines."""
-        names = np.concatenate([roots, self.name[self.is_reference & self.is_selected[self.file]]])
-        return distinct(names[self.state_of_name[names] == _UNDEFINED])
+    def unmet(self, libraries: tuple[LibraryUse, ...], matches: list[Match], library_of_name: Ints) -> Ints:
+        """Return the names that selected files need of a library: undefined ones, and commons that it defines."""
+        names = self.name[(self.is_reference | self.is_common) & self.is_selected[self.file]]
+        names = names[(self.state_of_name[names] < _DEFINED) & (library_of_name[names] != NONE)]
+        if np.count_nonzero(is_common := self.state_of_name[names] == _COMMON):
+            pairs = zip(libraries, matches, strict=True)
+            variables = [match.defined[use.library.type[match.definition] == elf.STT_OBJECT] for use, match in pairs]
+            names = names[~is_common | np.isin(names, np.concatenate(variables))]
+        return distinct(names)
 
     def _pull(self, members: Ints, names: Ints, referrers: Ints) -> Ints:
         # Backwards, so that the first reference is the one on record.

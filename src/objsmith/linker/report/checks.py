@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, distinct, where
+from objsmith.columns.arrays import NONE, Ints, distinct, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.describe import place, readable
-from objsmith.linker.inputs.library import unmet_references
 from objsmith.linker.inputs.stems import STACK_NOTE
 from objsmith.linker.options import Severity
 from objsmith.linker.passes.classify import SymbolClass
@@ -134,34 +133,25 @@ def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> 
 
 def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
     """Libraries are only judged if all that will be loaded with them could be found."""
-    located, resolution = link.located, link.resolution
-    library_of_name = {library.soname: library for library in located.dependencies}
-    library_of_name.update({use.needed_name: use.library for use in located.libraries})
-    everything = (*(use.library for use in located.libraries), *located.dependencies)
-    loaded = [
-        use.library for use, is_needed in zip(located.libraries, link.selection.is_needed, strict=True) if is_needed
-    ]
-    for library in loaded:
-        if not all(name in library_of_name for name in library.needed):
-            return
-        loaded += [
-            library_of_name[name] for name in dict.fromkeys(library.needed) if library_of_name[name] not in loaded
-        ]
-    for library in loaded:
-        if len(rows := unmet_references(library, everything)):
-            name = link.names.index.find(library.names.take(rows), library.hashes[rows])
-            for item in where((name == NONE) | ~np.append(link.exports.is_exported, False)[name])[:MAX_FAULTS].tolist():
-                text = readable(library.names[rows[item]], link.options.demangle)
-                if name[item] != NONE and resolution.origin[name[item]] <= Origin.COMMON:
-                    file = link.objects.files.name[link.objects.symbols.file[resolution.symbol[name[item]]]]
-                    yield Diagnostic(
-                        library.name,
-                        f"it needs '{text}', which {file} defines but does not export",
-                        "give the symbol default visibility",
-                    )
-                else:
-                    hint = "link the library that defines it, or pass --allow-shlib-undefined"
-                    yield Diagnostic(library.name, f"undefined symbol: {text}", hint)
+    graph, resolution, is_loaded = link.located.graph, link.resolution, link.selection.is_loaded
+    if any(NONE in graph.needs[number] for number in where(is_loaded)) or not len(unmet := graph.unmet(is_loaded)):
+        return
+    names = link.names.index.find(graph.references.take(unmet), graph.hashes[unmet])
+    for item in where(~lookup(link.exports.is_exported, names, False))[:MAX_FAULTS].tolist():
+        library, name = graph.libraries[graph.referrer[unmet[item]]], names[item]
+        text = readable(graph.references[unmet[item]], link.options.demangle)
+        if name != NONE and resolution.origin[name] <= Origin.COMMON:
+            file = link.objects.files.name[link.objects.symbols.file[resolution.symbol[name]]]
+            what, hint = (
+                f"it needs '{text}', which {file} defines but does not export",
+                "give the symbol default visibility",
+            )
+        else:
+            what, hint = (
+                f"undefined symbol: {text}",
+                "link the library that defines it, or pass --allow-shlib-undefined",
+            )
+        yield Diagnostic(library.name, what, hint)
 
 
 def _duplicates(link: Resolved) -> list[Diagnostic]:
@@ -204,10 +194,11 @@ def _commons(link: Resolved) -> Iterable[Diagnostic]:
 
 
 def _definition(link: Resolved, row: int) -> str:
+    from objsmith.linker.report.sources import source_note
+
     objects = link.objects
-    section = objects.symbols.section[row]
-    return (
-        place(objects, section, objects.symbols.value[row])
-        if section >= 0
-        else str(objects.files.name[objects.symbols.file[row]])
-    )
+    section, offset = int(objects.symbols.section[row]), int(objects.symbols.value[row])
+    if section < 0:
+        return str(objects.files.name[objects.symbols.file[row]])
+    batch, span = next(pair for pair in zip(link.batches, link.spans, strict=True) if section < pair[1].sections.stop)
+    return place(objects, section, offset) + source_note(batch, section - span.sections.start, offset)

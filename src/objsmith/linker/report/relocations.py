@@ -7,6 +7,7 @@ from objsmith.linker.describe import place_in_symbol, symbol_name
 from objsmith.linker.passes.actions import NEEDS_FIXED_ADDRESS, Action
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.scan import MAX_FAULTS, Fault
+from objsmith.linker.report.sources import source_note
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.targets.relocations import Base, Operand, RelocType
 
@@ -70,7 +71,7 @@ def holder_place(unit: Unit, holder: int, offset: int, demangle: bool) -> str:
         frames = unit.frames
         holder = int(frames.section[record])
         offset += int(frames.start[record] - frames.start[frames.section.searchsorted(holder)])
-    return place_in_symbol(objects, holder, offset, demangle)
+    return place_in_symbol(objects, holder, offset, demangle) + source_note(unit.batch, holder, offset)
 
 
 def _explain(link: Resolved, analysed: Analysed, unit: Unit, fault: Fault) -> Diagnostic:

@@ -86,7 +86,7 @@ def _guesses(link: Resolved, text: bytes) -> Iterator[str]:
         yield "a vtable goes with its class's first virtual function that is not inline: define that function"
     if b"@" in text and (found := _definer(link, [text.partition(b"@")[0]])):
         yield f"{found[1]} defines it, but not in that version"
-    for library in link.located.dependencies:
+    for library in link.located.graph.libraries[len(link.located.libraries) :]:
         needle = Strings.of([text])
         if library.definitions.find(needle, hash_strings(needle))[0] != NONE:
             yield f"{library.name} defines it: add that library to the link"

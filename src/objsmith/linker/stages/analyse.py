@@ -4,13 +4,14 @@ from itertools import repeat
 
 import numpy as np
 
+from objsmith.binary import as_signed
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.inputs.stems import EH_FRAME
 from objsmith.linker.memo import Runner
 from objsmith.linker.passes.actions import NEEDS_FIXED_ADDRESS, grid_of
-from objsmith.linker.passes.classify import classify
+from objsmith.linker.passes.classify import Extent, classify
 from objsmith.linker.passes.contents import inflate, read_section_relocations
 from objsmith.linker.passes.frames import Frames, choose_frames, split_frames
 from objsmith.linker.passes.live import Graph, build_graph, mark_live
@@ -127,7 +128,12 @@ def _classify(link: Resolved, is_live: Mask, merged_sections: Ints, runner: Runn
 
         absolute = absolute_assignments(objects.symbols, link.names, resolution, link.options, linking)
     size = (objects.sections.size * (is_live & (objects.sections.flags & elf.SHF_ALLOC != 0))).sum(dtype=np.float64)
-    # The rest of the reach is for padding and generated sections.
-    is_huge = bool(size + objects.symbols.size[resolution.commons].sum() > linking.direct_reach * 3 // 4)
-    facts = is_present, merged_sections, absolute, link.mode, is_huge, linking.large_flag, link.options
+    size += objects.symbols.size[resolution.commons].sum()
+    starts = [as_signed(start) for start in link.options.section_starts.values()]
+    if starts and (link.mode.is_pic or ".text" not in link.options.section_starts or link.options.image_base):
+        starts.append(as_signed(link.options.image_base or (0 if link.mode.is_pic else linking.image_base)))
+    reach = linking.direct_reach * 3 // 4  # the rest is for padding and generated sections
+    is_scattered = max(starts, default=0) - min(starts, default=0) > reach - min(size, reach)
+    extent = Extent(is_data_near=bool(size <= reach) and not is_scattered, is_code_near=not is_scattered)
+    facts = is_present, merged_sections, absolute, link.mode, extent, linking.large_flag, link.options
     return runner.keep(classify, objects, resolution, link.exports, *facts, key=link.mode)

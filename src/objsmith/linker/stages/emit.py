@@ -7,7 +7,7 @@ from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA, SECTION_HEADER
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.layout.islands import write_detours, write_thunks
+from objsmith.linker.layout.detours import write_detours
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.sections import THUNKS
 from objsmith.linker.memo import Runner
@@ -23,7 +23,7 @@ from objsmith.linker.synthetic.eh_frame import write_frames
 from objsmith.linker.synthetic.got import fill_got
 from objsmith.linker.synthetic.plt import entry_addresses, fill_plt
 from objsmith.linker.synthetic.relocations import EMPTY_BITMAP, pack_relative, rela_records
-from objsmith.linker.synthetic.symtab import fill_symbols
+from objsmith.linker.synthetic.symtab import fill_symbols, has_gnu_symbols
 
 _WRITTEN_IN_PLACE = (".eh_frame", THUNKS.decode())
 
@@ -37,15 +37,16 @@ def emit(
     image = runner.run(_blank_image, link, analysed, layout, allocate if method == "none" else in_memory)
     contents: Contents = {}
     if ".eh_frame" in layout.parts:
-        contents |= runner.run(write_frames, image, planned.frames, analysed.units, layout, link.kinds, link.linking)
+        contents |= runner.run(write_frames, image, planned.frames, analysed.units, layout, link.kinds)
     jobs = [(image, number, link, analysed, planned, placed) for number in range(len(analysed.units))]
     applied = runner.run_each(copy_and_relocate, jobs)
     if any(result.faults for result in applied):
         from objsmith.linker.report.relocations import explain_faults
 
         raise explain_faults(link, analysed, [result.faults for result in applied])
+    if placed.thunks and link.linking.thunks:
+        placed.thunks.write(image, link.linking.thunks)
     if placed.islands and placed.shores:
-        write_thunks(image, placed.islands, placed.shores, link.linking)
         runner.run(write_detours, image, placed.islands, placed.shores, link, analysed, layout)
     records = [records for result in applied for records in result.records]
     contents |= runner.run(_fill_loader_tables, link, analysed, planned, placed, records)
@@ -105,7 +106,7 @@ def _fill_loader_tables(
         return contents
     copied = analysed.copies.relocated
     records = [*records, *got_records, rela_records(values.own[copied], types.copy, indices(copied), 0)]
-    contents |= _fill_relocations(records, layout, types.relative)
+    contents |= _fill_relocations(_with_ifuncs_last(records, symbols.symbols.records), layout, types.relative)
     contents[".dynamic"] = fill_dynamic(placed.entries, layout, values)
     table = fill_symbols(symbols.symbols, values, layout)[0]
     ifuncs = analysed.slots.plt_ifuncs
@@ -120,6 +121,14 @@ def _fill_loader_tables(
         )
     contents[".dynsym"] = table.view(np.uint8)
     return contents
+
+
+def _with_ifuncs_last(groups: list[Column], symbols: Column) -> list[Column]:
+    """Binding a library's own IFUNC runs its resolver, which needs the rest of the library relocated."""
+    is_ifunc = symbols["info"] & 15 == elf.STT_GNU_IFUNC
+    if not np.count_nonzero(is_ifunc):
+        return groups
+    return [group[is_ifunc[group["symbol"]] == is_last] for is_last in (False, True) for group in groups]
 
 
 def _fill_relocations(groups: list[Column], layout: Layout, relative: int) -> Contents:
@@ -171,9 +180,5 @@ def _write_parts(image: Bytes, layout: Layout, contents: Contents) -> None:
 
 
 def _uses_gnu_extensions(planned: Planned) -> bool:
-    """Tools only read IFUNC and unique symbols as such in a file that is marked for GNU."""
-    tables = (table.symbols.records["info"] for table in (planned.symbol_table, planned.dynamic_symbols) if table)
-    return any(
-        np.count_nonzero((info & 15 == elf.STT_GNU_IFUNC) | (info >> 4 == elf.STB_GNU_UNIQUE))
-        for info in map(np.copy, tables)
-    )
+    tables = planned.symbol_table, planned.dynamic_symbols
+    return any(has_gnu_symbols(table.symbols.records["info"]) for table in tables if table)

@@ -8,9 +8,11 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.frozen import Frozen
 from objsmith.linker.inputs.stems import EH_FRAME
-from objsmith.linker.layout.islands import Islands, Shores, plan_islands, survey
+from objsmith.linker.layout.detours import detour_bytes
+from objsmith.linker.layout.islands import Islands, Shores, plan_islands
 from objsmith.linker.layout.place import Layout, place
 from objsmith.linker.layout.sections import pack
+from objsmith.linker.layout.thunks import ThunkTable, find_thunks
 from objsmith.linker.layout.values import Values, compute_values
 from objsmith.linker.memo import Runner
 from objsmith.linker.parts import READ_ONLY, Part, whole_section
@@ -62,6 +64,7 @@ class Placed(Frozen):
     entries: list[dynamic.Entry]
     islands: Islands | None
     shores: Shores | None
+    thunks: ThunkTable | None
 
 
 def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner: Runner) -> Planned:
@@ -144,18 +147,18 @@ def plan(link: Resolved, analysed: Analysed, properties: dict[int, int], runner:
 
 def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner) -> Placed:
     """Lay out the image until the sizes that depend on addresses stop growing. Usually once is enough."""
-    sizes, align = link.objects.sections.size, link.target.instruction_align
+    sizes = link.objects.sections.size
     has_islands = link.linking.thunks or link.linking.errata
-    islands = plan_islands(planned.outputs, sizes, link, planned.plt.is_guarded) if has_islands else None
+    islands = plan_islands(planned.outputs, sizes, link) if has_islands else None
     relative, others, is_packed = planned.relative_count, planned.other_count, planned.is_packed
     room = (0, 0) if is_packed else (relative, 0)  # relative relocations in .rela.dyn; words in .relr.dyn
     while True:
-        gaps = (islands.anchors, islands.gaps(align)) if islands else (_NO_ROWS, _NO_ROWS)
+        gaps = (islands.anchors, islands.gaps()) if islands else (_NO_ROWS, _NO_ROWS)
         packed = runner.run(pack, planned.outputs, sizes, *gaps)
         parts = [
             *planned.parts,
             *_relocation_parts(room[0] + others, room[1]),
-            *([islands.last_part(align)] if islands else []),
+            *([islands.last_part()] if islands else []),
         ]
         entries = []
         if planned.dynamic_symbols:
@@ -170,12 +173,16 @@ def settle(link: Resolved, analysed: Analysed, planned: Planned, runner: Runner)
         )
         layout.address[link.kept.lost_twin] = layout.address[link.kept.kept_twin]
         values = runner.run(compute_values, link, analysed, planned.plt, layout)
-        grown, shores = (
-            runner.run(survey, islands, planned.outputs, link, analysed, layout, values) if islands else (None, None)
-        )
+        grown, shores, thunks = islands, None, None
+        if islands:
+            shores = islands.shores(planned.outputs, sizes, layout)
+            thunks = runner.run(find_thunks, shores, planned.plt.is_guarded, link, analysed, layout, values)
+            grown = islands.with_room(
+                thunks.island_bytes() if thunks else 0, detour_bytes(shores, link, analysed, layout)
+            )
         needed = _packed_sizes(link, analysed, planned, layout) if is_packed else room
         if grown is islands and needed[0] <= room[0] and needed[1] <= room[1]:
-            return Placed(layout, values, entries, islands, shores)
+            return Placed(layout, values, entries, islands, shores, thunks)
         islands, room = grown, (max(needed[0], room[0]), max(needed[1], room[1]))
 
 
@@ -202,7 +209,7 @@ def _dynamic_relocation_counts(link: Resolved, analysed: Analysed, got: GotPlan)
     for unit in analysed.units:
         for fixups in unit.scanned.fixups:
             relative += len(fixups.holder) * (fixups.kind == link.kinds.relative)
-            others += len(fixups.holder) * (fixups.kind == link.kinds.symbolic)
+            others += len(fixups.holder) * (fixups.kind in link.kinds.symbolic.values())
     return relative, others + len(analysed.copies.relocated)
 
 

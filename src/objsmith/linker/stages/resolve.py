@@ -1,6 +1,6 @@
 """The stage that reads the inputs, chooses among them, and binds every name."""
 
-from itertools import repeat
+from itertools import compress, repeat
 
 import numpy as np
 
@@ -37,11 +37,13 @@ def resolve_inputs(located: Located, runner: Runner) -> Resolved:
     names = runner.keep(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
     matches = [
         runner.keep(match_library, library, names, objects.versioned, key=library.name)
-        for library in (*(use.library for use in libraries), *located.dependencies)
+        for library in located.graph.libraries
     ]
-    direct, indirect = matches[: len(libraries)], matches[len(libraries) :]
+    direct = matches[: len(libraries)]
     roots, assigned = requested_names(names, options)
-    selection = runner.keep(select, objects.files, objects.symbols, names, is_lazy, libraries, direct, roots, assigned)
+    selection = runner.keep(
+        select, objects.files, objects.symbols, names, is_lazy, libraries, located.graph, direct, roots, assigned
+    )
     kept = runner.keep(keep_sections, objects, names.of_key, selection.is_selected, options, linking)
     needed = [(number, libraries[number], direct[number]) for number, flag in enumerate(selection.is_needed) if flag]
     resolution = runner.keep(resolve, objects, names, selection.is_selected, kept.is_kept, needed, options)
@@ -52,7 +54,7 @@ def resolve_inputs(located: Located, runner: Runner) -> Resolved:
         reached = runner.keep_each(symbols_reached_directly, keys, zip(batches, masks, repeat(kinds)))
         symbols = np.concatenate([span.symbols.start + rows for span, rows in zip(spans, reached, strict=True)])
         resolution, pinned = runner.run(pin, objects, names, resolution, symbols)
-    loaded = [*(match for _, _, match in needed), *indirect]
+    loaded = list(compress(matches, selection.is_loaded))
     exports = runner.keep(decide_exports, objects, names, resolution, loaded, pinned, options)
     return Resolved(
         located=located,

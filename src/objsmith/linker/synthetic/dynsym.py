@@ -162,6 +162,7 @@ def _named_entries(
         if len(items := where(library == number)):
             rows = resolution.library_row[listed[items]]
             version[items] = use.library.version[rows]
+            binding[items[is_copied[items] & use.library.is_weak[rows]]] = elf.STB_WEAK
             other[items] |= use.library.other[rows] & 0xFC
     is_hashed = is_defined | is_copied
     if len(slots.canonical):

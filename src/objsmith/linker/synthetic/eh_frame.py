@@ -16,7 +16,6 @@ from objsmith.linker.passes.frames import CIE_POINTER, FUNCTION_POINTER, Frames,
 from objsmith.linker.passes.kinds import Kinds
 from objsmith.linker.stages.results import Unit
 from objsmith.linker.tables import Table
-from objsmith.targets.linking import Linking
 from objsmith.targets.model import Unwinding
 
 _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B
@@ -79,9 +78,7 @@ def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record:
     return fde_start
 
 
-def write_frames(
-    image: Bytes, plan: FramePlan, units: list[Unit], layout: Layout, kinds: Kinds, linking: Linking
-) -> Contents:
+def write_frames(image: Bytes, plan: FramePlan, units: list[Unit], layout: Layout, kinds: Kinds) -> Contents:
     """Write `.eh_frame`, but for personality and LSDA pointers. Return the search table."""
     spot = layout.parts[".eh_frame"]
     out, address = image[spot.offset : spot.offset + spot.size], spot.address
@@ -103,7 +100,7 @@ def write_frames(
     if plan.plt_records:
         plt, field = layout.parts[".plt"], plan.plt_fde + FUNCTION_POINTER
         fields = np.array([plt.address - (address + field), plt.size])
-        if linking.frame_pointer_type.misfits(fields)[0]:
+        if fields[0] != fields.astype(np.int32)[0]:
             raise _out_of_reach(".plt", plt.address, address)
         out[plan.end :][: len(plan.plt_records)] = as_bytes(plan.plt_records)
         out[field : field + 8] = fields.astype("<i4").view(np.uint8)
@@ -118,11 +115,12 @@ def write_frames(
 
 def _search_table(functions: Ints, records: Ints, frames_address: int, layout: Layout) -> bytes:
     base = layout.parts[".eh_frame_hdr"].address
-    distances = functions - base
-    for function in functions[distances.astype(np.int32) != distances][:1].tolist():
+    distances, record_distances = functions - base, records - base
+    is_too_far = (distances.astype(np.int32) != distances) | (record_distances.astype(np.int32) != record_distances)
+    for function in functions[is_too_far][:1].tolist():
         raise _out_of_reach(".eh_frame_hdr", function, base)
     # Each entry is one 64-bit number with the function in its high half, which sorts fast.
-    entries = distances << 32 | records - base
+    entries = distances << 32 | record_distances & 0xFFFFFFFF
     entries.sort()
     head = np.array([frames_address - base - 4, len(functions)], "<i4")
     return _HEADER_START + head.tobytes() + (entries << 32 | entries >> 32 & 0xFFFFFFFF).astype("<i8").tobytes()

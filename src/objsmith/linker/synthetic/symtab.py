@@ -19,7 +19,7 @@ from objsmith.linker.passes.exports import Exports
 from objsmith.linker.passes.names import Names
 from objsmith.linker.passes.resolve import Origin, Resolution
 from objsmith.linker.passes.slots import Slots
-from objsmith.linker.tables import ABSOLUTE, Objects, Table
+from objsmith.linker.tables import ABSOLUTE, UNDEFINED, Objects, Table
 
 _TEMPORARY_PREFIX = int.from_bytes(b".L", "little")
 
@@ -70,6 +70,9 @@ def plan_symbol_table(
     is_listed |= mask_of(used_imports, len(is_placed) + 1).take(resolution.symbol) & (origin != Origin.UNUSED)
     demoted = where(is_listed & exports.is_local) if options.discard != "all" else locals_[:0]
     listed = np.concatenate([demoted, where(is_listed & ~exports.is_local)])
+    # A nameless file symbol, made of a null one, keeps tools from taking the demoted ones for the last file's.
+    divider = where((symbols.section[:1] == UNDEFINED) & (symbols.name_length[:1] == 0) & (len(demoted) > 0))
+    locals_ = np.concatenate([locals_, divider])
     rows = np.concatenate([locals_, resolution.symbol[listed]])
 
     strings = names.index.strings.take(listed)
@@ -93,6 +96,9 @@ def plan_symbol_table(
     records["other"][first + len(locals_) :] = (
         records["other"][first + len(locals_) :] & 0xFC | resolution.visibility[listed]
     )
+    section = symbols.section[rows]
+    if len(divider):
+        records["info"][first + len(locals_) - 1], section[len(locals_) - 1] = elf.STT_FILE, ABSOLUTE
     header: dict[str, int | str] = {
         "entsize": SYMBOL.itemsize,
         "link": ".strtab",
@@ -102,7 +108,7 @@ def plan_symbol_table(
         whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, **header),
         whole_section(".strtab", elf.SHT_STRTAB, 0, 1, np.concatenate([np.zeros(1, np.uint8), table])),
     )
-    return SymbolTable(SymbolList(records, rows, symbols.section[rows]), parts)
+    return SymbolTable(SymbolList(records, rows, section), parts)
 
 
 def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:
@@ -134,3 +140,9 @@ def fill_symbols(
     is_extended = index >= elf.SHN_LORESERVE
     records["shndx"] = np.where(index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index))
     return records, (index * is_extended).astype("<u4")
+
+
+def has_gnu_symbols(info: Column) -> bool:
+    """Tell whether a file must be marked for GNU: only then do tools read IFUNC and unique symbols as such."""
+    info = np.ascontiguousarray(info)
+    return bool(np.count_nonzero((info & 15 == elf.STT_GNU_IFUNC) | (info >> 4 == elf.STB_GNU_UNIQUE)))

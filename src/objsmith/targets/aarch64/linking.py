@@ -98,12 +98,12 @@ LINKING = Linking(
         tp_offset=1030,
         tls_descriptor=1031,
     ),
-    frame_pointer_type=R["PREL32"],
     plt=Plt(_jump_through("got", 16, (_PUSH_X16_X30,), 3), _jump_through("slot", 0, (), 0)),
     guarded_plt=Plt(
         _jump_through("got", 16, (_BTI_C, _PUSH_X16_X30), 2),
         _jump_through("slot", 0, (_BTI_C,), 1),
-        dynamic_tag=0x70000001, pic_entry=_jump_through("slot", 0, (), 0),
+        dynamic_tag=0x70000001,
+        pic_entry=_jump_through("slot", 0, (), 0),
     ),
     guard="bti",
     got_base=".got",
@@ -112,13 +112,17 @@ LINKING = Linking(
     direct_reach=1 << 32,
     slots_take_addends=True,
     thunks=Thunks(
-        (R["CALL26"], R["JUMP26"]),
+        branches=(R["CALL26"], R["JUMP26"]),
+        reach=1 << 27,
         # adrp x16, target; add x16, x16, :lo12:target; br x16
-        Template(
+        near=Template(
             words(0x90000010, 0x91000210, 0xD61F0200),
             (Patch(0, R["ADR_PREL_PG_HI21"], "target"), Patch(4, R["ADD_ABS_LO12_NC"], "target")),
         ),
-        Template(words(_BTI_C, _B, NOP), (Patch(4, R["JUMP26"], "target"),)),
+        near_reach=1 << 32,
+        # ldr x16, 1f; adr x17, 1f; add x16, x16, x17; br x16; 1: .xword target - .
+        far=Template(words(0x58000090, 0x10000071, 0x8B110210, 0xD61F0200, 0, 0), (Patch(16, R["PREL64"], "target"),)),
+        landing=Template(words(_BTI_C, _B), (Patch(4, R["JUMP26"], "target"),)),
     ),
     errata=Errata(
         {

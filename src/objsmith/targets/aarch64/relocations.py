@@ -88,7 +88,7 @@ def _tls_offsets(first: int, first128: int, model: str, offset: str) -> list[tup
     return [(number, f"{model}_{name}", form) for number, (name, form) in zip(numbers, forms, strict=True)]
 
 
-_add(Operand.NONE, Base.ZERO, (0, "NONE", _MARKER))
+_add(Operand.NONE, Base.ZERO, (0, "NONE", _MARKER), (256, "NULL", _MARKER))  # the ABI reads both as "none"
 _add(
     Operand.SYMBOL,
     Base.ZERO,

@@ -154,7 +154,6 @@ LINKING = Linking(
         tp_offset=18,
         tls_descriptor=36,
     ),
-    frame_pointer_type=R["PC32"],
     plt=_PLT,
     guarded_plt=_GUARDED_PLT,
     guard="ibt",

@@ -67,6 +67,8 @@ _ROWS: tuple[tuple[int, str, Operand, Base, Field, range | None], ...] = (
     (49, "CODE_6_GOTPCRELX", Operand.GOT_SLOT, Base.PLACE, WORD, _S32),
     (50, "CODE_6_GOTTPOFF", Operand.TP_OFFSET_SLOT, Base.PLACE, WORD, _S32),
     (51, "CODE_6_GOTPC32_TLSDESC", Operand.TLS_DESCRIPTOR_SLOT, Base.PLACE, WORD, _S32),
+    (250, "GNU_VTINHERIT", Operand.NONE, Base.ZERO, NO_FIELD, None),
+    (251, "GNU_VTENTRY", Operand.NONE, Base.ZERO, NO_FIELD, None),
 )
 
 # By ABI name, without the prefix.
