@@ -108,6 +108,12 @@ def test_garbage_collection(shop):
     shop.refuse(f"main.o {options},--gc-keep-exported", "missing")
 
 
+def test_the_base_of_static_probes_is_kept(x86):
+    """Only notes that are not loaded refer to it."""
+    x86.start(rest='.section .stapsdt.base,"aG",@progbits,.stapsdt.base,comdat\n.byte 0')
+    assert ".stapsdt.base" in x86.ld("start.o --gc-sections").sections
+
+
 def test_bounds_need_not_keep_a_section(shop):
     source = """__attribute__((section("set"))) int member = 1;
     extern int __start_set[] __attribute__((weak)), __stop_set[] __attribute__((weak));

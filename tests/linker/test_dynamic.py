@@ -29,6 +29,7 @@ def test_copies_keep_their_aliases_alignment_and_protection(shop):
     out.run()
     out.run("write", status=-11)
     assert sum(row.type == "COPY" for row in out.relocations) == 5
+    assert out.dynamic_symbols["alias"].binding == "WEAK"
     shop.refuse("-no-pie main.o -la -Wl,-z,nocopyreloc", "nocopyreloc", "-fPIC")
 
 
@@ -181,6 +182,7 @@ def test_as_needed(shop):
     out = shop.program(source, f"-Wl,--as-needed {everything}", "-ffunction-sections")
     assert out.needed == ["libused.so", "libdead.so"]
     out.run()
+    assert shop.link(f"main.o -u idle -Wl,--as-needed {everything}").needed == out.needed
     assert len(shop.link(f"main.o -Wl,--no-as-needed {everything}").needed) == 4
     line = "main.o -Wl,--as-needed,--push-state,--no-as-needed -lidle -Wl,--pop-state -lweak -lused -ldead"
     assert shop.link(line).needed == ["libidle.so", "libused.so", "libdead.so"]

@@ -263,3 +263,11 @@ def test_binary_input_alone_is_for_this_machine(x86):
     Path("text").write_text("abc")
     out = x86.ld("-r -b binary text")
     assert out.header["Machine"] == x86.ld("-r -b binary text", "peer", linker="bfd").header["Machine"]
+
+
+def test_a_library_replaces_a_member_that_nothing_has_asked_for(chain):
+    chain.tool("ar rc libfive.a b.o")
+    chain.tool("ar rc libuser.a a.o")
+    chain.library("six", "int b(void) { return 6; }")
+    for linker in ("bfd", "lld", None):
+        chain.link("main.o -Wl,--no-as-needed -lfive -lsix -luser", linker=linker).run(status=6)

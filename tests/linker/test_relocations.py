@@ -270,3 +270,11 @@ def test_the_size_of_a_symbol_that_the_loader_finds(x86):
     x86.link("-shared a.o", "liba.so")
     source = "char v[20], u[3]; extern long sizes[]; int main(void) { return sizes[0] + sizes[1]; }"
     x86.program(source, "-la", "-fPIC").run(status=23)
+
+
+def test_cortex_a53_erratum_of_accumulations(arm):
+    arm.start("mov x1, 3\nhit: ldr x2, [sp]; madd x0, x1, x1, x1", "decoy: .long 0xf94003e2, 0x9b010420")
+    out = arm.ld("start.o --fix-cortex-a53-835769")
+    out.run(status=12)
+    assert not re.search(r"ldr.*\n.*madd", out.code("hit"))
+    assert bytes.fromhex("e20340f9 2004019b") in out.contents(".text")
