@@ -5,11 +5,10 @@ Usage: python jit.py ["3 * x * x + abs(x - 10)"]
 
 import ast
 import ctypes
-import platform
 import sys
 from collections.abc import Callable
 
-from objsmith import AARCH64, X86_64, ObjectWriter, Ref, cfi, load
+from objsmith import AARCH64, ObjectWriter, Ref, Reference, UnwindRow, cfi, host_target, load
 
 # A stack machine: the result is in rax or x0, x is in the frame, and a pushed value takes 16 bytes.
 X86_64_CODE = {
@@ -36,10 +35,10 @@ AARCH64_CODE = {
     ast.Sub: "000001cb",
     ast.Mult: "007c019b",
 }
-IS_ARM = platform.machine() == "aarch64"
+IS_ARM = host_target() is AARCH64
 
 
-def frame_rules(size: int) -> list[tuple[int, cfi.Op]]:
+def frame_rules(size: int) -> list[UnwindRow]:
     """Say where the caller's frame is, so that debuggers and exceptions can cross the function."""
     if IS_ARM:
         saved = [(4, cfi.def_cfa_offset(32)), (4, cfi.offset("x29", -32)), (4, cfi.offset("x30", -24))]
@@ -50,10 +49,11 @@ def frame_rules(size: int) -> list[tuple[int, cfi.Op]]:
 
 
 def compile_expression(text: str) -> Callable[[int], int]:
-    obj = ObjectWriter(AARCH64 if IS_ARM else X86_64)
-    code, refs = bytearray(), []
+    obj = ObjectWriter(host_target())
+    code = bytearray()
+    refs: list[Reference] = []
 
-    def emit(name: object, *reference: object) -> None:
+    def emit(name: object, reference: tuple[Ref, str] | None = None) -> None:
         start = len(code)
         code.extend(bytes.fromhex((AARCH64_CODE if IS_ARM else X86_64_CODE)[name]))
         if reference:  # its offset is the first instruction's on AArch64, and the field's on x86-64
@@ -64,10 +64,10 @@ def compile_expression(text: str) -> Callable[[int], int]:
             case ast.Name("x"):
                 emit("x")
             case ast.Constant(int(value)):
-                emit("number", Ref.ADDRESS, obj.rodata(None, value.to_bytes(8, "little")))
+                emit("number", (Ref.ADDRESS, obj.rodata(None, value.to_bytes(8, "little"))))
             case ast.Call(ast.Name("abs"), [argument]):
                 visit(argument)
-                emit("call", Ref.CALL, "labs")  # load() finds it in the C library
+                emit("call", (Ref.CALL, "labs"))  # load() finds it in the C library
             case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operator, right):
                 visit(right)
                 emit("push")

@@ -3,7 +3,7 @@
 Read it in this order: tree, scanner, parser, interface, assembler, x86_64 or aarch64, generator, compiler.
 """
 
-from .compiler import TARGETS, compile_module
+from .compiler import compile_module
 from .tree import CompileError
 
-__all__ = ["TARGETS", "CompileError", "compile_module"]
+__all__ = ["CompileError", "compile_module"]

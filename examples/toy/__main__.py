@@ -2,13 +2,12 @@
 
 import argparse
 import ctypes
-import platform
 import sys
 from pathlib import Path
 
 import objsmith
 
-from .compiler import TARGETS, compile_module
+from .compiler import compile_module
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -18,11 +17,9 @@ def parse_arguments() -> argparse.Namespace:
     action = parser.add_mutually_exclusive_group()
     action.add_argument("-c", dest="compile_only", action="store_true", help="write NAME.o for each source")
     action.add_argument("-o", dest="output", type=Path, metavar="PROGRAM", help="link a program")
-    parser.add_argument("--target", choices=TARGETS, default=platform.machine())
+    parser.add_argument("--target", help="x86_64 or aarch64 (default: this machine)")
     parser.add_argument("--sysroot", metavar="DIR", help="the root of the target's C library")
     options = parser.parse_args()
-    if options.target not in TARGETS:
-        parser.error(f"Toy has no code for {options.target}: choose a --target")
     if options.output and options.output.resolve() in [file.resolve() for file in options.files]:
         parser.error(f"the output {options.output} is also an input")
     return options
@@ -30,12 +27,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def build(options: argparse.Namespace) -> int:
     """Do what the options say, and return the exit status."""
-    objects: list[objsmith.ObjectWriter | Path] = []
+    target = objsmith.target_named(options.target) if options.target else objsmith.host_target()
+    objects: list[objsmith.Linkable] = []
     for file in options.files:
         if file.suffix == ".o":
             objects.append(file)
         else:
-            obj = compile_module(file, TARGETS[options.target], objects)
+            obj = compile_module(file, target, objects)
             objects.append(obj)
             if options.compile_only:
                 obj.write(f"{file.stem}.o")

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from objsmith import Line, Ref, cfi
+from objsmith import Line, Ref, Reference, UnwindRow, cfi
 
 from .tree import Place
 
@@ -22,8 +22,8 @@ class Assembler(ABC):
 
     def __init__(self) -> None:
         self.code = bytearray()
-        self.refs: list[tuple[int, Ref, str]] = []
-        self.unwind: list[tuple[int, cfi.Op]] = []
+        self.refs: list[Reference] = []
+        self.unwind: list[UnwindRow] = []
         self.lines: list[Line] = []
         self.jumps: list[tuple[int, Label]] = []  # the offset of each jump's last 4 bytes, and its goal
 

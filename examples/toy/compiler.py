@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import objsmith
-from objsmith import AARCH64, X86_64, Diagnostic, ObjectWriter, Ref, Target
+from objsmith import AARCH64, X86_64, Diagnostic, Linkable, ObjectWriter, Ref, Target
 from objsmith.exportdata import ExportData
 
 from .aarch64 import AArch64Assembler
@@ -16,13 +16,10 @@ from .parser import Parser
 from .tree import CompileError
 from .x86_64 import X86Assembler
 
-TARGETS = {target.name: target for target in (X86_64, AARCH64)}
-ASSEMBLERS: dict[str, Callable[[], Assembler]] = {X86_64.name: X86Assembler, AARCH64.name: AArch64Assembler}
+ASSEMBLERS: dict[Target, Callable[[], Assembler]] = {X86_64: X86Assembler, AARCH64: AArch64Assembler}
 
 
-def compile_module(
-    source: str | Path, target: Target, objects: Iterable[ObjectWriter | str | Path] = ()
-) -> ObjectWriter:
+def compile_module(source: str | Path, target: Target, objects: Iterable[Linkable] = ()) -> ObjectWriter:
     """Compile a module, which is named after its file. It may import the modules in `objects`."""
     path = Path(source)
     interfaces = [Interface(file) for file in map(objsmith.read, objects) if file.export_data]  # C's objects have none
@@ -34,10 +31,10 @@ def compile_module(
 
     obj = ObjectWriter(target, source=path, directory=os.getcwd())
     for definition in parser.definitions:
-        Generator(definition, ASSEMBLERS[target.name](), obj).generate()
+        Generator(definition, ASSEMBLERS[target](), obj).generate()
 
     exported = Exporter(parser.module).export(parser.declarations.values(), parser.imports.values())
-    obj.export_data(exported.to_bytes())
+    obj.export_data(exported)
 
     # What we checked and inlined holds for one version of each import. So a module defines a symbol for its
     # version and points at those of its imports, and a stale object fails to link.

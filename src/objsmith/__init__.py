@@ -1,46 +1,11 @@
 """Turn machine code into ELF objects, programs, libraries and callables, with no toolchain."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from objsmith.lazy import loader as _loader
 from objsmith.version import VERSION
 
 __version__ = VERSION
-
-# Names load on first use, so that a command pays only for the layers it needs.
-_MODULE_OF_NAME = {
-    "AARCH64": "targets.aarch64",
-    "Diagnostic": "errors",
-    "ELFWriter": "writer.elfwriter",
-    "FileError": "errors",
-    "FormatError": "errors",
-    "Frame": "dwarf.frame_encoder",
-    "Line": "dwarf.line_rows",
-    "LinkError": "errors",
-    "Linked": "linker.linked",
-    "LoadError": "errors",
-    "Module": "loader.module",
-    "ObjectFile": "elf.objectfile",
-    "ObjectWriter": "writer.objects",
-    "ObjsmithError": "errors",
-    "PositionDependentError": "errors",
-    "Ref": "targets.model",
-    "SectionWriter": "writer.section_writer",
-    "Session": "driver.linking",
-    "Symbol": "writer.names",
-    "Target": "targets.model",
-    "UsageError": "errors",
-    "X86_64": "targets.x86_64",
-    "archive": "writer.archive",
-    "cfi": "dwarf.cfi",
-    "embed": "writer.embed",
-    "encode_frames": "dwarf.frame_encoder",
-    "exportdata": "exportdata",
-    "link": "driver.linking",
-    "load": "loader.loading",
-    "read": "elf.read",
-    "read_unwind": "dwarf.frame_reader",
-}
 
 if TYPE_CHECKING:
     from objsmith import exportdata as exportdata
@@ -49,9 +14,13 @@ if TYPE_CHECKING:
     from objsmith.dwarf import cfi as cfi
     from objsmith.dwarf.frame_encoder import Frame as Frame
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
-    from objsmith.dwarf.frame_reader import read_unwind as read_unwind
     from objsmith.dwarf.line_rows import Line as Line
+    from objsmith.dwarf.unwind_table import UnwindTable as UnwindTable
+    from objsmith.dwarf.unwind_table import read_unwind as read_unwind
     from objsmith.elf.objectfile import ObjectFile as ObjectFile
+    from objsmith.elf.objectfile import RelocationEntry as RelocationEntry
+    from objsmith.elf.objectfile import Section as Section
+    from objsmith.elf.objectfile import SymbolEntry as SymbolEntry
     from objsmith.elf.read import read as read
     from objsmith.errors import Diagnostic as Diagnostic
     from objsmith.errors import FileError as FileError
@@ -64,27 +33,56 @@ if TYPE_CHECKING:
     from objsmith.linker.linked import Linked as Linked
     from objsmith.loader.loading import load as load
     from objsmith.loader.module import Module as Module
+    from objsmith.sources import Linkable as Linkable
+    from objsmith.sources import Writer as Writer
+    from objsmith.targets import host_target as host_target
+    from objsmith.targets import target_named as target_named
     from objsmith.targets.aarch64 import AARCH64 as AARCH64
     from objsmith.targets.model import Ref as Ref
     from objsmith.targets.model import Target as Target
     from objsmith.targets.x86_64 import X86_64 as X86_64
     from objsmith.writer.archive import archive as archive
+    from objsmith.writer.arguments import Binding as Binding
+    from objsmith.writer.arguments import Visibility as Visibility
+    from objsmith.writer.draft import Reference as Reference
+    from objsmith.writer.draft import UnwindRow as UnwindRow
     from objsmith.writer.elfwriter import ELFWriter as ELFWriter
     from objsmith.writer.embed import embed as embed
     from objsmith.writer.names import Symbol as Symbol
     from objsmith.writer.objects import ObjectWriter as ObjectWriter
     from objsmith.writer.section_writer import SectionWriter as SectionWriter
 else:
-    __all__ = sorted(_MODULE_OF_NAME)
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULE_OF_NAME:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = _MODULE_OF_NAME[name]
-        module = import_module(f"{__name__}.{home}")
-        is_module = home.rpartition(".")[2] == name and not hasattr(module, name)
-        value = globals()[name] = module if is_module else getattr(module, name)
-        return value
+    __all__, __getattr__ = _loader(
+        __name__,
+        {
+            "driver.linking": "Session link",
+            "dwarf.cfi": "cfi",
+            "dwarf.frame_encoder": "Frame encode_frames",
+            "dwarf.line_rows": "Line",
+            "dwarf.unwind_table": "UnwindTable read_unwind",
+            "elf.objectfile": "ObjectFile RelocationEntry Section SymbolEntry",
+            "elf.read": "read",
+            "errors": "Diagnostic FileError FormatError LinkError LoadError ObjsmithError"
+            " PositionDependentError UsageError",
+            "exportdata": "exportdata",
+            "linker.linked": "Linked",
+            "loader.loading": "load",
+            "loader.module": "Module",
+            "sources": "Linkable Writer",
+            "targets": "host_target target_named",
+            "targets.aarch64": "AARCH64",
+            "targets.model": "Ref Target",
+            "targets.x86_64": "X86_64",
+            "writer.archive": "archive",
+            "writer.arguments": "Binding Visibility",
+            "writer.draft": "Reference UnwindRow",
+            "writer.elfwriter": "ELFWriter",
+            "writer.embed": "embed",
+            "writer.names": "Symbol",
+            "writer.objects": "ObjectWriter",
+            "writer.section_writer": "SectionWriter",
+        },
+    )
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

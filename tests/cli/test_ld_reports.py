@@ -82,6 +82,6 @@ def test_no_input_is_overwritten_and_a_failure_writes_no_output(ld):
     Path("a.o").write_text("object")
     Path("v.map").write_text("{ f; };")
     for line in ("-Map a.o", "--dependency-file=a.o", "--version-script v.map -o v.map"):
-        assert "both an input and an output" in ld(f"a.o {line}", status=1)[1]
+        assert "both an input and the output" in ld(f"a.o {line}", status=1)[1]
     assert "cannot write" in ld("a.o -Map absent/m", status=1)[1]
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"a.o": "object", "v.map": "{ f; };"}

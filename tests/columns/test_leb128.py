@@ -5,12 +5,20 @@ import pytest
 
 from objsmith import FormatError
 from objsmith.binary import Cursor, sleb128, uleb128
-from objsmith.columns.leb128 import encode_sleb128, encode_uleb128, get_uleb128
+from objsmith.columns.arrays import bounds_of
+from objsmith.columns.leb128 import get_uleb128, put_leb128, sleb128_sizes, uleb128_sizes
 
 RANDOM = random.Random(1)
 EDGES = [(1 << bits) + step for bits in range(64) for step in (-1, 0)]
 UNSIGNED = [*EDGES, 2**64 - 1, *(RANDOM.getrandbits(RANDOM.randint(1, 64)) for _ in range(300))]
 SIGNED = [value for edge in UNSIGNED if edge < 2**63 for value in (edge, -edge - 1)]
+
+
+def encoded(values, sizes):
+    bounds = bounds_of(sizes(values))
+    data = np.empty(bounds[-1], np.uint8)
+    put_leb128(data, bounds[:-1], values, sizes(values))
+    return data, bounds
 
 
 def test_examples_of_the_dwarf_standard():
@@ -19,17 +27,17 @@ def test_examples_of_the_dwarf_standard():
 
 
 @pytest.mark.parametrize(
-    ("values", "dtype", "encode_one", "encode_all", "decode"),
+    ("values", "dtype", "encode_one", "sizes", "decode"),
     [
-        (UNSIGNED, np.uint64, uleb128, encode_uleb128, Cursor.uleb),
-        (range(256), np.uint8, uleb128, encode_uleb128, Cursor.uleb),
-        (SIGNED, np.int64, sleb128, encode_sleb128, Cursor.sleb),
-        (range(-128, 128), np.int8, sleb128, encode_sleb128, Cursor.sleb),
-        ([], np.int64, sleb128, encode_sleb128, Cursor.sleb),
+        (UNSIGNED, np.uint64, uleb128, uleb128_sizes, Cursor.uleb),
+        (range(256), np.uint8, uleb128, uleb128_sizes, Cursor.uleb),
+        (SIGNED, np.int64, sleb128, sleb128_sizes, Cursor.sleb),
+        (range(-128, 128), np.int8, sleb128, sleb128_sizes, Cursor.sleb),
+        ([], np.int64, sleb128, sleb128_sizes, Cursor.sleb),
     ],
 )
-def test_columns_equal_a_plain_loop_and_read_back(values, dtype, encode_one, encode_all, decode):
-    data, bounds = encode_all(np.array(values, dtype))
+def test_columns_equal_a_plain_loop_and_read_back(values, dtype, encode_one, sizes, decode):
+    data, bounds = encoded(np.array(values, dtype), sizes)
     pieces = [encode_one(value) for value in values]
     assert data.tobytes() == b"".join(pieces)
     assert np.diff(bounds).tolist() == [len(piece) for piece in pieces]
@@ -40,7 +48,7 @@ def test_columns_equal_a_plain_loop_and_read_back(values, dtype, encode_one, enc
 
 def test_a_column_reads_back():
     values = [value for value in UNSIGNED if value < 2**63]
-    data, bounds = encode_uleb128(np.array(values))
+    data, bounds = encoded(np.array(values), uleb128_sizes)
     assert get_uleb128(data, bounds[1:] - 1, np.diff(bounds), 9).tolist() == values
 
 

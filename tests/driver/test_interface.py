@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from objsmith import FileError, LinkError, ObjectWriter, Session, UsageError, ar
 from objsmith.cli.main import main
 from support.machines import ARM, X86
 from support.programs import calling, compiled, constant, hello
-from support.tools import run
 
 
 @pytest.mark.parametrize("options", [{}, {"kind": "shared"}, {"static": True}], ids=str)
@@ -50,7 +48,7 @@ def test_errors_give_a_way_out(make, message):
         ({"inputs": "a.o"}, "inputs: expected a list"),
         ({"inputs": ObjectWriter(X86.target)}, "inputs: expected a list"),
         ({"inputs": []}, "no input files"),
-        ({"inputs": [3]}, "input 1 is a"),
+        ({"inputs": [3]}, "input 1: a value of type int is no file"),
         ({"libraries": "m"}, "libraries: expected a list"),
         ({"libraries": [""]}, "no name or path"),
         ({"output": 4}, "output: 4 is no name"),
@@ -118,18 +116,3 @@ def test_command_and_its_reports(machine, capsys):
     assert main(["link", "main.o", "-o", "broken"]) == 1
     assert capsys.readouterr().err.startswith("objsmith: error: undefined symbol: middle")
     assert not os.path.exists("broken")
-
-
-def test_linking_needs_nothing_of_linux():
-    hello(X86).write("a.o")
-    script = """
-import os, sys
-import numpy
-sys.modules.update(fcntl=None, resource=None)
-del os.memfd_create, os.register_at_fork
-from objsmith import *
-link(["a.o"], "program"), embed(["a.o"], "data.o")
-sys.platform = "darwin"
-try: load(["a.o"])
-except LoadError as error: print(error)"""
-    assert "load() needs Linux" in run(sys.executable, "-c", script).stdout

@@ -1,18 +1,15 @@
 """gdb breaks, steps and shows a backtrace in code that keeps no frame pointer."""
 
 import re
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 import pytest
 
 import objsmith
 from objsmith import Line, ObjectWriter, Ref, cfi
-from support.machines import ARM, X86
-from support.tools import need, run
+from support.debugging import debug
+from support.machines import HOST, X86
+from support.tools import run
 
 MAIN = "fn main()\n  let n = 40\n  n = middle(n)\n  return n - 42\nfn middle(n)\n  n += 1\n  return leaf(n)\n"
 LIBRARY = "fn leaf(n)\n  n += 1\n  return n\n"
@@ -59,14 +56,12 @@ def debuggee(machine):
     return obj
 
 
-def gdb(folder, start, *arguments):
+def gdb(machine, folder, *command):
     (folder / "main.toy").write_text(MAIN)
     (folder / "lib.toy").write_text(LIBRARY)
-    commands = ["set breakpoint pending on", "break main.toy:3", "break leaf", *start]
-    commands += ["step", "next", "continue", "backtrace 3", "next", "finish", "continue"]
-    options = [word for command in commands for word in ("-ex", command)]
-    program = [need("gdb-multiarch", "gdb-multiarch"), "-nx", "-batch", "-iex", "set debuginfod enabled off"]
-    return run(*program, *options, "--args", *arguments, cwd=folder, stdin=subprocess.DEVNULL).stdout
+    before = ["set breakpoint pending on", "break main.toy:3", "break leaf"]
+    after = ["step", "next", "continue", "backtrace 3", "next", "finish", "continue"]
+    return debug(machine, command, before=before, after=after, cwd=folder)
 
 
 def check_session(output):
@@ -85,20 +80,6 @@ def check_session(output):
     assert re.search(".*".join(expected), output, re.S), output
 
 
-def debug_under_qemu(folder, program):
-    # A socket's path must be short.
-    with tempfile.TemporaryDirectory() as sockets:
-        socket = Path(sockets) / "gdb"
-        qemu = subprocess.Popen([need("qemu-aarch64", "qemu-user"), "-L", ARM.sysroot, "-g", socket, program])
-        try:
-            while not socket.exists() and qemu.poll() is None:
-                time.sleep(0.01)
-            return gdb(folder, [f"set sysroot {ARM.sysroot}", f"target remote {socket}", "continue"], program)
-        finally:
-            qemu.kill()
-            qemu.wait()
-
-
 @pytest.mark.parametrize("linker", ["ld", "objsmith"])
 def test_in_a_program(machine, linker, tmp_path):
     program = tmp_path / "program"
@@ -107,15 +88,15 @@ def test_in_a_program(machine, linker, tmp_path):
         run(machine.tool("gcc"), tmp_path / "main.o", "-Wl,--gc-sections", "-o", program)
     else:
         objsmith.link([debuggee(machine)], program, sysroot=machine.sysroot, gc_sections=True)
-    check_session(gdb(tmp_path, ["run"], program) if machine.is_host else debug_under_qemu(tmp_path, program))
+    check_session(gdb(machine, tmp_path, program))
 
 
 def test_in_loaded_code(tmp_path):
-    debuggee(X86 if X86.is_host else ARM).write(tmp_path / "main.o")
+    debuggee(HOST).write(tmp_path / "main.o")
     script = (
         "import ctypes, objsmith\n"
         "with objsmith.load(['main.o']) as module:\n"
         "    raise SystemExit(module.function('main', ctypes.c_int)())\n"
     )
     (tmp_path / "host.py").write_text(script)
-    check_session(gdb(tmp_path, ["run"], sys.executable, "host.py"))
+    check_session(gdb(HOST, tmp_path, sys.executable, "host.py"))

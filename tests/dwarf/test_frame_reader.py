@@ -138,7 +138,7 @@ def test_forms_that_only_other_encoders_write():
     ]
 
 
-@pytest.mark.parametrize(("source", "message"), [(3, "cannot read a int"), (b"text", "not an ELF file")])
+@pytest.mark.parametrize(("source", "message"), [(3, "type int is no file"), (b"text", "not an ELF file")])
 def test_what_is_no_elf_file_is_refused(source, message):
     with pytest.raises((UsageError, FormatError), match=message):
         read_unwind(source)

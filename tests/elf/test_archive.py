@@ -140,8 +140,8 @@ def test_archive_refuses_mistakes(tmp_path):
     obj = compile_c(X86, tmp_path / "f.o", "int f;")
     output = tmp_path / "lib.a"
     for inputs, message in [
-        (obj, "not a list"),
-        ([7], "made of a int"),
+        (obj, "expected a list"),
+        ([7], "type int is no file"),
         ([b"int f;"], "member1.o: not an ELF file"),
         ({"d/f.o": obj}, "cannot be named 'd/f.o'"),
         ([obj, compile_c(ARM, tmp_path / "arm.o", "int g;")], "one archive for each machine"),

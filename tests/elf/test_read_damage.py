@@ -49,7 +49,6 @@ SYMBOLS, RELOCATIONS = (".symtab", SYMBOL), (".rela.text.f", RELA)
     [
         (changed(".text.f", "size", 1 << 40), "0x10000000000 bytes at .* pass the file's end"),
         (changed(".text.f", "addralign", 1 << 40), "alignment 0x10000000000"),
-        (changed(".text.f", "size", 1400), "sections overlap"),
         (changed(".text.f", "name", 9999), "name of section .* past the table's end"),
         (changed(".text.f", "type", elf.SHT_SYMTAB), "second symbol table"),
         (changed(".symtab", "size", 25), "no multiple of the entry size 24"),
@@ -85,6 +84,12 @@ def test_what_is_no_object(source, message):
         read(source)
 
 
+def test_sections_may_not_overlap():
+    changed(".text.f", "size", 1400)(file := Editable(FUZZ.seeds()[1]))
+    with pytest.raises(FormatError, match="sections overlap"):
+        read(file.data)
+
+
 def test_every_truncation_is_refused():
     seed = FUZZ.seeds()[0]
     for size in range(len(seed)):
@@ -99,7 +104,7 @@ def test_names_that_share_their_bytes_cannot_fill_memory():
     file = Editable(plain.to_bytes())
     file.table(".symtab", SYMBOL)["name"][1:] = 1
     tracemalloc.start()
-    with pytest.raises(FormatError, match="names add up to 1999900000 bytes; the limit is 16 times"):
+    with pytest.raises(FormatError, match="names add up to 1999900000 bytes, over 16 times"):
         read(file.data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

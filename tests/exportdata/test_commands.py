@@ -88,7 +88,7 @@ def test_link_writes_a_blob_or_an_archive(export, tmp_path):
     stubbed.write_bytes(go.Archive.read(SHAPES).with_blob(go.split(SHAPES)["example/shapes"].to_bytes()).to_bytes())
     assert "no input defines example/units.Length" in export("link", stubbed, "-o", output, status=1)
     assert not output.exists()
-    assert "also an input" in export("link", stubbed, "-o", stubbed, status=1)
+    assert "both an input and the output" in export("link", stubbed, "-o", stubbed, status=1)
 
     export("link", "--package", "example/shapes", stubbed, fixture("units"), "-o", output)
     blob = output.read_bytes()

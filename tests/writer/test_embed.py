@@ -82,7 +82,7 @@ def test_a_file_that_changes_is_refused(contents):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"files": "a.b"}, UsageError, "not a list"),
+        ({"files": "a.b"}, UsageError, "expected a list"),
         ({"files": []}, UsageError, "no files"),
         ({"files": [b"data"]}, UsageError, "has no name"),
         ({"files": ["a.b", "a-b"]}, UsageError, "a.b and a-b would both be named a_b"),
@@ -92,8 +92,8 @@ def test_a_file_that_changes_is_refused(contents):
         ({"files": ["."]}, FileError, "cannot embed a folder"),
         ({"align": 3}, UsageError, "not a power of two"),
         ({"target": "mips"}, UsageError, "no target"),
-        ({"output": "./a.b"}, UsageError, "also an input"),
-        ({"header": "data.o"}, UsageError, "the other output"),
+        ({"output": "./a.b"}, UsageError, "both an input and the output"),
+        ({"header": "data.o"}, UsageError, "both the object and the header"),
         ({"output": "absent/data.o"}, FileError, "cannot write"),
     ],
 )

@@ -4,16 +4,17 @@ import argparse
 import difflib
 import json
 import os
-import sys
-from collections.abc import Iterable
 
 import objsmith
 from objsmith import exportdata
-from objsmith.errors import Diagnostic, ObjsmithError, UsageError, printable
+from objsmith.cli.printing import print_diagnostics, print_utf8
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, FormatError, ObjsmithError, UsageError, printable
 from objsmith.exportdata import ExportData, GoSection, Section, go, inventory
-from objsmith.files import reporting, write_bytes
+from objsmith.exportdata.sources import may_be_export_data
+from objsmith.files import refuse_overwriting, reporting, write_bytes
 
-_ELF_MAGIC = b"\x7fELF"
+_HEAD_SIZE = 64
 _DIFFERENT, _TROUBLE = 1, 2  # as diff(1) has them
 _MAX_COMPARED_LINES = 2000  # matching lines takes quadratic time
 
@@ -73,7 +74,7 @@ def _api(options: argparse.Namespace) -> int:
     if options.json:
         _print_json(go.api_json(package, unexported=options.all))
     else:
-        _print([go.api_source(package, unexported=options.all).removesuffix("\n")])
+        print_utf8([go.api_source(package, unexported=options.all).removesuffix("\n")])
     return 0
 
 
@@ -89,16 +90,14 @@ def _dump(options: argparse.Namespace) -> int:
         elements = {} if options.summary else {"elements": list(inventory.elements(data, listed))}
         _print_json({**inventory.summary(data), **elements})
     else:
-        _print(list(inventory.summary_lines(data)))
+        print_utf8(list(inventory.summary_lines(data)))
         if not options.summary:
-            _print(["", *inventory.element_lines(data, listed)])
+            print_utf8(["", *inventory.element_lines(data, listed)])
     return 0
 
 
 def _link(options: argparse.Namespace) -> int:
-    for path in (options.file, *options.imports):
-        if os.path.isfile(options.output) and os.path.exists(path) and os.path.samefile(path, options.output):
-            raise UsageError(Diagnostic(options.output, "the output is also an input", "choose another output"))
+    refuse_overwriting(options.output, [options.file, *options.imports])
     archive = go.Archive.read(options.file) if options.archive else None
     imports = [_open(path) for path in options.imports]
     linked = go.link(_open(options.file), imports, package=options.package, merge_types=not options.no_merge_types)
@@ -110,12 +109,12 @@ def _diff(options: argparse.Namespace) -> int:
     try:
         changes = go.diff(go.read(_open(options.old)), go.read(_open(options.new)), unexported=options.all)
     except ObjsmithError as error:
-        print(f"objsmith: error: {error}", file=sys.stderr)
+        print_diagnostics("objsmith", "error", error.diagnostics)
         return _TROUBLE
     if options.json:
         _print_json([change._asdict() for change in changes])
     else:
-        _print(line for change in changes for line in (f"{change.kind} {printable(change.name)}", *_edits(change)))
+        print_utf8(line for change in changes for line in (f"{change.kind} {printable(change.name)}", *_edits(change)))
     return _DIFFERENT if changes else 0
 
 
@@ -128,10 +127,17 @@ def _edits(change: "go.Change") -> list[str]:
 
 
 def _open(path: str, sections: type[Section] = GoSection) -> ExportData:
-    if os.path.isfile(path):  # a pipe can be read only once
-        with reporting(path, "read"), open(path, "rb") as file:
-            if file.read(len(_ELF_MAGIC)) == _ELF_MAGIC:
-                return exportdata.read(objsmith.read(path), sections, name=path)
+    if not os.path.isfile(path):  # a pipe can be read only once
+        return exportdata.read(path, sections)
+    with reporting(path, "read"), open(path, "rb") as file:
+        head = file.read(_HEAD_SIZE)
+    if head.startswith(elf.MAGIC):
+        return exportdata.read(objsmith.read(path), sections, name=path)
+    if not may_be_export_data(head):
+        from objsmith.elf.identify import known_other_kind
+
+        if mistake := known_other_kind(path, head):
+            raise FormatError(mistake)
     return exportdata.read(path, sections)
 
 
@@ -145,13 +151,5 @@ def _declare(text: str) -> type[Section]:
     return sections
 
 
-def _print(lines: Iterable[str]) -> None:
-    # Go source is UTF-8, whatever the locale.
-    text = "".join(f"{line}\n" for line in lines).encode()
-    with reporting("standard output", "write"):
-        sys.stdout.buffer.write(text)
-        sys.stdout.buffer.flush()
-
-
 def _print_json(value: object) -> None:
-    _print([json.dumps(value)])
+    print_utf8([json.dumps(value)])

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from objsmith import targets
-from objsmith.cli.printing import print_lines
+from objsmith.cli.printing import print_diagnostics, print_lines
 
 
 def run(arguments: list[str]) -> int:
@@ -15,12 +15,11 @@ def run(arguments: list[str]) -> int:
     from objsmith.driver.linking import link
 
     linked = link(**options)
-    for warning in linked.warnings:
-        print(f"objsmith: warning: {warning}", file=sys.stderr)
+    print_diagnostics("objsmith", "warning", linked.warnings)
     for subject in subjects:
-        print_lines(linked.why(subject), sys.stdout)
+        print_lines(linked.why(subject))
     if shows_map:
-        print_lines(linked.link_map(), sys.stdout)
+        print_lines(linked.link_map())
     if shows_times:
         print_lines(linked.pass_times(), sys.stderr)
     return 0

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 
-from objsmith.errors import ObjsmithError
+from objsmith.cli.printing import print_diagnostics
+from objsmith.errors import Diagnostic, ObjsmithError
 from objsmith.version import VERSION
 
 # Each command is the module cli/<name>.py, with `run(arguments: list[str]) -> int`.
@@ -49,8 +50,7 @@ def _run(program: str, command: str, arguments: list[str]) -> int:
             status = run(arguments)
             sys.stdout.flush()
     except ObjsmithError as error:
-        for diagnostic in error.diagnostics:
-            print(f"{program}: error: {diagnostic}", file=sys.stderr)
+        print_diagnostics(program, "error", error.diagnostics)
         return 1
     except KeyboardInterrupt as interrupt:
         return _KILLED_BY + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
@@ -59,7 +59,7 @@ def _run(program: str, command: str, arguments: list[str]) -> int:
             sys.stdout.close()  # or Python would try to write the rest as it exits
         if isinstance(error, BrokenPipeError):
             return _KILLED_BY + _SIGPIPE
-        print(f"{program}: error: standard output: cannot write: {error.strerror}", file=sys.stderr)
+        print_diagnostics(program, "error", [Diagnostic("standard output", f"cannot write: {error.strerror}")])
         return 1
     return status
 

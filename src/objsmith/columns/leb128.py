@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Column, Ints, bounds_of, where
+from objsmith.columns.arrays import Bytes, Column, Ints, where
 
 
 def uleb128_sizes(values: Column) -> Ints:
@@ -30,23 +30,6 @@ def put_leb128(out: Bytes, starts: Ints, values: Column, sizes: Ints) -> None:
         starts = starts.take(longer)
         out[starts] |= 0x80
         starts, values, sizes = starts + 1, values.take(longer) >> 7, sizes.take(longer) - 1
-
-
-def encode_uleb128(values: Column) -> tuple[Bytes, Ints]:
-    """Return the values end to end, and their bounds in the result. Values are not negative."""
-    return _encode(values, uleb128_sizes(values))
-
-
-def encode_sleb128(values: Ints) -> tuple[Bytes, Ints]:
-    """Return the signed values end to end, and their bounds in the result."""
-    return _encode(values, sleb128_sizes(values))
-
-
-def _encode(values: Column, sizes: Ints) -> tuple[Bytes, Ints]:
-    bounds = bounds_of(sizes)
-    out = np.empty(bounds[-1], np.uint8)
-    put_leb128(out, bounds[:-1], values, sizes)
-    return out, bounds
 
 
 def get_uleb128(data: Bytes, last_bytes: Ints, sizes: Ints, longest: int) -> Ints:

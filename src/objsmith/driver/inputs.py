@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
 from objsmith import targets
 from objsmith.driver.search import starts_shared
@@ -12,17 +12,8 @@ from objsmith.linker.inputs.library import read_library
 from objsmith.linker.inputs.locate import guess_target
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.options import Input
+from objsmith.sources import Linkable, as_list, contents_of, name_of
 from objsmith.targets.model import Target
-
-
-class Writer(Protocol):
-    """An `ObjectWriter`, an `ELFWriter` or an `ObjectFile`."""
-
-    def to_bytes(self) -> bytes:
-        """Return the object."""
-
-
-Linkable = Writer | bytes | bytearray | memoryview | StrPath
 
 
 def gather(inputs: Iterable[Linkable], target: Target | str | None) -> tuple[tuple[Input, ...], Target]:
@@ -32,21 +23,11 @@ def gather(inputs: Iterable[Linkable], target: Target | str | None) -> tuple[tup
         raise UsageError(Diagnostic("", "no input files", "name at least one object"))
     labels: set[str] = set()
     gathered = tuple(_input(item, number, labels) for number, item in enumerate(items, 1))
-    if isinstance(target, str) and target in targets.NAMES:
-        return gathered, targets.by_name(target)
-    if target is not None and not isinstance(target, Target):
-        raise UsageError(Diagnostic("target", f"{target!r} is no target", "pass X86_64 or AARCH64"))
+    if target is not None:
+        return gathered, targets.target_named(target)
     # A writer may be for a target of the caller's own, which its bytes would not tell.
-    first = target or getattr(items[0], "target", None)
+    first = getattr(items[0], "target", None)
     return gathered, first if isinstance(first, Target) else guess_target(gathered)
-
-
-def as_list(items: Any, argument: str) -> list[Any]:
-    """Return the items of an argument, refusing a lone value, whose letters or bytes would pass for items."""
-    if isinstance(items, str | bytes | bytearray | memoryview) or not isinstance(items, Iterable):
-        what = f"expected a list, not a {type(items).__name__}"
-        raise UsageError(Diagnostic(argument, what, "put the value in brackets"))
-    return list(items)
 
 
 def as_texts(items: Iterable[StrPath], argument: str) -> tuple[str, ...]:
@@ -65,16 +46,9 @@ def as_text(item: StrPath, argument: str) -> str:
 def _input(item: Any, number: int, labels: set[str]) -> Input:
     if isinstance(item, str | os.PathLike):
         return Input(as_text(item, "inputs"))
-    if isinstance(item, bytes | bytearray | memoryview):
-        data = bytes(item)
-    elif hasattr(item, "to_bytes") and not isinstance(item, int):
-        data = item.to_bytes()
-    else:
-        what = f"input {number} is a {type(item).__name__}"
-        raise UsageError(Diagnostic("inputs", what, "pass a writer, an ObjectFile, bytes or a path"))
+    data = contents_of(item, f"input {number}")
     # A session keeps results by label, so each is distinct, and independent of position where it can be.
-    name = getattr(item, "source", None) or getattr(item, "name", None)
-    label = f"<{name}>" if isinstance(name, str) and not name.startswith("<") else f"<input {number}>"
+    label = name_of(item, f"input {number}")
     while label in labels:
         label = f"{label[:-1]}, input {number}>"
     labels.add(label)

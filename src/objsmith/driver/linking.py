@@ -8,7 +8,7 @@ from typing import Literal
 
 from objsmith.driver import startup
 from objsmith.driver.advice import advise, lacks_helpers
-from objsmith.driver.inputs import Linkable, as_text, as_texts, gather
+from objsmith.driver.inputs import as_text, as_texts, gather
 from objsmith.driver.search import compiler_folders
 from objsmith.driver.system import Libc, System, find_system
 from objsmith.errors import Diagnostic, LinkError, UsageError
@@ -17,6 +17,7 @@ from objsmith.linker.linked import Linked
 from objsmith.linker.memo import Memo, Runner
 from objsmith.linker.options import Input, LinkOptions, SymbolPattern, VersionNode
 from objsmith.linker.pipeline import link_file, link_image
+from objsmith.sources import Linkable
 from objsmith.targets.model import Target
 from objsmith.targets.runtime import HANDLE
 

@@ -11,8 +11,9 @@ from objsmith.columns.arrays import NONE, expand_ranges, run_starts, where
 from objsmith.dump import names
 from objsmith.dump.table import Facts, Memo, Table, all_printable
 from objsmith.elf import constants as elf
+from objsmith.elf.objectfile import ABSOLUTE, COMMON
 from objsmith.elf.versions import read_definitions, read_needs
-from objsmith.elf.view import ABSOLUTE, COMMON, File, View
+from objsmith.elf.view import File, View
 from objsmith.errors import printable
 
 _SPECIAL_SECTIONS = {elf.SHN_UNDEF: "UND", ABSOLUTE: "ABS", COMMON: "COMMON"}
@@ -46,10 +47,7 @@ class Linkage:
     def relocations(self, file: File) -> list[Facts]:
         """Return each relocation section of a file."""
         tables, section_names, first = [], self._section_names, file.rows.start
-        indices = file.typed(elf.SHT_RELA, elf.SHT_RELR, elf.SHT_REL, elf.SHT_CREL)
-        if not file.is_object:
-            file.check_disjoint(indices)
-        for index in indices:
+        for index in file.typed(elf.SHT_RELA, elf.SHT_RELR, elf.SHT_REL, elf.SHT_CREL):
             name, kind = section_names[first + index], self.view.section_types[first + index]
             if kind == elf.SHT_RELA:
                 entries = Table(self._relocation_columns, file.relocation_rows(index))

@@ -10,8 +10,7 @@ from objsmith.dump import names
 from objsmith.dump.table import Facts, Table, all_printable
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import parse_notes, parse_properties
-from objsmith.elf.records import DYNAMIC
-from objsmith.elf.records import Segment
+from objsmith.elf.records import DYNAMIC, Segment
 from objsmith.elf.view import File, Section
 from objsmith.errors import printable
 
@@ -63,9 +62,7 @@ def sections(file: File) -> Table:
 def groups(file: File) -> Table:
     """Return the section groups."""
     rows = []
-    indices = file.typed(elf.SHT_GROUP)
-    file.check_disjoint(indices)
-    for index in indices:
+    for index in file.typed(elf.SHT_GROUP):
         section, contents = file.sections[index], file.contents(index)
         symbols = file.linked_symbols(index)
         if section.info >= len(symbols) or not contents or len(contents) % 4:
@@ -132,9 +129,7 @@ def dynamic(file: File) -> Table:
 def notes(file: File) -> Table:
     """Return the notes. Of GNU's properties, the machine's features are spelt out."""
     rows = []
-    indices = file.typed(elf.SHT_NOTE)
-    file.check_disjoint(indices)
-    for index in indices:
+    for index in file.typed(elf.SHT_NOTE):
         section, contents, where = file.sections[index], file.contents(index), file.where(index)
         features = _features(file, contents, where) if section.name == ".note.gnu.property" else None
         for note in parse_notes(contents, where, 8 if section.align == 8 else 4):

@@ -33,9 +33,7 @@ def read_lines(file: File) -> list[LineRow]:
     """Return the rows of all line tables, in the file's order."""
     rows: list[LineRow] = []
     strings: dict[int, bytes] = {}
-    tables = file.named(".debug_line")
-    file.check_disjoint(tables)
-    for index in tables:
+    for index in file.named(".debug_line"):
         cursor, pointers = Cursor(file.contents(index), file.where(index)), file.pointers(index)
         while cursor.remaining:
             start, length, offset_size = cursor.offset, cursor.u32(), 4

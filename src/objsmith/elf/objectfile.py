@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
+from objsmith.binary import decode_name
 from objsmith.columns.arrays import Column, Ints
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
@@ -215,6 +216,12 @@ class ObjectFile(Frozen):
         )
 
     @property
+    def source(self) -> str | None:
+        """The source file that the object names first, or None."""
+        rows = (self.symbol_table.info & 0xF == elf.STT_FILE).nonzero()[0]
+        return decode_name(self.symbol_table.name[rows[0]]) if len(rows) else None
+
+    @property
     def export_data(self) -> bytes | None:
         """The blob that `ObjectWriter.export_data` stored, or None."""
         found = self._section_of_name.get(EXPORT_SECTION)
@@ -255,7 +262,7 @@ class ObjectFile(Frozen):
         return {symbol.name: symbol for symbol in self.symbols}
 
     def _symbol_names(self, table: SymbolTable) -> list[str]:
-        names = table.name.to_table()[0].tobytes().decode("utf-8", "surrogateescape").split("\0")[:-1]
+        names = table.name.decoded()
         is_section = (table.info & 0xF == elf.STT_SECTION) & (table.section > 0)
         for row, section in zip(is_section.nonzero()[0].tolist(), table.section[is_section].tolist(), strict=True):
             names[row] = self.sections[section].name

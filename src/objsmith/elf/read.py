@@ -1,47 +1,38 @@
 """Read one ELF file into an `ObjectFile`. Every index and size is checked here, once."""
 
-import os
-from typing import Protocol
-
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import Bytes, Column, Ints, Mask, bounds_of, expand_ranges, where
-from objsmith.columns.buffers import as_bytes, join_ranges
-from objsmith.columns.strings import PADDING, Strings
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, bounds_of, expand_ranges, mask_of, where
+from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED, Headers, read_headers
 from objsmith.elf.objectfile import (
     NO_RELOCATIONS,
     NO_SYMBOLS,
     NULL_SECTION,
-    RESERVED_BASE,
     ObjectFile,
     RelocationTable,
     Section,
     SymbolTable,
 )
 from objsmith.elf.records import RELA, SYMBOL
-from objsmith.errors import Diagnostic, FormatError, UsageError
-from objsmith.files import StrPath, read_bytes
+from objsmith.elf.tables import WORD, read_entries, read_names, read_symbol_sections
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.sources import Linkable, contents_of, name_of
 
-# Names may share their bytes, so a small file could hold gigabytes of them.
-MAX_NAME_BYTES_PER_FILE_BYTE = 16
-
-Source = StrPath | bytes | bytearray | memoryview
+# By section type; the last flag stands for all higher types.
+_IS_UNPATCHABLE = mask_of(np.array([elf.SHT_NULL, elf.SHT_RELA, elf.SHT_SYMTAB, elf.SHT_GROUP]), elf.SHT_GROUP + 2)
 _KIND_OF_FILE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library or program"}
 
 
-class Writer(Protocol):
-    """An `ObjectWriter`, an `ELFWriter` or an `ObjectFile`."""
-
-    def to_bytes(self) -> bytes:
-        """Return the object."""
-
-
-def read(source: Source | Writer) -> ObjectFile:
+def read(source: Linkable) -> ObjectFile:
     """Read a relocatable object from a path, from bytes, or from a writer."""
-    data, name = _load(source)
+    return read_object(contents_of(source, "read"), name_of(source))
+
+
+def read_object(data: bytes, name: str) -> ObjectFile:
+    """Read a file that must be a relocatable object."""
     obj = read_elf(data, name)
     if obj.type != elf.ET_REL:
         kind = _KIND_OF_FILE.get(obj.type, f"of ELF type {obj.type}")
@@ -49,18 +40,6 @@ def read(source: Source | Writer) -> ObjectFile:
             Diagnostic(name, f"the file is {kind}, not a relocatable object", "pass a .o file, as cc -c writes")
         )
     return obj
-
-
-def _load(source: Source | Writer) -> tuple[bytes, str]:
-    """Return the bytes that a source stands for, and a name for messages."""
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source), "<bytes>"
-    if isinstance(source, str | os.PathLike):
-        return read_bytes(source), os.fsdecode(source)
-    if hasattr(source, "to_bytes") and not isinstance(source, int):
-        return source.to_bytes(), f"<{type(source).__name__}>"
-    what = f"a value of type {type(source).__name__} is no file"
-    raise UsageError(Diagnostic("read", what, "pass a path, bytes or a writer"))
 
 
 def read_elf(data: bytes | memoryview, name: str) -> ObjectFile:
@@ -94,19 +73,16 @@ class _Reader:
         self.link, self.info = headers.records["link"], headers.records["info"]
         self.stored_size = headers.size * ((headers.type != elf.SHT_NOBITS) & (headers.type != elf.SHT_NULL))
         self.types = set(headers.type.tolist())
-        headers.refuse(
-            self.stored_size.cumsum() > len(data),
-            lambda _: f"sections overlap: they add up to more than the file's {len(data)} bytes",
-        )
         if is_object:
             self._refuse_other_relocation_formats()
 
     def sections(self, symbol_count: int) -> list[Section]:
         headers, records = self.headers, self.headers.records
         names = [""] * len(records)
-        if names_row := int(headers.names_row[0]):
+        if headers.names_row[0]:
             starts = records["name"] * (headers.type != elf.SHT_NULL)
-            names = list(map(decode_name, self._strings(names_row, starts, "section").tolist()))
+            found = read_names(self.data, headers, headers.names_row, headers.bounds[1:], starts, "section")
+            names = list(map(decode_name, found.tolist()))
         view = self.data.data
         rows = zip(names, records.tolist(), self.stored_size.tolist(), self._groups(symbol_count).tolist(), strict=True)
         next(rows)
@@ -124,20 +100,16 @@ class _Reader:
             return NO_SYMBOLS
         headers = self.headers
         rows = self._only(table_type, "symbol table")
-        records = self._entries(rows, SYMBOL)[0]
+        records, counts = read_entries(self.data, headers, rows, SYMBOL)
         headers.refuse(headers.size[rows] == 0, lambda _: "the symbol table lacks its null symbol", rows)
-        strtab = int(headers.follow(rows, self.link[rows], "sh_link")[0])
-        names = self._strings(strtab, records["name"], "symbol")
+        strtab = headers.follow(rows, self.link[rows], "sh_link")
+        names = read_names(self.data, headers, strtab, counts, records["name"], "symbol")
         owner = rows.repeat(len(records))
 
         def refuse(is_bad: Mask, what: str, values: Column) -> None:
             headers.refuse(is_bad, lambda i: f"symbol {i} '{decode_name(names[i])}' {what.format(values[i])}", owner)
 
-        section = records["shndx"].astype(np.int64)
-        is_extended = section == elf.SHN_XINDEX
-        section -= (section >= elf.SHN_LORESERVE) * RESERVED_BASE
-        if np.count_nonzero(is_extended):
-            section[is_extended] = self._extended_indices(rows, len(records))[is_extended]
+        section = read_symbol_sections(self.data, headers, rows, counts, records["shndx"])
         refuse(section >= len(headers.type), "is in section {}, which does not exist", section)
         info = records["info"]
         if self.is_object:
@@ -155,7 +127,7 @@ class _Reader:
             return NO_RELOCATIONS
         headers = self.headers
         rows = where(headers.type == elf.SHT_RELA)
-        records, counts = self._entries(rows, RELA)
+        records, counts = read_entries(self.data, headers, rows, RELA)
         patched = headers.follow(rows, self.info[rows], "sh_info")
         link_type = headers.type[headers.follow(rows, self.link[rows], "sh_link")]
         source, symbol, offset = rows.repeat(counts), records["symbol"], records["offset"]
@@ -172,9 +144,8 @@ class _Reader:
 
     def _check_places(self, rows: Ints, patched: Ints, counts: Ints, offset: Column) -> None:
         headers = self.headers
-        kind = headers.type[patched]
         headers.refuse(
-            (kind == elf.SHT_NULL) | (kind == elf.SHT_RELA) | (kind == elf.SHT_SYMTAB) | (kind == elf.SHT_GROUP),
+            _IS_UNPATCHABLE.take(headers.type[patched], mode="clip"),
             lambda i: f"it relocates section {patched[i]}, which holds no code or data",
             rows,
         )
@@ -194,7 +165,7 @@ class _Reader:
         if elf.SHT_GROUP not in self.types:
             return group_of_section
         rows = where(headers.type == elf.SHT_GROUP)
-        words, counts = self._entries(rows, np.dtype("<u4"))
+        words, counts = read_entries(self.data, headers, rows, WORD)
         headers.refuse(counts == 0, lambda _: "the group lacks its flag word", rows)
         signature = self.info[rows]
         headers.refuse(
@@ -211,37 +182,6 @@ class _Reader:
             group,
         )
         return group_of_section
-
-    def _extended_indices(self, symtab: Ints, count: int) -> Column:
-        headers = self.headers
-        rows = where((headers.type == elf.SHT_SYMTAB_SHNDX) & (self.link == symtab[0]))[:1]
-        indices = self._entries(rows, np.dtype("<u4"))[0]
-        headers.refuse(
-            np.array([len(indices) != count]),
-            lambda _: f"{count} symbols have {len(indices)} extended section indices",
-            symtab,
-        )
-        return indices
-
-    def _strings(self, row: int, starts: Column, kind: str) -> Strings:
-        headers, rows = self.headers, np.array([row])
-        headers.check_string_tables(self.data, rows)
-        position, size = int(headers.position[row]), int(headers.size[row])
-        if np.count_nonzero(is_outside := starts >= size):
-            item = int(is_outside.argmax())
-            raise self._error(row, f"the name of {kind} {item} starts at {starts[item]:#x}, past the table's end")
-        table = np.zeros(size + PADDING, np.uint8)
-        table[:size] = self.data[position : position + size]
-        strings = Strings.terminated(table, starts.astype(np.int64))
-        if (total := int(strings.length.sum())) > MAX_NAME_BYTES_PER_FILE_BYTE * len(self.data):
-            limit = f"the limit is {MAX_NAME_BYTES_PER_FILE_BYTE} times the file's size"
-            raise self._error(row, f"{kind} names add up to {total} bytes; {limit}")
-        return strings
-
-    def _entries(self, rows: Ints, record: np.dtype[np.generic]) -> tuple[Column, Ints]:
-        """Return the entries of the tables at `rows` end to end, and how many each has."""
-        counts = self.headers.entry_counts(rows, record.itemsize)
-        return join_ranges(self.data, self.headers.position[rows], self.headers.size[rows])[0].view(record), counts
 
     def _only(self, section_type: int, what: str) -> Ints:
         rows = where(self.headers.type == section_type)

@@ -11,21 +11,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from objsmith.binary import decode_name
-from objsmith.columns.arrays import NONE, Column, Ints, bounds_of, expand_ranges, where
-from objsmith.columns.buffers import as_bytes, join_ranges
-from objsmith.columns.strings import PADDING, Strings
+from objsmith.columns.arrays import NONE, Column, Ints, bounds_of, where
+from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import decompress
 from objsmith.elf.headers import DAMAGED, read_headers
 from objsmith.elf.records import PROGRAM_HEADER, RELA, SYMBOL, Segment
+from objsmith.elf.tables import read_entries, read_names, read_symbol_sections
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen
 
-# A symbol's section, for the reserved indices: below zero, since real indices may reach their values.
-ABSOLUTE, COMMON = elf.SHN_ABS - 0x10000, elf.SHN_COMMON - 0x10000
-# Names may share bytes, so a small file could spell gigabytes.
-_NAME_BYTES_PER_BYTE, _FREE_NAME_BYTES = 16, 1 << 20
 _EXTENDED_COUNT = 0xFFFF
 _Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 _SIZED_TYPES = (elf.STT_FUNC, elf.STT_OBJECT, elf.STT_GNU_IFUNC)
@@ -112,10 +107,13 @@ class View:
     def section_names(self) -> list[str]:
         """By row of the headers."""
         headers = self.headers
-        table = headers.names_row[headers.file]
-        named = where((table != headers.bounds[headers.file]) & (headers.type != elf.SHT_NULL))
-        names = np.full(len(table), "", object)
-        names[named] = self._strings(table[named], headers.records["name"][named])
+        counts = np.diff(headers.bounds)
+        has_names = headers.names_row != headers.bounds[:-1]
+        named = where(has_names.repeat(counts))
+        starts = headers.records["name"][named] * (headers.type[named] != elf.SHT_NULL)
+        found = read_names(self._array, headers, headers.names_row[has_names], counts[has_names], starts, "section")
+        names = np.full(len(headers.type), "", object)
+        names[named] = found.decoded()
         result: list[str] = names.tolist()
         return result
 
@@ -133,8 +131,8 @@ class View:
         tables = where((headers.type == elf.SHT_SYMTAB) | (headers.type == elf.SHT_DYNSYM))
         records, counts, bounds = self._entries(tables, SYMBOL)
         string_table = headers.follow(tables, headers.records["link"][tables], "sh_link")
-        names = self._strings(string_table.repeat(counts), records["name"])
-        section = self._symbol_sections(records["shndx"], bounds)
+        names = read_names(self._array, headers, string_table, counts, records["name"], "symbol").decoded()
+        section = read_symbol_sections(self._array, headers, tables, counts, records["shndx"])
         file = headers.file[tables].repeat(counts)
         row = headers.bounds[file] + section
         row[(section <= 0) | (row >= headers.bounds[file + 1])] = NONE
@@ -169,44 +167,10 @@ class View:
 
     def _entries(self, tables: Ints, record: np.dtype[np.void]) -> tuple[Column, Ints, Ints]:
         """Return the tables' entries, each table's count, and bounds by row of the headers."""
-        counts = self.headers.entry_counts(tables, record.itemsize)
+        records, counts = read_entries(self._array, self.headers, tables, record)
         count_of_row = np.zeros(len(self.headers.type), np.int64)
         count_of_row[tables] = counts
-        return self._joined(tables)[0].view(record), counts, bounds_of(count_of_row)
-
-    def _joined(self, rows: Ints, padding: int = 0) -> tuple[Column, Ints]:
-        sizes = self.headers.size[rows]
-        self.headers.refuse(sizes.cumsum() > len(self.data), lambda _: "it overlaps other tables", rows)
-        return join_ranges(self._array, self.headers.position[rows], sizes, padding)
-
-    def _strings(self, table: Ints, offset: Column) -> list[str]:
-        """Return the strings at `offset` of the string tables at the rows `table`."""
-        headers = self.headers
-        tables = where(np.bincount(table))
-        headers.check_string_tables(self._array, tables)
-        headers.refuse(offset >= headers.size[table], lambda i: f"a name at {offset[i]:#x} lies outside it", table)
-        text, bounds = self._joined(tables, PADDING)
-        start_of_row = np.zeros(len(headers.type), np.int64)
-        start_of_row[tables] = bounds[:-1]
-        strings = Strings.terminated(text, start_of_row[table] + offset)
-        limit = _NAME_BYTES_PER_BYTE * len(self.data) + _FREE_NAME_BYTES
-        headers.refuse(strings.length.cumsum() > limit, lambda _: f"names add up to over {limit} bytes", table)
-        return decode_name(strings.to_table()[0].tobytes()).split("\0")[:-1]
-
-    def _symbol_sections(self, shndx: Column, bounds: Ints) -> Ints:
-        headers = self.headers
-        section = shndx.astype(np.int64)
-        section[section >= elf.SHN_LORESERVE] -= 0x10000
-        extensions = where(headers.type == elf.SHT_SYMTAB_SHNDX)
-        if len(extensions):
-            indices, counts, _ = self._entries(extensions, np.dtype([("index", "<u4")]))
-            tables = headers.follow(extensions, headers.records["link"][extensions], "sh_link")
-            is_unequal = counts != bounds[tables + 1] - bounds[tables]
-            headers.refuse(is_unequal, lambda _: "its length is not its symbol table's", extensions)
-            symbols = expand_ranges(bounds[tables], counts)
-            is_extended = shndx[symbols] == elf.SHN_XINDEX
-            section[symbols[is_extended]] = indices["index"][is_extended]
-        return section
+        return records, counts, bounds_of(count_of_row)
 
 
 class File:
@@ -266,11 +230,6 @@ class File:
         """Return the sections that have one of these types."""
         own = self.view.section_types[self.rows.start : self.rows.stop]
         return [index for index, kind in enumerate(own) if kind in types]
-
-    def check_disjoint(self, indices: list[int]) -> None:
-        """Refuse sections that overlap so much that reading them all would outgrow the file."""
-        if sum([self.sections[index].size for index in indices]) > self.size:
-            raise self.error(f"{self.section_name(indices[-1])} overlaps other sections")
 
     def bytes_at(self, offset: int, size: int, what: str) -> bytes:
         """Return a range of the file, which a message calls `what`."""

@@ -5,7 +5,7 @@ The container is that of Go's unified export data, and serves any language. `go`
 
 from typing import TYPE_CHECKING
 
-from objsmith.exportdata.lazy import loader
+from objsmith.lazy import loader
 
 if TYPE_CHECKING:
     from objsmith.exportdata import go as go

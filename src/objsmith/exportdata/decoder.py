@@ -218,6 +218,8 @@ class ExportData:
     def _read_version(self) -> int:
         """Read the version and the flags, and return where they end."""
         (self.version,) = self._words(0, 1, "the version")
+        if self._blob.startswith(b"\x7fELF"):
+            raise self._error("not export data, but an ELF file", "pass what objsmith.read() makes of it")
         if self.version > 0xFFFF:
             what = f"not export data: starts with {self._blob[:8]!r}, which would be version {self.version}"
             raise self._error(what, "pass a blob, a Go archive, or an object read by objsmith.read()")

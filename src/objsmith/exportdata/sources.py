@@ -9,6 +9,7 @@ from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.go import archive
 from objsmith.exportdata.layout import GoSection, Section
 from objsmith.files import StrPath, reporting
+from objsmith.sources import name_of
 
 
 class Carrier(Protocol):
@@ -19,13 +20,20 @@ class Carrier(Protocol):
         """The blob, or None if there is none."""
 
 
-Source = ExportData | StrPath | bytes | bytearray | memoryview | Carrier
+class _ObjectWriter(Protocol):
+    """Its `export_data` is the method that stores the blob."""
+
+    @property
+    def exported(self) -> bytes | None: ...
+
+
+Source = ExportData | StrPath | bytes | bytearray | memoryview | Carrier | _ObjectWriter
 
 
 def read(source: Source, sections: type[Section] = GoSection, *, name: str | None = None) -> ExportData:
-    """Open a bare blob, a Go archive, or the export data in an object. No element is decoded yet.
+    """Open a bare blob, a Go archive, or the export data in an `ObjectFile` or `ObjectWriter`.
 
-    `name` stands for the source in messages; a path names itself.
+    No element is decoded yet. `name` stands for the source in messages; a path names itself.
     """
     if isinstance(source, ExportData):
         return source
@@ -36,26 +44,30 @@ def read(source: Source, sections: type[Section] = GoSection, *, name: str | Non
     if isinstance(source, bytes | bytearray | memoryview):
         name, contents = name or "<export data>", bytes(source)
     else:
-        name = name or getattr(source, "name", None) or "<object>"
+        name = name or getattr(source, "name", None) or name_of(source, "object")
         contents = _carried_by(source, name)
     if contents.startswith(archive.MAGIC):
         contents = _read_blob(BytesIO(contents), name)
     return ExportData(contents, sections, name)
 
 
+def may_be_export_data(head: bytes) -> bool:
+    """Tell whether a file starts as an archive does, or with a small version number, as a blob does."""
+    return head.startswith(archive.MAGIC) or (head[2:4] == bytes(2) and any(head))
+
+
 def _read_blob(file: BinaryIO, name: str) -> bytes:
     header = file.read(archive.HEADER_SIZE)
     if header.startswith(archive.MAGIC):
         return archive.read_first_member(header, file, name)[1]
-    # A blob starts with a small version number. Anything else is refused on sight, and may have no end.
-    return header + file.read() if header[2:4] == bytes(2) and any(header) else header
+    return header + file.read() if may_be_export_data(header) else header  # anything else may have no end
 
 
-def _carried_by(source: Carrier, name: str) -> bytes:
-    blob = getattr(source, "export_data", NotImplemented)
+def _carried_by(source: Carrier | _ObjectWriter, name: str) -> bytes:
+    blob = getattr(source, "exported", getattr(source, "export_data", NotImplemented))
     if blob is None:
         raise FormatError(Diagnostic(name, "holds no export data", "add it with ObjectWriter.export_data()"))
     if not isinstance(blob, bytes | bytearray | memoryview):
         what = f"cannot read export data from a {type(source).__name__}"
-        raise UsageError(Diagnostic("read", what, "pass a path, bytes, or the result of objsmith.read()"))
+        raise UsageError(Diagnostic("read", what, "pass a path, bytes, an ObjectWriter or an ObjectFile"))
     return bytes(blob)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from objsmith.driver import startup
 from objsmith.driver.advice import reword, undefined_name
-from objsmith.driver.inputs import Linkable, as_list, as_texts, gather
+from objsmith.driver.inputs import as_texts, gather
 from objsmith.driver.linking import link_with_helpers
 from objsmith.driver.search import is_shared, starts_shared
 from objsmith.driver.system import PARTS_OF_LIBC, System, find_system
@@ -16,6 +16,7 @@ from objsmith.files import StrPath
 from objsmith.linker.options import Input, LinkOptions
 from objsmith.linker.pipeline import link_image
 from objsmith.loader.module import Module
+from objsmith.sources import Linkable, as_list
 from objsmith.targets.model import Target
 from objsmith.targets.runtime import HANDLE
 
@@ -56,7 +57,7 @@ def load(
         what = f"expected a mapping, not a {type(symbols).__name__}"
         raise UsageError(Diagnostic("symbols", what, "write {name: address}"))
     files, target = gather([item for item in items if not isinstance(item, Module)], None)
-    label, system = files[0].name, _host_system(target, files[0].name)
+    label, system = _label(files), _host_system(target, files[0].name)
 
     needs = Needs()
     try:
@@ -71,6 +72,14 @@ def load(
         if isinstance(error, LinkError) and any(map(undefined_name, error.diagnostics)):
             raise LoadError(*map(_advise, error.diagnostics)) from None
         raise
+
+
+def _label(files: tuple[Input, ...]) -> str:
+    """Return what messages call the module."""
+    if len(files) == 1:
+        return files[0].name
+    rest = files[1].name if len(files) == 2 else f"{len(files) - 1} more"
+    return f"{files[0].name} and {rest}"
 
 
 def _add_libraries(

@@ -3,8 +3,9 @@
 import atexit
 import ctypes
 import weakref
+from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
@@ -60,7 +61,7 @@ class Module:
             raise LoadError(Diagnostic(self._label, f"the module does not define {name!r}", self._guess(name)))
         return image.find(encode_name(name)) or 0  # an absolute symbol may be 0
 
-    def function(self, name: str, result: Any, *arguments: Any, python_api: bool = False) -> Any:
+    def function(self, name: str, result: Any, *arguments: Any, python_api: bool = False) -> Callable[..., Any]:
         """Return a ctypes callable for a function with these ctypes types; a `result` of None is void.
 
         It keeps the module alive, and raises `LoadError` once the module is closed. Other threads
@@ -75,7 +76,7 @@ class Module:
             hint = "give ctypes types, such as ctypes.c_int"
             raise UsageError(Diagnostic(f"function {name!r}", f"bad signature: {error}", hint)) from None
         function.module, function.__name__ = self, name
-        return function
+        return cast("Callable[..., Any]", function)
 
     def close(self) -> None:
         """Run the destructors and unmap the code, as soon as no call is running in it and no other module needs it."""

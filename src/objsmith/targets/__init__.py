@@ -3,11 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from objsmith.errors import Diagnostic, UsageError
+
 if TYPE_CHECKING:
     from objsmith.targets.model import Target
 
 _NAME_OF_MACHINE = {62: "x86_64", 183: "aarch64"}
 NAMES = tuple(_NAME_OF_MACHINE.values())
+_NAME_OF_ALIAS = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 
 
 def by_name(name: str) -> "Target":
@@ -19,3 +22,30 @@ def by_name(name: str) -> "Target":
 def by_machine(machine: int) -> "Target | None":
     """Return the built-in target for an `e_machine`, if there is one."""
     return by_name(_NAME_OF_MACHINE[machine]) if machine in _NAME_OF_MACHINE else None
+
+
+def machine_name(machine: int) -> str:
+    """Return what messages call an `e_machine`."""
+    return _NAME_OF_MACHINE.get(machine, f"machine {machine}")
+
+
+def target_named(name: "str | Target") -> "Target":
+    """Return the target "x86_64" (or "amd64") or "aarch64" (or "arm64"). A `Target` comes back as it is."""
+    from objsmith.targets.model import Target
+
+    if isinstance(name, Target):
+        return name
+    if isinstance(name, str) and (usual := _NAME_OF_ALIAS.get(name.lower(), name.lower())) in NAMES:
+        return by_name(usual)
+    raise UsageError(Diagnostic("", f"{name!r} is no target", f"choose {' or '.join(NAMES)}"))
+
+
+def host_target() -> "Target":
+    """Return the target for this machine's processor; raise `UsageError` if there is none."""
+    import platform
+
+    try:
+        return target_named(platform.machine())
+    except UsageError as error:
+        what = f"there is no target for this machine, which is {platform.machine() or 'unknown'}"
+        raise UsageError(error.diagnostics[0]._replace(what=what)) from None

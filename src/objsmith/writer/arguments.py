@@ -63,7 +63,8 @@ def check_name(name: Any, what: str = "name") -> str:
     if not name.isprintable():
         if "\0" in name:
             raise Refusal(f"{what} {name!r} holds a NUL", "ELF ends names with one: spell it another way")
-        if (same := decode_name(encode_text(name))) != name:
+        same = decode_name(encode_text(name))
+        if same != name[:]:  # the slice is plain text; a Symbol equals only itself
             raise Refusal(f"{what} {name!r} has the same bytes as {same!r}", "spell it that way")
     return name
 

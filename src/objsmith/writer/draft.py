@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from objsmith.dwarf.line_rows import LineRows
 
 Reference = tuple[int, Kind, str] | tuple[int, Kind, str, int]
-UnwindRows = Iterable[tuple[int, int]]
+UnwindRow = tuple[int, int]  # an offset and a `cfi` operation
+UnwindRows = Iterable[UnwindRow]
 SourceLines = Iterable[Sequence[Any]]
 
 REFERENCE_WIDTH = 5

@@ -1,10 +1,9 @@
 """Turn data files into an object."""
 
 import os
-import platform
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 
 import numpy as np
@@ -17,7 +16,8 @@ from objsmith.elf.encode import encode
 from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
 from objsmith.elf.objectfile import NULL_SECTION, Buffer, ObjectFile, Section, SymbolTable
 from objsmith.errors import Diagnostic, FileError, UsageError
-from objsmith.files import StrPath, claim_blocks, replacing, reporting
+from objsmith.files import StrPath, claim_blocks, refuse_overwriting, replacing, reporting
+from objsmith.sources import as_list
 from objsmith.targets.model import Target
 from objsmith.writer.arguments import Refusal, check_align
 
@@ -86,8 +86,9 @@ def embed(
     a 64-bit constant. A mapping chooses the names, and may hold bytes. A NUL follows the end, so
     that text is a C string. `header` is the path for C declarations. `target` is this machine by default.
     """
+    machine = targets.host_target() if target is None else targets.target_named(target)
     try:
-        machine, align = _target(target), check_align(align)
+        align = check_align(align)
         contents = {name: _Contents(source) for name, source in _named(files).items()}
         _check_outputs([path for path in (output, header) if path is not None], contents.values())
     except Refusal as refusal:
@@ -96,7 +97,9 @@ def embed(
     with ExitStack() as stack:  # if either file fails, both stay as they were
         if header is not None:
             text = _HEADER.format("".join(map(_DECLARATIONS.format, contents)))
-            stack.enter_context(replacing(header)).write(text.encode())
+            file = stack.enter_context(replacing(header))
+            file.write(text.encode())
+            file.flush()  # a full disk must show before the object is replaced
         if output is not None:
             file = stack.enter_context(replacing(output))
             claim_blocks(file, sum(item.size for item in contents.values()))
@@ -111,10 +114,8 @@ def _name_of(path: StrPath) -> str:
 
 
 def _named(files: Iterable[StrPath] | Mapping[str, Data]) -> Mapping[str, Data]:
-    if isinstance(files, str | bytes) or not isinstance(files, Iterable):
-        raise Refusal("the files are not a list", "write embed([path], output)")
     named: dict[str, Data] = dict(files) if isinstance(files, Mapping) else {}
-    for path in () if isinstance(files, Mapping) else files:
+    for path in () if isinstance(files, Mapping) else as_list(files, "files"):
         if not isinstance(path, str | os.PathLike):
             raise Refusal(f"a {type(path).__name__} has no name", "pass a mapping from names to data")
         if (name := _name_of(path)) in named:
@@ -129,15 +130,6 @@ def _named(files: Iterable[StrPath] | Mapping[str, Data]) -> Mapping[str, Data]:
     return named
 
 
-def _target(target: Target | str | None) -> Target:
-    name = target or platform.machine().lower().replace("amd64", "x86_64").replace("arm64", "aarch64")
-    if isinstance(name, Target):
-        return name
-    if name not in targets.NAMES:
-        raise Refusal(f"{name!r} is no target", f"choose {' or '.join(targets.NAMES)}")
-    return targets.by_name(name)
-
-
 def _size_of(path: str) -> int:
     with reporting(path, "read"):
         status = os.stat(path)
@@ -146,14 +138,11 @@ def _size_of(path: str) -> int:
     return status.st_size
 
 
-def _check_outputs(outputs: list[StrPath], contents: Iterable[_Contents]) -> None:
-    taken = {os.path.realpath(item.path) for item in contents if item.path}
+def _check_outputs(outputs: list[StrPath], contents: Collection[_Contents]) -> None:
     for path in outputs:
-        with reporting(path, "write"):
-            real = os.path.realpath(path)
-        if real in taken:
-            raise Refusal(f"the output {path} is also an input or the other output", "choose another name")
-        taken.add(real)
+        refuse_overwriting(path, [item.path for item in contents if item.path])
+    if len(set(map(os.path.realpath, outputs))) < len(outputs):
+        raise Refusal(f"{outputs[0]} is both the object and the header", "give each its own name")
 
 
 def _object(contents: Mapping[str, _Contents], target: Target, align: int) -> ObjectFile:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, expand_ranges, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, expand_ranges, owners, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.targets.model import Expansion, Ref, Step, Target
 from objsmith.targets.relocations import Base, Operand, Pattern, RelocType
@@ -138,8 +138,7 @@ class Kinds:
             return slice(None), self._type.take(step), 0, self._bias.take(step)
         counts = self._step_count.take(expansion)
         step = expand_ranges(step, counts)
-        reference = np.arange(len(code)).repeat(counts)
-        return reference, self._type.take(step), self._distance.take(step), self._bias.take(step)
+        return owners(counts), self._type.take(step), self._distance.take(step), self._bias.take(step)
 
     def _is_single(self, rule: Rule) -> bool:
         expansions = self._expansions[rule.code : rule.code + len(rule.patterns) + (not rule.is_strict)]

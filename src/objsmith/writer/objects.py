@@ -7,6 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
 from objsmith.elf.objectfile import EXPORT_SECTION
 from objsmith.files import StrPath
+from objsmith.sources import Writer, contents_of, is_writer
 from objsmith.targets.model import Target
 from objsmith.writer.arguments import (
     Binding,
@@ -82,6 +83,12 @@ class ObjectWriter:
     def source(self) -> str | None:
         """The module's source file."""
         return self._draft.source
+
+    @property
+    def exported(self) -> bytes | None:
+        """The blob that `export_data` stored, or None."""
+        section = self._draft.sections.get((EXPORT_SECTION, 0))
+        return section.contents() if section else None
 
     def function(
         self,
@@ -331,14 +338,14 @@ class ObjectWriter:
         section.align = max(section.align, align)
         return SectionWriter(draft, section)
 
-    def export_data(self, blob: Contents) -> None:
-        """Store the module's export data, for `read(...).export_data`. Linkers leave it out of programs."""
+    def export_data(self, blob: bytes | bytearray | memoryview | Writer) -> None:
+        """Store the module's export data: bytes, an `ExportData` or an `Encoder`. Linkers leave it out of programs."""
         draft = self._draft
         with draft.call("export data", None):
-            blob = as_contents(blob)
+            data = contents_of(blob, "export data") if is_writer(blob) else as_contents(blob)
             if (EXPORT_SECTION, 0) in draft.sections:
                 raise Refusal("the object already has its export data", "store one blob for each module")
-        draft.section(EXPORT_SECTION, Shape(elf.SHF_EXCLUDE)).place(blob, 1)
+        draft.section(EXPORT_SECTION, Shape(elf.SHF_EXCLUDE)).place(data, 1)
 
     def to_bytes(self) -> bytes:
         """Return the object so far, as a file for any linker. More can be added afterwards."""

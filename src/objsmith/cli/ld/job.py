@@ -2,15 +2,15 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from objsmith.cli.ld.request import Request
-from objsmith.cli.printing import print_lines
-from objsmith.errors import Diagnostic, UsageError, printable
-from objsmith.files import write_bytes
+from objsmith.cli.printing import as_text, print_diagnostics, print_lines
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.files import refuse_overwriting, write_bytes
 
 if TYPE_CHECKING:
     from objsmith.linker.linked import LinkReport
@@ -31,7 +31,7 @@ def carry_out(request: Request) -> None:
         if request.switches & {"version", "sysroot"}:
             return
         raise UsageError(Diagnostic("", "no input files", "name the objects to link; --help lists the options"))
-    _check_not_among(options.output, request.files_read)
+    refuse_overwriting(options.output, request.files_read)
 
     from objsmith.linker.pipeline import link_file
 
@@ -60,8 +60,7 @@ def _print_reports(request: Request, linked: "LinkReport") -> None:
 
 def _report_success(request: Request, output: str, linked: "LinkReport") -> None:
     if "quiet" not in request.switches:
-        for warning in linked.warnings:
-            print(f"ld.objsmith: warning: {warning}", file=sys.stderr)
+        print_diagnostics("ld.objsmith", "warning", linked.warnings)
     _print_reports(request, linked)
     _write_reports(request, linked, output)
 
@@ -83,10 +82,10 @@ def _write_reports(request: Request, linked: "LinkReport", output: str) -> None:
         print_lines(lines)
     else:
         path = _map_path(path, output)
-        _check_not_among(path, files_read())
-        write_bytes(path, _text(lines).encode())
+        refuse_overwriting(path, files_read())
+        write_bytes(path, as_text(lines).encode())
     for path in request.arguments.get("dependency_file", [])[-1:]:
-        _check_not_among(path, files_read())
+        refuse_overwriting(path, files_read())
         write_bytes(path, os.fsencode(_make_rule(output, files_read())))
 
 
@@ -103,12 +102,3 @@ def _make_rule(output: str, inputs: Sequence[str]) -> str:
     names = [name.translate(escapes) for name in inputs]
     rule = " \\\n  ".join([f"{output.translate(escapes)}:", *names])
     return rule + "\n" + "".join(f"\n{name}:\n" for name in names)
-
-
-def _check_not_among(output: str, inputs: Iterable[str]) -> None:
-    if os.path.isfile(output) and any(os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
-        raise UsageError(Diagnostic(output, "the file is both an input and an output", "choose another name"))
-
-
-def _text(lines: Iterable[str]) -> str:
-    return "".join(f"{printable(line)}\n" for line in lines)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from objsmith.exportdata.lazy import loader
+from objsmith.lazy import loader
 
 if TYPE_CHECKING:
     from objsmith.exportdata.go.archive import Archive as Archive

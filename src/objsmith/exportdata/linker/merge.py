@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, Mask, bounds_of, run_starts, where
+from objsmith.columns.arrays import Column, Ints, Mask, bounds_of, owners, run_starts, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.exportdata.layout import STRINGS
 from objsmith.exportdata.linker.graph import Graph
@@ -67,7 +67,7 @@ class _Lists:
 
     def __init__(self, counts: Ints) -> None:
         self.starts = bounds_of(counts)
-        self.rows = np.arange(len(counts)).repeat(counts)
+        self.rows = owners(counts)
         self.places = np.arange(len(self.rows)) - self.starts.take(self.rows)
 
     def agree(self, items: Column, model_of_row: Ints) -> bool:

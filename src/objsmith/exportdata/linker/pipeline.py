@@ -1,6 +1,5 @@
 """A link, pass by pass."""
 
-import os
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from objsmith.exportdata.linker.reach import spread
 from objsmith.exportdata.linker.resolve import Keys, find_homes, find_leaders, read_keys
 from objsmith.exportdata.linker.schema import Schema
 from objsmith.exportdata.sources import Source, read
+from objsmith.sources import as_list
 
 
 class Attachment(NamedTuple):
@@ -54,9 +54,7 @@ def link(main: Source, imports: Iterable[Source] = (), *, schema: Schema) -> Exp
 
 def open_inputs(main: Source, imports: Iterable[Source], sections: type[Section]) -> list[ExportData]:
     """Open the inputs of a link, and check that their payloads can share one file."""
-    if isinstance(imports, str | bytes | os.PathLike) or not isinstance(imports, Iterable):
-        raise UsageError(Diagnostic("link", "`imports` is one file, not a list of them", "put it in a list"))
-    inputs = [read(source, sections) for source in (main, *imports)]
+    inputs = [read(source, sections) for source in (main, *as_list(imports, "imports"))]
     first = inputs[0]
     for data in inputs:
         if data.sections is not sections:

@@ -1,4 +1,4 @@
-"""Public names that load on first use, so that reading a file does not wait for the linker's NumPy."""
+"""Public names that load on first use, so that a caller pays only for the layers that it needs."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -13,7 +13,8 @@ def loader(package: str, names_of_module: Mapping[str, str]) -> tuple[list[str],
         if name not in module_of_name:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         module = import_module(f"{package}.{module_of_name[name]}")
-        value = module if name == module_of_name[name] else getattr(module, name)
+        is_module = module.__name__.endswith(f".{name}") and not hasattr(module, name)
+        value = module if is_module else getattr(module, name)
         setattr(sys.modules[package], name, value)
         return value
 
