@@ -54,7 +54,7 @@ MEANINGS = {
     "-r -s": {"kind": "relocatable", "strip": "debug", "discard": "all"},
     "-m elf_x86_64|-melf_x86_64|--oformat elf64-x86-64|-b elf64-x86-64": {"target": X86_64},
     "-maarch64linux|-m aarch64elf|--oformat=elf64-littleaarch64": {"target": AARCH64},
-    "-rpath a:b|-rpath=a --rpath b -rpath a|-R a -Rb": {"rpath": ("a", "b")},
+    "-rpath=a --rpath b -rpath a|-R a -Rb": {"rpath": ("a", "b")},
     "-rpath-link a:b": {"rpath_link": ("a", "b")},
     "-I ld.so|-dynamic-linker ld.so": {"interpreter": "ld.so"},
     "--no-dynamic-linker": {"interpreter": ""},

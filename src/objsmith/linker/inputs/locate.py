@@ -1,7 +1,6 @@
 """From the inputs as named to the files that they mean: library search, scripts and thin archives."""
 
 import os
-import sys
 from collections.abc import Iterable
 
 import numpy as np
@@ -82,16 +81,14 @@ def guess_target(inputs: Iterable[Input]) -> Target:
                 head = _first_member_head(source)
             if head.startswith(elf.MAGIC) and not known_other_kind(item.name, head):
                 return _built_in_target(item.name, header_field(head, "machine"))
-    host = os.uname().machine if sys.platform != "win32" else ""
-    return targets.by_name(host if host in targets.NAMES else targets.NAMES[0])
+    return targets.host_target()
 
 
 def wrong_machine(name: str, machine: int, target: Target) -> Diagnostic | None:
     """Explain that a file is for another machine than the link, if it is."""
     if machine == target.machine:
         return None
-    other = targets.by_machine(machine)
-    what = f"the file is for {other.name if other else f'machine {machine}'}, but the link is for {target.name}"
+    what = f"the file is for {targets.machine_name(machine)}, but the link is for {target.name}"
     return Diagnostic(name, what, f"compile every input for {target.name}")
 
 

@@ -8,42 +8,32 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Ints
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.passes.names import Names
-from objsmith.linker.passes.resolve import Origin, Resolution
+from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.scripts.evaluate import Value, evaluate, symbols_in
-from objsmith.linker.tables import ABSOLUTE, Symbols
-from objsmith.targets.linking import Linking
+from objsmith.linker.stages.results import Resolved
+from objsmith.linker.tables import ABSOLUTE
 
 _IMAGE = "the image"
 
 
-def absolute_assignments(
-    symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
-) -> Ints:
+def absolute_assignments(link: Resolved) -> Ints:
     """Return the assigned names whose values do not move with the image. This is needed before layout."""
-    values = evaluate_assignments(symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12)
+    values = evaluate_assignments(link, None, lambda row: row + 1 << 12)
     return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
 
 
 def evaluate_assignments(
-    symbols: Symbols,
-    names: Names,
-    resolution: Resolution,
-    options: LinkOptions,
-    linking: Linking,
-    layout: Layout | None,
-    address_of_symbol: Callable[[int], int],
+    link: Resolved, layout: Layout | None, address_of_symbol: Callable[[int], int]
 ) -> dict[int, Value]:
     """Return each assigned name's last value. A name means its latest assignment so far, or else its last."""
-    assignments = resolution.assignments
+    assignments = link.resolution.assignments
     last = {assignment.name: number for number, (_, assignment) in enumerate(assignments)}
     latest: dict[str, int] = {}
     uses = []
     for number, (_, assignment) in enumerate(assignments):
         uses.append({text: latest.get(text, last[text]) for text in symbols_in(assignment.value) if text in last})
         latest[assignment.name] = number
-    link = _Environment(symbols, names, resolution, options, linking, layout, address_of_symbol)
+    environment = _Environment(link, layout, address_of_symbol)
     values: dict[int, Value] = {}
     for first in range(len(assignments)):
         path = {first: None}  # a stack that is quick to search
@@ -55,11 +45,9 @@ def evaluate_assignments(
                 what = f"the value of '{assignment.name}' depends on itself"
                 raise LinkError(Diagnostic(assignment.where, what, "give the new value a name of its own"))
             if pending is None:
-                link.where, link.assigned = (
-                    assignment.where,
-                    {text: values[other] for text, other in uses[number].items()},
-                )
-                values[number] = evaluate(assignment.value, link)
+                environment.where = assignment.where
+                environment.assigned = {text: values[other] for text, other in uses[number].items()}
+                values[number] = evaluate(assignment.value, environment)
                 path.popitem()
             else:
                 path[pending] = None
@@ -67,22 +55,18 @@ def evaluate_assignments(
 
 
 class _Environment:
-    def __init__(
-        self,
-        symbols: Symbols,
-        names: Names,
-        resolution: Resolution,
-        options: LinkOptions,
-        linking: Linking,
-        layout: Layout | None,
-        address_of_symbol: Callable[[int], int],
-    ) -> None:
-        self.symbols, self.names, self.resolution, self.layout = symbols, names, resolution, layout
-        self.options, self.linking, self.address_of_symbol = options, linking, address_of_symbol
+    def __init__(self, link: Resolved, layout: Layout | None, address_of_symbol: Callable[[int], int]) -> None:
+        self.symbols, self.names, self.resolution = link.objects.symbols, link.names, link.resolution
+        self.options, self.linking, self.layout, self.address_of_symbol = (
+            link.options,
+            link.linking,
+            layout,
+            address_of_symbol,
+        )
         self.assigned: dict[str, Value] = {}
         self.where = ""
-        used = [text for _, assignment in resolution.assignments for text in symbols_in(assignment.value)]
-        self._number_of_text = dict(zip(used, names.find(used).tolist(), strict=True))
+        used = [text for _, assignment in link.resolution.assignments for text in symbols_in(assignment.value)]
+        self._number_of_text = dict(zip(used, link.names.find(used).tolist(), strict=True))
         self._sections = {section.name: section for section in reversed(layout.sections if layout else ())}
 
     def symbol(self, name: str) -> Value:

@@ -117,9 +117,7 @@ def _linker_defined(link: Resolved, layout: Layout, own: Ints, size: Ints) -> It
     if resolution.assignments:
         from objsmith.linker.layout.assignments import evaluate_assignments
 
-        results = evaluate_assignments(
-            link.objects.symbols, link.names, resolution, link.options, link.linking, layout, own.item
-        )
+        results = evaluate_assignments(link, layout, own.item)
         size[resolution.symbol[list(resolution.aliases)]] = size[resolution.symbol[list(resolution.aliases.values())]]
         is_absolute = np.array([value.anchor is None for value in results.values()])
         yield located({name: value.number for name, value in results.items()}, is_absolute)

@@ -130,8 +130,7 @@ def _assign(link: Resolved, section: Ints, value: Ints) -> None:
     def address(row: int) -> int:
         return int(section[row]) << _OFFSET_BITS | int(value[row])
 
-    arguments = link.objects.symbols, link.names, resolution, link.options, link.linking, None
-    values = evaluate_assignments(*arguments, address)
+    values = evaluate_assignments(link, None, address)
     for name, assignment in resolution.assignments:
         (number, anchor), row = values[name], resolution.symbol[name]
         if not _is_offset_from_one_symbol(assignment.value) or (

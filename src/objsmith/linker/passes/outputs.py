@@ -97,9 +97,15 @@ def assign_outputs(objects: Objects, is_copied: Mask, large_flag: int) -> Output
     sections = objects.sections
     rows = where(is_copied)
     flags = sections.flags[rows]
+    # Sections that agree in these are placed alike.
+    traits = (sections.type[rows] == elf.SHT_NOBITS) << 32 | flags & (_PLACEMENT_FLAGS | large_flag)
+    sort = sections.stem[rows].astype(np.int64) << 34 | traits
     # A .ctors without relocations holds only the end marks of old start-up files, which an array must not.
-    traits = (sections.type[rows] == elf.SHT_NOBITS) << 1 | (sections.reloc_count[rows] > 0)
-    sort = sections.stem[rows].astype(np.int64) << 34 | traits << 32 | flags & (_PLACEMENT_FLAGS | large_flag)
+    is_old = list(map(is_old_array, objects.stems))
+    is_end_mark = np.zeros(len(is_copied), np.bool_)
+    if any(is_old):
+        is_end_mark = np.array(is_old)[sections.stem] & (sections.reloc_count == 0)
+        sort |= is_end_mark[rows].astype(np.int64) << 33
     sorts = distinct(sort)
     sort_of_row = sorts.searchsorted(sort)
     example = np.zeros(len(sorts), np.int64)
@@ -108,9 +114,9 @@ def assign_outputs(objects: Objects, is_copied: Mask, large_flag: int) -> Output
     found: dict[OutputKey, tuple[int, int, int]] = {}  # number, type, flags
     placings = [(0, 0)] * len(sorts)
     for number in example.argsort().tolist():
-        code, row = int(sorts[number]), int(example[number])
-        stem, own_flags = objects.stems[code >> 34], code & 0xFFFFFFFF
-        name, rank = (stem, _LAST) if is_old_array(stem) and not code >> 32 & 1 else output_name(stem)
+        row = int(example[number])
+        stem, own_flags = objects.stems[sections.stem[row]], int(sections.flags[row]) & (_PLACEMENT_FLAGS | large_flag)
+        name, rank = (stem, _LAST) if is_end_mark[row] else output_name(stem)
         own_type = ARRAY_TYPES.get(name) or int(sections.type[row])
         own_flags |= (elf.SHF_ALLOC | elf.SHF_WRITE) * (name in ARRAY_TYPES)
         key = output_key(name, own_flags)

@@ -108,7 +108,7 @@ def _rank(symbols: Symbols, rows: Ints, is_kept: Mask) -> Column:
     rank = (binding != elf.STB_GLOBAL) * np.int8(_WEAK)
     rank[~lookup(is_kept, section, True) | (section == NO_CONTENT)] = _REFERENCE
     references = where(section == UNDEFINED)
-    rank[references] = _REFERENCE + (binding[references] == elf.STB_WEAK)
+    rank[references] = np.where(binding[references] == elf.STB_WEAK, _WEAK_REFERENCE, _REFERENCE)
     rank[(section == COMMON) | (section == LARGE_COMMON)] = _COMMON
     return rank  # type: ignore[no-any-return]
 

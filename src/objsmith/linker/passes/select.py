@@ -1,7 +1,7 @@
 """Choose the archive members and --as-needed libraries that the link uses.
 
-As in lld, a name comes from the first archive or library on the command line that defines it,
-wherever the reference stands.
+As in lld, a name comes from the first archive that defines it, wherever the reference stands, unless a
+library that defines it comes before that archive or before the reference.
 """
 
 import numpy as np
@@ -15,6 +15,7 @@ from objsmith.linker.tables import COMMON, LARGE_COMMON, UNDEFINED, Files, Symbo
 
 # How well a name is defined so far. A common symbol still pulls in a member that initialises it.
 _UNDEFINED, _COMMON, _DEFINED = 0, 1, 2
+_FIRST, _NEVER = -1, 1 << 62  # places on the command line
 
 
 class Selection(Table):
@@ -47,7 +48,7 @@ def select(
     if np.count_nonzero(is_lazy):
         puller.find_providers(files, library_of_name, np.array([use.position for use in libraries], np.int64))
     puller.add(where(~is_lazy))
-    puller.want(roots)
+    puller.want(roots, _FIRST)
 
     needed: set[int] = set()
     fresh = {number for number, use in enumerate(libraries) if not use.as_needed}
@@ -59,7 +60,8 @@ def select(
             break
         needed |= fresh
         is_loaded = graph.loaded_with(needed)
-        puller.want(np.concatenate([matches[number].wanted for number in sorted(fresh)]))
+        for number in sorted(fresh):
+            puller.want(matches[number].wanted, libraries[number].position)
     is_needed = tuple(number in needed for number in range(len(libraries)))
     return Selection(puller.is_selected, is_needed, is_loaded, puller.wanted_name, puller.wanted_by)
 
@@ -88,7 +90,7 @@ class _Puller:
         self.is_reference = (section == UNDEFINED) & self.is_strong
         self.bounds = self.file.searchsorted(np.arange(len(is_lazy) + 1, dtype=self.file.dtype))
         self.provider = np.full(len(self.row), NONE)
-        self.provider_of_name = np.full(names.count, NONE)
+        self.member_of_name = self.library_position = np.full(names.count, NONE)
         self.state_of_name = np.zeros(names.count, np.int8)
         self.state_of_name[predefined] = _DEFINED
         self.is_selected = np.zeros(len(is_lazy), np.bool_)
@@ -97,14 +99,15 @@ class _Puller:
     def find_providers(self, files: Files, library_of_name: Ints, library_position: Ints) -> None:
         offers = where((self.gives != _UNDEFINED) & self.is_lazy[self.file])
         member = first_of_group(self.name[offers], self.file[offers], len(library_of_name))
+        self.member_of_name = member
+        # A library takes a name from an archive after it, and from one before it that nothing has asked yet.
+        self.library_position = lookup(library_position, library_of_name, _NEVER)
         contested = where((library_of_name != NONE) & (member != NONE))
-        is_library_first = library_position[library_of_name[contested]] <= files.source[member[contested]]
-        self.provider_of_name = member.copy()
-        self.provider_of_name[contested[is_library_first]] = NONE
-
+        self.library_position[contested[self.library_position[contested] <= files.source[member[contested]]]] = _FIRST
         asks = where(self.is_reference)
         is_hidden = self.symbols.other[self.row[asks]] & 3 != elf.STV_DEFAULT  # no library can satisfy these
-        self.provider[asks] = np.where(is_hidden, member[self.name[asks]], self.provider_of_name[self.name[asks]])
+        asks = asks[is_hidden | (files.source[self.file[asks]] < self.library_position[self.name[asks]])]
+        self.provider[asks] = member[self.name[asks]]
         if len(commons := where(self.is_common)):
             is_data = self.symbols.type[self.row[offers]] != elf.STT_FUNC
             offers = offers[(self.gives[offers] == _DEFINED) & self.is_strong[offers] & is_data]
@@ -123,11 +126,12 @@ class _Puller:
             asks = asks[self.state_of_name[self.name[asks]] <= self.gives[asks]]
             frontier = self._pull(self.provider[asks], self.name[asks], self.row[asks])
 
-    def want(self, names: Ints) -> None:
-        """Select the members that define some names."""
-        names = names[(self.state_of_name[names] == _UNDEFINED) & (self.provider_of_name[names] != NONE)]
+    def want(self, names: Ints, position: int) -> None:
+        """Select the members that define some names, which are asked for at a place among the sources."""
+        is_open = (self.state_of_name[names] == _UNDEFINED) & (position < self.library_position[names])
+        names = names[is_open & (self.member_of_name[names] != NONE)]
         if len(names):
-            self.add(self._pull(self.provider_of_name[names], names, np.full(len(names), NONE)))
+            self.add(self._pull(self.member_of_name[names], names, np.full(len(names), NONE)))
 
     def unmet(self, libraries: tuple[LibraryUse, ...], matches: list[Match], library_of_name: Ints) -> Ints:
         """Return the names that selected files need of a library: undefined ones, and commons that it defines."""

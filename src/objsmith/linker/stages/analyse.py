@@ -126,7 +126,7 @@ def _classify(link: Resolved, is_live: Mask, merged_sections: Ints, runner: Runn
     if resolution.assignments:
         from objsmith.linker.layout.assignments import absolute_assignments
 
-        absolute = absolute_assignments(objects.symbols, link.names, resolution, link.options, linking)
+        absolute = absolute_assignments(link)
     size = (objects.sections.size * (is_live & (objects.sections.flags & elf.SHF_ALLOC != 0))).sum(dtype=np.float64)
     size += objects.symbols.size[resolution.commons].sum()
     starts = [as_signed(start) for start in link.options.section_starts.values()]
