@@ -131,7 +131,8 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
         lambda row: f"{size[row]:#x} bytes at {offset[row]:#x} pass the file's end at {limit[row]:#x}",
     )
     # Sections that shared their bytes could make a small file cost any amount of memory.
-    total = np.diff(bounds_of(size * has_bytes)[bounds])
+    stored_before = bounds_of(size * has_bytes)[bounds]
+    total = stored_before[1:] - stored_before[:-1]
     refuse(total > sizes, lambda f: f"its sections overlap: they hold {total[f]:#x} bytes, and the file {sizes[f]:#x}")
     align = records["addralign"].copy()
     headers.refuse(

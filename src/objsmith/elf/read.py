@@ -71,7 +71,6 @@ class _Reader:
     def __init__(self, data: Bytes, headers: Headers, *, is_object: bool) -> None:
         self.data, self.headers, self.is_object = data, headers, is_object
         self.link, self.info = headers.records["link"], headers.records["info"]
-        self.stored_size = headers.size * ((headers.type != elf.SHT_NOBITS) & (headers.type != elf.SHT_NULL))
         self.types = set(headers.type.tolist())
         if is_object:
             self._refuse_other_relocation_formats()
@@ -83,8 +82,8 @@ class _Reader:
             starts = records["name"] * (headers.type != elf.SHT_NULL)
             found = read_names(self.data, headers, headers.names_row, headers.bounds[1:], starts, "section")
             names = list(map(decode_name, found.tolist()))
-        view = self.data.data
-        rows = zip(names, records.tolist(), self.stored_size.tolist(), self._groups(symbol_count).tolist(), strict=True)
+        view, stored_sizes = self.data.data, (headers.size * (headers.type != elf.SHT_NOBITS)).tolist()
+        rows = zip(names, records.tolist(), stored_sizes, self._groups(symbol_count).tolist(), strict=True)
         next(rows)
         return [NULL_SECTION] + [
             Section(
