@@ -94,7 +94,5 @@ def _peak_bytes(runner: Runner) -> int:
         tracemalloc.stop()
         return peak
     command = [tool("time"), "-f", "%M", *runner.work]
-    done = subprocess.run(
-        command, check=True, cwd=runner.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
+    done = subprocess.run(command, check=True, cwd=runner.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     return int(done.stderr.split()[-1]) * 1024

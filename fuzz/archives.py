@@ -25,7 +25,5 @@ def check(data: bytes) -> None:
         return
     rows = list(zip(archive.names, archive.starts, archive.sizes, strict=True))
     assert all(0 < start <= start + size <= len(data) for _, start, size in rows)
-    again = read_archive(
-        encode_archive([Member(name, data[at : at + size]) for name, at, size in rows]), "b.a"
-    )
+    again = read_archive(encode_archive([Member(name, data[at : at + size]) for name, at, size in rows]), "b.a")
     assert (again.names, again.sizes) == (archive.names, archive.sizes)

@@ -111,3 +111,8 @@ def test_output_section_names(shop):
 def test_a_static_pie_with_placed_sections(shop, option):
     """Its start-up code runs before the GOT is filled, and takes the headers' address for the load bias."""
     assert shop.program(DATA, f"-Wl,{option}", kind="static-pie").run() == "1"
+
+
+def test_a_static_pie_cannot_have_another_base(x86):
+    x86.compile("main.c", "int main(void) { return 0; }", "-fPIE")
+    x86.refuse("-static-pie main.o -Wl,-Ttext-segment=0x800000", "must start at address 0")

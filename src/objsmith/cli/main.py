@@ -44,6 +44,8 @@ def ld_main(arguments: Sequence[str] | None = None) -> int:
 def _run(program: str, command: str, arguments: list[str]) -> int:
     # NumPy would start BLAS threads that we never use, at 50 ms of CPU time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Huge pages that are used once cost more than they save in a virtual machine that gives free memory back.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     try:
         with _unwinding_on_signals():
             run: Callable[[list[str]], int] = import_module(f"objsmith.cli.{command}").run

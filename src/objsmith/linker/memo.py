@@ -12,6 +12,7 @@ import numpy as np
 from objsmith.frozen import Frozen
 from objsmith.linker.options import LinkOptions
 from objsmith.linker.tables import Table
+from objsmith.linker.threads import run_all
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -20,13 +21,16 @@ _Arguments = TypeVarTuple("_Arguments")
 class Runner:
     """Runs the passes of a link and times them."""
 
+    remembers = False
+
     def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.threads = 1
 
     @contextmanager
     def linking(self) -> Iterator[None]:
         """Bracket one link."""
-        self.seconds = defaultdict(float)
+        self.seconds, self.threads = defaultdict(float), 1
         yield
 
     def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
@@ -36,19 +40,22 @@ class Runner:
         self.seconds[step.__name__] += perf_counter() - start
         return result
 
+    def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
+        """Run a pass for each batch, given its arguments."""
+        start = perf_counter()
+        results = run_all(step, list(jobs), self.threads)
+        self.seconds[step.__name__] += perf_counter() - start
+        return results
+
     def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Run a pass that depends on its arguments alone. `key` tells its several uses in one link apart."""
         return self.run(step, *arguments)
-
-    def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
-        """Run a pass for each batch, given its arguments."""
-        return [self.run(step, *job) for job in jobs]
 
     def keep_each(
         self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
     ) -> list[_Result]:
         """As `keep`, for each batch."""
-        return [self.keep(step, *job, key=key) for key, job in zip(keys, jobs, strict=True)]
+        return self.run_each(step, jobs)
 
 
 class Memo(Runner):
@@ -58,6 +65,8 @@ class Memo(Runner):
     those differs. Fields of a new result that equal the old one's are replaced by the old objects, so
     later passes see at a glance that they are unchanged.
     """
+
+    remembers = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -79,15 +88,25 @@ class Memo(Runner):
 
     def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Return the pass's last result if it still holds, and run it otherwise."""
-        start, slot = perf_counter(), (step, key)
-        self._used.add(slot)
-        reads, result = self._entries.get(slot, (None, None))
-        if reads is None or not _still_holds(reads, list(arguments)):
-            views, reads = _watch(list(arguments))
-            result = _settle(step(*views), result)
-            self._entries[slot] = reads, result
+        return self.keep_each(step, [key], [arguments])[0]
+
+    def keep_each(
+        self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
+    ) -> list[_Result]:
+        """As `keep`, for each batch."""
+        start, results, stale = perf_counter(), [], []
+        for key, job in zip(keys, jobs, strict=True):
+            self._used.add(slot := (step, key))
+            reads, result = self._entries.get(slot, (None, None))
+            if reads is None or not _still_holds(reads, list(job)):
+                stale.append((len(results), slot, *_watch(list(job))))
+            results.append(result)
+        fresh = run_all(step, [views for _, _, views, _ in stale], self.threads)
+        for (number, slot, _, reads), result in zip(stale, fresh, strict=True):
+            results[number] = _settle(result, results[number])
+            self._entries[slot] = reads, results[number]
         self.seconds[step.__name__] += perf_counter() - start
-        return result  # type: ignore[no-any-return]
+        return results  # type: ignore[return-value]
 
 
 class _Reads:

@@ -6,7 +6,6 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.heap import prepared_heap
 from objsmith.linker.inputs.locate import locate
 from objsmith.linker.inputs.requests import entry_name
 from objsmith.linker.linked import Linked, LinkReport
@@ -22,6 +21,11 @@ from objsmith.linker.stages.plan import Placed, plan, settle
 from objsmith.linker.stages.resolve import resolve_inputs
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic.notes import files_with_sections, merge_properties, read_properties
+from objsmith.linker.threads import thread_count
+
+_LARGE_INPUT = 8 << 20
+# Once glibc has freed a block of this size, it reuses memory for smaller ones rather than mapping each afresh.
+_HEAP_BLOCK = 30 << 20
 
 Observer = Callable[[LinkReport], object]
 
@@ -56,14 +60,16 @@ def _link_guarded(
     try:
         with runner.linking():
             located = runner.run(locate, options, runner)
-            with prepared_heap(sum(source.size for source in located.sources)):
-                link = resolve_inputs(located, runner)
-                try:
-                    return (_join if options.kind == "relocatable" else _link)(link, runner, allocate)
-                except LinkError:
-                    if on_failure:
-                        on_failure(LinkReport((), dict(runner.seconds), link, None, None, None))
-                    raise
+            if sum(source.size for source in located.sources) >= _LARGE_INPUT:
+                runner.threads = thread_count()
+                np.empty(_HEAP_BLOCK, np.uint8)
+            link = resolve_inputs(located, runner)
+            try:
+                return (_join if options.kind == "relocatable" else _link)(link, runner, allocate)
+            except LinkError:
+                if on_failure:
+                    on_failure(LinkReport((), dict(runner.seconds), link, None, None, None))
+                raise
     except MemoryError:
         hint = "check the sizes and alignments of the inputs' sections"
         raise LinkError(Diagnostic(options.output, "out of memory", hint)) from None

@@ -21,15 +21,15 @@ def batch_key(sources: Sequence[Source]) -> object:
     return sources[0].name if sources else None
 
 
-def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span]]:
-    """Return the whole link's tables and each batch's place in them. A session keeps unchanged columns."""
+def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], list[Batch]]:
+    """Return the whole link's tables, each batch's place in them, and the batches. A session keeps what is unchanged."""
     parts = [batch.objects for batch in batches]
     file = _bases([len(part.files.name) for part in parts])
     section = _bases([len(part.sections.file) for part in parts])
     symbol = _bases([len(part.symbols.file) for part in parts])
     spans = [Span(*(slice(*bases[n : n + 2]) for bases in (file, section, symbol))) for n in range(len(parts))]
     if len(parts) == 1:
-        return parts[0], spans
+        return parts[0], spans, batches
     pool = _bases([len(part.pool) for part in parts])
     group = _bases([len(part.groups.file) for part in parts])
     key = _bases([len(part.keys.symbol) for part in parts])
@@ -56,7 +56,27 @@ def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span]]:
         pool=runner.keep(join_column, tuple([part.pool for part in parts]), None, key="pool"),
         stems=stems,
     )
-    return objects, spans
+    if not runner.remembers:
+        batches = [
+            _sharing(*pair, objects, slice(*pool[n : n + 2])) for n, pair in enumerate(zip(batches, spans, strict=True))
+        ]
+    return objects, spans, batches
+
+
+def _sharing(batch: Batch, span: Span, whole: Objects, pool: slice) -> Batch:
+    """Return a batch that uses the joined columns where they equal its own, so that its copies are freed."""
+    own = batch.objects
+
+    def shared(table: _Table, joined: _Table, rows: slice, *names: str) -> _Table:
+        return table.replace(**{name: getattr(joined, name)[rows] for name in names})
+
+    objects = own.replace(
+        sections=shared(own.sections, whole.sections, span.sections, "type", "flags", "size", "align", "entsize"),
+        symbols=shared(own.symbols, whole.symbols, span.symbols, "name_length", "value", "size"),
+        keys=shared(own.keys, whole.keys, slice(0), *own.keys.field_names),  # only the joined ones are read
+        pool=whole.pool[pool],
+    )
+    return batch.replace(objects=objects)
 
 
 def join_column(pieces: tuple[Column, ...], bases: _Bases | None) -> Column:

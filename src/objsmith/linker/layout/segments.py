@@ -65,6 +65,11 @@ class _Placer:
             low, high = (segment.address % 2**64 for segment in clash)
             what = f"the segments at {low:#x} and {high:#x} overlap or share a page"
             raise LinkError(Diagnostic("", what, "move the sections' start addresses further apart"))
+        if loads[0].address and options.kind == "pie" and not self.has_interpreter:
+            what = (
+                "a static PIE must start at address 0: its start-up code takes its headers' address for the load bias"
+            )
+            raise UsageError(Diagnostic("", what, "leave out the base address, or link with -static"))
         address = loads[0].address + FILE_HEADER.itemsize
         table = FILE_HEADER.itemsize, address, address, self.table_size, self.table_size
         others = [self._cover(kind, sections) for kind, sections in self.views]

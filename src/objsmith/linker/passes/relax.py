@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, group_rows, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, group_rows, mask_of, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.frozen import Frozen
 from objsmith.linker.passes.kinds import Kinds
@@ -39,7 +39,7 @@ def relax(
     _undo_broken_sequences(relocations, rows, chosen, kinds, linking)
     swallowed = rows[np.array([*(rewrite.swallows > 0 for rewrite in linking.rewrites), False])[chosen]] + 1
     if len(swallowed):
-        chosen[np.isin(rows, swallowed)] = NONE
+        chosen[mask_of(swallowed, len(relocations.kind))[rows]] = NONE
 
     kind, offset, addend = relocations.kind.copy(), relocations.offset.copy(), relocations.addend.copy()
     edits = []

@@ -47,11 +47,15 @@ def analyse(link: Resolved, runner: Runner) -> tuple[Resolved, Analysed]:
     is_copied = is_live & (objects.sections.stem != EH_FRAME)
     is_copied[all_merged] = False
 
-    for link in _candidates(link):  # noqa: B020
+    candidates = _candidates(link)
+    while True:
+        link = candidates.pop(0)
         classes, grid = _classify(link, is_live, all_merged, runner), grid_of(link.kinds, link.linking, link.mode)
+        # The last attempt hands each batch's relocations over, so that they are freed once they are sorted.
+        handed = relocations if candidates else (relocations.pop(0) for _ in keys)
         jobs = zip(
             batches,
-            relocations,
+            handed,
             frames,
             live_frames,
             live,
@@ -61,7 +65,9 @@ def analyse(link: Resolved, runner: Runner) -> tuple[Resolved, Analysed]:
             repeat(grid),
         )
         scanned = runner.keep_each(scan, [(key, link.mode) for key in keys], jobs)
-        if not any(fault.action in NEEDS_FIXED_ADDRESS for result in scanned for fault in result.faults):
+        if not candidates or not any(
+            fault.action in NEEDS_FIXED_ADDRESS for result in scanned for fault in result.faults
+        ):
             break
     needs, firsts = tuple(result.needs for result in scanned), tuple(span.symbols.start for span in link.spans)
     slots = runner.keep(collect_slots, needs, firsts, resolution, link.exports, classes, link.mode)

@@ -31,8 +31,7 @@ def resolve_inputs(located: Located, runner: Runner) -> Resolved:
     is_lazy = (*located.is_lazy, *[False] * len(requests))
     groups = in_batches((*located.sources, *requests), is_lazy)
     keys = list(map(batch_key, groups))
-    batches = runner.keep_each(ingest, keys, zip(groups, repeat(target)))
-    objects, spans = join(runner, batches)
+    objects, spans, batches = join(runner, runner.keep_each(ingest, keys, zip(groups, repeat(target))))
 
     names = runner.keep(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
     matches = [
