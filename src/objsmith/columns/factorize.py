@@ -22,8 +22,10 @@ def factorize(values: Ints) -> tuple[Ints, Ints]:
     # Only slot 0 can hold the value 0.
     is_used = table != 0
     is_used[0] = is_used[0] or not values.all()
-    found = table[is_used]
-    positions = (is_used.cumsum() - 1).take(slots)
+    used = where(is_used)
+    found = table[used]
+    table[used] = np.arange(len(used))
+    positions = table.take(slots)
     evicted = where(found.take(positions) != values)
     if len(evicted):
         others, other_positions = np.unique(values[evicted], return_inverse=True)

@@ -94,7 +94,8 @@ class Memo(Runner):
         self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
     ) -> list[_Result]:
         """As `keep`, for each batch."""
-        start, results, stale = perf_counter(), [], []
+        start, stale = perf_counter(), []
+        results: list[Any] = []
         for key, job in zip(keys, jobs, strict=True):
             self._used.add(slot := (step, key))
             reads, result = self._entries.get(slot, (None, None))
@@ -106,7 +107,7 @@ class Memo(Runner):
             results[number] = _settle(result, results[number])
             self._entries[slot] = reads, results[number]
         self.seconds[step.__name__] += perf_counter() - start
-        return results  # type: ignore[return-value]
+        return results
 
 
 class _Reads:

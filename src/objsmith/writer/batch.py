@@ -16,7 +16,7 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref
 from objsmith.writer.arguments import Contents, Refusal, as_contents, attributes_of, check_integer, check_name
 from objsmith.writer.draft import Draft
-from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, collected, is_column, looked_up
+from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, is_column, looked_up, once_each
 from objsmith.writer.kinds import Surroundings
 from objsmith.writer.names import DEFINED_TWICE
 from objsmith.writer.sections import SectionDraft
@@ -232,7 +232,7 @@ class Batch:
     def _mention(self, names: list[Any]) -> Ints:
         ids = self._draft.ids
         try:
-            return collected(map(ids.__getitem__, names), len(names))
+            return once_each(ids, names)
         except (Refusal, TypeError):  # it is raised again, with the reference that it is about
             return looked_up(ids, names)
 

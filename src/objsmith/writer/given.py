@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, stable_order
+from objsmith.columns.arrays import NONE, Ints, run_starts, stable_order, where
 from objsmith.writer.arguments import Refusal, check_integer, shown
 from objsmith.writer.rows import MOST_PENDING, packed
 
@@ -104,6 +104,25 @@ def collected(values: Iterator[int], count: int) -> Ints:
     """Return `count` integers as a column. Short runs beat `np.fromiter` when lookups miss the cache."""
     runs = (packed(list(islice(values, MOST_PENDING))) for _ in range(0, count, MOST_PENDING))
     return np.frombuffer(bytearray().join(runs), np.int64)
+
+
+def once_each(number_of_key: Mapping[Any, int], keys: list[Any]) -> Ints:
+    """Return each key's number. Keys that the mapping lacks are asked for in order of first appearance.
+
+    References name the same strings again and again. Looking each object up once, by rising address,
+    avoids most of the cache misses.
+    """
+    objects = np.fromiter(keys, object, len(keys))
+    addresses = np.frombuffer(objects.tobytes(), np.intp)  # what `id` gives, ten times as fast
+    order = addresses.argsort()
+    starts = where(run_starts(addresses.take(order)))
+    first = np.minimum.reduceat(order, starts)
+    numbers = looked_up(number_of_key, objects.take(first).tolist())
+    for item in sorted(where(numbers == NONE).tolist(), key=first.item):
+        numbers[item] = number_of_key[keys[first[item]]]
+    result = np.empty(len(keys), np.int64)
+    result[order] = numbers.repeat(np.diff(starts, append=len(keys)))
+    return result
 
 
 def looked_up(number_of_key: Mapping[Any, int], keys: list[Any]) -> Ints:

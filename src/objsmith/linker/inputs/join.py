@@ -22,7 +22,7 @@ def batch_key(sources: Sequence[Source]) -> object:
 
 
 def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], list[Batch]]:
-    """Return the whole link's tables, each batch's place in them, and the batches. A session keeps what is unchanged."""
+    """Return the whole link's tables, each batch's place in them, and the batches."""
     parts = [batch.objects for batch in batches]
     file = _bases([len(part.files.name) for part in parts])
     section = _bases([len(part.sections.file) for part in parts])
