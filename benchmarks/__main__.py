@@ -31,7 +31,7 @@ def main() -> None:
         for size in arguments.size or SIZES:
             for case in import_module(f"benchmarks.{topic}").cases(work, size):
                 if arguments.match in f"{case.work} {case.input}":
-                    _print_rows(case, measure([case.ours, *case.peers.values()], arguments.seconds))
+                    _print_rows(case, measure([case.ours, *case.peers.values()], arguments.seconds, case.streak))
 
 
 def _print_rows(case: Case, results: list[Result]) -> None:

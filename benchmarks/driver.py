@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import Case, Runner, tool
@@ -20,8 +21,10 @@ _FRAME = [(1, cfi.def_cfa_offset(16)), (1, cfi.offset("rbp", -16)), (12, cfi.def
 
 def cases(work: Path, size: str) -> Iterator[Case]:
     """Yield the rows for one size of input."""
-    yield _link_case(work, _FUNCTIONS[size])
-    yield _load_case(work, _FUNCTIONS[size])
+    for case in (_link_case(work, _FUNCTIONS[size]), _load_case(work, _FUNCTIONS[size])):
+        yield case
+        if size == "small":
+            yield replace(case, input=f"{case.input}, 20 times in a row", streak=20)
     if size == "usual":
         yield _large_load_case(work)
     yield from _embed_cases(work, _EMBEDDED_BYTES[size])

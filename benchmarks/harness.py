@@ -29,6 +29,7 @@ class Runner:
     check: Callable[[], object] | None = None  # raises if the output does not work; not timed
     prepare: Callable[[], object] | None = None  # runs before each timing; not timed
     cwd: Path | None = None
+    memory_options: Sequence[str] = ()  # added to a command when its memory is measured
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Case:
     ours: Runner
     peers: Mapping[str, Runner]
     targets: Mapping[str, float] = field(default_factory=dict)  # by peer: its time over ours, at least
+    streak: int = 1  # each timing is the mean of this many runs in a row, as when a JIT is at work
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def tool(name: str) -> str:
     return path
 
 
-def measure(runners: Sequence[Runner], budget_seconds: float) -> list[Result]:
+def measure(runners: Sequence[Runner], budget_seconds: float, streak: int) -> list[Result]:
     """Return each runner's median time over interleaved rounds, after one round of warming up."""
     for runner in runners:
         _time(runner)
@@ -66,21 +68,25 @@ def measure(runners: Sequence[Runner], budget_seconds: float) -> list[Result]:
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget_seconds
     while len(rounds) < 3 or (len(rounds) < 41 and time.perf_counter() < deadline):
-        rounds.append([_time(runner) for runner in runners])
+        rounds.append([_time(runner, streak) for runner in runners])
     medians = [sorted(times)[len(times) // 2] for times in zip(*rounds, strict=True)]
     return [Result(median, _peak_bytes(runner)) for median, runner in zip(medians, runners, strict=True)]
 
 
-def _time(runner: Runner) -> float:
-    if runner.prepare:
-        runner.prepare()
-    gc.collect()
-    start = time.perf_counter()
-    if callable(runner.work):
-        outcome = runner.work()
-    else:
-        outcome = subprocess.run(runner.work, check=True, cwd=runner.cwd, stdout=subprocess.DEVNULL)
-    return outcome.seconds if isinstance(outcome, Timed) else time.perf_counter() - start
+def _time(runner: Runner, streak: int = 1) -> float:
+    seconds = 0.0
+    for number in range(streak):
+        if runner.prepare:
+            runner.prepare()
+        if not number:
+            gc.collect()
+        start = time.perf_counter()
+        if callable(runner.work):
+            outcome = runner.work()
+        else:
+            outcome = subprocess.run(runner.work, check=True, cwd=runner.cwd, stdout=subprocess.DEVNULL)
+        seconds += outcome.seconds if isinstance(outcome, Timed) else time.perf_counter() - start
+    return seconds / streak
 
 
 def _peak_bytes(runner: Runner) -> int:
@@ -93,6 +99,6 @@ def _peak_bytes(runner: Runner) -> int:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak
-    command = [tool("time"), "-f", "%M", *runner.work]
+    command = [tool("time"), "-f", "%M", *runner.work, *runner.memory_options]
     done = subprocess.run(command, check=True, cwd=runner.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     return int(done.stderr.split()[-1]) * 1024

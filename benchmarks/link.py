@@ -12,6 +12,7 @@ from benchmarks._workloads import Workload, output
 from benchmarks.harness import Case, Runner, tool
 
 LINKER = Path(sys.executable).with_name("ld.objsmith")
+NO_FORK = ("--no-fork",)  # mold does its work in a child, whose memory would go uncounted
 _PEERS = {"GNU ld": "ld.bfd", "gold": "ld.gold", "lld": "ld.lld", "mold": "mold"}
 
 
@@ -42,7 +43,11 @@ def _program(work: Path, load: Workload, targets: Mapping[str, float], peers: Ma
 
     def runner(linker: str | Path) -> Runner:
         program = work / f"{load.name}.{Path(linker).name}"
-        return Runner([linker, line, "-o", program], partial(load.check, program))
+        return Runner(
+            [linker, line, "-o", program],
+            partial(load.check, program),
+            memory_options=NO_FORK * (Path(linker).name == "mold"),
+        )
 
     return Case(
         "Cold link", load.label, runner(LINKER), {name: runner(tool(peer)) for name, peer in peers.items()}, targets

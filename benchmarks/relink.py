@@ -10,6 +10,7 @@ import objsmith
 from benchmarks import _workloads
 from benchmarks._workloads import Workload, output
 from benchmarks.harness import Case, Runner, tool
+from benchmarks.link import NO_FORK
 
 _EDITS = {1: "Relink, a body changed", 2: "Relink, a symbol and a member added"}
 
@@ -43,6 +44,10 @@ def _cases(work: Path, shared: Path, load: Workload, target: float | None) -> It
 
         recompile()
         session.link(inputs, ours, **load.api)
-        mold = Runner([tool("mold"), load.response_file(work, main, spare), "-o", theirs], partial(load.check, theirs))
+        mold = Runner(
+            [tool("mold"), load.response_file(work, main, spare), "-o", theirs],
+            partial(load.check, theirs),
+            memory_options=NO_FORK,
+        )
         relink = Runner(partial(session.link, inputs, ours, **load.api), check, recompile)
         yield Case(title, load.label, relink, {"mold": mold}, {"mold": target} if target and edit == 1 else {})

@@ -10,7 +10,6 @@ from objsmith.errors import Diagnostic, FileError, UsageError
 
 StrPath = str | os.PathLike[str]
 
-_LARGE_FILE = 1 << 18
 # These may lead to a regular file, but it is the one that is already open that must get the bytes.
 _DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _HINT_OF_FAILURE = {
@@ -79,8 +78,8 @@ def refuse_overwriting(output: StrPath, inputs: Iterable[StrPath]) -> None:
 
 
 def claim_blocks(file: BinaryIO, size: int) -> bool:
-    """Reserve the disk space of a large file, if the system can: it is then written and renamed faster."""
-    if size >= _LARGE_FILE and hasattr(os, "posix_fallocate"):
+    """Reserve the disk space of a file, if the system can: it is then written and renamed faster."""
+    if size and hasattr(os, "posix_fallocate"):
         with suppress(OSError):
             os.posix_fallocate(file.fileno(), 0, size)
             return True

@@ -40,5 +40,10 @@ class Frozen:
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
-        kept = {name: getattr(self, name) for name in self.field_names if name not in changes}
-        return type(self)(**kept, **changes)
+        if not changes.keys() <= self._allowed:
+            raise TypeError(f"{type(self).__name__}: unknown fields {sorted(changes.keys() - self._allowed)}")
+        own, copy = self.__dict__, object.__new__(type(self))
+        # Anything else in the dictionary was worked out from the old fields.
+        kept = own if own.keys() <= self._allowed else {name: getattr(self, name) for name in self.field_names}
+        copy.__dict__.update(kept, **changes)
+        return copy

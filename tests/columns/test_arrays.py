@@ -108,6 +108,8 @@ def test_interning_and_finding_do_not_trust_hashes(count, hashing):
     assert number.tolist() == [distinct.index(item) for item in items]
     assert first.tolist() == [items.index(item) for item in distinct]
     found = StringIndex.of(column.take(first), hashing(column)[first]).find(needles, hashing(needles))
+    candidates = StringIndex.of(column, hashing(column)).candidates(hashing(needles)).tolist()
+    assert {row for row, item in enumerate(items) if item in wanted} <= set(candidates)
     assert found.tolist() == [distinct.index(item) if item in distinct else NONE for item in wanted]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, group_rows, run_starts, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, distinct, expand_ranges, group_rows, run_starts, where
 from objsmith.columns.buffers import as_bytes, join_ranges, windows
 from objsmith.frozen import Frozen
 
@@ -140,6 +140,12 @@ class StringIndex(Frozen):
         packed |= np.arange(len(strings), dtype=np.uint64)
         packed.sort()
         return cls(strings, packed, row_mask)
+
+    def candidates(self, hashes: Hashes) -> Ints:
+        """Return the rows, rising, whose strings may have one of `hashes`."""
+        low = self.packed.searchsorted(hashes & ~self.row_mask)
+        rows = self.packed.take(expand_ranges(low, self.packed.searchsorted(hashes | self.row_mask, "right") - low))
+        return distinct((rows & self.row_mask).view(np.int64))
 
     def find(self, needles: Strings, hashes: Hashes) -> Ints:
         """Return the first row that equals each needle, or NONE."""

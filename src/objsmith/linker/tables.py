@@ -149,7 +149,7 @@ class Batch(Table):
     file_position: Ints  # by file
     file_size: Ints
     symbol_bounds: Ints  # by file
-    source_count: int
+    source_count: int  # an archive counts in the batch that has its last share
     strangers: tuple[Stranger, ...]
 
 

@@ -69,7 +69,7 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
         file_position=headers.starts,
         file_size=headers.sizes,
         symbol_bounds=symbol_bounds,
-        source_count=len(sources),
+        source_count=sum(source.share[0] + 1 == source.share[1] for source in sources),
         strangers=strangers,
     )
 

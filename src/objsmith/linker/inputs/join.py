@@ -18,7 +18,7 @@ _Bases = tuple[int, ...]
 
 def batch_key(sources: Sequence[Source]) -> object:
     """Name a batch from one link to the next."""
-    return sources[0].name if sources else None
+    return (sources[0].name, sources[0].share) if sources else None
 
 
 def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], list[Batch]]:

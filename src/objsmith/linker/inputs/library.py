@@ -53,6 +53,11 @@ class SharedLibrary(Frozen):
         return StringIndex.of(self.names.take(rows), self.hashes[rows])
 
     @cached_property
+    def index(self) -> StringIndex:
+        """All its symbols' names."""
+        return StringIndex.of(self.names, self.hashes)
+
+    @cached_property
     def row_of_version(self) -> dict[tuple[bytes, bytes | None], int]:
         """The definitions by name and version."""
         rows = where(self.is_defined)

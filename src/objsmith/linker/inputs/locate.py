@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -97,9 +98,12 @@ def read_head(source: Source) -> bytes:
     return source.read(FILE_HEADER.itemsize)
 
 
-def is_for_target(source: Source, target: Target) -> bool:
+_library_head = lru_cache(maxsize=256)(read_head)  # every link of a process searches for the same few
+
+
+def _is_for_target(source: Source, target: Target) -> bool:
     """Tell whether a search should stop at a file. It passes over those for other machines, but not damaged ones."""
-    head = read_head(source)
+    head = _library_head(source)
     if is_archive(head):
         head = _first_member_head(source)
     elif (
@@ -141,7 +145,7 @@ class _Finder:
             source = Source.in_memory(source.name, wrap_raw(item.name, source.read(), self.target.machine))
         if source.data == b"" and item.data is None:
             return  # /dev/null, which build systems use as an empty script
-        head = self._head(source)
+        head = _library_head(source) if item.is_library else self.runner.keep(read_head, source, key=source.name)
         if is_archive(head):
             self._add_archive(source, head, not item.whole_archive)
         elif fault := known_other_kind(source.name, head):
@@ -168,13 +172,10 @@ class _Finder:
                 rooted = [options.sysroot + path for paths in options.rpath for path in paths.split(":") if path]
                 folders = [*options.rpath_link, *rooted, *own, origin, *self.folders, *self.default_folders]
                 source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
-                if source and self._head(source).startswith(elf.MAGIC):
+                if source and _library_head(source).startswith(elf.MAGIC):
                     found = read_library(source)
                     queue.append(found if found.soname == name else found.replace(soname=name))
         return tuple(queue[len(self.libraries) :])
-
-    def _head(self, source: Source) -> bytes:
-        return self.runner.keep(read_head, source, key=source.name)
 
     def _rooted(self, path: str) -> str:
         for mark in ("=", "$SYSROOT"):
@@ -217,9 +218,7 @@ class _Finder:
             self.attempts.append((path, is_there := os.path.isfile(path)))
             if is_there:
                 source = Source.on_disk(path)
-                # A thin archive's answer lies in other files, so it must not be kept.
-                judge = Runner() if self._head(source).startswith(THIN_MAGIC) else self.runner
-                if judge.keep(is_for_target, source, self.target, key=path):
+                if _is_for_target(source, self.target):
                     return source
         return None
 

@@ -44,9 +44,12 @@ def read_files(
         members = [(source.name, 0, source.size)]
         if is_archive(contents[:8].tobytes()):
             archive, archives[number] = read_archive(contents, source.name), source.name
-            members = list(
-                zip([f"{source.name}({name})" for name in archive.names], archive.starts, archive.sizes, strict=True)
-            )
+            share, share_count = source.share
+            members = [
+                (f"{source.name}({name})", start, size)
+                for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True)
+                if (start - 1) * share_count // source.size == share
+            ]
         odd = []
         for name, start, size in members:
             head = contents[start : start + min(size, FILE_HEADER.itemsize)].tobytes()

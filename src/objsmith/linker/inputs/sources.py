@@ -15,10 +15,11 @@ import numpy as np
 from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
+from objsmith.elf.archive import is_archive
 from objsmith.errors import Diagnostic, FileError
 from objsmith.files import reporting
 
-BATCH_BYTES = 12 << 20
+BATCH_BYTES = 16 << 20
 _MAPPED_BYTES = 128 << 10  # a smaller file is quicker to read than to map
 _MAP_FIXED = 0x10
 # A file could change again within its timestamps' resolution without showing it.
@@ -36,6 +37,7 @@ class Source(NamedTuple):
     stamp: object  # changes with the contents
     data: bytes | None = None
     archive: str = ""  # the thin archive that names it
+    share: tuple[int, int] = (0, 1)  # a batch may take only the n-th of so many shares of an archive's members
 
     @classmethod
     def in_memory(cls, name: str, data: bytes) -> "Source":
@@ -115,17 +117,29 @@ def in_batches(sources: Sequence[Source], is_lazy: Sequence[bool]) -> list[tuple
     """Split files into runs that are quick to read again when one of them changes."""
     batches: list[list[Source]] = [[]]
     total, has_archive = 0, False
-    for source, is_archive in zip(sources, is_lazy, strict=True):
-        # Only the size's magnitude counts, so that an edit rarely moves the borders between batches.
-        weight = 1 << source.size.bit_length() >> 1
+    for source, is_library in zip(sources, is_lazy, strict=True):
+        weight = _weight(source)
         # Objects are what gets edited, so they stay apart from the large archives that follow them.
-        is_large_archive = is_archive and weight >= _MAPPED_BYTES
+        is_large_archive = is_library and weight >= _MAPPED_BYTES
         if batches[-1] and (max(total, weight) >= BATCH_BYTES or (is_large_archive and not has_archive)):
             batches.append([])
             total, has_archive = 0, False
         batches[-1].append(source)
         total, has_archive = total + weight, has_archive or is_large_archive
-    return [tuple(batch) for batch in batches]
+    return [share for batch in batches for share in _shares(tuple(batch))]
+
+
+def _shares(batch: tuple[Source, ...]) -> list[tuple[Source, ...]]:
+    """Split a large archive, so that each share's tables fit the cache."""
+    count = _weight(batch[0]) // BATCH_BYTES if len(batch) == 1 else 0
+    if count < 2 or not (batch[0].is_mapped or batch[0].data) or not is_archive(batch[0].read(64)):
+        return [batch]
+    return [(batch[0]._replace(share=(number, count)),) for number in range(count)]
+
+
+def _weight(source: Source) -> int:
+    """Only the size's magnitude counts, so that an edit rarely moves the borders between batches."""
+    return 1 << source.size.bit_length() >> 1
 
 
 def _map_over(out: Bytes, descriptor: int) -> bool:

@@ -17,6 +17,7 @@ class Names(Table):
     """The distinct names, numbered by first appearance, and who bears them."""
 
     index: StringIndex
+    hashes: Hashes
     of_key: Ints
     symbol: Ints  # by global: its row in `Symbols`, rising
     of_global: Ints  # by global: the name that it defines or refers to
@@ -53,8 +54,10 @@ def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned
     strings = Strings(pool, keys.start, keys.length)
     of_key, first = intern(strings, keys.hash)
     global_keys = where(keys.symbol != NONE)
-    index = StringIndex.of(strings.take(first), keys.hash[first])
-    names = Names(index, of_key, keys.symbol[global_keys], of_key[global_keys])
+    hashes = keys.hash[first]
+    names = Names(
+        StringIndex.of(strings.take(first), hashes), hashes, of_key, keys.symbol[global_keys], of_key[global_keys]
+    )
     if np.count_nonzero(versioned.is_default):
         # What defines f@@V also defines f@V.
         rows = where(versioned.is_default & (symbols.section[versioned.symbol] != UNDEFINED))
@@ -71,18 +74,22 @@ def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned
 
 def match_library(library: SharedLibrary, names: Names, versioned: Versioned) -> Match:
     """Look up a library's symbols among the names."""
-    found = names.index.find(library.names, library.hashes)
-    rows = where(found != NONE)
-    definition = rows[library.is_default[rows]]
-    defined = found[definition]
+    # Most links have far fewer names than a C library has symbols, or far more.
+    rows = (
+        library.index.candidates(names.hashes) if names.count < len(library.hashes) else np.arange(len(library.hashes))
+    )
+    found = names.index.find(library.names.take(rows), library.hashes[rows])
+    rows, found = rows[found != NONE], found[found != NONE]
+    is_default = library.is_default[rows]
+    definition, defined = rows[is_default], found[is_default]
     if len(exact := where(~versioned.is_default)):
         keys = zip(versioned.base[exact], versioned.version[exact], strict=True)
         exact_rows = np.array([library.row_of_version.get(key, NONE) for key in keys])
         hits = where(exact_rows != NONE)
         definition = np.concatenate([definition, exact_rows[hits]])
         defined = np.concatenate([defined, names.of_symbols(versioned.symbol[exact[hits]])])
-    wanted = rows[~library.is_defined[rows] & ~library.is_weak[rows] & (library.version[rows] <= elf.VER_NDX_GLOBAL)]
-    return Match(defined, definition, found[wanted], found[rows])
+    is_wanted = ~library.is_defined[rows] & ~library.is_weak[rows] & (library.version[rows] <= elf.VER_NDX_GLOBAL)
+    return Match(defined, definition, found[is_wanted], found)
 
 
 def _redirection(names: Names, old: Ints, new: Ints) -> Ints:
