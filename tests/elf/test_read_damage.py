@@ -84,6 +84,14 @@ def test_what_is_no_object(source, message):
         read(source)
 
 
+def test_only_a_call_graph_may_have_relocations_without_addends():
+    file = Editable(FUZZ.seeds()[1])
+    file.section(".rela.text.f")["type"] = elf.SHT_REL
+    file.section(".text.f")["flags"] |= elf.SHF_EXCLUDE
+    with pytest.raises(FormatError, match="SHT_REL form are not supported"):
+        read(bytes(file.data))
+
+
 def test_sections_may_not_overlap():
     changed(".text.f", "size", 1400)(file := Editable(FUZZ.seeds()[1]))
     with pytest.raises(FormatError, match="sections overlap"):

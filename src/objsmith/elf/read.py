@@ -195,7 +195,7 @@ class _Reader:
         rows = where((headers.type == elf.SHT_REL) | (headers.type == elf.SHT_CREL))
         patched = headers.follow(rows, self.info[rows], "sh_info")
         # LLVM lists a call graph this way, in a section that no output gets. It passes through as bytes.
-        for row in rows[headers.records["flags"][patched] & elf.SHF_EXCLUDE == 0][:1].tolist():
+        for row in rows[headers.type[patched] != elf.SHT_LLVM_CALL_GRAPH_PROFILE][:1].tolist():
             form = "SHT_REL" if headers.type[row] == elf.SHT_REL else "SHT_CREL"
             raise self._error(row, f"relocations in {form} form are not supported", "have the assembler write SHT_RELA")
 
