@@ -228,3 +228,14 @@ def test_groups_are_collected_whole(shop):
 def test_a_library_cannot_have_a_preinit_array(x86):
     x86.compile("a.s", 'f: ret\n.section .preinit_array,"aw"\n.quad f')
     x86.refuse("-shared a.o", ".preinit_array", "a.o")
+
+
+def test_constants_aligned_beyond_their_size_stay_together(x86):
+    constants = '.section .rodata.cst4,"aM",@progbits,4\n.p2align 4\nk: .long 1, 2, 3, 4'
+    x86.start("movdqa k(%rip), %xmm0; pextrd $1, %xmm0, %eax", constants)
+    x86.ld("start.o").run(status=2)
+
+
+def test_a_describing_section_may_have_a_usual_name(x86):
+    x86.start(rest='.section .rodata.meta,"ao",@progbits,_start\nmeta: .long 5')
+    assert "meta" in x86.ld("--gc-sections start.o").symbols

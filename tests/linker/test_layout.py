@@ -116,3 +116,14 @@ def test_a_static_pie_with_placed_sections(shop, option):
 def test_a_static_pie_cannot_have_another_base(x86):
     x86.compile("main.c", "int main(void) { return 0; }", "-fPIE")
     x86.refuse("-static-pie main.o -Wl,-Ttext-segment=0x800000", "must start at address 0")
+
+
+def test_the_address_of_an_empty_section_passes_to_the_next(x86):
+    x86.start(rest=".bss\nv: .zero 8")
+    assert x86.ld("-Tdata=0x800000 start.o").symbols["v"].value == 0x800000
+
+
+def test_unwind_records_may_lie_below_their_index(x86):
+    source = "#include <execinfo.h>\nint main(void) { void *frames[8]; return backtrace(frames, 8) < 3; }"
+    starts = "-Wl,--section-start=.eh_frame_hdr=0x900000,--section-start=.eh_frame=0x800000"
+    x86.program(source, starts, kind="no-pie").run()

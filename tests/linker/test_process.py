@@ -116,8 +116,9 @@ def test_a_write_that_runs_out_of_room(old_output):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_just_before_the_rename(old_output, number):
     script = f"""if True:
-        import os, sys
+        import os, signal, sys
         from objsmith.cli.main import ld_main
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         def interrupt(event, words):
             if event == "os.rename" and words[1] == "out":
                 os.kill(os.getpid(), {number})

@@ -317,3 +317,15 @@ def test_sorted_commons(shop):
     shop.start(rest=".comm small, 1, 1\n.comm large, 8, 8\n.comm middle, 2, 2")
     symbols = shop.ld("start.o --sort-common").symbols
     assert symbols["large"].value < symbols["middle"].value < symbols["small"].value
+
+
+def test_wrap_leaves_the_name_that_defsym_defines(x86):
+    x86.start(rest=".data\n.quad 0\n.reloc 0, R_X86_64_64, 0x10")
+    assert x86.ld("start.o --wrap=f --defsym=f=0x1234").contents(".data") == (0x10).to_bytes(8, "little")
+
+
+def test_an_alias_of_a_later_alias_has_its_type(x86):
+    source = """static int right(void) { return 0; } static void *pick(void) { return right; }
+        int f(void) __attribute__((ifunc("pick"))), g(void); int main(void) { return g(); }"""
+    Path("aliases").write_text("g = h; h = f;")
+    x86.program(source, "aliases").run()
