@@ -58,9 +58,11 @@ def _whole_archives(work: Path, label: str, archives: Sequence[str]) -> Iterator
     def check(path: Path) -> None:
         assert output("nm", "--defined-only", "--extern-only", path).count(" T ") > 1000
 
-    for option in ("-r", "--shared"):
+    # C++ code in a library needs the __dso_handle that the compiler's driver would add.
+    begin, end = (output("gcc", f"-print-file-name={name}").strip() for name in ("crtbeginS.o", "crtendS.o"))
+    for option, inputs in {"-r": archives, "--shared": [begin, *archives, end]}.items():
         runners = []
         for linker in (LINKER, tool("ld.bfd")):
             path = work / f"whole.{Path(linker).name}"
-            runners.append(Runner([linker, option, "--whole-archive", *archives, "-o", path], partial(check, path)))
+            runners.append(Runner([linker, option, "--whole-archive", *inputs, "-o", path], partial(check, path)))
         yield Case(f"Cold link, {option}", label, runners[0], {"GNU ld": runners[1]})

@@ -7,7 +7,7 @@ from pathlib import Path
 import objsmith
 from benchmarks._workloads import output, response_file
 from benchmarks.harness import Case, Runner, tool
-from benchmarks.link import LINKER
+from benchmarks.link import LINKER, NO_FORK
 from objsmith import X86_64, ObjectWriter, Ref
 
 _JUMP = bytes.fromhex("e900000000")
@@ -104,8 +104,9 @@ def _case(label: str, folder: Path, export_count: int) -> Case:
         else:
             output(path)
 
-    def runner(linker: str | Path) -> Runner:
+    def runner(linker: str | Path, *memory_options: str) -> Runner:
         path = folder / f"out.{Path(linker).name}"
-        return Runner([linker, "@line", "-o", path], partial(check, path), cwd=folder)
+        return Runner([linker, "@line", "-o", path], partial(check, path), cwd=folder, memory_options=memory_options)
 
-    return Case("Cold link", label, runner(LINKER), {"lld": runner(tool("ld.lld"))})
+    # Not lld, which crashes on the longest chain of members.
+    return Case("Cold link", label, runner(LINKER), {"mold": runner(tool("mold"), *NO_FORK)})
