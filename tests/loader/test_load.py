@@ -206,9 +206,7 @@ def test_what_cannot_be_loaded():
         load([obj])
 
 
-@pytest.mark.parametrize(
-    "value", [0, None, -1, 1 << 64, True, c_void_p(), CFUNCTYPE(None)(), print, "puts", c_int(1)], ids=repr
-)
+@pytest.mark.parametrize("value", [0, None, -1, 1 << 64, True, c_void_p(), CFUNCTYPE(None)(), print, "puts", c_int(1)])
 def test_bad_addresses(value):
     with pytest.raises(UsageError, match=r"symbols\['g'\]: .* is no address"):
         load([calling(HOST, "f", "g")], symbols={"g": value})
