@@ -13,7 +13,8 @@ from pathlib import Path
 
 import atheris
 
-LIMITS = ["-timeout=20", "-rss_limit_mb=4096", "-max_total_time=600"]
+# atheris itself keeps some memory from each run: about 5 GB over ten minutes of links.
+LIMITS = ["-timeout=20", "-rss_limit_mb=8192", "-malloc_limit_mb=2048", "-max_total_time=600"]
 
 
 def main() -> None:

@@ -51,6 +51,7 @@ MEANINGS = {
     "-pie|--pic-executable|-shared -pie": {"kind": "pie"},
     "-shared|-Bshareable|-pie -shared|-shared -no-pie": {"kind": "shared"},
     "-r|-i|-Ur|--relocatable": {"kind": "relocatable"},
+    "-X|--discard-locals": {"discard": "temporary"},
     "-r -s": {"kind": "relocatable", "strip": "debug", "discard": "all"},
     "-m elf_x86_64|-melf_x86_64|--oformat elf64-x86-64|-b elf64-x86-64": {"target": X86_64},
     "-maarch64linux|-m aarch64elf|--oformat=elf64-littleaarch64": {"target": AARCH64},
@@ -91,7 +92,7 @@ MEANINGS = {
     "-z pack-relative-relocs|--pack-dyn-relocs=relr": {"pack_relative_relocations": True},
     "-pie -no-pie|-z now -z lazy|--build-id --build-id=none|-Bsymbolic -Bno-symbolic": {},
     "--warn-unresolved-symbols --error-unresolved-symbols|--fatal-warnings -w": {},
-    "-O1|-O 2|-plugin a -plugin-opt=-b|--icf=none|-flto=4|-EL -X|-orphan-handling=place": {},
+    "-O1|-O 2|-plugin a -plugin-opt=-b|--icf=none|-flto=4|-EL|-orphan-handling=place": {},
 }
 
 

@@ -158,7 +158,7 @@ def test_build_ids(x86):
     first = build_id(out)
     assert out.segment("NOTE").offset == out.sections[".note.gnu.build-id"].offset
     x86.start("nop")
-    assert len(first) >= 16 and build_id(x86.ld("start.o --build-id")) != first
+    assert len(first) == 40 and build_id(x86.ld("start.o --build-id")) != first
 
 
 def test_package_metadata(x86):

@@ -68,6 +68,7 @@ def test_an_archive_named_twice_and_once_whole(chain):
     whole = "-Wl,--whole-archive -la -Wl,--no-whole-archive"
     chain.link(f"main.o {whole} -la").run(status=5)
     assert "idle" in chain.link(f"-la {whole} main.o").symbols
+    chain.refuse(f"main.o {whole} {whole}", "duplicate symbol: idle", "name the file only once")
 
 
 def test_the_first_provider_wins(chain):

@@ -127,3 +127,15 @@ def test_unwind_records_may_lie_below_their_index(x86):
     source = "#include <execinfo.h>\nint main(void) { void *frames[8]; return backtrace(frames, 8) < 3; }"
     starts = "-Wl,--section-start=.eh_frame_hdr=0x900000,--section-start=.eh_frame=0x800000"
     x86.program(source, starts, kind="no-pie").run()
+
+
+def test_a_pie_that_is_given_an_address_is_loaded_there(x86):
+    source = 'extern char __ehdr_start[]; int main(void) { printf("%p", __ehdr_start); }'
+    assert x86.program(source, "-Wl,-Ttext-segment=0x7000000").run() == "0x7000000"
+
+
+def test_segments_can_have_pages_of_their_own(shop):
+    program = shop.program("int main(void) { return 0; }", "-Wl,-z,noseparate-code,-z,separate-loadable-segments")
+    for low, high in zip(program.loads, program.loads[1:], strict=False):
+        assert (low.offset + low.file_size - 1) // high.align < high.offset // high.align
+    program.run()

@@ -49,3 +49,35 @@ def test_a_resolver_finds_its_librarys_got_filled(x86):
         int f(void) __attribute__((ifunc("pick"))); int (*pointer)(void) = f;"""
     x86.library("a", source)
     x86.program("extern int (*pointer)(void); int main(void) { return pointer(); }", "-la").run()
+
+
+def test_a_programs_variable_does_not_replace_a_librarys_versioned_function(shop):
+    shop.library("a", "#include <time.h>\nint a(void) { return time(0) <= 0; }")
+    program = shop.program(f"int time = -1; {CALLS_A}", "-la", "-fno-builtin")
+    assert "time" not in program.exports
+    program.run()
+
+
+def test_a_programs_section_bounds_come_before_a_librarys(x86):
+    entry = 'static int entry __attribute__((used, section("table"))) = {}; extern int __start_table[];'
+    x86.library("a", entry.format(1) + "int a(void) { return *__start_table; }")
+    x86.library("b", "extern int __start_table[]; int b(void) { return *__start_table; }")
+    main = entry.format(2) + "int a(void), b(void); int main(void) { return 10 * a() + b(); }"
+    x86.program(main, "-la -lb").run(status=12)
+
+
+def test_symbolic_binding_spares_the_dynamic_lists_data(shop):
+    shop.library("a", "int value = 1; int a(void) { return value; }", "-Wl,-Bsymbolic,--dynamic-list-data")
+    shop.program(f"int value = 0; {CALLS_A}", "-la").run()
+
+
+def test_a_librarys_auditor_becomes_the_programs(x86):
+    x86.library("a", "int a(void) { return 0; }", "-Wl,--audit=watch.so")
+    assert x86.program(CALLS_A, "-la -Wl,--depaudit=own.so").dynamic["DEPAUDIT"] == ["own.so:watch.so"]
+
+
+def test_an_object_warns_of_a_librarys_function(x86):
+    x86.library("a", "int a(void) { return 0; }")
+    x86.compile("note.s", '.section .gnu.warning.a\n.string "a is old"')
+    x86.compile("main.c", CALLS_A)
+    assert "a is old" in x86.link("main.o note.o -la", warns=True).stderr

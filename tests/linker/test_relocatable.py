@@ -105,3 +105,9 @@ def test_emitted_relocations_describe_the_output(shop, kind):
     assert out.contents(".rodata")[text:].startswith(b"two\0")
     shop.tool("strip out")
     assert out.run() == "two\n"
+
+
+def test_a_group_goes_with_its_last_member(x86):
+    x86.compile("a.s", '.section .debug_macro,"G",%progbits,sign,comdat\n.byte 1')
+    assert ".group" in x86.ld("-r a.o").sections
+    assert ".group" not in x86.ld("-r -S a.o").sections

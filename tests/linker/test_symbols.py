@@ -265,12 +265,12 @@ def test_stripping_and_discarding(shop):
         "-X": names - {".Ltemporary"},
         "--discard-none": names,
         "-x": {"g"},
-        "-S": {"local", "g", "main.c"},
+        "-S,-X": names - {".Ltemporary"},
         "-s": set(),
     }.items():
         out = shop.link(f"main.o a.o -Wl,{option}")
         assert names & set(out.symbols) == kept, option
-        assert (".debug_info" in out.sections) == (option not in ("-S", "-s"))
+        assert (".debug_info" in out.sections) == (option not in ("-S,-X", "-s"))
         assert (".symtab" in out.sections) == (option != "-s")
         out.run()
 
@@ -329,3 +329,30 @@ def test_an_alias_of_a_later_alias_has_its_type(x86):
         int f(void) __attribute__((ifunc("pick"))), g(void); int main(void) { return g(); }"""
     Path("aliases").write_text("g = h; h = f;")
     x86.program(source, "aliases").run()
+
+
+def test_temporary_labels_stay_unless_they_are_merged(shop):
+    source = '.data\n.Lplain: .quad .Lmerged\n.section .rodata.str1.1,"aMS",%progbits,1\n.Lmerged: .string "a"'
+    shop.compile("a.s", source, "-Wa,-L")
+    assert {name for name in shop.ld("-shared a.o").symbols if name.startswith(".L")} == {".Lplain"}
+
+
+def test_only_the_symbols_in_a_file_are_retained(x86):
+    Path("names").write_bytes(b"\xef\xbb\xbfkept\r\nnear\r\nabsent\r\n")
+    source = "static int near, far; int kept(void) { return near++; } int lost(void) { return far++; }"
+    library = x86.library("a", source, "-nostdlib -Wl,-s,--retain-symbols-file=names")
+    assert set(library.symbols) == {"kept", "near"}
+    assert library.exports == {"kept", "lost"}
+
+
+def test_the_visibility_of_section_bounds(x86):
+    source = 'int x __attribute__((section("t"))); extern int __start_t[]; int *f(void) { return __start_t; }'
+    for level, shown in {"hidden": None, "default": "DEFAULT", "protected": "PROTECTED"}.items():
+        symbol = x86.library("a", source, f"-Wl,-z,start-stop-visibility={level}").dynamic_symbols.get("__start_t")
+        assert (symbol and symbol.visibility) == shown
+
+
+def test_an_excluded_section_defines_nothing(x86):
+    x86.start()
+    x86.compile("a.s", '.section .text.spare,"axe"\n.globl _start\n_start: ud2')
+    x86.ld("a.o start.o").run()

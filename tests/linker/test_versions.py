@@ -139,3 +139,33 @@ def test_version_mistakes(x86):
     x86.compile("c.c", 'int other(void) { return 0; } __asm__(".symver other, f@@V1");', "-fPIC")
     Path("script").write_text(SCRIPT)
     x86.refuse("-shared b.o c.o -Wl,--version-script=script", "b.o", "c.o")
+
+
+def test_a_library_uses_the_programs_copy_of_a_variable_that_has_only_an_old_version(shop):
+    Path("script").write_text("V1 { global: x; set; local: *; };")
+    source = 'int x = 1; __asm__(".symver x, x@V1"); void set(void) { x = 0; }'
+    shop.library("a", source, "-Wl,--version-script=script")
+    main = 'extern int x; __asm__(".symver x, x@V1"); void set(void); int main(void) { set(); return x; }'
+    shop.program(main, "-la", kind="no-pie").run()
+
+
+def test_the_base_version_can_be_named(x86):
+    Path("script").write_text("V1 { global: f; };")
+    source = """int old(void) { return 1; } int new(void) { return 2; }
+        __asm__(".symver old, f@; .symver new, f@@V1");"""
+    library = x86.library("a", source, "-Wl,--version-script=script")
+    assert "f@@V1" in library.symbols
+    main = 'int old(void), f(void); __asm__(".symver old, f@"); int main(void) { return 10 * old() + f(); }'
+    x86.program(main, "-la").run(status=12)
+
+
+def test_a_script_can_define_a_versioned_name(x86):
+    Path("script").write_text('VERSION { V1 {}; V2 { global: f; } V1; }\n"f@V1" = old;')
+    library = x86.library("a", "int old(void) { return 1; } int f(void) { return 2; }", "script")
+    assert library.dynamic_symbols["f@V1"].value == library.dynamic_symbols["old"].value
+    assert "f@@V2" in library.exports
+
+
+def test_a_bracket_may_hold_an_escaped_bracket(x86):
+    Path("script").write_text(r"{ global: f[^\]b]; local: *; };")
+    assert x86.library("a", "int fa = 1, fb = 2;", "-Wl,--version-script=script").exports == {"fa"}

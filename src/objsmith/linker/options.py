@@ -128,6 +128,7 @@ class LinkOptions(Frozen):
     gc_sections: bool = False
     gc_keep_exported: bool = False
     start_stop_gc: bool = False  # False: a reference to __start_X keeps the sections X; True: it does not
+    start_stop_visibility: Literal["default", "internal", "hidden", "protected"] = "protected"
     relax: bool = True
     errata: tuple[str, ...] = ()  # to work around; those of other machines are passed over
     eh_frame_header: bool = True
@@ -135,7 +136,9 @@ class LinkOptions(Frozen):
     build_id: Literal["fast", "md5", "sha1", "sha256", "uuid"] | bytes | None = None
     package_metadata: str | None = None
     strip: Literal["none", "debug", "all"] = "none"
-    discard: Literal["none", "temporary", "all"] = "temporary"  # local symbols; temporary ones start with .L
+    # Of local symbols. Temporary ones start with .L; "merged" means those of them in mergeable sections.
+    discard: Literal["none", "merged", "temporary", "all"] = "merged"
+    retained: tuple[bytes, ...] | None = None  # the only definitions that the symbol table lists
     emit_relocations: bool = False
     define_common: bool = False  # give common symbols space even in a relocatable output
     compress_debug: Literal["none", "zlib", "zstd"] = "none"
@@ -150,6 +153,7 @@ class LinkOptions(Frozen):
     max_page_size: int | None = None
     common_page_size: int | None = None
     separate_code: bool | None = None  # None: as is usual on the target
+    separate_segments: bool = False  # no two segments share a page of the file
     read_only_segment: bool = True
     relro: bool = True
     executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused

@@ -86,7 +86,7 @@ class _Index:
             rows = self._order[first : bisect_right(self._order, prefix, first, key=start_of)]
         if not rows or text == prefix + "*":
             return list(rows)
-        matches = re.compile(translate(re.sub(r"\\.|\[[!^]?\]?[^]]*\]?", _in_fnmatch_terms, text))).match
+        matches = re.compile(translate(re.sub(r"\\.|\[[!^]?\]?(?:\\.|[^]])*+\]?", _in_fnmatch_terms, text))).match
         return [row for row in rows if matches(names[row])]
 
 
@@ -95,7 +95,11 @@ def _in_fnmatch_terms(found: re.Match[str]) -> str:
     piece = found[0]
     if piece.startswith("\\"):
         return f"[{piece[1]}]" if piece[1] in "*?[" else piece[1]
-    return "[!" + piece[2:] if piece.startswith("[^") and piece.endswith("]") else piece
+    if len(piece) < 3 or not piece.endswith("]"):
+        return piece
+    negation = "!" * (piece[1] in "!^")
+    members = re.sub(r"\\(.)", r"\1", piece[1 + len(negation) : -1])
+    return f"[{negation}{']' * (']' in members)}{members.replace(']', '')}]"  # only a first ] is a member
 
 
 class _Finder:

@@ -12,6 +12,7 @@ from objsmith.cli.ld.words import Use
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.options import Input, LinkOptions, SymbolPattern
 from objsmith.linker.scripts import parse
+from objsmith.linker.scripts.lexer import plain_text
 
 _OPTION_OF_KIND = {"pie": "-pie", "shared": "-shared", "relocatable": "-r"}
 _HASHES = ("fast", "md5", "sha1", "sha256", "uuid")
@@ -72,6 +73,8 @@ class Request:
                     fields[name] = "warning"
         if "warn_bti" in self.switches:
             fields["feature_reports"] = {"bti": "warning", **options.feature_reports}
+        if options.retained is not None and options.strip == "all":
+            fields["strip"] = "debug"
         if options.kind == "relocatable" and options.strip == "all":
             # An object needs its global symbols.
             fields.update(strip="debug", discard="all")
@@ -84,6 +87,9 @@ class Request:
         if options.emit_relocations and options.strip == "all" and options.kind != "relocatable":
             what = "relocations need the symbol table that -s strips"
             raise UsageError(Diagnostic("--emit-relocs", what, "use -S, which strips debug information"))
+        if options.retained is not None and (options.emit_relocations or options.kind == "relocatable"):
+            what, hint = "relocations need their symbols", "run objcopy --keep-symbols on the output"
+            raise UsageError(Diagnostic("--retain-symbols-file", what, hint))
         if not options.output:
             raise UsageError(Diagnostic("-o", "the file name is empty"))
 
@@ -184,6 +190,10 @@ class Request:
     def read_versions(self, script: str) -> None:
         """Add the nodes of a version script."""
         self.extend("versions", parse.parse_version_script(*self._read(script)))
+
+    def read_retained(self, path: str) -> None:
+        """Act on --retain-symbols-file."""
+        self.extend("retained", plain_text(*self._read(path)).split())
 
     def _read(self, script: str) -> tuple[bytes, str]:
         path = self.locate(script)

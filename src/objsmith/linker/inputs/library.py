@@ -29,6 +29,7 @@ class SharedLibrary(Frozen):
     soname: bytes | None
     needed: tuple[bytes, ...]
     runpath: tuple[str, ...]
+    auditors: tuple[str, ...]
     warnings: dict[bytes, bytes]  # what to tell whoever uses a name
     version_names: dict[int, bytes]  # by number, without the base version
 
@@ -58,10 +59,16 @@ class SharedLibrary(Frozen):
         return StringIndex.of(self.names, self.hashes)
 
     @cached_property
-    def row_of_version(self) -> dict[tuple[bytes, bytes | None], int]:
-        """The definitions by name and version."""
+    def section_bounds(self) -> list[bytes]:
+        """The names like `__start_X` and `__stop_X` that it defines."""
+        candidates = self.names.take(where(self.is_defined & (self.type == elf.STT_NOTYPE))).tolist()
+        return [name for name in candidates if name.startswith((b"__start_", b"__stop_"))]
+
+    @cached_property
+    def row_of_version(self) -> dict[tuple[bytes, bytes], int]:
+        """The definitions by name and version; the base version's name is empty."""
         rows = where(self.is_defined)
-        versions = map(self.version_names.get, self.version[rows].tolist())
+        versions = (self.version_names.get(number, b"") for number in self.version[rows].tolist())
         return dict(zip(zip(self.names.take(rows).tolist(), versions, strict=True), rows.tolist(), strict=True))
 
 
@@ -83,6 +90,9 @@ def read_library(source: Source) -> SharedLibrary:
     def texts(*tags: int) -> list[bytes]:
         return [string_at(strings, value, source.name) for tag, value in entries if tag in tags]
 
+    def paths(*tags: int) -> tuple[str, ...]:
+        return tuple(path for text in texts(*tags) for path in decode_name(text).split(":"))
+
     is_visible = (symbols["shndx"] == elf.SHN_UNDEF) | (versions != elf.VER_NDX_LOCAL)
     rows = where((symbols["info"] >> 4 != elf.STB_LOCAL) & is_visible)
     symbols, versions = symbols[rows], versions[rows]
@@ -95,7 +105,8 @@ def read_library(source: Source) -> SharedLibrary:
         machine=int(headers.files["machine"][0]),
         soname=next(iter(texts(elf.DT_SONAME)), None),
         needed=tuple(texts(elf.DT_NEEDED)),
-        runpath=tuple(path for text in texts(elf.DT_RUNPATH, elf.DT_RPATH) for path in decode_name(text).split(":")),
+        runpath=paths(elf.DT_RUNPATH, elf.DT_RPATH),
+        auditors=paths(elf.DT_AUDIT),
         version_names={version.number: version.name for version in defined if not version.flags & elf.VER_FLG_BASE},
         warnings=_warnings(data, headers),
         names=names,

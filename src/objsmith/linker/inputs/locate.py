@@ -126,7 +126,7 @@ class _Finder:
         self.is_lazy: list[bool] = []
         self.libraries: dict[bytes, LibraryUse] = {}
         self.attempts: list[tuple[str, bool]] = []
-        self.archives: set[tuple[object, bool]] = set()
+        self.archives: set[object] = set()  # those that are searched; once is enough
         self.script_uses = 0
         self.output = _identity(options.output)
         self.target = options.target or guess_target(options.inputs)
@@ -223,9 +223,10 @@ class _Finder:
         return None
 
     def _add_archive(self, source: Source, head: bytes, is_lazy: bool) -> None:
-        if source.identity is not None and (source.identity, is_lazy) in self.archives:
-            return
-        self.archives.add((source.identity, is_lazy))
+        if is_lazy and source.identity is not None:
+            if source.identity in self.archives:
+                return
+            self.archives.add(source.identity)
         members = _thin_members(source) if head.startswith(THIN_MAGIC) else [source]
         self.sources += members
         self.is_lazy += [is_lazy] * len(members)

@@ -56,11 +56,12 @@ def requested_names(names: Names, options: LinkOptions) -> tuple[Ints, Ints]:
 
 
 def _wanted_by_libraries(located: Located) -> list[str]:
-    """Return the names that a library needs and that the linker or a script could define."""
+    """Return the names that the linker or a script could define, and that a library would take from the program."""
     if located.options.kind == "shared":
         return []
     provided = {assignment.name for assignment in located.options.assignments}
-    return [name for text in located.graph.homeless if (name := decode_name(text)) in provided or may_be_builtin(text)]
+    texts = [*located.graph.homeless, *(text for use in located.libraries for text in use.library.section_bounds)]
+    return [name for text in texts if (name := decode_name(text)) in provided or may_be_builtin(text)]
 
 
 def _used_by(assignment: Assignment) -> list[str]:

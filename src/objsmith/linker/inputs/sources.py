@@ -20,6 +20,7 @@ from objsmith.errors import Diagnostic, FileError
 from objsmith.files import reporting
 
 BATCH_BYTES = 16 << 20
+_MOST_SHARES = 16  # each walks all of its archive's member headers
 _MAPPED_BYTES = 128 << 10  # a smaller file is quicker to read than to map
 _MAP_FIXED = 0x10
 # A file could change again within its timestamps' resolution without showing it.
@@ -131,7 +132,7 @@ def in_batches(sources: Sequence[Source], is_lazy: Sequence[bool]) -> list[tuple
 
 def _shares(batch: tuple[Source, ...]) -> list[tuple[Source, ...]]:
     """Split a large archive, so that each share's tables fit the cache."""
-    count = _weight(batch[0]) // BATCH_BYTES if len(batch) == 1 else 0
+    count = min(_weight(batch[0]) // BATCH_BYTES, _MOST_SHARES) if len(batch) == 1 else 0
     if count < 2 or not (batch[0].is_mapped or batch[0].data) or not is_archive(batch[0].read(64)):
         return [batch]
     return [(batch[0]._replace(share=(number, count)),) for number in range(count)]

@@ -136,7 +136,7 @@ class _Placer:
                 start, start_offset = align_up(base, align), 0
             else:
                 before = segments[-1]
-                if self.is_code_apart and (load.flags | before.flags) & elf.PF_X:
+                if self.options.separate_segments or (self.is_code_apart and (load.flags | before.flags) & elf.PF_X):
                     offset = align_up(offset, self.page)
                 start = align_up(before.address + before.memory_size, self.page) + offset % self.page
                 start = self._first_address(load, start) if load.start is None else load.start

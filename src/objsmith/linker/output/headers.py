@@ -48,11 +48,13 @@ def write_headers(image: Bytes, layout: Layout, link: Resolved, entry: int, is_g
             )
         )
         name += len(section.name) + 1
+    # Linux ignores the addresses of an ET_DYN program, so one that is given an address must not be of that type.
+    is_movable = link.mode.is_shared or (link.mode.is_pic and not link.options.image_base)
     header, null_section = file_header(
         len(sections) + 1,
         len(sections),
         osabi=elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE,
-        type=elf.ET_DYN if link.mode.is_pic else elf.ET_EXEC,
+        type=elf.ET_DYN if is_movable else elf.ET_EXEC,
         machine=link.target.machine,
         entry=entry % 2**64,
         phoff=FILE_HEADER.itemsize,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, lookup, stable_order, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, lookup, mask_of, stable_order, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.encode import encode as encode_object
@@ -70,7 +70,8 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
     """Join sections that are alike in name and kind. Members of groups stay with their group."""
     objects, is_kept = link.objects, link.kept.is_kept
     table, groups = objects.sections, objects.groups
-    real_groups = where(link.kept.is_group_kept & (groups.symbol != NONE))
+    has_members = mask_of(table.group[is_kept & (table.group != NONE)], len(groups.key))  # -S may take them all
+    real_groups = where(link.kept.is_group_kept & has_members & (groups.symbol != NONE))
     of_group = np.zeros(len(groups.key), np.int64)
     of_group[real_groups] = 1 + np.arange(len(real_groups))
     words = (groups.key[real_groups] != NONE).tolist()

@@ -17,6 +17,7 @@ from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.passes.space import allocate_commons, common_shapes
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic.notes import files_with_sections
+from objsmith.linker.synthetic.symtab import names_as_written
 
 _OFFSET_BITS = 44  # for expressions, a place is its section's index above its offset
 
@@ -63,7 +64,7 @@ def list_symbols(link: Resolved, sections: list[Section], homes: Homes) -> Symbo
     index[is_local & (symbols.section == tables.UNDEFINED)] = 0
     index[rows], bias[rows] = 1 + len(described) + np.arange(len(rows)), 0
 
-    strings = _full_names(link, names)
+    strings = names_as_written(objects, link.names, resolution, link.selection.is_selected).take(names)
     heads = np.zeros(1 + len(described), np.int64)
     table = SymbolTable(
         name=Strings(
@@ -162,17 +163,3 @@ def _is_unused_local(link: Resolved) -> Mask:
                 read_relocations(batch, where(link.kept.is_kept[span.sections]), link.kinds).symbol
             ] = False
     return is_unused
-
-
-def _full_names(link: Resolved, names: Ints) -> Strings:
-    """Return names with the default versions that were cut off to resolve them."""
-    objects, resolution = link.objects, link.resolution
-    symbols, strings = objects.symbols, link.names.index.strings
-    rows = objects.versioned.symbol[objects.versioned.is_default]
-    rows = rows[symbols.coincide(rows, resolution.definition[rows]) & link.selection.is_selected[symbols.file[rows]]]
-    start, length = strings.start.copy(), strings.length.copy()
-    start[link.names.of_symbols(rows)], length[link.names.of_symbols(rows)] = (
-        symbols.name[rows],
-        symbols.name_length[rows],
-    )
-    return Strings(objects.pool, start[names], length[names])

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from objsmith.elf import constants as elf
+from objsmith.linker.options import LinkOptions
+
+_VISIBILITIES = ("default", "internal", "hidden", "protected")  # by STV_ number
 
 
 class Builtin(NamedTuple):
@@ -37,7 +40,7 @@ _FIXED = {
 }
 
 
-def builtins(section_names: Iterable[bytes], *, is_dynamic: bool, has_frame_header: bool) -> dict[bytes, Builtin]:
+def builtins(section_names: Iterable[bytes], options: LinkOptions, *, is_dynamic: bool) -> dict[bytes, Builtin]:
     """Return every symbol that this link could define."""
     table = dict(_FIXED)
     # Without a dynamic section the C library applies IFUNC relocations itself; with one it must find none.
@@ -45,11 +48,12 @@ def builtins(section_names: Iterable[bytes], *, is_dynamic: bool, has_frame_head
     table[b"__rela_iplt_end"] = Builtin(b".rela.plt", not is_dynamic)
     if is_dynamic:
         table[b"_DYNAMIC"] = Builtin(b".dynamic", type=elf.STT_OBJECT)
-    if has_frame_header:
+    if options.eh_frame_header:
         table[b"__GNU_EH_FRAME_HDR"] = Builtin(b".eh_frame_hdr")
+    visibility = _VISIBILITIES.index(options.start_stop_visibility)
     for name in filter(is_c_identifier, section_names):
-        table[b"__start_" + name] = Builtin(name, False, visibility=elf.STV_PROTECTED)
-        table[b"__stop_" + name] = Builtin(name, True, visibility=elf.STV_PROTECTED)
+        table[b"__start_" + name] = Builtin(name, False, visibility=visibility)
+        table[b"__stop_" + name] = Builtin(name, True, visibility=visibility)
     return table
 
 

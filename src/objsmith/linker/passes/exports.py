@@ -18,6 +18,9 @@ from objsmith.linker.tables import UNDEFINED, Batch, Objects, Table
 from objsmith.targets.relocations import Base, Operand
 
 MAX_VERSIONS = elf.VERSYM_HIDDEN - 1
+_SORT_OF_TYPE = np.zeros(16, np.int8)  # 1 for code, -1 for data
+_SORT_OF_TYPE[[elf.STT_FUNC, elf.STT_GNU_IFUNC]] = 1
+_SORT_OF_TYPE[[elf.STT_OBJECT, elf.STT_COMMON, elf.STT_TLS]] = -1
 
 
 class Exports(Table):
@@ -28,6 +31,9 @@ class Exports(Table):
     is_preemptible: Mask  # exported, and references from this library go through the loader too
     version: Column  # of an exported name, as .gnu.version has it
     versions: tuple[Version, ...]  # those that the output defines, its base version first
+    # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
+    shadowed: Ints
+    shadowing: Ints
 
 
 def decide_exports(
@@ -46,23 +52,34 @@ def decide_exports(
     version = np.full(names.count, default, np.uint16)
     if options.versions:
         _apply_script(names, is_visible, is_defined, version, options)
-    is_shadowed = _apply_symvers(objects, names, resolution, version, versions, options)
+    shadowed, shadowing = _apply_symvers(objects, names, resolution, version, versions, options)
     is_visible &= version != elf.VER_NDX_LOCAL
 
     is_listed = _is_listed(names, is_visible, (*options.exported, *(options.dynamic_list or ())))
     if options.dynamic_list_data:
         is_listed |= resolution.type == elf.STT_OBJECT
-    is_exported = is_visible & ~is_shadowed
+    is_exported = is_visible.copy()
+    is_exported[shadowed] = False
     if options.kind != "shared" and not options.export_dynamic:
         for match in matches:
-            is_listed[match.mentioned] = True
+            # A program's variable `times` is not meant to take the place of the C library's function.
+            is_other_thing = _SORT_OF_TYPE[match.versioned_type] * _SORT_OF_TYPE[resolution.type[match.mentioned]] < 0
+            is_listed[match.mentioned[~is_other_thing]] = True
         is_exported &= is_listed
     is_preemptible = np.zeros(names.count, np.bool_)
     if options.kind == "shared":
         is_open = is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
         is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
         is_preemptible[pinned] = False
-    return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions)
+    return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions, shadowed, shadowing)
+
+
+def follow_shadows(resolution: Resolution, exports: Exports) -> Ints:
+    """Return `resolution.definition` with f@V in place of f, so that the library sees a program's copy of it."""
+    is_open = exports.is_preemptible[exports.shadowing]
+    successor = np.arange(len(resolution.definition))
+    successor[resolution.symbol[exports.shadowed[is_open]]] = resolution.symbol[exports.shadowing[is_open]]
+    return successor.take(resolution.definition)
 
 
 def symbols_reached_directly(batch: Batch, is_kept: Mask, kinds: Kinds) -> Ints:
@@ -90,7 +107,7 @@ def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
     binds = np.full(len(resolution.type), has_list or options.symbolic != "none")
     symbolic = "non-weak-functions" if options.symbolic == "direct" else options.symbolic
     if symbolic.endswith("functions") and options.dynamic_list is None:
-        is_code = (resolution.type == elf.STT_FUNC) | (resolution.type == elf.STT_GNU_IFUNC)
+        is_code = _SORT_OF_TYPE[resolution.type] > 0
         # Like GNU ld, the option takes a label without a type for code.
         binds &= is_code | ((resolution.type == elf.STT_NOTYPE) & (options.symbolic == "functions"))
     if symbolic.startswith("non-weak") and not has_list:
@@ -162,20 +179,19 @@ def _apply_symvers(
     version: Column,
     versions: tuple[Version, ...],
     options: LinkOptions,
-) -> Mask:
-    """Give names the versions that .symver asked for. Flag plain names that are only the source of a .symver."""
+) -> tuple[Ints, Ints]:
+    """Give names the versions that .symver asked for. Return the plain names that are only its source, and its own."""
     versioned, symbols = objects.versioned, objects.symbols
-    is_shadowed = np.zeros(names.count, np.bool_)
     if not len(versioned.symbol):
-        return is_shadowed
+        return versioned.symbol, versioned.symbol
     number_of_version = {item.name: item.number for item in versions[1:]}
     name = names.of_symbols(versioned.symbol)
     plain = names.find(versioned.base)
-    is_own = _is_same_place(objects, resolution, versioned.symbol, name)
+    is_own = _is_same_place(objects, resolution, versioned.symbol, name) | (resolution.origin[name] == Origin.ASSIGNED)
     rows_of_version: dict[bytes, list[int]] = {}
     for row in where(is_own).tolist():
         if not versioned.version[row]:
-            version[name[row]] = elf.VER_NDX_GLOBAL
+            version[name[row]] = elf.VER_NDX_GLOBAL | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
         elif number := number_of_version.get(versioned.version[row]):
             rows_of_version.setdefault(versioned.version[row], []).append(row)
             version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
@@ -189,12 +205,11 @@ def _apply_symvers(
             from objsmith.linker.patterns import LOCAL, match_versions
 
             version[name[own][match_versions(versioned.base[own].tolist(), [node])[0] == LOCAL]] = elf.VER_NDX_LOCAL
-    # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
     rows = where(is_own & (plain >= 0) & (plain != name))
     rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]
     asked = version[plain[rows]]
-    is_shadowed[plain[rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]]] = True
-    return is_shadowed
+    rows = rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]
+    return plain[rows], name[rows]
 
 
 def _is_same_place(objects: Objects, resolution: Resolution, rows: Ints, name: Ints) -> Mask:

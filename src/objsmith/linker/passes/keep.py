@@ -60,7 +60,7 @@ def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptio
     flags, types = sections.flags[rare], sections.type[rare]
     is_unwanted = (types[:, None] == np.array((*_DROPPED_TYPES, *linking.dropped_section_types))).any(axis=1)
     if options.kind != "relocatable":
-        is_unwanted |= flags & (elf.SHF_EXCLUDE | elf.SHF_ALLOC) == elf.SHF_EXCLUDE
+        is_dropped |= sections.flags & elf.SHF_EXCLUDE != 0
     if options.strip != "none":
         is_debug = np.array([stem.startswith(_DEBUG_PREFIXES) for stem in stems])
         is_unwanted |= is_debug[sections.stem[rare]] & (flags & elf.SHF_ALLOC == 0)

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.linker.inputs.library import SharedLibrary
@@ -47,6 +47,7 @@ class Match(Table):
     definition: Ints  # in step: the library's row for each
     wanted: Ints  # names that it needs, and in no other library's version
     mentioned: Ints  # names that it defines or refers to in any way
+    versioned_type: Column  # in step: its type for a name that has a version there, else STT_NOTYPE
 
 
 def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned, wrapped: tuple[str, ...]) -> Names:
@@ -88,8 +89,9 @@ def match_library(library: SharedLibrary, names: Names, versioned: Versioned) ->
         hits = where(exact_rows != NONE)
         definition = np.concatenate([definition, exact_rows[hits]])
         defined = np.concatenate([defined, names.of_symbols(versioned.symbol[exact[hits]])])
-    is_wanted = ~library.is_defined[rows] & ~library.is_weak[rows] & (library.version[rows] <= elf.VER_NDX_GLOBAL)
-    return Match(defined, definition, found[is_wanted], found)
+    is_versioned = library.version[rows] > elf.VER_NDX_GLOBAL
+    is_wanted = ~(library.is_defined[rows] | library.is_weak[rows] | is_versioned)
+    return Match(defined, definition, found[is_wanted], found, library.type[rows] * is_versioned)
 
 
 def _redirection(names: Names, old: Ints, new: Ints) -> Ints:

@@ -175,9 +175,7 @@ def _add_builtins(
 ) -> None:
     stem = objects.sections.stem
     stems = [objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()]
-    table = builtins(
-        stems, is_dynamic=has_libraries or options.kind != "program", has_frame_header=options.eh_frame_header
-    )
+    table = builtins(stems, options, is_dynamic=has_libraries or options.kind != "program")
     for name, builtin in zip(names.find(table).tolist(), table.values(), strict=True):
         if name != NONE and resolution.origin[name] == Origin.UNDEFINED:
             resolution.builtins[name] = builtin

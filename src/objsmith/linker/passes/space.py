@@ -17,7 +17,7 @@ from objsmith.linker.passes.resolve import Origin, Resolution
 from objsmith.linker.passes.slots import Slots
 from objsmith.linker.tables import LARGE_COMMON, Symbols, Table
 
-_USE_THE_GOT = "refer to it through the GOT: compile with -fPIC, or use Ref.GOT"
+_USE_THE_GOT = "refer to it through the GOT: recompile with -fPIC, or use Ref.GOT"
 
 
 class Space(Frozen):

@@ -12,7 +12,7 @@ from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _RECOMPILE = (
-    'compile with -fPIC; with llvmlite, pass reloc="pic" and codemodel="small" to create_target_machine;'
+    'recompile with -fPIC; with llvmlite, pass reloc="pic" and codemodel="small" to create_target_machine;'
     " with ObjectWriter, use Ref.GOT"
 )
 _WHAT_AND_HINT = {
@@ -32,7 +32,7 @@ _WHAT_AND_HINT = {
     Action.NO_COPY: ("needs a copy relocation, which -z nocopyreloc forbids", _RECOMPILE),
     Action.LOCAL_EXEC: (
         "needs the thread-local's offset now, but it is in a shared library",
-        "compile with -fPIC or -ftls-model=initial-exec; with ObjectWriter, use another TLS model",
+        "recompile with -fPIC or -ftls-model=initial-exec; with ObjectWriter, use another TLS model",
     ),
     Action.NOT_TLS: (
         "is for thread-locals, but the symbol is not one",
@@ -116,5 +116,5 @@ def _overflow(reloc: RelocType, value: int, link: Resolved) -> tuple[str, str]:
             "load the address through the GOT (Ref.GOT), or compile with -mcmodel=medium or -mcmodel=large",
         )
     if reloc.base in (Base.GOT, Base.GOT_PAGE):
-        return what, "the GOT is too large for -fpic: compile with -fPIC"
+        return what, "the GOT is too large for -fpic: recompile with -fPIC"
     return what, "compile with a larger code model, or with -mtls-size for thread-locals"

@@ -50,7 +50,7 @@ def due_warnings(
     texts = {
         name: text
         for name, (library, _, text) in zip(numbers, about, strict=True)
-        if name != NONE and resolution.library[name] == library
+        if name != NONE and library in (NONE, resolution.library[name])
     }
     if texts:
         file = objects.symbols.file[names.symbol]

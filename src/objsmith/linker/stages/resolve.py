@@ -12,7 +12,7 @@ from objsmith.linker.inputs.requests import request_object, requested_names
 from objsmith.linker.inputs.sources import in_batches
 from objsmith.linker.memo import Runner
 from objsmith.linker.passes.classify import Mode
-from objsmith.linker.passes.exports import decide_exports, pin, symbols_reached_directly
+from objsmith.linker.passes.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
 from objsmith.linker.passes.keep import keep_sections
 from objsmith.linker.passes.kinds import kinds_of
 from objsmith.linker.passes.names import intern_names, match_library
@@ -55,6 +55,8 @@ def resolve_inputs(located: Located, runner: Runner) -> Resolved:
         resolution, pinned = runner.run(pin, objects, names, resolution, symbols)
     loaded = list(compress(matches, selection.is_loaded))
     exports = runner.keep(decide_exports, objects, names, resolution, loaded, pinned, options)
+    if len(exports.shadowed):
+        resolution = resolution.replace(definition=runner.keep(follow_shadows, resolution, exports))
     return Resolved(
         located=located,
         options=options,

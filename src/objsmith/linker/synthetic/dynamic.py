@@ -1,6 +1,7 @@
 """The dynamic section."""
 
 from collections.abc import Callable, Collection, Mapping
+from itertools import compress
 
 import numpy as np
 
@@ -41,19 +42,15 @@ _COUNT_TAG_OF_PART = {".gnu.version_d": elf.DT_VERDEFNUM, ".gnu.version_r": elf.
 def text_entries(link: Resolved) -> list[tuple[int, bytes]]:
     """Return the entries whose values are strings."""
     options = link.options
-    needed = [
-        use.needed_name
-        for use, is_needed in zip(link.located.libraries, link.selection.is_needed, strict=True)
-        if is_needed
-    ]
+    needed = list(compress(link.located.libraries, link.selection.is_needed))
     joined = {
         elf.DT_SONAME: [options.soname] if options.soname else [],
         elf.DT_RUNPATH if options.new_dtags else elf.DT_RPATH: options.rpath,
         elf.DT_AUDIT: options.audit,
-        elf.DT_DEPAUDIT: options.depaudit,
+        elf.DT_DEPAUDIT: [*options.depaudit, *(path for use in needed for path in use.library.auditors)],
     }
     return [
-        *((elf.DT_NEEDED, name) for name in needed),
+        *((elf.DT_NEEDED, use.needed_name) for use in needed),
         *((tag, encode_name(":".join(dict.fromkeys(texts)))) for tag, texts in joined.items() if texts),
         *((elf.DT_FILTER, encode_name(name)) for name in options.filters),
         *((elf.DT_AUXILIARY, encode_name(name)) for name in options.auxiliaries),
@@ -117,7 +114,9 @@ def _flags(link: Resolved, analysed: Analysed) -> dict[int, int]:
     flags |= elf.DF_TEXTREL * any(unit.scanned.changes_read_only for unit in analysed.units)
     if link.mode.is_shared:
         flags |= elf.DF_STATIC_TLS * bool(len(analysed.slots.tp_offset))
-        flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and options.dynamic_list is None and not options.exported)
+        # The flag would have the loader bind even the listed symbols within the library.
+        has_list = options.dynamic_list is not None or options.dynamic_list_data or bool(options.exported)
+        flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and not has_list)
     flags_1 = options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (options.kind == "pie")
     return {elf.DT_FLAGS: flags, elf.DT_FLAGS_1: flags_1}
 

@@ -1,6 +1,5 @@
 """Notes: the merged GNU properties, the build id, and the package description."""
 
-import os
 from collections import Counter
 from functools import lru_cache
 
@@ -22,7 +21,7 @@ from objsmith.targets.model import Target
 BUILD_ID = ".note.gnu.build-id"
 _GENERIC_RULES = {range(0xB0000000, 0xB0008000): "and", range(0xB0008000, 0xB0010000): "or"}
 _NT_FDO_PACKAGING_METADATA = 0xCAFE1A7E
-_SIZE_OF_BUILD_ID = {"fast": 16, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
+_SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
 
 FileProperties = dict[int, dict[int, int]]  # by file, for those that have any
 
@@ -90,11 +89,14 @@ def note_parts(properties: dict[int, int], options: LinkOptions) -> list[Part]:
 def build_id(image: Bytes, style: str) -> bytes:
     """Return the id of an image in which it is still zeros."""
     if style == "uuid":
-        return os.urandom(_SIZE_OF_BUILD_ID[style])
+        import uuid
+
+        return uuid.uuid4().bytes
     if style == "fast":
         import xxhash
 
-        return xxhash.xxh3_128_digest(image.data)
+        # The size fills it up to the 20 bytes of GNU ld's default, which packaging tools expect.
+        return xxhash.xxh3_128_digest(image.data) + (len(image) % 2**32).to_bytes(4, "big")
     import hashlib
 
     return hashlib.new(style, image.data, usedforsecurity=False).digest()

@@ -67,6 +67,8 @@ def plan_symbol_table(
     is_placed = lookup(is_live, symbols.section, False) | (symbols.section == ABSOLUTE)
     locals_ = local_symbols(objects, is_placed, is_selected, options)
     is_listed = np.where(origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN)
+    if options.retained is not None:
+        is_listed &= mask_of(names.find(options.retained), names.count + 1)[:-1]  # NONE flags the spare last one
     is_listed |= mask_of(used_imports, len(is_placed) + 1).take(resolution.symbol) & (origin != Origin.UNUSED)
     demoted = where(is_listed & exports.is_local) if options.discard != "all" else locals_[:0]
     listed = np.concatenate([demoted, where(is_listed & ~exports.is_local)])
@@ -75,7 +77,7 @@ def plan_symbol_table(
     locals_ = np.concatenate([locals_, divider])
     rows = np.concatenate([locals_, resolution.symbol[listed]])
 
-    strings = names.index.strings.take(listed)
+    strings = names_as_written(objects, names, resolution, is_selected).take(listed)
     local_names = objects.symbol_names(locals_)
     table, offsets = Strings(
         objects.pool,
@@ -118,9 +120,26 @@ def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options:
         return np.zeros(0, np.int64)
     rows = where(is_placed & (symbols.binding == elf.STB_LOCAL) & (symbols.type != elf.STT_SECTION))
     is_wanted = is_selected[symbols.file[rows]]
-    if options.discard == "temporary":
-        is_wanted &= at_every_byte(objects.pool, "<u2")[symbols.name[rows]] != _TEMPORARY_PREFIX
+    if options.discard != "none":
+        is_dropped = at_every_byte(objects.pool, "<u2")[symbols.name[rows]] == _TEMPORARY_PREFIX
+        if options.discard == "merged":
+            is_dropped &= lookup(objects.sections.flags, symbols.section[rows], 0) & elf.SHF_MERGE != 0
+        is_wanted &= ~is_dropped
+    if options.retained is not None:
+        retained = set(options.retained)
+        is_wanted &= np.array([name in retained for name in objects.symbol_names(rows).tolist()], np.bool_)
     return rows[is_wanted]
+
+
+def names_as_written(objects: Objects, names: Names, resolution: Resolution, is_selected: Mask) -> Strings:
+    """Return all names, with the default versions that were cut off to resolve them."""
+    symbols, strings = objects.symbols, names.index.strings
+    if not len(rows := objects.versioned.symbol[objects.versioned.is_default]):
+        return strings
+    rows = rows[symbols.coincide(rows, resolution.definition[rows]) & is_selected[symbols.file[rows]]]
+    start, length, numbers = strings.start.copy(), strings.length.copy(), names.of_symbols(rows)
+    start[numbers], length[numbers] = symbols.name[rows], symbols.name_length[rows]
+    return Strings(objects.pool, start, length)
 
 
 def fill_symbols(
