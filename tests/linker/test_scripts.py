@@ -255,3 +255,10 @@ def test_dynamic_list():
 
 def test_mutations():
     check_mutations("scripts", 4000)
+
+
+def test_the_machine_comes_from_the_files_that_a_script_names(arm):
+    arm.start()
+    Path("list").write_text("INPUT(start.o)")
+    arm.ld("list").run()
+    arm.refuse("-m elf_x86_64 list", "skipped start.o, which is for another machine", driver=None)

@@ -9,7 +9,7 @@ from objsmith.driver.search import starts_shared
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
 from objsmith.linker.inputs.library import read_library
-from objsmith.linker.inputs.locate import guess_target
+from objsmith.linker.inputs.peek import guess_target
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.options import Input
 from objsmith.sources import Linkable, as_list, contents_of, name_of

@@ -2,30 +2,33 @@
 
 import os
 from collections.abc import Iterable
-from functools import lru_cache
 
-import numpy as np
-
-from objsmith import targets
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
-from objsmith.elf.archive import THIN_MAGIC, is_archive, read_archive
-from objsmith.elf.identify import is_foreign_code, known_other_kind
-from objsmith.elf.records import FILE_HEADER
+from objsmith.elf.archive import THIN_MAGIC, is_archive
+from objsmith.elf.identify import known_other_kind
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
 from objsmith.frozen import Frozen
 from objsmith.linker.inputs.library import SharedLibrary, read_library
 from objsmith.linker.inputs.library_graph import LibraryGraph, library_graph
+from objsmith.linker.inputs.peek import (
+    MAX_SCRIPT_BYTES,
+    guess_target,
+    header_field,
+    is_for_target,
+    library_head,
+    read_head,
+    thin_members,
+    wrong_machine,
+)
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.memo import Runner
 from objsmith.linker.options import Input, LinkOptions
 from objsmith.linker.tables import Table
 from objsmith.targets.model import Target
 
-_MEMBERS_TO_PEEK_AT = 8
 MAX_SCRIPT_DEPTH = 32
 MAX_SCRIPT_USES = 10_000
-MAX_SCRIPT_BYTES = 64 << 20
 
 
 class LibraryUse(Frozen):
@@ -72,53 +75,6 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
     )
 
 
-def guess_target(inputs: Iterable[Input]) -> Target:
-    """Return the machine of the first input that is compiled code, or else this one."""
-    for item in inputs:
-        if not item.is_library and not item.is_raw and (item.data is not None or os.path.isfile(item.name)):
-            source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
-            head = read_head(source)
-            if is_archive(head):
-                head = _first_member_head(source)
-            if head.startswith(elf.MAGIC) and not known_other_kind(item.name, head):
-                return _built_in_target(item.name, header_field(head, "machine"))
-    return targets.host_target()
-
-
-def wrong_machine(name: str, machine: int, target: Target) -> Diagnostic | None:
-    """Explain that a file is for another machine than the link, if it is."""
-    if machine == target.machine:
-        return None
-    what = f"the file is for {targets.machine_name(machine)}, but the link is for {target.name}"
-    return Diagnostic(name, what, f"compile every input for {target.name}")
-
-
-def read_head(source: Source) -> bytes:
-    """Return the first bytes of a file, which tell its kind."""
-    return source.read(FILE_HEADER.itemsize)
-
-
-_library_head = lru_cache(maxsize=256)(read_head)  # every link of a process searches for the same few
-
-
-def _is_for_target(source: Source, target: Target) -> bool:
-    """Tell whether a search should stop at a file. It passes over those for other machines, but not damaged ones."""
-    head = _library_head(source)
-    if is_archive(head):
-        head = _first_member_head(source)
-    elif (
-        not head.startswith(elf.MAGIC)
-        and source.size <= MAX_SCRIPT_BYTES
-        and b"OUTPUT_FORMAT" in (text := source.read())
-    ):
-        from objsmith.linker.scripts.parse import parse_script
-
-        return not target.linking or parse_script(text, source.name).output_format in (None, target.linking.format_name)
-    if not head.startswith(elf.MAGIC) or len(head) < FILE_HEADER.itemsize:
-        return True
-    return not known_other_kind(source.name, head) and header_field(head, "machine") == target.machine
-
-
 class _Finder:
     def __init__(self, options: LinkOptions, runner: Runner) -> None:
         self.options, self.runner = options, runner
@@ -145,7 +101,7 @@ class _Finder:
             source = Source.in_memory(source.name, wrap_raw(item.name, source.read(), self.target.machine))
         if source.data == b"" and item.data is None:
             return  # /dev/null, which build systems use as an empty script
-        head = _library_head(source) if item.is_library else self.runner.keep(read_head, source, key=source.name)
+        head = library_head(source) if item.is_library else self.runner.keep(read_head, source, key=source.name)
         if is_archive(head):
             self._add_archive(source, head, not item.whole_archive)
         elif fault := known_other_kind(source.name, head):
@@ -172,7 +128,7 @@ class _Finder:
                 rooted = [options.sysroot + path for paths in options.rpath for path in paths.split(":") if path]
                 folders = [*options.rpath_link, *rooted, *own, origin, *self.folders, *self.default_folders]
                 source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
-                if source and _library_head(source).startswith(elf.MAGIC):
+                if source and library_head(source).startswith(elf.MAGIC):
                     found = read_library(source)
                     queue.append(found if found.soname == name else found.replace(soname=name))
         return tuple(queue[len(self.libraries) :])
@@ -200,9 +156,10 @@ class _Finder:
             return Source.on_disk(self._rooted(item.name))
         if source := self._first_usable(paths):
             return source
-        searched = tuple(f"searched {folder or '.'}" for folder in dict.fromkeys(map(os.path.dirname, paths)))
+        notes = [f"skipped {path}, which is for another machine" for path in paths if os.path.isfile(path)]
+        notes += [f"searched {folder or '.'}" for folder in dict.fromkeys(map(os.path.dirname, paths))]
         hint = "install it, or add its folder to the library path (-L)"
-        raise LinkError(Diagnostic(scripts[-1].name if scripts else "", what, hint, searched))
+        raise LinkError(Diagnostic(scripts[-1].name if scripts else "", what, hint, tuple(notes)))
 
     def _script_paths(self, path: str, script: Source, folders: list[str]) -> list[str]:
         if not os.path.isabs(path):
@@ -218,7 +175,7 @@ class _Finder:
             self.attempts.append((path, is_there := os.path.isfile(path)))
             if is_there:
                 source = Source.on_disk(path)
-                if _is_for_target(source, self.target):
+                if is_for_target(source, self.target):
                     return source
         return None
 
@@ -227,7 +184,7 @@ class _Finder:
             if source.identity in self.archives:
                 return
             self.archives.add(source.identity)
-        members = _thin_members(source) if head.startswith(THIN_MAGIC) else [source]
+        members = thin_members(source) if head.startswith(THIN_MAGIC) else [source]
         self.sources += members
         self.is_lazy += [is_lazy] * len(members)
 
@@ -276,46 +233,12 @@ class _Finder:
             )
 
 
-def header_field(head: bytes, name: str) -> int:
-    """Return a field of an ELF file header."""
-    return int(np.frombuffer(head, FILE_HEADER)[name][0])
-
-
 def _identity(path: str) -> object:
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
-
-
-def _thin_members(source: Source) -> list[Source]:
-    """A thin archive names files, or places in ordinary archives."""
-    archive, members = read_archive(source.read(), source.name), []
-    for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
-        member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
-        if start:
-            member = Source.in_memory(f"{source.name}({name} at {start})", member.map()[start : start + size].tobytes())
-        if (head := read_head(member)).startswith(elf.MAGIC) or is_foreign_code(head) or is_archive(head):
-            members.append(member._replace(archive=source.name))
-    return members
-
-
-def _first_member_head(source: Source) -> bytes:
-    data = source.map()
-    archive = read_archive(data.data, source.name, limit=_MEMBERS_TO_PEEK_AT)
-    if archive.is_thin:
-        heads = map(read_head, _thin_members(source))
-    else:
-        heads = map(bytes, (data[start : start + FILE_HEADER.itemsize] for start in archive.starts))
-    return next((head for head in heads if head.startswith(elf.MAGIC)), b"")
-
-
-def _built_in_target(name: str, machine: int) -> Target:
-    if target := targets.by_machine(machine):
-        return target
-    hint = f"objsmith links for {' and '.join(targets.NAMES)}; use GNU ld for other machines"
-    raise LinkError(Diagnostic(name, f"the file is for machine {machine}, which is not supported", hint))
 
 
 def default_folders(target: Target, sysroot: str) -> list[str]:

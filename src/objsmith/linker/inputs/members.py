@@ -12,7 +12,7 @@ from objsmith.elf.headers import Headers, read_headers
 from objsmith.elf.identify import is_foreign_code, known_other_kind
 from objsmith.elf.records import FILE_HEADER, pack
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.inputs.locate import header_field, wrong_machine
+from objsmith.linker.inputs.peek import header_field, wrong_machine
 from objsmith.linker.inputs.sources import Source
 from objsmith.linker.tables import Files, Stranger
 from objsmith.targets.model import Target
