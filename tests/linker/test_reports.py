@@ -22,10 +22,10 @@ def small(x86):
 def test_map(small):
     out = small.ld(f"{LINE} -Map=map")
     text = Path("map").read_text()
-    assert re.search(rf"{out.sections['.text'].address:#x} +{out.sections['.text'].size:#x} .* \.text\n", text)
+    assert re.search(rf" {out.sections['.text'].address:x} +{out.sections['.text'].size:x} .* \.text\n", text)
     assert "liba.a(middle.o):(.text.middle)" in text and "dead" not in text
     for name in ("_start", "middle", "leaf", "common"):
-        assert re.search(rf"{out.symbols[name].value:#x} +{name}\n", text), name
+        assert re.search(rf" {out.symbols[name].value:x} +{name}\n", text), name
     assert small.ld(f"{LINE} -M").stdout == text
 
 

@@ -12,7 +12,8 @@ from objsmith.linker.stages.plan import Placed
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.tables import COMMON, UNDEFINED
 
-_HEADING = f"{'Address':>18} {'Size':>10} {'Align':>5} Output, input, symbol"
+# Numbers have no 0x, as in lld's maps: glibc's build reads them to learn which members were linked.
+_HEADING = f"{'Address':>16} {'Size':>8} {'Align':>5} Output, input, symbol"
 
 
 def linked_files(link: Resolved) -> list[str]:
@@ -49,7 +50,7 @@ def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
     entries: dict[int, list[tuple[int, int, str]]] = {}
     for home, address, text in zip(homes, addresses, link.names.index.strings.take(names).tolist(), strict=True):
         entries.setdefault(home, []).append(
-            (address, 1, f"{address:#18x} {'':24} {readable(text, link.options.demangle)}")
+            (address, 1, f"{address:16x} {'':22} {readable(text, link.options.demangle)}")
         )
 
     def add(home: int, address: int, size: int, align: int, label: str) -> None:
@@ -72,7 +73,7 @@ def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
         lines.append(f"{_numbers(output.address, output.size, output.align)} {printable(output.name)}")
         lines += [line for *_, line in sorted(entries.get(output.index, ()))]
     absolute = [line for *_, line in sorted(entries.get(ABSOLUTE_INDEX, ()))]
-    return lines + [f"{'':35} *ABS*"] * bool(absolute) + absolute
+    return lines + [f"{'':31} *ABS*"] * bool(absolute) + absolute
 
 
 def joined_map(link: Resolved, index: Ints, offset: Ints) -> list[str]:
@@ -90,7 +91,7 @@ def joined_map(link: Resolved, index: Ints, offset: Ints) -> list[str]:
 
 
 def _numbers(address: int, size: int, align: int) -> str:
-    return f"{int(address) % 2**64:#18x} {size:#10x} {align:5}"
+    return f"{int(address) % 2**64:16x} {size:8x} {align:5}"
 
 
 def cross_references(link: Resolved) -> list[str]:
