@@ -168,3 +168,10 @@ def test_the_stack(shop):
 def test_writable_code_is_refused(shop):
     shop.start(rest='.section .both,"awx"\nnop')
     shop.refuse("start.o", ".both", "start.o", driver=None)
+
+
+def test_a_library_that_has_start_can_be_run(shop):
+    shop.start(rest=".hidden _start")
+    library = shop.ld("-shared --gc-sections start.o")
+    assert library.entry == library.symbols["_start"].value != 0
+    library.run()
