@@ -191,3 +191,8 @@ def test_errors_name_the_source_line(shop):
     shop.refuse("user.o", "user.c:3")
     shop.compile("user.c", source)
     shop.refuse("user.o", "user.c")
+
+
+def test_a_local_symbol_that_is_never_defined(x86):
+    x86.compile("a.s", ".globl _start\n_start: jmp helper\n.local helper", compiler="clang")
+    x86.refuse("a.o", "'helper' refers to a symbol that lies in no code or data", driver=None)

@@ -169,3 +169,10 @@ def test_a_script_can_define_a_versioned_name(x86):
 def test_a_bracket_may_hold_an_escaped_bracket(x86):
     Path("script").write_text(r"{ global: f[^\]b]; local: *; };")
     assert x86.library("a", "int fa = 1, fb = 2;", "-Wl,--version-script=script").exports == {"fa"}
+
+
+def test_a_name_that_is_not_exported_needs_no_version(x86):
+    x86.compile("a.c", TWO_VERSIONS, "-fPIC")
+    x86.tool("ar rc liba.a a.o")
+    library = x86.library("b", "int f(void); int g(void) { return f(); }", "-la -Wl,--exclude-libs=ALL")
+    assert library.exports == {"g"}

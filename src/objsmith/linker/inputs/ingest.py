@@ -159,7 +159,8 @@ class _Reader:
         if len(extended := reserved[codes == elf.SHN_XINDEX]):
             index[extended] = self._extended_indices(bounds, table[extended])[extended]
         section = self.section_of_header.take(headers.follow(table, index, "a symbol"))
-        section[index == 0] = tables.UNDEFINED
+        # Nothing can define a local symbol that has a name but no section; it stays NO_CONTENT.
+        section[(index == 0) & ((binding != elf.STB_LOCAL) | (names.length == 0))] = tables.UNDEFINED
         value, size = records["value"].astype(np.int64), records["size"].astype(np.int64)
         large_common = target.linking and target.linking.large_common_index
         for code in set(codes.tolist()) - {elf.SHN_XINDEX}:

@@ -52,7 +52,7 @@ def decide_exports(
     version = np.full(names.count, default, np.uint16)
     if options.versions:
         _apply_script(names, is_visible, is_defined, version, options)
-    shadowed, shadowing = _apply_symvers(objects, names, resolution, version, versions, options)
+    shadowed, shadowing = _apply_symvers(objects, names, resolution, is_visible, version, versions, options)
     is_visible &= version != elf.VER_NDX_LOCAL
 
     is_listed = _is_listed(names, is_visible, (*options.exported, *(options.dynamic_list or ())))
@@ -176,6 +176,7 @@ def _apply_symvers(
     objects: Objects,
     names: Names,
     resolution: Resolution,
+    is_visible: Mask,
     version: Column,
     versions: tuple[Version, ...],
     options: LinkOptions,
@@ -195,7 +196,7 @@ def _apply_symvers(
         elif number := number_of_version.get(versioned.version[row]):
             rows_of_version.setdefault(versioned.version[row], []).append(row)
             version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
-        elif options.kind == "shared":
+        elif options.kind == "shared" and is_visible[name[row]]:
             base, missing = printable(versioned.base[row]), printable(versioned.version[row])
             what = f"symbol '{base}' has the undefined version {missing}"
             file = objects.files.name[symbols.file[versioned.symbol[row]]]

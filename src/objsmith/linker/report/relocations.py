@@ -9,6 +9,7 @@ from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.scan import MAX_FAULTS, Fault
 from objsmith.linker.report.sources import source_note
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
+from objsmith.linker.tables import NO_CONTENT
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _RECOMPILE = (
@@ -82,6 +83,8 @@ def _explain(link: Resolved, analysed: Analysed, unit: Unit, fault: Fault) -> Di
         notes = _definition_note(link, analysed, unit.span.symbols.start + fault.symbol)
     if fault.action == Action.OVERFLOW:
         what, hint = _overflow(reloc, fault.value, link)
+    elif fault.action == Action.DISCARDED and unit.batch.objects.symbols.section[fault.symbol] == NO_CONTENT:
+        what, hint = "refers to a symbol that lies in no code or data", "define it; if it is local, in this object"
     else:
         what, hint = _WHAT_AND_HINT[fault.action]
         what = what.format(output="a shared library" if link.mode.is_shared else "a PIE", value=fault.value)
