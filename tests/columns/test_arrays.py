@@ -124,3 +124,25 @@ def test_names_that_share_a_suffix():
     assert column.tolist() == [b".text", b"", b".rela.text"]
     table, starts = column.to_table()
     assert (table.tobytes(), starts.tolist()) == (b".text\0\0.rela.text\0", [0, 6, 7])
+
+
+def test_is_among(count):
+    values, members = numbers(count, 50), numbers(min(count, 20), 50, 1)
+    assert arrays.is_among(values, members).tolist() == [value in members.tolist() for value in values]
+    assert not arrays.is_among(values, members[:0]).any()
+
+
+@pytest.mark.parametrize("longest", [1, 5, 200])
+def test_range_numbers(count, longest):
+    sizes = numbers(count + 1, longest) + 1
+    positions = np.random.default_rng(count).permutation(sizes.sum())
+    assert (arrays.range_numbers(arrays.bounds_of(sizes)[:-1], positions) == arrays.owners(sizes)[positions]).all()
+
+
+def test_bytes_are_found_and_copied_past_every_threshold():
+    source = numbers(700_000, 255).astype(np.uint8)
+    assert not buffers.holds_byte(source, b"\xff")
+    source[-1] = 255
+    assert buffers.holds_byte(source, b"\xff")
+    joined, _ = buffers.join_ranges(source, np.array([9, 100]), np.array([3, 600_000]))
+    assert joined.tobytes() == source[9:12].tobytes() + source[100:600_100].tobytes()

@@ -68,6 +68,27 @@ def distinct(values: Column) -> Column:
     return ordered[run_starts(ordered)]
 
 
+def is_among(values: Column, members: Column) -> Mask:
+    """Flag the values that are in `members`. `np.isin` may import `numpy.ma`, which takes longer than a small link."""
+    ordered = distinct(members)
+    is_member: Mask = ordered.searchsorted(values) != ordered.searchsorted(values, "right")
+    return is_member
+
+
+def range_numbers(starts: Ints, positions: Ints) -> Ints:
+    """Return which of back-to-back ranges holds each position. `starts` rise strictly, from 0.
+
+    It counts the set bits up to each position in a map of the starts: several times as fast as a search.
+    """
+    last = max(int(starts[-1]), int(positions.max(initial=0)))
+    words = np.zeros((last >> 6) + 1, np.uint64)
+    np.add.at(words, starts >> 6, np.uint64(1) << (starts & 63).view(np.uint64))
+    word = positions >> 6
+    numbers: Ints = (bounds_of(np.bitwise_count(words)) - 1).take(word)
+    numbers += np.bitwise_count(words.take(word) << (~positions & 63).view(np.uint64))
+    return numbers
+
+
 def stable_order(keys: Column) -> Ints:
     """Return the rows by rising key, ties in row order. Keys lie in [0, 2**31)."""
     packed = keys.astype(np.int64) << 32

@@ -10,6 +10,8 @@ from objsmith.columns.arrays import Bytes, Column, Ints, bounds_of, group_rows, 
 _LARGE_RANGE = 1024
 # Array indexing has a fixed cost for each size class, worth about this many slice copies in all.
 _FEW_RANGES = 256
+# From this size on, it pays to copy with NumPy, which lets other threads run meanwhile.
+_SHARED_RANGE = 1 << 15
 _CACHE_BYTES = 1 << 18
 _LOG2 = np.array([max(size, 1).bit_length() - 1 for size in range(_LARGE_RANGE)], np.uint8)
 
@@ -35,6 +37,11 @@ def windows(data: Bytes, offsets: Ints, width: int) -> Bytes:
     return at_every_byte(data, f"V{width}")[offsets].view(np.uint8).reshape(len(offsets), width)
 
 
+def holds_byte(data: Bytes, byte: bytes) -> bool:
+    """Tell whether a byte occurs. Python searches faster than NumPy compares, even if it must copy each piece."""
+    return any(byte in data[start : start + _CACHE_BYTES].tobytes() for start in range(0, len(data), _CACHE_BYTES))
+
+
 def copy_ranges(out: Bytes, out_starts: Ints, source: Bytes, source_starts: Ints, sizes: Ints) -> None:
     """Copy `sizes[i]` bytes from `source_starts[i]` to `out_starts[i]`; the targets must not overlap."""
     if len(sizes) > _FEW_RANGES:
@@ -46,7 +53,10 @@ def copy_ranges(out: Bytes, out_starts: Ints, source: Bytes, source_starts: Ints
         out_starts, source_starts, sizes = out_starts[large], source_starts[large], sizes[large]
     target, origin = out.data, source.data
     for to, start, size in zip(out_starts.tolist(), source_starts.tolist(), sizes.tolist(), strict=True):
-        target[to : to + size] = origin[start : start + size]
+        if size < _SHARED_RANGE:
+            target[to : to + size] = origin[start : start + size]
+        else:
+            out[to : to + size] = source[start : start + size]
 
 
 def _copy_by_both_ends(out: Bytes, to: Ints, source: Bytes, starts: Ints, sizes: Ints, width: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, mask_of, owners, where
-from objsmith.columns.buffers import as_bytes, at_every_byte, gather, join_ranges
+from objsmith.columns.buffers import at_every_byte, gather, holds_byte, join_ranges
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import MAX_ALIGNMENT, Headers
@@ -34,12 +34,9 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     has_sections = headers.bounds[1:] - headers.bounds[:-1] > 1
     string_tables = distinct(np.concatenate([symbol_names, headers.names_row[has_sections]]))
     headers.check_string_tables(data, string_tables)
-    ranges = zip(headers.position[string_tables].tolist(), headers.size[string_tables].tolist(), strict=True)
-    view = data.data
-    texts = b"".join([*(view[start : start + size] for start, size in ranges), bytes(PADDING)])
-    pool = as_bytes(texts)
+    pool, pool_bounds = join_ranges(data, headers.position[string_tables], headers.size[string_tables], PADDING)
     pool_start = np.zeros(len(headers.type), np.int64)
-    pool_start[string_tables] = bounds_of(headers.size[string_tables])[:-1]
+    pool_start[string_tables] = pool_bounds[:-1]
 
     is_content = _IS_CONTENT.take(headers.type, mode="clip")
     is_content[string_tables] = False
@@ -53,7 +50,7 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     groups, group_of_section = reader.read_groups(symbol_bounds)
     sections, stems = reader.read_sections(group_of_section, reloc_count)
     sections, groups = _with_linkonce_groups(sections, groups, stems)
-    keys, groups, versioned = _find_keys(pool, sections, symbols, groups, b"@" in texts)
+    keys, groups, versioned = _find_keys(pool, sections, symbols, groups, holds_byte(pool, b"@"))
     if any(stem.startswith(b".gnu.lto_") for stem in stems[len(KNOWN_STEMS) :]):
         strangers += slim_lto_objects(
             data, sources, starts, files, headers, Strings(pool, symbols.name, symbols.name_length), symbols.file

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -34,28 +34,32 @@ def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], lis
     group = _bases([len(part.groups.file) for part in parts])
     key = _bases([len(part.keys.symbol) for part in parts])
 
-    def joined(tables: list[_Table], given: dict[str, Column] | None = None, **bases: _Bases) -> _Table:
-        kind = type(tables[0])
-        columns = given or {}
-        for name in kind.field_names:
-            if name not in columns:
-                pieces = tuple([getattr(table, name) for table in tables])
-                columns[name] = runner.keep(join_column, pieces, bases.get(name), key=(kind, name))
-        return kind(**columns)
+    # For each table, the columns that hold row numbers, and what each batch adds to those.
+    bases_of_table: dict[str, dict[str, _Bases]] = {
+        "files": {"source": _bases([batch.source_count for batch in batches])},
+        "sections": {"file": file, "name": pool, "group": group, "link": section},
+        "symbols": {"file": file, "name": pool, "section": section},
+        "groups": {"file": file, "symbol": symbol, "key": key},
+        "keys": {"symbol": symbol, "start": pool},
+        "versioned": {"symbol": symbol},
+    }
+    # The pool comes first: it takes one thread as long as all the rest take another.
+    jobs: dict[tuple[str, str], tuple[tuple[Column, ...], _Bases | None]] = {
+        ("pool", ""): (tuple([part.pool for part in parts]), None)
+    }
+    for table, bases in bases_of_table.items():
+        pieces = [getattr(part, table) for part in parts]
+        for name in pieces[0].field_names:
+            if name != "stem":
+                jobs[table, name] = tuple([getattr(piece, name) for piece in pieces]), bases.get(name)
+    columns = dict(zip(jobs, runner.keep_each(join_column, jobs, jobs.values()), strict=True))
+    columns["sections", "stem"], stems = runner.keep(join_stems, parts)
 
-    stem, stems = runner.keep(join_stems, parts)
-    objects = Objects(
-        files=joined([part.files for part in parts], source=_bases([batch.source_count for batch in batches])),
-        sections=joined(
-            [part.sections for part in parts], {"stem": stem}, file=file, name=pool, group=group, link=section
-        ),
-        symbols=joined([part.symbols for part in parts], file=file, name=pool, section=section),
-        groups=joined([part.groups for part in parts], file=file, symbol=symbol, key=key),
-        keys=joined([part.keys for part in parts], symbol=symbol, start=pool),
-        versioned=joined([part.versioned for part in parts], symbol=symbol),
-        pool=runner.keep(join_column, tuple([part.pool for part in parts]), None, key="pool"),
-        stems=stems,
-    )
+    def joined(table: str) -> Any:
+        kind = type(getattr(parts[0], table))
+        return kind(*[columns[table, name] for name in kind.field_names])
+
+    objects = Objects(**{table: joined(table) for table in bases_of_table}, pool=columns["pool", ""], stems=stems)
     if not runner.remembers:
         batches = [
             _sharing(*pair, objects, slice(*pool[n : n + 2])) for n, pair in enumerate(zip(batches, spans, strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from objsmith.binary import as_signed
-from objsmith.columns.arrays import Ints, Mask, lookup, where
+from objsmith.columns.arrays import Ints, Mask, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.passes.resolve import Origin
@@ -60,7 +60,7 @@ def compute_values(link: Resolved, analysed: Analysed, plt: PltPlan, layout: Lay
     entries = entry_addresses(plt, layout)
     imports, ifuncs = np.split(entries[: len(slots.plt_imports) + len(slots.plt_ifuncs)], [len(slots.plt_imports)])
     if len(slots.canonical):
-        is_canonical = np.isin(slots.plt_imports, slots.canonical)
+        is_canonical = is_among(slots.plt_imports, slots.canonical)
         own[slots.plt_imports[is_canonical]] = imports[is_canonical]
     seen = own.copy()
     seen[slots.plt_ifuncs] = ifuncs

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, lookup, mask_of, stable_order, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, is_among, lookup, mask_of, stable_order, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.encode import encode as encode_object
@@ -225,7 +225,7 @@ def _add_frames(link: Resolved, sections: list[Section], homes: Homes, symbols: 
             )
         )
         others = frames.relocations.take(
-            where(np.isin(frames.relocations.holder, np.concatenate([live.cies, live.fdes])))
+            where(is_among(frames.relocations.holder, np.concatenate([live.cies, live.fdes])))
         )
         symbol = others.symbol + span.symbols.start
         index = np.maximum(symbols.index[symbol], 0)

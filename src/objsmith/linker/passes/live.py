@@ -7,6 +7,7 @@ from objsmith.columns.arrays import (
     Ints,
     Mask,
     first_of_group,
+    is_among,
     lookup,
     stable_order,
     where,
@@ -79,7 +80,7 @@ def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     is_live: Mask = is_kept & (is_reached | is_exempt)
     if len(grouped := where(is_exempt & is_kept & (sections.group != NONE))):
         dead_groups = sections.group[is_kept & ~is_live]
-        is_live[grouped[np.isin(sections.group[grouped], dead_groups)]] = False
+        is_live[grouped[is_among(sections.group[grouped], dead_groups)]] = False
     dependents = where(is_exempt & (sections.link != NONE))
     is_live[dependents] &= is_live[sections.link[dependents]]
     return is_live

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, range_numbers, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
@@ -132,8 +132,8 @@ def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: In
         hint = "refer to the string or constant by a local symbol, not by the section's symbol"
         raise LinkError(Diagnostic(place(objects, section[row]), what, hint))
     start += offset
-    piece = pieces.pieces.start.searchsorted(np.minimum(start, end - 1), side="right") - 1
-    return piece_offsets.take(piece) + (start - pieces.pieces.start.take(piece))  # type: ignore[no-any-return]
+    piece = range_numbers(pieces.pieces.start, np.minimum(start, end - 1))
+    return piece_offsets.take(piece) + (start - pieces.pieces.start.take(piece))
 
 
 def move_symbols(batch: Batch, pieces: Pieces, piece_offsets: Ints) -> tuple[Ints, Ints]:

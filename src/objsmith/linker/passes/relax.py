@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, group_rows, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, group_rows, is_among, mask_of, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.frozen import Frozen
 from objsmith.linker.passes.kinds import Kinds
@@ -75,7 +75,7 @@ def _undo_broken_sequences(relocations: Relocations, rows: Ints, chosen: Ints, k
         if len(steps):
             operand = np.array([reloc.operand for reloc in kinds.types])[relocations.kind[rows]]
             sequence = operand << 32 | relocations.symbol[rows]
-            chosen[steps[np.isin(sequence[steps], sequence[is_left])]] = NONE
+            chosen[steps[is_among(sequence[steps], sequence[is_left])]] = NONE
 
 
 def _new_code(data: Bytes, starts: Ints, rewrite: Rewrite) -> Bytes:

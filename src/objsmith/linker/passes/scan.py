@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, Mask, distinct, group_rows, where
+from objsmith.columns.arrays import Column, Ints, Mask, distinct, group_rows, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
@@ -110,7 +110,8 @@ def scan(
         relocations = relocations.replace(addend=addend)
 
     fixups = [_fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP]
-    is_dynamic = np.isin(applied, [kinds.relative, *kinds.symbolic.values()]) if grid.mode.text_relocations else None
+    dynamic_kinds = np.array([kinds.relative, *kinds.symbolic.values()])
+    is_dynamic = is_among(applied, dynamic_kinds) if grid.mode.text_relocations else None
     return Scanned(
         fixups=tuple(fixups),
         edits=tuple(edits),
@@ -127,7 +128,7 @@ def _excuse_tested_absentees(symbol: Ints, symbol_class: Column, action: Column,
     """Code that also asks the GOT for a weak symbol can tell when it is absent, and then uses no distance to it."""
     doubtful = where(action[rows] == Action.NOT_IN_IMAGE)
     if len(doubtful):
-        is_tested = np.isin(symbol[doubtful], symbol[action[rows] == Action.GOT])
+        is_tested = is_among(symbol[doubtful], symbol[action[rows] == Action.GOT])
         action[rows[doubtful[is_tested & (symbol_class[doubtful] >= SymbolClass.ABSENT)]]] = Action.NOTE
 
 

@@ -6,7 +6,18 @@ library that defines it comes before that archive or before the reference.
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, expand_ranges, first_of_group, lookup, where
+from objsmith.columns.arrays import (
+    NONE,
+    Column,
+    Ints,
+    Mask,
+    distinct,
+    expand_ranges,
+    first_of_group,
+    is_among,
+    lookup,
+    where,
+)
 from objsmith.elf import constants as elf
 from objsmith.linker.inputs.library_graph import LibraryGraph
 from objsmith.linker.inputs.locate import LibraryUse
@@ -140,7 +151,7 @@ class _Puller:
         if np.count_nonzero(is_common := self.state_of_name[names] == _COMMON):
             pairs = zip(libraries, matches, strict=True)
             variables = [match.defined[use.library.type[match.definition] == elf.STT_OBJECT] for use, match in pairs]
-            names = names[~is_common | np.isin(names, np.concatenate(variables))]
+            names = names[~is_common | is_among(names, np.concatenate(variables))]
         return distinct(names)
 
     def _pull(self, members: Ints, names: Ints, referrers: Ints) -> Ints:

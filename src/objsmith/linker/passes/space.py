@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, aligned_starts, group_rows, where
+from objsmith.columns.arrays import NONE, Ints, aligned_starts, group_rows, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
@@ -108,7 +108,7 @@ def allocate_copies(
 def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
     """Return, for each distinct address among `rows`, all the library's symbols there."""
     is_data = library.is_defined & (library.type != elf.STT_TLS)
-    candidates = where(is_data & (library.section != elf.SHN_ABS) & np.isin(library.value, library.value[rows]))
+    candidates = where(is_data & (library.section != elf.SHN_ABS) & is_among(library.value, library.value[rows]))
     rows_at: dict[int, list[int]] = {}
     for row in dict.fromkeys([*rows.tolist(), *candidates.tolist()]):
         rows_at.setdefault(int(library.value[row]), []).append(row)
@@ -152,7 +152,7 @@ def _check_not_protected(
     options: LinkOptions,
 ) -> None:
     """A library never looks elsewhere for a protected symbol, so a program cannot take it over."""
-    symbols = symbols[np.isin(symbols, names.symbol)]
+    symbols = symbols[is_among(symbols, names.symbol)]
     for name in names.of_symbols(symbols).tolist():
         if resolution.origin[name] == Origin.LIBRARY:
             library = libraries[resolution.library[name]].library

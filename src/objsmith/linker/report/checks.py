@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, distinct, lookup, where
+from objsmith.columns.arrays import NONE, Ints, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.describe import place, readable
@@ -113,7 +113,7 @@ def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> 
         severity = options.undefined_in_objects or ("ignore" if link.mode.is_shared else "error")
         # No loader could bind these later.
         is_final = resolution.visibility[names] != elf.STV_DEFAULT
-        is_final |= np.isin(
+        is_final |= is_among(
             names, link.names.of_symbols(link.objects.versioned.symbol[~link.objects.versioned.is_default])
         )
         if options.may_be_undefined:

@@ -4,9 +4,7 @@ import re
 import string
 from collections.abc import Iterator
 
-import numpy as np
-
-from objsmith.columns.arrays import NONE, Ints, where
+from objsmith.columns.arrays import NONE, Ints, is_among, where
 from objsmith.columns.strings import Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic
@@ -42,7 +40,7 @@ def _references(link: Resolved, analysed: Analysed, rows: Ints) -> dict[int, tup
     limit = 1 if link.options.warn_once else _SHOWN_REFERENCES
     for unit in analysed.units:
         definition = link.resolution.definition[unit.span.symbols]
-        is_wanted = np.isin(definition, rows)
+        is_wanted = is_among(definition, rows)
         hits: list[tuple[int, int, int]] = []
         for fixups in unit.scanned.fixups:
             items = where(is_wanted[fixups.symbol])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Column, Ints
+from objsmith.columns.arrays import Bytes, Column, Ints, is_among
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA, SECTION_HEADER
@@ -112,7 +112,7 @@ def _fill_loader_tables(
     ifuncs = analysed.slots.plt_ifuncs
     if len(ifuncs):  # one whose address is taken is exported as its PLT entry
         entries = entry_addresses(planned.plt, layout)[planned.plt.import_count :][: len(ifuncs)]
-        is_moved = np.isin(ifuncs, analysed.slots.canonical) & np.isin(ifuncs, symbols.sorted_rows)
+        is_moved = is_among(ifuncs, analysed.slots.canonical) & is_among(ifuncs, symbols.sorted_rows)
         rows = indices(ifuncs[is_moved])
         table["value"][rows], table["size"][rows], table["shndx"][rows] = (
             entries[is_moved],

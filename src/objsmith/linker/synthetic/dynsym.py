@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, distinct, mask_of, stable_order, where
+from objsmith.columns.arrays import NONE, Column, Ints, distinct, is_among, mask_of, stable_order, where
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
@@ -167,7 +167,7 @@ def _named_entries(
     is_hashed = is_defined | is_copied
     if len(slots.canonical):
         # Other images must find a canonical PLT entry as they find a definition.
-        is_canonical = np.isin(row, slots.canonical)
+        is_canonical = is_among(row, slots.canonical)
         types[is_canonical], is_hashed = elf.STT_FUNC, is_hashed | is_canonical
     types[types == elf.STT_COMMON] = elf.STT_OBJECT
     return _Entries(row, binding << 4 | types, other, version, library, is_hashed)
