@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from objsmith.binary import Cursor, is_power_of_two, sleb128, uleb128
-from objsmith.columns.arrays import Ints, Mask, bounds_of, distinct, where
-from objsmith.columns.factorize import factorize
+from objsmith.columns.arrays import Ints, Mask, bounds_of, distinct, is_among, where
 from objsmith.dwarf import cfi
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.operation import Kind, Op, Register, register_code, unpack
@@ -119,11 +118,9 @@ class FrameRules:
         is_suspect[last] |= offset[last] > size[has_rows]
         if int(np.bitwise_or.reduce(offset)) & self._misaligned:
             is_suspect |= offset & self._misaligned != 0
-        ops, number_of_row = factorize(op)
-        values = ops.tolist()
-        is_unusable = [not self._is_encodable(value) for value in values]
-        if any(is_unusable):
-            is_suspect |= np.array(is_unusable)[number_of_row]
+        values = distinct(op).tolist()
+        if unusable := [value for value in values if not self._is_encodable(value)]:
+            is_suspect |= is_among(op, np.array(unusable))
         if _RESTORE in values:
             stack_rows = where((op == _REMEMBER) | (op == _RESTORE))
             depth = bounds_of(np.where(op[stack_rows] == _REMEMBER, 1, -1))

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, is_among, mask_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.dwarf.frame_encoder import TABLE_ALIGN, encode_frame_columns
@@ -181,7 +181,7 @@ class _Finisher:
         is_external = self.section == 0
         is_thread_local = is_external & mask_of(target[wants_thread_local], len(self.names))
         self.attributes[is_thread_local] |= elf.STT_TLS
-        is_thread_local |= np.isin(self.section, local_sections)
+        is_thread_local |= is_among(self.section, np.array(local_sections))
         is_wrong = np.where(is_thread_local[target], kinds.is_address[code], wants_thread_local)
         for row in where(is_wrong)[:1].tolist():
             place = self.names[owner[row]] or self.sections[self.section[owner[row]]].name

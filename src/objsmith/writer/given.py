@@ -114,9 +114,9 @@ def once_each(number_of_key: Mapping[Any, int], keys: list[Any]) -> Ints:
     """
     objects = np.fromiter(keys, object, len(keys))
     addresses = np.frombuffer(objects.tobytes(), np.intp)  # what `id` gives, ten times as fast
-    order = addresses.argsort()
+    order = stable_order(addresses >> 4 & 0x7FFFFFFF)  # objects that agree in these bits only cost a repeat
     starts = where(run_starts(addresses.take(order)))
-    first = np.minimum.reduceat(order, starts)
+    first = order.take(starts)
     numbers = looked_up(number_of_key, objects.take(first).tolist())
     for item in sorted(where(numbers == NONE).tolist(), key=first.item):
         numbers[item] = number_of_key[keys[first[item]]]
