@@ -81,3 +81,16 @@ def test_an_object_warns_of_a_librarys_function(x86):
     x86.compile("note.s", '.section .gnu.warning.a\n.string "a is old"')
     x86.compile("main.c", CALLS_A)
     assert "a is old" in x86.link("main.o note.o -la", warns=True).stderr
+
+
+def test_a_library_that_needs_a_newer_version_of_another(x86):
+    def build_b(version):
+        Path("versions").write_text(version + " { global: b; };")
+        x86.library("b", "int b(void) { return 0; }", "-Wl,--version-script=versions")
+
+    build_b("V2")
+    x86.library("a", A_CALLS_B, "-lb")
+    x86.program(CALLS_A, "-la -Wl,-rpath-link,.").run()
+    build_b("V1")
+    x86.refuse("main.o -la -Wl,-rpath-link,.", "liba.so: it needs the version V2, which ./libb.so does not have")
+    x86.link("main.o -la -Wl,-rpath-link,.,--allow-shlib-undefined")

@@ -38,11 +38,11 @@ class DynamicTables:
         """Return the bytes at an address."""
         return self._view(address, size).tobytes()
 
-    def versions(self) -> bytes:
-        """Return `.gnu.version_d`, whose size no tag gives, and perhaps more."""
-        if elf.DT_VERDEF not in self.value_of_tag:
+    def versions(self, tag: int, section_type: int) -> bytes:
+        """Return `.gnu.version_d` or `.gnu.version_r`, whose size no tag gives, and perhaps more."""
+        if tag not in self.value_of_tag:
             return b""
-        return self._view(self.value_of_tag[elf.DT_VERDEF], None)[: self._section_size(elf.SHT_GNU_VERDEF)].tobytes()
+        return self._view(self.value_of_tag[tag], None)[: self._section_size(section_type)].tobytes()
 
     def symbol_count(self) -> int:
         """Return the size of `.dynsym`, which no tag gives either, but the hash tables imply."""

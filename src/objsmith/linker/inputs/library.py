@@ -11,7 +11,7 @@ from objsmith.columns.strings import PADDING, Hashes, StringIndex, Strings, hash
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import Headers, read_headers
 from objsmith.elf.records import SYMBOL
-from objsmith.elf.versions import read_definitions, string_at
+from objsmith.elf.versions import Version, read_definitions, read_needs, string_at
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
 from objsmith.linker.inputs.dynamic_tables import DynamicTables
@@ -32,6 +32,7 @@ class SharedLibrary(Frozen):
     auditors: tuple[str, ...]
     warnings: dict[bytes, bytes]  # what to tell whoever uses a name
     version_names: dict[int, bytes]  # by number, without the base version
+    needed_versions: tuple[Version, ...]  # without which it will not load
 
     names: Strings
     hashes: Hashes
@@ -99,7 +100,8 @@ def read_library(source: Source) -> SharedLibrary:
     names = Strings.terminated(as_bytes(strings + bytes(PADDING)), symbols["name"].astype(np.int64))
     section = symbols["shndx"].astype(np.int64)
     header = np.where(section < len(headers.type), section, -1)
-    defined = read_definitions(tables.versions(), strings, source.name)
+    defined = read_definitions(tables.versions(elf.DT_VERDEF, elf.SHT_GNU_VERDEF), strings, source.name)
+    wanted = read_needs(tables.versions(elf.DT_VERNEED, elf.SHT_GNU_VERNEED), strings, source.name)
     return SharedLibrary(
         name=source.name,
         machine=int(headers.files["machine"][0]),
@@ -108,6 +110,7 @@ def read_library(source: Source) -> SharedLibrary:
         runpath=paths(elf.DT_RUNPATH, elf.DT_RPATH),
         auditors=paths(elf.DT_AUDIT),
         version_names={version.number: version.name for version in defined if not version.flags & elf.VER_FLG_BASE},
+        needed_versions=tuple(version for version in wanted if not version.flags & elf.VER_FLG_WEAK),
         warnings=_warnings(data, headers),
         names=names,
         hashes=hash_strings(names),

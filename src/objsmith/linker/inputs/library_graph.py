@@ -1,6 +1,6 @@
 """Which shared libraries will be loaded with the output, and what they lack."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +24,7 @@ class LibraryGraph(Frozen):
     offered_to: Ints
     offered_by: Ints
     homeless: tuple[bytes, ...]  # the names that no library defines
+    lacking_versions: tuple[tuple[int, bytes, int], ...]  # a library, a version that it needs, the one that lacks it
 
     def loaded_with(self, numbers: Iterable[int]) -> Mask:
         """Flag some libraries and all that the loader brings along."""
@@ -67,4 +68,17 @@ def library_graph(libraries: tuple[SharedLibrary, ...], names: tuple[bytes | Non
         offered_to=offered_to,
         offered_by=owners(np.array(list(map(len, offers)), np.int64)),
         homeless=tuple(references.take(where(~mask_of(offered_to, len(references)))).tolist()),
+        lacking_versions=tuple(_lacking_versions(libraries, number_of_name)),
     )
+
+
+def _lacking_versions(
+    libraries: tuple[SharedLibrary, ...], number_of_name: dict[bytes | None, int]
+) -> Iterator[tuple[int, bytes, int]]:
+    """A loader lets a library without any versions stand in for one that had some."""
+    offered = [set(library.version_names.values()) | {library.soname} for library in libraries]
+    for number, library in enumerate(libraries):
+        for need in library.needed_versions:
+            other = number_of_name.get(need.library)
+            if other is not None and libraries[other].version_names and need.name not in offered[other]:
+                yield number, need.name, other

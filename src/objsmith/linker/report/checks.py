@@ -6,7 +6,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
-from objsmith.errors import Diagnostic, LinkError
+from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.linker.describe import place, readable
 from objsmith.linker.inputs.stems import STACK_NOTE
 from objsmith.linker.options import Severity
@@ -132,8 +132,11 @@ def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> 
 
 
 def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
-    """Libraries are only judged if all that will be loaded with them could be found."""
+    """Libraries' names are only judged if all that will be loaded with them could be found."""
     graph, resolution, is_loaded = link.located.graph, link.resolution, link.selection.is_loaded
+    for number, version, other in [row for row in graph.lacking_versions if is_loaded[row[0]]][:MAX_FAULTS]:
+        what = f"it needs the version {printable(version)}, which {graph.libraries[other].name} does not have"
+        yield Diagnostic(graph.libraries[number].name, what, "link with the newer library that it was built for")
     if any(NONE in graph.needs[number] for number in where(is_loaded)) or not len(unmet := graph.unmet(is_loaded)):
         return
     names = link.names.index.find(graph.references.take(unmet), graph.hashes[unmet])
