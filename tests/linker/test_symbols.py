@@ -265,12 +265,12 @@ def test_stripping_and_discarding(shop):
         "-X": names - {".Ltemporary"},
         "--discard-none": names,
         "-x": {"g"},
-        "-S,-X": names - {".Ltemporary"},
+        "-S": shop.pick(names, names - {".Ltemporary"}),  # gcc passes -X on AArch64
         "-s": set(),
     }.items():
         out = shop.link(f"main.o a.o -Wl,{option}")
         assert names & set(out.symbols) == kept, option
-        assert (".debug_info" in out.sections) == (option not in ("-S,-X", "-s"))
+        assert (".debug_info" in out.sections) == (option not in ("-S", "-s"))
         assert (".symtab" in out.sections) == (option != "-s")
         out.run()
 

@@ -23,12 +23,6 @@ ABSOLUTE = elf.SHN_ABS - RESERVED_BASE
 COMMON = elf.SHN_COMMON - RESERVED_BASE
 
 BINDINGS = {"local": elf.STB_LOCAL, "global": elf.STB_GLOBAL, "weak": elf.STB_WEAK, "unique": elf.STB_GNU_UNIQUE}
-VISIBILITIES = {
-    "default": elf.STV_DEFAULT,
-    "internal": elf.STV_INTERNAL,
-    "hidden": elf.STV_HIDDEN,
-    "protected": elf.STV_PROTECTED,
-}
 SYMBOL_TYPES = {
     "notype": elf.STT_NOTYPE,
     "object": elf.STT_OBJECT,
@@ -280,7 +274,7 @@ class ObjectFile(Frozen):
             table.size.tolist(),
             _pick(_words(SYMBOL_TYPES), table.info & 0xF),
             _pick(_words(BINDINGS), table.info >> 4),
-            _pick(_words(VISIBILITIES), table.other & 3),
+            _pick(_words(elf.VISIBILITIES), table.other & 3),
             _pick(places, table.section),
             table.section.tolist(),
         )

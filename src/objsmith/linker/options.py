@@ -158,3 +158,13 @@ class LinkOptions(Frozen):
     relro: bool = True
     executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused
     stack_size: int = 0
+
+    @property
+    def entry_symbol(self) -> str:
+        """Where the output starts, if it defines this."""
+        return self.entry or "_start"
+
+    @property
+    def has_dynamic_list(self) -> bool:
+        """Whether some symbols are listed as open to preemption, and all others are not."""
+        return self.dynamic_list is not None or self.dynamic_list_data

@@ -122,7 +122,7 @@ def _inspect_objects(link: Resolved, runner: Runner) -> tuple[Findings, dict[int
 
 def _entry_address(link: Resolved, placed: Placed, findings: Findings) -> int:
     text = entry_name(link.options)
-    name = link.names.find([text or "_start"])[0]  # a library needs none, but a loader is a library that has one
+    name = link.names.find([link.options.entry_symbol])[0]  # a library needs none, but a loader has one
     if name != NONE and link.resolution.origin[name] <= Origin.BUILTIN:
         return int(placed.values.address[link.resolution.symbol[name]])
     if not link.options.entry:

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from objsmith.binary import decode_name, encode_name, is_power_of_two
 from objsmith.elf import constants as elf
+from objsmith.elf.constants import VISIBILITIES
 from objsmith.elf.headers import MAX_ALIGNMENT
-from objsmith.elf.objectfile import BINDINGS, VISIBILITIES
+from objsmith.elf.objectfile import BINDINGS
 
 Binding = Literal["global", "local", "weak", "unique"]
 Visibility = Literal["default", "hidden", "protected", "internal"] | int

@@ -283,7 +283,7 @@ KEYWORDS = (
     Option("start-stop-gc", "let --gc-sections drop sections X despite __start_X", put(start_stop_gc=True)),
     Option("nostart-stop-gc", "keep them (default)", put(start_stop_gc=False)),
     Option("start-stop-visibility LEVEL", "of __start_X and __stop_X: protected (default), default, hidden or internal",
-           store("start_stop_visibility", lambda text: one_of(text, "protected", "default", "hidden", "internal"))),
+           store("start_stop_visibility", lambda text: one_of(text, *elf.VISIBILITIES))),
     Option("origin", "set DF_ORIGIN and DF_1_ORIGIN",
            set_flags("dynamic_flags", elf.DF_ORIGIN), _flag_1(elf.DF_1_ORIGIN)),
     Option("global", "set DF_1_GLOBAL", _flag_1(elf.DF_1_GLOBAL)),

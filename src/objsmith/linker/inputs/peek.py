@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -22,15 +23,17 @@ _MEMBERS_TO_PEEK_AT = 8
 
 def guess_target(inputs: Iterable[Input]) -> Target:
     """Return the machine of the first input that is compiled code, or that a script names; or else this one."""
-    for source in _files_and_what_they_name(inputs):
-        head = read_head(source)
-        if is_archive(head):
-            head = _first_member_head(source)
-        if head.startswith(elf.MAGIC) and not known_other_kind(source.name, head):
-            if target := targets.by_machine(machine := header_field(head, "machine")):
+    scripts = []
+    for item in inputs:
+        if not item.is_library and not item.is_raw and (item.data is not None or os.path.isfile(item.name)):
+            source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
+            if _may_be_script(source, head := read_head(source)):
+                scripts.append(source)
+            elif target := _target_of(source, head):
                 return target
-            hint = f"objsmith links for {' and '.join(targets.NAMES)}; use GNU ld for other machines"
-            raise LinkError(Diagnostic(source.name, f"the file is for machine {machine}, which is not supported", hint))
+    for source in chain.from_iterable(map(_files_named_by, scripts)):
+        if target := _target_of(source, read_head(source)):
+            return target
     return targets.host_target()
 
 
@@ -96,15 +99,20 @@ def _may_be_script(source: Source, head: bytes) -> bool:
     return not is_binary and source.size <= MAX_SCRIPT_BYTES
 
 
-def _files_and_what_they_name(inputs: Iterable[Input]) -> Iterator[Source]:
-    scripts = []
-    for item in inputs:
-        if not item.is_library and not item.is_raw and (item.data is not None or os.path.isfile(item.name)):
-            yield (source := Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data))
-            scripts += [source] if _may_be_script(source, read_head(source)) else []
-    for script in scripts:
-        from objsmith.linker.scripts.parse import parse_script
+def _target_of(source: Source, head: bytes) -> Target | None:
+    if is_archive(head):
+        head = _first_member_head(source)
+    if not head.startswith(elf.MAGIC) or known_other_kind(source.name, head):
+        return None
+    if target := targets.by_machine(machine := header_field(head, "machine")):
+        return target
+    hint = f"objsmith links for {' and '.join(targets.NAMES)}; use GNU ld for other machines"
+    raise LinkError(Diagnostic(source.name, f"the file is for machine {machine}, which is not supported", hint))
 
-        for item in parse_script(script.read(), script.name).inputs:
-            paths = os.path.join(os.path.dirname(script.path), item.name), item.name
-            yield from map(Source.on_disk, filter(os.path.isfile, () if item.is_library else paths))
+
+def _files_named_by(script: Source) -> Iterator[Source]:
+    from objsmith.linker.scripts.parse import parse_script
+
+    names = [item.name for item in parse_script(script.read(), script.name).inputs if not item.is_library]
+    paths = (os.path.join(folder, name) for name in names for folder in (os.path.dirname(script.path), ""))
+    return map(Source.on_disk, filter(os.path.isfile, paths))

@@ -15,7 +15,7 @@ from objsmith.linker.passes.names import Names
 
 def entry_name(options: LinkOptions) -> str | None:
     """Return what is asked for as the entry point."""
-    return options.entry or ("_start" if options.kind in ("program", "pie") else None)
+    return options.entry_symbol if options.entry or options.kind in ("program", "pie") else None
 
 
 def request_object(located: Located, machine: int) -> tuple[Source, ...]:

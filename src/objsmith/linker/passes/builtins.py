@@ -6,8 +6,6 @@ from typing import NamedTuple
 from objsmith.elf import constants as elf
 from objsmith.linker.options import LinkOptions
 
-_VISIBILITIES = ("default", "internal", "hidden", "protected")  # by STV_ number
-
 
 class Builtin(NamedTuple):
     """Where a symbol goes: at one end of an output section, or at one of `Layout.landmarks`."""
@@ -50,7 +48,7 @@ def builtins(section_names: Iterable[bytes], options: LinkOptions, *, is_dynamic
         table[b"_DYNAMIC"] = Builtin(b".dynamic", type=elf.STT_OBJECT)
     if options.eh_frame_header:
         table[b"__GNU_EH_FRAME_HDR"] = Builtin(b".eh_frame_hdr")
-    visibility = _VISIBILITIES.index(options.start_stop_visibility)
+    visibility = elf.VISIBILITIES[options.start_stop_visibility]
     for name in filter(is_c_identifier, section_names):
         table[b"__start_" + name] = Builtin(name, False, visibility=visibility)
         table[b"__stop_" + name] = Builtin(name, True, visibility=visibility)

@@ -103,14 +103,13 @@ def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -
 
 
 def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
-    has_list = options.dynamic_list is not None or options.dynamic_list_data
-    binds = np.full(len(resolution.type), has_list or options.symbolic != "none")
+    binds = np.full(len(resolution.type), options.has_dynamic_list or options.symbolic != "none")
     symbolic = "non-weak-functions" if options.symbolic == "direct" else options.symbolic
     if symbolic.endswith("functions") and options.dynamic_list is None:
         is_code = _SORT_OF_TYPE[resolution.type] > 0
         # Like GNU ld, the option takes a label without a type for code.
         binds &= is_code | ((resolution.type == elf.STT_NOTYPE) & (options.symbolic == "functions"))
-    if symbolic.startswith("non-weak") and not has_list:
+    if symbolic.startswith("non-weak") and not options.has_dynamic_list:
         binds &= resolution.binding != elf.STB_WEAK
     return binds
 

@@ -13,6 +13,7 @@ from objsmith.linker.inputs.stems import KNOWN_STEMS
 from objsmith.linker.passes.actions import FIRST_FAULT, SKIP, Action, Grid, Site
 from objsmith.linker.passes.classify import SymbolClass
 from objsmith.linker.passes.frames import Frames, LiveFrames
+from objsmith.linker.passes.kinds import Kinds
 from objsmith.linker.passes.merge import Pieces, translate
 from objsmith.linker.passes.outputs import is_array_stem, is_old_array, is_pair_list
 from objsmith.linker.passes.relax import Edit, relax
@@ -110,18 +111,21 @@ def scan(
         relocations = relocations.replace(addend=addend)
 
     fixups = [_fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP]
-    dynamic_kinds = np.array([kinds.relative, *kinds.symbolic.values()])
-    is_dynamic = is_among(applied, dynamic_kinds) if grid.mode.text_relocations else None
     return Scanned(
         fixups=tuple(fixups),
         edits=tuple(edits),
         needs=distinct(relocations.symbol[noted].astype(np.int64) << ACTION_BITS | action[noted]),
-        changes_read_only=is_dynamic is not None and bool((site[is_dynamic] != Site.WRITABLE).any()),
+        changes_read_only=grid.mode.text_relocations and _changes_read_only(applied, site, kinds),
         faults=(
             *_faults(relocations, noted[action[noted] >= FIRST_FAULT], action),
             *_frame_faults(frames, live_frames, len(is_live), grid),
         ),
     )
+
+
+def _changes_read_only(applied: Column, site: Column, kinds: Kinds) -> bool:
+    is_dynamic = is_among(applied, np.array([kinds.relative, *kinds.symbolic.values()]))
+    return bool((site[is_dynamic] != Site.WRITABLE).any())
 
 
 def _excuse_tested_absentees(symbol: Ints, symbol_class: Column, action: Column, rows: Ints) -> None:

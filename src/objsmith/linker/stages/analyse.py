@@ -116,7 +116,7 @@ def _collect_garbage(
     is_public = (
         (origin == Origin.OBJECT) & ~link.exports.is_local if options.gc_keep_exported else link.exports.is_exported
     )
-    hooks = link.names.find((options.init, options.fini, options.entry or "_start"))
+    hooks = link.names.find((options.init, options.fini, options.entry_symbol))
     roots = np.concatenate([link.root_names, hooks[hooks != NONE], where(is_public)])
     roots = roots[origin[roots] != Origin.UNUSED]
     contents = link.spans, relocations, frames

@@ -115,8 +115,7 @@ def _flags(link: Resolved, analysed: Analysed) -> dict[int, int]:
     if link.mode.is_shared:
         flags |= elf.DF_STATIC_TLS * bool(len(analysed.slots.tp_offset))
         # The flag would have the loader bind even the listed symbols within the library.
-        has_list = options.dynamic_list is not None or options.dynamic_list_data or bool(options.exported)
-        flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and not has_list)
+        flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and not options.has_dynamic_list and not options.exported)
     flags_1 = options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (options.kind == "pie")
     return {elf.DT_FLAGS: flags, elf.DT_FLAGS_1: flags_1}
 

@@ -95,7 +95,7 @@ def build_id(image: Bytes, style: str) -> bytes:
     if style == "fast":
         import xxhash
 
-        # The size fills it up to the 20 bytes of GNU ld's default, which packaging tools expect.
+        # The size fills it up to the 20 bytes of GNU ld's default.
         return xxhash.xxh3_128_digest(image.data) + (len(image) % 2**32).to_bytes(4, "big")
     import hashlib
 
