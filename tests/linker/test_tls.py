@@ -127,3 +127,23 @@ def test_wrong_uses_are_refused(shop):
     shop.library("a", "int v = 1;")
     shop.refuse("tls.o a.o", "'v'", "thread-local")
     shop.refuse("tls.o -la", "'v'", "thread-local")
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_program_drops_aarch64s_call_of_tls_get_addr(arm, is_imported):
+    variables = "__thread char pad[70000] = {1}; __thread int v = 6;"
+    arm.library("a", variables)
+    arm.compile("u.c", "extern __thread int v; int get(void) { return v; }", "-O2 -fPIC -mtls-dialect=trad")
+    main = "int get(void); int main(void) { return get(); }"
+    out = arm.program(main if is_imported else variables + main, "u.o" + " -la" * is_imported)
+    out.run(status=6)
+    assert "tpidr_el0" in out.code("get") and "__tls_get_addr" not in out.code("get")
+    assert out.relocation_types("v") == ({"TLS_TPREL64"} if is_imported else set())
+
+
+def test_an_unusual_call_of_tls_get_addr_stays(arm):
+    body = "str x30, [sp, -16]!; adrp x0, :tlsgd:v; add x0, x0, :tlsgd_lo12:v; bl __tls_get_addr; ldr w0, [x0]"
+    arm.compile("u.s", f".globl get\n.type get,%function\nget: {body}; ldr x30, [sp], 16; ret")
+    out = arm.program("__thread int v = 6; int get(void); int main(void) { return get(); }", "u.o")
+    out.run(status=6)
+    assert "__tls_get_addr" in out.code("get")

@@ -51,6 +51,19 @@ _TO_SLOT = ((_ADRP, "TLSIE_ADR_GOTTPREL_PAGE21"), (_LDR, "TLSIE_LD64_GOTTPREL_LO
 # They become two that leave the offset in x0; the rest become no-ops.
 _DESCRIPTOR_STARTS = (("ADR_PAGE21", "LD64_LO12"), ("LD_PREL19", "ADR_PREL21"), ("OFF_G1", "OFF_G0_NC"))
 _DESCRIPTOR_ENDS = ("ADD_LO12", "LDR", "ADD", "CALL")
+# The other dialect is adrp x0; add x0, x0; bl __tls_get_addr; nop. It needs the address in x0, not the offset.
+_IS_ADRP_X0 = Pattern.of_word(_ADRP, 0x9F00001F)
+_IS_ADD_AND_CALL = Pattern.of_bytes(0, "00 00/03 00/c0 91  .. .. .. 94/fc  1f 20 03 d5")
+_ADD_THREAD_POINTER = (0xD53BD041, 0x8B000020)  # mrs x1, tpidr_el0; add x0, x1, x0
+
+
+def _without_call(shortcut: Shortcut, first: tuple[int, str], second: tuple[int, str]) -> tuple[Rewrite, Rewrite]:
+    last = _step(shortcut, "TLSGD_ADD_LO12_NC", _IS_ADD_AND_CALL, *second)
+    return (
+        _step(shortcut, "TLSGD_ADR_PAGE21", _IS_ADRP_X0, *first),
+        last.replace(code=last.code + words(*_ADD_THREAD_POINTER), swallows=4),
+    )
+
 
 _REWRITES = (
     _step(Shortcut.DIRECT, "ADR_GOT_PAGE", _IS_ADRP, _ADRP, "ADR_PREL_PG_HI21", _DESTINATION),
@@ -71,6 +84,8 @@ _REWRITES = (
         for shortcut in (Shortcut.LOCAL_EXEC, Shortcut.INITIAL_EXEC)
         for name in _DESCRIPTOR_ENDS
     ),
+    *_without_call(Shortcut.LOCAL_EXEC, *_TO_OFFSET),
+    *_without_call(Shortcut.INITIAL_EXEC, *_TO_SLOT),
     # The ABI makes a call of an undefined weak symbol go on with the next instruction.
     *(
         Rewrite(Shortcut.ABSENT, R[name], _ANY, words(NOP), R["NONE"])
