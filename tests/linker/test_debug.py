@@ -70,3 +70,17 @@ def test_split_debug_files(x86):
     x86.tool("objcopy --only-keep-debug out out.debug")
     x86.tool("objcopy --strip-all --add-gnu-debuglink=out.debug out")
     assert "= 42" in gdb("print answer")
+
+
+def test_the_older_form_of_compression(x86):
+    x86.compile("helper.cc", HELPER, "-g")
+    x86.compile("user.cc", USER, "-g")
+    assert ".zdebug_info" in x86.ld("-r helper.o --compress-debug-sections=zlib-gnu", "joined.o").sections
+    x86.link("user.o joined.o", "by_bfd", linker="bfd").run()
+    expected = x86.link("user.o joined.o").readelf("--debug-dump=info,line")
+    out = x86.link("user.o joined.o -gz=zlib-gnu")
+    out.run()
+    assert out.contents(".zdebug_info").startswith(b"ZLIB") and ".symtab" in out.sections
+    assert out.readelf("--debug-dump=info,line").replace(".zdebug", ".debug") == expected
+    assert 'Line 6 of "helper.cc"' in gdb("info line helper")
+    x86.refuse("user.o joined.o -gz=zlib-gnu -Wl,-q", "--emit-relocs", "zlib-gnu")

@@ -141,7 +141,7 @@ class LinkOptions(Frozen):
     retained: tuple[bytes, ...] | None = None  # the only definitions that the symbol table lists
     emit_relocations: bool = False
     define_common: bool = False  # give common symbols space even in a relocatable output
-    compress_debug: Literal["none", "zlib", "zstd"] = "none"
+    compress_debug: Literal["none", "zlib", "zlib-gnu", "zstd"] = "none"
     features: tuple[str, ...] = ()  # of the target ("ibt", "shstk", "bti"), set whatever the inputs say
     guarded_plt: bool = False
     feature_reports: Mapping[str, Severity] = {}  # by feature, for an object without it

@@ -90,6 +90,9 @@ class Request:
         if options.retained is not None and (options.emit_relocations or options.kind == "relocatable"):
             what, hint = "relocations need their symbols", "run objcopy --keep-symbols on the output"
             raise UsageError(Diagnostic("--retain-symbols-file", what, hint))
+        if options.emit_relocations and options.compress_debug == "zlib-gnu" and options.kind != "relocatable":
+            what = "zlib-gnu would rename the sections that relocations are named after"
+            raise UsageError(Diagnostic("--emit-relocs", what, "use --compress-debug-sections=zlib"))
         if not options.output:
             raise UsageError(Diagnostic("-o", "the file name is empty"))
 

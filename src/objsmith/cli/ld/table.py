@@ -193,11 +193,12 @@ _CONTENTS = (
     Option("--retain-symbols-file FILE", "list only the definitions named in FILE in the symbol table",
            lambda r, text: r.read_retained(text)),
     Option("-q, --emit-relocs", "keep the relocations in the output", put(emit_relocations=True)),
-    Option("--compress-debug-sections FORMAT", "none (default), zlib, zlib-gabi or zstd",
+    Option("--compress-debug-sections FORMAT", "none (default), zlib, zlib-gabi, zlib-gnu or zstd",
            choose({
                "none": put(compress_debug="none"),
                "zlib": put(compress_debug="zlib"),
                "zlib-gabi": put(compress_debug="zlib"),
+               "zlib-gnu": put(compress_debug="zlib-gnu"),
                "zstd": put(compress_debug="zstd"),
            })),
     Option("--build-id[=STYLE]", "add a build id: fast (default), md5, sha1, sha256, uuid, 0xHEX or none",

@@ -101,9 +101,14 @@ def place(
     return Layout(sections, segments, spots, landmarks, tls.address - gap, headers_offset, address, file_offset, index)
 
 
+def section_names(sections: list[OutputSection]) -> bytes:
+    """Return the .shstrtab that follows some sections."""
+    return b"\0".join([b"", *(section.name for section in sections if section.has_header), b".shstrtab", b""])
+
+
 def _add_names(sections: list[OutputSection]) -> None:
     """Append .shstrtab and number the sections. An empty one takes the number of the one before it."""
-    names = b"\0".join([b"", *(section.name for section in sections if section.has_header), b".shstrtab", b""])
+    names = section_names(sections)
     sections.append(OutputSection(b".shstrtab", elf.SHT_STRTAB, 0, 1))
     sections[-1].append(whole_section(".shstrtab", elf.SHT_STRTAB, 0, 1, names))
     count = 0

@@ -8,14 +8,27 @@ from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import compress
-from objsmith.linker.layout.place import Layout
+from objsmith.elf.records import COMPRESSION_HEADER
+from objsmith.linker.inputs.stems import GNU_COMPRESSED
+from objsmith.linker.layout.place import Layout, section_names
 from objsmith.linker.output.destination import Allocate
 from objsmith.linker.output.headers import file_size
 
+Method = Literal["zlib", "zlib-gnu", "zstd"]
 
-def compress_debug_sections(
-    image: Bytes, layout: Layout, method: Literal["zlib", "zstd"], allocate: Allocate
-) -> tuple[Bytes, Layout]:
+
+def compressed(
+    name: bytes, flags: int, align: int, contents: bytes | bytearray | memoryview, method: Method
+) -> tuple[bytes, int, int, bytes]:
+    """Return the name, flags, alignment and contents of a debug section once it is compressed."""
+    if method != "zlib-gnu":
+        return name, flags | elf.SHF_COMPRESSED, 8, compress(contents, align, method)
+    stream = compress(contents, align, "zlib")[COMPRESSION_HEADER.itemsize :]
+    header = b"ZLIB" + len(contents).to_bytes(8, "big")
+    return GNU_COMPRESSED + name.removeprefix(b".debug"), flags, 1, header + stream
+
+
+def compress_debug_sections(image: Bytes, layout: Layout, method: Method, allocate: Allocate) -> tuple[Bytes, Layout]:
     """Lay out the sections that are not loaded anew, and return the smaller image, still without headers."""
     sections = [section for section in layout.sections if section.flags & elf.SHF_ALLOC]
     end = layout.sections[len(sections)].offset
@@ -23,8 +36,12 @@ def compress_debug_sections(
     for section in map(copy, layout.sections[len(sections) :]):
         contents = image[section.offset : section.offset + section.size]
         if section.name.startswith(b".debug") and section.size:
-            contents = as_bytes(compress(contents.data, section.align, method))
-            section.flags, section.align = section.flags | elf.SHF_COMPRESSED, 8
+            section.name, section.flags, section.align, data = compressed(
+                section.name, section.flags, section.align, contents.data, method
+            )
+            contents = as_bytes(data)
+        elif section.index == layout.sections[-1].index:
+            contents = as_bytes(section_names(sections))
         section.offset, section.size = align_up(end, section.align), len(contents)
         end = section.offset + section.size
         sections.append(section)

@@ -244,7 +244,7 @@ def _add_frames(link: Resolved, sections: list[Section], homes: Homes, symbols: 
 
 
 def _compressed(section: Section, link: Resolved) -> Section:
-    from objsmith.elf.compression import compress
+    from objsmith.linker.output.compress import compressed
 
     method = link.options.compress_debug
     if (
@@ -254,5 +254,5 @@ def _compressed(section: Section, link: Resolved) -> Section:
         or not len(section.data)
     ):
         return section
-    data = compress(section.data, section.align, method)
-    return section._replace(flags=section.flags | elf.SHF_COMPRESSED, align=8, size=len(data), data=data)
+    name, flags, align, data = compressed(encode_name(section.name), section.flags, section.align, section.data, method)
+    return section._replace(name=decode_name(name), flags=flags, align=align, size=len(data), data=data)
