@@ -3,7 +3,7 @@
 from functools import cache
 
 from objsmith import AARCH64, X86_64, ObjectWriter, ObjsmithError, Ref, cfi
-from objsmith.linker.options import Input, LinkOptions, SymbolPattern, VersionNode
+from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
 from objsmith.linker.pipeline import link_image
 
 _CODE = {

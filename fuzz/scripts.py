@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from objsmith.binary import decode_name
 from objsmith.errors import ObjsmithError
-from objsmith.linker.patterns import match_any, match_versions
-from objsmith.linker.scripts.evaluate import Value, evaluate, symbols_in
-from objsmith.linker.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
-from objsmith.linker.scripts.versions import check_nodes
+from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.input.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
+from objsmith.linker.input.scripts.versions import check_nodes
+from objsmith.linker.symbols.patterns import match_any, match_versions
 
 _NAMES = [b"foo", b"bar1", b"b-r", b"\xff", b"_Z1fi", b"_ZN2ns1gEv"]
 

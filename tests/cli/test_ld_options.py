@@ -13,7 +13,7 @@ from objsmith.cli.ld.table import OPTIONS_OF_TOPIC
 from objsmith.cli.ld.words import recognise
 from objsmith.elf import constants as elf
 from objsmith.errors import UsageError
-from objsmith.linker.options import LinkOptions
+from objsmith.linker.model.options import LinkOptions
 from support.machines import X86
 from support.tools import ROOT, need, run
 

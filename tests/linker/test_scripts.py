@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from objsmith.errors import FormatError, LinkError
-from objsmith.linker.scripts.evaluate import Value, evaluate, symbols_in
-from objsmith.linker.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
-from objsmith.linker.scripts.versions import check_nodes
+from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.input.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
+from objsmith.linker.input.scripts.versions import check_nodes
 from support.fuzzing import check_mutations
 from support.machines import X86
 from support.tools import run

@@ -13,8 +13,8 @@ import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.request import read_request
 from objsmith.cli.ld.words import recognise
-from objsmith.linker.inputs import sources
-from objsmith.linker.memo import Memo
+from objsmith.linker.input import sources
+from objsmith.linker.model.memo import Memo
 from objsmith.linker.pipeline import link_image
 from objsmith.linker.stages import analyse, resolve
 from support.linking import Workshop

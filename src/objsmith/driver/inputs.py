@@ -8,10 +8,10 @@ from objsmith import targets
 from objsmith.driver.search import starts_shared
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
-from objsmith.linker.inputs.library import read_library
-from objsmith.linker.inputs.peek import guess_target
-from objsmith.linker.inputs.sources import Source
-from objsmith.linker.options import Input
+from objsmith.linker.input.library import read_library
+from objsmith.linker.input.peek import guess_target
+from objsmith.linker.input.sources import Source
+from objsmith.linker.model.options import Input
 from objsmith.sources import Linkable, as_list, contents_of, name_of
 from objsmith.targets.model import Target
 

@@ -14,8 +14,8 @@ from objsmith.driver.system import Libc, System, find_system
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.files import StrPath
 from objsmith.linker.linked import Linked
-from objsmith.linker.memo import Memo, Runner
-from objsmith.linker.options import Input, LinkOptions, SymbolPattern, VersionNode
+from objsmith.linker.model.memo import Memo, Runner
+from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
 from objsmith.linker.pipeline import link_file, link_image
 from objsmith.sources import Linkable
 from objsmith.targets.model import Target

@@ -11,7 +11,7 @@ from objsmith.binary import encode_name
 from objsmith.dwarf import cfi
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import Member, encode_archive
-from objsmith.linker.options import Input
+from objsmith.linker.model.options import Input
 from objsmith.targets.model import Target
 from objsmith.targets.runtime import CALLEE, HANDLE, Routine, Runtime
 from objsmith.writer.objects import ObjectWriter

@@ -11,9 +11,9 @@ from objsmith.driver import startup
 from objsmith.driver.search import Search, compiler_folders
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.frozen import Frozen
-from objsmith.linker.inputs.library import SharedLibrary, read_library
-from objsmith.linker.inputs.locate import default_folders
-from objsmith.linker.inputs.sources import Source
+from objsmith.linker.input.library import SharedLibrary, read_library
+from objsmith.linker.input.locate import default_folders
+from objsmith.linker.input.sources import Source
 from objsmith.targets.model import Target
 
 Libc = Literal["glibc", "musl"]

@@ -71,7 +71,7 @@ class Report:
     def show(self, name: str) -> str:
         """Return a symbol's name as it is shown."""
         if self.request.demangle:
-            from objsmith.linker.demangle import demangle
+            from objsmith.linker.model.demangle import demangle
 
             name = demangle(encode_name(name))
         return printable(name)

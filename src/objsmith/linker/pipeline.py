@@ -6,13 +6,13 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.inputs.locate import locate
-from objsmith.linker.inputs.requests import entry_name
+from objsmith.linker.input.locate import locate
+from objsmith.linker.input.requests import entry_name
 from objsmith.linker.linked import Linked, LinkReport
-from objsmith.linker.memo import Runner
-from objsmith.linker.options import LinkOptions
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.threads import thread_count
 from objsmith.linker.output.destination import Allocate, OutputFile, in_memory
-from objsmith.linker.passes.resolve import Origin
 from objsmith.linker.report.checks import Findings, check_features, check_objects, check_references
 from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.stages.analyse import analyse, without_garbage
@@ -20,8 +20,8 @@ from objsmith.linker.stages.emit import emit
 from objsmith.linker.stages.plan import Placed, plan, settle
 from objsmith.linker.stages.resolve import resolve_inputs
 from objsmith.linker.stages.results import Resolved
+from objsmith.linker.symbols.resolution import Origin
 from objsmith.linker.synthetic.notes import files_with_sections, merge_properties, read_properties
-from objsmith.linker.threads import thread_count
 
 _LARGE_INPUT = 8 << 20
 # Once glibc has freed a block of this size, it reuses memory for smaller ones rather than mapping each afresh.

@@ -12,9 +12,9 @@ from objsmith.binary import decode_name
 from objsmith.driver.system import GLIBC_MATHS, HELPERS, defined_names
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
-from objsmith.linker.inputs.library import read_library
-from objsmith.linker.inputs.sources import Source
-from objsmith.linker.options import Input
+from objsmith.linker.input.library import read_library
+from objsmith.linker.input.sources import Source
+from objsmith.linker.model.options import Input
 from objsmith.loader import dl
 from objsmith.loader.image import Image, Needs
 from objsmith.loader.module import Module, image_of

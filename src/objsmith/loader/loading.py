@@ -13,7 +13,7 @@ from objsmith.driver.search import is_shared, starts_shared
 from objsmith.driver.system import PARTS_OF_LIBC, System, find_system
 from objsmith.errors import Diagnostic, LinkError, LoadError, UsageError
 from objsmith.files import StrPath
-from objsmith.linker.options import Input, LinkOptions
+from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.linker.pipeline import link_image
 from objsmith.loader.module import Module
 from objsmith.sources import Linkable, as_list

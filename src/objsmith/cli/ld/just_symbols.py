@@ -4,7 +4,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.read import read_elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import read_bytes
-from objsmith.linker.options import Assignment, Expression
+from objsmith.linker.model.options import Assignment, Expression
 
 
 def absolute_symbols(path: str) -> list[Assignment]:

@@ -10,9 +10,9 @@ from objsmith.cli.ld.actions import BadOption, address, one_of
 from objsmith.cli.ld.response import read_text
 from objsmith.cli.ld.words import Use
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.linker.options import Input, LinkOptions, SymbolPattern
-from objsmith.linker.scripts import parse
-from objsmith.linker.scripts.lexer import plain_text
+from objsmith.linker.input.scripts import parse
+from objsmith.linker.input.scripts.lexer import plain_text
+from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern
 
 _OPTION_OF_KIND = {"pie": "-pie", "shared": "-shared", "relocatable": "-r"}
 _HASHES = ("fast", "md5", "sha1", "sha256", "uuid")
@@ -182,7 +182,7 @@ class Request:
 
     def export(self, glob: str) -> None:
         """Act on --export-dynamic-symbol."""
-        from objsmith.linker.scripts.versions import symbol_pattern
+        from objsmith.linker.input.scripts.versions import symbol_pattern
 
         self.extend("exported", [symbol_pattern(glob, self.where)])
 

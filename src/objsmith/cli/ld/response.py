@@ -48,7 +48,7 @@ def expand_response_files(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def split_words(data: bytes, name: str) -> list[str]:
     """Split at blanks. Quotes of either kind keep blanks in a word, and a backslash escapes what follows."""
-    from objsmith.linker.scripts.lexer import plain_text
+    from objsmith.linker.input.scripts.lexer import plain_text
 
     text = plain_text(data, name)
     if not any(char in text for char in b"'\"\\"):

@@ -7,11 +7,11 @@ import numpy as np
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Ints
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.model.tables import ABSOLUTE
 from objsmith.linker.stages.results import Resolved
-from objsmith.linker.tables import ABSOLUTE
+from objsmith.linker.symbols.resolution import Origin
 
 _IMAGE = "the image"
 

@@ -8,7 +8,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.islands import Islands, Shores, code_sections, write_code
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.parts import CODE
+from objsmith.linker.model.parts import CODE
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.targets.linking import Errata, Erratum
 

@@ -7,12 +7,12 @@ from objsmith.columns.buffers import copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
+from objsmith.linker.layout.outputs import Outputs
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.sections import THUNKS, OutputSection
-from objsmith.linker.parts import CODE, Part
-from objsmith.linker.passes.builtins import is_c_identifier
-from objsmith.linker.passes.outputs import Outputs
+from objsmith.linker.model.parts import CODE, Part
 from objsmith.linker.stages.results import Resolved
+from objsmith.linker.symbols.linker_defined import is_c_identifier
 from objsmith.targets.linking import Template
 
 

@@ -9,16 +9,16 @@ from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
 from objsmith.frozen import Frozen
+from objsmith.linker.layout.outputs import OutputKey, Outputs, output_key
 from objsmith.linker.layout.sections import (
     OutputSection,
     Packed,
     arrange,
 )
 from objsmith.linker.layout.segments import place_segments
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.parts import Part, whole_section
-from objsmith.linker.passes.outputs import OutputKey, Outputs, output_key
-from objsmith.linker.tables import Table
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.parts import Part, whole_section
+from objsmith.linker.model.tables import Table
 from objsmith.targets.linking import Linking
 
 

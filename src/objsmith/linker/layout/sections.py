@@ -6,10 +6,10 @@ from objsmith.binary import align_up
 from objsmith.columns.arrays import Ints, aligned_starts
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.parts import WRITABLE, Part
-from objsmith.linker.passes.outputs import ARRAY_TYPES, Outputs, combined_type, output_key
-from objsmith.linker.tables import Table
+from objsmith.linker.layout.outputs import ARRAY_TYPES, Outputs, combined_type, output_key
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.parts import WRITABLE, Part
+from objsmith.linker.model.tables import Table
 
 ADDRESS_LIMIT = 1 << 47
 THUNKS = b".text.thunks"

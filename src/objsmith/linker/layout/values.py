@@ -8,10 +8,10 @@ from objsmith.binary import as_signed
 from objsmith.columns.arrays import Ints, Mask, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.passes.resolve import Origin
+from objsmith.linker.model.tables import ABSOLUTE, Table
 from objsmith.linker.stages.results import Analysed, Resolved
+from objsmith.linker.symbols.resolution import Origin
 from objsmith.linker.synthetic.plt import PltPlan, entry_addresses
-from objsmith.linker.tables import ABSOLUTE, Table
 
 ABSOLUTE_INDEX = -1  # SHN_ABS could be a real index in a large file
 

@@ -6,10 +6,10 @@ from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.elf import constants as elf
 from objsmith.frozen import Frozen
-from objsmith.linker.passes.actions import Action
-from objsmith.linker.passes.classify import SymbolClass
-from objsmith.linker.passes.contents import copy_sections
-from objsmith.linker.passes.scan import MAX_FAULTS, Fault, Fixups
+from objsmith.linker.relocs.actions import Action
+from objsmith.linker.relocs.classify import SymbolClass
+from objsmith.linker.relocs.scan import MAX_FAULTS, Fault, Fixups
+from objsmith.linker.sections.contents import copy_sections
 from objsmith.linker.stages.plan import Placed, Planned, holder_places
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.linker.synthetic.got import slot_addresses

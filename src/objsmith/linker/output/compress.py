@@ -9,7 +9,7 @@ from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import compress
 from objsmith.elf.records import COMPRESSION_HEADER
-from objsmith.linker.inputs.stems import GNU_COMPRESSED
+from objsmith.linker.input.stems import GNU_COMPRESSED
 from objsmith.linker.layout.place import Layout, section_names
 from objsmith.linker.output.destination import Allocate
 from objsmith.linker.output.headers import file_size

@@ -4,8 +4,8 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, group_rows, lookup
 from objsmith.linker.layout.sections import OutputSection
-from objsmith.linker.parts import Contents
-from objsmith.linker.passes.frames import FUNCTION_POINTER
+from objsmith.linker.model.parts import Contents
+from objsmith.linker.sections.unwind_records import FUNCTION_POINTER
 from objsmith.linker.stages.plan import Placed, Planned, holder_places
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic.kept_relocations import holder_homes, homes, kept_fixups, part_key

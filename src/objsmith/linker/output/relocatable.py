@@ -11,15 +11,15 @@ from objsmith.elf import constants as elf
 from objsmith.elf.encode import encode as encode_object
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.describe import place
-from objsmith.linker.inputs.stems import EH_FRAME, GNU_COMPRESSED
+from objsmith.linker.input.stems import EH_FRAME, GNU_COMPRESSED
+from objsmith.linker.layout.outputs import is_pair_list, output_name
 from objsmith.linker.layout.sections import lay_out_members
+from objsmith.linker.model.describe import place
 from objsmith.linker.output.destination import MAX_PADDING, Allocate, in_memory
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols
-from objsmith.linker.passes.contents import copy_sections, inflate, read_section_relocations
-from objsmith.linker.passes.frames import FUNCTION_POINTER, choose_frames, split_frames
-from objsmith.linker.passes.outputs import is_pair_list, output_name
 from objsmith.linker.report.checks import stack_executors
+from objsmith.linker.sections.contents import copy_sections, inflate, read_section_relocations
+from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, choose_frames, split_frames
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames

@@ -9,13 +9,13 @@ from objsmith.elf import objectfile
 from objsmith.elf.objectfile import Section, SymbolTable
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
-from objsmith.linker import tables
 from objsmith.linker.layout.assignments import evaluate_assignments
-from objsmith.linker.options import Expression
-from objsmith.linker.passes.contents import read_relocations
-from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.passes.space import allocate_commons, common_shapes
+from objsmith.linker.model import tables
+from objsmith.linker.model.options import Expression
+from objsmith.linker.sections.commons import allocate_commons, common_shapes
+from objsmith.linker.sections.contents import read_relocations
 from objsmith.linker.stages.results import Resolved
+from objsmith.linker.symbols.resolution import Origin
 from objsmith.linker.synthetic.notes import files_with_sections
 from objsmith.linker.synthetic.symtab import names_as_written
 

@@ -7,15 +7,15 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
-from objsmith.linker.describe import place, readable
-from objsmith.linker.inputs.stems import STACK_NOTE
-from objsmith.linker.options import Severity
-from objsmith.linker.passes.classify import SymbolClass
-from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.passes.scan import MAX_FAULTS
+from objsmith.linker.input.stems import STACK_NOTE
+from objsmith.linker.model.describe import place, readable
+from objsmith.linker.model.options import Severity
+from objsmith.linker.model.tables import Stranger
+from objsmith.linker.relocs.classify import SymbolClass
+from objsmith.linker.relocs.scan import MAX_FAULTS
 from objsmith.linker.stages.results import Analysed, Resolved
+from objsmith.linker.symbols.resolution import Origin
 from objsmith.linker.synthetic.notes import FileProperties, files_with_sections
-from objsmith.linker.tables import Stranger
 
 
 class Findings:

@@ -5,12 +5,12 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, group_rows, where
 from objsmith.elf import constants as elf
 from objsmith.errors import printable
-from objsmith.linker.describe import place, readable
 from objsmith.linker.layout.values import ABSOLUTE_INDEX, section_indices
-from objsmith.linker.passes.resolve import Origin
+from objsmith.linker.model.describe import place, readable
+from objsmith.linker.model.tables import COMMON, UNDEFINED
 from objsmith.linker.stages.plan import Placed
 from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.linker.tables import COMMON, UNDEFINED
+from objsmith.linker.symbols.resolution import Origin
 
 # Numbers have no 0x, as in lld's maps: glibc's build reads them to learn which members were linked.
 _HEADING = f"{'Address':>16} {'Size':>8} {'Align':>5} Output, input, symbol"

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from objsmith.errors import Diagnostic, LinkError, PositionDependentError
-from objsmith.linker.describe import place_in_symbol, symbol_name
-from objsmith.linker.passes.actions import NEEDS_FIXED_ADDRESS, Action
-from objsmith.linker.passes.classify import SymbolClass
-from objsmith.linker.passes.scan import MAX_FAULTS, Fault
+from objsmith.linker.model.describe import place_in_symbol, symbol_name
+from objsmith.linker.model.tables import NO_CONTENT
+from objsmith.linker.relocs.actions import NEEDS_FIXED_ADDRESS, Action
+from objsmith.linker.relocs.classify import SymbolClass
+from objsmith.linker.relocs.scan import MAX_FAULTS, Fault
 from objsmith.linker.report.sources import source_note
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
-from objsmith.linker.tables import NO_CONTENT
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _RECOMPILE = (

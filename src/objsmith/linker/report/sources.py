@@ -10,7 +10,7 @@ from objsmith.dwarf.line_reader import read_lines
 from objsmith.elf import constants as elf
 from objsmith.elf.view import File
 from objsmith.errors import ObjsmithError, printable
-from objsmith.linker.tables import Batch
+from objsmith.linker.model.tables import Batch
 
 _MAX_LINE_BYTES = 1 << 18  # decoding a larger table would keep the user waiting for the error
 

@@ -8,11 +8,11 @@ from objsmith.columns.arrays import NONE, Ints, is_among, where
 from objsmith.columns.strings import Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic
-from objsmith.linker.describe import place, readable
-from objsmith.linker.passes.scan import MAX_FAULTS
+from objsmith.linker.model.describe import place, readable
+from objsmith.linker.model.tables import UNDEFINED
+from objsmith.linker.relocs.scan import MAX_FAULTS
 from objsmith.linker.report.relocations import holder_place
 from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.linker.tables import UNDEFINED
 
 _SHOWN_REFERENCES = 3
 _LETTERS = [letter.encode() for letter in string.ascii_letters + string.digits + "_"]

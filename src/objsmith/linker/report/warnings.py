@@ -5,11 +5,11 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Mask, first_of_group, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, printable
-from objsmith.linker.inputs.locate import LibraryUse
-from objsmith.linker.inputs.stems import WARNING_PREFIX
-from objsmith.linker.passes.names import Names
-from objsmith.linker.passes.resolve import Resolution
-from objsmith.linker.tables import UNDEFINED, Batch, Objects
+from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.input.stems import WARNING_PREFIX
+from objsmith.linker.model.tables import UNDEFINED, Batch, Objects
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Resolution
 
 Carried = list[tuple[str, bytes, bytes]]  # the file, the name that the warning is about (or none), its text
 

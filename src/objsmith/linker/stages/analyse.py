@@ -8,20 +8,20 @@ from objsmith.binary import as_signed
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.linker.inputs.stems import EH_FRAME
-from objsmith.linker.memo import Runner
-from objsmith.linker.passes.actions import NEEDS_FIXED_ADDRESS, grid_of
-from objsmith.linker.passes.classify import Extent, classify
-from objsmith.linker.passes.contents import inflate, read_section_relocations
-from objsmith.linker.passes.frames import Frames, choose_frames, split_frames
-from objsmith.linker.passes.live import Graph, build_graph, mark_live
-from objsmith.linker.passes.merge import cut_pieces, merge, move_symbols
-from objsmith.linker.passes.resolve import Origin
-from objsmith.linker.passes.scan import scan
-from objsmith.linker.passes.slots import collect_slots
-from objsmith.linker.passes.space import allocate_commons, allocate_copies
+from objsmith.linker.input.stems import EH_FRAME
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.tables import Relocations
+from objsmith.linker.relocs.actions import NEEDS_FIXED_ADDRESS, grid_of
+from objsmith.linker.relocs.classify import Extent, classify
+from objsmith.linker.relocs.scan import scan
+from objsmith.linker.relocs.slots import collect_slots
+from objsmith.linker.sections.commons import allocate_commons, allocate_copies
+from objsmith.linker.sections.contents import inflate, read_section_relocations
+from objsmith.linker.sections.gc import Graph, build_graph, mark_live
+from objsmith.linker.sections.merge import cut_pieces, merge, move_symbols
+from objsmith.linker.sections.unwind_records import Frames, choose_frames, split_frames
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
-from objsmith.linker.tables import Relocations
+from objsmith.linker.symbols.resolution import Origin
 
 
 def analyse(link: Resolved, runner: Runner) -> tuple[Resolved, Analysed]:

@@ -10,11 +10,11 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.detours import write_detours
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.sections import THUNKS
-from objsmith.linker.memo import Runner
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.parts import CODE, Contents
 from objsmith.linker.output.apply import copy_and_relocate
 from objsmith.linker.output.destination import MAX_PADDING, Allocate, in_memory
 from objsmith.linker.output.headers import file_size, write_headers
-from objsmith.linker.parts import CODE, Contents
 from objsmith.linker.stages.plan import Placed, Planned
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic import notes

@@ -7,16 +7,16 @@ from objsmith.columns.arrays import NONE, Ints, group_rows, where
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.frozen import Frozen
-from objsmith.linker.inputs.stems import EH_FRAME
+from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.layout.detours import detour_bytes
 from objsmith.linker.layout.islands import Islands, Shores, plan_islands
+from objsmith.linker.layout.outputs import OutputKey, Outputs, assign_outputs
 from objsmith.linker.layout.place import Layout, place
 from objsmith.linker.layout.sections import pack
 from objsmith.linker.layout.thunks import ThunkTable, find_thunks
 from objsmith.linker.layout.values import Values, compute_values
-from objsmith.linker.memo import Runner
-from objsmith.linker.parts import READ_ONLY, Part, whole_section
-from objsmith.linker.passes.outputs import OutputKey, Outputs, assign_outputs
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.parts import READ_ONLY, Part, whole_section
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.synthetic import dynamic, notes
 from objsmith.linker.synthetic.dynsym import DynamicSymbols, plan_dynamic_symbols

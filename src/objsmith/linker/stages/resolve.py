@@ -5,20 +5,20 @@ from itertools import compress, repeat
 import numpy as np
 
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.linker.inputs.ingest import ingest
-from objsmith.linker.inputs.join import batch_key, join
-from objsmith.linker.inputs.locate import Located
-from objsmith.linker.inputs.requests import request_object, requested_names
-from objsmith.linker.inputs.sources import in_batches
-from objsmith.linker.memo import Runner
-from objsmith.linker.passes.classify import Mode
-from objsmith.linker.passes.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
-from objsmith.linker.passes.keep import keep_sections
-from objsmith.linker.passes.kinds import kinds_of
-from objsmith.linker.passes.names import intern_names, match_library
-from objsmith.linker.passes.resolve import resolve
-from objsmith.linker.passes.select import select
+from objsmith.linker.input.ingest import ingest
+from objsmith.linker.input.join import batch_key, join
+from objsmith.linker.input.locate import Located
+from objsmith.linker.input.requests import request_object, requested_names
+from objsmith.linker.input.sources import in_batches
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.relocation_types import kinds_of
+from objsmith.linker.relocs.classify import Mode
+from objsmith.linker.sections.comdat import keep_sections
 from objsmith.linker.stages.results import Resolved
+from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
+from objsmith.linker.symbols.names import intern_names, match_library
+from objsmith.linker.symbols.resolution import resolve
+from objsmith.linker.symbols.selection import select
 
 
 def resolve_inputs(located: Located, runner: Runner) -> Resolved:

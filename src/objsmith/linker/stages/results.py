@@ -2,22 +2,22 @@
 
 from objsmith.columns.arrays import Column, Ints, Mask
 from objsmith.frozen import Frozen
-from objsmith.linker.inputs.locate import Located
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.passes.classify import Mode
-from objsmith.linker.passes.exports import Exports
-from objsmith.linker.passes.frames import Frames, LiveFrames
-from objsmith.linker.passes.keep import Kept
-from objsmith.linker.passes.kinds import Kinds
-from objsmith.linker.passes.live import Graph
-from objsmith.linker.passes.merge import Merged
-from objsmith.linker.passes.names import Names
-from objsmith.linker.passes.resolve import Resolution
-from objsmith.linker.passes.scan import Scanned
-from objsmith.linker.passes.select import Selection
-from objsmith.linker.passes.slots import Slots
-from objsmith.linker.passes.space import Copies, Space
-from objsmith.linker.tables import Batch, Inflated, Objects, Span
+from objsmith.linker.input.locate import Located
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import Batch, Inflated, Objects, Span
+from objsmith.linker.relocs.classify import Mode
+from objsmith.linker.relocs.scan import Scanned
+from objsmith.linker.relocs.slots import Slots
+from objsmith.linker.sections.comdat import Kept
+from objsmith.linker.sections.commons import Copies, Space
+from objsmith.linker.sections.gc import Graph
+from objsmith.linker.sections.merge import Merged
+from objsmith.linker.sections.unwind_records import Frames, LiveFrames
+from objsmith.linker.symbols.exports import Exports
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Resolution
+from objsmith.linker.symbols.selection import Selection
 from objsmith.targets.linking import Linking
 from objsmith.targets.model import Target
 

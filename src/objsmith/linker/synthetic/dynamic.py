@@ -11,9 +11,9 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import DYNAMIC, RELA, SYMBOL
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.values import Values
-from objsmith.linker.parts import Part
-from objsmith.linker.passes.resolve import Origin
+from objsmith.linker.model.parts import Part
 from objsmith.linker.stages.results import Analysed, Resolved
+from objsmith.linker.symbols.resolution import Origin
 from objsmith.linker.synthetic.dynsym import DynamicSymbols
 from objsmith.linker.synthetic.plt import PltPlan
 

@@ -8,18 +8,18 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
 from objsmith.elf.versions import Version, encode_definitions, encode_needs
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.inputs.locate import LibraryUse
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.parts import READ_ONLY, Part, whole_section
-from objsmith.linker.passes.classify import SymbolClass
-from objsmith.linker.passes.exports import MAX_VERSIONS, Exports
-from objsmith.linker.passes.names import Names
-from objsmith.linker.passes.resolve import Origin, Resolution
-from objsmith.linker.passes.slots import Slots
-from objsmith.linker.passes.space import Copies
+from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.parts import READ_ONLY, Part, whole_section
+from objsmith.linker.model.tables import Objects, Table
+from objsmith.linker.relocs.classify import SymbolClass
+from objsmith.linker.relocs.slots import Slots
+from objsmith.linker.sections.commons import Copies
+from objsmith.linker.symbols.exports import MAX_VERSIONS, Exports
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.hashes import gnu_bucket_count, gnu_hash_table, gnu_hashes, sysv_hash_table
 from objsmith.linker.synthetic.symtab import SymbolList
-from objsmith.linker.tables import Objects, Table
 
 _RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # keeps a loader that would ignore DT_RELR from running the file
 

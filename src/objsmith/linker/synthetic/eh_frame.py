@@ -9,13 +9,13 @@ from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
 from objsmith.columns.buffers import as_bytes, at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.describe import place
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.parts import READ_ONLY, Contents, Part, whole_section
-from objsmith.linker.passes.frames import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
-from objsmith.linker.passes.kinds import Kinds
+from objsmith.linker.model.describe import place
+from objsmith.linker.model.parts import READ_ONLY, Contents, Part, whole_section
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import Table
+from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
 from objsmith.linker.stages.results import Unit
-from objsmith.linker.tables import Table
 from objsmith.targets.model import Unwinding
 
 _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B

@@ -9,11 +9,11 @@ from objsmith.columns.arrays import Column, Ints
 from objsmith.elf import constants as elf
 from objsmith.frozen import Frozen
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.parts import WRITABLE, Part, whole_section
-from objsmith.linker.passes.classify import Mode, SymbolClass
-from objsmith.linker.passes.slots import Slots
+from objsmith.linker.model.parts import WRITABLE, Part, whole_section
+from objsmith.linker.model.tables import Table
+from objsmith.linker.relocs.classify import Mode, SymbolClass
+from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.synthetic.relocations import rela_records
-from objsmith.linker.tables import Table
 from objsmith.targets.linking import Linking
 from objsmith.targets.relocations import Operand
 

@@ -7,9 +7,9 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, owners
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
-from objsmith.linker.parts import Part
-from objsmith.linker.passes.outputs import OutputKey, Outputs, output_key
-from objsmith.linker.passes.scan import Fixups
+from objsmith.linker.layout.outputs import OutputKey, Outputs, output_key
+from objsmith.linker.model.parts import Part
+from objsmith.linker.relocs.scan import Fixups
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
 
 

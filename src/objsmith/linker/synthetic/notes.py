@@ -10,11 +10,11 @@ from objsmith.columns.arrays import Bytes, Mask, where
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import encode_note, encode_properties, parse_properties
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.linker.describe import place
-from objsmith.linker.inputs.stems import PROPERTY_NOTE
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.parts import READ_ONLY, Part, whole_section
-from objsmith.linker.tables import Batch, Objects
+from objsmith.linker.input.stems import PROPERTY_NOTE
+from objsmith.linker.model.describe import place
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.parts import READ_ONLY, Part, whole_section
+from objsmith.linker.model.tables import Batch, Objects
 from objsmith.targets.linking import Linking
 from objsmith.targets.model import Target
 

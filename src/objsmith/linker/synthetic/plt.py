@@ -7,11 +7,11 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.place import Layout
-from objsmith.linker.parts import CODE, READ_ONLY, WRITABLE, Contents, Part, whole_section
-from objsmith.linker.passes.classify import Mode
-from objsmith.linker.passes.slots import Slots
+from objsmith.linker.model.parts import CODE, READ_ONLY, WRITABLE, Contents, Part, whole_section
+from objsmith.linker.model.tables import Table
+from objsmith.linker.relocs.classify import Mode
+from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.synthetic.relocations import rela_records
-from objsmith.linker.tables import Table
 from objsmith.targets.linking import DynamicTypes, Linking, Plt
 
 _RESERVED_SLOTS = 3  # the dynamic section's address, and two for the loader

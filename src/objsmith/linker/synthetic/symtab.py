@@ -13,13 +13,13 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.sections import OutputSection
 from objsmith.linker.layout.values import ABSOLUTE_INDEX, Values, section_indices
-from objsmith.linker.options import LinkOptions
-from objsmith.linker.parts import Part, whole_section
-from objsmith.linker.passes.exports import Exports
-from objsmith.linker.passes.names import Names
-from objsmith.linker.passes.resolve import Origin, Resolution
-from objsmith.linker.passes.slots import Slots
-from objsmith.linker.tables import ABSOLUTE, UNDEFINED, Objects, Table
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.parts import Part, whole_section
+from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects, Table
+from objsmith.linker.relocs.slots import Slots
+from objsmith.linker.symbols.exports import Exports
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
 
 _TEMPORARY_PREFIX = int.from_bytes(b".L", "little")
 

@@ -1,0 +1,143 @@
+"""What a link needs to know of a shared library."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from objsmith.binary import decode_name
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, lookup, where
+from objsmith.columns.buffers import as_bytes
+from objsmith.columns.strings import PADDING, Hashes, StringIndex, Strings, hash_strings
+from objsmith.elf import constants as elf
+from objsmith.elf.headers import Headers, read_headers
+from objsmith.elf.records import SYMBOL
+from objsmith.elf.versions import Version, read_definitions, read_needs, string_at
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import Frozen
+from objsmith.linker.input.dynamic_tables import DynamicTables
+from objsmith.linker.input.sources import Source
+from objsmith.linker.input.stems import WARNING_PREFIX
+
+_UNKNOWN_ALIGN = 4096  # without section headers, only a symbol's address limits its alignment
+
+
+class SharedLibrary(Frozen):
+    """A library's dynamic entries and global symbols. Nothing here refers to the file any more."""
+
+    name: str
+    machine: int
+    soname: bytes | None
+    needed: tuple[bytes, ...]
+    runpath: tuple[str, ...]
+    auditors: tuple[str, ...]
+    warnings: dict[bytes, bytes]  # what to tell whoever uses a name
+    version_names: dict[int, bytes]  # by number, without the base version
+    needed_versions: tuple[Version, ...]  # without which it will not load
+
+    names: Strings
+    hashes: Hashes
+    is_defined: Mask
+    is_default: Mask  # defined, and found by its plain name
+    is_weak: Mask
+    type: Column
+    other: Column
+    value: Column
+    size: Column
+    version: Column
+    section: Column
+    section_align: Ints
+    is_read_only: Mask  # once the loader has relocated it
+
+    @cached_property
+    def definitions(self) -> StringIndex:
+        """The names that the library defines in any version."""
+        rows = where(self.is_defined)
+        return StringIndex.of(self.names.take(rows), self.hashes[rows])
+
+    @cached_property
+    def index(self) -> StringIndex:
+        """All its symbols' names."""
+        return StringIndex.of(self.names, self.hashes)
+
+    @cached_property
+    def section_bounds(self) -> list[bytes]:
+        """The names like `__start_X` and `__stop_X` that it defines."""
+        candidates = self.names.take(where(self.is_defined & (self.type == elf.STT_NOTYPE))).tolist()
+        return [name for name in candidates if name.startswith((b"__start_", b"__stop_"))]
+
+    @cached_property
+    def row_of_version(self) -> dict[tuple[bytes, bytes], int]:
+        """The definitions by name and version; the base version's name is empty."""
+        rows = where(self.is_defined)
+        versions = (self.version_names.get(number, b"") for number in self.version[rows].tolist())
+        return dict(zip(zip(self.names.take(rows).tolist(), versions, strict=True), rows.tolist(), strict=True))
+
+
+@lru_cache(maxsize=128)
+def read_library(source: Source) -> SharedLibrary:
+    """Read a shared library, once a process for each state of the file."""
+    data = source.map()
+    headers = read_headers(data, np.zeros(1, np.int64), np.array([len(data)]), [source.name])
+    tables = DynamicTables(data, headers)
+    entries, count = tables.entries, tables.symbol_count()
+    strings = tables.table(elf.DT_STRTAB, tables.value_of_tag.get(elf.DT_STRSZ, 0))
+    symbols = np.frombuffer(tables.table(elf.DT_SYMTAB, count * SYMBOL.itemsize), SYMBOL)
+    versions = np.frombuffer(tables.table(elf.DT_VERSYM, 2 * len(symbols)) or b"\1\0" * len(symbols), "<u2")
+    if symbols["name"].max(initial=0) > len(strings):
+        raise tables.damage(f"a symbol's name lies outside the string table of {len(strings):#x} bytes")
+    if any(tag == elf.DT_FLAGS_1 and value & elf.DF_1_PIE for tag, value in entries):
+        raise LinkError(Diagnostic(source.name, "the file is a program, not a library", "link its objects instead"))
+
+    def texts(*tags: int) -> list[bytes]:
+        return [string_at(strings, value, source.name) for tag, value in entries if tag in tags]
+
+    def paths(*tags: int) -> tuple[str, ...]:
+        return tuple(path for text in texts(*tags) for path in decode_name(text).split(":"))
+
+    is_visible = (symbols["shndx"] == elf.SHN_UNDEF) | (versions != elf.VER_NDX_LOCAL)
+    rows = where((symbols["info"] >> 4 != elf.STB_LOCAL) & is_visible)
+    symbols, versions = symbols[rows], versions[rows]
+    names = Strings.terminated(as_bytes(strings + bytes(PADDING)), symbols["name"].astype(np.int64))
+    section = symbols["shndx"].astype(np.int64)
+    header = np.where(section < len(headers.type), section, -1)
+    defined = read_definitions(tables.versions(elf.DT_VERDEF, elf.SHT_GNU_VERDEF), strings, source.name)
+    wanted = read_needs(tables.versions(elf.DT_VERNEED, elf.SHT_GNU_VERNEED), strings, source.name)
+    return SharedLibrary(
+        name=source.name,
+        machine=int(headers.files["machine"][0]),
+        soname=next(iter(texts(elf.DT_SONAME)), None),
+        needed=tuple(texts(elf.DT_NEEDED)),
+        runpath=paths(elf.DT_RUNPATH, elf.DT_RPATH),
+        auditors=paths(elf.DT_AUDIT),
+        version_names={version.number: version.name for version in defined if not version.flags & elf.VER_FLG_BASE},
+        needed_versions=tuple(version for version in wanted if not version.flags & elf.VER_FLG_WEAK),
+        warnings=_warnings(data, headers),
+        names=names,
+        hashes=hash_strings(names),
+        is_defined=section != elf.SHN_UNDEF,
+        is_default=(section != elf.SHN_UNDEF) & (versions < elf.VERSYM_HIDDEN),
+        is_weak=symbols["info"] >> 4 == elf.STB_WEAK,
+        type=symbols["info"] & 15,
+        other=symbols["other"].copy(),
+        value=symbols["value"].astype(np.int64),
+        size=symbols["size"].astype(np.int64),
+        version=versions & (elf.VERSYM_HIDDEN - 1),
+        section=section,
+        section_align=lookup(headers.records["addralign"].astype(np.int64), header, _UNKNOWN_ALIGN),
+        is_read_only=tables.is_read_only(symbols["value"]),
+    )
+
+
+def _contents(data: Bytes, headers: Headers, row: int) -> bytes:
+    return data[headers.position[row] : headers.position[row] + headers.size[row]].tobytes()
+
+
+def _warnings(data: Bytes, headers: Headers) -> dict[bytes, bytes]:
+    if not len(headers.type) or headers.type[headers.names_row[0]] != elf.SHT_STRTAB:
+        return {}
+    names = _contents(data, headers, headers.names_row[0])
+    return {
+        string_at(names, start + len(WARNING_PREFIX), headers.names[0]): _contents(data, headers, row)
+        for row, start in enumerate(headers.records["name"].tolist())
+        if names.startswith(WARNING_PREFIX, start) and headers.type[row] == elf.SHT_PROGBITS
+    }

@@ -1,0 +1,118 @@
+"""Work out the value of a script's expression, and whether it moves with the image."""
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.model.options import Expression
+
+_MODULUS = 1 << 64
+_SIGN = 1 << 63
+
+
+class Value(NamedTuple):
+    """A number modulo 2**64. `anchor` labels what it is relative to, or is None if it is absolute."""
+
+    number: int
+    anchor: str | None = None
+
+
+class Environment(Protocol):
+    """What an expression may ask of the link."""
+
+    @property
+    def where(self) -> str:
+        """The place of the expression, for messages."""
+
+    def symbol(self, name: str) -> Value:
+        """Return a symbol's value."""
+
+    def is_defined(self, name: str) -> bool:
+        """Tell whether anything defines a symbol."""
+
+    def section(self, function: str, name: str) -> Value:
+        """Return the ADDR, SIZEOF or ALIGNOF of an output section."""
+
+    def constant(self, name: str) -> int:
+        """Return MAXPAGESIZE or COMMONPAGESIZE."""
+
+
+def symbols_in(expression: Expression) -> list[str]:
+    """Return the symbols whose values an expression may read, each once. DEFINED reads no value."""
+    if expression.operator == "symbol":
+        return [expression.name]
+    return list(dict.fromkeys([name for operand in expression.operands for name in symbols_in(operand)]))
+
+
+def evaluate(expression: Expression, environment: Environment) -> Value:
+    """Return an expression's value. The branch of ?: that is not taken may name what does not exist."""
+    function, name = expression.operator, expression.name
+    match function:
+        case "number":
+            return Value(expression.number)
+        case "symbol":
+            return environment.symbol(name)
+        case "DEFINED":
+            return Value(int(environment.is_defined(name)))
+        case "CONSTANT":
+            return Value(environment.constant(name))
+        case "ADDR" | "SIZEOF" | "ALIGNOF":
+            return environment.section(function, name)
+        case "?":
+            condition, chosen, other = expression.operands
+            return evaluate(chosen if evaluate(condition, environment).number else other, environment)
+    values = [evaluate(operand, environment) for operand in expression.operands]
+    if function in ("MAX", "MIN"):
+        return (max if function == "MAX" else min)(values, key=lambda value: value.number)
+    if function in ("/", "%") and not values[1].number:
+        raise LinkError(Diagnostic(environment.where, "division by zero"))
+    number = _ARITHMETIC[function](*[value.number for value in values]) % _MODULUS
+    return Value(number, _anchor(function, *values) if len(values) == 2 else None)
+
+
+def _anchor(function: str, left: Value, right: Value) -> str | None:
+    """An address stays one when an absolute number moves it, rounds it or sets its low bits."""
+    if function in ("+", "&", "|") and left.anchor is None:
+        left, right = right, left
+    is_rounded_down = function == "&" and right.number >= _SIGN
+    is_kept = right.anchor is None and (function in ("+", "-", "|", "ALIGN") or is_rounded_down)
+    return left.anchor if is_kept else None
+
+
+def _signed(number: int) -> int:
+    return (number ^ _SIGN) - _SIGN
+
+
+def _quotient(left: int, right: int) -> int:
+    """Divide as C divides signed numbers: toward zero."""
+    left, right = _signed(left), _signed(right)
+    return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
+
+
+_ARITHMETIC: dict[str, Callable[..., int]] = {
+    "neg": operator.neg,
+    "~": operator.invert,
+    "!": operator.not_,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": _quotient,
+    "%": lambda left, right: left - _quotient(left, right) * right,
+    "<<": lambda left, right: left << right % 64,
+    ">>": lambda left, right: left >> right % 64,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "&&": lambda left, right: bool(left and right),
+    "||": lambda left, right: bool(left or right),
+    "ABSOLUTE": operator.pos,
+    "ALIGN": lambda value, alignment: value + -value % (alignment or 1),
+    "LOG2CEIL": lambda value: max(value - 1, 0).bit_length(),
+}

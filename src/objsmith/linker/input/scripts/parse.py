@@ -1,0 +1,214 @@
+"""Parse linker scripts, and the options that share their language."""
+
+import os
+
+from objsmith.binary import encode_name
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import Frozen
+from objsmith.linker.input.scripts.lexer import PATH, SYMBOL, Lexer, plain_text
+from objsmith.linker.model.options import Assignment, Expression, Input, SymbolPattern, VersionNode
+
+# Expressions and versions are imported where they are met: the C library's scripts have neither.
+
+_OTHER_LINKER = "or link with GNU ld or lld"
+_PLACE_SECTIONS = f"place sections with --section-start, -Ttext or --image-base, {_OTHER_LINKER}"
+_WAY_OUT_OF_COMMAND = {
+    "ASSERT": f"remove it, {_OTHER_LINKER}",
+    "FORCE_COMMON_ALLOCATION": "pass -d instead",
+    "FORCE_GROUP_ALLOCATION": f"remove it, {_OTHER_LINKER}",
+    "INHIBIT_COMMON_ALLOCATION": f"remove it, {_OTHER_LINKER}",
+    "INSERT": _PLACE_SECTIONS,
+    "LD_FEATURE": f"remove it, {_OTHER_LINKER}",
+    "MEMORY": _PLACE_SECTIONS,
+    "NOCROSSREFS": f"remove it, {_OTHER_LINKER}",
+    "NOCROSSREFS_TO": f"remove it, {_OTHER_LINKER}",
+    "OUTPUT": "pass -o FILE instead",
+    "OVERWRITE_SECTIONS": _PLACE_SECTIONS,
+    "PHDRS": _PLACE_SECTIONS,
+    "REGION_ALIAS": _PLACE_SECTIONS,
+    "SECTIONS": _PLACE_SECTIONS,
+    "STARTUP": "name the file first on the command line",
+}
+_FORMAT_OF_ARCHITECTURE = {"i386:x86-64": "elf64-x86-64", "aarch64": "elf64-littleaarch64"}
+_ASSIGNING = (b"=", b"+=", b"-=", b"*=", b"/=", b"<<=", b">>=", b"&=", b"|=", b"^=")
+_WRAPPERS = ("HIDDEN", "PROVIDE", "PROVIDE_HIDDEN")
+
+
+class Script(Frozen):
+    """What a linker script says."""
+
+    inputs: tuple[Input, ...] = ()  # with only `name`, `is_library` and `as_needed` set
+    includes: tuple[str, ...] = ()
+    search_dirs: tuple[str, ...] = ()
+    output_format: str | None = None  # such as "elf64-x86-64"
+    entry: str | None = None
+    undefined: tuple[str, ...] = ()
+    versions: tuple[VersionNode, ...] = ()
+    assignments: tuple[Assignment, ...] = ()
+
+
+def parse_script(data: bytes, name: str) -> Script:
+    """Parse a file that is no object, archive or library, and so can only be a script."""
+    return _ScriptParser(Lexer(plain_text(data, name), name)).script()
+
+
+def parse_version_script(data: bytes, name: str) -> tuple[VersionNode, ...]:
+    """Parse the file of --version-script. `versions.check_nodes` checks all of a link's nodes together."""
+    from objsmith.linker.input.scripts.versions import parse_nodes
+
+    lexer = Lexer(plain_text(data, name), name)
+    nodes = parse_nodes(lexer)
+    if not lexer.is_at_end or not nodes:
+        raise lexer.unexpected("a version", "a version script reads { global: name; local: *; };")
+    return tuple(nodes)
+
+
+def parse_dynamic_list(data: bytes, name: str) -> tuple[SymbolPattern, ...]:
+    """Parse the file of --dynamic-list or --export-dynamic-symbol-list."""
+    from objsmith.linker.input.scripts.versions import parse_block
+
+    lexer = Lexer(plain_text(data, name), name)
+    patterns = []
+    while True:
+        exported, local = parse_block(lexer)
+        if local:
+            what = "a dynamic list cannot make symbols local"
+            raise FormatError(Diagnostic(local[0].where, what, "use --version-script"))
+        patterns += exported
+        lexer.expect(b";")
+        if lexer.is_at_end:
+            return tuple(patterns)
+
+
+def parse_defsym(text: str) -> Assignment:
+    """Parse the `NAME=EXPRESSION` of --defsym."""
+    lexer = Lexer(encode_name(text), f"--defsym={text}", has_lines=False)
+    assignment = _assignment(lexer, lexer.word(SYMBOL, "NAME=EXPRESSION"), lexer.where())
+    if not lexer.is_at_end:
+        raise lexer.unexpected("an operator")
+    return assignment
+
+
+def _assignment(lexer: Lexer, name: str, where: str) -> Assignment:
+    """Read what follows the name of the symbol that is assigned to."""
+    from objsmith.linker.input.scripts.expressions import NO_LOCATION_COUNTER, parse_expression
+
+    if name == ".":
+        raise lexer.error(NO_LOCATION_COUNTER, _PLACE_SECTIONS)
+    token = next(filter(lexer.accept, _ASSIGNING), None)
+    if token is None:
+        raise lexer.unexpected("'='")
+    value = parse_expression(lexer)
+    if operator := token[:-1].decode():
+        value = Expression(operator, (Expression("symbol", name=name), value))
+    return Assignment(name, value, where)
+
+
+def _as_path(word: str) -> str:
+    """Return the string that opens the file with the word's bytes, whatever the locale."""
+    return os.fsdecode(encode_name(word))
+
+
+class _ScriptParser:
+    def __init__(self, lexer: Lexer) -> None:
+        self._lexer = lexer
+        self._inputs: list[Input] = []
+        self._includes: list[str] = []
+        self._search_dirs: list[str] = []
+        self._output_format: str | None = None
+        self._entry: str | None = None
+        self._undefined: list[str] = []
+        self._versions: list[VersionNode] = []
+        self._assignments: list[Assignment] = []
+
+    def script(self) -> Script:
+        is_first = True
+        while not self._lexer.is_at_end:
+            if not self._lexer.accept(b";"):
+                self._command(is_first)
+                is_first = False
+        return Script(
+            inputs=tuple(self._inputs),
+            includes=tuple(map(_as_path, self._includes)),
+            search_dirs=tuple(map(_as_path, self._search_dirs)),
+            output_format=self._output_format,
+            entry=self._entry,
+            undefined=tuple(self._undefined),
+            versions=tuple(self._versions),
+            assignments=tuple(self._assignments),
+        )
+
+    def _command(self, is_first: bool) -> None:
+        lexer = self._lexer
+        where = lexer.where()
+        word = lexer.optional_word(SYMBOL)
+        if word in ("INPUT", "GROUP"):  # one and the same, since the order of archives does not matter
+            self._input_list()
+        elif word == "INCLUDE":
+            self._includes.append(lexer.word(PATH, "a file name"))
+        elif word == "SEARCH_DIR":
+            self._search_dirs += self._arguments("a folder", most=1)
+        elif word in ("OUTPUT_FORMAT", "TARGET"):
+            self._output_format = self._arguments("a format", most=3)[0]
+        elif word == "OUTPUT_ARCH":
+            (machine,) = self._arguments("a machine", most=1)
+            self._output_format = self._output_format or _FORMAT_OF_ARCHITECTURE.get(machine, machine)
+        elif word == "ENTRY":
+            (self._entry,) = self._arguments("a symbol", most=1)
+        elif word == "EXTERN":
+            self._undefined += self._arguments("a symbol")
+        elif word == "VERSION" and lexer.accept(b"{"):
+            from objsmith.linker.input.scripts.versions import parse_nodes
+
+            self._versions += parse_nodes(lexer)
+            lexer.expect(b"}")
+        elif word in _WRAPPERS and lexer.accept(b"("):
+            plain = _assignment(lexer, lexer.word(SYMBOL, "a symbol"), where)
+            lexer.expect(b")")
+            self._assignments.append(plain.replace(is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word))
+        elif word and lexer.sees(_ASSIGNING):
+            self._assignments.append(_assignment(lexer, word, where))
+            if not lexer.accept(b","):
+                lexer.expect(b";")
+        else:
+            raise self._unknown(word, where, is_first)
+
+    def _unknown(self, word: str, where: str, is_first: bool) -> FormatError:
+        if word in _WAY_OUT_OF_COMMAND:
+            what = f"{word} is not supported in linker scripts"
+            return FormatError(Diagnostic(where, what, _WAY_OUT_OF_COMMAND[word]))
+        if self._lexer.sees(b"{"):
+            what = "this looks like a version script or dynamic list, not a linker script"
+            return FormatError(Diagnostic(where, what, "pass it with --version-script or --dynamic-list"))
+        fault = f"unknown command '{word[:60]}'" if word else self._lexer.unexpected("a command").diagnostics[0].what
+        if not is_first:
+            return FormatError(Diagnostic(where, fault))
+        what = f"the file is not an object, archive, library or linker script: {fault}"
+        return FormatError(Diagnostic(where, what, "check the path; source code must be compiled first"))
+
+    def _arguments(self, wanted: str, most: int | None = None) -> list[str]:
+        lexer = self._lexer
+        lexer.expect(b"(")
+        words = [lexer.word(PATH, wanted)]
+        while len(words) != most and not lexer.sees(b")"):
+            lexer.accept(b",")
+            words.append(lexer.word(PATH, f"{wanted} or ')'"))
+        lexer.expect(b")")
+        return words
+
+    def _input_list(self) -> None:
+        lexer = self._lexer
+        lexer.expect(b"(")
+        depth = 1
+        while depth:
+            if lexer.accept(b")"):
+                depth -= 1
+            elif not lexer.accept(b","):
+                is_quoted = lexer.sees(b'"')
+                word = lexer.word(PATH, "a file name or ')'")
+                if word == "AS_NEEDED" and lexer.accept(b"("):
+                    depth += 1
+                    continue
+                is_library = word.startswith("-l") and not is_quoted
+                name = _as_path(word[2:] if is_library else word)
+                self._inputs.append(Input(name=name, is_library=is_library, as_needed=depth > 1))

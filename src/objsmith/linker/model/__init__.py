@@ -1,0 +1,1 @@
+"""The options and tables that the phases of a link hand on."""

@@ -1,0 +1,46 @@
+"""Naming places and symbols of the inputs in messages."""
+
+from typing import SupportsIndex
+
+import numpy as np
+
+from objsmith.columns.arrays import where
+from objsmith.elf import constants as elf
+from objsmith.errors import printable
+from objsmith.linker.model.tables import Objects
+
+
+def place(objects: Objects, section: SupportsIndex, offset: SupportsIndex | None = None) -> str:
+    """Return "main.o:(.text+0x1c)"."""
+    row = section.__index__()
+    suffix = "" if offset is None else f"+{offset.__index__() % 2**64:#x}"
+    return f"{objects.files.name[objects.sections.file[row]]}:({printable(objects.section_name(row))}{suffix})"
+
+
+def readable(name: bytes, demangle: bool) -> str:
+    """Return a symbol's name as its source spells it, if `demangle` is set."""
+    if not demangle:
+        return printable(name)
+    from objsmith.linker.model import demangle as demangling
+
+    return printable(demangling.demangle(name))
+
+
+def symbol_name(objects: Objects, symbol: SupportsIndex, demangle: bool) -> str:
+    """Return the name of a symbol; a section symbol goes by its section's."""
+    symbols, row = objects.symbols, symbol.__index__()
+    if symbols.type[row] == elf.STT_SECTION and symbols.section[row] >= 0:
+        return printable(objects.section_name(int(symbols.section[row])))
+    return readable(objects.symbol_names(np.array([row]))[0], demangle)
+
+
+def place_in_symbol(objects: Objects, section: SupportsIndex, offset: SupportsIndex, demangle: bool) -> str:
+    """Return "main.o:(.text+0x1c) in main", as far as a symbol covers the place."""
+    symbols, at = objects.symbols, offset.__index__()
+    file = objects.sections.file[section]
+    first, last = symbols.file.searchsorted(np.array([file, file + 1])).tolist()
+    rows = first + where(symbols.section[first:last] == section)
+    start = symbols.value[rows]
+    covering = rows[(start <= at) & (at < start + symbols.size[rows]) & (symbols.type[rows] != elf.STT_SECTION)]
+    owner = f" in {symbol_name(objects, covering[-1], demangle)}" if len(covering) else ""
+    return place(objects, section, offset) + owner

@@ -1,0 +1,195 @@
+"""Running passes: each time, or only when what a pass read last time has changed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from time import perf_counter
+from typing import Any, TypeVar, TypeVarTuple
+
+import numpy as np
+
+from objsmith.frozen import Frozen
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.tables import Table
+from objsmith.linker.model.threads import run_all
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+
+
+class Runner:
+    """Runs the passes of a link and times them."""
+
+    remembers = False
+
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.threads = 1
+
+    @contextmanager
+    def linking(self) -> Iterator[None]:
+        """Bracket one link."""
+        self.seconds, self.threads = defaultdict(float), 1
+        yield
+
+    def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Run a pass whose result is not worth keeping."""
+        start = perf_counter()
+        result = step(*arguments)
+        self.seconds[step.__name__] += perf_counter() - start
+        return result
+
+    def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
+        """Run a pass for each batch, given its arguments."""
+        start = perf_counter()
+        results = run_all(step, list(jobs), self.threads)
+        self.seconds[step.__name__] += perf_counter() - start
+        return results
+
+    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
+        """Run a pass that depends on its arguments alone. `key` tells its several uses in one link apart."""
+        return self.run(step, *arguments)
+
+    def keep_each(
+        self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
+    ) -> list[_Result]:
+        """As `keep`, for each batch."""
+        return self.run_each(step, jobs)
+
+
+class Memo(Runner):
+    """A runner that keeps results from one link to the next.
+
+    A pass gets its tables behind views that note which fields it reads, and runs again only when one of
+    those differs. Fields of a new result that equal the old one's are replaced by the old objects, so
+    later passes see at a glance that they are unchanged.
+    """
+
+    remembers = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: dict[object, tuple[Any, Any]] = {}
+        self._used: set[object] = set()
+        self._used_by_last_success: set[object] = set()
+
+    @contextmanager
+    def linking(self) -> Iterator[None]:
+        """Bracket one link; afterwards, forget what neither it nor the last good link used."""
+        self._used = set()
+        try:
+            with super().linking():
+                yield
+            self._used_by_last_success = self._used
+        finally:
+            for slot in self._entries.keys() - self._used - self._used_by_last_success:
+                del self._entries[slot]
+
+    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
+        """Return the pass's last result if it still holds, and run it otherwise."""
+        return self.keep_each(step, [key], [arguments])[0]
+
+    def keep_each(
+        self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
+    ) -> list[_Result]:
+        """As `keep`, for each batch."""
+        start, stale = perf_counter(), []
+        results: list[Any] = []
+        for key, job in zip(keys, jobs, strict=True):
+            self._used.add(slot := (step, key))
+            reads, result = self._entries.get(slot, (None, None))
+            if reads is None or not _still_holds(reads, list(job)):
+                stale.append((len(results), slot, *_watch(list(job))))
+            results.append(result)
+        fresh = run_all(step, [views for _, _, views, _ in stale], self.threads)
+        for (number, slot, _, reads), result in zip(stale, fresh, strict=True):
+            results[number] = _settle(result, results[number])
+            self._entries[slot] = reads, results[number]
+        self.seconds[step.__name__] += perf_counter() - start
+        return results
+
+
+class _Reads:
+    """The fields of one table that a pass read."""
+
+    def __init__(self, table: Frozen) -> None:
+        self.table = table
+        self.fields: dict[str, Any] = {}
+
+
+class _WatchedField:
+    """Notes the first read of a field; the view's own dictionary serves later ones."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, view: Any, owner: type) -> Any:
+        if view is None:
+            return self
+        reads = view.__dict__["_reads"]
+        view.__dict__[self.name], reads.fields[self.name] = _watch(getattr(reads.table, self.name))
+        return view.__dict__[self.name]
+
+
+@cache
+def _view_class(table: type[Frozen]) -> type:
+    fields = {name: _WatchedField(name) for name in table.field_names}
+    return type(table.__name__, (table,), {**fields, "_is_view": True})
+
+
+def _watch(value: Any) -> tuple[Any, Any]:
+    """Return what to hand to a pass in place of `value`, and the record of what it depends on."""
+    if isinstance(value, Table | LinkOptions):
+        kind: Any = type(value)
+        view: Any = object.__new__(_view_class(kind))
+        reads = view.__dict__["_reads"] = _Reads(value)
+        return view, reads
+    if type(value) is list:
+        pairs = [_watch(item) for item in value]
+        return [view for view, _ in pairs], [reads for _, reads in pairs]
+    return value, value
+
+
+def _still_holds(reads: Any, value: Any) -> bool:
+    if reads is value:
+        return True
+    if type(reads) is _Reads:
+        if reads.table is not value:
+            if type(value) is not type(reads.table):
+                return False
+            if not all(_still_holds(old, getattr(value, name)) for name, old in reads.fields.items()):
+                return False
+            reads.table = value
+        return True
+    if type(reads) is list:
+        return type(value) is list and len(reads) == len(value) and all(map(_still_holds, reads, value))
+    return _settle(value, reads) is reads
+
+
+def _settle(new: Any, old: Any) -> Any:
+    """Return a value equal to `new` that shares all it can with `old`; `old` itself if they are equal."""
+    if new is old:
+        return old
+    assert not hasattr(new, "_is_view"), "a pass must not return a table that it was given"
+    if type(new) is not type(old):
+        return new
+    if isinstance(new, np.ndarray):
+        return old if _equal_arrays(new, old) else new
+    if isinstance(new, Frozen):
+        fields = [getattr(old, name) for name in new.field_names]
+        settled = _settle([getattr(new, name) for name in new.field_names], fields)
+        return old if settled is fields else type(new)(*settled)
+    if type(new) in (tuple, list):
+        if len(new) != len(old):
+            return new
+        items = list(map(_settle, new, old))
+        return old if all(item is before for item, before in zip(items, old, strict=True)) else type(new)(items)
+    # Dictionaries are ordered, and their order may reach the output.
+    return old if new == old and (not isinstance(new, dict) or list(new) == list(old)) else new
+
+
+def _equal_arrays(left: np.ndarray[Any, Any], right: np.ndarray[Any, Any]) -> bool:
+    if left.shape != right.shape or left.dtype != right.dtype:
+        return False
+    return not np.count_nonzero(left != right)

@@ -1,1 +1,0 @@
-"""The passes of a link. Each takes what it reads and returns frozen tables."""

@@ -1,0 +1,1 @@
+"""All that a relocation meets: it is classified, scanned, relaxed and applied."""

@@ -1,0 +1,226 @@
+"""What a relocation needs, as a grid over its type, its symbol's class and where it is."""
+
+from functools import cache
+
+import numpy as np
+
+from objsmith.columns.arrays import Column, Ints, where
+from objsmith.linker.model.relocation_types import UNKNOWN, Kinds
+from objsmith.linker.model.tables import Codes
+from objsmith.linker.relocs.classify import Mode, SymbolClass
+from objsmith.targets.linking import Linking, Shortcut
+from objsmith.targets.relocations import Base, Operand, RelocType
+
+C = SymbolClass
+_CLASS_COUNT, _SITE_COUNT = 16, 8
+_UNFILLED = 255
+SKIP = UNKNOWN  # the kind of a relocation that is not applied
+
+
+class Site(Codes):
+    """What holds a relocation."""
+
+    DEAD = 0
+    READ_ONLY = 1
+    CODE = 2
+    WRITABLE = 3
+    EXCEPTION_TABLE = 4  # read-only; old compilers leave references to discarded code in it
+    UNLOADED = 5
+
+
+class Action(Codes):
+    """What the linker must provide for a relocation, or why it cannot."""
+
+    NONE = 0
+    RELATIVE = 1
+    # From here on the symbol is recorded.
+    NOTE = 2
+    NOTE_RELATIVE = 3
+    SYMBOLIC = 4
+    COPY = 5
+    CANONICAL_PLT = 6
+    PLT = 7
+    GOT = 8
+    TP_OFFSET_SLOT = 9
+    TLS_INDEX_SLOT = 10
+    TLS_MODULE_SLOT = 11
+    TLS_DESCRIPTOR_SLOT = 12
+    # From here on, faults.
+    NOT_PIC = 13
+    TEXT_RELOCATION = 14
+    PREEMPTIBLE = 15
+    NOT_IN_IMAGE = 16
+    NO_COPY = 17
+    LOCAL_EXEC = 18
+    NOT_TLS = 19
+    IS_TLS = 20
+    DISCARDED = 21
+    UNSUPPORTED = 22
+    SLOT_ADDEND = 23
+    OVERFLOW = 24
+
+
+FIRST_FAULT = Action.NOT_PIC
+NEEDS_FIXED_ADDRESS = (Action.NOT_PIC, Action.TEXT_RELOCATION, Action.NOT_IN_IMAGE)
+_IN_IMAGE = (C.LOCAL, C.FAR, C.MERGED, C.IFUNC)
+_TLS = (C.LOCAL_TLS, C.IMPORTED_TLS)
+_UNDEFINED = (C.ABSENT, C.UNRESOLVED)
+_LOOKED_UP = (C.UNRESOLVED, C.IMPORTED_DATA, C.IMPORTED_CODE, C.IMPORTED_TLS)
+_NOTEWORTHY = (C.IFUNC, C.ABSENT, *_LOOKED_UP)
+_ACTION_OF_TLS_SLOT = {
+    Operand.TP_OFFSET_SLOT: Action.TP_OFFSET_SLOT,
+    Operand.TLS_INDEX_SLOT: Action.TLS_INDEX_SLOT,
+    Operand.TLS_DESCRIPTOR_SLOT: Action.TLS_DESCRIPTOR_SLOT,
+}
+
+
+class Grid:
+    """Tables by cell. A link meets a few dozen of some ten thousand cells, so each is filled when first met."""
+
+    def __init__(self, kinds: Kinds, linking: Linking, mode: Mode) -> None:
+        self.kinds, self.linking, self.mode = kinds, linking, mode
+        size = len(kinds.types) * _CLASS_COUNT * _SITE_COUNT
+        # `shortcut` is 0 for none; `applied_kind` is SKIP, the relocation's own, or one of the linker's.
+        self.action, self.shortcut, self.applied_kind = np.full((3, size), _UNFILLED, np.uint8)
+
+    def look_up(self, kind: Column, symbol_class: Column, site: Column) -> tuple[Ints, Column]:
+        """Return each relocation's cell, which is valid in all three tables, and its action."""
+        cells = (kind * np.uint16(_CLASS_COUNT * _SITE_COUNT) + (symbol_class * np.uint8(_SITE_COUNT) + site)).astype(
+            np.int64
+        )
+        actions = self.action.take(cells)
+        if actions.max(initial=0) == _UNFILLED:
+            for cell in where(np.bincount(cells[actions == _UNFILLED])).tolist():
+                self._fill(cell)
+            actions = self.action.take(cells)
+        return cells, actions
+
+    def _fill(self, cell: int) -> None:
+        kind, symbol, site = (
+            cell // _SITE_COUNT // _CLASS_COUNT,
+            cell // _SITE_COUNT % _CLASS_COUNT,
+            cell % _SITE_COUNT,
+        )
+        reloc, kinds = self.kinds.types[kind], self.kinds
+        if site == Site.DEAD or reloc.operand == Operand.NONE:
+            action, kind = Action.NONE, SKIP
+        elif symbol == C.DISCARDED and site >= Site.EXCEPTION_TABLE:
+            action, kind = (
+                Action.NONE,
+                SKIP if reloc.field.bits else kinds.tombstone_of_size.get(reloc.field.size, SKIP),
+            )
+        elif site == Site.UNLOADED:
+            is_static = reloc.operand in (Operand.SYMBOL, Operand.DTP_OFFSET, Operand.SIZE, Operand.GOT_BASE)
+            action = Action.NONE if is_static else Action.UNSUPPORTED
+        else:
+            action = _decide(
+                reloc, reloc.number == self.linking.dynamic.absolute, symbol, site == Site.WRITABLE, self.mode
+            )
+            if action in (Action.RELATIVE, Action.SYMBOLIC):
+                kind = kinds.relative if action == Action.RELATIVE else kinds.symbolic[kind]
+            if symbol in _NOTEWORTHY:
+                action = {Action.NONE: Action.NOTE, Action.RELATIVE: Action.NOTE_RELATIVE}.get(action, action)
+        self.shortcut[cell] = _shortcut(reloc, symbol, self.mode) if site == Site.CODE else 0
+        self.applied_kind[cell] = kind
+        self.action[cell] = action  # last, because another thread may be reading
+
+
+grid_of = cache(Grid)
+
+
+def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, mode: Mode) -> int:
+    operand = reloc.operand
+    if operand == Operand.LOADER_ONLY:
+        return Action.UNSUPPORTED
+    if symbol == C.DISCARDED:
+        return Action.DISCARDED
+    if operand == Operand.SIZE and reloc.field.size and symbol in _LOOKED_UP:
+        if is_writable or mode.text_relocations:
+            return Action.SYMBOLIC
+        return Action.TEXT_RELOCATION if mode.is_shared else Action.NONE
+    if operand in (Operand.SIZE, Operand.GOT_BASE, Operand.TLS_BLOCK):
+        return Action.NONE
+    if operand == Operand.TLS_MODULE_SLOT:
+        return Action.TLS_MODULE_SLOT
+    if operand in (Operand.TP_OFFSET, Operand.DTP_OFFSET, *_ACTION_OF_TLS_SLOT):
+        return _thread_local(operand, symbol, mode)
+    if symbol in _TLS:
+        return Action.IS_TLS
+    if operand == Operand.GOT_SLOT:
+        return Action.UNSUPPORTED if symbol == C.MERGED else Action.GOT
+    if operand == Operand.CALLEE:
+        if symbol == C.ABSOLUTE:  # noted, because it may need a thunk however small the image is
+            return Action.NOT_IN_IMAGE if mode.is_pic else Action.NOTE
+        return Action.NONE if symbol in (C.LOCAL, C.FAR, C.MERGED, C.ABSENT) else Action.PLT
+    if reloc.base != Base.ZERO:
+        return _distance(reloc, symbol, mode)
+    if symbol in (C.ABSOLUTE, C.BOUND, C.ABSENT):
+        return Action.NONE
+    return _pointer(symbol, is_writable, mode) if is_pointer else _narrow_address(symbol, mode)
+
+
+def _pointer(symbol: int, is_writable: bool, mode: Mode) -> int:
+    """A whole address, which the loader can fill in where it may write."""
+    if symbol in _IN_IMAGE:
+        if not mode.is_pic:
+            return Action.NONE
+        return Action.RELATIVE if is_writable or mode.text_relocations else Action.TEXT_RELOCATION
+    if is_writable:
+        return Action.SYMBOLIC
+    action = Action.TEXT_RELOCATION if mode.is_pic else _narrow_address(symbol, mode)
+    return Action.SYMBOLIC if action >= FIRST_FAULT and mode.text_relocations else action
+
+
+def _narrow_address(symbol: int, mode: Mode) -> int:
+    """Part of an address, which must be known now."""
+    if symbol == C.UNRESOLVED and not mode.is_shared:
+        return Action.NONE
+    return Action.NOT_PIC if mode.is_pic else _bring_into_image(symbol, mode)
+
+
+def _distance(reloc: RelocType, symbol: int, mode: Mode) -> int:
+    """A distance within the image, which must be the same wherever it loads."""
+    if symbol in (C.ABSOLUTE, C.BOUND, *_UNDEFINED):
+        if symbol == C.UNRESOLVED and mode.is_shared:
+            return Action.PREEMPTIBLE
+        return Action.NOT_IN_IMAGE if mode.is_pic and reloc.base != Base.WITHIN_PAGE else Action.NONE
+    return _bring_into_image(symbol, mode)
+
+
+def _bring_into_image(symbol: int, mode: Mode) -> int:
+    """A program can take over a library's symbol: data by a copy, a function by its PLT entry."""
+    if symbol in _IN_IMAGE:
+        return Action.NONE
+    if mode.is_shared:
+        return Action.PREEMPTIBLE
+    if symbol == C.IMPORTED_CODE:
+        return Action.CANONICAL_PLT
+    return Action.COPY if mode.copy_relocations else Action.NO_COPY
+
+
+def _thread_local(operand: Operand, symbol: int, mode: Mode) -> int:
+    if symbol not in (*_TLS, *_UNDEFINED):
+        return Action.NOT_TLS
+    if operand == Operand.TP_OFFSET:
+        return Action.LOCAL_EXEC if mode.is_shared or symbol == C.IMPORTED_TLS else Action.NONE
+    if operand == Operand.DTP_OFFSET:
+        return Action.LOCAL_EXEC if symbol == C.IMPORTED_TLS and not mode.is_shared else Action.NONE
+    if operand == Operand.TLS_DESCRIPTOR_SLOT and not mode.has_loader:
+        return Action.UNSUPPORTED
+    return _ACTION_OF_TLS_SLOT[operand]
+
+
+def _shortcut(reloc: RelocType, symbol: int, mode: Mode) -> int:
+    operand = reloc.operand
+    if operand == Operand.CALLEE:
+        return Shortcut.ABSENT if symbol == C.ABSENT else 0
+    if not mode.relax:
+        return 0
+    if operand == Operand.GOT_SLOT:
+        return Shortcut.DIRECT if symbol == C.LOCAL else 0
+    if mode.is_shared or operand not in (Operand.TLS_MODULE_SLOT, *_ACTION_OF_TLS_SLOT):
+        return 0
+    if operand == Operand.TLS_MODULE_SLOT or symbol in (C.LOCAL_TLS, C.ABSENT):
+        return Shortcut.LOCAL_EXEC
+    is_import = symbol in (C.IMPORTED_TLS, C.UNRESOLVED)
+    return Shortcut.INITIAL_EXEC if is_import and operand != Operand.TP_OFFSET_SLOT else 0

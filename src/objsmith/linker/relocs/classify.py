@@ -1,0 +1,131 @@
+"""Sort symbols into the few classes that decide what a relocation against them needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.columns.arrays import Column, Ints, Mask, lookup, where
+from objsmith.elf import constants as elf
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.tables import LARGE_COMMON, NO_CONTENT, Codes, Objects
+from objsmith.linker.symbols.exports import Exports
+from objsmith.linker.symbols.resolution import Origin, Resolution
+
+
+class SymbolClass(Codes):
+    """What is known at link time about a symbol's address."""
+
+    ABSOLUTE = 0  # a number
+    LOCAL = 1  # in this image
+    FAR = 2  # in this image, but perhaps beyond the reach of short instructions
+    MERGED = 3  # the symbol of a merged section, whose addend picks the piece
+    LOCAL_TLS = 4
+    DISCARDED = 5
+    BOUND = 6  # a number that is an address in the loading process
+    IFUNC = 7  # in this image, and chosen at load time; its PLT entry is its address
+    ABSENT = 8  # undefined, and zero
+    # From here on, the loader looks the symbol up.
+    UNRESOLVED = 9  # undefined, and left to the loader
+    IMPORTED_DATA = 10  # in a library, or in this library but preemptible
+    IMPORTED_CODE = 11
+    IMPORTED_TLS = 12
+
+
+class Mode(NamedTuple):
+    """The traits of the output that decide what relocations need."""
+
+    kind: str
+    is_dynamic: bool  # it has a dynamic section
+    has_loader: bool  # and does not relocate itself
+    relax: bool
+    copy_relocations: bool
+    text_relocations: bool
+
+    @classmethod
+    def of(cls, options: LinkOptions, has_libraries: bool) -> "Mode":
+        """Derive the traits from the options."""
+        is_dynamic = has_libraries or options.kind != "program"
+        has_loader = is_dynamic and (has_libraries or options.kind == "shared" or options.interpreter != "")
+        # Without a loader, start-up code and thread-local accesses only work once relaxed.
+        relax = options.relax or not has_loader
+        return cls(options.kind, is_dynamic, has_loader, relax, options.copy_relocations, options.text_relocations)
+
+    @property
+    def is_pic(self) -> bool:
+        """Whether the image may load at any address."""
+        return self.kind != "program"
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the image is a library."""
+        return self.kind == "shared"
+
+
+class Extent(NamedTuple):
+    """What is sure to be within the reach of short instructions, wherever layout puts it."""
+
+    is_code_near: bool
+    is_data_near: bool
+
+
+def classify(
+    objects: Objects,
+    resolution: Resolution,
+    exports: Exports,
+    is_present: Mask,
+    merged_sections: Ints,
+    absolute_names: Ints,
+    mode: Mode,
+    extent: Extent,
+    large_flag: int,
+    options: LinkOptions,
+) -> Column:
+    """Return the class of each symbol, which for a global one is that of its definition."""
+    symbols, flags = objects.symbols, objects.sections.flags
+    near = SymbolClass.LOCAL if extent.is_data_near else SymbolClass.FAR
+    of_section = np.full(len(flags), near, np.uint8)
+    if extent.is_code_near:
+        of_section[flags & elf.SHF_EXECINSTR != 0] = SymbolClass.LOCAL
+    of_section[flags & large_flag != 0] = SymbolClass.FAR
+    of_section[flags & elf.SHF_TLS != 0] = SymbolClass.LOCAL_TLS
+    of_section[flags & elf.SHF_ALLOC == 0] = SymbolClass.ABSOLUTE
+    of_section[~is_present] = SymbolClass.DISCARDED
+    classes = lookup(of_section, symbols.section, SymbolClass.ABSOLUTE)
+    classes[symbols.section == NO_CONTENT] = SymbolClass.DISCARDED
+    if len(merged_sections):
+        rows = where(symbols.type == elf.STT_SECTION)
+        of_section[merged_sections] = SymbolClass.MERGED
+        classes[rows] = lookup(of_section, symbols.section[rows], SymbolClass.DISCARDED)
+    rows = where(symbols.type == elf.STT_GNU_IFUNC)
+    classes[rows[(classes[rows] == SymbolClass.LOCAL) | (classes[rows] == SymbolClass.FAR)]] = SymbolClass.IFUNC
+
+    origin = resolution.origin
+    names = where(((origin != Origin.OBJECT) & (origin != Origin.UNUSED)) | exports.is_preemptible)
+    rows = resolution.symbol[names]
+    classes[rows] = _classes_of_names(resolution, exports, names, near, mode, options)
+    classes[rows[(symbols.section[rows] == LARGE_COMMON) & (classes[rows] == SymbolClass.LOCAL)]] = SymbolClass.FAR
+    absolute_names = absolute_names[~exports.is_preemptible[absolute_names]]
+    classes[resolution.symbol[absolute_names]] = SymbolClass.ABSOLUTE
+    if mode.is_pic:  # a global name for a number may be called, which takes a PLT entry
+        rows = resolution.symbol[origin <= Origin.ASSIGNED]
+        classes[rows[classes[rows] == SymbolClass.ABSOLUTE]] = SymbolClass.BOUND
+    return classes.take(resolution.definition)
+
+
+def _classes_of_names(
+    resolution: Resolution, exports: Exports, names: Ints, near: int, mode: Mode, options: LinkOptions
+) -> Column:
+    origin, types = resolution.origin[names], resolution.type[names]
+    by_type = np.array([[near], [SymbolClass.IMPORTED_DATA]], np.uint8).repeat(16, axis=1)
+    by_type[:, elf.STT_TLS] = SymbolClass.LOCAL_TLS, SymbolClass.IMPORTED_TLS
+    by_type[:, elf.STT_GNU_IFUNC] = SymbolClass.IFUNC, SymbolClass.IMPORTED_CODE
+    by_type[1, elf.STT_FUNC] = SymbolClass.IMPORTED_CODE
+    is_imported = (origin == Origin.LIBRARY) | exports.is_preemptible[names]
+    classes: Column = by_type[is_imported.view(np.uint8), types]
+    classes[origin == Origin.BOUND] = SymbolClass.BOUND
+    undefined = where(origin == Origin.UNDEFINED)
+    is_open = (resolution.visibility[names[undefined]] == elf.STV_DEFAULT) & mode.has_loader
+    if not options.dynamic_undefined_weak:
+        is_open &= resolution.binding[names[undefined]] != elf.STB_WEAK
+    classes[undefined] = np.where(is_open, SymbolClass.UNRESOLVED, SymbolClass.ABSENT)
+    return classes

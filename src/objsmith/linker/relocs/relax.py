@@ -1,0 +1,86 @@
+"""Apply a target's rewrites: cheaper instructions where the linker knows more than the compiler did."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, group_rows, is_among, mask_of, where
+from objsmith.columns.buffers import as_bytes, at_every_byte
+from objsmith.frozen import Frozen
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import Batch, Relocations
+from objsmith.targets.linking import Linking, Rewrite
+from objsmith.targets.relocations import move_bits
+
+_SHORTCUT_COUNT = 8
+
+
+class Edit(Frozen):
+    """New instructions for some places."""
+
+    holder: Ints
+    offset: Ints
+    code: Bytes  # one row a place
+
+
+def relax(
+    batch: Batch, relocations: Relocations, rows: Ints, shortcut: Column, kinds: Kinds, linking: Linking
+) -> tuple[Relocations, list[Edit], Ints]:
+    """Rewrite those of `rows` whose code is as expected.
+
+    Return the new relocations, the edits, and the rows of the calls that the new code does without.
+    """
+    chosen = np.full(len(rows), NONE)
+    for key, items in group_rows(relocations.kind[rows] * np.uint16(_SHORTCUT_COUNT) + shortcut):
+        reloc = kinds.types[key // _SHORTCUT_COUNT]
+        for number, rewrite in enumerate(linking.rewrites):
+            if rewrite.type is reloc and rewrite.shortcut == key % _SHORTCUT_COUNT and len(items):
+                fits = _fits(batch, relocations, rows[items], rewrite)
+                chosen[items[fits]] = number
+                items = items[~fits]
+    _undo_broken_sequences(relocations, rows, chosen, kinds, linking)
+    swallowed = rows[np.array([*(rewrite.swallows > 0 for rewrite in linking.rewrites), False])[chosen]] + 1
+    if len(swallowed):
+        chosen[mask_of(swallowed, len(relocations.kind))[rows]] = NONE
+
+    kind, offset, addend = relocations.kind.copy(), relocations.offset.copy(), relocations.addend.copy()
+    edits = []
+    done = where(chosen != NONE)
+    for number, items in group_rows(chosen[done]):
+        rewrite, changed = linking.rewrites[number], rows[done[items]]
+        holder, start = relocations.holder[changed], offset[changed] + rewrite.pattern.start
+        edits.append(Edit(holder, start, _new_code(batch.buffer.data, batch.position[holder] + start, rewrite)))
+        kind[changed], addend[changed] = kinds.of_rewrite[number], rewrite.new_addend
+        offset[changed] += rewrite.moves
+    return relocations.replace(kind=kind, offset=offset, addend=addend), edits, swallowed
+
+
+def _fits(batch: Batch, relocations: Relocations, rows: Ints, rewrite: Rewrite) -> Mask:
+    data, holder, offset = batch.buffer.data, relocations.holder[rows], relocations.offset[rows]
+    low = batch.position[holder]
+    high = low + batch.stored_size[holder]
+    fits: Mask = rewrite.pattern.matches(data, low + offset, low, high) & (relocations.addend[rows] == rewrite.addend)
+    if rewrite.swallows:
+        following = np.minimum(rows + 1, len(relocations.holder) - 1)
+        fits &= (relocations.holder[following] == holder) & (relocations.offset[following] == offset + rewrite.swallows)
+    if twins := rewrite.twins:
+        word = at_every_byte(data, "<u4")[(low + offset)[fits]]
+        fits[where(fits)] = (word >> twins.low ^ word >> twins.to) & ((1 << twins.count) - 1) == 0
+    return fits
+
+
+def _undo_broken_sequences(relocations: Relocations, rows: Ints, chosen: Ints, kinds: Kinds, linking: Linking) -> None:
+    """The steps of a sequence can be far apart, so a symbol's steps are rewritten all or none."""
+    is_left = chosen == NONE
+    if np.count_nonzero(is_left):
+        steps = where(np.array([*(rewrite.is_step for rewrite in linking.rewrites), False])[chosen])
+        if len(steps):
+            operand = np.array([reloc.operand for reloc in kinds.types])[relocations.kind[rows]]
+            sequence = operand << 32 | relocations.symbol[rows]
+            chosen[steps[is_among(sequence[steps], sequence[is_left])]] = NONE
+
+
+def _new_code(data: Bytes, starts: Ints, rewrite: Rewrite) -> Bytes:
+    code = as_bytes(bytearray(rewrite.code.ljust(4, b"\0") * len(starts))).reshape(len(starts), -1)
+    if rewrite.kept:
+        heads = np.ndarray(len(starts), "<u4", code, 0, code.strides[:1])
+        heads[:] = move_bits(rewrite.kept, at_every_byte(data, "<u4")[starts].astype(np.int64), heads.astype(np.int64))
+    return code[:, : len(rewrite.code)].copy()

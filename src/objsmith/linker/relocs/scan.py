@@ -1,0 +1,203 @@
+"""Decide what each relocation of a batch needs, and sort them by how they are applied."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.columns.arrays import Column, Ints, Mask, distinct, group_rows, is_among, where
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import Frozen
+from objsmith.linker.input.stems import KNOWN_STEMS
+from objsmith.linker.layout.outputs import is_array_stem, is_old_array, is_pair_list
+from objsmith.linker.model.describe import place
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import Batch, Objects, Relocations, Table
+from objsmith.linker.relocs.actions import FIRST_FAULT, SKIP, Action, Grid, Site
+from objsmith.linker.relocs.classify import SymbolClass
+from objsmith.linker.relocs.relax import Edit, relax
+from objsmith.linker.sections.merge import Pieces, translate
+from objsmith.linker.sections.unwind_records import Frames, LiveFrames
+from objsmith.targets.relocations import Base
+
+MAX_FAULTS = 20
+ACTION_BITS = 5
+_EXCEPTION_TABLE = KNOWN_STEMS.index(b".gcc_except_table")
+_SITE_OF_FLAGS = np.array(
+    [
+        Site.UNLOADED,
+        Site.UNLOADED,
+        Site.READ_ONLY,
+        Site.WRITABLE,
+        Site.UNLOADED,
+        Site.UNLOADED,
+        Site.CODE,
+        Site.WRITABLE,
+    ],
+    np.uint8,
+)
+
+
+class Fixups(Frozen):
+    """The relocations of one kind. Holders and symbols are numbered within the batch."""
+
+    kind: int
+    holder: Ints
+    offset: Ints
+    symbol: Ints
+    addend: Ints
+
+
+class Fault(NamedTuple):
+    """A relocation that cannot be applied."""
+
+    action: int
+    kind: int
+    holder: int
+    offset: int
+    symbol: int
+    value: int = 0  # the addend; after layout, what does not fit
+
+
+class Scanned(Table):
+    """A batch's relocations, ready to apply."""
+
+    fixups: tuple[Fixups, ...]
+    edits: tuple[Edit, ...]
+    needs: Ints  # distinct `symbol << ACTION_BITS | action`, for the actions that record their symbol
+    changes_read_only: bool  # the loader will have to write to a read-only section
+    faults: tuple[Fault, ...]
+
+
+def scan(
+    batch: Batch,
+    relocations: Relocations,
+    frames: Frames,
+    live_frames: LiveFrames,
+    is_live: Mask,
+    class_of_symbol: Column,
+    pieces: Pieces,
+    piece_offsets: Ints,
+    grid: Grid,
+) -> Scanned:
+    """Relax what can be, look up every relocation's action, and resolve references into merged sections."""
+    objects, kinds = batch.objects, grid.kinds
+    relocations = _with_frame_relocations(
+        _with_old_arrays_reversed(objects, relocations, is_live), frames, len(is_live)
+    )
+    site = _sites(objects, is_live, frames, live_frames).take(relocations.holder)
+    symbol_class = class_of_symbol.take(relocations.symbol)
+    cells, action = grid.look_up(relocations.kind, symbol_class, site)
+    applied = grid.applied_kind.take(cells)
+    edits: list[Edit] = []
+    shortcut = grid.shortcut.take(cells)
+    if len(rows := where(shortcut)):
+        relocations, edits, swallowed = relax(batch, relocations, rows, shortcut[rows], kinds, grid.linking)
+        cells, action[rows] = grid.look_up(relocations.kind[rows], symbol_class[rows], site[rows])
+        applied[rows] = grid.applied_kind.take(cells)
+        applied[swallowed], action[swallowed] = SKIP, Action.NONE
+
+    noted = where(action >= Action.NOTE)
+    _excuse_tested_absentees(relocations.symbol[noted], symbol_class[noted], action, noted)
+    if grid.linking.slots_take_addends:
+        has_slot = (
+            (action[noted] >= Action.GOT) & (action[noted] < FIRST_FAULT) & (action[noted] != Action.TLS_MODULE_SLOT)
+        )
+        is_instruction = np.array([bool(reloc.field.bits) for reloc in kinds.types])[relocations.kind[noted]]
+        action[noted[has_slot & is_instruction & (relocations.addend[noted] != 0)]] = Action.SLOT_ADDEND
+    if len(rows := where((symbol_class == SymbolClass.MERGED) & (applied != SKIP))):
+        symbol, addend = relocations.symbol[rows], relocations.addend.copy()
+        addend[rows] = translate(objects, pieces, piece_offsets, objects.symbols.section.take(symbol), addend[rows])
+        relocations = relocations.replace(addend=addend)
+
+    fixups = [_fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP]
+    return Scanned(
+        fixups=tuple(fixups),
+        edits=tuple(edits),
+        needs=distinct(relocations.symbol[noted].astype(np.int64) << ACTION_BITS | action[noted]),
+        changes_read_only=grid.mode.text_relocations and _changes_read_only(applied, site, kinds),
+        faults=(
+            *_faults(relocations, noted[action[noted] >= FIRST_FAULT], action),
+            *_frame_faults(frames, live_frames, len(is_live), grid),
+        ),
+    )
+
+
+def _changes_read_only(applied: Column, site: Column, kinds: Kinds) -> bool:
+    is_dynamic = is_among(applied, np.array([kinds.relative, *kinds.symbolic.values()]))
+    return bool((site[is_dynamic] != Site.WRITABLE).any())
+
+
+def _excuse_tested_absentees(symbol: Ints, symbol_class: Column, action: Column, rows: Ints) -> None:
+    """Code that also asks the GOT for a weak symbol can tell when it is absent, and then uses no distance to it."""
+    doubtful = where(action[rows] == Action.NOT_IN_IMAGE)
+    if len(doubtful):
+        is_tested = is_among(symbol[doubtful], symbol[action[rows] == Action.GOT])
+        action[rows[doubtful[is_tested & (symbol_class[doubtful] >= SymbolClass.ABSENT)]]] = Action.NOTE
+
+
+def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFrames) -> Column:
+    sections, count = objects.sections, len(is_live)
+    site = np.zeros(count + len(frames.cie), np.uint8)
+    site[:count] = _SITE_OF_FLAGS.take(sections.flags & (elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR))
+    site[:count][(sections.stem == _EXCEPTION_TABLE) & (site[:count] == Site.READ_ONLY)] = Site.EXCEPTION_TABLE
+    is_array = list(map(is_array_stem, objects.stems))
+    if any(is_array):
+        site[:count][np.array(is_array).take(sections.stem)] = Site.WRITABLE
+    site[:count] *= is_live
+    site[count + live_frames.fdes] = site[count + live_frames.cies] = Site.READ_ONLY
+    return site
+
+
+def _with_frame_relocations(relocations: Relocations, frames: Frames, section_count: int) -> Relocations:
+    if not len(frames.relocations.holder):
+        return relocations
+    records = frames.relocations.replace(holder=frames.relocations.holder + section_count)
+    return Relocations(
+        *(np.concatenate([getattr(relocations, name), getattr(records, name)]) for name in Relocations.field_names)
+    )
+
+
+def _with_old_arrays_reversed(objects: Objects, relocations: Relocations, is_live: Mask) -> Relocations:
+    """`.ctors` and `.dtors` ran in the opposite order to the arrays that they join."""
+    is_old = list(map(is_old_array, objects.stems))
+    if not any(is_old):
+        return relocations
+    sections = objects.sections
+    is_reversed = np.array(is_old)[sections.stem] & is_live & (sections.reloc_count > 0)
+    for row in where(is_reversed & (sections.size != 8 * sections.reloc_count))[:1].tolist():
+        what = "the section mixes functions with end marks or other numbers"
+        raise LinkError(Diagnostic(place(objects, row), what, "register the functions in .init_array or .fini_array"))
+    rows = where(is_reversed[relocations.holder])
+    offset = relocations.offset.copy()
+    offset[rows] = np.maximum(sections.size[relocations.holder[rows]] - 8 - offset[rows], 0)
+    return relocations.replace(offset=offset)
+
+
+def _fixups(objects: Objects, relocations: Relocations, kind: int, rows: Ints, grid: Grid) -> Fixups:
+    holder, addend = relocations.holder.take(rows), relocations.addend.take(rows)
+    if kind in grid.kinds.tombstone_of_size.values():
+        is_list = np.array([is_pair_list(stem) for stem in objects.stems], np.int64)
+        addend = is_list[objects.sections.stem[holder]]
+    return Fixups(kind, holder, relocations.offset.take(rows), relocations.symbol.take(rows), addend)
+
+
+def _faults(relocations: Relocations, rows: Ints, action: Column) -> list[Fault]:
+    """Return the first faults, one for each symbol."""
+    if not len(rows):
+        return []
+    rows = np.sort(rows[np.unique(relocations.symbol[rows], return_index=True)[1]])[:MAX_FAULTS]
+    columns = relocations.kind, relocations.holder, relocations.offset, relocations.symbol, relocations.addend
+    return [Fault(int(action[row]), *(int(column[row]) for column in columns)) for row in rows.tolist()]
+
+
+def _frame_faults(frames: Frames, live_frames: LiveFrames, section_count: int, grid: Grid) -> list[Fault]:
+    """An FDE that holds its function's whole address cannot be in position-independent output."""
+    if not grid.mode.is_pic:
+        return []
+    kind = frames.pointer_kind[live_frames.fdes]
+    absolute = [number for number in distinct(kind).tolist() if grid.kinds.types[number].base == Base.ZERO]
+    return [
+        Fault(Action.NOT_PIC, number, section_count + int(live_frames.fdes[(kind == number).argmax()]), 8, -1)
+        for number in absolute
+    ]

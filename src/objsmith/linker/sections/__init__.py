@@ -1,0 +1,1 @@
+"""Which input sections reach the output: COMDAT groups, unwind records, garbage collection and merging."""

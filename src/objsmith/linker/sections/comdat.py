@@ -1,0 +1,81 @@
+"""Decide which sections of the selected files take part: COMDAT winners, less what is never copied."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Ints, Mask, first_of_group, lookup, where
+from objsmith.elf import constants as elf
+from objsmith.linker.input.stems import KNOWN_STEMS
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.tables import Objects, Sections, Table
+from objsmith.targets.linking import Linking
+
+# These speak to the linker about one object, or would be wrong if simply joined.
+_DROPPED_NAMES = (
+    b".note.GNU-stack", b".note.GNU-split-stack", b".note.GNU-no-split-stack", b".note.gnu.property",
+    b".note.gnu.build-id", b".llvm_addrsig", b".sframe", b".gnu_debuglink",
+)  # fmt: skip
+_LTO_PREFIXES = (b".gnu.lto_", b".gnu.debuglto_")
+_WARNING_PREFIXES = (b".gnu.warning", b".gnu.glibc-stub.")
+_DROPPED_TYPES = (elf.SHT_LLVM_ADDRSIG, elf.SHT_LLVM_CALL_GRAPH_PROFILE, elf.SHT_GNU_SFRAME, elf.SHT_GNU_ATTRIBUTES)
+_DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line")
+
+
+class Kept(Table):
+    """The sections that may reach the output, before garbage collection."""
+
+    is_kept: Mask  # by section
+    is_group_kept: Mask
+    # Debug sections refer into groups by local symbols. Such a reference follows to the winner's section.
+    lost_twin: Ints
+    kept_twin: Ints
+
+
+def keep_sections(
+    objects: Objects, name_of_key: Ints, is_selected: Mask, options: LinkOptions, linking: Linking
+) -> Kept:
+    """Keep the first selected copy of each COMDAT group."""
+    sections, stems, groups = objects.sections, objects.stems, objects.groups
+    is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options, linking)
+    is_group_kept = is_selected[groups.file]
+    lost = kept = np.zeros(0, np.int64)
+    if len(contenders := where(is_group_kept & (groups.key != NONE))):
+        name = name_of_key[groups.key[contenders]]
+        winner = np.arange(len(groups.key))
+        winner[contenders] = first_of_group(name, contenders, int(name.max()) + 1)[name]
+        is_group_kept[contenders] = winner[contenders] == contenders
+        unallocated = where(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC == 0))
+        lost, kept = _find_twins(sections, unallocated, winner)
+        is_kept &= lookup(is_group_kept, sections.group, True)
+    dependents = where(sections.link != NONE)
+    is_kept[dependents] &= is_kept[sections.link[dependents]]
+    return Kept(is_kept, is_group_kept, lost, kept)
+
+
+def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions, linking: Linking) -> Mask:
+    prefixes = _LTO_PREFIXES + _WARNING_PREFIXES * (options.kind != "relocatable")
+    is_dropped: Mask = np.array([stem in _DROPPED_NAMES or stem.startswith(prefixes) for stem in stems]).take(
+        sections.stem
+    )
+    rare = where(sections.stem >= len(KNOWN_STEMS))
+    flags, types = sections.flags[rare], sections.type[rare]
+    is_unwanted = (types[:, None] == np.array((*_DROPPED_TYPES, *linking.dropped_section_types))).any(axis=1)
+    if options.kind != "relocatable":
+        is_dropped |= sections.flags & elf.SHF_EXCLUDE != 0
+    if options.strip != "none":
+        is_debug = np.array([stem.startswith(_DEBUG_PREFIXES) for stem in stems])
+        is_unwanted |= is_debug[sections.stem[rare]] & (flags & elf.SHF_ALLOC == 0)
+    is_dropped[rare[is_unwanted]] = True
+    return is_dropped
+
+
+def _find_twins(sections: Sections, members: Ints, winner_of_group: Ints) -> tuple[Ints, Ints]:
+    """Pair each of `members` whose group lost with the winner's section of the same name and size."""
+    if not len(members):
+        return members, members
+    group = sections.group[members]
+    key = winner_of_group[group] << 32 | sections.stem[members]
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    twin = members[first[inverse]]
+    is_pair = (winner_of_group[group] != group) & (sections.group[twin] == winner_of_group[group])
+    is_pair &= sections.size[twin] == sections.size[members]
+    return members[is_pair], twin[is_pair]

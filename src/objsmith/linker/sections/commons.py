@@ -1,0 +1,162 @@
+"""Zero-filled space for symbols that have no section: common symbols, and copies of libraries' data."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Ints, aligned_starts, group_rows, is_among, where
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import Frozen
+from objsmith.linker.input.ingest import MAX_SIZE
+from objsmith.linker.input.library import SharedLibrary
+from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.model.describe import readable
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.parts import WRITABLE, Part
+from objsmith.linker.model.tables import LARGE_COMMON, Symbols, Table
+from objsmith.linker.relocs.slots import Slots
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+
+_USE_THE_GOT = "refer to it through the GOT: recompile with -fPIC, or use Ref.GOT"
+
+
+class Space(Frozen):
+    """One generated block and the symbols in it."""
+
+    part: Part
+    symbol: Ints
+    offset: Ints
+    size: Ints
+
+
+class Copies(Table):
+    """Libraries' variables that move into the program, with every name that they have."""
+
+    spaces: tuple[Space, ...]
+    relocated: Ints  # one symbol a variable, which gets the copy relocation
+    # Further names for them that no object mentions: the library, its row there, and the symbol at that address.
+    extra_aliases: tuple[tuple[int, int, int], ...]
+
+
+def common_shapes(symbols: Symbols, names: Names, resolution: Resolution) -> tuple[Ints, Ints, Ints]:
+    """Return the common symbols that won, each with the largest size and alignment that was asked for."""
+    rows = resolution.commons[resolution.origin[names.of_symbols(resolution.commons)] == Origin.COMMON]
+    winners, winner_of_row = np.unique(resolution.definition[rows], return_inverse=True)
+    size, align = np.zeros(len(winners), np.int64), np.ones(len(winners), np.int64)
+    np.maximum.at(size, winner_of_row, symbols.size[rows])
+    np.maximum.at(align, winner_of_row, symbols.value[rows])
+    return winners, size, align
+
+
+def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, large_flag: int) -> tuple[Space, ...]:
+    """Give common symbols their space."""
+    if not len(resolution.commons):
+        return ()
+    winners, size, align = common_shapes(symbols, names, resolution)
+    homes = ((b".bss", 0), (b".tbss", elf.SHF_TLS), (b".lbss", large_flag))
+    home = np.where(symbols.type[winners] == elf.STT_TLS, 1, 2 * (symbols.section[winners] == LARGE_COMMON))
+    spaces = []
+    for number, rows in group_rows(home):
+        rows = rows[np.argsort(-align[rows], kind="stable")]  # which needs the least padding
+        offset, (name, flag) = aligned_starts(size[rows], align[rows]), homes[number]
+        total = int(offset[-1] + size[rows[-1]])
+        part = Part(f"common {name.decode()}", name, elf.SHT_NOBITS, WRITABLE | flag, int(align[rows].max()), total)
+        spaces.append(Space(part, winners[rows], offset, size[rows]))
+    return tuple(spaces)
+
+
+def allocate_copies(
+    slots: Slots,
+    names: Names,
+    resolution: Resolution,
+    libraries: tuple[LibraryUse, ...],
+    options: LinkOptions,
+) -> Copies:
+    """Give each copied variable its space. All its names move with it, or the library would use the original."""
+    if not len(slots.copied) and not len(slots.canonical):
+        return Copies((), slots.copied, ())
+    _check_not_protected(np.concatenate([slots.copied, slots.canonical]), names, resolution, libraries, options)
+    blocks: dict[bool, list[tuple[int, int, list[tuple[int, int]]]]] = {False: [], True: []}
+    relocated, extras = [], []
+    copied_names = names.of_symbols(slots.copied)
+    for number, picks in group_rows(resolution.library[copied_names]):
+        library = libraries[number].library
+        imported = where(resolution.library == number)
+        symbol_of_row: dict[int, list[int]] = {}
+        for row, symbol in zip(
+            resolution.library_row[imported].tolist(), resolution.symbol[imported].tolist(), strict=True
+        ):
+            symbol_of_row.setdefault(row, []).append(symbol)
+        for rows in _aliases(library, resolution.library_row[copied_names[picks]]):
+            size, align = _shape(library, rows, options)
+            known = [(symbol, int(library.size[row])) for row in rows for symbol in symbol_of_row.get(row, ())]
+            blocks[bool(library.is_read_only[rows[0]])].append((size, align, known))
+            relocated.append(max(known, key=lambda pair: pair[1])[0])
+            extras += [
+                (number, row, known[0][0]) for row in rows if row not in symbol_of_row and library.is_default[row]
+            ]
+    found = names.find(libraries[number].library.names[row] for number, row, _ in extras).tolist()
+    extras = [
+        extra
+        for extra, name in zip(extras, found, strict=True)
+        if name == NONE or resolution.origin[name] == Origin.UNUSED
+    ]
+    spaces = tuple(_space(block, is_read_only) for is_read_only, block in blocks.items() if block)
+    return Copies(spaces, np.array(relocated, np.int64), tuple(extras))
+
+
+def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
+    """Return, for each distinct address among `rows`, all the library's symbols there."""
+    is_data = library.is_defined & (library.type != elf.STT_TLS)
+    candidates = where(is_data & (library.section != elf.SHN_ABS) & is_among(library.value, library.value[rows]))
+    rows_at: dict[int, list[int]] = {}
+    for row in dict.fromkeys([*rows.tolist(), *candidates.tolist()]):
+        rows_at.setdefault(int(library.value[row]), []).append(row)
+    return list(rows_at.values())
+
+
+def _shape(library: SharedLibrary, rows: list[int], options: LinkOptions) -> tuple[int, int]:
+    size, address = int(library.size[rows].max()), int(library.value[rows[0]])
+    if not 0 < size < MAX_SIZE:
+        what = (
+            f"cannot copy '{readable(library.names[rows[0]], options.demangle)}' into the program: its size is {size}"
+        )
+        raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT))
+    limits = address | max(int(library.section_align[rows[0]]), 1)
+    return size, limits & -limits
+
+
+def _space(block: list[tuple[int, int, list[tuple[int, int]]]], is_read_only: bool) -> Space:
+    sizes, aligns = np.array([item[:2] for item in block], np.int64).T
+    offsets = aligned_starts(sizes, aligns)
+    members = [
+        (symbol, offset, size) for offset, item in zip(offsets.tolist(), block, strict=True) for symbol, size in item[2]
+    ]
+    name = b".bss.rel.ro" if is_read_only else b".bss"
+    part = Part(
+        f"copies {name.decode()}",
+        name,
+        elf.SHT_NOBITS,
+        WRITABLE,
+        int(aligns.max()),
+        int(offsets[-1] + sizes[-1]),
+    )
+    return Space(part, *np.array(members, np.int64).T)
+
+
+def _check_not_protected(
+    symbols: Ints,
+    names: Names,
+    resolution: Resolution,
+    libraries: tuple[LibraryUse, ...],
+    options: LinkOptions,
+) -> None:
+    """A library never looks elsewhere for a protected symbol, so a program cannot take it over."""
+    symbols = symbols[is_among(symbols, names.symbol)]
+    for name in names.of_symbols(symbols).tolist():
+        if resolution.origin[name] == Origin.LIBRARY:
+            library = libraries[resolution.library[name]].library
+            if library.other[resolution.library_row[name]] & 3 == elf.STV_PROTECTED:
+                text = readable(names.text(name), options.demangle)
+                what = f"'{text}' is protected, so the program cannot take its address directly"
+                raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT))

@@ -1,0 +1,132 @@
+"""Garbage collection of sections."""
+
+import numpy as np
+
+from objsmith.columns.arrays import (
+    NONE,
+    Ints,
+    Mask,
+    first_of_group,
+    is_among,
+    lookup,
+    stable_order,
+    where,
+)
+from objsmith.columns.graphs import reachable
+from objsmith.elf import constants as elf
+from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
+from objsmith.linker.layout.outputs import is_array_stem
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.tables import Objects, Relocations, Sections, Span, Table
+from objsmith.linker.sections.unwind_records import Frames
+from objsmith.linker.symbols.resolution import Origin, Resolution
+
+_ROOT_NAMES = (b".init", b".fini", b".jcr", b".interp", b".stapsdt.base")
+_ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
+
+_Edges = tuple[Ints, Ints]  # sources and targets
+
+
+class Graph(Table):
+    """What keeps what alive. The nodes are the sections, then one for each stem, then one that is nothing."""
+
+    node_count: int
+    roots: Ints
+    references: tuple[Ints, Ints]  # by relocations: how many each node has, and their targets
+    bonds: tuple[Ints, Ints]  # all other edges, in the same form
+
+
+def build_graph(
+    objects: Objects,
+    resolution: Resolution,
+    is_kept: Mask,
+    root_names: Ints,
+    spans: list[Span],
+    relocations: list[Relocations],
+    frames: list[Frames],
+    options: LinkOptions,
+) -> Graph:
+    """Unwind records are not edges into code; if they were, every function would survive."""
+    sections = objects.sections
+    section_count = len(is_kept)
+    nothing = section_count + len(objects.stems)
+    node_of_symbol = _node_of_symbol(objects, resolution, is_kept, nothing, options.start_stop_gc)
+    counts = np.zeros(nothing + 1, np.int64)
+    counts[:section_count] = sections.reloc_count * (is_kept & (sections.stem != EH_FRAME))
+    targets = [node_of_symbol[span.symbols].take(table.symbol) for span, table in zip(spans, relocations, strict=True)]
+
+    rare = where(is_kept & (sections.stem >= len(KNOWN_STEMS)) & (sections.flags & elf.SHF_ALLOC != 0))
+    dependents = where(is_kept & (sections.link != NONE) & (sections.flags & elf.SHF_ALLOC != 0))
+    bonds = [
+        (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
+        (sections.link[dependents], dependents),
+        _group_rings(sections, is_kept),
+        *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
+    ]
+    sources, bond_targets = (np.concatenate(side) for side in zip(*bonds, strict=True))
+    roots = [_root_sections(objects, is_kept, rare), node_of_symbol[resolution.symbol[root_names]]]
+    return Graph(
+        node_count=nothing + 1,
+        roots=np.concatenate(roots),
+        references=(counts, np.concatenate(targets)),
+        bonds=(np.bincount(sources, minlength=nothing + 1), bond_targets[stable_order(sources)]),
+    )
+
+
+def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
+    """Return one flag per input section. Sections that are not loaded stay, unless what they describe goes."""
+    is_reached = reachable(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)]
+    is_exempt = (sections.flags & elf.SHF_ALLOC == 0) | (sections.stem == EH_FRAME)
+    is_live: Mask = is_kept & (is_reached | is_exempt)
+    if len(grouped := where(is_exempt & is_kept & (sections.group != NONE))):
+        dead_groups = sections.group[is_kept & ~is_live]
+        is_live[grouped[is_among(sections.group[grouped], dead_groups)]] = False
+    dependents = where(is_exempt & (sections.link != NONE))
+    is_live[dependents] &= is_live[sections.link[dependents]]
+    return is_live
+
+
+def _node_of_symbol(objects: Objects, resolution: Resolution, is_kept: Mask, nothing: int, start_stop_gc: bool) -> Ints:
+    is_collectable = is_kept & (objects.sections.flags & elf.SHF_ALLOC != 0)
+    node_of_section = np.where(is_collectable, np.arange(len(is_kept), dtype=np.int32), nothing)
+    node = lookup(node_of_section, objects.symbols.section, nothing)
+    node[resolution.symbol[resolution.origin == Origin.ASSIGNED]] = nothing
+    number_of_stem = {stem: number for number, stem in enumerate(objects.stems)}
+    for name, builtin in resolution.builtins.items():
+        # glibc before 2.34 relies on its own sections being kept.
+        if builtin.section in number_of_stem and (not start_stop_gc or builtin.section.startswith(b"__libc_")):
+            node[resolution.symbol[name]] = len(is_kept) + number_of_stem[builtin.section]
+    return node.take(resolution.definition)
+
+
+def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
+    sections = objects.sections
+    is_root_stem = np.array([stem in _ROOT_NAMES or is_array_stem(stem) for stem in objects.stems])
+    types = sections.type[rare]
+    is_grouped_note = (types == elf.SHT_NOTE) & (sections.group[rare] != NONE)
+    is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_grouped_note
+    retained = elf.SHF_GNU_RETAIN | elf.SHF_ALLOC
+    return np.concatenate([rare[is_root], where(is_kept & (sections.flags & retained == retained))])
+
+
+def _group_rings(sections: Sections, is_kept: Mask) -> _Edges:
+    """A group stays or goes as a whole: tie each loaded member to its first, both ways."""
+    members = where(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC != 0))
+    group = sections.group[members]
+    first = first_of_group(group, members, int(group.max(initial=0)) + 1)[group]
+    members, first = members[members != first], first[members != first]
+    return np.concatenate([members, first]), np.concatenate([first, members])
+
+
+def _frame_edges(frames: Frames, span: Span, node_of_symbol: Ints) -> _Edges:
+    """A function keeps its LSDA and its personality routine."""
+    record, targets = frames.relocations.holder, node_of_symbol[span.symbols][frames.relocations.symbol]
+    if not len(record):
+        return record, targets
+    # A CIE has one personality routine, so its last relocation is its only one.
+    target_of_cie = np.full(len(frames.cie), NONE)
+    target_of_cie[record] = targets
+    functions = np.concatenate([frames.function[record], frames.function])
+    targets = np.concatenate([targets, lookup(target_of_cie, frames.cie, NONE)])
+    edges = where((functions != NONE) & (targets != NONE))
+    return functions[edges] + span.sections.start, targets[edges]

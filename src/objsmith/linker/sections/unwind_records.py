@@ -1,0 +1,136 @@
+"""Split `.eh_frame` sections into their records, and choose those of live functions."""
+
+import struct
+from itertools import pairwise
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, distinct, lookup, mask_of, where
+from objsmith.columns.buffers import at_every_byte, join_ranges
+from objsmith.elf import constants as elf
+from objsmith.elf.headers import DAMAGED
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.linker.input.stems import EH_FRAME
+from objsmith.linker.model.describe import place
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import Batch, Relocations, Table
+from objsmith.linker.sections.contents import read_relocations
+from objsmith.targets.relocations import Base, Operand
+
+CIE_POINTER, FUNCTION_POINTER = 4, 8  # where these fields are in an FDE
+_read_word = struct.Struct("<I").unpack_from
+
+
+class Frames(Table):
+    """One row a CIE or FDE of a batch."""
+
+    data: Bytes
+    start: Ints  # in `data`
+    size: Ints
+    section: Ints  # the input section that it comes from
+    cie: Ints  # an FDE's CIE; NONE for a CIE
+    # An FDE describes code in its own file, even if the symbol that it names is overridden from elsewhere.
+    function: Ints  # the section of that code; NONE for a CIE, and for an FDE that describes nothing
+    function_offset: Ints
+    pointer_kind: Column  # how the FDE points at it
+    relocations: Relocations  # all others: personality routines and LSDAs. Holders are records.
+
+
+class LiveFrames(Table):
+    """The records of a batch that reach the output."""
+
+    fdes: Ints
+    cies: Ints  # one record for each distinct CIE that they use
+    cie_keys: tuple[object, ...]  # in step; equal for CIEs that can be shared
+    cie_of_fde: Ints  # position in `cies`
+
+
+def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
+    """Find the records of a batch's `.eh_frame` sections and what each refers to."""
+    objects = batch.objects
+    sections = objects.sections
+    rows = where(is_kept & (sections.stem == EH_FRAME) & (sections.type != elf.SHT_NOBITS))
+    data, bounds = join_ranges(batch.buffer.data, batch.position[rows], batch.stored_size[rows], padding=32)
+    start = _walk(data, bounds.tolist())
+    owner = bounds.searchsorted(start, side="right") - 1
+    words = at_every_byte(data, "<u4")
+    size, back = words[start].astype(np.int64) + 4, words[start + CIE_POINTER]
+
+    def refuse(is_bad: Mask, what: str, records: Ints | None = None) -> None:
+        if np.count_nonzero(is_bad):
+            record = is_bad.argmax() if records is None else records[is_bad.argmax()]
+            where_ = place(objects, rows[owner[record]], start[record] - bounds[owner[record]])
+            raise FormatError(Diagnostic(where_, what, DAMAGED))
+
+    refuse(
+        (start + size > bounds[owner + 1]) | (size < 12),
+        "an unwind record is too short or passes its section's end",
+    )
+    cie_start = start + CIE_POINTER - back
+    cie = np.where(back == 0, NONE, start.searchsorted(cie_start).clip(max=len(start) - 1))
+    is_astray = (start[cie] != cie_start) | (back[cie] != 0) | (owner[cie] != owner)
+    refuse(is_astray & (back != 0), "an FDE does not point at a CIE")
+
+    relocations = read_relocations(batch, rows, kinds)
+    relocations = relocations.take(where(kinds.field_size.take(relocations.kind)))
+    position = bounds[rows.searchsorted(relocations.holder)] + relocations.offset
+    record = start.searchsorted(position, side="right") - 1
+    offset = position - lookup(start, record, 0)
+    is_outside = (offset < FUNCTION_POINTER) | (
+        offset + kinds.field_size.take(relocations.kind) > lookup(size, record, 0)
+    )
+    for row in where(is_outside)[:1].tolist():
+        where_ = place(objects, relocations.holder[row], relocations.offset[row])
+        raise FormatError(Diagnostic(where_, "a relocation lies outside the body of every unwind record", DAMAGED))
+    is_function = (offset == FUNCTION_POINTER) & (back[record] != 0)
+    pointers, fdes = relocations.take(where(is_function)), record[is_function]
+    is_plain = np.array([item.operand == Operand.SYMBOL and item.base <= Base.PLACE for item in kinds.types])
+    width = kinds.field_size[pointers.kind]
+    is_odd = ~is_plain[pointers.kind] | (FUNCTION_POINTER + 2 * width > size[fdes])
+    refuse(is_odd, "an FDE does not start with a function's address and length", fdes)
+
+    # An FDE of length 0 could hide the function at its address from a binary search.
+    length = at_every_byte(data, "<u8")[start[fdes] + FUNCTION_POINTER + width] << (64 - 8 * width).astype(np.uint64)
+    function, function_offset = np.full(len(start), NONE), np.zeros(len(start), np.int64)
+    function[fdes] = np.where(length == 0, NONE, np.maximum(objects.symbols.section[pointers.symbol], NONE))
+    function_offset[fdes] = objects.symbols.value[pointers.symbol] + pointers.addend
+    pointer_kind = np.zeros(len(start), np.uint8)
+    pointer_kind[fdes] = pointers.kind
+    others = relocations.replace(holder=record.astype(np.int32), offset=offset).take(where(~is_function))
+    return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, others)
+
+
+def choose_frames(frames: Frames, is_live: Mask, definition: Ints) -> LiveFrames:
+    """Keep the FDEs of live sections and find the distinct CIEs among theirs."""
+    fdes = where(lookup(is_live, frames.function, False))
+    used = distinct(frames.cie[fdes])
+    relocations = frames.relocations
+    references: dict[int, list[tuple[int, ...]]] = {}
+    if len(relocations.holder):
+        own = relocations.take(where(mask_of(used, len(frames.cie))[relocations.holder]))
+        columns = own.holder, own.offset, own.kind, definition[own.symbol], own.addend
+        for record, *reference in zip(*(column.tolist() for column in columns), strict=True):
+            references.setdefault(record, []).append(tuple(reference))
+    data = frames.data.data
+    number_of_key: dict[object, int] = {}
+    cies: list[int] = []
+    numbers = []
+    for record, start, size in zip(used.tolist(), frames.start[used].tolist(), frames.size[used].tolist(), strict=True):
+        key = data[start + 4 : start + size].tobytes(), *references.get(record, ())
+        numbers.append(number_of_key.setdefault(key, len(cies)))
+        if numbers[-1] == len(cies):
+            cies.append(record)
+    cie_of_fde = np.array(numbers, np.int64)[used.searchsorted(frames.cie[fdes])]
+    return LiveFrames(fdes, np.array(cies, np.int64), tuple(number_of_key), cie_of_fde)
+
+
+def _walk(data: Bytes, bounds: list[int]) -> Ints:
+    """Return where records start. Each holds the distance to the next, so this cannot be done in bulk."""
+    starts: list[int] = []
+    view, add = data.data, starts.append
+    for position, end in pairwise(bounds):
+        while position < end:
+            add(position)
+            position += _read_word(view, position)[0] + 4
+    start = np.array(starts, np.int64)
+    return start[where(at_every_byte(data, "<u4")[start])]  # a length of zero ends a table; ours gets its own

@@ -1,0 +1,217 @@
+"""Decide what the loader sees of each name: whether it is exported, its version, and if it can be preempted."""
+
+import os
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import Column, Ints, Mask, distinct, lookup, mask_of, where
+from objsmith.elf import constants as elf
+from objsmith.elf.versions import Version
+from objsmith.errors import Diagnostic, LinkError, printable
+from objsmith.linker.model.options import LinkOptions, SymbolPattern
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import UNDEFINED, Batch, Objects, Table
+from objsmith.linker.sections.contents import read_section_relocations
+from objsmith.linker.symbols.names import Match, Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.targets.relocations import Base, Operand
+
+MAX_VERSIONS = elf.VERSYM_HIDDEN - 1
+_SORT_OF_TYPE = np.zeros(16, np.int8)  # 1 for code, -1 for data
+_SORT_OF_TYPE[[elf.STT_FUNC, elf.STT_GNU_IFUNC]] = 1
+_SORT_OF_TYPE[[elf.STT_OBJECT, elf.STT_COMMON, elf.STT_TLS]] = -1
+
+
+class Exports(Table):
+    """By name."""
+
+    is_local: Mask  # defined here, and hidden by its visibility or by an option
+    is_exported: Mask
+    is_preemptible: Mask  # exported, and references from this library go through the loader too
+    version: Column  # of an exported name, as .gnu.version has it
+    versions: tuple[Version, ...]  # those that the output defines, its base version first
+    # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
+    shadowed: Ints
+    shadowing: Ints
+
+
+def decide_exports(
+    objects: Objects, names: Names, resolution: Resolution, matches: list[Match], pinned: Ints, options: LinkOptions
+) -> Exports:
+    """Apply visibility, version scripts, dynamic lists and -Bsymbolic.
+
+    `matches` are of the libraries that will load; the names in `pinned` always bind within the output.
+    """
+    is_defined = resolution.origin <= Origin.BUILTIN
+    is_visible = is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
+    if options.exclude_libs:
+        is_visible &= ~_is_from_archives(objects, resolution, options.exclude_libs)
+    versions = _define_versions(objects, resolution, options)
+    default = len(versions) if options.default_symver else elf.VER_NDX_GLOBAL
+    version = np.full(names.count, default, np.uint16)
+    if options.versions:
+        _apply_script(names, is_visible, is_defined, version, options)
+    shadowed, shadowing = _apply_symvers(objects, names, resolution, is_visible, version, versions, options)
+    is_visible &= version != elf.VER_NDX_LOCAL
+
+    is_listed = _is_listed(names, is_visible, (*options.exported, *(options.dynamic_list or ())))
+    if options.dynamic_list_data:
+        is_listed |= resolution.type == elf.STT_OBJECT
+    is_exported = is_visible.copy()
+    is_exported[shadowed] = False
+    if options.kind != "shared" and not options.export_dynamic:
+        for match in matches:
+            # A program's variable `times` is not meant to take the place of the C library's function.
+            is_other_thing = _SORT_OF_TYPE[match.versioned_type] * _SORT_OF_TYPE[resolution.type[match.mentioned]] < 0
+            is_listed[match.mentioned[~is_other_thing]] = True
+        is_exported &= is_listed
+    is_preemptible = np.zeros(names.count, np.bool_)
+    if options.kind == "shared":
+        is_open = is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
+        is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
+        is_preemptible[pinned] = False
+    return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions, shadowed, shadowing)
+
+
+def follow_shadows(resolution: Resolution, exports: Exports) -> Ints:
+    """Return `resolution.definition` with f@V in place of f, so that the library sees a program's copy of it."""
+    is_open = exports.is_preemptible[exports.shadowing]
+    successor = np.arange(len(resolution.definition))
+    successor[resolution.symbol[exports.shadowed[is_open]]] = resolution.symbol[exports.shadowing[is_open]]
+    return successor.take(resolution.definition)
+
+
+def symbols_reached_directly(batch: Batch, is_kept: Mask, kinds: Kinds) -> Ints:
+    """Return the symbols of a batch whose distance from its code or data is taken."""
+    table = read_section_relocations(batch, is_kept & (batch.objects.sections.flags & elf.SHF_ALLOC != 0), kinds)
+    is_distance = np.array([item.operand == Operand.SYMBOL and item.base != Base.ZERO for item in kinds.types])
+    return table.symbol[where(is_distance[table.kind])]
+
+
+def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -> tuple[Resolution, Ints]:
+    """Return the names that `symbols` mean and the output defines.
+
+    The variables among them become protected, so that no program takes a copy that this library would not see.
+    """
+    pinned = distinct(names.of_symbols(symbols[objects.symbols.binding[symbols] != elf.STB_LOCAL]))
+    pinned = pinned[resolution.origin[pinned] <= Origin.BUILTIN]
+    flags = lookup(objects.sections.flags, objects.symbols.section[resolution.symbol[pinned]], elf.SHF_WRITE)
+    visibility = resolution.visibility.copy()
+    visibility[pinned[(flags & elf.SHF_WRITE != 0) & (visibility[pinned] == elf.STV_DEFAULT)]] = elf.STV_PROTECTED
+    return resolution.replace(visibility=visibility), pinned
+
+
+def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
+    binds = np.full(len(resolution.type), options.has_dynamic_list or options.symbolic != "none")
+    symbolic = "non-weak-functions" if options.symbolic == "direct" else options.symbolic
+    if symbolic.endswith("functions") and options.dynamic_list is None:
+        is_code = _SORT_OF_TYPE[resolution.type] > 0
+        # Like GNU ld, the option takes a label without a type for code.
+        binds &= is_code | ((resolution.type == elf.STT_NOTYPE) & (options.symbolic == "functions"))
+    if symbolic.startswith("non-weak") and not options.has_dynamic_list:
+        binds &= resolution.binding != elf.STB_WEAK
+    return binds
+
+
+def _is_listed(names: Names, is_visible: Mask, patterns: tuple[SymbolPattern, ...]) -> Mask:
+    if not patterns:
+        return np.zeros(names.count, np.bool_)
+    from objsmith.linker.symbols.patterns import match_any
+
+    rows = where(is_visible)
+    return mask_of(rows[match_any(names.index.strings.take(rows).tolist(), patterns)], names.count)
+
+
+def _is_from_archives(objects: Objects, resolution: Resolution, archives: tuple[str, ...]) -> Mask:
+    excluded = {path for path in set(objects.files.archive) if path and {"ALL", os.path.basename(path)} & {*archives}}
+    is_file_excluded = np.array([path in excluded for path in objects.files.archive], np.bool_)
+    rows = where(resolution.origin <= Origin.COMMON)
+    return mask_of(rows[is_file_excluded[objects.symbols.file[resolution.symbol[rows]]]], len(resolution.origin))
+
+
+def _define_versions(objects: Objects, resolution: Resolution, options: LinkOptions) -> tuple[Version, ...]:
+    """List the base version, the script's, and then the one of --default-symver."""
+    nodes = {encode_name(node.name): tuple(map(encode_name, node.parents)) for node in options.versions if node.name}
+    if options.kind != "shared" and not options.versions:
+        # A program may define versions by .symver alone.
+        rows = objects.versioned.symbol
+        is_winner = (resolution.definition[rows] == rows) & (objects.symbols.section[rows] != UNDEFINED)
+        nodes = dict.fromkeys(filter(None, objects.versioned.version[is_winner]), ())
+    if not nodes and not options.default_symver:
+        return ()
+    base = encode_name(options.soname or os.path.basename(options.output))
+    listed = [*nodes.items(), *([(base, ())] if options.default_symver else [])]
+    if len(listed) >= MAX_VERSIONS:
+        raise LinkError(Diagnostic("", f"{len(listed)} versions pass ELF's limit of {MAX_VERSIONS}", "merge some"))
+    others = (Version(number, name, 0, parents) for number, (name, parents) in enumerate(listed, 2))
+    return Version(elf.VER_NDX_GLOBAL, base, elf.VER_FLG_BASE), *others
+
+
+def _apply_script(names: Names, is_visible: Mask, is_defined: Mask, version: Column, options: LinkOptions) -> None:
+    from objsmith.linker.symbols.patterns import LOCAL, match_versions
+
+    rows = where(is_visible if options.undefined_version else is_defined)
+    texts = names.index.strings.take(rows).tolist()
+    node, unmatched = match_versions(texts, options.versions)
+    named = dict.fromkeys(item.name for item in options.versions if item.name)
+    number_of_name = {name: number for number, name in enumerate(named, 2)}
+    numbers = np.array([number_of_name.get(item.name, 0) for item in options.versions])
+    assigned = where((node >= 0) & (numbers.take(node, mode="clip") != 0))
+    version[rows[assigned]] = numbers[node[assigned]]
+    version[rows[node == LOCAL]] = elf.VER_NDX_LOCAL
+    if not options.undefined_version:
+        bases = {text.partition(b"@")[0] for text in texts}
+        hint = "define it, take it out of the script, or pass --undefined-version"
+        if faults := [
+            Diagnostic(pattern.where, f"the version script names '{pattern.text}', which is not defined", hint)
+            for pattern in unmatched
+            if encode_name(pattern.text) not in bases
+        ]:
+            raise LinkError(*faults)
+
+
+def _apply_symvers(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    is_visible: Mask,
+    version: Column,
+    versions: tuple[Version, ...],
+    options: LinkOptions,
+) -> tuple[Ints, Ints]:
+    """Give names the versions that .symver asked for. Return the plain names that are only its source, and its own."""
+    versioned, symbols = objects.versioned, objects.symbols
+    if not len(versioned.symbol):
+        return versioned.symbol, versioned.symbol
+    number_of_version = {item.name: item.number for item in versions[1:]}
+    name = names.of_symbols(versioned.symbol)
+    plain = names.find(versioned.base)
+    is_own = _is_same_place(objects, resolution, versioned.symbol, name) | (resolution.origin[name] == Origin.ASSIGNED)
+    rows_of_version: dict[bytes, list[int]] = {}
+    for row in where(is_own).tolist():
+        if not versioned.version[row]:
+            version[name[row]] = elf.VER_NDX_GLOBAL | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
+        elif number := number_of_version.get(versioned.version[row]):
+            rows_of_version.setdefault(versioned.version[row], []).append(row)
+            version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
+        elif options.kind == "shared" and is_visible[name[row]]:
+            base, missing = printable(versioned.base[row]), printable(versioned.version[row])
+            what = f"symbol '{base}' has the undefined version {missing}"
+            file = objects.files.name[symbols.file[versioned.symbol[row]]]
+            raise LinkError(Diagnostic(file, what, "define the version in a version script (--version-script)"))
+    for node in options.versions:  # of the script, only a symbol's own version can still hide it
+        if node.local and (own := rows_of_version.get(encode_name(node.name))):
+            from objsmith.linker.symbols.patterns import LOCAL, match_versions
+
+            version[name[own][match_versions(versioned.base[own].tolist(), [node])[0] == LOCAL]] = elf.VER_NDX_LOCAL
+    rows = where(is_own & (plain >= 0) & (plain != name))
+    rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]
+    asked = version[plain[rows]]
+    rows = rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]
+    return plain[rows], name[rows]
+
+
+def _is_same_place(objects: Objects, resolution: Resolution, rows: Ints, name: Ints) -> Mask:
+    is_in_object: Mask = resolution.origin[name] <= Origin.COMMON
+    return is_in_object & objects.symbols.coincide(rows, resolution.symbol[name])

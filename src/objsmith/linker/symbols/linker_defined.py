@@ -1,0 +1,65 @@
+"""The symbols that a linker defines when something refers to them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from objsmith.elf import constants as elf
+from objsmith.linker.model.options import LinkOptions
+
+
+class Builtin(NamedTuple):
+    """Where a symbol goes: at one end of an output section, or at one of `Layout.landmarks`."""
+
+    section: bytes = b""
+    is_end: bool = False
+    landmark: str = ""
+    visibility: int = elf.STV_HIDDEN
+    type: int = elf.STT_NOTYPE
+
+
+def _public(landmark: str, *names: bytes) -> dict[bytes, Builtin]:
+    return dict.fromkeys(names, Builtin(landmark=landmark, visibility=elf.STV_DEFAULT))
+
+
+_FIXED = {
+    **dict.fromkeys((b"__ehdr_start", b"__executable_start", b"__dso_handle"), Builtin(landmark="start")),
+    **_public("end of code", b"_etext", b"etext", b"__etext"),
+    **_public("end of data", b"_edata", b"edata"),
+    **_public("bss", b"__bss_start", b"__bss_start__"),
+    **_public("end", b"_end", b"end", b"__end__", b"__bss_end__", b"_bss_end__"),
+    b"_GLOBAL_OFFSET_TABLE_": Builtin(landmark="got", type=elf.STT_OBJECT),
+    b"_TLS_MODULE_BASE_": Builtin(landmark="tls", type=elf.STT_TLS),
+    b"_PROCEDURE_LINKAGE_TABLE_": Builtin(b".plt"),
+    **{
+        b"__%s_array_%s" % (kind, end): Builtin(b".%s_array" % kind, end == b"end")
+        for kind in (b"preinit", b"init", b"fini")
+        for end in (b"start", b"end")
+    },
+}
+
+
+def builtins(section_names: Iterable[bytes], options: LinkOptions, *, is_dynamic: bool) -> dict[bytes, Builtin]:
+    """Return every symbol that this link could define."""
+    table = dict(_FIXED)
+    # Without a dynamic section the C library applies IFUNC relocations itself; with one it must find none.
+    table[b"__rela_iplt_start"] = Builtin(b".rela.plt")
+    table[b"__rela_iplt_end"] = Builtin(b".rela.plt", not is_dynamic)
+    if is_dynamic:
+        table[b"_DYNAMIC"] = Builtin(b".dynamic", type=elf.STT_OBJECT)
+    if options.eh_frame_header:
+        table[b"__GNU_EH_FRAME_HDR"] = Builtin(b".eh_frame_hdr")
+    visibility = elf.VISIBILITIES[options.start_stop_visibility]
+    for name in filter(is_c_identifier, section_names):
+        table[b"__start_" + name] = Builtin(name, False, visibility=visibility)
+        table[b"__stop_" + name] = Builtin(name, True, visibility=visibility)
+    return table
+
+
+def may_be_builtin(name: bytes) -> bool:
+    """Tell whether some link would define a name and could export it."""
+    return name.startswith((b"__start_", b"__stop_")) or (name in _FIXED and _FIXED[name].visibility != elf.STV_HIDDEN)
+
+
+def is_c_identifier(name: bytes) -> bool:
+    """Tell whether a section's name gets `__start_` and `__stop_` symbols."""
+    return name.replace(b"_", b"a").isalnum()

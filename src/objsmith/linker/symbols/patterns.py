@@ -1,0 +1,135 @@
+"""Match symbol names against version scripts and dynamic lists."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from fnmatch import translate
+from functools import cached_property
+
+import numpy as np
+
+from objsmith.binary import decode_name
+from objsmith.columns.arrays import Ints, Mask
+from objsmith.linker.model.demangle import demangle
+from objsmith.linker.model.options import SymbolPattern, VersionNode
+
+UNMATCHED = -1
+LOCAL = -2
+
+
+def match_versions(names: Sequence[bytes], versions: Sequence[VersionNode]) -> tuple[Ints, list[SymbolPattern]]:
+    """Return each name's index in `versions`, LOCAL or UNMATCHED; and the exact exports that match no name.
+
+    As in GNU ld, the first exact pattern decides. Failing that, the last exported glob does, then any
+    local glob, then the last exported `*`, then a local `*`.
+    """
+    finder = _Finder(names)
+    exported = [(pattern, index) for index, node in enumerate(versions) for pattern in node.exported]
+    local = [(pattern, LOCAL) for node in versions for pattern in node.local]
+    # Patterns are applied from the weakest to the strongest, each over those before it.
+    version_of_name = np.full(len(names), UNMATCHED, np.int64)
+    globs = [(pattern, version) for pattern, version in local + exported if pattern.is_glob]
+    for pattern, version in sorted(globs, key=lambda glob: glob[0].text != "*"):
+        version_of_name[finder.glob(pattern)] = version
+
+    version_of_row: dict[int, int] = {}
+    unused = []
+    for index, node in enumerate(versions):
+        for patterns, version in ((node.exported, index), (node.local, LOCAL)):
+            for pattern in patterns:
+                if pattern.is_glob:
+                    continue
+                rows = finder.exact(pattern)
+                for row in rows:
+                    version_of_row.setdefault(row, version)
+                if not rows and version != LOCAL:
+                    unused.append(pattern)
+    version_of_name[list(version_of_row)] = list(version_of_row.values())
+    return version_of_name, unused
+
+
+def match_any(names: Sequence[bytes], patterns: Sequence[SymbolPattern]) -> Mask:
+    """Flag the names that any of `patterns` matches."""
+    is_matched: Mask = match_versions(names, [VersionNode("", tuple(patterns))])[0] == 0
+    return is_matched
+
+
+class _Index:
+    """Names, arranged on demand so that a pattern costs only as much as the names that start like it."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    @cached_property
+    def rows_of_name(self) -> dict[str, list[int]]:
+        """Several rows may share a name: a constructor's variants demangle alike."""
+        rows: dict[str, list[int]] = {}
+        for row, name in enumerate(self._names):
+            rows.setdefault(name, []).append(row)
+        return rows
+
+    @cached_property
+    def _order(self) -> list[int]:
+        return sorted(range(len(self._names)), key=self._names.__getitem__)
+
+    def glob(self, text: str) -> list[int]:
+        """Return the rows that a glob matches."""
+        names = self._names
+        prefix = re.split(r"[*?[\\]", text, maxsplit=1)[0]
+        rows: Sequence[int] = range(len(names))
+        if prefix:
+
+            def start_of(row: int) -> str:
+                return names[row][: len(prefix)]
+
+            first = bisect_left(self._order, prefix, key=start_of)
+            rows = self._order[first : bisect_right(self._order, prefix, first, key=start_of)]
+        if not rows or text == prefix + "*":
+            return list(rows)
+        matches = re.compile(translate(re.sub(r"\\.|\[[!^]?\]?(?:\\.|[^]])*+\]?", _in_fnmatch_terms, text))).match
+        return [row for row in rows if matches(names[row])]
+
+
+def _in_fnmatch_terms(found: re.Match[str]) -> str:
+    """Python's globs know neither backslash escapes nor [^...]."""
+    piece = found[0]
+    if piece.startswith("\\"):
+        return f"[{piece[1]}]" if piece[1] in "*?[" else piece[1]
+    if len(piece) < 3 or not piece.endswith("]"):
+        return piece
+    negation = "!" * (piece[1] in "!^")
+    members = re.sub(r"\\(.)", r"\1", piece[1 + len(negation) : -1])
+    return f"[{negation}{']' * (']' in members)}{members.replace(']', '')}]"  # only a first ] is a member
+
+
+class _Finder:
+    """Finds the rows that patterns match, and demangles only if a pattern asks for it."""
+
+    def __init__(self, names: Sequence[bytes]) -> None:
+        self._names = names
+
+    @cached_property
+    def _plain(self) -> _Index:
+        return _Index(list(map(decode_name, self._names)))
+
+    @cached_property
+    def _demangled(self) -> _Index:
+        return _Index([_respaced(demangle(name)) for name in self._names])
+
+    def exact(self, pattern: SymbolPattern) -> Sequence[int]:
+        if pattern.is_demangled:
+            return self._demangled.rows_of_name.get(_respaced(pattern.text), ())
+        return self._plain.rows_of_name.get(pattern.text, ())
+
+    def glob(self, pattern: SymbolPattern) -> list[int] | slice:
+        if pattern.text == "*":
+            return slice(None)
+        return (self._demangled if pattern.is_demangled else self._plain).glob(pattern.text)
+
+
+def _respaced(name: str) -> str:
+    """Close nested templates as GNU's demangler does, for which scripts are written; LLVM's writes >>."""
+    if ">>" not in name:
+        return name
+    pieces = name.split("operator>>")
+    return "operator>>".join(piece.replace(">>", "> >").replace(">>", "> >") for piece in pieces)
