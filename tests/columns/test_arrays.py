@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from objsmith.columns import arrays, buffers, strings
-from objsmith.columns import graphs as searching
 from objsmith.columns.arrays import NONE
 from objsmith.columns.strings import StringIndex, Strings
+from objsmith.linking import reachability as searching
 
 
 @pytest.fixture(params=[0, 1, 7, 300, 3000])

@@ -8,6 +8,7 @@ import pytest
 
 import objsmith
 from objsmith.cli.main import ld_main
+from objsmith.linking.relocate import all_fit, misfits
 from objsmith.targets.relocations import Base, Operand
 from support.tools import need_file, run
 
@@ -64,5 +65,5 @@ def test_one_past_each_range_is_refused(machine, edge):
     for row in (row for row in machine.target.relocations if row.fits):
         inside = row.fits.start if edge == "below" else row.fits.stop - row.align
         outside = inside + (-row.align if edge == "below" else row.align)
-        assert row.misfits(np.array([inside, outside])).tolist() == [False, True]
-        assert row.holds(np.array([inside])) and not row.holds(np.array([inside, outside]))
+        assert misfits(row, np.array([inside, outside])).tolist() == [False, True]
+        assert all_fit(row, np.array([inside])) and not all_fit(row, np.array([inside, outside]))

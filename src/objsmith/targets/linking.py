@@ -4,10 +4,7 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Literal
 
-import numpy as np
-
-from objsmith.columns.arrays import Bytes, Ints, Mask
-from objsmith.columns.buffers import as_bytes
+from objsmith.columns.arrays import Bytes, Ints
 from objsmith.frozen import Frozen
 from objsmith.targets.relocations import Bits, Pattern, RelocType
 
@@ -26,18 +23,6 @@ class Template(Frozen):
 
     code: bytes
     patches: tuple[Patch, ...] = ()
-
-    def fill(self, addresses: Ints, **operands: Ints | int) -> tuple[Bytes, Mask]:
-        """Return a copy of the code for each address, end to end, and flag the copies that cannot reach."""
-        code = as_bytes(bytearray(self.code * len(addresses)))
-        starts = np.arange(len(addresses)) * len(self.code)
-        is_bad = np.zeros(len(addresses), np.bool_)
-        for patch in self.patches:
-            targets = np.full(len(addresses), patch.addend) + operands[patch.operand]
-            values = patch.type.relative(targets, addresses + patch.offset)
-            is_bad |= patch.type.misfits(values)
-            patch.type.field.store(code, starts + patch.offset, values)
-        return code, is_bad
 
 
 class Plt(Frozen):

@@ -2,13 +2,8 @@
 
 from enum import IntEnum
 
-import numpy as np
-
 from objsmith.columns.arrays import Bytes, Ints, Mask
-from objsmith.columns.buffers import at_every_byte
 from objsmith.frozen import Frozen
-
-PAGE_MASK = ~0xFFF
 
 
 class Operand(IntEnum):
@@ -28,6 +23,8 @@ class Operand(IntEnum):
     TLS_DESCRIPTOR_SLOT = 11
     TLS_BLOCK = 12  # the TP_OFFSET of the program's thread-local block
     LOADER_ONLY = 13  # a dynamic relocation, which has no place in an object
+    SECTION_OFFSET = 14  # COFF: its distance from the start of its output section
+    SECTION_NUMBER = 15  # COFF: the number of its output section
 
 
 class Base(IntEnum):
@@ -39,6 +36,7 @@ class Base(IntEnum):
     WITHIN_PAGE = 3  # as ZERO, but only the low 12 bits count, and they are the same wherever the image loads
     GOT = 4
     GOT_PAGE = 5
+    IMAGE = 6  # the image's first byte; COFF calls the result an RVA
 
 
 class Bits(Frozen):
@@ -57,29 +55,6 @@ class Field(Frozen):
     # For instruction pairs such as MOVZ and MOVN: this bit is set for a value from 0 up;
     # it is cleared, and the value inverted, below.
     positive_bit: int | None = None
-
-    def store(self, data: Bytes, offsets: Ints, values: Ints) -> None:
-        """Write `values` into the fields at `offsets`."""
-        if not self.size:
-            return
-        words = at_every_byte(data, f"<i{self.size}")
-        if not self.bits:
-            words[offsets] = values.astype(words.dtype, copy=False)
-            return
-        old = words[offsets].astype(np.int64)
-        if self.positive_bit is not None:
-            sign = values >> 63
-            old = old & ~(1 << self.positive_bit) | ~sign & (1 << self.positive_bit)
-            values = values ^ sign
-        words[offsets] = move_bits(self.bits, values, old).astype(words.dtype)
-
-
-def move_bits(moves: tuple[Bits, ...], values: Ints, words: Ints) -> Ints:
-    """Return `words` with some bits replaced by bits of `values`."""
-    for bits in moves:
-        mask = (1 << bits.count) - 1
-        words = words & ~(mask << bits.to) | (values >> bits.low & mask) << bits.to
-    return words
 
 
 NO_FIELD, BYTE, HALF, WORD, DOUBLE_WORD = map(Field, (0, 1, 2, 4, 8))
@@ -115,36 +90,6 @@ class RelocType(Frozen):
     field: Field = NO_FIELD
     fits: range | None = None  # None: the value is cut to the field without a check
     align: int = 1  # the value must be a multiple of this
-
-    def relative(self, operands: Ints, places: Ints, got: int = 0) -> Ints:
-        """Return the values of the fields, given the operands with their addends."""
-        match self.base:
-            case Base.PLACE:
-                return operands - places
-            case Base.PAGE:
-                return (operands & PAGE_MASK) - (places & PAGE_MASK)
-            case Base.GOT:
-                return operands - got
-            case Base.GOT_PAGE:
-                return operands - (got & PAGE_MASK)
-            case _:
-                return operands
-
-    def holds(self, values: Ints) -> bool:
-        """Tell whether all of some values fit; quicker than `misfits`."""
-        if self.fits and (np.minimum.reduce(values) < self.fits.start or np.maximum.reduce(values) >= self.fits.stop):
-            return False
-        return self.align == 1 or not np.bitwise_or.reduce(values) & (self.align - 1)
-
-    def misfits(self, values: Ints) -> Mask:
-        """Flag the values that are out of range or misaligned."""
-        if self.fits is None:
-            is_bad = np.zeros(len(values), np.bool_)
-        else:
-            is_bad = (values < self.fits.start) | (values >= self.fits.stop)
-        if self.align > 1:
-            is_bad |= values & (self.align - 1) != 0
-        return is_bad
 
 
 class Pattern(Frozen):

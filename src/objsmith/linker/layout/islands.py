@@ -13,6 +13,7 @@ from objsmith.linker.layout.sections import THUNKS, OutputSection
 from objsmith.linker.model.parts import CODE, Part
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.symbols.linker_defined import is_c_identifier
+from objsmith.linking.relocate import fill_template
 from objsmith.targets.linking import Template
 
 
@@ -94,7 +95,7 @@ def write_code(image: Bytes, template: Template, addresses: Ints, to_offset: Int
     """Write a copy of a template at each address; `to_offset` turns that into an offset in the image."""
     if not len(addresses):
         return
-    code, misses = template.fill(addresses, target=targets)
+    code, misses = fill_template(template, addresses, target=targets)
     for row in where(misses)[:1].tolist():
         what = f"a thunk at {int(addresses[row]) % 2**64:#x} cannot reach {int(targets[row]) % 2**64:#x}"
         raise LinkError(Diagnostic("", what, "move the code closer, or call through a register"))

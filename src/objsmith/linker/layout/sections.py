@@ -1,17 +1,14 @@
 """Fill the output sections with input sections and generated parts, and put them in order."""
 
-import numpy as np
-
 from objsmith.binary import align_up
-from objsmith.columns.arrays import Ints, aligned_starts
+from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
-from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.outputs import ARRAY_TYPES, Outputs, combined_type, output_key
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.parts import WRITABLE, Part
 from objsmith.linker.model.tables import Table
+from objsmith.linking.packing import pack_runs
 
-ADDRESS_LIMIT = 1 << 47
 THUNKS = b".text.thunks"
 _MERGE_FLAGS = elf.SHF_MERGE | elf.SHF_STRINGS
 _RELRO = (*ARRAY_TYPES, b".ctors", b".dtors", b".jcr", b".data.rel.ro", b".dynamic", b".got", b".bss.rel.ro")
@@ -82,18 +79,9 @@ def pack(outputs: Outputs, size_of_section: Ints, anchors: Ints, gaps: Ints) -> 
     """Lay out each output's members, leaving `gaps` after the members at `anchors`."""
     size = size_of_section.take(outputs.members)
     size[anchors] += gaps
-    offset, totals = lay_out_members(size, outputs.align, outputs.bounds)
+    offset, totals = pack_runs(size, outputs.align, outputs.bounds)
     last = outputs.bounds[1:] - 1
     return Packed(offset, totals.tolist(), (size[last] - size_of_section[outputs.members[last]]).tolist())
-
-
-def lay_out_members(size: Ints, align: Ints, bounds: Ints) -> tuple[Ints, Ints]:
-    """Return each member's offset in its output, and each output's size. A first member has its output's alignment."""
-    if size.sum(dtype=np.float64) >= ADDRESS_LIMIT:
-        raise too_large()
-    offset, last = aligned_starts(size, align), bounds[1:] - 1
-    offset -= offset[bounds[:-1]].repeat(bounds[1:] - bounds[:-1])
-    return offset, offset[last] + size[last]
 
 
 def arrange(
@@ -121,13 +109,6 @@ def arrange(
         if not section.has_bytes and not is_cleared:
             section.type = elf.SHT_PROGBITS
     return sorted(sections, key=lambda section: _rank(section, large_flag))
-
-
-def too_large() -> LinkError:
-    """Return the error for an image that no address space holds."""
-    return LinkError(
-        Diagnostic("", "the output would pass the end of the address space", "make its data smaller, or start it lower")
-    )
 
 
 def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:

@@ -9,8 +9,9 @@ from objsmith.binary import align_up, as_signed, decode_name
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, Segment
 from objsmith.errors import Diagnostic, LinkError, UsageError, printable
-from objsmith.linker.layout.sections import ADDRESS_LIMIT, OutputSection, too_large
+from objsmith.linker.layout.sections import OutputSection
 from objsmith.linker.model.options import LinkOptions
+from objsmith.linking.packing import ADDRESS_LIMIT, too_large
 from objsmith.targets.linking import Linking
 
 _LOWEST_ADDRESS = 0x10000  # Linux maps nothing below it by default

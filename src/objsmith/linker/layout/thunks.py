@@ -8,6 +8,7 @@ from objsmith.linker.layout.islands import Shores, code_sections, write_code
 from objsmith.linker.layout.place import Layout
 from objsmith.linker.layout.values import Values
 from objsmith.linker.stages.results import Analysed, Resolved
+from objsmith.linking.relocate import misfits
 from objsmith.targets.linking import Template, Thunks
 
 
@@ -80,7 +81,7 @@ def _short_branches(
             if (branch := link.kinds.types[fixups.kind]) in thunks.branches:
                 places = layout.address[unit.span.sections].take(fixups.holder, mode="clip") + fixups.offset
                 targets = values.callee[unit.span.symbols].take(fixups.symbol) + fixups.addend
-                rows = where(branch.misfits(targets - places) & (targets % branch.align == 0))
+                rows = where(misfits(branch, targets - places) & (targets % branch.align == 0))
                 found.append(np.array([places[rows], targets[rows]]))
     places, targets = np.concatenate(found, axis=1)
     return places, targets

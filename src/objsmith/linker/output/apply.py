@@ -14,6 +14,7 @@ from objsmith.linker.stages.plan import Placed, Planned, holder_places
 from objsmith.linker.stages.results import Analysed, Resolved, Unit
 from objsmith.linker.synthetic.got import slot_addresses
 from objsmith.linker.synthetic.relocations import rela_records
+from objsmith.linking.relocate import all_fit, field_values, misfits, store
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _NEEDS_PLACE = (Base.PLACE, Base.PAGE)
@@ -57,11 +58,11 @@ def copy_and_relocate(
             records.append(rela_records(places, reloc.number, symbols, fixups.addend))
             continue
         operands = _operands(reloc, fixups, unit, link, analysed, planned, placed) + fixups.addend
-        values = reloc.relative(operands, places, layout.landmarks["got"])
-        if not reloc.holds(values):
+        values = field_values(reloc, operands, places, layout.landmarks["got"])
+        if not all_fit(reloc, values):
             is_absent = analysed.class_of_symbol[unit.span.symbols][fixups.symbol] == SymbolClass.ABSENT
             faults += _mend_or_report(reloc, fixups, operands, places, values, is_absent, link, placed)
-        reloc.field.store(image, offset_of_holder.take(holder) + fixups.offset, values)
+        store(reloc.field, image, offset_of_holder.take(holder) + fixups.offset, values)
         if is_dynamic:
             records.append(rela_records(places, link.linking.dynamic.relative, 0, values))
     return Applied(records, faults)
@@ -110,12 +111,12 @@ def _mend_or_report(
 ) -> list[Fault]:
     """Send branches that fall short to their thunks, by changing `values`. Return what still does not fit."""
     if reloc.base in _NEEDS_PLACE and (reloc.operand == Operand.CALLEE or reloc.field.bits):
-        values[is_absent & reloc.misfits(values)] = 0  # an instruction that cannot reach address 0 means its own
-    rows = where(reloc.misfits(values))
+        values[is_absent & misfits(reloc, values)] = 0  # an instruction that cannot reach address 0 means its own
+    rows = where(misfits(reloc, values))
     if placed.thunks and link.linking.thunks and reloc in link.linking.thunks.branches:
         far = rows[operands[rows] % reloc.align == 0]
         values[far] = placed.thunks.redirect(places[far], operands[far]) - places[far]
-        rows = rows[reloc.misfits(values[rows])]
+        rows = rows[misfits(reloc, values[rows])]
     columns = fixups.holder, fixups.offset, fixups.symbol, values
     return [
         Fault(Action.OVERFLOW, fixups.kind, *(int(column[row]) for column in columns))

@@ -13,7 +13,6 @@ from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, S
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.input.stems import EH_FRAME, GNU_COMPRESSED
 from objsmith.linker.layout.outputs import is_pair_list, output_name
-from objsmith.linker.layout.sections import lay_out_members
 from objsmith.linker.model.describe import place
 from objsmith.linker.output.destination import MAX_PADDING, Allocate, in_memory
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols
@@ -24,6 +23,8 @@ from objsmith.linker.stages.results import Resolved
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames
 from objsmith.linker.synthetic.symtab import has_gnu_symbols
+from objsmith.linking.packing import pack_runs
+from objsmith.linking.relocate import store
 
 _Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
@@ -106,7 +107,7 @@ def _join_sections(link: Resolved) -> tuple[list[Section], Homes]:
     bounds = bounds_of(np.bincount(output, minlength=len(number_of_key)))
     counts, align, size = np.diff(bounds), table.align[members], table.size[members]
     align[bounds[:-1]] = np.maximum.reduceat(align, bounds[:-1])
-    start, sizes = lay_out_members(size, align, bounds)
+    start, sizes = pack_runs(size, align, bounds)
     index, offset = np.zeros((2, len(is_kept)), np.int64)
     index[rows], offset[members] = len(sections) + output, start
 
@@ -191,7 +192,7 @@ def _section_relocations(link: Resolved, sections: list[Section], homes: Homes, 
                 hint = "refer to a COMDAT group from outside by its global symbols only"
                 raise LinkError(Diagnostic(where_, "a relocation refers to a discarded section", hint))
             mark = np.array([is_pair_list(encode_name(section.name))], np.int64)
-            link.kinds.types[table.kind[row]].field.store(as_bytes(section.data), offset[row : row + 1], mark)
+            store(link.kinds.types[table.kind[row]].field, as_bytes(section.data), offset[row : row + 1], mark)
         rows = where(index != NONE)
         columns.append((home[rows], offset[rows], table.kind[rows].astype(np.int64), index[rows], addend[rows]))
     return columns

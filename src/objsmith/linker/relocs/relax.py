@@ -7,8 +7,8 @@ from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.frozen import Frozen
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Relocations
+from objsmith.linking.relocate import move_bits
 from objsmith.targets.linking import Linking, Rewrite
-from objsmith.targets.relocations import move_bits
 
 _SHORTCUT_COUNT = 8
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Ints, owners, where
-from objsmith.columns.graphs import distances
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.linker.model.describe import place, readable, symbol_name
 from objsmith.linker.sections.gc import Graph
 from objsmith.linker.stages.results import Analysed, Resolved
 from objsmith.linker.symbols.resolution import Origin
+from objsmith.linking.reachability import distances
 
 
 def why(link: Resolved, analysed: Analysed | None, subject: str) -> list[str]:

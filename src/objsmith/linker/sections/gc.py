@@ -9,10 +9,8 @@ from objsmith.columns.arrays import (
     first_of_group,
     is_among,
     lookup,
-    stable_order,
     where,
 )
-from objsmith.columns.graphs import reachable
 from objsmith.elf import constants as elf
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.layout.outputs import is_array_stem
@@ -20,6 +18,7 @@ from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Relocations, Sections, Span, Table
 from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linking.reachability import edges_of, reachable
 
 _ROOT_NAMES = (b".init", b".fini", b".jcr", b".interp", b".stapsdt.base")
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
@@ -69,7 +68,7 @@ def build_graph(
         node_count=nothing + 1,
         roots=np.concatenate(roots),
         references=(counts, np.concatenate(targets)),
-        bonds=(np.bincount(sources, minlength=nothing + 1), bond_targets[stable_order(sources)]),
+        bonds=edges_of(sources, bond_targets, nothing + 1),
     )
 
 

@@ -16,6 +16,7 @@ from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Table
 from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
 from objsmith.linker.stages.results import Unit
+from objsmith.linking.relocate import field_values, misfits, store
 from objsmith.targets.model import Unwinding
 
 _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B
@@ -89,12 +90,12 @@ def write_frames(image: Bytes, plan: FramePlan, units: list[Unit], layout: Layou
         function = layout.address[unit.span.sections][frames.function[fdes]] + frames.function_offset[fdes]
         for kind, items in group_rows(frames.pointer_kind[fdes]):
             pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
-            values = pointer.relative(function[items], address + offsets)
-            for item in items[pointer.misfits(values)][:1].tolist():
+            values = field_values(pointer, function[items], address + offsets)
+            for item in items[misfits(pointer, values)][:1].tolist():
                 raise _out_of_reach(
                     place(unit.batch.objects, frames.function[fdes[item]]), int(function[item]), address
                 )
-            pointer.field.store(out, offsets, values)
+            store(pointer.field, out, offsets, values)
         functions.append(function)
         records.append(start)
     if plan.plt_records:

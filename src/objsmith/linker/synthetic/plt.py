@@ -12,6 +12,7 @@ from objsmith.linker.model.tables import Table
 from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.synthetic.relocations import rela_records
+from objsmith.linking.relocate import fill_template
 from objsmith.targets.linking import DynamicTypes, Linking, Plt
 
 _RESERVED_SLOTS = 3  # the dynamic section's address, and two for the loader
@@ -78,11 +79,11 @@ def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, typ
         return {".got.plt": words.tobytes()}
     start, entries, number = layout.parts[".plt"].address, _first_entries(plan, layout), np.arange(count)
     slots = got.address + 8 * (_RESERVED_SLOTS + number)
-    header, header_misses = plan.form.header.fill(np.array([start]), got=got.address)
-    code, misses = plan.form.entry.fill(entries, slot=slots, index=number, header=start)
+    header, header_misses = fill_template(plan.form.header, np.array([start]), got=got.address)
+    code, misses = fill_template(plan.form.entry, entries, slot=slots, index=number, header=start)
     contents: Contents = {".plt": np.concatenate([header, code])}
     if plan.form.call:
-        contents[".plt.sec"], misses = plan.form.call.fill(entry_addresses(plan, layout), slot=slots)
+        contents[".plt.sec"], misses = fill_template(plan.form.call, entry_addresses(plan, layout), slot=slots)
     if np.count_nonzero(header_misses) or np.count_nonzero(misses):
         what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
         raise LinkError(Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer"))

@@ -1,13 +1,18 @@
-"""Searching directed graphs whose edges are columns."""
+"""Find what some roots lead to, as garbage collection must: a search of directed graphs whose edges are columns."""
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, expand_ranges, owners, where
+from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, expand_ranges, owners, stable_order, where
 
 Edges = tuple[Ints, Ints]  # how many edges each node has, and their targets in that order
 
 _EDGES_A_ROUND = 200  # a leap over this many edges costs about as much as one narrow round
 _LEAST_ROUNDS = 64
+
+
+def edges_of(sources: Ints, targets: Ints, node_count: int) -> Edges:
+    """Return the edges from `sources[i]` to `targets[i]`, which may come in any order."""
+    return np.bincount(sources, minlength=node_count), targets[stable_order(sources)]
 
 
 def reachable(roots: Ints, node_count: int, *graphs: Edges) -> Mask:
