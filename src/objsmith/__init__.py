@@ -1,4 +1,4 @@
-"""Turn machine code into ELF objects, programs, libraries and callables, with no toolchain."""
+"""Turn machine code into objects, programs, libraries and callables, with no toolchain."""
 
 from typing import TYPE_CHECKING
 
@@ -38,8 +38,9 @@ if TYPE_CHECKING:
     from objsmith.targets import host_target as host_target
     from objsmith.targets import target_named as target_named
     from objsmith.targets.aarch64 import AARCH64 as AARCH64
-    from objsmith.targets.model import Ref as Ref
     from objsmith.targets.model import Target as Target
+    from objsmith.targets.references import Ref as Ref
+    from objsmith.targets.windows_x86_64 import WINDOWS_X86_64 as WINDOWS_X86_64
     from objsmith.targets.x86_64 import X86_64 as X86_64
     from objsmith.writer.archive import archive as archive
     from objsmith.writer.arguments import Binding as Binding
@@ -71,7 +72,9 @@ else:
             "sources": "Linkable Writer",
             "targets": "host_target target_named",
             "targets.aarch64": "AARCH64",
-            "targets.model": "Ref Target",
+            "targets.model": "Target",
+            "targets.references": "Ref",
+            "targets.windows_x86_64": "WINDOWS_X86_64",
             "targets.x86_64": "X86_64",
             "writer.archive": "archive",
             "writer.arguments": "Binding Visibility",

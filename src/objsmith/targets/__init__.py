@@ -1,5 +1,6 @@
 """Machine descriptions. Code outside this package never tests a machine number."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -9,12 +10,19 @@ if TYPE_CHECKING:
     from objsmith.targets.model import Target
 
 _NAME_OF_MACHINE = {62: "x86_64", 183: "aarch64"}
-NAMES = tuple(_NAME_OF_MACHINE.values())
-_NAME_OF_ALIAS = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
+NAMES = tuple(_NAME_OF_MACHINE.values())  # of the targets that have ELF objects
+ALL_NAMES = (*NAMES, "windows_x86_64")
+_NAME_OF_ALIAS = {
+    "amd64": "x86_64",
+    "arm64": "aarch64",
+    "windows_amd64": "windows_x86_64",
+    "win_amd64": "windows_x86_64",
+    "win64": "windows_x86_64",
+}
 
 
 def by_name(name: str) -> "Target":
-    """Return the built-in target with one of `NAMES`."""
+    """Return the built-in target with one of `ALL_NAMES`."""
     target: Target = getattr(import_module(f"{__name__}.{name}"), name.upper())
     return target
 
@@ -30,22 +38,34 @@ def machine_name(machine: int) -> str:
 
 
 def target_named(name: "str | Target") -> "Target":
-    """Return the target "x86_64" (or "amd64") or "aarch64" (or "arm64"). A `Target` comes back as it is."""
+    """Return the target "x86_64" (or "amd64"), "aarch64" (or "arm64") or "windows_x86_64" (or "win64").
+
+    Case does not matter, and "-" may stand for "_". A `Target` comes back as it is.
+    """
     from objsmith.targets.model import Target
 
     if isinstance(name, Target):
         return name
-    if isinstance(name, str) and (usual := _NAME_OF_ALIAS.get(name.lower(), name.lower())) in NAMES:
-        return by_name(usual)
-    raise UsageError(Diagnostic("", f"{name!r} is no target", f"choose {' or '.join(NAMES)}"))
+    if isinstance(name, str):
+        spelling = name.lower().replace("-", "_")
+        if (usual := _NAME_OF_ALIAS.get(spelling, spelling)) in ALL_NAMES:
+            return by_name(usual)
+    raise UsageError(Diagnostic("", f"{name!r} is no target", f"choose {' or '.join(ALL_NAMES)}"))
 
 
 def host_target() -> "Target":
-    """Return the target for this machine's processor; raise `UsageError` if there is none."""
+    """Return the target for this machine's processor and operating system; raise `UsageError` if there is none."""
     import platform
 
+    if sys.platform == "win32":
+        import sysconfig
+
+        # Ask what Python was built for: a 32-bit or emulated process is told the processor's name by `platform`.
+        machine = sysconfig.get_platform()
+    else:
+        machine = platform.machine()
     try:
-        return target_named(platform.machine())
+        return target_named(machine)
     except UsageError as error:
-        what = f"there is no target for this machine, which is {platform.machine() or 'unknown'}"
+        what = f"there is no target for this machine, which is {machine or 'unknown'}"
         raise UsageError(error.diagnostics[0]._replace(what=what)) from None

@@ -1,61 +1,16 @@
-"""A target: one frozen value that says all that objsmith knows of a machine."""
+"""A target: one frozen value that says all that objsmith knows of a machine and of the platform that it runs."""
 
 from collections.abc import Mapping
-from enum import IntEnum
 from functools import cached_property
+from typing import Literal
 
 from objsmith.frozen import Frozen
 from objsmith.targets.linking import Linking
-from objsmith.targets.relocations import Pattern, RelocType
+from objsmith.targets.references import Expansion as Expansion
+from objsmith.targets.references import Ref as Ref
+from objsmith.targets.references import Step as Step
+from objsmith.targets.relocations import RelocType
 from objsmith.targets.runtime import Runtime
-
-
-class Ref(IntEnum):
-    """A kind of reference, in a compiler's terms. Each target says which relocations it becomes.
-
-    Its offset is that of the 4-byte field on x86-64, and of the first instruction on AArch64.
-    Members are integers, so NumPy columns hold them; being negative, none is a relocation's number.
-    """
-
-    CALL = -101  # a call or a jump
-    ADDRESS = -102  # the target's address, counted from the instruction
-    GOT = -103  # the same for a slot that holds the address; for what may lie in another library
-    POINTER = -104  # in data: the address itself
-    RELATIVE = -105  # in data: 32 bits of distance from the field, as in a jump table
-    CALLEE = -106  # as ADDRESS, of a function that is only called: it may be that of a stub
-    # x86-64: as ADDRESS and GOT, in an instruction that has an immediate of this many bits after the field.
-    ADDRESS_IMM8 = -107
-    ADDRESS_IMM16 = -108
-    ADDRESS_IMM32 = -109
-    GOT_IMM8 = -110
-    GOT_IMM32 = -111
-    TLS_LOCAL_EXEC = -112  # a thread-local's distance from the thread pointer; for programs only
-    TLS_INITIAL_EXEC = -113  # a slot that holds that distance
-    TLS_GENERAL_DYNAMIC = -114  # the argument of __tls_get_addr for a thread-local
-    TLS_LOCAL_DYNAMIC = -115  # the same for the start of this module's thread-locals
-    TLS_OFFSET = -116  # a thread-local's distance from that start
-    TLS_DESCRIPTOR = -117  # the whole sequence that calls a thread-local's descriptor
-
-    def __repr__(self) -> str:
-        return f"Ref.{self.name}"
-
-
-class Step(Frozen):
-    """One relocation of a reference."""
-
-    type: RelocType
-    distance: int = 0  # from the reference's offset
-    bias: int = 0  # added to the reference's addend
-
-
-class Expansion(Frozen):
-    """The relocations that a reference becomes, if the code at its offset matches `when`.
-
-    A reference that matches none of its kind's expansions is refused.
-    """
-
-    steps: tuple[Step, ...]
-    when: Pattern | None = None
 
 
 class Unwinding(Frozen):
@@ -78,17 +33,43 @@ class Unwinding(Frozen):
             names.setdefault(number, name)
         return names
 
+    def numbers(self, names: str) -> frozenset[int]:
+        """Return the DWARF numbers of some registers, whose names are separated by spaces."""
+        return frozenset(self.registers[name] for name in names.split())
+
 
 def numbered(prefix: str, suffixes: range, first: int) -> dict[str, int]:
     """Give registers such as xmm0 to xmm15 the DWARF numbers from `first` on."""
     return {f"{prefix}{suffix}": number for number, suffix in enumerate(suffixes, first)}
 
 
-class Target(Frozen):
-    """A machine. Pass `X86_64`, `AARCH64`, or a value of your own."""
+class Platform(Frozen):
+    """An operating system, whichever machine it runs on."""
 
     name: str
-    machine: int  # e_machine
+    format: Literal["elf", "coff"]  # of its objects
+
+
+LINUX, WINDOWS = Platform("linux", "elf"), Platform("windows", "coff")
+
+
+class Convention(Frozen):
+    """What a platform's calling convention says about the stack and the registers of one machine."""
+
+    callee_saved: frozenset[int]  # DWARF numbers of the registers that a function must leave as it found them
+    red_zone: int = 0  # bytes below the stack pointer that signal handlers leave alone
+    home_space: int = 0  # bytes above the return address that a function may overwrite
+
+
+class Target(Frozen):
+    """A machine on a platform. Pass `X86_64`, `AARCH64`, `WINDOWS_X86_64`, or a value of your own.
+
+    Targets with the same `architecture` have the same instructions, registers and alignments. The
+    platform decides the object format, and with it the relocations, the calling convention and the runtime.
+    """
+
+    name: str
+    machine: int  # the number for it in a file's header: ELF's e_machine, or COFF's Machine
     nop: bytes  # pads code
     relocations: tuple[RelocType, ...]
     references: Mapping[Ref, tuple[Expansion, ...]]  # the first expansion that matches is used
@@ -101,6 +82,9 @@ class Target(Frozen):
     capstone: tuple[str, str] | None = None  # the names of its architecture and mode, for `dump --code`
     linking: Linking | None = None  # without it, objects can be written but not linked
     runtime: Runtime | None = None  # without it, `link()` supplies no start-up code and no C library
+    architecture: str = ""  # the machine's name without the platform's
+    platform: Platform = LINUX
+    convention: Convention | None = None  # without it, unwind rows are neither derived nor checked
 
     @cached_property
     def reloc_by_number(self) -> Mapping[int, RelocType]:

@@ -2,7 +2,7 @@
 
 from objsmith.targets.aarch64.linking import words
 from objsmith.targets.aarch64.relocations import R
-from objsmith.targets.model import Expansion, Ref, Step
+from objsmith.targets.references import Expansion, Ref, Step
 from objsmith.targets.relocations import Pattern
 
 # An instruction's fixed bits, and their mask.

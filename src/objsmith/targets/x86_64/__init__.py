@@ -1,6 +1,6 @@
 """The x86-64 System V psABI."""
 
-from objsmith.targets.model import Target
+from objsmith.targets.model import Convention, Target
 from objsmith.targets.x86_64.linking import LINKING
 from objsmith.targets.x86_64.references import REFERENCES
 from objsmith.targets.x86_64.relocations import R
@@ -19,4 +19,6 @@ X86_64 = Target(
     capstone=("CS_ARCH_X86", "CS_MODE_64"),
     linking=LINKING,
     runtime=RUNTIME,
+    architecture="x86_64",
+    convention=Convention(UNWINDING.numbers("rbx rbp r12 r13 r14 r15"), red_zone=128),
 )

@@ -1,6 +1,6 @@
 """The relocations that each kind of reference becomes on x86-64."""
 
-from objsmith.targets.model import Expansion, Ref, Step
+from objsmith.targets.references import Expansion, Ref, Step
 from objsmith.targets.relocations import Pattern
 from objsmith.targets.x86_64.relocations import R
 
