@@ -67,6 +67,9 @@ _OUTPUT = (
     Option("--oformat FORMAT", "as -m, for elf64-x86-64 or elf64-littleaarch64",
            lambda r, text: r.choose_target(text)),
     Option("-e, --entry SYMBOL", "start at this symbol or address", store("entry")),
+    Extension("--incremental", "relink through a process that stays alive, and patch the output",
+              put(incremental=True)),
+    Extension("--no-incremental", "link from scratch (default)", put(incremental=False)),
 )
 _INPUTS = (
     Option("-l, --library NAME", "link libNAME.so or libNAME.a; -l:FILE gives the whole file name",

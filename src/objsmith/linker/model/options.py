@@ -90,6 +90,9 @@ class LinkOptions(Frozen):
     allow_multiple_definition: bool = False
     warn_common: bool = False
     warn_once: bool = False
+    warn_executable_stack: bool = False  # even though an option asks for one
+    warn_text_relocations: bool = False  # even though `text_relocations` allows them
+    warn_writable_code: bool = False  # of a segment that is both writable and executable
     fatal_warnings: bool = False
     demangle: bool = True
     # None: an error in a program, ignored in a shared library.
@@ -143,6 +146,7 @@ class LinkOptions(Frozen):
     define_common: bool = False  # give common symbols space even in a relocatable output
     compress_debug: Literal["none", "zlib", "zlib-gnu", "zstd"] = "none"
     features: tuple[str, ...] = ()  # of the target ("ibt", "shstk", "bti"), set whatever the inputs say
+    cleared_features: tuple[str, ...] = ()  # left unset whatever the inputs say
     guarded_plt: bool = False
     feature_reports: Mapping[str, Severity] = {}  # by feature, for an object without it
     isa_levels: tuple[str, ...] = ()
@@ -158,6 +162,7 @@ class LinkOptions(Frozen):
     relro: bool = True
     executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused
     stack_size: int = 0
+    incremental: bool = False  # leave room after each file's sections, so that a relink can patch the output
 
     @property
     def entry_symbol(self) -> str:

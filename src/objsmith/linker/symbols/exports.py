@@ -164,7 +164,13 @@ def _apply_script(names: Names, is_visible: Mask, is_defined: Mask, version: Col
         bases = {text.partition(b"@")[0] for text in texts}
         hint = "define it, take it out of the script, or pass --undefined-version"
         if faults := [
-            Diagnostic(pattern.where, f"the version script names '{pattern.text}', which is not defined", hint)
+            Diagnostic(
+                pattern.where,
+                f"the version script names '{pattern.text}', which is not defined",
+                hint,
+                code="undefined-export",
+                values={"symbol": encode_name(pattern.text)},
+            )
             for pattern in unmatched
             if encode_name(pattern.text) not in bases
         ]:
