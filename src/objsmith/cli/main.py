@@ -15,8 +15,10 @@ from objsmith.version import VERSION
 _SUMMARY_OF_COMMAND = {
     "link": "link objects into a program or shared library, with no toolchain",
     "dump": "show what an object, archive, program or library holds",
+    "check": "compare unwind tables with the machine code",
     "embed": "turn data files into an object",
     "export": "read, compare and link export data",
+    "server": "show or stop the processes that --incremental keeps alive",
 }
 _KILLED_BY, _SIGPIPE = 128, 13  # a shell's exit code is the first plus a signal's number
 
@@ -42,14 +44,26 @@ def ld_main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(program: str, command: str, arguments: list[str]) -> int:
+    return guarded(program, lambda: import_module(f"objsmith.cli.{command}").run(arguments))
+
+
+def limit_numpy() -> None:
+    """Turn off what NumPy would start for nothing. Call this before it is imported."""
     # NumPy would start BLAS threads that we never use, at 50 ms of CPU time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Huge pages that are used once cost more than they save in a virtual machine that gives free memory back.
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+
+
+def guarded(program: str, command: Callable[[], int]) -> int:
+    """Run a command, and turn its errors and the signals that stop it into messages and an exit code."""
+    limit_numpy()
+    # A stream that was closed at start-up is None. Reserve its descriptor, or the next file opened would get it.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")  # so that writing fails
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     try:
         with _unwinding_on_signals():
-            run: Callable[[list[str]], int] = import_module(f"objsmith.cli.{command}").run
-            status = run(arguments)
+            status = command()
             sys.stdout.flush()
     except ObjsmithError as error:
         print_diagnostics(program, "error", error.diagnostics)

@@ -28,6 +28,7 @@ _END_MARK = b"`\n"
 _SLASH = ord("/")
 _MAX_SHORT_NAME_SIZE = 15
 _MAX_NARROW_OFFSET = 0xFFFF_FFFF
+_OWN_MEMBERS = frozenset({b"/", b"//", b"/SYM64/", b"/<ECSYMBOLS>/", b"/<XFGHASHMAP>/", b"/<HYBRIDMAP>/"})
 _BSD_LONG_NAME = b"#1/"
 _BSD_INDEX = b"__.SYMDEF"
 
@@ -67,7 +68,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
     names: list[str] = []
     starts, sizes = [], []
     long_names = b""
-    decode = os.fsdecode if is_thin else decode_name  # a path must open in any locale
+    decode = os.fsdecode if is_thin and os.name == "posix" else decode_name  # a path must open in any locale
     read_header, offset, end = _HEADER.unpack_from, len(MAGIC), len(data)
     try:
         while offset + _HEADER_SIZE <= end and len(names) != limit:
@@ -76,12 +77,12 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
             if end_mark != _END_MARK or not digits.isdigit():
                 raise _Damage(f"no member header: its size and end mark are {digits!r} and {end_mark!r}")
             start, size, field = offset + _HEADER_SIZE, int(digits), field.rstrip()
-            is_own = field in (b"/", b"//", b"/SYM64/")
+            is_own = field in _OWN_MEMBERS
             following = start if is_thin and not is_own else start + size
             if following > end:
                 raise _Damage(f"a member of {size} bytes passes the file's end at {end:#x}")
             if field == b"//":
-                long_names = bytes(data[start:following])
+                long_names = bytes(data[start:following]).replace(b"\0", b"\n")  # Microsoft's end with a NUL
             elif not is_own:
                 if is_thin:
                     field, start = _thin_member(field, long_names)

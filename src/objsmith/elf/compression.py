@@ -11,6 +11,8 @@ from objsmith.errors import Diagnostic, FormatError
 
 MAX_SIZE = 1 << 32  # of a section's contents, once decompressed
 _STEP = 1 << 24
+# In the older GNU form, `.debug_X` is named `.zdebug_X`. It holds "ZLIB", the size in 8 big-endian bytes, and a stream.
+GNU_MAGIC, GNU_HEADER_SIZE = b"ZLIB", 12
 
 
 def compress(contents: bytes | bytearray | memoryview, align: int, method: Literal["zlib", "zstd"]) -> bytes:
@@ -28,17 +30,22 @@ def compress(contents: bytes | bytearray | memoryview, align: int, method: Liter
 
 def decompress(section: bytes | memoryview, where: str) -> bytes:
     """Return the contents of a compressed section. Memory follows the stream, never the declared size."""
-    if len(section) < COMPRESSION_HEADER.itemsize:
+    is_gnu = section[: len(GNU_MAGIC)] == GNU_MAGIC
+    header_size = GNU_HEADER_SIZE if is_gnu else COMPRESSION_HEADER.itemsize
+    if len(section) < header_size:
         what = f"a compressed section of {len(section)} bytes has no room for its header"
         raise FormatError(Diagnostic(where, what, DAMAGED))
-    kind, _, size, _ = np.frombuffer(section, COMPRESSION_HEADER, 1).item()
+    if is_gnu:
+        kind, size = elf.ELFCOMPRESS_ZLIB, int.from_bytes(section[len(GNU_MAGIC) : header_size], "big")
+    else:
+        kind, _, size, _ = np.frombuffer(section, COMPRESSION_HEADER, 1).item()
     if kind not in _DECOMPRESSOR_OF_KIND:
         raise FormatError(Diagnostic(where, f"unknown compression type {kind}", "compile with -gz=zlib or none"))
     if size > MAX_SIZE:
         what = f"the section would decompress to {size} bytes; the limit is {MAX_SIZE}"
         raise FormatError(Diagnostic(where, what, "compile with -gz=none"))
     # One byte more shows a stream that is too long.
-    contents = _DECOMPRESSOR_OF_KIND[kind](memoryview(section)[COMPRESSION_HEADER.itemsize :], size + 1, where)
+    contents = _DECOMPRESSOR_OF_KIND[kind](memoryview(section)[header_size:], size + 1, where)
     if len(contents) != size:
         found = "more" if len(contents) > size else len(contents)
         what = f"the section should decompress to {size} bytes, but holds {found}"

@@ -14,7 +14,7 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Column, Ints, bounds_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
-from objsmith.elf.compression import decompress
+from objsmith.elf.compression import GNU_MAGIC, decompress
 from objsmith.elf.headers import DAMAGED, read_headers
 from objsmith.elf.records import PROGRAM_HEADER, RELA, SYMBOL, Segment
 from objsmith.elf.tables import read_entries, read_names, read_symbol_sections
@@ -222,9 +222,9 @@ class File:
         return self.view.section_names[self.rows[index]] if 0 <= index < len(self.rows) else f"[{index}]"
 
     def named(self, name: str) -> list[int]:
-        """Return the sections with this name that have bytes."""
-        sections = enumerate(self.sections)
-        return [index for index, section in sections if section.name == name and section.type != elf.SHT_NOBITS]
+        """Return the sections with this name that have bytes. `.debug_X` also finds `.zdebug_X`."""
+        names, sections = (name, name.replace(".debug", ".zdebug", 1)), enumerate(self.sections)
+        return [index for index, section in sections if section.name in names and section.type != elf.SHT_NOBITS]
 
     def typed(self, *types: int) -> list[int]:
         """Return the sections that have one of these types."""
@@ -265,7 +265,8 @@ class File:
         if section.type in (elf.SHT_NULL, elf.SHT_NOBITS):
             return b""
         data = self.bytes_at(section.offset, section.size, section.name)
-        return decompress(data, self.where(index)) if section.flags & elf.SHF_COMPRESSED else data
+        is_gnu = section.name.startswith(".zdebug") and data.startswith(GNU_MAGIC)
+        return decompress(data, self.where(index)) if is_gnu or section.flags & elf.SHF_COMPRESSED else data
 
     def symbol_rows(self, index: int | None = None) -> range:
         """Return the rows of `view.symbols` that one table holds, or all of this file's."""

@@ -1,11 +1,16 @@
 """`ld.objsmith`: the linker behind GNU ld's command line."""
 
+from typing import TYPE_CHECKING
+
 from objsmith.cli.ld.response import expand_response_files
 from objsmith.cli.ld.words import recognise
 
+if TYPE_CHECKING:
+    from objsmith.linker.model.memo import Runner
 
-def run(arguments: list[str]) -> int:
-    """Link as the command line says, and return the exit code."""
+
+def run(arguments: list[str], runner: "Runner | None" = None) -> int:
+    """Link as the command line says, and return the exit code. A `runner` may remember earlier links."""
     words, response_files = expand_response_files(arguments)
     uses = recognise(words)
     # Build systems ask through the compiler, so these come amid a whole link's options.
@@ -19,5 +24,5 @@ def run(arguments: list[str]) -> int:
     from objsmith.cli.ld.job import carry_out
     from objsmith.cli.ld.request import read_request
 
-    carry_out(read_request(uses, response_files))
+    carry_out(read_request(uses, response_files), runner)
     return 0

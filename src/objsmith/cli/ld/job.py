@@ -14,11 +14,12 @@ from objsmith.files import refuse_overwriting, write_bytes
 
 if TYPE_CHECKING:
     from objsmith.linker.linked import LinkReport
+    from objsmith.linker.model.memo import Runner
 
 _STANDARD_OUTPUT = "-"
 
 
-def carry_out(request: Request) -> None:
+def carry_out(request: Request, runner: "Runner | None" = None) -> None:
     """Link. The output is written last, so that any failure leaves the old one in place."""
     options = request.link_options()
     if "version" in request.switches:
@@ -37,6 +38,7 @@ def carry_out(request: Request) -> None:
 
     linked = link_file(
         options,
+        runner,
         on_success=partial(_report_success, request, options.output),
         on_failure=partial(_report_failure, request),
     )

@@ -1,13 +1,15 @@
 """From the inputs as named to the files that they mean: library search, scripts and thin archives."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive
 from objsmith.elf.identify import known_other_kind
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
+from objsmith.files import read_bytes
 from objsmith.frozen import Frozen
 from objsmith.linker.input.library import SharedLibrary, read_library
 from objsmith.linker.input.library_graph import LibraryGraph, library_graph
@@ -65,6 +67,9 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
     needs_dependencies = options.kind in ("program", "pie") or options.undefined_in_libraries == "error"
     dependencies = finder.find_dependencies() if needs_dependencies else ()
     everything = (*(use.library for use in finder.libraries.values()), *dependencies)
+    if options.check_library:
+        for library in everything:
+            options.check_library(library)
     return Located(
         options=finder.options.replace(target=finder.target),
         sources=tuple(finder.sources),
@@ -90,6 +95,9 @@ class _Finder:
         self.default_folders = default_folders(self.target, options.sysroot) if options.default_library_paths else []
 
     def add(self, item: Input, scripts: tuple[Source, ...]) -> None:
+        if item.library:
+            self._add_library(item.library, item)
+            return
         source = self._open(item, scripts)
         if source.identity is not None and source.identity == self.output:
             raise UsageError(
@@ -109,7 +117,7 @@ class _Finder:
         elif not head.startswith(elf.MAGIC):
             self._add_script(source, item, scripts)
         elif header_field(head, "type") == elf.ET_DYN:
-            self._add_library(source, item)
+            self._add_library(read_library(source), item)
         else:
             self.sources.append(source)
             self.is_lazy.append(item.is_lazy and not item.whole_archive)
@@ -126,7 +134,8 @@ class _Finder:
                 origin = os.path.dirname(library.name) or "."
                 own = [path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in library.runpath]
                 rooted = [options.sysroot + path for paths in options.rpath for path in paths.split(":") if path]
-                folders = [*options.rpath_link, *rooted, *own, origin, *self.folders, *self.default_folders]
+                nearby = [*options.rpath_link, *rooted, *own, origin, *self.folders]
+                folders = chain(nearby, configured_folders(options.sysroot), self.default_folders)
                 source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
                 if source and library_head(source).startswith(elf.MAGIC):
                     found = read_library(source)
@@ -188,14 +197,13 @@ class _Finder:
         self.sources += members
         self.is_lazy += [is_lazy] * len(members)
 
-    def _add_library(self, source: Source, item: Input) -> None:
+    def _add_library(self, library: SharedLibrary, item: Input) -> None:
         if item.is_static or self.options.kind == "relocatable":
             what = f"a shared library cannot go into a {'static' if item.is_static else 'relocatable'} link"
-            raise LinkError(Diagnostic(source.name, what, "use its static archive instead"))
-        library = read_library(source)
-        if fault := wrong_machine(source.name, library.machine, self.target):
+            raise LinkError(Diagnostic(library.name, what, "use its static archive instead"))
+        if fault := wrong_machine(library.name, library.machine, self.target):
             raise LinkError(fault)
-        name = library.soname or encode_name(os.path.basename(source.name) if item.is_library else source.name)
+        name = library.soname or encode_name(os.path.basename(library.name) if item.is_library else library.name)
         use = self.libraries.get(name) or LibraryUse(library, name, len(self.sources), item.as_needed)
         self.libraries[name] = use.replace(as_needed=use.as_needed and item.as_needed)
 
@@ -204,8 +212,8 @@ class _Finder:
 
         self.script_uses += 1
         if source.identity is not None and source.identity in [script.identity for script in scripts]:
-            chain = " -> ".join(script.name for script in (*scripts, source))
-            raise LinkError(Diagnostic(source.name, f"the script includes itself: {chain}", "remove the cycle"))
+            cycle = " -> ".join(script.name for script in (*scripts, source))
+            raise LinkError(Diagnostic(source.name, f"the script includes itself: {cycle}", "remove the cycle"))
         if len(scripts) >= MAX_SCRIPT_DEPTH or self.script_uses > MAX_SCRIPT_USES:
             what = f"scripts nest deeper than {MAX_SCRIPT_DEPTH} or are used more than {MAX_SCRIPT_USES} times"
             raise LinkError(Diagnostic(source.name, what, "name the files directly"))
@@ -247,3 +255,25 @@ def default_folders(target: Target, sysroot: str) -> list[str]:
     prefixes = ("/usr/local", "", "/usr")
     folders = [f"{prefix}/{end}" for end in (f"lib/{triple}", "lib64", "lib") for prefix in prefixes]
     return [sysroot.rstrip("/") + folder for folder in (*folders, f"/usr/{triple}/lib")]
+
+
+def configured_folders(sysroot: str) -> Iterator[str]:
+    """Yield the folders that /etc/ld.so.conf has the dynamic linker search, following its `include` lines."""
+    from glob import escape, glob
+
+    root, seen = sysroot.rstrip("/"), set()
+
+    def read(path: str) -> Iterator[str]:
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)) or os.path.realpath(path) in seen:
+            return
+        seen.add(os.path.realpath(path))
+        for line in os.fsdecode(read_bytes(path)).splitlines():
+            text = line.partition("#")[0].strip()
+            if text.startswith("/"):
+                yield root + text
+            elif text.startswith("include"):
+                for pattern in text.split()[1:]:
+                    folder = root if pattern.startswith("/") else os.path.dirname(path) + "/"
+                    yield from chain.from_iterable(map(read, sorted(glob(escape(folder) + pattern))))
+
+    yield from read(f"{root}/etc/ld.so.conf")

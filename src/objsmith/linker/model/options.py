@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from objsmith.frozen import Frozen
 
 if TYPE_CHECKING:
+    from objsmith.linker.model.library import SharedLibrary
     from objsmith.targets.model import Target
 
 Severity = Literal["error", "warning", "ignore"]
@@ -22,6 +23,8 @@ class Input(Frozen):
     whole_archive: bool = False
     is_raw: bool = False  # -b binary: any file, linked as data
     is_lazy: bool = False  # --start-lib: an object that is linked only if needed, like an archive member
+    groups: tuple[int, ...] = ()  # a number for each --start-group that it stands in, the outermost first
+    library: "SharedLibrary | None" = None  # a shared library that is given as a table, and is in no file
 
 
 class Expression(Frozen):
@@ -74,6 +77,7 @@ class LinkOptions(Frozen):
     default_library_paths: bool = True
     sysroot: str = ""
     rpath_link: tuple[str, ...] = ()
+    check_library: "Callable[[SharedLibrary], None] | None" = None  # may refuse any that the output would load
 
     # Symbols
     entry: str | None = None  # a symbol or a number; None: a script's ENTRY, or _start in a program

@@ -8,7 +8,6 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.ingest import ingest
 from objsmith.linker.input.join import batch_key, join
 from objsmith.linker.input.locate import Located
-from objsmith.linker.input.requests import request_object, requested_names
 from objsmith.linker.input.sources import in_batches
 from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.relocation_types import kinds_of
@@ -17,6 +16,7 @@ from objsmith.linker.sections.comdat import keep_sections
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
 from objsmith.linker.symbols.names import intern_names, match_library
+from objsmith.linker.symbols.requests import request_object, requested_names
 from objsmith.linker.symbols.resolution import resolve
 from objsmith.linker.symbols.selection import select
 

@@ -33,6 +33,7 @@ class Selection(Table):
     """What is linked, and why."""
 
     is_selected: Mask  # by file
+    rank: Ints  # by file: its place in the order in which files are linked
     is_needed: tuple[bool, ...]  # by library that the link names
     is_loaded: Mask  # by library of the graph: needed, or brought along by one that is
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
@@ -74,7 +75,9 @@ def select(
         for number in sorted(fresh):
             puller.want(matches[number].wanted, libraries[number].position)
     is_needed = tuple(number in needed for number in range(len(libraries)))
-    return Selection(puller.is_selected, is_needed, is_loaded, puller.wanted_name, puller.wanted_by)
+    return Selection(
+        puller.is_selected, np.arange(len(is_lazy)), is_needed, is_loaded, puller.wanted_name, puller.wanted_by
+    )
 
 
 def _unnamed_but_used(

@@ -1,0 +1,79 @@
+"""Read what a batch's kept sections hold: relocations, and the bytes of compressed ones."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, where
+from objsmith.columns.buffers import as_bytes, copy_ranges, join_ranges
+from objsmith.elf import constants as elf
+from objsmith.elf.headers import DAMAGED
+from objsmith.elf.records import RELA
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.linker.input.stems import EH_FRAME
+from objsmith.linker.model.describe import place
+from objsmith.linker.model.relocation_types import UNKNOWN, Kinds
+from objsmith.linker.model.tables import Batch, Inflated, Relocations
+
+
+def read_relocations(batch: Batch, rows: Ints, kinds: Kinds) -> Relocations:
+    """Read and validate the relocations of some sections, which must be in rising order."""
+    objects = batch.objects
+    rows = rows[objects.sections.reloc_count[rows] > 0]
+    counts = objects.sections.reloc_count[rows].astype(np.int64)
+    records = join_ranges(batch.buffer.data, batch.reloc_position[rows], counts * RELA.itemsize)[0].view(RELA)
+    holder = rows.astype(np.int32).repeat(counts)
+    offset, symbol = records["offset"].astype(np.int64), records["symbol"].astype(np.int64)
+    kind = kinds.of_number.take(records["type"], mode="clip")
+
+    def refuse(is_bad: Mask, what: str, values: Ints, hint: str = DAMAGED) -> NoReturn:
+        row = int(is_bad.argmax())
+        raise FormatError(Diagnostic(place(objects, holder[row], offset[row]), what.format(values[row]), hint))
+
+    if len(rows):
+        if kind.max() == UNKNOWN:
+            hint = "it may come from a newer ABI: link with GNU ld, or compile without that feature"
+            refuse(kind == UNKNOWN, "unknown relocation type {}", records["type"], hint)
+        starts, file = bounds_of(counts)[:-1], objects.sections.file[rows]
+        first = batch.symbol_bounds[file]
+        symbol_count = batch.symbol_bounds[file + 1] - first
+        if np.count_nonzero(np.maximum.reduceat(symbol, starts) >= symbol_count):
+            refuse(
+                symbol >= symbol_count.repeat(counts),
+                "a relocation names symbol {}, which does not exist",
+                symbol,
+            )
+        size = objects.sections.size[rows]
+        end = offset + kinds.field_size.take(kind)
+        if np.count_nonzero(np.maximum.reduceat(end, starts) > size) or (offset | end).min() < 0:
+            is_outside = (end > size.repeat(counts)) | (offset | end < 0)
+            refuse(is_outside, "a relocation passes the section's end at {:#x}", size.repeat(counts))
+        symbol += first.repeat(counts)
+    return Relocations(holder, offset, kind, symbol.astype(np.int32), records["addend"].copy())
+
+
+def read_section_relocations(batch: Batch, is_kept: Mask, kinds: Kinds) -> Relocations:
+    """Read the relocations of all kept sections but the unwind tables."""
+    return read_relocations(batch, where(is_kept & (batch.objects.sections.stem != EH_FRAME)), kinds)
+
+
+def inflate(batch: Batch, is_kept: Mask) -> Inflated:
+    """Decompress the kept sections that are compressed."""
+    rows = where(is_kept & (batch.objects.sections.flags & elf.SHF_COMPRESSED != 0))
+    if not len(rows):
+        return {}
+    from objsmith.elf.compression import decompress
+
+    data, starts, ends = batch.buffer.data.data, batch.position, batch.position + batch.stored_size
+    return {row: decompress(data[starts[row] : ends[row]], place(batch.objects, row)) for row in rows.tolist()}
+
+
+def copy_sections(out: Bytes, starts: Ints, batch: Batch, inflated: Inflated, rows: Ints) -> None:
+    """Copy the contents of the sections `rows`, none of them SHT_NOBITS, to `starts`."""
+    sections = batch.objects.sections
+    if inflated:
+        is_packed = sections.flags[rows] & elf.SHF_COMPRESSED != 0
+        for start, row in zip(starts[is_packed].tolist(), rows[is_packed].tolist(), strict=True):
+            out[start : start + len(inflated[row])] = as_bytes(inflated[row])
+        starts, rows = starts[~is_packed], rows[~is_packed]
+    copy_ranges(out, starts, batch.buffer.data, batch.position[rows], sections.size[rows])

@@ -1,0 +1,188 @@
+"""Choose the archive members that a link needs, as GNU ld does, in any object format.
+
+The command line is read from left to right. An object is always linked. An archive gives the members that
+define a name which is undefined at that moment: its members are visited in order, again and again until no
+more is linked, and then the archive is left behind. A group of archives is repeated in the same way.
+The order matters beyond the choice of members: the first weak definition wins, and constructors run in it.
+
+GNU ld stops there. `sweep` goes on to find the names that stay undefined because their archive came too early.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.columns.arrays import (
+    NONE,
+    Ints,
+    Mask,
+    bounds_of,
+    distinct,
+    expand_ranges,
+    first_of_group,
+    stable_order,
+    where,
+)
+
+_UNSEEN, _WANTED, _DEFINED = range(3)  # the states of a name
+_FEW_NAMES = 64
+
+
+class Mentions(NamedTuple):
+    """Symbols of one kind, a row each."""
+
+    file: Ints  # rising
+    name: Ints
+
+
+class Step(NamedTuple):
+    """Objects to link or, if lazy, the members of one archive. An archive may be searched by several steps."""
+
+    files: range
+    is_lazy: bool
+
+
+class Group(NamedTuple):
+    """Steps that are repeated until they link nothing more, as between --start-group and --end-group."""
+
+    steps: "Sequence[Step | Group]"
+
+
+class Selector:
+    """Follows references into archives. It loops over the members that it links, and never over symbols.
+
+    `references` holds the strong ones only. `offers` are the names for which a lazy file is linked, as an
+    archive's index lists them; by default, its definitions. `accepts` may turn down a lazy file for now.
+    """
+
+    def __init__(
+        self,
+        file_count: int,
+        name_count: int,
+        definitions: Mentions,
+        references: Mentions,
+        offers: Mentions | None = None,
+        accepts: Callable[[int], bool] = lambda _: True,
+    ) -> None:
+        offers = offers or definitions
+        self.is_selected: Mask = np.zeros(file_count, np.bool_)
+        self._references, self._accepts = references, accepts
+        self._defined_by, self._referenced_by, self._offered_by = (
+            _names_of_files(mentions, file_count) for mentions in (definitions, references, offers)
+        )
+        self._state = np.zeros(name_count, np.uint8)
+        self._offer_count = np.bincount(offers.name, minlength=name_count)
+        self._first_offer, self._file_of_offer = bounds_of(self._offer_count), offers.file[stable_order(offers.name)]
+        # A file is flagged when a name that it offers becomes wanted. A bytearray finds the next flag quickly.
+        self._is_candidate = bytearray(file_count)
+        self._candidate_mask = np.frombuffer(self._is_candidate, np.bool_)
+        self._reason = np.full(file_count, NONE)
+        self._linked: list[int] = []  # files, in the order in which they were selected
+        self._step_of_linked: list[int] = []
+
+    def define(self, names: Ints) -> None:
+        """Note names that need no file."""
+        self._state[names] = _DEFINED
+
+    def want(self, names: Ints) -> None:
+        """Ask for names, as a strong reference does."""
+        fresh = names[self._state[names] == _UNSEEN]
+        if len(fresh) > _FEW_NAMES:  # many references to a name that many members offer would multiply
+            fresh = distinct(fresh)
+        if len(fresh):
+            self._state[fresh] = _WANTED
+            offers = expand_ranges(self._first_offer[fresh], self._offer_count[fresh])
+            self._candidate_mask[self._file_of_offer[offers]] = True
+
+    def forget(self, names: Ints) -> None:
+        """Stop looking for names, until something asks for them again."""
+        self._state[names[self.is_wanted(names)]] = _UNSEEN
+
+    def is_wanted(self, names: Ints) -> Mask:
+        """Flag the names that are asked for and not defined."""
+        is_wanted: Mask = self._state[names] == _WANTED
+        return is_wanted
+
+    def wanted(self) -> Ints:
+        """Return the names that are asked for and not defined."""
+        return where(self._state == _WANTED)
+
+    def scan(self, steps: Sequence[Step | Group]) -> bool:
+        """Go through the command line once, and tell whether that linked anything."""
+        before = len(self._linked)
+        for number, step in enumerate(steps):
+            self._take(step)
+            self._step_of_linked += [number] * (len(self._linked) - len(self._step_of_linked))
+        return len(self._linked) > before
+
+    def sweep(self, steps: Sequence[Step | Group]) -> None:
+        """Go through the command line again for as long as that links anything."""
+        while self.scan(steps):
+            pass
+
+    def rank(self) -> Ints:
+        """Return each file's place in the output's order, with those that are not selected last.
+
+        A member that a sweep finds stands where its archive does, and so before the C library's closing objects.
+        """
+        linked = np.array(self._linked, np.int64)[stable_order(np.array(self._step_of_linked, np.int64))]
+        rank = np.empty(len(self.is_selected), np.int64)
+        rank[np.concatenate([linked, where(~self.is_selected)])] = np.arange(len(rank))
+        return rank
+
+    def reasons(self) -> Ints:
+        """Return the name that each file was linked for, or NONE."""
+        return self._reason
+
+    def referrers(self) -> Ints:
+        """Return for each file the row of `references` that first asked for its reason, or NONE."""
+        time_of_file = np.full(len(self.is_selected), len(self._linked))
+        time_of_file[self._linked] = np.arange(len(self._linked))
+        pulled = where(self._reason != NONE)
+        file_of_reason = np.full(len(self._state), NONE)
+        file_of_reason[self._reason[pulled]] = pulled
+        member = file_of_reason[self._references.name]
+        rows = where(member != NONE)
+        time = time_of_file[self._references.file[rows]]
+        is_earlier = time < time_of_file[member[rows]]
+        first = first_of_group(member[rows][is_earlier], (time << 32 | rows)[is_earlier], len(time_of_file))
+        return np.where(first == NONE, NONE, first & 0xFFFFFFFF)
+
+    def _take(self, step: Step | Group) -> None:
+        if isinstance(step, Step) and not step.is_lazy:
+            if step.files and not self.is_selected[step.files.start]:
+                self._link(step.files.start, step.files.stop)
+            return
+        before = NONE
+        while before < len(self._linked):
+            before = len(self._linked)
+            if isinstance(step, Step):
+                self._visit_members(step.files)
+            else:
+                for inner in step.steps:
+                    self._take(inner)
+
+    def _visit_members(self, members: range) -> None:
+        member = members.start - 1
+        while (member := self._is_candidate.find(True, member + 1, members.stop)) >= 0:
+            offered = self._offered_by(member, member + 1)
+            first_wanted = self._state[offered].tobytes().find(_WANTED)
+            if first_wanted < 0 or self.is_selected[member]:
+                self._is_candidate[member] = False
+            elif self._accepts(member):
+                self._is_candidate[member], self._reason[member] = False, offered[first_wanted]
+                self._link(member, member + 1)
+
+    def _link(self, start: int, stop: int) -> None:
+        self.is_selected[start:stop] = True
+        self._linked += range(start, stop)
+        self.define(self._defined_by(start, stop))
+        self.want(self._referenced_by(start, stop))
+
+
+def _names_of_files(mentions: Mentions, file_count: int) -> Callable[[int, int], Ints]:
+    """Return a function that gives the names which a range of files mentions."""
+    bounds = mentions.file.searchsorted(np.arange(file_count + 1, dtype=mentions.file.dtype)).tolist()
+    names = mentions.name.astype(np.intp, copy=False)
+    return lambda start, stop: names[bounds[start] : bounds[stop]]
