@@ -1,0 +1,51 @@
+"""Read the archives of run-time code that ship in this package. tools/build_runtime.py writes them."""
+
+import os
+from collections.abc import Iterable
+from functools import cache, cached_property
+
+from objsmith import targets
+from objsmith.elf.archive import Member, read_archive
+from objsmith.files import read_bytes
+from objsmith.targets.model import Target
+
+DATA = os.path.join(os.path.dirname(__file__), "data")
+
+
+class StoredArchive:
+    """An archive, and its index. The archive itself is read only once a member is wanted."""
+
+    def __init__(self, name: str) -> None:
+        self._path = os.path.join(DATA, name)
+        rows = [line.partition(b" needs") for line in read_bytes(f"{self._path}.txt").splitlines()]
+        self._defined = [head.split()[1:] for head, _, _ in rows]
+        self._needed = [tail.split() for _, _, tail in rows]
+        self._member_of_name = {name: number for number, names in enumerate(self._defined) for name in names}
+        self.names = frozenset(self._member_of_name)
+
+    def members_for(self, names: Iterable[bytes]) -> list[Member]:
+        """Return the members that define any of `names`, and the members that those need, in the archive's order."""
+        queue, chosen = list(names), set()
+        for name in queue:
+            if (number := self._member_of_name.get(name)) is not None and number not in chosen:
+                chosen.add(number)
+                queue += self._needed[number]
+        return [self._members[number] for number in sorted(chosen)]
+
+    @cached_property
+    def _members(self) -> list[Member]:
+        data = read_bytes(f"{self._path}.a")
+        archive = read_archive(data, self._path)
+        rows = zip(archive.names, archive.starts, archive.sizes, self._defined, strict=True)
+        return [Member(name, data[start : start + size], defined) for name, start, size, defined in rows]
+
+
+def has_stored_code(target: Target) -> bool:
+    """Tell whether there are archives for a target. One of the caller's own has none."""
+    return target.name in targets.ALL_NAMES
+
+
+@cache
+def stored_archive(kind: str, target_name: str) -> StoredArchive:
+    """Return a target's "startup" or "helpers" archive."""
+    return StoredArchive(f"{kind}-{target_name}")

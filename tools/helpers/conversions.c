@@ -1,0 +1,30 @@
+/* Conversions that have no instruction: to and from 128-bit integers, half floats and bfloat16. */
+
+#include "floats.h"
+
+#define WITH_INTEGERS(mode)                                                           \
+  ROUTINE mode __floatti##mode(i128 a) { return to_##mode(from_signed(a)); }          \
+  ROUTINE mode __floatunti##mode(u128 a) { return to_##mode(from_unsigned(a)); }      \
+  ROUTINE i128 __fix##mode##ti(mode a) { return to_signed(from_##mode(a)); }          \
+  ROUTINE u128 __fixuns##mode##ti(mode a) { return to_unsigned(from_##mode(a)); }
+#define WITH_WORD(mode) ROUTINE u64 __fixuns##mode##di(mode a) { return to_unsigned(from_##mode(a)); }
+#define CONVERT(verb, from, to) ROUTINE to __##verb##from##to##2(from a) { return to_##to(from_##from(a)); }
+#define WITH_SHORT_FORMATS(mode) CONVERT(extend, hf, mode) CONVERT(trunc, mode, hf) CONVERT(trunc, mode, bf)
+
+WITH_INTEGERS(hf)
+WITH_INTEGERS(bf)
+WITH_INTEGERS(sf) WITH_WORD(sf) WITH_SHORT_FORMATS(sf)
+WITH_INTEGERS(df) WITH_WORD(df) WITH_SHORT_FORMATS(df)
+#ifdef HAS_X87
+WITH_INTEGERS(xf) WITH_WORD(xf) WITH_SHORT_FORMATS(xf)
+#endif
+WITH_SHORT_FORMATS(tf)
+CONVERT(extend, bf, sf)
+CONVERT(trunc, hf, bf)
+
+ROUTINE bf __floatdibf(i64 a) { return to_bf(from_signed(a)); }
+ROUTINE bf __floatundibf(u64 a) { return to_bf(from_unsigned(a)); }
+
+/* Before version 15, LLVM passed a half float as an integer, under these names. */
+ROUTINE float __gnu_h2f_ieee(u16 bits) { return to_sf(unpack(HALF, bits)); }
+ROUTINE u16 __gnu_f2h_ieee(float a) { return pack(HALF, from_sf(a)); }
