@@ -1,11 +1,11 @@
 """Turn machine code into objects, programs, libraries and callables, with no toolchain."""
 
-from typing import TYPE_CHECKING
-
 from objsmith.lazy import loader as _loader
 from objsmith.version import VERSION
 
 __version__ = VERSION
+
+TYPE_CHECKING = False  # type checkers take it as true; importing `typing` costs more than a small relink
 
 if TYPE_CHECKING:
     from objsmith import exportdata as exportdata

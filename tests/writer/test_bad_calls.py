@@ -60,7 +60,7 @@ CASES = [
     (function(refs=[CALL], section="fresh", comdat="g", unwind=[(20, cfi.restore(19))]), r"'f'.*\(20, .*16 bytes"),
     (function(refs=[CALL], unwind=[(4, cfi.restore("rbp"))]), "function 'f'.*no register 'rbp'"),
     (function(unwind=[], lines=[(16, 1)]), r"function 'f': source line \(16, 1\)"),
-    (function(personality="p"), "belong to an unwind record"),
+    (function(personality="p", unwind=False), "belong to an unwind record"),
     (function(unwind=[], lsda="table"), "nothing would read the lsda 'table'"),
     (function(unwind=[], lsda="table", personality="p\0"), "personality .* holds a NUL"),
     (function(refs=5), "function 'f': 5 is no reference"),

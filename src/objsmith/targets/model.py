@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from objsmith.frozen import Frozen
 from objsmith.targets.linking import Linking
@@ -84,7 +84,10 @@ class Target(Frozen):
     runtime: Runtime | None = None  # without it, `link()` supplies no start-up code and no C library
     architecture: str = ""  # the machine's name without the platform's
     platform: Platform = LINUX
-    convention: Convention | None = None  # without it, unwind rows are neither derived nor checked
+    convention: Convention | None = None
+    instructions: Any = None  # without it, the code is not read: nothing is derived or checked
+    # By relocation type, where the format keeps addends in the fields: what a field holds beyond the addend.
+    stored_bias: Mapping[int, int] = {}
 
     @cached_property
     def reloc_by_number(self) -> Mapping[int, RelocType]:

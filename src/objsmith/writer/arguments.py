@@ -121,6 +121,17 @@ def as_contents(contents: Contents) -> bytes:
     return view.tobytes()
 
 
+def as_code(code: Contents, instruction_size: int) -> bytes:
+    """Return the bytes of some machine code. An array of numbers must hold bytes, or whole instructions."""
+    contents = as_contents(code)
+    if contents is not code and (view := memoryview(code)).itemsize > 1 and view.format[-1] not in "sx}":
+        if view.itemsize != instruction_size or view.format.lstrip("<=@") not in "hHiIlLqQ":
+            what = f"the code is an array of {getattr(code, 'dtype', repr(view.format))}"
+            words = f", or instructions as uint{8 * instruction_size}" if instruction_size > 1 else ""
+            raise Refusal(f"{what}: each number would become {view.itemsize} bytes", f"give bytes as uint8{words}")
+    return contents
+
+
 def shown(value: Any) -> str:
     """Return a value's repr, cut short if it is long."""
     text = hex(value) if isinstance(value, int) and value.bit_length() > 256 else repr(value)

@@ -5,7 +5,7 @@ Rows are checked in bulk. The first that fails goes through the check of a singl
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from objsmith.columns.buffers import as_bytes, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref
-from objsmith.writer.arguments import Contents, Refusal, as_contents, attributes_of, check_integer, check_name
-from objsmith.writer.draft import Draft
+from objsmith.writer.arguments import Contents, Refusal, as_code, attributes_of, check_integer, check_name
+from objsmith.writer.draft import DERIVED, UNWANTED, Draft
 from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, is_column, looked_up, once_each
 from objsmith.writer.kinds import Surroundings
 from objsmith.writer.names import DEFINED_TWICE
@@ -52,7 +52,8 @@ class Batch:
         self._attributes = self._settle(attributes_of, binding=binding, visibility=visibility) | elf.STT_FUNC
         self._align = self._settle(draft.function_align, align=align)
         self._references: tuple[Ints, ...] = ()
-        self._frames: tuple[Ints, ...] = ()
+        self._row_count = np.full(self._count, DERIVED)
+        self._frame_rows: tuple[Ints, ...] = ()
         self._lines: LineBatch | None = None
 
     def homes(self, home: Callable[[str, str, int], SectionDraft], *, is_split: bool) -> list[SectionDraft]:
@@ -91,12 +92,15 @@ class Batch:
             raise AssertionError(f"{ref} is refused only in bulk")
         self._references = (self._ids.take(function), offset, code, target, addend)
 
-    def check_unwind(self, columns: Columns) -> None:
-        """Take the unwind rows."""
+    def check_unwind(self, columns: Columns | Literal[False]) -> None:
+        """Take the unwind rows. Those of a function that has none here are derived."""
+        if columns is False:
+            self._row_count[:] = UNWANTED
+            return
         table = GivenTable("unwind", columns, _UNWIND_FIELDS, 3, self._count)
         counts, offset, op = table.counts(), table.integers("offset"), table.integers("operation")
         op = self._draft.frame_rules.check_columns(self._size, counts, offset, op, self._names.__getitem__)
-        self._frames = (counts, offset, op)
+        self._row_count, self._frame_rows = np.where(counts, counts, DERIVED), (offset, op)
 
     def check_lines(self, columns: Columns) -> None:
         """Take the source lines."""
@@ -130,9 +134,10 @@ class Batch:
             draft.ids.undefined.difference_update(self._ids[self._ids < self._known].tolist())
         if self._references:
             draft.references.extend(*self._references)
-        if self._frames:
-            draft.frames.extend(self._ids, self._frames[0])
-            draft.frame_rows.extend(*self._frames[1:])
+        is_listed = slice(None) if self._size.all() else (self._size > 0) | (self._row_count > 0)
+        draft.frames.extend(self._ids[is_listed], self._row_count[is_listed])
+        if self._frame_rows:
+            draft.frame_rows.extend(*self._frame_rows)
         if self._lines:
             draft.lined.extend(self._ids)
             draft.line_rows().add_batch(self._lines)
@@ -171,6 +176,7 @@ class Batch:
 
     def _check_code(self, code: Sequence[Contents] | Contents, sizes: Column | None) -> tuple[bytes, Ints]:
         """Return the code end to end, and each function's size."""
+        unit = self._draft.instruction_align
         if sizes is None and isinstance(code, np.ndarray) and code.ndim == 2:
             sizes = np.full(len(code), code.shape[1] * code.itemsize)
         if sizes is None:
@@ -178,10 +184,10 @@ class Batch:
                 raise Refusal("one buffer of code needs sizes", "give sizes=, or a list of buffers")
             pieces = as_items(code, "code")
             if set(map(type, pieces)) - {bytes}:
-                pieces = [as_contents(piece) for piece in pieces]
+                pieces = [as_code(piece, unit) for piece in pieces]
             code, sizes = b"".join(pieces), list(map(len, pieces))
-        code, size = as_contents(code), as_integers(sizes, "sizes", self._count)
-        is_bad = (size < 0) | (size > len(code)) | (size & self._draft.target.instruction_align - 1 != 0)
+        code, size = as_code(code, unit), as_integers(sizes, "sizes", self._count)
+        is_bad = (size < 0) | (size > len(code)) | (size & unit - 1 != 0)
         for function in where(is_bad)[:1].tolist():
             with self._about(function):
                 self._draft.check_code(code[: check_integer(size[function], "size", 0, len(code))])

@@ -7,13 +7,13 @@ any table, so `undo` has only names and new sections to forget.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import index
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from objsmith.dwarf.frame_rules import rules_of
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref, Target
-from objsmith.writer.arguments import Contents, Refusal, as_contents, check_align, check_integer, check_name, shown
+from objsmith.writer.arguments import Contents, Refusal, as_code, check_align, check_integer, check_name, shown
 from objsmith.writer.kinds import Kind, Rule, kinds_of
 from objsmith.writer.names import ABSOLUTE_ID, Ids, Symbol
 from objsmith.writer.rows import MOST_PENDING, Rows
@@ -25,9 +25,11 @@ if TYPE_CHECKING:
 Reference = tuple[int, Kind, str] | tuple[int, Kind, str, int]
 UnwindRow = tuple[int, int]  # an offset and a `cfi` operation
 UnwindRows = Iterable[UnwindRow]
+Unwind = UnwindRows | Literal[False] | None  # None: derive the rows; False: write no record
 SourceLines = Iterable[Sequence[Any]]
 
 REFERENCE_WIDTH = 5
+DERIVED, UNWANTED = -1, -2  # in place of a function's number of unwind rows
 _REFERENCE_SHAPE = "a reference is (offset, kind, target) or (offset, kind, target, addend)"
 _PURPOSE_OF_FLAG = {X: "executable", T: "thread-local", W: "writable"}
 
@@ -52,10 +54,15 @@ class Handler(NamedTuple):
 class Draft:
     """The tables of one object."""
 
-    def __init__(self, target: Target, source: str | None = None) -> None:
+    def __init__(self, target: Target, *, checks: bool) -> None:
         if not isinstance(target, Target):
-            raise UsageError(Diagnostic("", f"{shown(target)} is no target", "pass X86_64 or AARCH64"))
-        self.target, self.source, self.directory = target, source, "."
+            raise UsageError(Diagnostic("", f"{shown(target)} is no target", "pass X86_64, AARCH64 or WINDOWS_X86_64"))
+        self.target, self.is_coff = target, target.platform.format == "coff"
+        self.source: str | None = None
+        self.directory = "."
+        self.checks = checks  # whether references and unwind rows are checked against the code
+        # Functions in a section that the caller filled may overlap, and branch to each other with no reference.
+        self.is_laid_out_by_caller = False
         self.kinds, self.frame_rules = kinds_of(target), rules_of(target)
         self.ids = Ids()
         # Every function needs these, and a field of a draft is quicker to reach than one of a target.
@@ -65,8 +72,9 @@ class Draft:
         self.sections: dict[tuple[str, int], SectionDraft] = {}  # by name and group
         self.definitions = Rows(5)  # id, then the fields of a Definition
         self.references = Rows(REFERENCE_WIDTH)  # id of the symbol that it lies in, offset, code, id, addend
-        self.frames = Rows(2)  # id, number of rows
+        self.frames = Rows(2)  # each function's id, and its number of unwind rows
         self.frame_rows = Rows(2)  # offset, operation
+        self.code_starts = Rows(2)  # id of a function, and an offset in it at which instructions follow data
         self.handlers: dict[int, Handler] = {}  # by function's id
         self.lined = Rows(1)  # id of each function that `lines` has
         self.lines: LineRows | None = None
@@ -152,8 +160,8 @@ class Draft:
 
     def check_code(self, code: Contents) -> bytes:
         """Return a function's bytes, if they are whole instructions."""
-        contents = as_contents(code)
-        if len(contents) % (unit := self.instruction_align):
+        contents = as_code(code, unit := self.instruction_align)
+        if len(contents) % unit:
             raise Refusal(f"its {len(contents)} bytes are no whole number of {unit}-byte instructions")
         return contents
 
@@ -206,20 +214,24 @@ class Draft:
         name: str,
         symbol: int,
         size: int,
-        unwind: UnwindRows | None,
+        unwind: Unwind,
         lines: SourceLines | None,
         handler: tuple[str | None, str | None, bool] | None = None,
     ) -> None:
         """Check a function's unwind rows and lines, and add them. Nothing may fail after this."""
-        rows = None if unwind is None else self.frame_rules.check_rows(unwind, size, name)
+        rows = None if unwind is None or unwind is False else self.frame_rules.check_rows(unwind, size, name)
         line_rows = None if lines is None else self.line_rows().check_rows(lines, size, name)
         if handler:
-            if rows is None:
-                raise Refusal("personality, lsda and signal_frame belong to an unwind record", "give unwind=")
+            if unwind is False:
+                raise Refusal("personality, lsda and signal_frame belong to an unwind record", "leave out unwind=False")
+            if rows is None and handler[2]:
+                raise Refusal("the code does not show where a signal left the registers", "give unwind=")
             self.handlers[symbol] = self._handler(*handler)
         if rows is not None:
             self.frames.pending += (symbol, len(rows) >> 1)
             self.frame_rows.pending += rows
+        elif size:
+            self.frames.pending += (symbol, DERIVED if unwind is None else UNWANTED)
         if line_rows:
             self.lined.pending.append(symbol)
             self.line_rows().add_rows(line_rows)
@@ -247,6 +259,8 @@ class Draft:
         return offset
 
     def _handler(self, personality: str | None, lsda: str | None, is_signal: bool) -> Handler:
+        if self.is_coff:
+            raise Refusal("COFF has no personality, lsda or signal_frame: they belong to .eh_frame", "leave them out")
         if personality is None:
             if lsda is not None:
                 raise Refusal(f"nothing would read the lsda {shown(lsda)}", "give personality=")

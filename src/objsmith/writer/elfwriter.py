@@ -1,15 +1,14 @@
 """`ELFWriter`: for a compiler that lays out its own `.text`, `.rodata`, `.data` and `.bss`."""
 
-from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
 
-from objsmith.columns.arrays import Ints, Mask, bounds_of, expand_ranges, lookup, mask_of, where
+from objsmith.columns.arrays import bounds_of, expand_ranges, lookup, mask_of, where
 from objsmith.dwarf.frame_rules import MAX_FUNCTION_SIZE
 from objsmith.elf import constants as elf
-from objsmith.elf.objectfile import ObjectFile
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
 from objsmith.targets.model import Ref, Target
@@ -20,6 +19,7 @@ from objsmith.writer.arguments import (
     Contents,
     Refusal,
     Visibility,
+    as_code,
     as_contents,
     attributes_of,
     check_align,
@@ -28,8 +28,10 @@ from objsmith.writer.arguments import (
     choose,
     shown,
 )
-from objsmith.writer.draft import Draft, Reference, UnwindRows
-from objsmith.writer.finish import finish
+from objsmith.writer.assemble import assemble
+from objsmith.writer.assembled import Assembled
+from objsmith.writer.draft import DERIVED, Draft, Reference, UnwindRows
+from objsmith.writer.elf_finisher import finish_elf
 from objsmith.writer.rows import Rows
 from objsmith.writer.sections import DEFAULT_PRIORITY, SHAPE_OF_STEM, SectionDraft
 
@@ -43,10 +45,14 @@ class ELFWriter:
 
     Calls may come in any order, and return the writer. One that is refused raises `UsageError`
     and changes nothing. What depends on a call that is still to come is checked by `to_binary`.
+    Unlike `ObjectWriter`, it does not check references and unwind rows against the code.
     """
 
     def __init__(self, machine: Target = X86_64) -> None:
-        self._draft = draft = Draft(machine)
+        self._draft = draft = Draft(machine, checks=False)
+        if draft.is_coff:
+            raise UsageError(Diagnostic("ELFWriter", f"{machine.name} has COFF objects, not ELF", "use ObjectWriter"))
+        draft.is_laid_out_by_caller = True
         self._text, self._rodata, self._data, self._bss = (
             draft.section(name, SHAPE_OF_STEM[name]) for name in (".text", ".rodata", ".data", ".bss")
         )
@@ -147,7 +153,10 @@ class ELFWriter:
         return self
 
     def add_unwind(self, name: str, rows: UnwindRows) -> Self:
-        """Give a function its frame rules, by offset from its start. Every function then gets a record."""
+        """Give a function its unwind rows, by offset from its start.
+
+        After one such call the other functions get the rows that their code implies, where those can be proven.
+        """
         draft = self._draft
         id_count = len(draft.ids)
         try:
@@ -155,6 +164,8 @@ class ELFWriter:
             if symbol in self._unwound:
                 raise Refusal("it already has its unwind rows", "give them all in one call")
             size = self._size_of_function.get(symbol, MAX_FUNCTION_SIZE)
+            if rows is False:  # type: ignore[comparison-overlap]
+                raise Refusal("False is no list of unwind rows", "give rows, or leave the call out")
             draft.add_tables(name, symbol, size, () if rows is None else rows, None)
         except BaseException as error:
             raise draft.undo(id_count, error, "function", name) from None
@@ -163,7 +174,7 @@ class ELFWriter:
 
     def to_binary(self) -> bytes:
         """Return the object's bytes. More calls may follow."""
-        return self._finished().to_bytes()
+        return self.assembled().to_bytes()
 
     def to_bytes(self) -> bytes:
         """The same as `to_binary`, under the name that `ObjectWriter` uses."""
@@ -171,9 +182,17 @@ class ELFWriter:
 
     def write(self, path: StrPath) -> None:
         """Write the object to a file; a failure leaves the old file whole."""
-        self._finished().write(path)
+        self.assembled().write(path)
 
-    def _finished(self) -> ObjectFile:
+    def without_unwind(self) -> dict[str, str]:
+        """Return the functions that get no unwind record, each with the reason."""
+        if self._unwound:
+            return dict(self.assembled().without_unwind)
+        names = list(self._draft.ids)
+        return {names[function]: "add_unwind was never called" for function in self._size_of_function}
+
+    def assembled(self) -> Assembled:
+        """Return the object so far in the form that `load` takes, short of becoming a file."""
         draft = copy(self._draft)
         unwanted = set(filter(self._is_unwanted, (self._rodata, self._data, self._bss)))
         draft.sections = {key: one for key, one in draft.sections.items() if one not in unwanted}
@@ -181,11 +200,12 @@ class ELFWriter:
             self._check_room(self._text, 0)
         if self._unwound:
             draft.frames, draft.frame_rows = self._frames()
-        return finish(draft, {self._text, self._rodata} - unwanted)
+        kept = [section.id for section in (self._text, self._rodata) if section not in unwanted]
+        return assemble(draft)._replace(finisher=partial(finish_elf, kept_symbols=kept))
 
     def _set(self, section: SectionDraft, data: Contents, align: int) -> Self:
         with self._draft.call("section", section.name):
-            data = as_contents(data)
+            data = as_code(data, self.target.instruction_align) if section is self._text else as_contents(data)
             self._resize(section, len(data), align)
         section.pieces = [data]
         return self
@@ -256,10 +276,10 @@ class ELFWriter:
         return section.id not in draft.definitions.columns()[1]
 
     def _frames(self) -> tuple[Rows, Rows]:
-        """Return a record for each function, in the order of their definitions, and the records' rows."""
+        """Return the functions in the order of their definitions, and the rows that were given, in that order."""
         draft = self._draft
-        symbol, home, start, size, _ = draft.definitions.columns()
-        symbol, start, size = (column[home == self._text.id] for column in (symbol, start, size))
+        symbol, home, _, size, _ = draft.definitions.columns()
+        symbol, size = symbol[home == self._text.id], size[home == self._text.id]
         unwound, given_counts = draft.frames.columns()
         for stray in unwound[~mask_of(symbol, len(draft.ids))[unwound]][:1].tolist():
             what, hint = "it has unwind rows, but is no function here", "add it with add_global_func"
@@ -275,22 +295,9 @@ class ELFWriter:
             part = slice(last[function] + 1 - counts[function], last[function] + 1)
             pairs = zip(offset[part].tolist(), op[part].tolist(), strict=True)
             draft.frame_rules.check_rows(pairs, int(size[function]), self._name_of(symbol[function]))
-        kept = _without_overlaps(start, size, counts > 0, lambda function: self._name_of(symbol[function]))
+        is_given = mask_of(unwound, len(draft.ids))[symbol]
+        is_listed = is_given | (size > 0)
         frames, frame_rows = Rows(2), Rows(2)
-        frames.extend(symbol[kept], counts[kept])
+        frames.extend(symbol[is_listed], np.where(is_given, counts, DERIVED)[is_listed])
         frame_rows.extend(offset, op)
         return frames, frame_rows
-
-
-def _without_overlaps(start: Ints, size: Ints, has_rows: Mask, name_of: Callable[[int], str]) -> Mask:
-    """Flag the functions that get a record. An address can have only one, which covers its other names."""
-    if (start[1:] >= (start + size)[:-1]).all():
-        return np.ones(len(start), np.bool_)
-    order = np.lexsort((-size, ~has_rows, start))
-    order = order[size[order] > 0]
-    is_covered = start[order[1:]] < np.maximum.accumulate((start + size)[order])[:-1]
-    covered = order[1:][is_covered]
-    for function in covered[has_rows[covered]][:1].tolist():
-        what = f"it has unwind rows, but offset {start[function]} lies in another function"
-        raise UsageError(Diagnostic(f"function '{name_of(function)}'", what, "give the rows to the outer one"))
-    return ~mask_of(covered, len(start))

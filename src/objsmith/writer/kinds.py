@@ -24,6 +24,7 @@ _SLOTS = {
 }
 _THREAD_LOCAL = {*_SLOTS - {Operand.GOT_SLOT}, Operand.TP_OFFSET, Operand.DTP_OFFSET}
 _ADDRESSES = {Operand.SYMBOL, Operand.CALLEE, Operand.GOT_SLOT}
+THROUGH_POINTER = (Ref.GOT, Ref.GOT_IMM8, Ref.GOT_IMM32)
 _IN_DATA = (Ref.POINTER, Ref.RELATIVE)
 
 
@@ -64,7 +65,8 @@ class Kinds:
             self.rule_of_kind[ref] = self._add(expansions, ref, ref not in _IN_DATA)
         for reloc in target.relocations:
             if reloc.operand != Operand.LOADER_ONLY:
-                rule = self._add((Expansion((Step(reloc),)),), reloc.name, _is_in_instruction(reloc))
+                step = Step(reloc, bias=-target.stored_bias.get(reloc.number, 0))
+                rule = self._add((Expansion((step,)),), reloc.name, _is_in_instruction(reloc))
                 self.rule_of_kind[reloc.name] = self.rule_of_kind[reloc.number] = rule
         # All that the check of a common reference needs.
         self.plain = {kind: rule[:3] for kind, rule in self.rule_of_kind.items() if not rule.is_strict}
@@ -73,6 +75,8 @@ class Kinds:
             [rule[1:9] for rule in self.rule_of_code], np.int64
         ).T.copy()
         self.is_strict, _, self.is_thread_local, self.is_address = (flag != 0 for flag in flags)
+        kinds = [rule.kind for rule in self.rule_of_code]
+        self.number = np.array([kind if isinstance(kind, Ref) else target.reloc_by_name[kind].number for kind in kinds])
         self._step_count = np.array([len(expansion.steps) for expansion in self._expansions], np.int64)
         self._first_step = bounds_of(self._step_count)
         steps = [step for expansion in self._expansions for step in expansion.steps]
@@ -148,7 +152,7 @@ class Kinds:
         steps = [step for expansion in expansions for step in expansion.steps]
         first, biases = steps[0].type, [0, *(step.bias for step in steps)]
         # An addend would move to the next slot, not to the next byte of the target.
-        takes_addend = not (isinstance(kind, Ref) and first.operand in _SLOTS)
+        takes_addend = not (isinstance(kind, Ref) and (first.operand in _SLOTS or kind in THROUGH_POINTER))
         rule = Rule(
             code=len(self._expansions),
             reach=max(step.distance + step.type.field.size for step in steps),
@@ -157,7 +161,7 @@ class Kinds:
             highest_addend=(_ADDEND_LIMIT - 1 - max(biases)) * takes_addend,
             is_strict=expansions[-1].when is not None,
             is_absolute=first.operand == Operand.SYMBOL and first.base == Base.ZERO,
-            is_thread_local=first.operand in _THREAD_LOCAL,
+            is_thread_local=first.operand in _THREAD_LOCAL or kind is Ref.TLS_OFFSET,
             is_address=first.operand in _ADDRESSES,
             kind=kind,
             patterns=tuple(expansion.when for expansion in expansions if expansion.when),

@@ -25,16 +25,40 @@ class Symbol(str):
         return f"<Symbol {self}>" if self else "<Symbol of a section>"
 
 
+class LabelScope:
+    """What the labels of one `Code` share."""
+
+    __slots__ = ("functions",)
+
+    def __init__(self) -> None:
+        self.functions: dict[object, list[int]] = {}  # by `Ids.identity`: the functions that the code has become
+
+
+class Label(Symbol):
+    """A place in a `Code`. It can be the target of a reference before it is placed, also from data."""
+
+    scope: LabelScope
+    offset: int | None = None  # from the start of the function, once it is placed
+
+    def __repr__(self) -> str:
+        return f"<Label {self}>"
+
+
 class Ids(dict[str, int]):
     """Each symbol's id. Indexing with a new name adds it, as undefined."""
 
-    __slots__ = ("undefined",)
+    __slots__ = ("identity", "labels", "undefined")
 
     def __init__(self) -> None:
         super().__init__((Symbol(), reserved) for reserved in range(COMMON_ID + 1))
         self.undefined: set[int] = set()
+        self.labels: dict[int, Label] = {}  # those that references name, by id
+        self.identity = object()
 
     def __missing__(self, name: str) -> int:
+        if isinstance(name, Label):
+            self.labels[len(self)] = name
+            return self.setdefault(name, len(self))
         if isinstance(name, Symbol):
             raise Refusal(f"{name!r} belongs to another writer", "only its own object can refer to it")
         symbol = self[check_name(name)] = len(self)
@@ -43,6 +67,8 @@ class Ids(dict[str, int]):
 
     def mention(self, name: Any, what: str) -> int:
         """Return the id for an argument that names a symbol."""
+        if isinstance(name, Label):
+            raise Refusal(f"the {what} {name!r} is a label, which only a reference can name", "give a symbol")
         return self[name if isinstance(name, Symbol) else check_name(name, what)]
 
     def claim(self, name: str) -> int:
@@ -62,4 +88,6 @@ class Ids(dict[str, int]):
     def forget(self, count: int) -> None:
         """Keep only the first `count` symbols."""
         while len(self) > count:
-            self.undefined.discard(self.popitem()[1])
+            symbol = self.popitem()[1]
+            self.undefined.discard(symbol)
+            self.labels.pop(symbol, None)

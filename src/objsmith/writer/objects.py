@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Literal
 
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
@@ -26,9 +27,10 @@ from objsmith.writer.arguments import (
     natural_align,
     shown,
 )
+from objsmith.writer.assemble import assemble
+from objsmith.writer.assembled import Assembled
 from objsmith.writer.batch import Batch
-from objsmith.writer.draft import Draft, Reference, SourceLines, UnwindRows
-from objsmith.writer.finish import finish
+from objsmith.writer.draft import Draft, Reference, SourceLines, Unwind
 from objsmith.writer.given import Column, Columns
 from objsmith.writer.names import ABSOLUTE_ID, COMMON_ID
 from objsmith.writer.section_writer import SectionWriter, key_of
@@ -59,8 +61,9 @@ class ObjectWriter:
         function_sections: bool = False,
         data_sections: bool = False,
         features: Iterable[str] = (),
+        check: bool = True,
     ) -> None:
-        self._draft = draft = Draft(target)
+        self._draft = draft = Draft(target, checks=bool(check))
         self._splits = dict.fromkeys(SHAPE_OF_STEM, data_sections) | {".text": function_sections}
         self._strings: dict[bytes, str] = {}
         with draft.call("ObjectWriter", None):
@@ -96,7 +99,7 @@ class ObjectWriter:
         code: Contents,
         *,
         refs: Iterable[Reference] = (),
-        unwind: UnwindRows | None = None,
+        unwind: Unwind = None,
         lines: SourceLines | None = None,
         binding: Binding = "global",
         visibility: Visibility = "default",
@@ -145,7 +148,7 @@ class ObjectWriter:
         *,
         refs: Columns | None = None,
         targets: Sequence[str] | None = None,
-        unwind: Columns | None = None,
+        unwind: Columns | Literal[False] | None = None,
         lines: Columns | None = None,
         binding: Binding | Sequence[Binding] = "global",
         visibility: Visibility | Sequence[Visibility] = "default",
@@ -349,11 +352,19 @@ class ObjectWriter:
 
     def to_bytes(self) -> bytes:
         """Return the object so far, as a file for any linker. More can be added afterwards."""
-        return finish(self._draft).to_bytes()
+        return assemble(self._draft).to_bytes()
 
     def write(self, path: StrPath) -> None:
         """Write the object so far to a file; a failure leaves the old file whole."""
-        finish(self._draft).write(path)
+        assemble(self._draft).write(path)
+
+    def without_unwind(self) -> dict[str, str]:
+        """Return the functions that get no unwind record, each with the reason. Stack walks stop at them."""
+        return dict(assemble(self._draft).without_unwind)
+
+    def assembled(self) -> Assembled:
+        """Return the object so far in the form that `load` takes, short of becoming a file."""
+        return assemble(self._draft)
 
     def _claim(self, name: str | None, binding: Binding, visibility: Visibility) -> tuple[str, int, int]:
         """Return the name, id and attributes for a new symbol."""
@@ -410,7 +421,9 @@ class ObjectWriter:
             raise Refusal(what, "make the symbol global or weak, or name a group with comdat=")
         group = draft.ids.mention(name if comdat is True else comdat, "comdat") if comdat else 0
         if section is None:
-            return draft.section(f"{stem}.{name}", SHAPE_OF_STEM[stem], group)
+            home = draft.section(f"{stem}.{name}", SHAPE_OF_STEM[stem], group)
+            home.is_separate = True
+            return home
         if isinstance(section, SectionWriter):
             section, group = key_of(section, draft, group)
         return draft.section_for(section, stem, group)

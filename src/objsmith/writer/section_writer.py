@@ -10,13 +10,14 @@ from objsmith.writer.arguments import (
     Contents,
     Refusal,
     Visibility,
+    as_code,
     as_contents,
     attributes_of,
     check_align,
     check_integer,
     choose,
 )
-from objsmith.writer.draft import Draft, SourceLines, UnwindRows
+from objsmith.writer.draft import Draft, SourceLines, Unwind
 from objsmith.writer.kinds import Kind
 from objsmith.writer.names import Symbol
 from objsmith.writer.sections import SectionDraft, T, X
@@ -58,7 +59,9 @@ class SectionWriter:
         """
         draft = self._draft
         with draft.call("section", self.name):
-            contents, align = as_contents(contents), check_align(align)
+            is_code = is_code and bool(self._section.shape.flags & X)
+            contents = as_code(contents, draft.instruction_align) if is_code else as_contents(contents)
+            align = check_align(align)
             self._section.check_contents(contents)
         return draft.put(self._section, contents, align, is_code=is_code)
 
@@ -79,12 +82,13 @@ class SectionWriter:
         type: Literal["func", "object", "notype", "ifunc"] | None = None,
         binding: Binding = "global",
         visibility: Visibility = "default",
-        unwind: UnwindRows | None = None,
+        unwind: Unwind = None,
         lines: SourceLines | None = None,
     ) -> str:
         """Define a symbol for bytes that the section already has, and return it.
 
         It is a function in an executable section and a datum in any other, unless `type` says otherwise.
+        A function that has a size takes `unwind` and `lines` as in `ObjectWriter.function`.
         """
         draft, section = self._draft, self._section
         id_count = len(draft.ids)
@@ -96,9 +100,13 @@ class SectionWriter:
             attributes = attributes_of(binding, visibility) | (elf.STT_TLS if flags & T else kind)
             is_code = kind in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
             offset, size = draft.check_extent(offset, size, section.size, is_code=is_code)
-            if (is_code or unwind is not None or lines is not None) and not (is_code and flags & X):
+            if (is_code or (unwind is not None and unwind is not False) or lines is not None) and not (
+                is_code and flags & X
+            ):
                 raise Refusal(f"only a function in an executable section is code; {self.name!r} has {section.shape}")
-            draft.add_tables(name, symbol, size, unwind, lines)
+            if is_code:
+                draft.add_tables(name, symbol, size, unwind, lines)
+                draft.is_laid_out_by_caller = True
         except BaseException as error:
             raise draft.undo(id_count, error, "symbol", name) from None
         draft.define(symbol, section.id, offset, size, attributes)

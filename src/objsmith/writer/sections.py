@@ -63,8 +63,6 @@ _RANK_OF_STEM = {stem: rank for rank, stem in enumerate(SHAPE_OF_STEM)}
 class SectionDraft:
     """A section's attributes, and its contents as pieces that are joined when they are needed."""
 
-    __slots__ = ("align", "group", "id", "is_inferred", "marker", "name", "nop", "pieces", "shape", "size", "symbol")
-
     def __init__(self, name: str, shape: Shape, group: int, symbol_id: int, target: Target) -> None:
         if name in _GENERATED or name.startswith((".rela.", ".rel.")):
             raise Refusal(f"the writer makes section {name!r} itself", "choose another name")
@@ -77,6 +75,7 @@ class SectionDraft:
         self.align = target.instruction_align if shape.flags & X else shape.entry_size & -shape.entry_size or 1
         self.marker: str | None = None  # the mapping symbol that is in force at its end
         self.is_inferred = False  # whether its flags come only from the first thing put in it
+        self.is_separate = False  # whether it is there so that a linker can drop its one symbol
 
     def check_contents(self, contents: bytes | int) -> None:
         """Refuse bytes, or a number of zeros, that this section cannot hold."""

@@ -1,0 +1,108 @@
+"""From a draft to an assembled object: expand the references, read the code, and add the unwind and line tables."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes
+from objsmith.dwarf.frame_encoder import TABLE_ALIGN, encode_frame_columns
+from objsmith.elf import constants as elf
+from objsmith.elf.objectfile import Section
+from objsmith.writer.assembled import Assembled, encoded_names
+from objsmith.writer.draft import Draft
+from objsmith.writer.elf_finisher import finish_elf
+from objsmith.writer.expand import expand_references
+from objsmith.writer.frames import Frames, settle_frames
+from objsmith.writer.layout import Layout
+
+
+def assemble(draft: Draft) -> Assembled:
+    """Return the object so far. Raise `UsageError` if a reference or an unwind row contradicts the code."""
+    layout = Layout(draft)
+    if draft.is_coff:
+        from objsmith.writer import windows
+        from objsmith.writer.coff_finisher import finish_coff
+
+    references = None
+    if draft.references:
+        target = draft.references.columns()[3]
+        references = expand_references(layout, windows.through_pointers(layout, target) if draft.is_coff else target)
+    frames = settle_frames(layout, references)
+    if draft.is_coff:
+        windows.add_function_table(layout, frames)
+    elif len(frames.function):
+        _add_eh_frame(layout, frames)
+    if draft.lined:
+        _add_lines(layout)
+    return Assembled(
+        draft.target,
+        windows.renamed(layout.sections) if draft.is_coff else layout.sections,
+        layout.section_symbols,
+        layout.names,
+        layout.section,
+        layout.value,
+        layout.size,
+        layout.attributes,
+        layout.defined,
+        layout.undefined,
+        layout.relocations(),
+        {layout.names[function]: reason for function, reason in frames.reason_of_function.items()},
+        finish_coff if draft.is_coff else finish_elf,
+        draft.declared,
+        layout.separate_sections,
+    )
+
+
+def _add_eh_frame(layout: Layout, frames: Frames) -> None:
+    function = frames.function
+    personality = lsda = is_signal = None
+    if given := layout.draft.handlers:
+        handlers = np.zeros((len(layout.names), 3), np.int64)
+        handlers[list(given)] = list(given.values())
+        personality, lsda, is_signal = handlers[function].T
+    table = encode_frame_columns(
+        layout.target,
+        layout.size[function],
+        frames.row_count,
+        frames.offset,
+        frames.op,
+        personality=None if personality is None else np.where(personality, personality, NONE),
+        has_lsda=None if lsda is None else lsda != 0,
+        is_signal=None if is_signal is None else is_signal != 0,
+    )
+    index = layout.add_sections([_table(".eh_frame", table.data, elf.SHF_ALLOC, TABLE_ALIGN)])
+    offset, (symbol, addend) = table.function_field, layout.by_section(function)
+    if lsda is not None:
+        offset = np.concatenate([offset, table.personality_field, table.lsda_field])
+        symbol = np.concatenate([symbol, table.personality, lsda[lsda != 0]])
+        addend = np.concatenate([addend, np.zeros(len(offset) - len(addend), np.int64)])
+        order = offset.argsort()
+        offset, symbol, addend = offset[order], symbol[order], addend[order]
+    layout.relocate(index, offset, layout.target.unwinding.pointer_type.number, symbol, addend)
+
+
+def _add_lines(layout: Layout) -> None:
+    from objsmith.dwarf.line_encoder import encode_lines  # most objects have no lines
+
+    draft = layout.draft
+    (function,) = draft.lined.columns()
+    tables = encode_lines(
+        draft.line_rows(),
+        encoded_names(layout.names, function),
+        layout.section[function],
+        layout.value[function],
+        layout.size[function],
+        layout.attributes[function] & 0xF0 != elf.STB_LOCAL << 4,
+        draft.directory,
+    )
+    first = layout.add_sections([_table(table.name, table.data, 0, 1) for table in tables])
+    id_of_name = dict(zip((table.name for table in tables), layout.section_symbols[first:], strict=True))
+    types = layout.target.unwinding.absolute_types
+    for index, table in enumerate(tables, first):
+        if table.links:
+            offset, symbol, addend = np.array([(field, id_of_name[name], add) for field, name, add in table.links]).T
+            layout.relocate(index, offset, types[4].number, symbol, addend)
+        places = layout.by_section(function[table.address_function])
+        layout.relocate(index, table.address_field, types[8].number, *places)
+
+
+def _table(name: str, data: Bytes, flags: int, align: int) -> Section:
+    return Section(name, elf.SHT_PROGBITS, flags, align, len(data), data.data)
