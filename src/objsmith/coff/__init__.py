@@ -1,0 +1,1 @@
+"""Windows file formats: COFF objects, PE images, import libraries and .def files."""

@@ -1,0 +1,140 @@
+"""COFF objects as columns. The tables cover any number of files, and rows are numbered across all of them."""
+
+import numpy as np
+
+from objsmith.binary import decode_name
+from objsmith.coff import constants as coff
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
+from objsmith.columns.buffers import at_every_byte
+from objsmith.columns.strings import Strings
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import Frozen
+
+# In place of a symbol's section. A DEBUG symbol, such as a source file's name, has no address.
+UNDEFINED, ABSOLUTE, DEBUG, COMMON = -1, -2, -3, -4
+
+# By relocation type: the size of the field, and what it holds beyond the addend. REL32 counts from the field's end.
+FIELD_SIZE = np.array([0, 8, 4, 4, 4, 4, 4, 4, 4, 4, 2, 4])
+_STORED_BIAS = np.array([0, 0, 0, 0, 4, 5, 6, 7, 8, 9, 0, 0])
+_UNUSED_BITS = 64 - 8 * FIELD_SIZE
+
+_LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_MAX_NAME_SHARING = 64  # names may overlap, but not so much that reading them takes far longer than the file
+
+
+class Sections(Frozen):
+    """One row for each section header."""
+
+    file: Ints
+    name: Ints  # in `Objects.section_names`
+    flags: Ints  # IMAGE_SCN_*
+    align: Ints
+    size: Ints
+    start: Ints  # of the contents, in `Objects.data`; NONE if it is empty or all zeros
+    selection: Ints  # IMAGE_COMDAT_SELECT_*; 0 unless the section is a COMDAT
+    leader: Ints  # the symbol that names a COMDAT, or NONE
+    parent: Ints  # the section that an associative COMDAT stays or goes with; for any other, its own row
+
+
+class Symbols(Frozen):
+    """One row for each symbol; auxiliary records have none.
+
+    A weak external takes the section and value of its fallback, so that it reads like ELF's weak symbols:
+    a weak definition if the fallback is defined, and a weak reference if that is undefined or absolute 0.
+    """
+
+    file: Ints
+    record: Ints  # where the symbol is in `Objects.data`
+    section: Ints  # a row of `Sections`, or UNDEFINED, ABSOLUTE, DEBUG or COMMON
+    value: Ints  # the offset in the section; a common symbol's size
+    type: Column
+    storage_class: Column
+    is_global: Mask
+    is_weak: Mask
+    fallback: Ints  # of a weak external: the symbol that stands in for it, or NONE
+
+
+class Relocations(Frozen):
+    """One row for each relocation, by rising section. Each field lies within its section's contents."""
+
+    section: Ints
+    offset: Ints
+    symbol: Ints
+    type: Column  # IMAGE_REL_AMD64_*
+
+
+class StringTables(Frozen):
+    """The tables that hold the files' long names."""
+
+    start: Ints  # by file, in `Objects.data`
+    terminators: Ints  # where each NUL of the tables is
+
+    def strings(self, data: Bytes, start: Ints) -> Strings:
+        """Return the names that begin at some places in the tables."""
+        length = self.terminators[self.terminators.searchsorted(start)] - start
+        if length.sum() > _MAX_NAME_SHARING * len(data):
+            what = f"names of {length.sum()} bytes in all share a string table in {len(data)} bytes of COFF objects"
+            raise FormatError(Diagnostic("", what, "an object is damaged: rebuild it"))
+        return Strings(data, start, length)
+
+
+class Objects(Frozen):
+    """Some COFF objects. Every index and range in the tables has been checked."""
+
+    labels: list[str]  # by file: what messages call it
+    data: Bytes  # the files end to end, then their string tables
+    string_tables: StringTables
+    section_names: list[bytes]  # a name may be here more than once
+    sections: Sections
+    symbols: Symbols
+    relocations: Relocations
+
+    def symbol_names(self, rows: Ints) -> Strings:
+        """Return the names of some symbols."""
+        start = self.symbols.record[rows]
+        field = at_every_byte(self.data, "<u8")[start]
+        # The lowest bit that is set here is in the field's first zero byte.
+        zeros = (field - _LOW_BITS) & ~field & _HIGH_BITS
+        length = (np.bitwise_count(~zeros & (zeros - np.uint64(1))) >> 3).astype(np.int64)
+        if len(long := where(field.astype(np.uint32) == 0)):
+            offset = (field[long] >> np.uint64(32)).view(np.int64)
+            start[long] = self.string_tables.start[self.symbols.file[rows[long]]] + offset
+            length[long] = self.string_tables.strings(self.data, start[long]).length
+        return Strings(self.data, start, length)
+
+    def symbol_name(self, row: int) -> bytes:
+        """Return the name of one symbol."""
+        return self.symbol_names(np.array([row]))[0]
+
+    def defined_names(self) -> list[bytes]:
+        """Return the global names that the files define, as an archive's index lists them."""
+        return self.symbol_names(where(self.symbols.is_global & (self.symbols.section != UNDEFINED))).tolist()
+
+    def addends(self, rows: Ints | slice = slice(None)) -> Ints:
+        """Return some relocations' addends, with the meaning that ELF gives them: the place is the field's start."""
+        relocations = self.relocations
+        types = relocations.type[rows]
+        fields = self.sections.start.take(relocations.section[rows]) + relocations.offset[rows]
+        unused = _UNUSED_BITS.take(types)
+        addends: Ints = (at_every_byte(self.data, "<i8")[fields] << unused >> unused) - _STORED_BIAS.take(types)
+        return addends
+
+    def contents(self, section: int) -> bytes:
+        """Return a section's bytes; none for a section of zeros."""
+        start = self.sections.start[section]
+        return self.data[start : start + self.sections.size[section]].tobytes() if start >= 0 else b""
+
+    def sections_named(self, name: bytes) -> Ints:
+        """Return the sections with a name."""
+        is_match = np.array([other == name for other in self.section_names], np.bool_)
+        return where(is_match[self.sections.name])
+
+    def place(self, section: int, offset: int | None = None) -> str:
+        """Name a section, or a byte of it, for a message."""
+        name = decode_name(self.section_names[self.sections.name[section]])
+        return f"{self.labels[self.sections.file[section]]}:({name}{'' if offset is None else f'+{offset:#x}'})"
+
+    def is_code(self, sections: Ints) -> Mask:
+        """Flag the executable ones among some sections."""
+        is_code: Mask = self.sections.flags[sections] & coff.IMAGE_SCN_MEM_EXECUTE != 0
+        return is_code
