@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -76,11 +77,30 @@ def test_dump_accounts_for_every_byte(export, release):
 
 def test_dump_of_another_language(export, tmp_path):
     (path := tmp_path / "mön 1.x").write_bytes(module("m", {"f": ("\x1b[31m", ["f"])}).to_bytes())
-    assert "not the 10 that were expected" in export("dump", path, status=1)
+    assert "\nSection3 0: 8 bytes, 3 of them payload\n" in export("dump", path)
     text = export("dump", path, "--sections", "String,Meta,Symbol,Body,Node", "--only", "body")
     assert text.endswith('\n\nBody 0: 8 bytes, 3 of them payload\n  0 -> String 1 "\\x1b[31m"\n  1 -> Node 0\n')
     assert "not a list of distinct names" in export("dump", path, "--sections", "a,a", status=1)
     assert "no section 'nothing'" in export("dump", SHAPES, "--only", "Nothing", status=1)
+
+
+@pytest.mark.parametrize("form", [{}, {"version": 0}, {"version": 5, "markers": True}], ids=str)
+@pytest.mark.parametrize("count", [2, 3, 9, 10, 11, 128])
+def test_another_language_is_not_taken_for_damage(export, count, form, tmp_path):
+    sections = exportdata.Section("Other", [f"Part{number}" for number in range(count)], start=0)
+    encoder = exportdata.Encoder(sections, **form)
+    encoder.public_root.string("root")
+    for section in list(sections)[2:]:
+        encoder.public_root.ref(element := encoder.element(section))
+        element.string(section.name)
+    (path := tmp_path / "other.x").write_bytes(blob := encoder.to_bytes())
+    assert len(json.loads(export("dump", path, "--json"))["sections"]) == count
+    for said in (export("api", path, status=1), export("diff", path, path, status=2)):
+        assert re.search(r"not (a|those of a later) Go", said)
+        assert "damaged" not in said
+    for size in range(len(blob) - 24, len(blob)):
+        path.write_bytes(blob[:size])
+        export("dump", path, status=1)
 
 
 def test_link_writes_a_blob_or_an_archive(export, tmp_path):

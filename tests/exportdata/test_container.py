@@ -12,7 +12,7 @@ from objsmith.exportdata import BigFloat, Complex, Encoder, GoSection, Reference
 from support.modules import Toy, module, with_element
 from support.tools import run
 
-FORMS = [{"version": version, "markers": markers} for version in (0, 1, 2) for markers in (False, True)]
+FORMS = [{"version": version, "markers": markers} for version in (0, 1, 2, 5) for markers in (False, True)]
 CONSTANTS = [
     *(True, False, "", "π\udcff", 0, -1, 2**63 - 1, -(2**63), 2**63, -(2**63) - 1, -(7**4000)),
     *(Fraction(-1, 3), Fraction(5), BigFloat(0, 0), BigFloat(-5, 10**9), BigFloat(2**511 + 1, -7000)),
@@ -178,17 +178,17 @@ def test_a_mismatch_shows_both_markers_and_both_places():
         encoder.finish().public_root(Mark.Size)
 
 
-@pytest.mark.parametrize("version", [3, 4, 5, 77])
+@pytest.mark.parametrize("version", [6, 77])
 def test_a_later_version_is_refused_by_number(version):
     blob = struct.pack("<I", version) + Encoder().to_bytes()[4:]
-    with pytest.raises(FormatError, match=rf"version {version} is not supported\n.*Go 1\.20 to 1\.26"):
+    with pytest.raises(FormatError, match=rf"version {version} is not supported\n.*Go 1\.20 to 1\.27"):
         exportdata.read(blob)
 
 
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda e: Encoder(version=3), "cannot write version 3"),
+        (lambda e: Encoder(version=6), "cannot write version 6"),
         (lambda e: Encoder(Section("Gaps", {"A": 0, "B": 2})), r"numbered \[0, 2\]"),
         (lambda e: e.element(GoSection.Type), "not a member of Toy"),
         (lambda e: e.element(Toy.String), "use intern"),

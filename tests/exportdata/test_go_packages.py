@@ -168,5 +168,5 @@ def test_the_containers_of_experiments(release, form):
 
 
 def test_the_payloads_of_version_0_are_refused():
-    with pytest.raises(FormatError, match=r"version 0 .*\n.*Go 1\.20 to 1\.26"):
+    with pytest.raises(FormatError, match=r"version 0 .*\n.*Go 1\.20 to 1\.27"):
         go.read(fixture("base", "go1.19"))

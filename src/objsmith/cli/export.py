@@ -11,7 +11,8 @@ from objsmith.cli.printing import print_diagnostics, print_utf8
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, FormatError, ObjsmithError, UsageError, printable
 from objsmith.exportdata import ExportData, GoSection, Section, go, inventory
-from objsmith.exportdata.sources import may_be_export_data
+from objsmith.exportdata.layout import sections_named
+from objsmith.exportdata.opening import may_be_export_data
 from objsmith.files import refuse_overwriting, reporting, write_bytes
 
 _HEAD_SIZE = 64
@@ -61,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--package", metavar="PATH", help="the import path, which an unlinked FILE lacks")
     dump.add_argument("--summary", action="store_true", help="leave out the elements")
     dump.add_argument("--only", metavar="SECTION", action="append", help="list the elements of this section alone")
-    dump.add_argument("--sections", metavar="A,B,...", help="the file's sections, if they are not Go's ten")
+    dump.add_argument("--sections", metavar="A,B,...", help="names for the sections of another language than Go")
     link.add_argument("imports", metavar="IMPORT", nargs="*")
     link.add_argument("-o", "--output", metavar="OUT", required=True)
     link.add_argument("--archive", action="store_true", help="write FILE's Go archive around the result")
@@ -79,7 +80,7 @@ def _api(options: argparse.Namespace) -> int:
 
 
 def _dump(options: argparse.Namespace) -> int:
-    data = _open(options.file, GoSection if options.sections is None else _declare(options.sections))
+    data = _open(options.file, None if options.sections is None else _declare(options.sections))
     section_of_name = {section.name.lower(): section for section in data.sections}
     names = [name.lower() for name in options.only or section_of_name]
     if unknown := [name for name in names if name not in section_of_name]:
@@ -126,7 +127,7 @@ def _edits(change: "go.Change") -> list[str]:
     return [f"  {line}" for line in lines[3:]]  # without the names of the files and of the one hunk
 
 
-def _open(path: str, sections: type[Section] = GoSection) -> ExportData:
+def _open(path: str, sections: type[Section] | None = GoSection) -> ExportData:
     if not os.path.isfile(path):  # a pipe can be read only once
         return exportdata.read(path, sections)
     with reporting(path, "read"), open(path, "rb") as file:
@@ -147,8 +148,7 @@ def _declare(text: str) -> type[Section]:
     if not is_plain or len({name.lower() for name in names}) < len(names):
         what = f"{text!r} is not a list of distinct names"
         raise UsageError(Diagnostic("--sections", what, "name them all, as in String,Meta,Function"))
-    sections: type[Section] = Section("--sections", names, start=0)  # type: ignore[arg-type,assignment,call-arg]
-    return sections
+    return sections_named(names)
 
 
 def _print_json(value: object) -> None:

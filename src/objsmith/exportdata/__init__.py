@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from objsmith.exportdata.linker.pipeline import link as link
     from objsmith.exportdata.linker.schema import Identity as Identity
     from objsmith.exportdata.linker.schema import Schema as Schema
+    from objsmith.exportdata.opening import Carrier as Carrier
+    from objsmith.exportdata.opening import read as read
     from objsmith.exportdata.reader import ElementReader as ElementReader
-    from objsmith.exportdata.sources import Carrier as Carrier
-    from objsmith.exportdata.sources import read as read
 else:
     __all__, __getattr__ = loader(
         __name__,
@@ -41,6 +41,6 @@ else:
             "linker.pipeline": "link",
             "linker.schema": "Identity Schema",
             "reader": "ElementReader",
-            "sources": "Carrier read",
+            "opening": "Carrier read",
         },
     )

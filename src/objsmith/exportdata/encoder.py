@@ -26,13 +26,13 @@ from objsmith.exportdata.layout import (
     META,
     STRINGS,
     GoSection,
-    Hash,
     Reference,
     RelIndex,
     Section,
     Sync,
 )
 from objsmith.exportdata.markers import calling_frames
+from objsmith.exportdata.versions import DEFAULT_VERSION, FIELDS_OF_VERSION, HASHES, SUPPORTED, Hash
 
 _BOOL, _INT, _UINT, _STRING, _REF = Sync.Bool, Sync.Int, Sync.Uint, Sync.String, Sync.Ref
 
@@ -48,20 +48,21 @@ class Encoder:
         self,
         sections: type[Section] = GoSection,
         *,
-        version: int = 2,
+        version: int = DEFAULT_VERSION,
         markers: bool = False,
         frames: int = 3,
         hash: Hash | None = None,
     ) -> None:
-        if version not in layout.VERSIONS:
-            raise UsageError(Diagnostic("Encoder", f"cannot write version {version!r}", layout.SUPPORTED))
-        if hash not in (None, *layout.HASHES):
+        if version not in FIELDS_OF_VERSION:
+            raise UsageError(Diagnostic("Encoder", f"cannot write version {version!r}", SUPPORTED))
+        if hash not in (None, *HASHES):
             raise UsageError(Diagnostic("Encoder", f"unknown hash {hash!r}", "use 'md5' or 'sha256'"))
         self.sections = sections
         self.version = version
+        self.fields = FIELDS_OF_VERSION[version]
         self.markers = bool(markers)
         self.frames = frames
-        self.hash = hash or layout.default_hash(version)
+        self.hash = hash or self.fields.hashes[0]
         self._members = layout.members_of(sections)
         # Bytes stand for an element that is already encoded.
         self._elements: list[list[ElementWriter | bytes]] = [[] for _ in self._members]
@@ -113,7 +114,7 @@ class Encoder:
 
     def to_bytes(self) -> bytes:
         """Return the blob, fingerprint included."""
-        self._make_roots(2 if self.version else 1)  # Go 1.19 had no private root
+        self._make_roots(2 if self.fields.private_root else 1)
         counts = [len(elements) for elements in self._elements]
         for writer, target in self._promised:
             if target.index >= counts[target.section]:
@@ -124,7 +125,7 @@ class Encoder:
             for element in elements
         ]
         layout.check_size(sum(map(len, encoded)))
-        if self.version == 0 and not self.markers:
+        if not self.fields.flags_word and not self.markers:
             self._refuse_false_markers(encoded[counts[STRINGS] :])
         ends = struct.pack(f"<{len(encoded)}I", *accumulate(map(len, encoded)))
         section_ends = list(accumulate(counts))
@@ -166,7 +167,7 @@ class Encoder:
     def _refuse_false_markers(self, elements: list[bytes]) -> None:
         if all(element.startswith(layout.MARKED_TABLE.before_count) for element in elements):
             what = "every table happens to start like a sync marker, and version 0 has no flag to deny it"
-            raise UsageError(Diagnostic("Encoder", what, "write version 1 or 2"))
+            raise UsageError(Diagnostic("Encoder", what, "write a later version"))
 
 
 class ElementWriter:

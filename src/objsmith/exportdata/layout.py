@@ -13,9 +13,10 @@ import struct
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
-from typing import Literal, NamedTuple, NewType
+from typing import NamedTuple, NewType
 
 from objsmith.errors import Diagnostic, UsageError
+from objsmith.exportdata.versions import FIELDS_OF_VERSION, Hash
 
 RelIndex = NewType("RelIndex", int)
 """An element's place within its section. Tables hold these."""
@@ -25,15 +26,10 @@ AbsIndex = NewType("AbsIndex", int)
 STRINGS, META = 0, 1  # the two sections that every language has
 PUBLIC_ROOT, PRIVATE_ROOT = RelIndex(0), RelIndex(1)
 
-VERSIONS = (0, 1, 2)
-SUPPORTED = "objsmith reads versions 0 to 2: Go 1.20 to 1.26, and the container of Go 1.19"
 HAS_MARKERS = 1  # the only flag
 FINGERPRINT_SIZE = 8
 MAX_SECTIONS = 128
 MAX_BYTES = (1 << 32) - 1
-
-Hash = Literal["md5", "sha256"]
-HASHES: tuple[Hash, ...] = ("md5", "sha256")
 
 
 class Section(IntEnum):
@@ -110,9 +106,16 @@ def foreign_section(section: object, sections: type[Section], where: str) -> Usa
     return UsageError(Diagnostic(where, f"{section!r} is not a member of {sections.__name__}"))
 
 
-def default_hash(version: int) -> Hash:
-    """Return the hash that Go used while `version` was its newest."""
-    return "sha256" if version >= 2 else "md5"
+@cache
+def unnamed_sections(count: int) -> type[Section]:
+    """Return sections for a file whose language is unknown: String, Meta, Section2 and so on."""
+    return sections_named(["String", "Meta", *(f"Section{number}" for number in range(2, count))])
+
+
+def sections_named(names: Sequence[str]) -> type[Section]:
+    """Return what a subclass of `Section` with these members would be."""
+    sections: type[Section] = Section("Sections", names, start=0)  # type: ignore[arg-type,assignment,call-arg]
+    return sections
 
 
 def fingerprint_of(hash: Hash, *parts: bytes | memoryview) -> bytes:
@@ -134,7 +137,8 @@ def assemble(
     elements: bytes | memoryview,
 ) -> bytes:
     """Return a whole blob. `element_ends` is already in little-endian words."""
-    words = [version, HAS_MARKERS * markers, *section_ends] if version else [version, *section_ends]
+    flags = [HAS_MARKERS * markers] if FIELDS_OF_VERSION[version].flags_word else []
+    words = [version, *flags, *section_ends]
     parts = (struct.pack(f"<{len(words)}I", *words), element_ends, elements)
     return b"".join([*parts, fingerprint_of(hash, *parts)])
 

@@ -1,13 +1,14 @@
 """Reading the values of one element."""
 
 import builtins
+import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from operator import length_hint
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from objsmith.binary import Cursor
-from objsmith.errors import Diagnostic, FormatError
+from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.constants import (
     MAX_INTEGER_BITS,
     MAX_RATIONAL_BITS,
@@ -17,13 +18,15 @@ from objsmith.exportdata.constants import (
     Real,
     ScalarCode,
 )
+from objsmith.exportdata.container import Container
 from objsmith.exportdata.layout import MARKED_TABLE, STRINGS, Reference, RelIndex, Section, Sync
 from objsmith.exportdata.markers import calling_frames, describe_mismatch
 
-if TYPE_CHECKING:
-    from objsmith.exportdata.decoder import ExportData
+Table = list[tuple[int, int]]
+"""The section and index in each slot, as the file has them: not yet checked."""
 
 _SHOWN_FRAMES = 8
+_SOUND_NUMBERS = rb"(?:[\x80-\xff]{0,8}[\x00-\x7f]|[\x80-\xff]{9}[\x00\x01])*+"
 
 
 class ElementReader:
@@ -34,10 +37,16 @@ class ElementReader:
 
     __slots__ = ("_numbers", "_rest", "_slots", "data", "index", "section")
 
-    def __init__(self, data: "ExportData", section: Section, index: RelIndex, element: bytes) -> None:
+    def __init__(self, data: Container, section: Section, index: RelIndex, marker: int | None = None) -> None:
         self.data = data
         self.section = section
         self.index = index
+        element = data.raw(section, index)
+        if section == STRINGS:
+            raise UsageError(Diagnostic(data.name, f"{section.name} holds bare strings", "use string()"))
+        self._start(element, marker)
+
+    def _start(self, element: builtins.bytes, marker: int | None) -> None:
         # The table is the start of this: a count, then a section and an index for each slot.
         self._numbers = numbers = element if element.isascii() else _split_numbers(element)
         if not numbers or len(numbers) <= 2 * numbers[0]:
@@ -57,7 +66,7 @@ class ElementReader:
         """Read an unsigned integer."""
         for value in self._rest:
             return value
-        raise self._ran_out()
+        raise self.ran_out()
 
     def length(self) -> int:
         """Read the `uint` in front of a list, and refuse one that the rest of the element cannot hold."""
@@ -78,7 +87,7 @@ class ElementReader:
                 if index < self.data.counts[section]:
                     return index  # type: ignore[return-value]  # calling RelIndex would double the cost
             raise self._wrong_slot(slot, section)
-        raise self._ran_out()
+        raise self.ran_out()
 
     def reference(self) -> Reference:
         """Read a reference to an element of any section."""
@@ -87,7 +96,7 @@ class ElementReader:
 
     def follow(self, section: Section, marker: int | None = None) -> "ElementReader":
         """Read a reference to an element of `section`, and start reading that element."""
-        return self.data.element(section, self.ref(section), marker)
+        return type(self)(self.data, section, self.ref(section), marker)
 
     def string(self) -> str:
         """Read a string. Bytes that are not UTF-8 become surrogate escapes."""
@@ -97,6 +106,14 @@ class ElementReader:
         """Read an exact constant."""
         self.sync(Sync.Constant)
         return Complex(self._real(), self._real()) if self.bool() else self._scalar()
+
+    def unpacked(self) -> tuple[Iterator[int], Table]:
+        """Return the numbers that are left, and the table, for a decoder that cannot afford a call for each value.
+
+        The reader moves on as the numbers are taken, so `error` still names the place.
+        """
+        entries = iter(self._numbers[1 : 2 * self._slots + 1])
+        return self._rest, list(zip(entries, entries))  # noqa: B905
 
     def error(self, what: str, hint: str = "", notes: Sequence[str] = ()) -> FormatError:
         """Return an error that names the file, section, element and offset of the last value read."""
@@ -160,7 +177,8 @@ class ElementReader:
             cursor.uleb()
         return cursor
 
-    def _ran_out(self) -> FormatError:
+    def ran_out(self) -> FormatError:
+        """Return the error for a value that is wanted when none is left."""
         cursor = self._cursor(0)
         if cursor.remaining:
             cursor.uleb()  # raises: the number is too long, or cut short
@@ -178,7 +196,7 @@ class ElementReader:
             if value > 1:
                 raise self.error(f"a flag is {value}, not 0 or 1")
             return value == 1
-        raise self._ran_out()
+        raise self.ran_out()
 
     def int(self) -> int:
         """Read a signed integer."""
@@ -191,10 +209,7 @@ class MarkedReader(ElementReader):
 
     __slots__ = ()
 
-    def __init__(self, data: "ExportData", section: Section, index: RelIndex, element: bytes) -> None:
-        self.data = data
-        self.section = section
-        self.index = index
+    def _start(self, element: builtins.bytes, marker: builtins.int | None) -> None:
         numbers = _split_numbers(element)
         self._slots = count = numbers[4] if len(numbers) > 4 else len(numbers)
         end = 5 + 8 * count
@@ -208,6 +223,12 @@ class MarkedReader(ElementReader):
         if entries != [*MARKED_TABLE.before_section, 0, *MARKED_TABLE.before_index, 0] * count:
             self._fail_in_table()
         self._rest = iter(numbers[end:])
+        if marker is not None:
+            self.sync(marker)
+
+    def unpacked(self) -> tuple[Iterator[int], Table]:
+        """Return the numbers that are left, without their markers, and the table."""
+        return self._unmarked_numbers(), super().unpacked()[1]
 
     def values(self) -> Iterator[tuple[int, int | Reference | None]]:
         """Yield each remaining marker with the number or reference that it announces, if any."""
@@ -247,6 +268,13 @@ class MarkedReader(ElementReader):
         self.sync(Sync.String)
         return super().string()
 
+    def _unmarked_numbers(self) -> Iterator[int]:
+        while self.remaining:
+            marker = ElementReader.uint(self)
+            self._frame_slots()
+            if Sync.Bool <= marker <= Sync.Uint:
+                yield ElementReader.uint(self)
+
     def _frame_slots(self) -> list[int]:
         return [ElementReader.uint(self) for _ in range(ElementReader.uint(self))]
 
@@ -274,20 +302,26 @@ class MarkedReader(ElementReader):
 
 def _split_numbers(element: bytes) -> list[int]:
     """Return the LEB128 numbers of `element`, up to the first that is too long or cut short."""
-    numbers: list[int] = []
-    value = shift = 0
-    for byte in element:
-        if not shift:
-            if byte < 0x80:
-                numbers.append(byte)
-            else:
-                value, shift = byte - 0x80, 7
-        elif shift == 63 and byte > 1:
-            break
-        elif byte < 0x80:
-            numbers.append(value | byte << shift)
-            shift = 0
-        else:
-            value |= (byte - 0x80) << shift
-            shift += 7
-    return numbers
+    rest = iter(element)
+    try:
+        return [
+            first
+            if first < 0x80
+            else first - 0x80 + 0x80 * (then if (then := next(rest)) < 0x80 else _long(then, rest))
+            for first in rest
+        ]
+    except (StopIteration, OverflowError):
+        sound = re.match(_SOUND_NUMBERS, element)
+        assert sound is not None
+        return _split_numbers(sound[0])
+
+
+def _long(second: int, rest: Iterator[int]) -> int:
+    """Return what follows the first seven bits of a number that takes three bytes or more."""
+    value = second - 0x80
+    for shift in range(7, 57, 7):
+        byte = next(rest)
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80 and value < 1 << 57:
+            return value
+    raise OverflowError

@@ -1,4 +1,4 @@
-"""Go's schema, for the files of Go 1.20 to 1.26: archives, declarations, and linking."""
+"""Go's schema, for the files of Go 1.20 to 1.27: archives, declarations, and linking."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ from objsmith.lazy import loader
 if TYPE_CHECKING:
     from objsmith.exportdata.go.archive import Archive as Archive
     from objsmith.exportdata.go.codes import GoSync as GoSync
-    from objsmith.exportdata.go.linking import link as link
+    from objsmith.exportdata.go.link_rules import link as link
     from objsmith.exportdata.go.model import Alias as Alias
     from objsmith.exportdata.go.model import Array as Array
     from objsmith.exportdata.go.model import Basic as Basic
@@ -50,7 +50,7 @@ else:
         {
             "archive": "Archive",
             "codes": "GoSync",
-            "linking": "link",
+            "link_rules": "link",
             "model": (
                 "Alias Array Basic Chan Const Declaration Field Func Interface InterfaceMethod Map "
                 "Method Named Param Pointer Position Signature Slice Struct Term Type TypeDecl "

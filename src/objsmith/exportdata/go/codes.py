@@ -43,4 +43,6 @@ BASIC_NAMES = dict(
 
 BUILTIN = "builtin"
 PREDECLARED_PACKAGES = (BUILTIN, "unsafe")  # no file defines their objects
+METHOD_MARK = "."  # in the name of a generic method, such as `Box.Map`
+UNUSED_FLAG_IS_SET = "a flag that Go always leaves false is true"
 LOCAL_TYPE_MARK = "·"  # in the name of a type that is declared inside a function

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
-from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
+from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, UNUSED_FLAG_IS_SET, GoSync
 from objsmith.exportdata.layout import PRIVATE_ROOT, PUBLIC_ROOT, GoSection, Reference, RelIndex, Sync
 from objsmith.exportdata.reader import ElementReader
+from objsmith.exportdata.versions import SUPPORTED
 
 _PKG, _NAME, _OBJ = GoSection.Pkg, GoSection.Name, GoSection.Obj
 _OBJECT, _OBJECT_PART, _OBJECT_KIND = GoSync.Object, GoSync.ObjectPart, GoSync.ObjectKind
@@ -37,13 +38,21 @@ class Directory:
     """
 
     def __init__(self, data: ExportData, path: str | None = None) -> None:
-        _check_shape(data)
+        _check_container(data)
         self.data = data
-        self.has_old_flags = data.version < 2
         self._paths: dict[RelIndex, str] = {}
         self._names: dict[RelIndex, ObjectName] = {}
-        self.own_package = self._find_own_package()
-        recorded = data.element(_PKG, self.own_package, GoSync.PkgDef).string()
+        try:
+            _check_object_counts(data)
+            self.own_package = self._find_own_package()
+            recorded = self._read_own_path()
+        except FormatError as error:
+            if data.hash is None:
+                raise
+            # The fingerprint shows that the file is as its writer made it.
+            what = "export data, but not a Go package: it has ten sections, and other contents than Go's"
+            notes = tuple(f"{fault.where}: {fault.what}" for fault in error.diagnostics)
+            raise FormatError(Diagnostic(data.name, what, "`objsmith export dump` shows any language", notes)) from None
         if recorded and path not in (None, recorded):
             raise UsageError(Diagnostic(data.name, f"is package {recorded!r}, not {path!r}"))
         self.is_unlinked = not recorded
@@ -55,6 +64,10 @@ class Directory:
         if path is None:
             path = self._paths[index] = self.data.element(_PKG, index, GoSync.PkgDef).string() or self.path
         return path
+
+    def file_name(self, index: RelIndex) -> str:
+        """Return the source file of a PosBase element."""
+        return self.data.element(GoSection.PosBase, index, GoSync.PosBase).string()
 
     def package_details(self, index: RelIndex) -> tuple[str, list[RelIndex]]:
         """Return the name of a Pkg element, and the packages that it imports."""
@@ -90,27 +103,17 @@ class Directory:
                     return index
         return None
 
-    def read_object_use(self, reader: ElementReader) -> RelIndex:
-        """Read a use of an object, up to its type arguments."""
-        reader.sync(_OBJECT)
-        if self.has_old_flags:
-            self.skip_old_flag(reader)
-        return reader.ref(_OBJ)
-
-    def skip_old_flag(self, reader: ElementReader) -> None:
-        """Step over one of the flags that version 2 dropped."""
-        if self.has_old_flags and reader.bool():
-            raise reader.error("a flag that Go always leaves false is true")
-
     def public_objects(self) -> list[RelIndex]:
         """Return the objects that the public root lists."""
         reader = self.data.public_root(GoSync.Public)
         if _package_use(reader) != self.own_package:
             raise reader.error("the public root's table names more than one package")
-        self.skip_old_flag(reader)
+        self._skip_unused_flag(reader)
         objects = []
         for _ in range(reader.length()):
-            objects.append(self.read_object_use(reader))
+            reader.sync(_OBJECT)
+            self._skip_unused_flag(reader)
+            objects.append(reader.ref(_OBJ))
             if reader.uint():
                 raise reader.error("an object of the public root has type arguments")
         reader.sync(Sync.End)
@@ -133,6 +136,19 @@ class Directory:
             raise reader.error("the private root goes on after its list of bodies")
         return has_init_task, bodies
 
+    def _skip_unused_flag(self, reader: ElementReader) -> None:
+        if self.data.fields.unused_flags and reader.bool():
+            raise reader.error(UNUSED_FLAG_IS_SET)
+
+    def _read_own_path(self) -> str:
+        reader = self.data.element(_PKG, self.own_package, GoSync.PkgDef)
+        path = reader.string()
+        if path not in PREDECLARED_PACKAGES:
+            reader.string()  # the name
+            if reader.length() != reader.remaining and not self.data.markers:
+                raise reader.error("the package goes on after its list of imports")
+        return path
+
     def _find_own_package(self) -> RelIndex:
         # The root's table may be long, and its only package comes first.
         root = self.data.root(PUBLIC_ROOT)
@@ -150,17 +166,16 @@ def write_roots(
     bodies: list[InlineBody],
 ) -> None:
     """Replace both roots, in the layout of a linked file."""
-    has_old_flags = encoder.version < 2
     public = encoder.rewrite(GoSection.Meta, PUBLIC_ROOT, GoSync.Public)
     public.sync(GoSync.Pkg)
     public.ref(Reference(_PKG, package))
-    if has_old_flags:
+    if encoder.fields.unused_flags:
         public.bool(False)
     listed = list(objects)
     public.uint(len(listed))
     for index in listed:
         public.sync(_OBJECT)
-        if has_old_flags:
+        if encoder.fields.unused_flags:
             public.bool(False)
         public.ref(Reference(_OBJ, index))
         public.uint(0)
@@ -181,12 +196,15 @@ def _package_use(reader: ElementReader) -> RelIndex:
     return reader.ref(_PKG)
 
 
-def _check_shape(data: ExportData) -> None:
+def _check_container(data: ExportData) -> None:
     if data.sections is not GoSection:
         raise UsageError(Diagnostic(data.name, f"was opened with {data.sections.__name__}, not Go's sections"))
-    if data.version == 0:
-        what = "version 0 holds the payloads of Go 1.19, which are not supported"
-        raise FormatError(Diagnostic(data.name, what, "objsmith reads the packages of Go 1.20 to 1.26"))
+    if not data.fields.go_payloads:
+        what = f"version {data.version} holds the payloads of Go 1.19 or of another language, not those of a later Go"
+        raise FormatError(Diagnostic(data.name, what, SUPPORTED))
+
+
+def _check_object_counts(data: ExportData) -> None:
     for section in OBJECT_SECTIONS:
         if data.counts[section] != data.counts[_OBJ]:
             what = f"has {data.counts[_OBJ]} elements in Obj, but {data.counts[section]} in {section.name}"

@@ -181,7 +181,10 @@ class TypeParam(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A method of a declared type. `type_params` are the type's, as the receiver names them."""
+    """A method of a declared type. `type_params` are the type's, as the receiver names them.
+
+    A generic method, new in Go 1.27, also has `own_type_params`. They are numbered after the type's.
+    """
 
     position: Position | None
     package: str
@@ -189,6 +192,7 @@ class Method(NamedTuple):
     type_params: tuple[TypeParam, ...]
     receiver: Param
     signature: Signature
+    own_type_params: tuple[TypeParam, ...] = ()
 
 
 @_distinct

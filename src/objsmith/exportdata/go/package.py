@@ -6,13 +6,13 @@ from functools import cached_property
 from objsmith.errors import FormatError
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.go import model
-from objsmith.exportdata.go.codes import LOCAL_TYPE_MARK, STUB
-from objsmith.exportdata.go.decode import DeclarationDecoder, FileCache
+from objsmith.exportdata.go.codes import LOCAL_TYPE_MARK, METHOD_MARK, STUB
 from objsmith.exportdata.go.directory import Directory
 from objsmith.exportdata.go.model import Declaration
+from objsmith.exportdata.go.payloads import FileCache, ObjectDecoder
 from objsmith.exportdata.layout import GoSection, RelIndex
-from objsmith.exportdata.sources import Source
-from objsmith.exportdata.sources import read as read_container
+from objsmith.exportdata.opening import Source
+from objsmith.exportdata.opening import read as read_container
 
 _Key = tuple[str, str]  # package path and name
 
@@ -104,18 +104,18 @@ class Package(Mapping[str, Declaration]):
 
     def _index_of_key(self) -> dict[_Key, RelIndex]:
         if self._listed is None:
-            listed = filter(self._is_declaration, self._directory.public_objects())
+            listed = filter(self._is_declaration, self.data.indices(GoSection.Obj))
             self._listed = {self._directory.object_name(index)[:2]: index for index in listed}
         return self._listed
 
     def _is_declaration(self, index: RelIndex) -> bool:
         _, name, kind = self._directory.object_name(index)
-        return kind != STUB and LOCAL_TYPE_MARK not in name and name not in ("_", "init")
+        return kind != STUB and LOCAL_TYPE_MARK not in name and METHOD_MARK not in name and name not in ("_", "init")
 
     def _decode(self, index: RelIndex) -> Declaration:
         declaration = self._declarations.get(index)
         if declaration is None:
-            declaration = self._declarations[index] = DeclarationDecoder(self._cache, index).decode()
+            declaration = self._declarations[index] = ObjectDecoder(self._cache, index).declaration()
         return declaration
 
     def _refuse_endless_types(self, declarations: Mapping[_Key, Declaration]) -> None:

@@ -4,13 +4,14 @@ from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
 from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.go.directory import OBJECT_SECTIONS, Directory, write_roots
-from objsmith.exportdata.go.linking import keyless_schema
+from objsmith.exportdata.go.link_rules import keyless_schema
 from objsmith.exportdata.layout import GoSection, Reference, RelIndex
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.pipeline import run_link
-from objsmith.exportdata.sources import Source, read
+from objsmith.exportdata.opening import Source, read
 
-_EMPTY_DICTIONARY_COUNTS = 7  # implicit parameters, constraints, derived types, and the compiler's four lists
+# Implicit parameters, own parameters, derived types, and the compiler's four lists.
+_DICTIONARY_COUNTS = 7
 
 
 def split(source: Source) -> dict[str, ExportData]:
@@ -50,5 +51,5 @@ def _write_stub(encoder: Encoder, index: RelIndex, package: RelIndex, name: str)
     name_part.ref(Reference(GoSection.Pkg, package))
     name_part.string(name)
     name_part.code(GoSync.ObjectKind, STUB)
-    for _ in range(_EMPTY_DICTIONARY_COUNTS):
+    for _ in range(_DICTIONARY_COUNTS + encoder.fields.generic_methods):  # those add the receiver's parameters
         dictionary.uint(0)

@@ -138,10 +138,7 @@ class _Describer:
         described["exported"] = is_exported(declaration.name)
         described["source"] = self.printer.declaration(declaration)
         if isinstance(declaration, model.Func | model.TypeDecl | model.Alias):
-            described["type_params"] = [
-                {**self._head(param), "constraint": self.printer.type(param.constraint)}
-                for param in declaration.type_params
-            ]
+            described["type_params"] = self._type_params(declaration.type_params)
         match declaration:
             case model.Const(type=of, value=value):
                 return {**described, "type": self.printer.type(of), "value": self.printer.constant(value, of)}
@@ -152,6 +149,9 @@ class _Describer:
             case model.TypeDecl(underlying=of, methods=methods):
                 described |= {"type": self.printer.type(of), **self._members(of)}
                 return {**described, "methods": [self._method(method) for method in methods]}
+
+    def _type_params(self, params: tuple[model.TypeParam, ...]) -> list[Json]:
+        return [{**self._head(param), "constraint": self.printer.type(param.constraint)} for param in params]
 
     def _members(self, of: model.Type) -> Json:
         if isinstance(of, model.Struct):
@@ -174,6 +174,7 @@ class _Describer:
             **self._head(method),
             "source": source,
             "receiver": receiver,
+            "type_params": self._type_params(method.own_type_params),
             **self._signature(method.signature),
         }
 

@@ -7,9 +7,9 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.exportdata.constants import BigFloat, Complex, Constant, Real
 from objsmith.exportdata.go import model
 from objsmith.exportdata.go.codes import BUILTIN
-from objsmith.exportdata.go.decode import MAX_TYPE_DEPTH
 from objsmith.exportdata.go.model import Declaration, Method, Param, Signature, Type, TypeParam
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.payloads import MAX_TYPE_DEPTH
 
 # Elements are shared, so a small file can describe a text of any size.
 _TEXT_ALLOWANCE, _TEXT_PER_BYTE = 1 << 24, 64
@@ -43,8 +43,9 @@ class Printer:
                 return f"var {name} {self.type(of)}"
             case model.Func(type_params=params, signature=signature):
                 return f"func {name}{self._type_params(params)}{self.signature(_as_written(signature))}"
-            case model.Method(receiver=receiver, signature=signature):
-                return f"func ({self._param(receiver)}) {name}{self.signature(_as_written(signature))}"
+            case model.Method(receiver=receiver, signature=signature, own_type_params=params):
+                head = f"func ({self._param(receiver)}) {name}{self._type_params(params)}"
+                return f"{head}{self.signature(_as_written(signature))}"
             case model.Alias(type_params=params, type=of):
                 return f"type {name}{self._type_params(params, of_type=True)} = {self._body(of, multiline)}"
             case model.TypeDecl(type_params=params, underlying=of):

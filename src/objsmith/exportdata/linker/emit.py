@@ -45,8 +45,9 @@ def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[bytes, Ints]:
     out[section_starts] = graph.section_of_edge.take(edges)
     put_leb128(out, _put_bytes(out, section_starts + 1, before_index), indices, index_sizes)
 
-    # An edited input has no hash of its own; only version 1 is ever written with either.
-    hash = (main.version == 1 and main.hash) or layout.default_hash(main.version)
+    # Only where Go used two hashes is it worth finding the input's. An edited input has none.
+    hashes = main.fields.hashes
+    hash = (len(hashes) > 1 and main.hash) or hashes[0]
     ends = bounds[1:].astype("<u4").data
     return layout.assemble(
         main.version, main.markers, hash, section_bounds[1:].tolist(), ends, out[:size].data

@@ -16,7 +16,7 @@ from objsmith.exportdata.linker.merge import merge_equal, merge_strings
 from objsmith.exportdata.linker.reach import spread
 from objsmith.exportdata.linker.resolve import Keys, find_homes, find_leaders, read_keys
 from objsmith.exportdata.linker.schema import Schema
-from objsmith.exportdata.sources import Source, read
+from objsmith.exportdata.opening import Source, read
 from objsmith.sources import as_list
 
 

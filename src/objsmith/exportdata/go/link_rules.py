@@ -5,6 +5,7 @@ from functools import cache
 
 from objsmith.columns.arrays import where
 from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.exportdata.container import Container
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
 from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
@@ -14,8 +15,8 @@ from objsmith.exportdata.layout import GoSection, Reference, RelIndex, Section
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.pipeline import Attachment, open_inputs, run_link
 from objsmith.exportdata.linker.schema import Identify, Identity, Schema
+from objsmith.exportdata.opening import Source
 from objsmith.exportdata.reader import ElementReader
-from objsmith.exportdata.sources import Source
 
 
 def link(
@@ -57,7 +58,7 @@ def keyless_schema(merge_types: bool) -> Schema:
 
 
 def _schema(directories: Sequence[Directory], merge_types: bool) -> Schema:
-    directory_of_data = {directory.data: directory for directory in directories}
+    directory_of_data: dict[Container, Directory] = {directory.data: directory for directory in directories}
 
     def identify_package(reader: ElementReader) -> Identity:
         # Go adds to a Pkg's table at every hop, so copies differ in their bytes.

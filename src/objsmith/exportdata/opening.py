@@ -5,8 +5,8 @@ from io import DEFAULT_BUFFER_SIZE, BytesIO
 from typing import BinaryIO, Protocol
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.exportdata import wrapper
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.go import archive
 from objsmith.exportdata.layout import GoSection, Section
 from objsmith.files import StrPath, reporting
 from objsmith.sources import name_of
@@ -30,10 +30,11 @@ class _ObjectWriter(Protocol):
 Source = ExportData | StrPath | bytes | bytearray | memoryview | Carrier | _ObjectWriter
 
 
-def read(source: Source, sections: type[Section] = GoSection, *, name: str | None = None) -> ExportData:
+def read(source: Source, sections: type[Section] | None = GoSection, *, name: str | None = None) -> ExportData:
     """Open a bare blob, a Go archive, or the export data in an `ObjectFile` or `ObjectWriter`.
 
-    No element is decoded yet. `name` stands for the source in messages; a path names itself.
+    No element is decoded yet. `sections` are those of the file's language; None counts them, and names
+    them by number. `name` stands for the source in messages; a path names itself.
     """
     if isinstance(source, ExportData):
         return source
@@ -46,20 +47,20 @@ def read(source: Source, sections: type[Section] = GoSection, *, name: str | Non
     else:
         name = name or getattr(source, "name", None) or name_of(source, "object")
         contents = _carried_by(source, name)
-    if contents.startswith(archive.MAGIC):
+    if contents.startswith(wrapper.MAGIC):
         contents = _read_blob(BytesIO(contents), name)
     return ExportData(contents, sections, name)
 
 
 def may_be_export_data(head: bytes) -> bool:
     """Tell whether a file starts as an archive does, or with a small version number, as a blob does."""
-    return head.startswith(archive.MAGIC) or (head[2:4] == bytes(2) and any(head))
+    return head.startswith(wrapper.MAGIC) or (head[2:4] == bytes(2) and any(head))
 
 
 def _read_blob(file: BinaryIO, name: str) -> bytes:
-    header = file.read(archive.HEADER_SIZE)
-    if header.startswith(archive.MAGIC):
-        return archive.read_first_member(header, file, name)[1]
+    header = file.read(wrapper.HEADER_SIZE)
+    if header.startswith(wrapper.MAGIC):
+        return wrapper.read_first_member(header, file, name)[1]
     return header + file.read() if may_be_export_data(header) else header  # anything else may have no end
 
 

@@ -1,0 +1,358 @@
+"""From Go's payloads to the values of `model`.
+
+This is the hot path of reading an API, so it makes no call for each value. It takes numbers straight from an
+iterator, and looks up `table[slot]` in a dictionary of what is already decoded. Damage then shows as one of
+`_FAULTS`, which is given its place once for each element. The most common values are made by `_new`, which
+skips a named tuple's Python-level constructor.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from objsmith.errors import FormatError
+from objsmith.exportdata.go import codes, model
+from objsmith.exportdata.go.directory import Directory
+from objsmith.exportdata.go.model import Declaration, Field, Method, Param, Position, Signature, Type, TypeParam
+from objsmith.exportdata.layout import GoSection, RelIndex
+from objsmith.exportdata.reader import ElementReader, Table
+
+MAX_TYPE_DEPTH = 64  # of types inside types, not counting those behind a name
+_DERIVED_WORK_PER_BYTE = 16
+
+_TYPE, _OBJ, _OBJ_DICT = GoSection.Type, GoSection.Obj, GoSection.ObjDict
+_DIRECTIONS: tuple[Literal["both", "send", "receive"], ...] = ("both", "send", "receive")
+_new: Callable[..., Any] = tuple.__new__
+
+Numbers = Iterator[int]
+_Target = tuple[int, int]  # an entry of a table
+
+
+class _DamageError(Exception):
+    """What is wrong with the number that was taken last."""
+
+
+_FAULTS = (_DamageError, StopIteration, IndexError)
+
+
+def _placed(fault: Exception, reader: ElementReader) -> FormatError:
+    if isinstance(fault, StopIteration):
+        return reader.ran_out()
+    return reader.error("refers to a slot past the end of its table" if isinstance(fault, IndexError) else str(fault))
+
+
+def _flag(number: int) -> bool:
+    if number > 1:
+        raise _DamageError(f"a flag is {number}, not 0 or 1")
+    return number == 1
+
+
+def _index_in(section: GoSection, target: _Target, counts: list[int]) -> RelIndex:
+    found, index = target
+    if found != section:
+        raise _DamageError(f"expected a reference to a {section.name}, found one to section {found}")
+    if index >= counts[section]:
+        raise _DamageError(f"the table names {section.name} {index}; the section has {counts[section]} elements")
+    return index  # type: ignore[return-value]  # calling RelIndex would add half to the cost
+
+
+class _Texts(dict[_Target, str]):
+    """The text that each element of one section stands for, read when it is first looked up."""
+
+    def __init__(self, section: GoSection, counts: list[int], read: Callable[[RelIndex], str]) -> None:
+        self._section, self._counts, self._read = section, counts, read
+
+    def __missing__(self, target: _Target) -> str:
+        text = self[target] = self._read(_index_in(self._section, target, self._counts))
+        return text
+
+
+class FileCache:
+    """What the declarations of one file share."""
+
+    def __init__(self, directory: Directory) -> None:
+        self.directory = directory
+        counts = directory.data.counts
+        self.strings = _Texts(GoSection.String, counts, directory.data.string)
+        self.files = _Texts(GoSection.PosBase, counts, directory.file_name)
+        self.packages = _Texts(GoSection.Pkg, counts, directory.package_path)
+        self.types: dict[_Target, Type] = {}
+        self.type_of_bytes: dict[bytes, Type] = {}  # Go writes most types many times over
+        # Derived types are decoded anew for each object, so a small file could ask for quadratic work.
+        self.derived_work_left = (1 << 16) + _DERIVED_WORK_PER_BYTE * len(directory.data.to_bytes())
+
+
+class ObjectDecoder:
+    """Decodes one object: a declaration, or a generic method.
+
+    A derived type is one that mentions type parameters. Its meaning depends on the object, so it is cached here.
+    """
+
+    def __init__(self, cache: FileCache, index: RelIndex) -> None:
+        self._cache, self._index = cache, index
+        self._strings, self._files, self._types = cache.strings, cache.files, cache.types
+        self._data = cache.directory.data
+        self._fields = self._data.fields
+        self._open_types: list[RelIndex] = []
+        self._is_in_shared_type = False
+        self._param_names: list[str] = []
+        self._derived: dict[int, Type] = {}
+        self._derived_targets: Table = []
+        self._constraints: list[int | _Target] = []  # a derived type's slot, or any other type's element
+        self._receiver_count = 0
+
+    def declaration(self) -> Declaration:
+        """Return the object as a declaration. It must not be a stub."""
+        package, name, kind = self._cache.directory.object_name(self._index)
+        if kind not in (codes.CONST, codes.VAR):
+            self._read_dictionary()
+        reader = self._data.element(_OBJ, self._index)
+        numbers, table = reader.unpacked()
+        try:
+            head = package, name, self._position(numbers, table)
+            if kind == codes.CONST:
+                return model.Const(*head, self._type(numbers, table), reader.constant())
+            if kind == codes.VAR:
+                return model.Var(*head, self._type(numbers, table))
+            if kind == codes.ALIAS:
+                params = self._type_params(numbers, table) if self._fields.alias_type_params else ()
+                return model.Alias(*head, params, self._type(numbers, table))
+            if kind == codes.TYPE:
+                params, underlying = self._type_params(numbers, table), self._type(numbers, table)
+                return model.TypeDecl(*head, params, underlying, self._methods(numbers, table))
+            if self._fields.generic_methods and next(numbers):
+                raise _DamageError(f"{name} is a generic method, but has the name of a function")
+            return model.Func(*head, self._type_params(numbers, table), self._signature(numbers, table))
+        except _FAULTS as fault:
+            raise _placed(fault, reader) from None
+
+    def generic_method(self) -> tuple[int, Method]:
+        """Return the object as a generic method, after its place among the methods of its type."""
+        self._read_dictionary()
+        reader = self._data.element(_OBJ, self._index)
+        numbers, table = reader.unpacked()
+        try:
+            position = self._position(numbers, table)
+            if next(numbers) != 1:
+                raise _DamageError("a type lists this object as a generic method, but it is not one")
+            head = position, *self._selector(numbers, table)
+            receiver_params = self._type_params(numbers, table, 0, self._receiver_count)
+            (receiver,) = self._params(numbers, table, 1)
+            order = next(numbers) if self._fields.method_order else 0
+            own_params = self._type_params(numbers, table, self._receiver_count)
+            return order, Method(*head, receiver_params, receiver, self._signature(numbers, table), own_params)
+        except _FAULTS as fault:
+            raise _placed(fault, reader) from None
+
+    def _read_dictionary(self) -> None:
+        if not any(self._data.raw(_OBJ_DICT, self._index)):
+            return  # every count is zero, as in all that is not generic
+        reader = self._data.element(_OBJ_DICT, self._index)
+        numbers, table = reader.unpacked()
+        try:
+            if next(numbers):
+                raise _DamageError("an object at package level has implicit type parameters")
+            self._receiver_count = next(numbers) if self._fields.generic_methods else 0
+            # Constraints may use derived types and the parameters' names, which come later.
+            for _ in range(self._receiver_count + next(numbers)):
+                self._constraints.append(next(numbers) if _flag(next(numbers)) else table[next(numbers)])
+            for _ in range(next(numbers)):
+                self._derived_targets.append(table[next(numbers)])
+                self._skip_unused_flag(numbers)
+        except _FAULTS as fault:
+            raise _placed(fault, reader) from None
+
+    def _type_params(
+        self, numbers: Numbers, table: Table, first: int = 0, end: int | None = None
+    ) -> tuple[TypeParam, ...]:
+        """Read the names of the type parameters from `first` to `end`, and bring them into scope."""
+        if not self._constraints:
+            return ()
+        constraints, heads = self._constraints[first:end], []
+        for _ in constraints:
+            heads.append((self._position(numbers, table), self._selector(numbers, table)[1]))
+        self._param_names[first:] = [name for _, name in heads]
+        self._derived.clear()  # each method's receiver names the type's parameters anew
+        types = [self._derived_type(at) if isinstance(at, int) else self._shared_type(at) for at in constraints]
+        return tuple([TypeParam(*head, constraint) for head, constraint in zip(heads, types, strict=True)])
+
+    def _methods(self, numbers: Numbers, table: Table) -> tuple[Method, ...]:
+        has_order, ordered = self._fields.method_order, []
+        for _ in range(next(numbers)):
+            order = next(numbers) if has_order else 0
+            position = self._position(numbers, table)
+            package, name = self._selector(numbers, table)
+            params, (receiver,) = self._type_params(numbers, table), self._params(numbers, table, 1)
+            method = _new(Method, (position, package, name, params, receiver, self._signature(numbers, table), ()))
+            ordered.append((order, method))
+            self._position(numbers, table)  # of the `func` keyword
+        if self._fields.generic_methods:
+            for _ in range(next(numbers)):
+                index = _index_in(_OBJ, table[next(numbers)], self._data.counts)
+                if self._cache.directory.object_name(index)[2] != codes.FUNC:
+                    raise _DamageError(f"Obj {index} is listed as a generic method, but is not a function")
+                self._charge(_OBJ, index)
+                ordered.append(ObjectDecoder(self._cache, index).generic_method())
+            ordered.sort(key=lambda pair: pair[0])
+        return tuple([method for _, method in ordered])
+
+    def _position(self, numbers: Numbers, table: Table) -> Position | None:
+        if (is_known := next(numbers)) != 1:
+            _flag(is_known)
+            return None
+        position: Position = _new(Position, (self._files[table[next(numbers)]], next(numbers), next(numbers)))
+        return position
+
+    def _selector(self, numbers: Numbers, table: Table) -> tuple[str, str]:
+        return self._cache.packages[table[next(numbers)]], self._strings[table[next(numbers)]]
+
+    def _params(self, numbers: Numbers, table: Table, count: int) -> tuple[Param, ...]:
+        params = []
+        for _ in range(count):
+            position = self._position(numbers, table)
+            next(numbers)  # the package, which does not tell parameters apart
+            params.append(_new(Param, (position, self._strings[table[next(numbers)]], self._type(numbers, table))))
+        return tuple(params)
+
+    def _signature(self, numbers: Numbers, table: Table) -> Signature:
+        params = self._params(numbers, table, count) if (count := next(numbers)) else ()
+        results = self._params(numbers, table, count) if (count := next(numbers)) else ()
+        variadic = next(numbers)
+        if variadic and _flag(variadic) and not (params and isinstance(params[-1].type, model.Slice)):
+            raise _DamageError("a variadic function's last parameter is not a slice")
+        signature: Signature = _new(Signature, (params, results, variadic == 1))
+        return signature
+
+    def _type(self, numbers: Numbers, table: Table) -> Type:
+        if (is_derived := next(numbers)) and _flag(is_derived):
+            return self._derived_type(next(numbers))
+        target = table[next(numbers)]
+        return self._types.get(target) or self._shared_type(target)
+
+    def _shared_type(self, target: _Target) -> Type:
+        index = _index_in(_TYPE, target, self._data.counts)
+        element = self._data.raw(_TYPE, index)
+        decoded = self._cache.type_of_bytes.get(element)
+        if decoded is None:
+            was_in_shared_type, self._is_in_shared_type = self._is_in_shared_type, True
+            decoded = self._cache.type_of_bytes[element] = self._type_element(index)
+            self._is_in_shared_type = was_in_shared_type
+        self._types[target] = decoded
+        return decoded
+
+    def _derived_type(self, slot: int) -> Type:
+        if self._is_in_shared_type:
+            raise _DamageError("a type that is not marked as derived uses a derived type")
+        decoded = self._derived.get(slot)
+        if decoded is None:
+            if slot >= len(self._derived_targets):
+                raise _DamageError(f"uses derived type {slot}; Obj {self._index} has {len(self._derived_targets)}")
+            index = _index_in(_TYPE, self._derived_targets[slot], self._data.counts)
+            self._charge(_TYPE, index)
+            decoded = self._derived[slot] = self._type_element(index)
+        return decoded
+
+    def _charge(self, section: GoSection, index: RelIndex) -> None:
+        self._cache.derived_work_left -= len(self._data.raw(section, index))
+        if self._cache.derived_work_left < 0:
+            raise _DamageError(f"generic types expand to over {_DERIVED_WORK_PER_BYTE} times the file's size")
+
+    def _type_element(self, index: RelIndex) -> Type:
+        if index in self._open_types:
+            raise _DamageError(f"Type {index} contains itself")
+        if len(self._open_types) == MAX_TYPE_DEPTH:
+            raise _DamageError(f"types are nested more than {MAX_TYPE_DEPTH} deep")
+        reader = self._data.element(_TYPE, index)
+        numbers, table = reader.unpacked()
+        self._open_types.append(index)
+        try:
+            if (code := next(numbers)) >= len(_TYPE_READERS):
+                raise _DamageError(f"unknown kind of type {code}")
+            decoded = _TYPE_READERS[code](self, numbers, table)
+        except _FAULTS as fault:
+            raise _placed(fault, reader) from None
+        self._open_types.pop()
+        return decoded
+
+    def _type_list(self, numbers: Numbers, table: Table, count: int) -> tuple[Type, ...]:
+        return tuple([self._type(numbers, table) for _ in range(count)]) if count else ()
+
+    def _skip_unused_flag(self, numbers: Numbers) -> None:
+        if self._fields.unused_flags and next(numbers):
+            raise _DamageError(codes.UNUSED_FLAG_IS_SET)
+
+    def _basic(self, numbers: Numbers, _: Table) -> Type:
+        if (number := next(numbers)) not in codes.BASIC_NAMES:
+            raise _DamageError(f"unknown basic type {number}")
+        return model.Basic(codes.BASIC_NAMES[number])
+
+    def _named(self, numbers: Numbers, table: Table) -> Type:
+        self._skip_unused_flag(numbers)
+        index = _index_in(_OBJ, table[next(numbers)], self._data.counts)
+        package, name, kind = self._cache.directory.object_name(index)
+        if kind in (codes.CONST, codes.FUNC, codes.VAR):
+            raise _DamageError(f"{package}.{name} is used as a type, but is not one")
+        return model.Named(package, name, self._type_list(numbers, table, next(numbers)))
+
+    def _pointer(self, numbers: Numbers, table: Table) -> Type:
+        return model.Pointer(self._type(numbers, table))
+
+    def _slice(self, numbers: Numbers, table: Table) -> Type:
+        return model.Slice(self._type(numbers, table))
+
+    def _array(self, numbers: Numbers, table: Table) -> Type:
+        return model.Array(next(numbers), self._type(numbers, table))
+
+    def _chan(self, numbers: Numbers, table: Table) -> Type:
+        if (direction := next(numbers)) >= len(_DIRECTIONS):
+            raise _DamageError(f"unknown channel direction {direction}")
+        return model.Chan(_DIRECTIONS[direction], self._type(numbers, table))
+
+    def _map(self, numbers: Numbers, table: Table) -> Type:
+        return model.Map(self._type(numbers, table), self._type(numbers, table))
+
+    def _struct(self, numbers: Numbers, table: Table) -> Type:
+        fields = []
+        for _ in range(next(numbers)):
+            position = self._position(numbers, table)
+            package, name = self._selector(numbers, table)
+            of, tag = self._type(numbers, table), self._strings[table[next(numbers)]]
+            fields.append(_new(Field, (position, package, name, of, tag, _flag(next(numbers)))))
+        return model.Struct(tuple(fields))
+
+    def _interface(self, numbers: Numbers, table: Table) -> Type:
+        method_count, embedded_count = next(numbers), next(numbers)
+        implicit = (method_count, embedded_count) == (0, 1) and _flag(next(numbers))
+        methods = [
+            model.InterfaceMethod(
+                self._position(numbers, table), *self._selector(numbers, table), self._signature(numbers, table)
+            )
+            for _ in range(method_count)
+        ]
+        return model.Interface(tuple(methods), self._type_list(numbers, table, embedded_count), implicit)
+
+    def _union(self, numbers: Numbers, table: Table) -> Type:
+        terms = [model.Term(_flag(next(numbers)), self._type(numbers, table)) for _ in range(next(numbers))]
+        return model.Union(tuple(terms))
+
+    def _type_param_use(self, numbers: Numbers, _: Table) -> Type:
+        number = next(numbers)
+        if self._is_in_shared_type or number >= len(self._param_names):
+            raise _DamageError(f"uses type parameter {number}, which is not in scope")
+        return model.TypeParamUse(number, self._param_names[number])
+
+
+# By the code that starts a Type element.
+_TYPE_READERS: tuple[Callable[[ObjectDecoder, Numbers, Table], Type], ...] = (
+    ObjectDecoder._basic,
+    ObjectDecoder._named,
+    ObjectDecoder._pointer,
+    ObjectDecoder._slice,
+    ObjectDecoder._array,
+    ObjectDecoder._chan,
+    ObjectDecoder._map,
+    ObjectDecoder._signature,
+    ObjectDecoder._struct,
+    ObjectDecoder._interface,
+    ObjectDecoder._union,
+    ObjectDecoder._type_param_use,
+)
