@@ -1,0 +1,1 @@
+"""Read machine code: decode it, check its references, and follow its stack."""

@@ -1,0 +1,143 @@
+"""Number the forms that a target's instructions take, as they are met, and sum each up in a few bits."""
+
+from functools import lru_cache
+from threading import Lock
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Ints, where
+from objsmith.targets.instructions import UNKNOWN, Action, Flow, Form, InstructionSet
+from objsmith.targets.model import Target
+
+# An instruction's traits. Those of a stretch of code are the union of its instructions'.
+IS_CODE = 1  # neither padding nor data
+CALLS = 2
+RETURNS = 4
+JUMPS_INDIRECTLY = 8
+LEAVES = 16  # it jumps or branches out of its function, which the form alone does not tell
+IS_UNUSUAL = 32  # an outline of the function would not do it justice
+STOPS = 64  # control does not go on to the next instruction
+IS_EVENT = 128  # it builds or takes down the frame
+_FIRST_REGISTER_BIT, _LAST_BIT = 8, 30  # one for each preserved register that it overwrites
+
+_TRAITS_OF_FLOW = {
+    Flow.NEXT: IS_CODE,
+    Flow.PADDING: 0,
+    Flow.CALL: IS_CODE | CALLS,
+    Flow.INDIRECT_CALL: IS_CODE | CALLS,
+    Flow.BRANCH: IS_CODE,
+    Flow.JUMP: IS_CODE | STOPS,
+    Flow.INDIRECT_JUMP: IS_CODE | STOPS | JUMPS_INDIRECTLY,
+    Flow.RETURN: IS_CODE | STOPS | RETURNS,
+    Flow.TRAP: IS_CODE | STOPS,
+    Flow.UNKNOWN: IS_CODE | STOPS | IS_UNUSUAL,
+    Flow.DATA: STOPS | IS_UNUSUAL,
+}
+PLAIN_FORM, UNKNOWN_FORM, DATA_FORM = range(3)
+
+_CACHE_BITS = 16
+_MULTIPLIER = np.int64(0x5851F42D4C957F2D)
+_FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the cache
+_MAX_KEYS = 1 << 19
+
+
+class Forms:
+    """One target's forms. Get them from `forms_of`, which shares what they have learnt."""
+
+    def __init__(self, target: Target) -> None:
+        assert target.instructions
+        self.target = target
+        self.machine: InstructionSet = target.instructions()
+        self.return_address = target.unwinding.return_column
+        # The registers whose values the caller gets back, the return address among them.
+        self.preserved = (*sorted(target.convention.callee_saved if target.convention else ()), self.return_address)
+        # Sharing the last bit makes an outline less exact, and never wrong.
+        self.bit_of_register = {
+            register: 1 << min(bit, _LAST_BIT) for bit, register in enumerate(self.preserved, _FIRST_REGISTER_BIT)
+        }
+        self.all: list[Form] = []
+        self.flow = np.zeros(256, np.uint8)  # by number, with room to grow
+        self.traits = np.zeros(256, np.int32)
+        self._number_of_form: dict[Form, int] = {}
+        self._number_of_key: dict[int, int] = {}
+        for form in (Form(), UNKNOWN, Form("data", Flow.DATA)):
+            self._add(form)
+        self._cache: tuple[Ints, Ints] | None = None
+        self._lock = Lock()
+
+    def numbers(self, keys: Ints) -> Ints:
+        """Return the number of each key's form."""
+        with self._lock:
+            if len(keys) <= _FEW_KEYS:
+                return self._look_up(keys)
+            if self._cache is None:  # a key of all ones is no instruction
+                self._cache = np.full(1 << _CACHE_BITS, -1), np.full(1 << _CACHE_BITS, UNKNOWN_FORM, np.int32)
+            cached_key, cached_number = self._cache
+            slot = keys * _MULTIPLIER
+            slot >>= 64 - _CACHE_BITS
+            slot &= (1 << _CACHE_BITS) - 1
+            numbers: Ints = cached_number.take(slot, mode="clip")
+            missed = where(cached_key.take(slot, mode="clip") != keys)
+            if len(missed):
+                slot, keys = slot[missed], keys[missed]
+                numbers[missed] = found = self._look_up(keys)
+                cached_key[slot] = keys
+                is_kept = cached_key[slot] == keys  # two new keys may want one slot
+                cached_number[slot[is_kept]] = found[is_kept]
+            return numbers
+
+    def _look_up(self, keys: Ints) -> Ints:
+        known, wanted = self._number_of_key, keys.tolist()
+        if len(known) > _MAX_KEYS:
+            known.clear()
+        for key in set(wanted).difference(known):
+            form = self.machine.form_of_key(key)
+            number = self._number_of_form.get(form)
+            known[key] = self._add(form) if number is None else number
+        return np.fromiter(map(known.__getitem__, wanted), np.int32, len(wanted))
+
+    def _add(self, form: Form) -> int:
+        number = self._number_of_form[form] = len(self.all)
+        if number == len(self.flow):
+            self.flow, self.traits = np.tile(self.flow, 2), np.tile(self.traits, 2)
+        self.flow[number], self.traits[number] = form.flow, self._traits(form)
+        self.all.append(form)
+        return number
+
+    def _traits(self, form: Form) -> int:
+        traits, machine = _TRAITS_OF_FLOW[form.flow], self.machine
+        written = written_registers(form)
+        if traits & CALLS and not machine.return_address_size:
+            written.append(self.return_address)
+        if machine.stack_pointer in written:
+            return traits | IS_EVENT
+        for action, register, source, *_ in form.effects:
+            if action is Action.ADD:
+                is_event = (register, source) == (machine.frame_pointer, machine.stack_pointer)
+            elif action is Action.LOAD or action is Action.STORE:
+                # Where calls push, so do prologues, and a move to or from the stack is nearly always a spill.
+                is_on_stack = source == machine.stack_pointer and not machine.return_address_size
+                is_event = is_on_stack and register in self.bit_of_register
+            else:
+                is_event = action is Action.SIGN or action is Action.AUTHENTICATE
+            if is_event:
+                return traits | IS_EVENT
+        for register in written:
+            traits |= self.bit_of_register.get(register, 0)
+        return traits
+
+
+def written_registers(form: Form) -> list[int]:
+    """Return the registers that an instruction may change."""
+    changed = [
+        effect.register
+        for effect in form.effects
+        if effect.register != NONE and effect.action is not Action.STORE and effect.action is not Action.COMPARE
+    ]
+    return [*changed, *form.overwritten]
+
+
+@lru_cache(maxsize=8)
+def forms_of(target: Target) -> Forms:
+    """Return the forms of a target that has instruction tables."""
+    return Forms(target)

@@ -1,0 +1,326 @@
+"""What AArch64 instructions do: where control goes, which registers they write, and how they use the stack.
+
+Patterns give an instruction's bits from the highest, as Arm's manual does; a dot is either value.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes, Ints
+from objsmith.targets.instructions import UNKNOWN, Action, Effect, Field, Flow, Form, InstructionSet, Layout, Layouts
+
+_FP, _LR, _SP, _V0 = 29, 30, 31, 64
+_CLASS_BITS = 11  # the highest bits, which decide an instruction's layout
+_WHOLE = 0xFFFFFFFF
+
+
+def _bits(word: int, low: int, count: int) -> int:
+    return word >> low & (1 << count) - 1
+
+
+def _general(word: int, low: int) -> int:
+    """Return the register in a field where 31 means zero: NONE for that."""
+    number = _bits(word, low, 5)
+    return NONE if number == 31 else number
+
+
+def _writing(*registers: int, name: str = "") -> Form:
+    return Form(name, overwritten=tuple(register for register in registers if register != NONE))
+
+
+def _writes_general(word: int) -> Form:
+    return _writing(_general(word, 0))
+
+
+def _writes_general_or_sp(word: int) -> Form:
+    return _writing(_bits(word, 0, 5))
+
+
+def _writes_vector(word: int) -> Form:
+    return _writing(_V0 + _bits(word, 0, 5))
+
+
+def _conditional_branch(word: int) -> Form:
+    condition = _bits(word, 0, 4)
+    if condition < 2:
+        action = Action.JUMP_IF_UNEQUAL if condition else Action.JUMP_IF_EQUAL
+        return Form("b.ne" if condition else "b.eq", Flow.BRANCH, (Effect(action),))
+    return Form("b.cond", Flow.BRANCH if condition < 14 else Flow.JUMP)
+
+
+def _hint(word: int) -> Form:
+    match _bits(word, 5, 7):
+        case 0:
+            return Form("nop", Flow.PADDING)
+        case 7:
+            return _writing(_LR, name="xpaclri")
+        case 8 | 10 | 12 | 14:
+            return _writing(17)
+        case 25:
+            return Form("paciasp", effects=(Effect(Action.SIGN),))
+        case 29:
+            return Form("autiasp", effects=(Effect(Action.AUTHENTICATE),))
+        case 24 | 26 | 27 | 28 | 30 | 31 | 39:  # rows cannot name another key or modifier
+            return UNKNOWN
+    return Form()
+
+
+def _add_immediate(word: int) -> Form:
+    name, sign = ("sub", -1) if word >> 30 & 1 else ("add", 1)
+    register = _general(word, 0) if word >> 29 & 1 else _bits(word, 0, 5)
+    if not word >> 31 or register == NONE:
+        return _writing(register, name=name)
+    scale = sign << 12 * _bits(word, 22, 1)
+    return Form(name, effects=(Effect(Action.ADD, register, _bits(word, 5, 5), scale=scale, mask=0xFFF),))
+
+
+def _add_register(word: int) -> Form:
+    """The form with an extended register, which alone can name sp."""
+    sets_flags, is_subtraction = word >> 29 & 1, word >> 30 & 1
+    register, source = _general(word, 0) if sets_flags else _bits(word, 0, 5), _bits(word, 5, 5)
+    other, is_plain = _general(word, 16), _bits(word, 10, 5) == 0b11000
+    if is_plain and other != NONE and register != NONE:
+        action = Action.SUBTRACT_REGISTER if is_subtraction else Action.ADD_REGISTER
+        return Form("sub" if is_subtraction else "add", effects=(Effect(action, register, source, other=other),))
+    if is_plain and other != NONE and is_subtraction and source == _SP:
+        return Form("cmp", effects=(Effect(Action.COMPARE, _SP, other),))
+    return _writing(register)
+
+
+def _logical_immediate(word: int) -> Form:
+    operation, register, source = _bits(word, 29, 2), _bits(word, 0, 5), _general(word, 5)
+    if operation == 0 and word >> 31 and source != NONE:
+        return Form("and", effects=(Effect(Action.ALIGN, register, source),))
+    width = 64 if word >> 31 else 32
+    ones, rotation = _bits(word, 10, 6) + 1, _bits(word, 16, 6)
+    if operation == 1 and source == NONE and _bits(word, 22, 1) == word >> 31 and max(ones, rotation) < width:
+        run = (1 << ones) - 1
+        value = (run >> rotation | run << width - rotation) & (1 << width) - 1
+        return Form("mov", effects=(Effect(Action.CONSTANT, register, offset=value - (value >> 63 << 64)),))
+    return _writing(_general(word, 0) if operation == 3 else register)
+
+
+def _move_wide(word: int) -> Form:
+    operation, register, shift = _bits(word, 29, 2), _general(word, 0), 16 * _bits(word, 21, 2)
+    if register == NONE or (operation == 0 and not word >> 31):
+        return _writing(register, name="mov")
+    if operation == 3:
+        effect = Effect(Action.INSERT, register, register, scale=1, mask=0xFFFF, other=shift)
+        return Form("movk", effects=(effect,)) if word >> 31 else _writing(register, name="movk")
+    offset, scale = (0, 1 << shift) if operation else (-1, -1 << shift)
+    return Form("mov", effects=(Effect(Action.CONSTANT, register, NONE, offset, scale, 0xFFFF),))
+
+
+def _move_register(word: int) -> Form:
+    register, source = _general(word, 0), _general(word, 16)
+    if NONE in (register, source):
+        return _writing(register, name="mov")
+    return Form("mov", effects=(Effect(Action.ADD, register, source),))
+
+
+def _transfer(word: int, fields: tuple[int, ...], size: int, is_load: bool, scale: int, mode: int, mask: int) -> Form:
+    """Return a load or store of the registers in `fields`. Mode 1 moves the base after it, and mode 3 before."""
+    base, is_vector = _bits(word, 5, 5), word >> 26 & 1
+    registers = [_V0 + _bits(word, low, 5) if is_vector else _general(word, low) for low in fields]
+    effects, overwritten = [], []
+    for number, register in enumerate(registers):
+        place = base, number * size, 0 if mode == 1 else scale, mask, size
+        if not is_load:
+            effects.append(Effect(Action.STORE, register if size >= 8 else NONE, *place))
+        elif register != NONE and size >= 8:
+            effects.append(Effect(Action.LOAD, register, *place))
+        elif register != NONE:
+            overwritten.append(register)
+    effects.sort(key=lambda effect: is_load and effect.register == base)  # the base is needed until the last load
+    if mode & 1:
+        effects.append(Effect(Action.ADD, base, base, scale=scale))
+    name = ("ld" if is_load else "st") + ("r" if len(fields) == 1 else "p")
+    return Form(name, effects=tuple(effects), overwritten=tuple(overwritten))
+
+
+def _pair(word: int) -> Form:
+    kind, is_vector, is_load = word >> 30, word >> 26 & 1, bool(word >> 22 & 1)
+    if kind == 3 or (kind == 1 and not is_vector and not is_load):
+        return UNKNOWN
+    size = 4 << (kind if is_vector else kind >> 1)
+    return _transfer(word, (0, 10), size, is_load, size, _bits(word, 23, 2), -1)
+
+
+def _single(word: int) -> Form:
+    log_size, is_vector, operation = word >> 30, word >> 26 & 1, _bits(word, 22, 2)
+    if not is_vector and log_size == 3 and operation >= 2:
+        return Form("prfm")
+    size = 16 if is_vector and operation >= 2 else 1 << log_size
+    is_load = bool(operation & 1 if is_vector else operation)
+    if word >> 24 & 1:
+        return _transfer(word, (0,), size, is_load, size, 0, 0xFFF)
+    if word >> 21 & 1:  # the offset is in a register
+        return (_writes_vector if is_vector else _writes_general)(word) if is_load else Form()
+    return _transfer(word, (0,), size, is_load, 1, _bits(word, 10, 2), -1)
+
+
+def _exclusive(word: int) -> Form:
+    is_ordered, is_load, is_pair = word >> 23 & 1, word >> 22 & 1, word >> 21 & 1
+    status = _general(word, 16)
+    if is_pair and (is_ordered or not word >> 31):  # cas, casp
+        return _writing(status, NONE if is_ordered or status in (NONE, _LR) else status + 1)
+    if is_load:
+        return _writing(_general(word, 0), _general(word, 10) if is_pair else NONE)
+    return _writing(NONE if is_ordered else status)
+
+
+def _structures(word: int) -> Form:
+    """The vector loads and stores of one to four registers in a row."""
+    if word >> 24 & 1:
+        count = (_bits(word, 13, 1) << 1 | _bits(word, 21, 1)) + 1
+    else:
+        count = {7: 1, 8: 2, 10: 2, 4: 3, 6: 3}.get(_bits(word, 12, 4), 4)
+    loaded = [_V0 + (word + number) % 32 for number in range(count)] if word >> 22 & 1 else []
+    return _writing(*loaded, _bits(word, 5, 5) if word >> 23 & 1 else NONE)
+
+
+# The first pattern that matches gives the form.
+_FORMS: dict[str, Form | Callable[[int], Form]] = {
+    "0000000000000000": Form("udf", Flow.TRAP),
+    # Branches and system instructions.
+    "000101": Form("b", Flow.JUMP),
+    "100101": Form("bl", Flow.CALL),
+    "01010100": _conditional_branch,
+    ".011010": Form("cbz or cbnz", Flow.BRANCH),
+    ".011011": Form("tbz or tbnz", Flow.BRANCH),
+    "11010110010111110000001111000000": Form("ret", Flow.RETURN),
+    "11010110010111110000101111111111": Form("retaa", Flow.RETURN, (Effect(Action.AUTHENTICATE),)),
+    "1101011001011111000000": Form("ret", Flow.INDIRECT_JUMP),
+    "1101011.000111110000": Form("br", Flow.INDIRECT_JUMP),
+    "1101011.001111110000": Form("blr", Flow.INDIRECT_CALL),
+    "11010100000................00001": _writing(0, 1, name="svc"),
+    "11010100001111100000000000000000": Form("brk"),  # a debugger's breakpoint, after which the program goes on
+    "11010100001": Form("brk", Flow.TRAP),
+    "11010100010": Form("hlt", Flow.TRAP),
+    "11010101000000110010.......11111": _hint,
+    "11010101000": Form(),
+    "11010101001": _writes_general,
+    # Arithmetic with an immediate.
+    "0..10000": lambda word: _writing(_general(word, 0), name="adr"),
+    "1..10000": lambda word: _writing(_general(word, 0), name="adrp"),
+    "...100010": _add_immediate,
+    "1.01000110": _writes_general_or_sp,
+    "...100100": _logical_immediate,
+    "...100101": _move_wide,
+    "...100": _writes_general,
+    # Loads and stores.
+    "..101.0": _pair,
+    "..111.01": _single,
+    "..111.00..0": _single,
+    "..111.00..1.........10": _single,
+    "..111000..1.........00": _writes_general,  # atomic operations
+    "11111000..1.........01": _writes_general,  # ldraa
+    "11011000": Form("prfm"),
+    "..011000": lambda word: _writing(_general(word, 0), name="ldr"),
+    "..011100": _writes_vector,
+    "..001000": _exclusive,
+    "0.00110": _structures,
+    "..011001000.........00": Form(),  # stlur
+    "..011001..0.........00": _writes_general,  # ldapur
+    "11011001..1.........10": Form(),  # memory tags
+    "11011001.11.........00": _writes_general,
+    "11011001..1..........1": lambda word: _writing(_bits(word, 5, 5)),
+    # Arithmetic on registers.
+    "10101010000.....00000011111": _move_register,
+    "1..01011001": _add_register,
+    "0.001011001": _writes_general_or_sp,
+    "..111010010": Form(),  # conditional comparisons
+    "...11010000.....000000": _writes_general,
+    "..111010000": Form(),  # rmif, setf
+    "10011010110.....000100": _writes_general_or_sp,  # irg
+    "....101": _writes_general,
+    # Floating point and vectors: few write a general register, or only the flags.
+    ".0011110..1..01.000000": _writes_vector,
+    ".0011110..1..111000000": _writes_vector,
+    ".0011110..1.....000000": _writes_general,
+    ".0011110..0..00": _writes_general,
+    "00011110..1.....001000": Form(),
+    "00011110..1.........01": Form(),
+    "0.001110000.....001.11": _writes_general,
+    "....111": _writes_vector,
+    # Scalable vectors.
+    "000001000.1.....01010": _writes_general_or_sp,  # addvl, addpl
+    "00000100101.....01010": _writes_general,  # rdvl
+    "00000100..1.....111": _writes_general,  # counts of elements
+    "00000101..1.000.101": _writes_general,  # lasta, clasta
+    "00100101..100...10": _writes_general,  # cntp
+    "00100101..1011..10001": _writes_general,  # incp
+    "00100101..1010..10001": _writes_general,
+    "00100101..1.....11": _writes_vector,
+    "0010010": Form(),  # the result is a predicate
+    "1110010": Form(),  # stores
+    "...0010": _writes_vector,
+}
+
+# By pattern: the bits that decide the form, and the field with its lowest bit and its width. The first match counts.
+_LAYOUTS: dict[str, tuple[int, Field, int, int]] = {
+    ".00101": (0xFC000000, Field.BRANCH, 0, 26),
+    "01010100": (0xFF00000F, Field.BRANCH, 5, 19),
+    ".011010": (0x7E000000, Field.BRANCH, 5, 19),
+    ".011011": (0x7E000000, Field.BRANCH, 5, 14),
+    "0..10000": (0x9F00001F, Field.PC_RELATIVE, 5, 19),
+    "1..10000": (0x9F00001F, Field.NONE, 0, 0),
+    "..011.00": (0xFF00001F, Field.PC_RELATIVE, 5, 19),
+    "...100010": (0xFFC003FF, Field.IMMEDIATE, 10, 12),
+    "...100101": (0xFFE0001F, Field.IMMEDIATE, 5, 16),
+    "...10011": (0xFF80001F, Field.NONE, 0, 0),
+    "..101.0": (0xFFC07FFF, Field.DISPLACEMENT, 15, 7),
+    "..111.01": (0xFFC003FF, Field.DISPLACEMENT, 10, 12),
+    "..111.00..0": (0xFFE00FFF, Field.DISPLACEMENT, 12, 9),
+    "..111.00..1": (0xFFE00C1F, Field.NONE, 0, 0),
+    "10101010000": (_WHOLE, Field.NONE, 0, 0),
+    "1..01011001": (_WHOLE, Field.NONE, 0, 0),
+    "...11010..0": (0xFFE0FC1F, Field.NONE, 0, 0),
+    "....101": (0xFFE0001F, Field.NONE, 0, 0),
+    ".0011110": (0xFFE7FC1F, Field.NONE, 0, 0),
+    "0.001110000": (0xFFE0FC1F, Field.NONE, 0, 0),
+    "....111": (0xFF00001F, Field.NONE, 0, 0),
+    "": (_WHOLE, Field.NONE, 0, 0),
+}
+
+
+def _mask_and_value(pattern: str) -> tuple[int, int]:
+    bits = pattern.ljust(32, ".")
+    return int(bits.replace("0", "1").replace(".", "0"), 2), int(bits.replace(".", "0"), 2)
+
+
+def _layouts() -> Layouts:
+    masks, values = np.array([_mask_and_value(pattern) for pattern in _LAYOUTS]).T
+    words = np.arange(1 << _CLASS_BITS)[:, None] << 32 - _CLASS_BITS
+    rows = [Layout(4, key_bits, 0, field, 0, low, bits) for key_bits, field, low, bits in _LAYOUTS.values()]
+    return Layouts.of(rows, (words & masks == values).argmax(axis=1))
+
+
+def _find_layouts(code: Bytes, size: int) -> Ints:
+    return (code[:size].view("<u4") >> 32 - _CLASS_BITS).view(np.int32)
+
+
+# Only the patterns that agree with an instruction's bits 25 to 28 need be tried.
+_PATTERNS = [(*_mask_and_value(pattern), form) for pattern, form in _FORMS.items()]
+_PATTERNS_OF_GROUP = [[row for row in _PATTERNS if not (row[1] >> 25 ^ n) & row[0] >> 25 & 15] for n in range(16)]
+
+
+def form_of_key(key: int) -> Form:
+    """Return what the instructions with these bits do."""
+    word = key & _WHOLE
+    for mask, value, form in _PATTERNS_OF_GROUP[_bits(word, 25, 4)]:
+        if word & mask == value:
+            return form if isinstance(form, Form) else form(word)
+    return UNKNOWN
+
+
+INSTRUCTIONS = InstructionSet(
+    layouts=_layouts(),
+    find_layouts=_find_layouts,
+    form_of_key=form_of_key,
+    fixed_size=4,
+    stack_pointer=_SP,
+    frame_pointer=_FP,
+    return_address_size=0,
+)
