@@ -48,7 +48,7 @@ class Request:
         self.arguments: dict[str, list[str]] = {}
         self.files_read: list[str] = []
         self._saved_states: list[dict[str, Any]] = []
-        self._group_depth = 0
+        self._groups: tuple[int, ...] = ()  # each open one, by the number of inputs before it
         self._is_lazy = False
 
     def link_options(self) -> LinkOptions:
@@ -137,7 +137,10 @@ class Request:
             raise BadOption("an input's name is empty", "check for an unset variable in the command")
         if name.startswith("@") and not is_library and not os.path.exists(name):
             raise BadOption(f"there is no response file '{name[1:]}'", "check the path")
-        self.extend("inputs", [Input(name=name, is_library=is_library, is_lazy=self._is_lazy, **self.state)])
+        self.extend(
+            "inputs",
+            [Input(name=name, is_library=is_library, is_lazy=self._is_lazy, groups=self._groups, **self.state)],
+        )
 
     def push_state(self) -> None:
         """Save the state."""
@@ -149,11 +152,15 @@ class Request:
             raise BadOption("there is no --push-state before it")
         self.state = self._saved_states.pop()
 
-    def nest_group(self, step: int) -> None:
-        """Enter or leave a group."""
-        self._group_depth += step
-        if self._group_depth < 0:
+    def start_group(self) -> None:
+        """Enter a group."""
+        self._groups += (len(self.fields.get("inputs", ())),)
+
+    def end_group(self) -> None:
+        """Leave a group."""
+        if not self._groups:
             raise BadOption("there is no --start-group before it")
+        self._groups = self._groups[:-1]
 
     def set_lazy(self, is_lazy: bool) -> None:
         """Enter or leave --start-lib."""

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from objsmith.binary import decode_name, encode_name
+from objsmith.columns.arrays import NONE
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive
 from objsmith.elf.identify import known_other_kind
@@ -39,7 +41,15 @@ class LibraryUse(Frozen):
     library: SharedLibrary
     needed_name: bytes  # for DT_NEEDED
     position: int  # how many object sources come before it
-    as_needed: bool
+
+
+class Operand(NamedTuple):
+    """What stands at one place of the command line: some objects, an archive, or a shared library."""
+
+    sources: range
+    library: int  # or NONE
+    is_lazy: bool  # only what is needed of it is linked
+    groups: tuple[int, ...]  # as in `Input`
 
 
 class Located(Table):
@@ -49,6 +59,7 @@ class Located(Table):
     sources: tuple[Source, ...]  # objects and archives
     is_lazy: tuple[bool, ...]  # by source: its objects are linked only if needed
     libraries: tuple[LibraryUse, ...]
+    operands: tuple[Operand, ...]
     graph: LibraryGraph  # of these, and then the libraries that only they name
     attempts: tuple[tuple[str, bool], ...]  # each path that was tried, and whether it was there
 
@@ -64,8 +75,7 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
         from objsmith.linker.input.scripts.versions import check_nodes
 
         check_nodes(finder.options.versions, "the version script")
-    needs_dependencies = options.kind in ("program", "pie") or options.undefined_in_libraries == "error"
-    dependencies = finder.find_dependencies() if needs_dependencies else ()
+    dependencies = finder.find_dependencies() if options.needs_dependencies else ()
     everything = (*(use.library for use in finder.libraries.values()), *dependencies)
     if options.check_library:
         for library in everything:
@@ -75,7 +85,8 @@ def locate(options: LinkOptions, runner: Runner) -> Located:
         sources=tuple(finder.sources),
         is_lazy=tuple(finder.is_lazy),
         libraries=tuple(finder.libraries.values()),
-        graph=library_graph(everything, (*finder.libraries, *(library.soname for library in dependencies))),
+        operands=tuple(finder.operands),
+        graph=library_graph(everything, tuple(finder.libraries)),
         attempts=tuple(finder.attempts),
     )
 
@@ -87,7 +98,9 @@ class _Finder:
         self.is_lazy: list[bool] = []
         self.libraries: dict[bytes, LibraryUse] = {}
         self.attempts: list[tuple[str, bool]] = []
-        self.archives: set[object] = set()  # those that are searched; once is enough
+        self.operands: list[Operand] = []
+        self.sources_of_archive: dict[object, range] = {}  # one that is searched several times is read once
+        self.takes_more = False  # the last operand is loose objects
         self.script_uses = 0
         self.output = _identity(options.output)
         self.target = options.target or guess_target(options.inputs)
@@ -111,7 +124,7 @@ class _Finder:
             return  # /dev/null, which build systems use as an empty script
         head = library_head(source) if item.is_library else self.runner.keep(read_head, source, key=source.name)
         if is_archive(head):
-            self._add_archive(source, head, not item.whole_archive)
+            self._add_archive(source, head, item)
         elif fault := known_other_kind(source.name, head):
             raise FormatError(fault)
         elif not head.startswith(elf.MAGIC):
@@ -119,8 +132,7 @@ class _Finder:
         elif header_field(head, "type") == elf.ET_DYN:
             self._add_library(read_library(source), item)
         else:
-            self.sources.append(source)
-            self.is_lazy.append(item.is_lazy and not item.whole_archive)
+            self._add_object(source, item)
 
     def find_dependencies(self) -> tuple[SharedLibrary, ...]:
         """Follow DT_NEEDED as far as the files can be found."""
@@ -135,7 +147,8 @@ class _Finder:
                 own = [path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in library.runpath]
                 rooted = [options.sysroot + path for paths in options.rpath for path in paths.split(":") if path]
                 nearby = [*options.rpath_link, *rooted, *own, origin, *self.folders]
-                folders = chain(nearby, configured_folders(options.sysroot), self.default_folders)
+                configured = configured_folders(options.sysroot) if options.configured_library_paths else ()
+                folders = chain(nearby, configured, self.default_folders)
                 source = self._first_usable(os.path.join(folder, decode_name(name)) for folder in folders)
                 if source and library_head(source).startswith(elf.MAGIC):
                     found = read_library(source)
@@ -188,14 +201,29 @@ class _Finder:
                     return source
         return None
 
-    def _add_archive(self, source: Source, head: bytes, is_lazy: bool) -> None:
-        if is_lazy and source.identity is not None:
-            if source.identity in self.archives:
-                return
-            self.archives.add(source.identity)
-        members = thin_members(source) if head.startswith(THIN_MAGIC) else [source]
-        self.sources += members
-        self.is_lazy += [is_lazy] * len(members)
+    def _add_sources(self, sources: list[Source], is_lazy: bool) -> range:
+        self.sources += sources
+        self.is_lazy += [is_lazy] * len(sources)
+        return range(len(self.sources) - len(sources), len(self.sources))
+
+    def _add_object(self, source: Source, item: Input) -> None:
+        """Neighbouring objects make one operand; under --start-lib, they are searched as one archive."""
+        is_lazy = item.is_lazy and not item.whole_archive
+        sources = self._add_sources([source], is_lazy)
+        if self.takes_more and (self.operands[-1].is_lazy, self.operands[-1].groups) == (is_lazy, item.groups):
+            sources = range(self.operands.pop().sources.start, sources.stop)
+        self.operands.append(Operand(sources, NONE, is_lazy, item.groups))
+        self.takes_more = True
+
+    def _add_archive(self, source: Source, head: bytes, item: Input) -> None:
+        is_lazy = not item.whole_archive
+        sources = self.sources_of_archive.get(source.identity) if is_lazy else None
+        if sources is None:
+            sources = self._add_sources(thin_members(source) if head.startswith(THIN_MAGIC) else [source], is_lazy)
+            if source.identity is not None:
+                self.sources_of_archive[source.identity] = sources
+        self.operands.append(Operand(sources, NONE, is_lazy, item.groups))
+        self.takes_more = False
 
     def _add_library(self, library: SharedLibrary, item: Input) -> None:
         if item.is_static or self.options.kind == "relocatable":
@@ -204,8 +232,9 @@ class _Finder:
         if fault := wrong_machine(library.name, library.machine, self.target):
             raise LinkError(fault)
         name = library.soname or encode_name(os.path.basename(library.name) if item.is_library else library.name)
-        use = self.libraries.get(name) or LibraryUse(library, name, len(self.sources), item.as_needed)
-        self.libraries[name] = use.replace(as_needed=use.as_needed and item.as_needed)
+        self.libraries.setdefault(name, LibraryUse(library, name, len(self.sources)))
+        self.operands.append(Operand(range(0), list(self.libraries).index(name), item.as_needed, item.groups))
+        self.takes_more = False
 
     def _add_script(self, source: Source, item: Input, scripts: tuple[Source, ...]) -> None:
         from objsmith.linker.input.scripts.parse import parse_script
@@ -233,10 +262,14 @@ class _Finder:
             versions=(*options.versions, *script.versions),
             assignments=(*options.assignments, *script.assignments),
         )
+        first_group = -(self.script_uses << 32)  # numbers that neither the command line nor another script has
         for named in (*map(Input, script.includes), *script.inputs):
             as_needed = named.as_needed or item.as_needed
+            groups = (*item.groups, *(first_group - number for number in named.groups))
             self.add(
-                item.replace(name=named.name, data=None, is_library=named.is_library, as_needed=as_needed),
+                item.replace(
+                    name=named.name, data=None, is_library=named.is_library, as_needed=as_needed, groups=groups
+                ),
                 (*scripts, source),
             )
 

@@ -4,7 +4,6 @@ from functools import cached_property
 
 from objsmith.columns.arrays import Column, Ints, Mask, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings
-from objsmith.elf import constants as elf
 from objsmith.elf.versions import Version
 from objsmith.frozen import Frozen
 
@@ -41,21 +40,3 @@ class SharedLibrary(Frozen):
         """The names that the library defines in any version."""
         rows = where(self.is_defined)
         return StringIndex.of(self.names.take(rows), self.hashes[rows])
-
-    @cached_property
-    def index(self) -> StringIndex:
-        """All its symbols' names."""
-        return StringIndex.of(self.names, self.hashes)
-
-    @cached_property
-    def section_bounds(self) -> list[bytes]:
-        """The names like `__start_X` and `__stop_X` that it defines."""
-        candidates = self.names.take(where(self.is_defined & (self.type == elf.STT_NOTYPE))).tolist()
-        return [name for name in candidates if name.startswith((b"__start_", b"__stop_"))]
-
-    @cached_property
-    def row_of_version(self) -> dict[tuple[bytes, bytes], int]:
-        """The definitions by name and version; the base version's name is empty."""
-        rows = where(self.is_defined)
-        versions = (self.version_names.get(number, b"") for number in self.version[rows].tolist())
-        return dict(zip(zip(self.names.take(rows).tolist(), versions, strict=True), rows.tolist(), strict=True))

@@ -75,6 +75,7 @@ class LinkOptions(Frozen):
     target: "Target | None" = None  # None: that of the first input
     library_paths: tuple[str, ...] = ()  # a leading = or $SYSROOT stands for the sysroot
     default_library_paths: bool = True
+    configured_library_paths: bool = True  # search the folders of /etc/ld.so.conf for libraries' dependencies
     sysroot: str = ""
     rpath_link: tuple[str, ...] = ()
     check_library: "Callable[[SharedLibrary], None] | None" = None  # may refuse any that the output would load
@@ -106,6 +107,7 @@ class LinkOptions(Frozen):
     # Dynamic linking
     interpreter: str | None = None  # None: the target's usual one; "": none, as in a static PIE
     soname: str | None = None
+    needed: tuple[str, ...] = ()  # DT_NEEDED entries to write before those of the libraries that are linked
     rpath: tuple[str, ...] = ()
     new_dtags: bool = True
     filters: tuple[str, ...] = ()
@@ -172,6 +174,11 @@ class LinkOptions(Frozen):
     def entry_symbol(self) -> str:
         """Where the output starts, if it defines this."""
         return self.entry or "_start"
+
+    @property
+    def needs_dependencies(self) -> bool:
+        """Whether the libraries that the linked ones depend on are read too, to see what they define and need."""
+        return self.kind in ("program", "pie") or self.undefined_in_libraries == "error"
 
     @property
     def has_dynamic_list(self) -> bool:

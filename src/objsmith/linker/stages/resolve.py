@@ -1,6 +1,6 @@
 """The stage that reads the inputs, chooses among them, and binds every name."""
 
-from itertools import compress, repeat
+from itertools import repeat
 
 import numpy as np
 
@@ -15,15 +15,15 @@ from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.sections.comdat import keep_sections
 from objsmith.linker.stages.results import Resolved
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
-from objsmith.linker.symbols.names import intern_names, match_library
-from objsmith.linker.symbols.requests import request_object, requested_names
+from objsmith.linker.symbols.names import intern_names, match_libraries
+from objsmith.linker.symbols.requests import request_object
 from objsmith.linker.symbols.resolution import resolve
 from objsmith.linker.symbols.selection import select
 
 
 def resolve_inputs(located: Located, runner: Runner) -> Resolved:
     """Return the inputs as tables, with what each name means."""
-    options, libraries, target = located.options, located.libraries, located.options.target
+    options, target = located.options, located.options.target
     if not target or not (linking := target.linking):
         raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
     kinds = kinds_of(target, linking)
@@ -34,27 +34,21 @@ def resolve_inputs(located: Located, runner: Runner) -> Resolved:
     objects, spans, batches = join(runner, runner.keep_each(ingest, keys, zip(groups, repeat(target))))
 
     names = runner.keep(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
-    matches = [
-        runner.keep(match_library, library, names, objects.versioned, key=library.name)
-        for library in located.graph.libraries
-    ]
-    direct = matches[: len(libraries)]
-    roots, assigned = requested_names(names, options)
-    selection = runner.keep(
-        select, objects.files, objects.symbols, names, is_lazy, libraries, located.graph, direct, roots, assigned
-    )
+    graph = located.graph
+    matches = runner.keep(match_libraries, graph, names, objects.versioned)
+    selection = runner.keep(select, objects.files, objects.symbols, names, located.operands, graph, matches, options)
     kept = runner.keep(keep_sections, objects, names.of_key, selection.is_selected, options, linking)
-    needed = [(number, libraries[number], direct[number]) for number, flag in enumerate(selection.is_needed) if flag]
-    resolution = runner.keep(resolve, objects, names, selection.is_selected, kept.is_kept, needed, options)
+    resolution = runner.keep(resolve, objects, names, selection, kept.is_kept, graph, matches, options)
 
-    mode, pinned = Mode.of(options, bool(needed)), roots[:0]
+    mode, pinned = Mode.of(options, bool(selection.needed)), selection.roots[:0]
     if options.symbolic == "direct" and mode.is_shared:
         masks = [kept.is_kept[span.sections] for span in spans]
         reached = runner.keep_each(symbols_reached_directly, keys, zip(batches, masks, repeat(kinds)))
         symbols = np.concatenate([span.symbols.start + rows for span, rows in zip(spans, reached, strict=True)])
         resolution, pinned = runner.run(pin, objects, names, resolution, symbols)
-    loaded = list(compress(matches, selection.is_loaded))
-    exports = runner.keep(decide_exports, objects, names, resolution, loaded, pinned, options)
+    exports = runner.keep(
+        decide_exports, objects, names, resolution, graph, matches, selection.is_loaded, pinned, options
+    )
     if len(exports.shadowed):
         resolution = resolution.replace(definition=runner.keep(follow_shadows, resolution, exports))
     return Resolved(
@@ -69,7 +63,7 @@ def resolve_inputs(located: Located, runner: Runner) -> Resolved:
         spans=spans,
         objects=objects,
         names=names,
-        root_names=roots,
+        root_names=selection.roots,
         selection=selection,
         kept=kept,
         resolution=resolution,

@@ -10,10 +10,11 @@ from objsmith.elf import constants as elf
 from objsmith.elf.versions import Version
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.linker.input.contents import read_section_relocations
+from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.options import LinkOptions, SymbolPattern
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import UNDEFINED, Batch, Objects, Table
-from objsmith.linker.symbols.names import Match, Names
+from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.targets.relocations import Base, Operand
 
@@ -37,11 +38,18 @@ class Exports(Table):
 
 
 def decide_exports(
-    objects: Objects, names: Names, resolution: Resolution, matches: list[Match], pinned: Ints, options: LinkOptions
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    graph: LibraryGraph,
+    matches: Matches,
+    is_loaded: Mask,
+    pinned: Ints,
+    options: LinkOptions,
 ) -> Exports:
     """Apply visibility, version scripts, dynamic lists and -Bsymbolic.
 
-    `matches` are of the libraries that will load; the names in `pinned` always bind within the output.
+    A program exports what the libraries in `is_loaded` mention. The names in `pinned` always bind within the output.
     """
     is_defined = resolution.origin <= Origin.BUILTIN
     is_visible = is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
@@ -61,10 +69,11 @@ def decide_exports(
     is_exported = is_visible.copy()
     is_exported[shadowed] = False
     if options.kind != "shared" and not options.export_dynamic:
-        for match in matches:
-            # A program's variable `times` is not meant to take the place of the C library's function.
-            is_other_thing = _SORT_OF_TYPE[match.versioned_type] * _SORT_OF_TYPE[resolution.type[match.mentioned]] < 0
-            is_listed[match.mentioned[~is_other_thing]] = True
+        rows = where(is_loaded[matches.library])
+        name, symbol = matches.name[rows], matches.symbol[rows]
+        # A program's variable `times` is not meant to take the place of the C library's function.
+        is_other_sort = _SORT_OF_TYPE[graph.symbols.type[symbol]] * _SORT_OF_TYPE[resolution.type[name]] < 0
+        is_listed[name[~(is_other_sort & graph.symbols.is_versioned[symbol])]] = True
         is_exported &= is_listed
     is_preemptible = np.zeros(names.count, np.bool_)
     if options.kind == "shared":

@@ -55,9 +55,14 @@ def builtins(section_names: Iterable[bytes], options: LinkOptions, *, is_dynamic
     return table
 
 
+def is_linker_defined(name: bytes) -> bool:
+    """Tell whether some link would define a name."""
+    return name.startswith((b"__start_", b"__stop_")) or name in _FIXED
+
+
 def may_be_builtin(name: bytes) -> bool:
     """Tell whether some link would define a name and could export it."""
-    return name.startswith((b"__start_", b"__stop_")) or (name in _FIXED and _FIXED[name].visibility != elf.STV_HIDDEN)
+    return is_linker_defined(name) and (name not in _FIXED or _FIXED[name].visibility != elf.STV_HIDDEN)
 
 
 def is_c_identifier(name: bytes) -> bool:

@@ -6,10 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, is_among, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
-from objsmith.elf import constants as elf
-from objsmith.linker.input.library import SharedLibrary
+from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.tables import UNDEFINED, Keys, Symbols, Table, Versioned
 
 
@@ -40,14 +39,13 @@ class Names(Table):
         return self.of_global[self.symbol.searchsorted(rows)]
 
 
-class Match(Table):
-    """The names that one library shares with the objects."""
+class Matches(Table):
+    """One row a symbol of a shared library whose name the objects have too, in the order of the libraries."""
 
-    defined: Ints  # names that it defines
-    definition: Ints  # in step: the library's row for each
-    wanted: Ints  # names that it needs, and in no other library's version
-    mentioned: Ints  # names that it defines or refers to in any way
-    versioned_type: Column  # in step: its type for a name that has a version there, else STT_NOTYPE
+    name: Ints
+    symbol: Ints  # row of `LibrarySymbols`
+    library: Ints
+    is_definition: Mask  # it satisfies a reference to the name
 
 
 def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned, wrapped: tuple[str, ...]) -> Names:
@@ -59,39 +57,52 @@ def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned
     names = Names(
         StringIndex.of(strings.take(first), hashes), hashes, of_key, keys.symbol[global_keys], of_key[global_keys]
     )
-    if np.count_nonzero(versioned.is_default):
-        # What defines f@@V also defines f@V.
-        rows = where(versioned.is_default & (symbols.section[versioned.symbol] != UNDEFINED))
-        exact = names.find(versioned.base[row] + b"@" + versioned.version[row] for row in rows.tolist())
-        redirect = _redirection(names, exact, names.of_symbols(versioned.symbol[rows]))
-        names = names.replace(of_global=redirect[names.of_global])
     if wrapped:
         old = names.find([*wrapped, *(f"__real_{name}" for name in wrapped)])
         redirect = _redirection(names, old, names.find([*(f"__wrap_{name}" for name in wrapped), *wrapped]))
         is_reference = symbols.section[names.symbol] == UNDEFINED
         names = names.replace(of_global=np.where(is_reference, redirect[names.of_global], names.of_global))
+    # What defines f@@V also defines f@V. This comes second, because --wrap=f leaves f@V alone.
+    if np.count_nonzero(versioned.is_default):
+        rows = where(versioned.is_default & (symbols.section[versioned.symbol] != UNDEFINED))
+        exact = names.find(versioned.base[rows] + b"@" + versioned.version[rows])
+        redirect = _redirection(names, exact, names.of_symbols(versioned.symbol[rows]))
+        names = names.replace(of_global=redirect[names.of_global])
     return names
 
 
-def match_library(library: SharedLibrary, names: Names, versioned: Versioned) -> Match:
-    """Look up a library's symbols among the names."""
-    # Most links have far fewer names than a C library has symbols, or far more.
-    rows = (
-        library.index.candidates(names.hashes) if names.count < len(library.hashes) else np.arange(len(library.hashes))
-    )
-    found = names.index.find(library.names.take(rows), library.hashes[rows])
-    rows, found = rows[found != NONE], found[found != NONE]
-    is_default = library.is_default[rows]
-    definition, defined = rows[is_default], found[is_default]
-    if len(exact := where(~versioned.is_default)):
-        keys = zip(versioned.base[exact], versioned.version[exact], strict=True)
-        exact_rows = np.array([library.row_of_version.get(key, NONE) for key in keys])
-        hits = where(exact_rows != NONE)
-        definition = np.concatenate([definition, exact_rows[hits]])
-        defined = np.concatenate([defined, names.of_symbols(versioned.symbol[exact[hits]])])
-    is_versioned = library.version[rows] > elf.VER_NDX_GLOBAL
-    is_wanted = ~(library.is_defined[rows] | library.is_weak[rows] | is_versioned)
-    return Match(defined, definition, found[is_wanted], found, library.type[rows] * is_versioned)
+def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> Matches:
+    """Look up the libraries' symbols among the names."""
+    # Most links have far fewer names than the C library has, or far more.
+    if names.count < len(graph.name_hashes):
+        theirs = graph.index.find(names.index.strings, names.hashes)
+        ours = np.full(len(graph.name_hashes), NONE)
+        ours[theirs[theirs != NONE]] = where(theirs != NONE)
+    else:
+        ours = names.index.find(graph.index.strings, graph.name_hashes)
+    symbol = where((ours != NONE).take(graph.symbols.name))
+    name, is_definition = ours[graph.symbols.name[symbol]], graph.symbols.is_default[symbol]
+    if exact := _exact_versions(graph, names, versioned):
+        order = np.concatenate([symbol, list(exact)]).argsort(kind="stable")
+        pairs = (symbol, list(exact)), (name, list(exact.values())), (is_definition, [True] * len(exact))
+        symbol, name, is_definition = (np.concatenate(pair)[order] for pair in pairs)
+    return Matches(name, symbol, graph.symbols.library[symbol], is_definition)
+
+
+def _exact_versions(graph: LibraryGraph, names: Names, versioned: Versioned) -> dict[int, int]:
+    """Return the libraries' symbols that define a name such as f@V, each with that name."""
+    if not len(rows := where(~versioned.is_default)):
+        return {}
+    symbols, base = graph.symbols, graph.index.find(*_needles(tuple(versioned.base[rows])))
+    keys = zip(base.tolist(), versioned.version[rows], strict=True)
+    name_of_key = dict(zip(keys, names.of_symbols(versioned.symbol[rows]).tolist(), strict=True))
+    found = {}
+    for symbol in where(symbols.is_defined & is_among(symbols.name, base)).tolist():
+        library = graph.libraries[symbols.library[symbol]]
+        key = symbols.name[symbol], library.version_names.get(library.version[symbols.row[symbol]], b"")
+        if key in name_of_key:
+            found[symbol] = name_of_key[key]
+    return found
 
 
 def _redirection(names: Names, old: Ints, new: Ints) -> Ints:

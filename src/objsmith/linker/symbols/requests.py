@@ -24,9 +24,10 @@ def request_object(located: Located, machine: int) -> tuple[Source, ...]:
     # What -u names is linked as a root; here it is weak, because it must not make a library needed.
     asked = dict.fromkeys(options.undefined, elf.STB_GLOBAL if options.kind == "relocatable" else elf.STB_WEAK)
     asked.update(dict.fromkeys(options.required, elf.STB_GLOBAL))
-    wanted = {f"__real_{name}" if name in options.wrapped else name: binding for name, binding in asked.items()}
+    wrapped = set(options.wrapped)
+    wanted = {f"__real_{name}" if name in wrapped else name: binding for name, binding in asked.items()}
     # A reference to a wrapped name means its wrapper, and one to __real_NAME the name itself.
-    mentioned = [name for wrapped in options.wrapped for name in (wrapped, f"__wrap_{wrapped}", f"__real_{wrapped}")]
+    mentioned = [prefix + name for name in options.wrapped for prefix in ("", "__wrap_", "__real_")]
     for assignment in options.assignments:
         mentioned += [] if assignment.is_provided else [assignment.name]
         mentioned += _used_by(assignment)
@@ -60,8 +61,9 @@ def _wanted_by_libraries(located: Located) -> list[str]:
     if located.options.kind == "shared":
         return []
     provided = {assignment.name for assignment in located.options.assignments}
-    texts = [*located.graph.homeless, *(text for use in located.libraries for text in use.library.section_bounds)]
-    return [name for text in texts if (name := decode_name(text)) in provided or may_be_builtin(text)]
+    return [
+        name for text in located.graph.open_names if (name := decode_name(text)) in provided or may_be_builtin(text)
+    ]
 
 
 def _used_by(assignment: Assignment) -> list[str]:

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, lookup, where
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, first_of_group, lookup, where
 from objsmith.elf import constants as elf
-from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import Assignment, LinkOptions
 from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects, Symbols, Table
 from objsmith.linker.symbols.linker_defined import Builtin, builtins
-from objsmith.linker.symbols.names import Match, Names
+from objsmith.linker.symbols.names import Matches, Names
+from objsmith.linker.symbols.selection import Selection
 
 
 class Origin(Codes):
@@ -55,19 +56,22 @@ class Resolution(Table):
 def resolve(
     objects: Objects,
     names: Names,
-    is_selected: Mask,
+    selection: Selection,
     is_kept: Mask,
-    libraries: list[tuple[int, LibraryUse, Match]],
+    graph: LibraryGraph,
+    matches: Matches,
     options: LinkOptions,
 ) -> Resolution:
-    """Choose among objects first, then the linker's own symbols, bound addresses and `libraries`, in order."""
+    """Choose among objects first, then the linker's own symbols, bound addresses and libraries, in order."""
     symbols = objects.symbols
-    used = where(is_selected.take(symbols.file.take(names.symbol)))
+    file = symbols.file.take(names.symbol)
+    used = where(selection.is_selected.take(file))
     row, name = names.symbol[used], names.of_global[used]
     rank = _rank(symbols, row, is_kept)
-    best = np.full(names.count, _UNUSED << 32)
-    np.minimum.at(best, name, rank.astype(np.int64) << 32 | row)
-    symbol, best_rank = best & 0xFFFFFFFF, best >> 32
+    # One number sorts by rank, then by the order of the files, and ends in the row.
+    best = np.full(names.count, _UNUSED << 60)
+    np.minimum.at(best, name, rank.astype(np.int64) << 60 | (selection.rank << 32).take(file[used]) | row)
+    symbol, best_rank = best & 0xFFFFFFFF, best >> 60
     definition = np.arange(len(symbols.file))
     definition[row] = winner = symbol[name]
 
@@ -98,8 +102,9 @@ def resolve(
     )
     _assign(resolution, names, options.assignments)
     if options.kind != "relocatable":
-        _add_builtins(resolution, objects, names, is_kept, options, bool(libraries))
-        _import(resolution, symbols, names, libraries, options)
+        _add_builtins(resolution, objects, names, is_kept, options, bool(selection.needed))
+        _bind(resolution, names, options)
+        _import(resolution, symbols, names, selection.needed, graph, matches)
     return resolution
 
 
@@ -182,37 +187,41 @@ def _add_builtins(
             _define(resolution, name, Origin.BUILTIN, builtin.visibility, builtin.type)
 
 
+def _bind(resolution: Resolution, names: Names, options: LinkOptions) -> None:
+    if options.binder:
+        open_names = where((resolution.origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
+        texts, types = names.index.strings.take(open_names).tolist(), resolution.type[open_names].tolist()
+        for name, found in zip(open_names.tolist(), map(options.binder, texts, types), strict=True):
+            if found is not None:
+                resolution.origin[name], resolution.bound[name] = Origin.BOUND, found
+
+
 def _import(
     resolution: Resolution,
     symbols: Symbols,
     names: Names,
-    libraries: list[tuple[int, LibraryUse, Match]],
-    options: LinkOptions,
+    needed: tuple[int, ...],
+    graph: LibraryGraph,
+    matches: Matches,
 ) -> None:
-    origin = resolution.origin
-    if options.binder:
-        open_names = where((origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
-        texts, types = names.index.strings.take(open_names).tolist(), resolution.type[open_names].tolist()
-        for name, found in zip(open_names.tolist(), map(options.binder, texts, types), strict=True):
-            if found is not None:
-                origin[name], resolution.bound[name] = Origin.BOUND, found
-    for number, use, match in libraries:
-        is_open = origin[match.defined] == Origin.UNDEFINED
-        if len(resolution.commons):
-            is_open |= _overrides_common(resolution, symbols, names, use, match)
-        is_open &= resolution.visibility[match.defined] == elf.STV_DEFAULT
-        taken, rows = match.defined[is_open], match.definition[is_open]
-        origin[taken], resolution.library[taken], resolution.library_row[taken] = Origin.LIBRARY, number, rows
-        types = use.library.type[rows]
-        resolution.type[taken] = np.where(types == elf.STT_GNU_IFUNC, elf.STT_FUNC, types)
-
-
-def _overrides_common(resolution: Resolution, symbols: Symbols, names: Names, use: LibraryUse, match: Match) -> Mask:
-    """As in GNU ld, a common symbol only declares a variable that a library defines, if that is large enough."""
-    size = np.zeros(names.count, np.int64)
-    np.maximum.at(size, names.of_symbols(resolution.commons), symbols.size[resolution.commons])
-    library, rows = use.library, match.definition
-    is_variable: Mask = (library.type[rows] == elf.STT_OBJECT) & (library.size[rows] >= size[match.defined])
-    is_firm: Mask = ~library.is_weak[rows] | (library.size[rows] > size[match.defined])
-    is_common: Mask = resolution.origin[match.defined] == Origin.COMMON
-    return is_variable & is_firm & is_common
+    """Give each open name to the first of the needed libraries that defines it."""
+    place = np.full(len(graph.libraries), NONE)
+    place[list(needed)] = range(len(needed))
+    rows = where(matches.is_definition & (place[matches.library] != NONE))
+    rows = rows[place[matches.library[rows]].argsort(kind="stable")]
+    name, symbol, theirs = matches.name[rows], matches.symbol[rows], graph.symbols
+    is_open = resolution.origin[name] == Origin.UNDEFINED
+    if len(resolution.commons):
+        # As in GNU ld, a common symbol only declares a variable that a library defines, if that is large enough.
+        size = np.zeros(names.count, np.int64)
+        np.maximum.at(size, names.of_symbols(resolution.commons), symbols.size[resolution.commons])
+        is_large_enough = theirs.size[symbol] >= size[name] + theirs.is_weak[symbol]
+        is_open |= (
+            (resolution.origin[name] == Origin.COMMON) & (theirs.type[symbol] == elf.STT_OBJECT) & is_large_enough
+        )
+    rows = where(is_open & (resolution.visibility[name] == elf.STV_DEFAULT))
+    rows = rows[first_of_group(name[rows], rows, names.count)[name[rows]] == rows]
+    name, symbol = name[rows], symbol[rows]
+    resolution.origin[name] = Origin.LIBRARY
+    resolution.library[name], resolution.library_row[name] = theirs.library[symbol], theirs.row[symbol]
+    resolution.type[name] = np.where(theirs.type[symbol] == elf.STT_GNU_IFUNC, elf.STT_FUNC, theirs.type[symbol])

@@ -1,41 +1,35 @@
 """Choose the archive members and --as-needed libraries that the link uses.
 
-As in lld, a name comes from the first archive that defines it, wherever the reference stands, unless a
-library that defines it comes before that archive or before the reference.
+`linking.selection` searches the command line in GNU ld's order. This file puts ELF into its terms: a shared
+library is one more file, which is lazy under --as-needed, and a reference that only some definitions satisfy
+asks for a name of its own.
 """
+
+from itertools import groupby
 
 import numpy as np
 
-from objsmith.columns.arrays import (
-    NONE,
-    Column,
-    Ints,
-    Mask,
-    distinct,
-    expand_ranges,
-    first_of_group,
-    is_among,
-    lookup,
-    where,
-)
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.linker.input.library_graph import LibraryGraph
-from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.input.locate import Operand
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import COMMON, LARGE_COMMON, UNDEFINED, Files, Symbols, Table
-from objsmith.linker.symbols.names import Match, Names
-
-# How well a name is defined so far. A common symbol still pulls in a member that initialises it.
-_UNDEFINED, _COMMON, _DEFINED = 0, 1, 2
-_FIRST, _NEVER = -1, 1 << 62  # places on the command line
+from objsmith.linker.symbols.linker_defined import is_linker_defined
+from objsmith.linker.symbols.names import Matches, Names
+from objsmith.linker.symbols.requests import requested_names
+from objsmith.linking.selection import Group, Mentions, Selector, Step
 
 
 class Selection(Table):
-    """What is linked, and why."""
+    """What is linked, in what order, and why."""
 
+    roots: Ints  # the names that options ask for: the entry point, -u and the like
     is_selected: Mask  # by file
-    rank: Ints  # by file: its place in the order in which files are linked
-    is_needed: tuple[bool, ...]  # by library that the link names
-    is_loaded: Mask  # by library of the graph: needed, or brought along by one that is
+    rank: Ints  # by file: rises in the order in which files are linked
+    needed: tuple[int, ...]  # the libraries that the output depends on, in that order
+    is_needed: tuple[bool, ...]
+    is_loaded: Mask  # by library of the graph: needed, or a dependency of one that is
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
     wanted_by: Ints  # by file: the symbol that referred to that name; NONE for an option or a library
 
@@ -44,120 +38,186 @@ def select(
     files: Files,
     symbols: Symbols,
     names: Names,
-    is_lazy_source: tuple[bool, ...],
-    libraries: tuple[LibraryUse, ...],
+    operands: tuple[Operand, ...],
     graph: LibraryGraph,
-    matches: list[Match],
-    roots: Ints,
-    predefined: Ints,
+    matches: Matches,
+    options: LinkOptions,
 ) -> Selection:
-    """Follow references from the objects and from the names in `roots`. Names in `predefined` need nothing."""
-    is_lazy = np.array(is_lazy_source, np.bool_)[files.source]
-    library_of_name = np.full(names.count, NONE)
-    for number, match in reversed(list(enumerate(matches))):
-        library_of_name[match.defined] = number
-    puller = _Puller(symbols, names, is_lazy, predefined)
-    if np.count_nonzero(is_lazy):
-        puller.find_providers(files, library_of_name, np.array([use.position for use in libraries], np.int64))
-    puller.add(where(~is_lazy))
-    puller.want(roots, _FIRST)
+    """Link what GNU ld would, and then what it would have found had the archives come later."""
+    file_count = len(files.source)
+    search = _Search(symbols, names, file_count, graph, matches)
+    selector, steps = search.selector, _steps(operands, files.source)
+    roots, assigned = requested_names(names, options)
+    selector.define(search.with_variants(assigned))
+    selector.want(roots)
+    selector.scan(steps)
+    while search.prepare_sweep(roots, options) and selector.scan(steps):
+        selector.sweep(steps)
 
-    needed: set[int] = set()
-    fresh = {number for number, use in enumerate(libraries) if not use.as_needed}
-    is_loaded = graph.loaded_with(needed)
-    while libraries:
-        fresh.update(library_of_name[puller.unmet(libraries, matches, library_of_name)].tolist())
-        fresh -= {NONE, *needed}
-        if not (fresh := fresh or _unnamed_but_used(graph, is_loaded, len(libraries), names, puller.state_of_name)):
-            break
-        needed |= fresh
-        is_loaded = graph.loaded_with(needed)
-        for number in sorted(fresh):
-            puller.want(matches[number].wanted, libraries[number].position)
-    is_needed = tuple(number in needed for number in range(len(libraries)))
+    rank, needed = selector.rank(), search.needed()
+    wanted_name, wanted_by = selector.reasons()[:file_count], selector.referrers()[:file_count]
+    pulled, referred = where(wanted_name != NONE), where((wanted_by != NONE) & (wanted_by < len(search.referrer)))
+    wanted_name[pulled] = search.plain_name[wanted_name[pulled]]
+    symbol = np.full(file_count, NONE)
+    symbol[referred] = search.referrer[wanted_by[referred]]
     return Selection(
-        puller.is_selected, np.arange(len(is_lazy)), is_needed, is_loaded, puller.wanted_name, puller.wanted_by
+        roots=roots,
+        is_selected=selector.is_selected[:file_count],
+        rank=rank[:file_count],
+        needed=tuple(sorted(needed, key=lambda library: rank[file_count + library])),
+        is_needed=tuple(number in needed for number in range(graph.named_count)),
+        is_loaded=graph.loaded_with(needed),
+        wanted_name=wanted_name,
+        wanted_by=symbol,
     )
 
 
-def _unnamed_but_used(
-    graph: LibraryGraph, is_loaded: Mask, named_count: int, names: Names, state_of_name: Column
-) -> set[int]:
-    """Return the libraries that a loaded one uses without naming them. GNU ld keeps these too."""
-    if not len(unmet := graph.unmet(is_loaded)):
-        return set()
-    name = names.index.find(graph.references.take(unmet), graph.hashes[unmet])
-    offers = graph.first_offers(unmet[lookup(state_of_name, name, _UNDEFINED) == _UNDEFINED])
-    return set(offers[(offers != NONE) & (offers < named_count)].tolist())
+def _steps(operands: tuple[Operand, ...], source_of_file: Ints) -> list[Step | Group]:
+    """Turn the command line into ranges of files. Libraries are numbered after the objects."""
+    source_count = max(operand.sources.stop for operand in operands) if operands else 0
+    bounds, file_count = source_of_file.searchsorted(np.arange(source_count + 1)).tolist(), len(source_of_file)
+
+    def files_of(operand: Operand) -> range:
+        if operand.library != NONE:
+            return range(file_count + operand.library, file_count + operand.library + 1)
+        return range(bounds[operand.sources.start], bounds[operand.sources.stop])
+
+    def nest(operands: list[Operand], depth: int) -> list[Step | Group]:
+        steps: list[Step | Group] = []
+        for group, run in groupby(operands, lambda operand: operand.groups[depth : depth + 1]):
+            if group:
+                steps.append(Group(nest(list(run), depth + 1)))
+            else:
+                steps += [Step(files_of(operand), operand.is_lazy) for operand in run]
+        return steps
+
+    # Objects that the linker itself makes come after the last operand.
+    return [Step(range(bounds[-1], file_count), False), *nest(list(operands), 0)]
 
 
-class _Puller:
-    """Pulls in members in rounds. Arrays are by global symbol unless they say otherwise."""
+class _Search:
+    """A `Selector` over the objects and the named libraries.
 
-    def __init__(self, symbols: Symbols, names: Names, is_lazy: Mask, predefined: Ints) -> None:
-        self.symbols, self.row, self.name, self.is_lazy = symbols, names.symbol, names.of_global, is_lazy
-        self.file = symbols.file[self.row]
-        section = symbols.section[self.row]
-        self.is_common = (section == COMMON) | (section == LARGE_COMMON)
-        self.gives = (section != UNDEFINED) * np.int8(_DEFINED) - self.is_common
-        self.is_strong = symbols.binding[self.row] != elf.STB_WEAK
-        self.is_reference = (section == UNDEFINED) & self.is_strong
-        self.bounds = self.file.searchsorted(np.arange(len(is_lazy) + 1, dtype=self.file.dtype))
-        self.provider = np.full(len(self.row), NONE)
-        self.member_of_name = self.library_position = np.full(names.count, NONE)
-        self.state_of_name = np.zeros(names.count, np.int8)
-        self.state_of_name[predefined] = _DEFINED
-        self.is_selected = np.zeros(len(is_lazy), np.bool_)
-        self.wanted_name, self.wanted_by = np.full((2, len(is_lazy)), NONE)
+    After the objects' names come a variant of each name that a hidden reference must not get from a library,
+    a variant of each common name, and then the libraries' own names, by which they satisfy each other.
+    """
 
-    def find_providers(self, files: Files, library_of_name: Ints, library_position: Ints) -> None:
-        offers = where((self.gives != _UNDEFINED) & self.is_lazy[self.file])
-        member = first_of_group(self.name[offers], self.file[offers], len(library_of_name))
-        self.member_of_name = member
-        # A library takes a name from an archive after it, and from one before it that nothing has asked yet.
-        self.library_position = lookup(library_position, library_of_name, _NEVER)
-        contested = where((library_of_name != NONE) & (member != NONE))
-        self.library_position[contested[self.library_position[contested] <= files.source[member[contested]]]] = _FIRST
-        asks = where(self.is_reference)
-        is_hidden = self.symbols.other[self.row[asks]] & 3 != elf.STV_DEFAULT  # no library can satisfy these
-        asks = asks[is_hidden | (files.source[self.file[asks]] < self.library_position[self.name[asks]])]
-        self.provider[asks] = member[self.name[asks]]
-        if len(commons := where(self.is_common)):
-            is_data = self.symbols.type[self.row[offers]] != elf.STT_FUNC
-            offers = offers[(self.gives[offers] == _DEFINED) & self.is_strong[offers] & is_data]
-            self.provider[commons] = first_of_group(self.name[offers], self.file[offers], len(member))[
-                self.name[commons]
-            ]
+    def __init__(self, symbols: Symbols, names: Names, file_count: int, graph: LibraryGraph, matches: Matches):
+        self.names, self.graph, self.file_count, self.is_sweeping = names, graph, file_count, False
+        row, name = names.symbol, names.of_global
+        file, section, binding = symbols.file.take(row), symbols.section.take(row), symbols.binding.take(row)
+        is_common, is_strong = (section == COMMON) | (section == LARGE_COMMON), binding != elf.STB_WEAK
+        defined, asking = where(section != UNDEFINED), where((section == UNDEFINED) & is_strong | is_common)
+        self.referrer, asked = row[asking], name[asking]
+        shared = where(matches.is_definition & (matches.library < graph.named_count))
+        to_libraries = where(mask_of(matches.name[shared], names.count).take(asked))
 
-    def add(self, frontier: Ints) -> None:
-        """Select some files, and all the members that they lead to."""
-        while len(frontier):
-            self.is_selected[frontier] = True
-            starts = self.bounds[frontier]
-            globals_ = expand_ranges(starts, self.bounds[frontier + 1] - starts)
-            np.maximum.at(self.state_of_name, self.name[globals_], self.gives[globals_])
-            asks = globals_[self.provider[globals_] != NONE]
-            asks = asks[self.state_of_name[self.name[asks]] <= self.gives[asks]]
-            frontier = self._pull(self.provider[asks], self.name[asks], self.row[asks])
+        hidden = to_libraries[symbols.other[self.referrer[to_libraries]] & 3 != elf.STV_DEFAULT]
+        commons = where(is_common[asking])
+        self.hidden = _Variants(asked[hidden], names.count)
+        self.common = _Variants(asked[commons], names.count + len(self.hidden.plain))
+        self.plain_name = np.concatenate([np.arange(names.count), self.hidden.plain, self.common.plain])
+        asked[hidden], asked[commons] = self.hidden.of(asked[hidden]), self.common.of(asked[commons])
 
-    def want(self, names: Ints, position: int) -> None:
-        """Select the members that define some names, which are asked for at a place among the sources."""
-        is_open = (self.state_of_name[names] == _UNDEFINED) & (position < self.library_position[names])
-        names = names[is_open & (self.member_of_name[names] != NONE)]
-        if len(names):
-            self.add(self._pull(self.member_of_name[names], names, np.full(len(names), NONE)))
+        theirs = graph.symbols
+        own = Mentions(file[defined], name[defined])
+        by_library = Mentions(file_count + matches.library[shared], matches.name[shared])
+        private = graph.offers[theirs.library[graph.offers] < graph.named_count]
+        offers = [own, by_library, Mentions(file_count + theirs.library[private], self._private(private))]
+        offers += self.hidden.repeat(own)
+        functions = []
+        if len(commons):
+            # A common symbol is replaced by any strong definition, but pulls in only a variable.
+            is_firm = is_strong[defined] & ~is_common[defined]
+            is_code = is_among(symbols.type[row[defined]], np.array([elf.STT_FUNC, elf.STT_GNU_IFUNC]))
+            is_variable = (theirs.type == elf.STT_OBJECT) & ~theirs.is_weak
+            offers += self.common.repeat(own, is_firm & ~is_code)
+            offers += self.common.repeat(by_library, is_variable[matches.symbol[shared]])
+            functions = self.common.repeat(own, is_firm & is_code)
 
-    def unmet(self, libraries: tuple[LibraryUse, ...], matches: list[Match], library_of_name: Ints) -> Ints:
-        """Return the names that selected files need of a library: undefined ones, and commons that it defines."""
-        names = self.name[(self.is_reference | self.is_common) & self.is_selected[self.file]]
-        names = names[(self.state_of_name[names] < _DEFINED) & (library_of_name[names] != NONE)]
-        if np.count_nonzero(is_common := self.state_of_name[names] == _COMMON):
-            pairs = zip(libraries, matches, strict=True)
-            variables = [match.defined[use.library.type[match.definition] == elf.STT_OBJECT] for use, match in pairs]
-            names = names[~is_common | is_among(names, np.concatenate(variables))]
-        return distinct(names)
+        # By reference of a library: the name that it asks for. One with a version names its library, too.
+        self.name_of_reference = self._private(graph.reference)
+        is_plain = ~theirs.is_defined[matches.symbol] & ~theirs.is_weak[matches.symbol]
+        is_plain &= ~theirs.is_versioned[matches.symbol]
+        self.name_of_reference[graph.reference.searchsorted(matches.symbol[is_plain])] = matches.name[is_plain]
+        rows = where((graph.referrer < graph.named_count) & ~theirs.is_versioned[graph.reference])
+        self.from_libraries = Mentions(file_count + graph.referrer[rows], self.name_of_reference[rows])
+        self.from_objects = Mentions(file[asking], asked)
+        self.to_libraries = Mentions(file[asking[to_libraries]], asked[to_libraries])
 
-    def _pull(self, members: Ints, names: Ints, referrers: Ints) -> Ints:
-        # Backwards, so that the first reference is the one on record.
-        self.wanted_name[members[::-1]], self.wanted_by[members[::-1]] = names[::-1], referrers[::-1]
-        return distinct(members)
+        self.offers = _joined(offers)
+        self.selector = Selector(
+            file_count + graph.named_count,
+            len(self.plain_name) + len(graph.name_hashes),
+            _joined(offers + functions) if functions else self.offers,
+            _joined([self.from_objects, self.from_libraries]),
+            self.offers,
+            self._accepts,
+        )
+
+    def with_variants(self, names: Ints) -> Ints:
+        """Return some names and their variants."""
+        return where(mask_of(names, self.names.count)[self.plain_name]) if len(names) else names
+
+    def needed(self) -> list[int]:
+        """Return the libraries that are selected so far."""
+        needed: list[int] = where(self.selector.is_selected[self.file_count :]).tolist()
+        return needed
+
+    def prepare_sweep(self, roots: Ints, options: LinkOptions) -> bool:
+        """Keep open only the names that GNU ld would leave undefined, and tell whether a file offers any."""
+        selector, graph, self.is_sweeping = self.selector, self.graph, True
+        unmet = roots[:0]
+        if options.needs_dependencies and graph.named_count:
+            references = graph.unmet(graph.loaded_with(self.needed()))
+            selector.want(unmet := self.name_of_reference[references])
+        if not len(late := distinct(self.offers.name[selector.is_wanted(self.offers.name)])):
+            return False
+        selector.forget(late[~is_among(late, np.concatenate([roots, unmet, self._asked_by(self.from_objects)]))])
+        plain = late[late < self.names.count]
+        is_builtin = list(map(is_linker_defined, self.names.index.strings.take(plain).tolist()))
+        provided = self.names.find(assignment.name for assignment in options.assignments)
+        selector.define(self.with_variants(np.concatenate([plain[is_builtin], provided[provided != NONE]])))
+        selector.define(self.common.of(self.common.plain))
+        return True
+
+    def _accepts(self, file: int) -> bool:
+        """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
+        if (library := file - self.file_count) < 0:
+            return True
+        asked = [self._asked_by(self.to_libraries)]
+        if self.is_sweeping:
+            asked.append(self.name_of_reference[self.graph.unmet(self.graph.loaded_with(self.needed()))])
+        elif not any(library in self.graph.needs[other] for other in self.needed()):
+            asked.append(self._asked_by(self.from_libraries))
+        offered = self.offers.name[slice(*self.offers.file.searchsorted([file, file + 1]))]
+        return bool(np.count_nonzero(is_among(offered[self.selector.is_wanted(offered)], np.concatenate(asked))))
+
+    def _asked_by(self, references: Mentions) -> Ints:
+        return references.name[self.selector.is_selected[references.file]]
+
+    def _private(self, library_symbols: Ints) -> Ints:
+        return len(self.plain_name) + self.graph.symbols.name[library_symbols]
+
+
+class _Variants:
+    """Further numbers for some names, from `first` on."""
+
+    def __init__(self, plain: Ints, first: int) -> None:
+        self.plain, self.first = distinct(plain), first
+
+    def of(self, names: Ints) -> Ints:
+        return self.first + self.plain.searchsorted(names)
+
+    def repeat(self, mentions: Mentions, is_counted: Mask | bool = True) -> list[Mentions]:
+        """Return, under their variants, those of `mentions` that have one."""
+        if not len(self.plain):
+            return []
+        rows = where(is_among(mentions.name, self.plain) & is_counted)
+        return [Mentions(mentions.file[rows], self.of(mentions.name[rows]))]
+
+
+def _joined(parts: list[Mentions]) -> Mentions:
+    file, name = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = file.argsort(kind="stable")  # quick, since each part is sorted
+    return Mentions(file[order], name[order])

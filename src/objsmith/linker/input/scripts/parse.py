@@ -37,7 +37,7 @@ _WRAPPERS = ("HIDDEN", "PROVIDE", "PROVIDE_HIDDEN")
 class Script(Frozen):
     """What a linker script says."""
 
-    inputs: tuple[Input, ...] = ()  # with only `name`, `is_library` and `as_needed` set
+    inputs: tuple[Input, ...] = ()  # with only `name`, `is_library`, `as_needed` and `groups` set
     includes: tuple[str, ...] = ()
     search_dirs: tuple[str, ...] = ()
     output_format: str | None = None  # such as "elf64-x86-64"
@@ -142,8 +142,8 @@ class _ScriptParser:
         lexer = self._lexer
         where = lexer.where()
         word = lexer.optional_word(SYMBOL)
-        if word in ("INPUT", "GROUP"):  # one and the same, since the order of archives does not matter
-            self._input_list()
+        if word in ("INPUT", "GROUP"):
+            self._input_list((len(self._inputs),) if word == "GROUP" else ())
         elif word == "INCLUDE":
             self._includes.append(lexer.word(PATH, "a file name"))
         elif word == "SEARCH_DIR":
@@ -196,7 +196,7 @@ class _ScriptParser:
         lexer.expect(b")")
         return words
 
-    def _input_list(self) -> None:
+    def _input_list(self, groups: tuple[int, ...]) -> None:
         lexer = self._lexer
         lexer.expect(b"(")
         depth = 1
@@ -211,4 +211,4 @@ class _ScriptParser:
                     continue
                 is_library = word.startswith("-l") and not is_quoted
                 name = _as_path(word[2:] if is_library else word)
-                self._inputs.append(Input(name=name, is_library=is_library, as_needed=depth > 1))
+                self._inputs.append(Input(name=name, is_library=is_library, as_needed=depth > 1, groups=groups))
