@@ -95,7 +95,8 @@ def _compile(command: list[str], job: Job, folder: Path) -> Path:
     language = "c" if job.source.suffix == ".c" else "assembler-with-cpp"
     # Read from a pipe, the source leaves no path of this machine in the object.
     text = f'#include "{job.source}"\n{job.text}\n'
-    _run([*command, *job.flags, "-Qunused-arguments", "-c", "-x", language, "-", "-o", str(path)], text)
+    named = ["-Xclang", "-main-file-name", "-Xclang", job.source.name]
+    _run([*command, *job.flags, *named, "-Qunused-arguments", "-c", "-x", language, "-", "-o", str(path)], text)
     return path
 
 

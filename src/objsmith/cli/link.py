@@ -2,19 +2,27 @@
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from objsmith import targets
 from objsmith.cli.printing import print_diagnostics, print_lines
 
+if TYPE_CHECKING:
+    from objsmith.driver.link import Session
 
-def run(arguments: list[str]) -> int:
-    """Run the command."""
+
+def run(arguments: list[str], session: "Session | None" = None) -> int:
+    """Run the command; with a `session`, as one of its links."""
     options = vars(_parser().parse_intermixed_args(arguments))
     subjects, shows_map, shows_times = options.pop("why"), options.pop("map"), options.pop("time_passes")
 
-    from objsmith.driver.linking import link
+    from objsmith.driver.arguments import gather
+    from objsmith.driver.link import link
 
-    linked = link(**options)
+    if options["output"] is None:
+        is_for_windows = gather(options["inputs"], options["target"])[1].platform.format == "coff"
+        options["output"] = ("a.dll" if options["kind"] == "shared" else "a.exe") if is_for_windows else "a.out"
+    linked = (session.link if session else link)(**options)
     print_diagnostics("objsmith", "warning", linked.warnings)
     for subject in subjects:
         print_lines(linked.why(subject))
@@ -35,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     either = argparse.BooleanOptionalAction
     parser.set_defaults(kind="program")
     parser.add_argument("inputs", nargs="+", metavar="INPUT")
-    parser.add_argument("-o", "--output", default="a.out", metavar="OUT", help="the file to write (default: a.out)")
+    parser.add_argument("-o", "--output", metavar="OUT", help="the file to write (default: a.out; a.exe or a.dll)")
 
     group = parser.add_argument_group("kind of output")
     add, choose = group.add_argument, group.add_mutually_exclusive_group().add_argument
@@ -43,12 +51,14 @@ def _parser() -> argparse.ArgumentParser:
     choose("-r", "--relocatable", dest="kind", action="store_const", const="relocatable", help="one joined object")
     choose("--static", "-static", action="store_true", help="a program that uses no shared library")
     add("--pie", action=either, help="insist on a PIE or a fixed address (default: a PIE if the code allows)")
-    add("--target", choices=targets.NAMES, help="the machine (default: that of the first input)")
+    add("--target", metavar="NAME", help=f"{', '.join(targets.ALL_NAMES)} (default: that of the first input)")
+    add("--incremental", action="store_true", help="relink through a process that stays alive")
 
     add = parser.add_argument_group("libraries").add_argument
     add("-l", dest="libraries", action="append", default=[], metavar="NAME", help="link libNAME.so, .a or .so.N")
     add("-L", dest="library_paths", action="append", default=[], metavar="DIR", help="look for libraries here first")
     add("--rpath", action="append", default=[], metavar="DIR", help="where the output looks for them when it runs")
+    add("--glibc", metavar="RELEASE", help="run on this glibc, such as 2.17, and later ones; it need not be installed")
     add("--sysroot", metavar="DIR", help="the root of the system that the output is for")
     add("--libc", choices=("glibc", "musl"), help="the C library, where both are installed")
 
@@ -60,6 +70,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--gc-sections", action="store_true", help="drop the sections that nothing uses")
     add("-s", "--strip", action="store_true", help="leave out the symbol table and debug information")
     add("--executable-stack", action=either, help="answer an object that asks for an executable stack")
+
+    add = parser.add_argument_group("Windows").add_argument
+    add("--subsystem", choices=("console", "windows"), help="whether the program opens a console")
+    add("--import-library", metavar="FILE", help="also write the DLL's import library")
+    add("--stack-size", type=int, metavar="BYTES", help="the room to reserve for the stack")
 
     add = parser.add_argument_group("reports").add_argument
     add("--why", action="append", default=[], metavar="NAME", help="show what kept a symbol or an archive member")

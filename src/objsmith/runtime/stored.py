@@ -33,8 +33,13 @@ class StoredArchive:
         return [self._members[number] for number in sorted(chosen)]
 
     @cached_property
+    def data(self) -> bytes:
+        """The whole archive."""
+        return read_bytes(f"{self._path}.a")
+
+    @cached_property
     def _members(self) -> list[Member]:
-        data = read_bytes(f"{self._path}.a")
+        data = self.data
         archive = read_archive(data, self._path)
         rows = zip(archive.names, archive.starts, archive.sizes, self._defined, strict=True)
         return [Member(name, data[start : start + size], defined) for name, start, size, defined in rows]

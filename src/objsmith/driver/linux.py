@@ -1,0 +1,132 @@
+"""Turn a request into the ELF linker's options, with the C library, start-up code and safe settings."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+
+from objsmith.binary import encode_name
+from objsmith.driver.c_library import CLibrary, find_c_library
+from objsmith.driver.request import LinkRequest
+from objsmith.driver.supplied import small_objects, supplied_archive
+from objsmith.errors import LinkError
+from objsmith.linker.linked import Linked
+from objsmith.linker.model.library import SharedLibrary
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
+from objsmith.linker.pipeline import link_file, link_image
+from objsmith.runtime import glibc
+from objsmith.runtime.stored import has_stored_code
+from objsmith.targets.model import Target
+
+# An extension finds these in the interpreter that imports it.
+_PYTHON_API = re.compile(rb"_Py|Py[A-Z_]")
+_RUNTIME_GROUP = (1,)
+
+
+def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
+    """Link an ELF program, library or object."""
+    libc = find_c_library(request)
+    options = _plain_options(request, libc)
+    if request.kind != "relocatable":
+        options = _with_exports(_with_safe_settings(_with_runtime(options, libc), request, libc), request.exports)
+    try:
+        return (link_file if options.output else link_image)(options, runner)
+    except LinkError as error:
+        from objsmith.driver.hints import explain
+
+        raise explain(error, libc) from None
+
+
+def _plain_options(request: LinkRequest, libc: CLibrary) -> LinkOptions:
+    """Return the options for just what the caller named."""
+    search = libc.search.replace(folders=(*request.library_paths, *libc.search.folders))
+    if request.kind == "relocatable":
+        libc = CLibrary(search, is_static=True)
+    files = [file.replace(is_static=True) for file in request.inputs] if request.static else request.inputs
+    named = filter(None, (libc.library(name, search) for name in dict.fromkeys(request.libraries)))
+    return LinkOptions(
+        inputs=(*files, *named),
+        output=request.output,
+        kind="pie" if request.pie else request.kind,
+        prefer_pie=request.kind == "program" and request.pie is None,
+        target=request.target,
+        library_paths=search.folders,
+        default_library_paths=False,
+        configured_library_paths=bool(request.sysroot) or (sys.platform == "linux" and not request.glibc),
+        sysroot=request.sysroot,
+        entry=request.entry,
+        soname=request.soname,
+        rpath=request.rpath,
+        gc_sections=request.gc_sections,
+        strip="all" if request.strip else "none",
+        executable_stack=request.executable_stack,
+        incremental=request.incremental,
+    )
+
+
+def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
+    """Add the C library, and then our own code. It stands in for what that lacks, and is preferred to libgcc's."""
+    target, is_program = libc.search.target, options.kind != "shared"
+    if not has_stored_code(target):
+        return options
+    objects = None if libc.is_static and libc.name else small_objects(options.inputs)
+    roots = [encode_name(options.entry_symbol)] if is_program else []
+    runtime = [
+        *libc.files.values(),
+        *(supplied_archive("startup", target.name, objects, roots) if libc.name else []),
+        *supplied_archive("helpers", target.name, objects),
+        *libc.gcc_files,
+    ]
+    return options.replace(
+        inputs=(*options.inputs, *map(_in_runtime_group, runtime)),
+        # A C compiler's _start comes first, so that `main` may lie in any archive.
+        undefined=("main",) if is_program and objects is None and not options.entry else (),
+        wrapped=("_dl_relocate_static_pie",) if libc.is_static and libc.name else (),  # see tools/startup
+        interpreter=libc.interpreter or None if is_program else None,
+    )
+
+
+def _in_runtime_group(item: Input) -> Input:
+    """These files need each other, so they are searched again until nothing new is needed, as by --start-group."""
+    return item.replace(groups=_RUNTIME_GROUP)
+
+
+def _with_safe_settings(options: LinkOptions, request: LinkRequest, libc: CLibrary) -> LinkOptions:
+    is_shared = request.kind == "shared"
+    return options.replace(
+        entry=options.entry or (None if is_shared else "_start"),
+        undefined_in_objects="error",
+        may_be_undefined=_left_to_the_program(request.target, libc.floor, request.allow_undefined)
+        if is_shared
+        else None,
+        check_library=_library_check(request.target, libc.floor) if libc.floor else None,
+        symbolic="direct" if is_shared else "none",
+        bind_now=True,
+        errata=("cortex-a53-843419",),
+        build_id="fast",
+    )
+
+
+# These two are cached because a session takes a new function for a changed option.
+@cache
+def _left_to_the_program(target: Target, floor: int | None, allow_undefined: bool) -> Callable[[bytes], bool]:
+    """Return the test of whether a shared library may leave a name undefined. One of a later glibc never may."""
+    if allow_undefined:
+        return lambda name: not (floor and glibc.first_floor_with(target, name))
+    return lambda name: _PYTHON_API.match(name) is not None
+
+
+@cache
+def _library_check(target: Target, floor: int) -> Callable[[SharedLibrary], None]:
+    return partial(glibc.check_library, target, floor)
+
+
+def _with_exports(options: LinkOptions, exports: tuple[str, ...] | None) -> LinkOptions:
+    if exports is None:
+        return options
+    patterns = tuple(SymbolPattern(name, "exports", is_glob=any(mark in name for mark in "*?[")) for name in exports)
+    if options.kind != "shared":
+        return options.replace(exported=patterns)
+    node = VersionNode("", patterns, (SymbolPattern("*", "exports", is_glob=True),))
+    return options.replace(versions=(node,), undefined_version=False)
