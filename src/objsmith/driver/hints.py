@@ -55,7 +55,7 @@ def _too_new(diagnostic: Diagnostic, libc: "CLibrary") -> Diagnostic | None:
         return None
     return diagnostic._replace(
         what=f"undefined symbol: {printable(symbol)}, which needs glibc 2.{first}; the link is for 2.{libc.floor}",
-        hint=f'pass glibc="2.{first}" (--glibc 2.{first}), or do without it; a weak reference is null where it is missing',
+        hint=f'pass glibc="2.{first}" (--glibc 2.{first}), or make the reference weak and test it for null',
         code="symbol-needs-newer-glibc",
         values={"symbol": symbol, "glibc": f"2.{first}"},
     )

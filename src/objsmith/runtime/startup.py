@@ -1,4 +1,4 @@
-"""The code that a C compiler would add from crt1.o, crtbegin.o and libc_nonshared.a. Ours is written in tools/startup."""
+"""The code that a C compiler adds from crt1.o, crtbegin.o and libc_nonshared.a. Ours is written in tools/startup."""
 
 from objsmith.runtime.stored import has_stored_code, stored_archive
 from objsmith.targets.model import Target
