@@ -116,7 +116,7 @@ def test_imports_have_their_default_version(machine, build):
     assert build([compiled(machine, 'int main(void) { puts(realpath("/.", 0)); }')]).run().startswith("/")
 
 
-def test_helpers_that_only_gcc_has(machine, build):
+def test_helpers_that_gcc_calls(machine, build):
     source = "int n; int main(void) { return __atomic_add_fetch(&n, 5, __ATOMIC_SEQ_CST); }"
     source += 'int f(void) { return __builtin_cpu_supports("sse2"); }' * (machine is X86)
     build([compiled(machine, source)]).run(status=5)
@@ -130,7 +130,7 @@ def test_helpers_that_only_gcc_has(machine, build):
 def test_llvmlite_programs(machine, build, options, kind):
     program = build([from_llvm(machine, LLVM_PROGRAM, **options)])
     assert program.run() == "early\n1.5 31\n"
-    assert needed(program) == ["libc.so.6", "libm.so.6", "libgcc_s.so.1"]
+    assert needed(program) == ["libc.so.6", "libm.so.6"]
     assert kind is None or re.search(rf"Type: +{kind}", program.readelf("-h"))
 
 
