@@ -9,8 +9,8 @@ TYPE_CHECKING = False  # type checkers take it as true; importing `typing` costs
 
 if TYPE_CHECKING:
     from objsmith import exportdata as exportdata
-    from objsmith.driver.linking import Session as Session
-    from objsmith.driver.linking import link as link
+    from objsmith.driver.link import Session as Session
+    from objsmith.driver.link import link as link
     from objsmith.dwarf import cfi as cfi
     from objsmith.dwarf.frame_encoder import Frame as Frame
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
@@ -56,7 +56,7 @@ else:
     __all__, __getattr__ = _loader(
         __name__,
         {
-            "driver.linking": "Session link",
+            "driver.link": "Session link",
             "dwarf.cfi": "cfi",
             "dwarf.frame_encoder": "Frame encode_frames",
             "dwarf.line_rows": "Line",

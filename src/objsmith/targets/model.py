@@ -1,8 +1,8 @@
 """A target: one frozen value that says all that objsmith knows of a machine and of the platform that it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from objsmith.frozen import Frozen
 from objsmith.targets.linking import Linking
@@ -11,6 +11,9 @@ from objsmith.targets.references import Ref as Ref
 from objsmith.targets.references import Step as Step
 from objsmith.targets.relocations import RelocType
 from objsmith.targets.runtime import Runtime
+
+if TYPE_CHECKING:
+    from objsmith.targets.instructions import InstructionSet
 
 
 class Unwinding(Frozen):
@@ -85,7 +88,8 @@ class Target(Frozen):
     architecture: str = ""  # the machine's name without the platform's
     platform: Platform = LINUX
     convention: Convention | None = None
-    instructions: Any = None  # without it, the code is not read: nothing is derived or checked
+    # Gives the tables for decoding, which take time to build. Without them nothing is derived from the code or checked.
+    instructions: "Callable[[], InstructionSet] | None" = None
     # By relocation type, where the format keeps addends in the fields: what a field holds beyond the addend.
     stored_bias: Mapping[int, int] = {}
 

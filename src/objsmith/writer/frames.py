@@ -33,14 +33,7 @@ def settle_frames(layout: Layout, references: Expanded | None) -> Frames:
         function, count = function[is_kept], count[is_kept]
     is_derived = count == DERIVED
     reasons: dict[int, str] = {}
-    if layout.target.instructions is None:
-        reasons = dict.fromkeys(function[is_derived].tolist(), f"objsmith cannot read {layout.target.name} code")
-    elif draft.checks or np.count_nonzero(is_derived):
-        from objsmith.writer.inspection import inspect_code  # its tables take time to load
-
-        derived, reasons = inspect_code(layout, references, function, count, offset, op)
-        if len(derived.function):
-            count, offset, op = _merged(count, offset, op, derived.function, *derived[1:])
+    reasons = dict.fromkeys(function[is_derived].tolist(), f"objsmith cannot read {layout.target.name} code")
     for symbol in reasons.keys() & draft.handlers.keys():
         what = f"it has a personality routine, but no unwind rows can be derived for it: {reasons[symbol]}"
         raise UsageError(Diagnostic(f"function '{layout.names[symbol]}'", what, "give unwind="))
