@@ -4,7 +4,7 @@ A frozen dataclass generates code when its class is made, about half a milliseco
 A link declares dozens, which would outweigh linking a small program.
 """
 
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -20,30 +20,45 @@ class Frozen:
         cls._allowed = frozenset(cls.field_names)
         cls._required = frozenset(name for name in cls.field_names if not hasattr(cls, name))
 
-    def __init__(self, *values: Any, **fields: Any) -> None:
-        if len(values) == len(self.field_names) and not fields:
-            self.__dict__.update(zip(self.field_names, values))  # noqa: B905
+    def __init__(self, *values: Any, **named: Any) -> None:
+        fields = self.__dict__
+        fields.update(zip(self.field_names, values))  # noqa: B905
+        if len(values) == len(self.field_names) and not named:
             return
-        if values:
-            fields.update(zip(self.field_names[: len(values)], values, strict=True))
+        fields.update(named)
+        if len(fields) != len(values) + len(named):
+            twice = [name for name in self.field_names[: len(values)] if name in named]
+            raise TypeError(
+                f"{type(self).__name__}: " + (f"fields given twice {twice}" if twice else "too many values")
+            )
         if not self._required <= fields.keys() <= self._allowed:
             wrong = sorted((self._required - fields.keys()) | (fields.keys() - self._allowed))
             raise TypeError(f"{type(self).__name__}: missing or unknown fields {wrong}")
-        self.__dict__.update(fields)
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{type(self).__name__} is frozen; use replace({name}=...)")
+        raise AttributeError(f"{type(self).__name__} is frozen; use replace(record, {name}=...)")
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.field_names)
         return f"{type(self).__name__}({fields})"
 
     def replace(self, **changes: Any) -> Self:
-        """Return a copy with some fields changed."""
+        """Return a copy with some fields changed. Prefer the function `replace`, whose arguments mypy checks."""
         if not changes.keys() <= self._allowed:
             raise TypeError(f"{type(self).__name__}: unknown fields {sorted(changes.keys() - self._allowed)}")
         own, copy = self.__dict__, object.__new__(type(self))
-        # Anything else in the dictionary was worked out from the old fields.
+        # Anything else in the dictionary is a cached property, which was worked out from the old fields.
         kept = own if own.keys() <= self._allowed else {name: getattr(self, name) for name in self.field_names}
         copy.__dict__.update(kept, **changes)
         return copy
+
+
+def fields_of(record: Frozen) -> list[Any]:
+    """Return the values of all fields, in the order of their declaration."""
+    return [getattr(record, name) for name in record.field_names]
+
+
+if TYPE_CHECKING:  # mypy checks the names and types of the changes only for a function of this name
+    from dataclasses import replace as replace
+else:
+    replace = Frozen.replace

@@ -30,7 +30,7 @@ def test_map(small):
 
 
 def test_trace(small):
-    assert small.ld(f"{LINE} --trace").stdout.split() == ["start.o", "liba.a(leaf.o)", "liba.a(middle.o)"]
+    assert small.ld(f"{LINE} --trace").stdout.split() == ["start.o", "liba.a(middle.o)", "liba.a(leaf.o)"]
     status, _, stderr = small.attempt(f"{LINE} -y leaf -y absent", "out")
     assert status == 0 and sorted(stderr.splitlines()) == [
         "liba.a(leaf.o): definition of leaf",

@@ -109,6 +109,10 @@ class Errata(Frozen):
     data_marker: bytes  # the mapping symbols that start data and code among instructions
     code_marker: bytes
 
+    def chosen(self, names: tuple[str, ...]) -> list[Erratum]:
+        """Return the errata that are among `names`; the other names may be other machines'."""
+        return [erratum for name, erratum in self.by_name.items() if name in names]
+
 
 class Linking(Frozen):
     """The part of a target that only linking needs."""

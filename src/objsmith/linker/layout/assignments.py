@@ -8,32 +8,44 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Ints
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
-from objsmith.linker.layout.place import Layout
-from objsmith.linker.model.tables import ABSOLUTE
-from objsmith.linker.stages.results import Resolved
-from objsmith.linker.symbols.resolution import Origin
+from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.tables import ABSOLUTE, Symbols
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.targets.linking import Linking
 
 _IMAGE = "the image"
 
 
-def absolute_assignments(link: Resolved) -> Ints:
-    """Return the assigned names whose values do not move with the image. This is needed before layout."""
-    values = evaluate_assignments(link, None, lambda row: row + 1 << 12)
+def absolute_assignments(
+    symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
+) -> Ints:
+    """Return the assigned names whose values do not move with the image. Made-up addresses serve to find out."""
+    values = evaluate_assignments(symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12)
     return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
 
 
 def evaluate_assignments(
-    link: Resolved, layout: Layout | None, address_of_symbol: Callable[[int], int]
+    symbols: Symbols,
+    names: Names,
+    resolution: Resolution,
+    options: LinkOptions,
+    linking: Linking,
+    layout: Layout | None,
+    address_of_symbol: Callable[[int], int],
 ) -> dict[int, Value]:
     """Return each assigned name's last value. A name means its latest assignment so far, or else its last."""
-    assignments = link.resolution.assignments
+    assignments = resolution.assignments
     last = {assignment.name: number for number, (_, assignment) in enumerate(assignments)}
     latest: dict[str, int] = {}
     uses = []
     for number, (_, assignment) in enumerate(assignments):
         uses.append({text: latest.get(text, last[text]) for text in symbols_in(assignment.value) if text in last})
         latest[assignment.name] = number
-    environment = _Environment(link, layout, address_of_symbol)
+    environment = _Environment(symbols, names, resolution, layout, address_of_symbol)
+    page = options.max_page_size or linking.page_size
+    environment.constants = {"MAXPAGESIZE": page, "COMMONPAGESIZE": options.common_page_size or page}
     values: dict[int, Value] = {}
     for first in range(len(assignments)):
         path = {first: None}  # a stack that is quick to search
@@ -55,18 +67,21 @@ def evaluate_assignments(
 
 
 class _Environment:
-    def __init__(self, link: Resolved, layout: Layout | None, address_of_symbol: Callable[[int], int]) -> None:
-        self.symbols, self.names, self.resolution = link.objects.symbols, link.names, link.resolution
-        self.options, self.linking, self.layout, self.address_of_symbol = (
-            link.options,
-            link.linking,
-            layout,
-            address_of_symbol,
-        )
+    def __init__(
+        self,
+        symbols: Symbols,
+        names: Names,
+        resolution: Resolution,
+        layout: Layout | None,
+        address: Callable[[int], int],
+    ) -> None:
+        self.symbols, self.names, self.resolution = symbols, names, resolution
+        self.layout, self.address_of_symbol = layout, address
+        self.constants: dict[str, int] = {}
         self.assigned: dict[str, Value] = {}
         self.where = ""
-        used = [text for _, assignment in link.resolution.assignments for text in symbols_in(assignment.value)]
-        self._number_of_text = dict(zip(used, link.names.find(used).tolist(), strict=True))
+        used = [text for _, assignment in resolution.assignments for text in symbols_in(assignment.value)]
+        self._number_of_text = dict(zip(used, names.find(used).tolist(), strict=True))
         self._sections = {section.name: section for section in reversed(layout.sections if layout else ())}
 
     def symbol(self, name: str) -> Value:
@@ -102,5 +117,4 @@ class _Environment:
         )
 
     def constant(self, name: str) -> int:
-        page = self.options.max_page_size or self.linking.page_size
-        return page if name == "MAXPAGESIZE" else self.options.common_page_size or page
+        return self.constants[name]

@@ -1,73 +1,36 @@
-"""Give every output section, input section and part its address and file offset."""
-
-from collections.abc import Iterable
+"""Put the output sections in order, and give them, their input sections and their chunks addresses and offsets."""
 
 import numpy as np
 
 from objsmith.binary import align_up
-from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
-from objsmith.frozen import Frozen
-from objsmith.linker.layout.outputs import OutputKey, Outputs, output_key
-from objsmith.linker.layout.sections import (
-    OutputSection,
-    Packed,
-    arrange,
-)
+from objsmith.linker.layout.pack import Packed
 from objsmith.linker.layout.segments import place_segments
+from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
+from objsmith.linker.model.layout import Layout, Location, Output, Outputs, OutputSection, Replaced
+from objsmith.linker.model.layout_rules import POSITION_OF_RULE, output_key
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.parts import Part, whole_section
-from objsmith.linker.model.tables import Table
+from objsmith.linker.sections.comdat import Kept
 from objsmith.targets.linking import Linking
-
-
-class Spot(Frozen):
-    """Where a part went."""
-
-    section: OutputSection
-    address: int
-    offset: int
-    size: int
-
-
-class Layout(Table):
-    """Where everything is."""
-
-    sections: list[OutputSection]  # empty ones too; they have a place but no header
-    segments: list[Segment]
-    parts: dict[str, Spot]
-    landmarks: dict[str, int]  # the addresses that `Builtin.landmark` names
-    thread_pointer: int  # as an address relative to the thread-local image
-    headers_offset: int  # of the section headers, which end the file
-    # By input section; 0 for one that is not in the output.
-    address: Ints
-    offset: Ints
-    index: Ints
-
-    def named(self, name: bytes) -> OutputSection | None:
-        """Return the first output section with a name."""
-        return next((section for section in self.sections if section.name == name), None)
-
-    def by_key(self) -> dict[OutputKey, OutputSection]:
-        """Return the output sections by their keys."""
-        return {output_key(section.name, section.flags): section for section in reversed(self.sections)}
 
 
 def place(
     outputs: Outputs,
     packed: Packed,
-    parts: list[Part],
-    stand_ins: Iterable[tuple[Ints, str]],
-    section_count: int,
+    chunks: list[Chunk],
+    replaced: Replaced,
+    kept: Kept,
     options: LinkOptions,
     linking: Linking,
 ) -> Layout:
-    """Lay out the file. Each of `stand_ins` is some input sections that a part replaces, and its key."""
-    sections = arrange(outputs, packed, parts, options, linking.large_flag)
+    """Lay out the file: the loaded sections by segment, then the others, then the section headers."""
+    numbered = [OutputSection(output, packed.size[number], number) for number, output in enumerate(outputs.sections)]
+    for section, padding in zip(numbered, packed.padding, strict=True):
+        section.padding = padding
+    sections = sorted(_with_chunks(numbered, chunks, options), key=lambda section: _rank(section, linking.large_flag))
     loaded = [section for section in sections if section.flags & elf.SHF_ALLOC]
-    thread_local = [section for section in loaded if section.flags & elf.SHF_TLS]
-    if thread_local:
+    if thread_local := [section for section in loaded if section.flags & elf.SHF_TLS]:
         thread_local[0].align = max(section.align for section in thread_local)
     segments = place_segments(loaded, options, linking)
     _add_names(sections)
@@ -76,29 +39,26 @@ def place(
         section.offset = align_up(offset, section.align)
         offset = section.offset + section.size
 
-    spots = {
-        part.key: Spot(section, section.address + start, section.offset + start, part.size)
+    locations = {
+        chunk.key: Location(section, section.address + start, section.offset + start, chunk.size)
         for section in sections
-        for part, start in section.parts
+        for chunk, start in section.chunks
     }
-    holders = sorted(
-        (section for section in sections if section.number is not None),
-        key=lambda section: section.number or 0,
-    )
-    bases = np.array([(section.address, section.offset, section.index) for section in holders], np.int64).reshape(-1, 3)
+    bases = np.array([(item.address, item.offset, item.index) for item in numbered], np.int64).reshape(-1, 3)
     counts = outputs.bounds[1:] - outputs.bounds[:-1]
-    address, file_offset, index = np.zeros((3, section_count), np.int64)
+    address, file_offset, index = np.zeros((3, len(kept.is_kept)), np.int64)
     address[outputs.members] = bases[:, 0].repeat(counts) + packed.offset
     file_offset[outputs.members] = bases[:, 1].repeat(counts) + packed.offset
     index[outputs.members] = bases[:, 2].repeat(counts)
-    for rows, key in stand_ins:
-        address[rows], index[rows] = spots[key].address, spots[key].section.index
+    for rows, key in replaced:
+        address[rows], index[rows] = locations[key].address, locations[key].section.index
+    address[kept.lost_twin] = address[kept.kept_twin]
 
     tls = next((segment for segment in segments if segment.type == elf.PT_TLS), Segment(0, 0, 0, 0, 0, 0, 0, 1))
-    landmarks = {**_landmarks(loaded, segments), "got": spots[linking.got_base].address, "tls": tls.address}
+    landmarks = {**_landmarks(loaded, segments), "got": locations[linking.got_base].address, "tls": tls.address}
     gap = -align_up(tls.memory_size, tls.align) if linking.tls_gap is None else align_up(linking.tls_gap, tls.align)
-    headers_offset = align_up(offset, 8)
-    return Layout(sections, segments, spots, landmarks, tls.address - gap, headers_offset, address, file_offset, index)
+    end = align_up(offset, 8)
+    return Layout(sections, segments, locations, landmarks, tls.address - gap, end, address, file_offset, index)
 
 
 def section_names(sections: list[OutputSection]) -> bytes:
@@ -106,10 +66,45 @@ def section_names(sections: list[OutputSection]) -> bytes:
     return b"\0".join([b"", *(section.name for section in sections if section.has_header), b".shstrtab", b""])
 
 
+def _with_chunks(sections: list[OutputSection], chunks: list[Chunk], options: LinkOptions) -> list[OutputSection]:
+    """Return all output sections, empty ones too. Plain bytes join a section of their name; a table stands alone."""
+    by_key: dict[object, OutputSection] = {output_key(section.name, section.flags): section for section in sections}
+    for chunk in chunks:
+        is_table = chunk.type not in (elf.SHT_PROGBITS, elf.SHT_NOBITS)
+        key = chunk.key if is_table else output_key(chunk.section, chunk.flags)
+        if key not in by_key:
+            by_key[key] = OutputSection(Output(chunk.section, chunk.type, chunk.flags, chunk.align, False))
+        by_key[key].append(chunk)
+    for section in by_key.values():
+        is_writable, is_tls = section.flags & WRITABLE == WRITABLE, bool(section.flags & elf.SHF_TLS)
+        if is_writable and options.relro:
+            section.is_relro = section.rule.is_relro or is_tls or (section.name == b".got.plt" and options.bind_now)
+        # The kernel fills only the end of a writable segment with zeros. Anywhere else they must be in the file.
+        if not section.has_bytes and not is_tls and (section.is_relro or not is_writable):
+            section.type = elf.SHT_PROGBITS
+    return list(by_key.values())
+
+
+def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:
+    """Read-only data, code, thread-locals, RELRO, writable data; the same for large sections; what is not loaded."""
+    flags, position = section.flags, POSITION_OF_RULE[section.rule]
+    if not flags & elf.SHF_ALLOC:
+        return (2, position)
+    if flags & elf.SHF_TLS:
+        segment = 2
+    elif flags & elf.SHF_WRITE:
+        segment = 3 if section.is_relro else 4
+    else:
+        segment = 1 if flags & elf.SHF_EXECINSTR else 0
+    # A core dump holds a file's first page, so what identifies the file goes there.
+    front = -(1 << 40) if section.name == b".interp" else -section.align if section.type == elf.SHT_NOTE else 0
+    return (bool(flags & large_flag), segment, not section.has_bytes, front, position)
+
+
 def _add_names(sections: list[OutputSection]) -> None:
-    """Append .shstrtab and number the sections. An empty one takes the number of the one before it."""
+    """Append .shstrtab and number the sections. One without a header takes the number of the one before it."""
     names = section_names(sections)
-    sections.append(OutputSection(b".shstrtab", elf.SHT_STRTAB, 0, 1))
+    sections.append(OutputSection(Output(b".shstrtab", elf.SHT_STRTAB, 0, 1)))
     sections[-1].append(whole_section(".shstrtab", elf.SHT_STRTAB, 0, 1, names))
     count = 0
     for section in sections:
@@ -121,12 +116,9 @@ def _landmarks(loaded: list[OutputSection], segments: list[Segment]) -> dict[str
     start = next(segment.address for segment in segments if segment.type == elf.PT_LOAD and segment.offset == 0)
     present = [section for section in loaded if section.takes_addresses]
     end = max((section.end for section in present), default=start)
+    end_of_code = max((section.end for section in present if section.flags & elf.SHF_EXECINSTR), default=start)
     end_of_data = max((section.end for section in present if section.has_bytes), default=start)
     bss = next((section.address for section in present if section.name == b".bss"), end)
-    return {
-        "start": start,
-        "end of code": max((section.end for section in present if section.flags & elf.SHF_EXECINSTR), default=start),
-        "end of data": min(end_of_data, bss),
-        "bss": bss,
-        "end": end,
-    }
+    data = next((section.address for section in present if section.name == b".data"), bss)
+    ends = {"end of code": end_of_code, "end of data": min(end_of_data, bss), "end": end}
+    return {"start": start, "data": data, "bss": bss, **ends}

@@ -1,7 +1,4 @@
-"""Group the loaded sections into segments, and give them their addresses.
-
-Addresses are signed here, as in the tables: a kernel's, in the upper half, are negative.
-"""
+"""Group the loaded sections into segments, and give them their addresses and file offsets."""
 
 from itertools import pairwise
 
@@ -9,7 +6,7 @@ from objsmith.binary import align_up, as_signed, decode_name
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, Segment
 from objsmith.errors import Diagnostic, LinkError, UsageError, printable
-from objsmith.linker.layout.sections import OutputSection
+from objsmith.linker.model.layout import OutputSection
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linking.packing import ADDRESS_LIMIT, too_large
 from objsmith.targets.linking import Linking
@@ -47,9 +44,9 @@ class _Placer:
         protected = ([item for item in load.sections if item.is_relro and item.takes_addresses] for load in self.loads)
         self.relro = next(filter(None, protected), [])
         self.relro_page = options.common_page_size or self.page
-        self.views = self._other_segments()
-        self.has_interpreter = any(kind == elf.PT_INTERP for kind, _ in self.views)
-        self.table_size = PROGRAM_HEADER.itemsize * (len(self.loads) + len(self.views) + self.has_interpreter + 1)
+        self.others = self._other_segments()
+        self.has_interpreter = any(kind == elf.PT_INTERP for kind, _ in self.others)
+        self.table_size = PROGRAM_HEADER.itemsize * (len(self.loads) + len(self.others) + self.has_interpreter + 1)
 
     def place(self) -> list[Segment]:
         options = self.options
@@ -61,7 +58,7 @@ class _Placer:
             raise UsageError(Diagnostic("", what, "choose an aligned address"))
         loads = self._place_from(as_signed(base))
         if options.image_base is None and any(load.start is not None for load in self.loads):
-            loads = self._make_way(loads)
+            loads = self._move_headers(loads)
         if clash := self._overlap(loads):
             low, high = (segment.address % 2**64 for segment in clash)
             what = f"the segments at {low:#x} and {high:#x} overlap or share a page"
@@ -73,7 +70,7 @@ class _Placer:
             raise UsageError(Diagnostic("", what, "leave out the base address, or link with -static"))
         address = loads[0].address + FILE_HEADER.itemsize
         table = FILE_HEADER.itemsize, address, address, self.table_size, self.table_size
-        others = [self._cover(kind, sections) for kind, sections in self.views]
+        others = [self._cover(kind, sections) for kind, sections in self.others]
         stack_flags = elf.PF_R | elf.PF_W | elf.PF_X * bool(options.executable_stack)
         return [
             *([Segment(elf.PT_PHDR, elf.PF_R, *table, 8)] if self.has_interpreter else []),
@@ -95,7 +92,7 @@ class _Placer:
             waiting.append(section)
             flags, last, starts = self._permissions(section.flags), loads[-1].last, self.options.section_starts
             if section.takes_addresses:
-                # The address of an empty section goes to the next one like it.
+                # An address that an option gives to an empty section passes to the next one with the same permissions.
                 named = (decode_name(item.name) for item in reversed(waiting) if self._permissions(item.flags) == flags)
                 start = next((starts[name] for name in named if name in starts), None) if starts else None
                 if flags != loads[-1].flags or (last and section.has_bytes > last.has_bytes) or start is not None:
@@ -110,7 +107,7 @@ class _Placer:
 
     def _other_segments(self) -> list[tuple[int, list[OutputSection]]]:
         present = [section for section in self.sections if section.size]
-        views = [(_SEGMENT_OF_SECTION[item.name], [item]) for item in present if item.name in _SEGMENT_OF_SECTION]
+        others = [(_SEGMENT_OF_SECTION[item.name], [item]) for item in present if item.name in _SEGMENT_OF_SECTION]
         previous = None
         for section in present:
             if section.type == elf.SHT_NOTE:
@@ -120,13 +117,13 @@ class _Placer:
                     and previous.align == section.align
                     and not previous.size % section.align
                 ):
-                    views[-1][1].append(section)
+                    others[-1][1].append(section)
                 else:
-                    views.append((elf.PT_NOTE, [section]))
+                    others.append((elf.PT_NOTE, [section]))
             previous = section
         thread_local = [section for section in self.sections if section.flags & elf.SHF_TLS]
         has_tls = any(section.size for section in thread_local)
-        return views + [(elf.PT_TLS, thread_local)] * has_tls + [(elf.PT_GNU_RELRO, self.relro)] * bool(self.relro)
+        return others + [(elf.PT_TLS, thread_local)] * has_tls + [(elf.PT_GNU_RELRO, self.relro)] * bool(self.relro)
 
     def _place_from(self, base: int) -> list[Segment]:
         segments: list[Segment] = []
@@ -143,7 +140,7 @@ class _Placer:
                 start = self._first_address(load, start) if load.start is None else load.start
                 offset = start_offset = offset + (start - offset) % align
             end, file_end = self._place_sections(load, start + offset - start_offset, start_offset - start)
-            # Only an address that was asked for may be high, and nothing may pass the end of its half.
+            # Stay within user space unless options ask for high addresses, and never cross the sign bit.
             limit = ADDRESS_LIMIT if base <= self.linking.image_base and not self.options.section_starts else 1 << 63
             if end >= limit or start < 0 <= end:
                 raise too_large()
@@ -153,7 +150,7 @@ class _Placer:
         return segments
 
     def _first_address(self, load: _Load, lowest: int) -> int:
-        """The loader protects whole pages only, so what it is to protect starts as late as ends it on one."""
+        """Choose the start address so that RELRO ends on a page boundary: `mprotect` works on whole pages."""
         if not self.relro or self.relro[0] not in load.sections:
             return align_up(lowest, load.sections[0].align)
         align = max(section.align for section in load.sections if section.is_relro)
@@ -183,7 +180,7 @@ class _Placer:
                 is_past_bytes |= not section.has_bytes and section.size > 0
         return address, file_end
 
-    def _make_way(self, loads: list[Segment]) -> list[Segment]:
+    def _move_headers(self, loads: list[Segment]) -> list[Segment]:
         """Put the headers just below the fixed addresses: Linux before 5.18 looks for them in the lowest segment."""
         fixed = next(number for number, load in enumerate(self.loads) if load.start is not None)
         lowest = min(load.address for load in loads[fixed:])

@@ -4,7 +4,7 @@ from typing import SupportsIndex
 
 import numpy as np
 
-from objsmith.columns.arrays import where
+from objsmith.columns.arrays import Mask, where
 from objsmith.elf import constants as elf
 from objsmith.errors import printable
 from objsmith.linker.model.tables import Objects
@@ -32,6 +32,12 @@ def symbol_name(objects: Objects, symbol: SupportsIndex, demangle: bool) -> str:
     if symbols.type[row] == elf.STT_SECTION and symbols.section[row] >= 0:
         return printable(objects.section_name(int(symbols.section[row])))
     return readable(objects.symbol_names(np.array([row]))[0], demangle)
+
+
+def symbols_named(objects: Objects, text: bytes, is_candidate: Mask) -> list[int]:
+    """Search some symbols for a name. Unlike `Names.find`, this also finds local ones."""
+    rows = where(is_candidate & (objects.symbols.name_length == len(text)))
+    return [row for row, name in zip(rows.tolist(), objects.symbol_names(rows).tolist(), strict=True) if name == text]
 
 
 def place_in_symbol(objects: Objects, section: SupportsIndex, offset: SupportsIndex, demangle: bool) -> str:

@@ -9,10 +9,14 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, fields_of
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Table
-from objsmith.linker.model.threads import run_all
+from objsmith.linker.model.threads import run_all, thread_count
+
+_LARGE_INPUT = 8 << 20
+# Once glibc has freed a block of this size, it reuses memory for smaller ones rather than mapping each afresh.
+_HEAP_BLOCK = 30 << 20
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -33,6 +37,12 @@ class Runner:
         self.seconds, self.threads = defaultdict(float), 1
         yield
 
+    def prepare_for(self, input_bytes: int) -> None:
+        """Use threads, and a larger heap, if the link is large."""
+        if input_bytes >= _LARGE_INPUT:
+            self.threads = thread_count()
+            np.empty(_HEAP_BLOCK, np.uint8)
+
     def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """Run a pass whose result is not worth keeping."""
         start = perf_counter()
@@ -47,15 +57,23 @@ class Runner:
         self.seconds[step.__name__] += perf_counter() - start
         return results
 
-    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
+    def cached(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Run a pass that depends on its arguments alone. `key` tells its several uses in one link apart."""
         return self.run(step, *arguments)
+
+    def cached_each(
+        self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
+    ) -> list[_Result]:
+        """As `cached`, for each batch."""
+        return self.run_each(step, jobs)
+
+    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
+        return self.cached(step, *arguments, key=key)
 
     def keep_each(
         self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
     ) -> list[_Result]:
-        """As `keep`, for each batch."""
-        return self.run_each(step, jobs)
+        return self.cached_each(step, keys, jobs)
 
 
 class Memo(Runner):
@@ -86,14 +104,14 @@ class Memo(Runner):
             for slot in self._entries.keys() - self._used - self._used_by_last_success:
                 del self._entries[slot]
 
-    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
+    def cached(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
         """Return the pass's last result if it still holds, and run it otherwise."""
-        return self.keep_each(step, [key], [arguments])[0]
+        return self.cached_each(step, [key], [arguments])[0]
 
-    def keep_each(
+    def cached_each(
         self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
     ) -> list[_Result]:
-        """As `keep`, for each batch."""
+        """As `cached`, for each batch."""
         start, stale = perf_counter(), []
         results: list[Any] = []
         for key, job in zip(keys, jobs, strict=True):
@@ -104,7 +122,8 @@ class Memo(Runner):
             results.append(result)
         fresh = run_all(step, [views for _, _, views, _ in stale], self.threads)
         for (number, slot, _, reads), result in zip(stale, fresh, strict=True):
-            results[number] = _settle(result, results[number])
+            results[number] = _shared(result, results[number])
+            _make_read_only(results[number])
             self._entries[slot] = reads, results[number]
         self.seconds[step.__name__] += perf_counter() - start
         return results
@@ -164,10 +183,10 @@ def _still_holds(reads: Any, value: Any) -> bool:
         return True
     if type(reads) is list:
         return type(value) is list and len(reads) == len(value) and all(map(_still_holds, reads, value))
-    return _settle(value, reads) is reads
+    return _shared(value, reads) is reads
 
 
-def _settle(new: Any, old: Any) -> Any:
+def _shared(new: Any, old: Any) -> Any:
     """Return a value equal to `new` that shares all it can with `old`; `old` itself if they are equal."""
     if new is old:
         return old
@@ -177,16 +196,26 @@ def _settle(new: Any, old: Any) -> Any:
     if isinstance(new, np.ndarray):
         return old if _equal_arrays(new, old) else new
     if isinstance(new, Frozen):
-        fields = [getattr(old, name) for name in new.field_names]
-        settled = _settle([getattr(new, name) for name in new.field_names], fields)
+        fields = fields_of(old)
+        settled = _shared(fields_of(new), fields)
         return old if settled is fields else type(new)(*settled)
     if type(new) in (tuple, list):
         if len(new) != len(old):
             return new
-        items = list(map(_settle, new, old))
+        items = list(map(_shared, new, old))
         return old if all(item is before for item, before in zip(items, old, strict=True)) else type(new)(items)
     # Dictionaries are ordered, and their order may reach the output.
     return old if new == old and (not isinstance(new, dict) or list(new) == list(old)) else new
+
+
+def _make_read_only(value: Any) -> None:
+    """A pass that changed a remembered array would spoil the next link; this makes it fail at once instead."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    elif isinstance(value, Frozen | tuple | list):
+        for item in fields_of(value) if isinstance(value, Frozen) else value:
+            if not isinstance(item, int | bytes | str):
+                _make_read_only(item)
 
 
 def _equal_arrays(left: np.ndarray[Any, Any], right: np.ndarray[Any, Any]) -> bool:

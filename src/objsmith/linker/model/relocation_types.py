@@ -1,4 +1,4 @@
-"""A target's relocation types, numbered densely so that tables can be indexed by them."""
+"""Kinds: a target's relocation types, numbered from 0 without gaps, so that one byte holds them and indexes tables."""
 
 from functools import cache
 
@@ -17,12 +17,14 @@ class Kinds(Frozen):
     """The ABI's types, followed by those that only arise inside the linker."""
 
     types: tuple[RelocType, ...]
-    of_number: Column  # its last entry is UNKNOWN
-    of_rewrite: tuple[int, ...]  # what each of the target's rewrites leaves
+    of_number: Column  # by the ABI's number: its kind; the last entry is UNKNOWN
+    of_rewrite: tuple[int, ...]  # by rewrite of the target: the kind that it leaves
+    numbers: Column  # by kind: the ABI's number, or -1
     field_size: Column
-    relative: int  # a pointer to which the loader adds the image's address
-    symbolic: dict[int, int]  # for a pointer or a size: the kind that leaves it to the loader to look up
-    tombstone_of_size: dict[int, int]  # a field that gets its addend alone
+    relative_number: int  # of the dynamic relocation that `relative` leaves
+    relative: int  # a pointer to which the dynamic linker adds the image's address
+    symbolic: dict[int, int]  # for a pointer or a size: the kind that has the dynamic linker look it up
+    tombstone_of_size: dict[int, int]  # by field size: a reference to discarded code, which gets a constant
 
 
 @cache
@@ -55,6 +57,8 @@ def kinds_of(target: Target, linking: Linking) -> Kinds:
         types=tuple(types),
         of_number=of_number,
         of_rewrite=tuple(kind_of_result[rewrite.becomes] for rewrite in linking.rewrites),
+        numbers=np.array([item.number for item in types]),
+        relative_number=linking.dynamic.relative,
         field_size=np.array([item.field.size for item in types], np.int64),
         relative=relative,
         symbolic=symbolic,

@@ -9,10 +9,12 @@ from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import compress
 from objsmith.elf.records import COMPRESSION_HEADER
+from objsmith.frozen import replace
 from objsmith.linker.input.stems import GNU_COMPRESSED
-from objsmith.linker.layout.place import Layout, section_names
+from objsmith.linker.layout.place import section_names
+from objsmith.linker.model.layout import Layout
 from objsmith.linker.output.destination import Allocate
-from objsmith.linker.output.headers import file_size
+from objsmith.linker.output.image import file_size
 
 Method = Literal["zlib", "zlib-gnu", "zstd"]
 
@@ -46,7 +48,7 @@ def compress_debug_sections(image: Bytes, layout: Layout, method: Method, alloca
         end = section.offset + section.size
         sections.append(section)
         pieces.append((section.offset, contents))
-    layout = layout.replace(sections=sections, headers_offset=align_up(end, 8))
+    layout = replace(layout, sections=sections, headers_offset=align_up(end, 8))
     smaller = allocate(file_size(layout))
     for offset, contents in pieces:
         smaller[offset : offset + len(contents)] = contents

@@ -10,12 +10,20 @@ import numpy as np
 
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
+from objsmith.errors import Diagnostic, LinkError
 from objsmith.files import claim_blocks, replacing
 
 MAX_PADDING = 1 << 31  # bytes of an output that come from no input and no table
 _MAPPED_BYTES = 8 << 20
 
 Allocate = Callable[[int], Bytes]  # returns that many zeros
+
+
+def check_padding(size: int) -> None:
+    """Refuse an output that alignments or fixed addresses have blown up."""
+    if size > MAX_PADDING:
+        what = f"the output would hold {size:#x} bytes of padding; the limit is {MAX_PADDING:#x}"
+        raise LinkError(Diagnostic("", what, "lower the sections' alignments, and keep zero-filled data in .bss"))
 
 
 def in_memory(size: int) -> Bytes:

@@ -1,8 +1,8 @@
-"""The symbol table of a relocatable output."""
+"""The symbol table of a relocatable output (`-r`)."""
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, lookup, where
+from objsmith.columns.arrays import NONE, Ints, Mask, lookup, mask_of, where
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf import objectfile
@@ -11,19 +11,22 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
 from objsmith.linker.layout.assignments import evaluate_assignments
 from objsmith.linker.model import tables
-from objsmith.linker.model.options import Expression
-from objsmith.linker.sections.commons import allocate_commons, common_shapes
-from objsmith.linker.sections.contents import read_relocations
-from objsmith.linker.stages.results import Resolved
-from objsmith.linker.symbols.resolution import Origin
+from objsmith.linker.model.options import Expression, LinkOptions
+from objsmith.linker.model.tables import Objects, Relocations, Span
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linker.synthetic.bss import allocate_commons, common_shapes
 from objsmith.linker.synthetic.notes import files_with_sections
 from objsmith.linker.synthetic.symtab import names_as_written
+from objsmith.targets.linking import Linking
 
-_OFFSET_BITS = 44  # for expressions, a place is its section's index above its offset
+_OFFSET_BITS = 44  # there are no addresses, so expressions see `section index << _OFFSET_BITS | offset`
+
+_Places = tuple[Ints, Ints, Ints]  # by input symbol: its section, value and size in the output
 
 
 class Homes(Frozen):
-    """Where the input sections and groups went; index 0 means nowhere."""
+    """Where the input sections and groups went, as indices of output sections; 0 means nowhere."""
 
     index: Ints
     offset: Ints
@@ -40,63 +43,17 @@ class SymbolMap(Frozen):
     of_section: Ints  # by output section: its symbol
 
 
-def list_symbols(link: Resolved, sections: list[Section], homes: Homes) -> SymbolMap:
-    """List section symbols, local symbols and then names. Commons that are given space append to `sections`."""
-    objects, resolution = link.objects, link.resolution
-    symbols = objects.symbols
-    section, value, size = _places(link, sections, homes)
-    described = where(np.array([item.type not in (elf.SHT_NULL, elf.SHT_GROUP) for item in sections]))
-    of_section = np.full(len(sections), NONE)
-    of_section[described] = 1 + np.arange(len(described))
-
-    is_local, is_section = symbols.binding == elf.STB_LOCAL, symbols.type == elf.STT_SECTION
-    is_own = lookup(link.kept.is_kept, symbols.section, True) & link.selection.is_selected[symbols.file]
-    locals_ = where(is_local & ~is_section & (section != 0) & is_own & ~_is_unused_local(link))
-    is_collected = (resolution.origin == Origin.OBJECT) & (lookup(section, resolution.symbol, 0) == 0)
-    has_sections = files_with_sections(objects, link.selection.is_selected)
-    is_only_mentioned = (resolution.binding == elf.STB_WEAK) & ~lookup(
-        has_sections, lookup(symbols.file, resolution.symbol, 0), True
-    )
-    names = where((resolution.origin != Origin.UNUSED) & ~is_collected & ~is_only_mentioned)
-    rows = np.concatenate([locals_, resolution.symbol[names]])
-
-    index, bias = lookup(of_section, section, 0), value.copy()
-    index[is_local & (symbols.section == tables.UNDEFINED)] = 0
-    index[rows], bias[rows] = 1 + len(described) + np.arange(len(rows)), 0
-
-    strings = names_as_written(objects, link.names, resolution, link.selection.is_selected).take(names)
-    heads = np.zeros(1 + len(described), np.int64)
-    table = SymbolTable(
-        name=Strings(
-            objects.pool,
-            np.concatenate([heads, symbols.name[locals_], strings.start]),
-            np.concatenate([heads, symbols.name_length[locals_], strings.length]),
-        ),
-        info=np.concatenate(
-            [
-                [0],
-                heads[1:] + elf.STT_SECTION,
-                symbols.type[locals_],
-                resolution.binding[names] << 4 | resolution.type[names],
-            ]
-        ),
-        other=np.concatenate(
-            [
-                heads,
-                symbols.other[locals_],
-                symbols.other[resolution.symbol[names]] & 0xFC | resolution.visibility[names],
-            ]
-        ),
-        section=np.concatenate([[0], described, section[rows]]),
-        value=np.concatenate([heads, value[rows]]),
-        size=np.concatenate([heads, size[rows]]),
-    )
-    return SymbolMap(table, index[resolution.definition], bias[resolution.definition], of_section)
-
-
-def _places(link: Resolved, sections: list[Section], homes: Homes) -> tuple[Ints, Ints, Ints]:
-    """Return each input symbol's section, value and size in the output."""
-    symbols, resolution, groups = link.objects.symbols, link.resolution, link.objects.groups
+def place_symbols(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    sections: list[Section],
+    homes: Homes,
+    options: LinkOptions,
+    linking: Linking,
+) -> _Places:
+    """Return where each input symbol is. Under -d, the sections of the common symbols are appended to `sections`."""
+    symbols, groups = objects.symbols, objects.groups
     section, size = lookup(homes.index, symbols.section, 0), symbols.size.copy()
     value = symbols.value + lookup(homes.offset, symbols.section, 0)
     section[symbols.section == tables.ABSOLUTE] = objectfile.ABSOLUTE
@@ -105,42 +62,91 @@ def _places(link: Resolved, sections: list[Section], homes: Homes) -> tuple[Ints
     section[groups.symbol[signed]] = homes.of_group[signed]  # the assembler puts such a signature in its group
     undefined = resolution.symbol[resolution.origin == Origin.UNDEFINED]
     section[undefined] = value[undefined] = size[undefined] = 0
-
-    if link.options.define_common:
-        for space in allocate_commons(symbols, link.names, resolution, link.linking.large_flag):
-            part = space.part
-            section[space.symbol], value[space.symbol], size[space.symbol] = (
-                len(sections),
-                space.offset,
-                space.size,
-            )
-            sections.append(Section(part.section.decode(), part.type, part.flags, part.align, part.size))
+    if options.define_common:
+        for block in allocate_commons(symbols, names, resolution, linking.large_flag):
+            rows, chunk = block.symbol, block.chunk
+            section[rows], value[rows], size[rows] = len(sections), block.offset, block.size
+            sections.append(Section(chunk.section.decode(), chunk.type, chunk.flags, chunk.align, chunk.size))
     else:
-        commons, common_size, common_align = common_shapes(symbols, link.names, resolution)
-        large = (link.linking.large_common_index or elf.SHN_COMMON) - objectfile.RESERVED_BASE
+        commons, common_size, common_align = common_shapes(symbols, names, resolution)
+        large = (linking.large_common_index or elf.SHN_COMMON) - objectfile.RESERVED_BASE
         section[commons] = np.where(symbols.section[commons] == tables.LARGE_COMMON, large, objectfile.COMMON)
         value[commons], size[commons] = common_align, common_size
-    if resolution.assignments:
-        _assign(link, section, value)
-    return section, value, size
-
-
-def _assign(link: Resolved, section: Ints, value: Ints) -> None:
-    resolution = link.resolution
 
     def address(row: int) -> int:
         return int(section[row]) << _OFFSET_BITS | int(value[row])
 
-    values = evaluate_assignments(link, None, address)
+    results = evaluate_assignments(symbols, names, resolution, options, linking, None, address)
     for name, assignment in resolution.assignments:
-        (number, anchor), row = values[name], resolution.symbol[name]
-        if not _is_offset_from_one_symbol(assignment.value) or (
-            anchor and not 0 < number >> _OFFSET_BITS <= section.max()
-        ):
+        (number, anchor), row = results[name], resolution.symbol[name]
+        is_astray = anchor and not 0 < number >> _OFFSET_BITS <= section.max()
+        if is_astray or not _is_offset_from_one_symbol(assignment.value):
             what = f"with -r, '{assignment.name}' can only be a number, or a defined symbol plus a number"
             raise LinkError(Diagnostic(assignment.where, what, "make the assignment in the final link"))
         section[row] = number >> _OFFSET_BITS if anchor else objectfile.ABSOLUTE
         value.view(np.uint64)[row] = number % (1 << _OFFSET_BITS) if anchor else number
+    return section, value, size
+
+
+def wanted_locals(
+    objects: Objects, is_selected: Mask, is_kept: Mask, uses: list[tuple[Span, Relocations]], options: LinkOptions
+) -> Mask:
+    """Flag the local symbols to list. Under -x and -s, those are only the ones that a relocation or a group names."""
+    symbols, signatures = objects.symbols, objects.groups.symbol
+    is_wanted: Mask = (symbols.binding == elf.STB_LOCAL) & (symbols.type != elf.STT_SECTION)
+    is_wanted &= lookup(is_kept, symbols.section, True) & is_selected[symbols.file]
+    if options.discard == "all" or options.strip == "all":
+        named = [signatures[signatures != NONE], *(table.symbol + span.symbols.start for span, table in uses)]
+        is_wanted &= mask_of(np.concatenate(named), len(is_wanted))
+    return is_wanted
+
+
+def list_symbols(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    is_selected: Mask,
+    is_wanted_local: Mask,
+    places: _Places,
+    sections: list[Section],
+    homes: Homes,
+) -> SymbolMap:
+    """List section symbols, local symbols and then global ones. Give each group in `sections` its signature."""
+    symbols, (section, value, size) = objects.symbols, places
+    described = where(np.array([item.type not in (elf.SHT_NULL, elf.SHT_GROUP) for item in sections]))
+    of_section = np.full(len(sections), NONE)
+    of_section[described] = 1 + np.arange(len(described))
+    locals_ = where(is_wanted_local & (section != 0))
+    is_collected = (resolution.origin == Origin.OBJECT) & (lookup(section, resolution.symbol, 0) == 0)
+    # The names that options only mention are weak symbols of a made-up object, which has no sections.
+    is_real = lookup(files_with_sections(objects, is_selected), lookup(symbols.file, resolution.symbol, 0), True)
+    listed = where(
+        (resolution.origin != Origin.UNUSED) & ~is_collected & (is_real | (resolution.binding != elf.STB_WEAK))
+    )
+    rows = np.concatenate([locals_, resolution.symbol[listed]])
+
+    index, bias = lookup(of_section, section, 0), value.copy()
+    index[(symbols.binding == elf.STB_LOCAL) & (symbols.section == tables.UNDEFINED)] = 0
+    index[rows], bias[rows] = 1 + len(described) + np.arange(len(rows)), 0
+    index, bias = index[resolution.definition], bias[resolution.definition]
+    for group in where(homes.of_group).tolist():
+        home = homes.of_group[group]
+        sections[home] = sections[home]._replace(info=int(index[objects.groups.symbol[group]]))
+
+    strings = names_as_written(objects, names, resolution, is_selected).take(listed)
+    heads, join = np.zeros(1 + len(described), np.int64), np.concatenate
+    start, length = join([heads, symbols.name[locals_], strings.start]), symbols.name_length[locals_]
+    info = resolution.binding[listed] << 4 | resolution.type[listed]
+    other = symbols.other[resolution.symbol[listed]] & 0xFC | resolution.visibility[listed]
+    table = SymbolTable(
+        name=Strings(objects.pool, start, join([heads, length, strings.length])),
+        info=join([[0], heads[1:] + elf.STT_SECTION, symbols.type[locals_], info]),
+        other=join([heads, symbols.other[locals_], other]),
+        section=join([[0], described, section[rows]]),
+        value=join([heads, value[rows]]),
+        size=join([heads, size[rows]]),
+    )
+    return SymbolMap(table, index, bias, of_section)
 
 
 def _is_offset_from_one_symbol(expression: Expression) -> bool:
@@ -150,16 +156,3 @@ def _is_offset_from_one_symbol(expression: Expression) -> bool:
     if expression.operator in ("+", "-") and is_constant(expression.operands[1]):
         return _is_offset_from_one_symbol(expression.operands[0])
     return expression.operator == "symbol" or is_constant(expression)
-
-
-def _is_unused_local(link: Resolved) -> Mask:
-    """Flag what -x and -s take out: the symbols that no relocation and no group names."""
-    objects = link.objects
-    is_unused = np.full(len(objects.symbols.file), link.options.discard == "all" or link.options.strip == "all")
-    if is_unused.any():
-        is_unused[objects.groups.symbol[objects.groups.symbol != NONE]] = False
-        for batch, span in zip(link.batches, link.spans, strict=True):
-            is_unused[span.symbols][
-                read_relocations(batch, where(link.kept.is_kept[span.sections]), link.kinds).symbol
-            ] = False
-    return is_unused

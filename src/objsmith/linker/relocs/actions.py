@@ -160,7 +160,7 @@ def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, 
 
 
 def _pointer(symbol: int, is_writable: bool, mode: Mode) -> int:
-    """A whole address, which the loader can fill in where it may write."""
+    """A whole address, which the dynamic linker can fill in where it may write."""
     if symbol in _IN_IMAGE:
         if not mode.is_pic:
             return Action.NONE
@@ -172,7 +172,7 @@ def _pointer(symbol: int, is_writable: bool, mode: Mode) -> int:
 
 
 def _narrow_address(symbol: int, mode: Mode) -> int:
-    """Part of an address, which must be known now."""
+    """Chunk of an address, which must be known now."""
     if symbol == C.UNRESOLVED and not mode.is_shared:
         return Action.NONE
     return Action.NOT_PIC if mode.is_pic else _bring_into_image(symbol, mode)

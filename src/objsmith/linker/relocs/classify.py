@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from objsmith.binary import as_signed
 from objsmith.columns.arrays import Column, Ints, Mask, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import LARGE_COMMON, NO_CONTENT, Codes, Objects
+from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.targets.linking import Linking
 
 
 class SymbolClass(Codes):
@@ -21,11 +24,11 @@ class SymbolClass(Codes):
     MERGED = 3  # the symbol of a merged section, whose addend picks the piece
     LOCAL_TLS = 4
     DISCARDED = 5
-    BOUND = 6  # a number that is an address in the loading process
+    BOUND = 6  # an absolute address that code may call, such as one that load() gives
     IFUNC = 7  # in this image, and chosen at load time; its PLT entry is its address
     ABSENT = 8  # undefined, and zero
-    # From here on, the loader looks the symbol up.
-    UNRESOLVED = 9  # undefined, and left to the loader
+    # From here on, the dynamic linker looks the symbol up.
+    UNRESOLVED = 9  # undefined, and left to the dynamic linker
     IMPORTED_DATA = 10  # in a library, or in this library but preemptible
     IMPORTED_CODE = 11
     IMPORTED_TLS = 12
@@ -46,7 +49,7 @@ class Mode(NamedTuple):
         """Derive the traits from the options."""
         is_dynamic = has_libraries or options.kind != "program"
         has_loader = is_dynamic and (has_libraries or options.kind == "shared" or options.interpreter != "")
-        # Without a loader, start-up code and thread-local accesses only work once relaxed.
+        # Without a dynamic linker, start-up code and thread-local accesses only work once relaxed.
         relax = options.relax or not has_loader
         return cls(options.kind, is_dynamic, has_loader, relax, options.copy_relocations, options.text_relocations)
 
@@ -68,15 +71,36 @@ class Extent(NamedTuple):
     is_data_near: bool
 
 
+def modes_to_try(options: LinkOptions, mode: Mode) -> list[Mode]:
+    """With `prefer_pie`, try a PIE first, then a fixed-address program. Symbol resolution is the same for both."""
+    is_open = options.prefer_pie and mode.kind == "program" and mode.is_dynamic
+    return [mode._replace(kind="pie"), mode] if is_open else [mode]
+
+
+def estimate_extent(
+    objects: Objects, commons: Ints, is_live: Mask, mode: Mode, options: LinkOptions, linking: Linking
+) -> Extent:
+    """Judge by the sizes of the inputs and the addresses that options fix: relaxation comes before layout."""
+    size = (objects.sections.size * (is_live & (objects.sections.flags & elf.SHF_ALLOC != 0))).sum(dtype=np.float64)
+    size += objects.symbols.size[commons].sum()
+    starts = [as_signed(start) for start in options.section_starts.values()]
+    if starts and (mode.is_pic or ".text" not in options.section_starts or options.image_base):
+        starts.append(as_signed(options.image_base or (0 if mode.is_pic else linking.image_base)))
+    reach = linking.direct_reach * 3 // 4  # the rest is for padding and generated sections
+    is_scattered = max(starts, default=0) - min(starts, default=0) > reach - min(size, reach)
+    return Extent(is_code_near=not is_scattered, is_data_near=bool(size <= reach) and not is_scattered)
+
+
 def classify(
     objects: Objects,
     resolution: Resolution,
     exports: Exports,
-    is_present: Mask,
-    merged_sections: Ints,
+    kept: Kept,
+    is_live: Mask,
+    is_merged: Mask,
     absolute_names: Ints,
-    mode: Mode,
     extent: Extent,
+    mode: Mode,
     large_flag: int,
     options: LinkOptions,
 ) -> Column:
@@ -89,12 +113,13 @@ def classify(
     of_section[flags & large_flag != 0] = SymbolClass.FAR
     of_section[flags & elf.SHF_TLS != 0] = SymbolClass.LOCAL_TLS
     of_section[flags & elf.SHF_ALLOC == 0] = SymbolClass.ABSOLUTE
-    of_section[~is_present] = SymbolClass.DISCARDED
+    of_section[~is_live] = SymbolClass.DISCARDED
+    of_section[kept.lost_twin] = SymbolClass.ABSOLUTE
     classes = lookup(of_section, symbols.section, SymbolClass.ABSOLUTE)
     classes[symbols.section == NO_CONTENT] = SymbolClass.DISCARDED
-    if len(merged_sections):
+    if np.count_nonzero(is_merged):
         rows = where(symbols.type == elf.STT_SECTION)
-        of_section[merged_sections] = SymbolClass.MERGED
+        of_section[is_merged] = SymbolClass.MERGED
         classes[rows] = lookup(of_section, symbols.section[rows], SymbolClass.DISCARDED)
     rows = where(symbols.type == elf.STT_GNU_IFUNC)
     classes[rows[(classes[rows] == SymbolClass.LOCAL) | (classes[rows] == SymbolClass.FAR)]] = SymbolClass.IFUNC
@@ -106,7 +131,7 @@ def classify(
     classes[rows[(symbols.section[rows] == LARGE_COMMON) & (classes[rows] == SymbolClass.LOCAL)]] = SymbolClass.FAR
     absolute_names = absolute_names[~exports.is_preemptible[absolute_names]]
     classes[resolution.symbol[absolute_names]] = SymbolClass.ABSOLUTE
-    if mode.is_pic:  # a global name for a number may be called, which takes a PLT entry
+    if mode.is_pic:  # a call of a global absolute symbol goes through the PLT, since the distance is unknown
         rows = resolution.symbol[origin <= Origin.ASSIGNED]
         classes[rows[classes[rows] == SymbolClass.ABSOLUTE]] = SymbolClass.BOUND
     return classes.take(resolution.definition)

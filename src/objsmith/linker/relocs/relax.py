@@ -4,7 +4,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, group_rows, is_among, mask_of, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, replace
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Relocations
 from objsmith.linking.relocate import move_bits
@@ -50,7 +50,7 @@ def relax(
         edits.append(Edit(holder, start, _new_code(batch.buffer.data, batch.position[holder] + start, rewrite)))
         kind[changed], addend[changed] = kinds.of_rewrite[number], rewrite.new_addend
         offset[changed] += rewrite.moves
-    return relocations.replace(kind=kind, offset=offset, addend=addend), edits, swallowed
+    return replace(relocations, kind=kind, offset=offset, addend=addend), edits, swallowed
 
 
 def _fits(batch: Batch, relocations: Relocations, rows: Ints, rewrite: Rewrite) -> Mask:

@@ -7,13 +7,15 @@ import numpy as np
 from objsmith.columns.arrays import Column, Ints, Mask, distinct, group_rows, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, fields_of, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
-from objsmith.linker.layout.outputs import is_array_stem, is_old_array, is_pair_list
+from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE
 from objsmith.linker.model.describe import place
+from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout_rules import is_ctors, rule_of_input, tombstone
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Batch, Objects, Relocations, Table
-from objsmith.linker.relocs.actions import FIRST_FAULT, SKIP, Action, Grid, Site
+from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span, Table
+from objsmith.linker.relocs.actions import FIRST_FAULT, NEEDS_FIXED_ADDRESS, SKIP, Action, Grid, Site
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.relax import Edit, relax
 from objsmith.linker.sections.merge import Pieces, translate
@@ -23,19 +25,8 @@ from objsmith.targets.relocations import Base
 MAX_FAULTS = 20
 ACTION_BITS = 5
 _EXCEPTION_TABLE = KNOWN_STEMS.index(b".gcc_except_table")
-_SITE_OF_FLAGS = np.array(
-    [
-        Site.UNLOADED,
-        Site.UNLOADED,
-        Site.READ_ONLY,
-        Site.WRITABLE,
-        Site.UNLOADED,
-        Site.UNLOADED,
-        Site.CODE,
-        Site.WRITABLE,
-    ],
-    np.uint8,
-)
+_SITE_OF_FLAGS = np.full(8, Site.UNLOADED, np.uint8)
+_SITE_OF_FLAGS[[READ_ONLY, CODE, WRITABLE, WRITABLE | CODE]] = Site.READ_ONLY, Site.CODE, Site.WRITABLE, Site.WRITABLE
 
 
 class Fixups(Frozen):
@@ -59,14 +50,41 @@ class Fault(NamedTuple):
     value: int = 0  # the addend; after layout, what does not fit
 
 
-class Scanned(Table):
+class Scan(Table):
     """A batch's relocations, ready to apply."""
 
     fixups: tuple[Fixups, ...]
     edits: tuple[Edit, ...]
     needs: Ints  # distinct `symbol << ACTION_BITS | action`, for the actions that record their symbol
-    changes_read_only: bool  # the loader will have to write to a read-only section
+    has_text_relocations: bool  # the dynamic linker will have to write to a read-only section
     faults: tuple[Fault, ...]
+
+    @property
+    def needs_fixed_address(self) -> bool:
+        """Whether some relocation failed only because the output is position-independent."""
+        return any(fault.action in NEEDS_FIXED_ADDRESS for fault in self.faults)
+
+
+class ScannedBatch(Frozen):
+    """One batch of input files, ready to be written: all that is known of its contents before layout."""
+
+    input: Batch
+    span: Span
+    inflated: Inflated
+    copied: Ints  # the sections whose bytes are copied as they are
+    merged_symbols: tuple[Ints, Ints]  # symbols in merged sections, and their offsets in the merged chunks
+    frames: Frames
+    live_frames: LiveFrames
+    record_offsets: Ints  # by row of `frames`: its offset in the output's `.eh_frame`
+    scan: Scan
+
+    def holder_places(self, layout: Layout) -> tuple[Ints, Ints]:
+        """Return the address and the file offset of each holder of relocations: the sections, then unwind records."""
+        address, offset = layout.address[self.span.sections], layout.offset[self.span.sections]
+        if not len(self.frames.cie):
+            return address, offset
+        table, records = layout.chunks[".eh_frame"], self.record_offsets
+        return np.concatenate([address, table.address + records]), np.concatenate([offset, table.offset + records])
 
 
 def scan(
@@ -79,12 +97,10 @@ def scan(
     pieces: Pieces,
     piece_offsets: Ints,
     grid: Grid,
-) -> Scanned:
+) -> Scan:
     """Relax what can be, look up every relocation's action, and resolve references into merged sections."""
     objects, kinds = batch.objects, grid.kinds
-    relocations = _with_frame_relocations(
-        _with_old_arrays_reversed(objects, relocations, is_live), frames, len(is_live)
-    )
+    relocations = _with_frame_relocations(_with_ctors_reversed(objects, relocations, is_live), frames, len(is_live))
     site = _sites(objects, is_live, frames, live_frames).take(relocations.holder)
     symbol_class = class_of_symbol.take(relocations.symbol)
     cells, action = grid.look_up(relocations.kind, symbol_class, site)
@@ -98,7 +114,7 @@ def scan(
         applied[swallowed], action[swallowed] = SKIP, Action.NONE
 
     noted = where(action >= Action.NOTE)
-    _excuse_tested_absentees(relocations.symbol[noted], symbol_class[noted], action, noted)
+    _excuse_tested_weak_symbols(relocations.symbol[noted], symbol_class[noted], action, noted)
     if grid.linking.slots_take_addends:
         has_slot = (
             (action[noted] >= Action.GOT) & (action[noted] < FIRST_FAULT) & (action[noted] != Action.TLS_MODULE_SLOT)
@@ -108,14 +124,14 @@ def scan(
     if len(rows := where((symbol_class == SymbolClass.MERGED) & (applied != SKIP))):
         symbol, addend = relocations.symbol[rows], relocations.addend.copy()
         addend[rows] = translate(objects, pieces, piece_offsets, objects.symbols.section.take(symbol), addend[rows])
-        relocations = relocations.replace(addend=addend)
+        relocations = replace(relocations, addend=addend)
 
     fixups = [_fixups(objects, relocations, kind, rows, grid) for kind, rows in group_rows(applied) if kind != SKIP]
-    return Scanned(
+    return Scan(
         fixups=tuple(fixups),
         edits=tuple(edits),
         needs=distinct(relocations.symbol[noted].astype(np.int64) << ACTION_BITS | action[noted]),
-        changes_read_only=grid.mode.text_relocations and _changes_read_only(applied, site, kinds),
+        has_text_relocations=grid.mode.text_relocations and _changes_read_only(applied, site, kinds),
         faults=(
             *_faults(relocations, noted[action[noted] >= FIRST_FAULT], action),
             *_frame_faults(frames, live_frames, len(is_live), grid),
@@ -123,13 +139,21 @@ def scan(
     )
 
 
+def copied_sections(batch: Batch, is_copied: Mask) -> Ints:
+    """Return those of a batch's sections that are copied whole and have bytes."""
+    return where(is_copied & (batch.objects.sections.type != elf.SHT_NOBITS))
+
+
 def _changes_read_only(applied: Column, site: Column, kinds: Kinds) -> bool:
     is_dynamic = is_among(applied, np.array([kinds.relative, *kinds.symbolic.values()]))
     return bool((site[is_dynamic] != Site.WRITABLE).any())
 
 
-def _excuse_tested_absentees(symbol: Ints, symbol_class: Column, action: Column, rows: Ints) -> None:
-    """Code that also asks the GOT for a weak symbol can tell when it is absent, and then uses no distance to it."""
+def _excuse_tested_weak_symbols(symbol: Ints, symbol_class: Column, action: Column, rows: Ints) -> None:
+    """Allow a PC-relative reference to an undefined weak symbol if the code also loads its address from the GOT.
+
+    Such code tests that address for null first, so it never uses the distance, which would be wrong.
+    """
     doubtful = where(action[rows] == Action.NOT_IN_IMAGE)
     if len(doubtful):
         is_tested = is_among(symbol[doubtful], symbol[action[rows] == Action.GOT])
@@ -141,7 +165,7 @@ def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFra
     site = np.zeros(count + len(frames.cie), np.uint8)
     site[:count] = _SITE_OF_FLAGS.take(sections.flags & (elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR))
     site[:count][(sections.stem == _EXCEPTION_TABLE) & (site[:count] == Site.READ_ONLY)] = Site.EXCEPTION_TABLE
-    is_array = list(map(is_array_stem, objects.stems))
+    is_array = [rule_of_input(stem).array_type != 0 for stem in objects.stems]
     if any(is_array):
         site[:count][np.array(is_array).take(sections.stem)] = Site.WRITABLE
     site[:count] *= is_live
@@ -152,15 +176,13 @@ def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFra
 def _with_frame_relocations(relocations: Relocations, frames: Frames, section_count: int) -> Relocations:
     if not len(frames.relocations.holder):
         return relocations
-    records = frames.relocations.replace(holder=frames.relocations.holder + section_count)
-    return Relocations(
-        *(np.concatenate([getattr(relocations, name), getattr(records, name)]) for name in Relocations.field_names)
-    )
+    records = replace(frames.relocations, holder=frames.relocations.holder + section_count)
+    return Relocations(*map(np.concatenate, zip(fields_of(relocations), fields_of(records), strict=True)))
 
 
-def _with_old_arrays_reversed(objects: Objects, relocations: Relocations, is_live: Mask) -> Relocations:
+def _with_ctors_reversed(objects: Objects, relocations: Relocations, is_live: Mask) -> Relocations:
     """`.ctors` and `.dtors` ran in the opposite order to the arrays that they join."""
-    is_old = list(map(is_old_array, objects.stems))
+    is_old = list(map(is_ctors, objects.stems))
     if not any(is_old):
         return relocations
     sections = objects.sections
@@ -171,14 +193,13 @@ def _with_old_arrays_reversed(objects: Objects, relocations: Relocations, is_liv
     rows = where(is_reversed[relocations.holder])
     offset = relocations.offset.copy()
     offset[rows] = np.maximum(sections.size[relocations.holder[rows]] - 8 - offset[rows], 0)
-    return relocations.replace(offset=offset)
+    return replace(relocations, offset=offset)
 
 
 def _fixups(objects: Objects, relocations: Relocations, kind: int, rows: Ints, grid: Grid) -> Fixups:
     holder, addend = relocations.holder.take(rows), relocations.addend.take(rows)
     if kind in grid.kinds.tombstone_of_size.values():
-        is_list = np.array([is_pair_list(stem) for stem in objects.stems], np.int64)
-        addend = is_list[objects.sections.stem[holder]]
+        addend = np.array(list(map(tombstone, objects.stems)))[objects.sections.stem[holder]]
     return Fixups(kind, holder, relocations.offset.take(rows), relocations.symbol.take(rows), addend)
 
 

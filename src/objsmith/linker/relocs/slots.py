@@ -2,24 +2,43 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, distinct, where
+from objsmith.columns.arrays import Column, Ints, distinct
+from objsmith.frozen import Frozen
 from objsmith.linker.model.tables import Table
 from objsmith.linker.relocs.actions import Action
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.scan import ACTION_BITS
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.resolution import Resolution
+from objsmith.targets.linking import Linking
+from objsmith.targets.relocations import Operand
+
+# The runs of the GOT, in order: what they serve, the action that asks for them, and the slots for each symbol.
+_GOT_RUNS = (
+    (Operand.GOT_SLOT, Action.GOT, 1),
+    (Operand.TP_OFFSET_SLOT, Action.TP_OFFSET_SLOT, 1),
+    (Operand.TLS_INDEX_SLOT, Action.TLS_INDEX_SLOT, 2),
+    (Operand.TLS_DESCRIPTOR_SLOT, Action.TLS_DESCRIPTOR_SLOT, 2),
+    (Operand.TLS_MODULE_SLOT, Action.TLS_MODULE_SLOT, 2),
+)
+
+
+class GotRun(Frozen):
+    """Neighbouring GOT slots that serve one operand."""
+
+    operand: Operand
+    symbols: Ints  # rising
+    first: int  # the number of the first slot
+    width: int  # slots for each symbol
 
 
 class Slots(Table):
     """Rising rows of the symbols that stand for their names, by what they need."""
 
     referenced: Ints  # all that need anything, or are not plainly in the image
-    got: Ints
-    tp_offset: Ints
-    tls_index: Ints
-    tls_descriptor: Ints
-    has_tls_module: bool
+    got: tuple[GotRun, ...]  # only those that have symbols
+    got_count: int  # of slots
+    has_got_header: bool  # slot 0 holds the address of the dynamic section
     copied: Ints
     # The PLT has these three runs of entries.
     plt_imports: Ints
@@ -27,6 +46,12 @@ class Slots(Table):
     plt_bound: Ints
     canonical: Ints  # functions whose PLT entry is their address for other images too
     calls_absolute: bool
+
+    def got_offsets(self, operand: Operand, symbols: Ints) -> Ints:
+        """Return where in the GOT each symbol's slot for an operand is."""
+        run = next(run for run in self.got if run.operand == operand)
+        position = run.symbols.searchsorted(symbols) * (operand != Operand.TLS_MODULE_SLOT)
+        return 8 * (run.first + run.width * position)
 
 
 def collect_slots(
@@ -36,33 +61,42 @@ def collect_slots(
     exports: Exports,
     class_of_symbol: Column,
     mode: Mode,
+    linking: Linking,
 ) -> Slots:
     """Join the needs of all batches, whose symbols are numbered from `first_symbols`."""
     joined = np.concatenate([part + (first << ACTION_BITS) for part, first in zip(needs, first_symbols, strict=True)])
     joined = distinct(resolution.definition[joined >> ACTION_BITS] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1))
     symbol, action = joined >> ACTION_BITS, joined & ((1 << ACTION_BITS) - 1)
-    symbol_class = class_of_symbol[symbol]
+    symbol_class, is_asked = class_of_symbol[symbol], np.bincount(action, minlength=1 << ACTION_BITS).tolist()
+
+    has_header = linking.got_base == ".got" and mode.is_dynamic
+    runs, count = [], int(has_header)
+    for operand, asking, width in _GOT_RUNS:
+        if is_asked[asking]:
+            # One pair of slots finds this module's own block, whichever symbol asks for it.
+            symbols = np.zeros(1, np.int64) if operand == Operand.TLS_MODULE_SLOT else symbol[action == asking]
+            runs.append(GotRun(operand, symbols, count, width))
+            count += width * len(symbols)
 
     ifuncs = addressed = symbol[:0]
     if np.count_nonzero(class_of_symbol == SymbolClass.IFUNC):
         is_ifunc = symbol_class == SymbolClass.IFUNC
-        # Libraries are relocated before the program, whose resolvers therefore cannot run for them.
-        shared = resolution.symbol[exports.is_exported] if not mode.is_shared and mode.has_loader else symbol[:0]
-        shared = shared[class_of_symbol[shared] == SymbolClass.IFUNC]
-        ifuncs = distinct(np.concatenate([symbol[is_ifunc], shared]))
-        addressed = np.concatenate([symbol[is_ifunc & (action != Action.PLT)], shared])
-    is_called = (action == Action.PLT) | (action == Action.CANONICAL_PLT)
+        # Libraries are relocated before the program, so they cannot run its resolvers: they get its PLT entries.
+        exported = resolution.symbol[exports.is_exported] if not mode.is_shared and mode.has_loader else symbol[:0]
+        exported = exported[class_of_symbol[exported] == SymbolClass.IFUNC]
+        ifuncs = distinct(np.concatenate([symbol[is_ifunc], exported]))
+        addressed = np.concatenate([symbol[is_ifunc & (action != Action.PLT)], exported])
+    is_canonical = action == Action.CANONICAL_PLT
+    is_called = (action == Action.PLT) | is_canonical
     return Slots(
         referenced=distinct(symbol),
-        got=symbol[action == Action.GOT],
-        tp_offset=symbol[action == Action.TP_OFFSET_SLOT],
-        tls_index=symbol[action == Action.TLS_INDEX_SLOT],
-        tls_descriptor=symbol[action == Action.TLS_DESCRIPTOR_SLOT],
-        has_tls_module=Action.TLS_MODULE_SLOT in action,
+        got=tuple(runs),
+        got_count=count,
+        has_got_header=has_header,
         copied=symbol[action == Action.COPY],
         plt_imports=distinct(symbol[is_called & (symbol_class >= SymbolClass.UNRESOLVED)]),
         plt_ifuncs=ifuncs,
         plt_bound=symbol[is_called & (symbol_class == SymbolClass.BOUND)],
-        canonical=distinct(np.concatenate([symbol[action == Action.CANONICAL_PLT], addressed])),
-        calls_absolute=len(where((action == Action.NOTE) & (symbol_class == SymbolClass.ABSOLUTE))) > 0,
+        canonical=distinct(np.concatenate([symbol[is_canonical], addressed])),
+        calls_absolute=bool(np.count_nonzero((action == Action.NOTE) & (symbol_class == SymbolClass.ABSOLUTE))),
     )

@@ -1,21 +1,30 @@
 """The checks that a link must pass. Each is cheap; explanations are worked out only on failure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, distinct, is_among, lookup, where
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import NONE, Column, Mask, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
-from objsmith.linker.input.stems import STACK_NOTE
+from objsmith.linker.input.library_graph import LibraryGraph
+from objsmith.linker.input.locate import Located
 from objsmith.linker.model.describe import place, readable
-from objsmith.linker.model.options import Severity
-from objsmith.linker.model.tables import Stranger
+from objsmith.linker.model.layout import Layout, SymbolValues
+from objsmith.linker.model.options import LinkOptions, Severity
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import Batch, Objects, Span
 from objsmith.linker.relocs.classify import SymbolClass
-from objsmith.linker.relocs.scan import MAX_FAULTS
-from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.linker.symbols.resolution import Origin
-from objsmith.linker.synthetic.notes import FileProperties, files_with_sections
+from objsmith.linker.relocs.scan import MAX_FAULTS, Fault, ScannedBatch
+from objsmith.linker.relocs.slots import Slots
+from objsmith.linker.sections.comdat import Kept
+from objsmith.linker.symbols.exports import Exports
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linker.symbols.selection import Selection
+from objsmith.linker.synthetic.notes import FileProperties, files_with_sections, stack_executors
+from objsmith.targets.model import Target
 
 
 class Findings:
@@ -27,7 +36,7 @@ class Findings:
         self.warnings: list[Diagnostic] = []
 
     def add(self, severity: Severity, diagnostics: Iterable[Diagnostic]) -> None:
-        """Record diagnostics of one severity; those to ignore are not even made."""
+        """Record diagnostics of one severity. If they come from a generator, those to ignore are not even made."""
         if severity != "ignore":
             (self.errors if severity == "error" or self.fatal_warnings else self.warnings).extend(diagnostics)
 
@@ -37,171 +46,212 @@ class Findings:
             raise LinkError(*self.errors)
 
 
-def check_objects(link: Resolved, findings: Findings) -> None:
-    """Check the selected objects against each other and against the options."""
-    objects, options, resolution = link.objects, link.options, link.resolution
-    if faults := [stranger.fault for stranger, is_needed in strangers(link) if is_needed]:
-        raise LinkError(*faults[:MAX_FAULTS])
-    for text, name in zip(options.required, link.names.find(options.required).tolist(), strict=True):
-        if resolution.origin[name] >= Origin.UNDEFINED:
-            fault = Diagnostic("--require-defined", f"'{text}' is not defined", "link the object that defines it")
-            findings.add("error", [fault])
-    if link.mode.is_shared and b".preinit_array" in objects.stems:
-        rows = where(link.kept.is_kept & (objects.sections.type == elf.SHT_PREINIT_ARRAY) & (objects.sections.size > 0))
-        what, hint = "a loader runs .preinit_array only in a program", "use .init_array in a library"
-        findings.add("error", (Diagnostic(place(objects, row), what, hint) for row in rows[:MAX_FAULTS]))
-    if len(resolution.duplicates) and not options.allow_multiple_definition:
-        findings.add("error", _duplicates(link))
-    if options.warn_common:
-        findings.add("warning", _commons(link))
-    if options.executable_stack is None and options.kind != "relocatable":
-        hint = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
-        files = objects.files.name[stack_executors(link)[:MAX_FAULTS]]
-        findings.add("error", (Diagnostic(file, "the object asks for an executable stack", hint) for file in files))
-
-
-def strangers(link: Resolved) -> Iterator[tuple[Stranger, bool]]:
-    """Yield each file that cannot be linked, and whether the link would have used it."""
-    objects, resolution, first = link.objects, link.resolution, 0
-    for batch in link.batches:
+def check_members(
+    objects: Objects, names: Names, resolution: Resolution, selection: Selection, located: Located, batches: list[Batch]
+) -> None:
+    """Refuse the files that cannot be linked, such as LTO bitcode. An archive member matters only if it is needed."""
+    faults, first = [], 0
+    for batch in batches:
         for stranger in batch.strangers:
-            names = link.names.find(stranger.names)
-            names = names[names != NONE]
-            origin, source = resolution.origin[names], first + stranger.source
-            file = objects.symbols.file[resolution.symbol[names]]
+            defined = names.find(stranger.names)
+            defined = defined[defined != NONE]
+            source, file = first + stranger.source, objects.symbols.file[resolution.symbol[defined]]
             # It would have been chosen over any later archive or library.
-            is_later = (link.selection.wanted_name[file] == names) & (objects.files.source[file] > source)
-            position = np.array([*(use.position for use in link.located.libraries), 0])[resolution.library[names]]
-            is_wanted = ((origin == Origin.UNDEFINED) | (position > source)) & (
-                resolution.binding[names] != elf.STB_WEAK
-            )
-            yield stranger, not link.located.is_lazy[source] or bool((is_wanted | is_later).any())
+            is_later = (selection.wanted_name[file] == defined) & (objects.files.source[file] > source)
+            position = np.array([*(use.position for use in located.libraries), 0])[resolution.library[defined]]
+            is_wanted = (resolution.origin[defined] == Origin.UNDEFINED) | (position > source)
+            if (
+                not located.is_lazy[source]
+                or (is_wanted & (resolution.binding[defined] != elf.STB_WEAK) | is_later).any()
+            ):
+                faults.append(stranger.fault)
         first += batch.source_count
+    if faults:
+        raise LinkError(*faults[:MAX_FAULTS])
 
 
-def stack_executors(link: Resolved) -> Ints:
-    """Return the selected files that ask for an executable stack."""
-    sections = link.objects.sections
-    notes = where(sections.stem == STACK_NOTE)
-    files: Ints = sections.file[notes[sections.flags[notes] & elf.SHF_EXECINSTR != 0]]
-    return files[link.selection.is_selected[files]]
+def check_definitions(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    batches: list[Batch],
+    spans: list[Span],
+    options: LinkOptions,
+    findings: Findings,
+) -> None:
+    """Report names that are defined twice, and those that --require-defined asks for in vain."""
+    symbols, files = objects.symbols, objects.files.name
 
+    def defined_at(row: int) -> str:
+        from objsmith.linker.report.source_lines import source_note
 
-def check_features(link: Resolved, properties: FileProperties, findings: Findings) -> None:
-    """Report the objects that lack a feature, as -z cet-report and -z bti-report ask."""
-    target = link.target
-    for feature, severity in link.options.feature_reports.items():
-        if bit := target.features.get(feature):
-            files = where(files_with_sections(link.objects, link.selection.is_selected)).tolist()
-            lacking = [
-                file for file in files if not properties.get(file, {}).get(target.feature_property or NONE, 0) & bit
-            ]
-            what, hint = (
-                f"missing {feature.upper()} property",
-                "compile with -fcf-protection or -mbranch-protection=standard",
-            )
-            findings.add(severity, (Diagnostic(link.objects.files.name[file], what, hint) for file in lacking))
-
-
-def check_references(link: Resolved, analysed: Analysed, findings: Findings) -> None:
-    """Report names that live code or a library uses and that nothing defines."""
-    resolution, options, referenced = link.resolution, link.options, analysed.slots.referenced
-    classes = analysed.class_of_symbol[referenced]
-    names = link.names.of_symbols(referenced[(classes == SymbolClass.ABSENT) | (classes == SymbolClass.UNRESOLVED)])
-    names = names[resolution.binding[names] != elf.STB_WEAK]
-    if len(names):
-        severity = options.undefined_in_objects or ("ignore" if link.mode.is_shared else "error")
-        # No loader could bind these later.
-        is_final = resolution.visibility[names] != elf.STV_DEFAULT
-        is_final |= is_among(
-            names, link.names.of_symbols(link.objects.versioned.symbol[~link.objects.versioned.is_default])
+        section, offset = int(symbols.section[row]), int(symbols.value[row])
+        if section < 0:
+            return f"defined at {files[symbols.file[row]]}"
+        batch, span = next(pair for pair in zip(batches, spans, strict=True) if section < pair[1].sections.stop)
+        return (
+            f"defined at {place(objects, section, offset)}{source_note(batch, section - span.sections.start, offset)}"
         )
-        if options.may_be_undefined:
-            is_excused = np.array(list(map(options.may_be_undefined, link.names.index.strings.take(names).tolist())))
-            names, is_final = names[is_final | ~is_excused], is_final[is_final | ~is_excused]
-        is_final |= severity == "error"
-        for level, subset in (("error", names[is_final]), (severity, names[~is_final])):
-            if len(subset) and level != "ignore":
-                from objsmith.linker.report.undefined import explain_undefined
 
-                findings.add(level, explain_undefined(link, analysed, subset))  # type: ignore[arg-type]
-    findings.add(
-        options.undefined_in_libraries or ("ignore" if link.mode.is_shared else "error"),
-        _unmet_by_libraries(link),
-    )
+    for text, name in zip(options.required, names.find(options.required).tolist(), strict=True):
+        if resolution.origin[name] >= Origin.UNDEFINED:
+            fault = "--require-defined", f"'{text}' is not defined", "link the object that defines it"
+            findings.add("error", [Diagnostic(*fault, (), "undefined-required", {"symbol": names.text(name)})])
+    if len(resolution.duplicates) and not options.allow_multiple_definition:
+        repeated = names.of_symbols(resolution.duplicates)
+        for name in distinct(repeated[resolution.origin[repeated] != Origin.ASSIGNED])[:MAX_FAULTS].tolist():
+            rows, symbol = [resolution.symbol[name], *resolution.duplicates[repeated == name][:3]], names.text(name)
+            hint = "keep one definition; make the others static, inline or extern declarations"
+            hint = "name the file only once" if len(set(files[symbols.file[rows]])) == 1 else hint
+            what, notes = f"duplicate symbol: {readable(symbol, options.demangle)}", tuple(map(defined_at, rows))
+            findings.add("error", [Diagnostic("", what, hint, notes, "duplicate-symbol", {"symbol": symbol})])
+    if options.warn_common:
+        for row in resolution.commons[resolution.definition[resolution.commons] != resolution.commons].tolist():
+            name, note = int(names.of_symbols(row)), f"also {defined_at(resolution.definition[row])}"
+            text, is_common = readable(names.text(name), options.demangle), resolution.origin[name] == Origin.COMMON
+            what = f"multiple common symbols: {text}" if is_common else f"common symbol {text} is overridden"
+            values = {"symbol": names.text(name)}
+            findings.add("warning", [Diagnostic(files[symbols.file[row]], what, "", (note,), "common-symbol", values)])
 
 
-def _unmet_by_libraries(link: Resolved) -> Iterable[Diagnostic]:
-    """Libraries' names are only judged if all that will be loaded with them could be found."""
-    graph, resolution, is_loaded = link.located.graph, link.resolution, link.selection.is_loaded
-    for number, version, other in [row for row in graph.lacking_versions if is_loaded[row[0]]][:MAX_FAULTS]:
-        what = f"it needs the version {printable(version)}, which {graph.libraries[other].name} does not have"
-        yield Diagnostic(graph.libraries[number].name, what, "link with the newer library that it was built for")
-    if any(NONE in graph.needs[number] for number in where(is_loaded)) or not len(unmet := graph.unmet(is_loaded)):
+def check_sections(objects: Objects, kept: Kept, is_selected: Mask, options: LinkOptions, findings: Findings) -> None:
+    """Report sections that would not work, or not be safe, in this kind of output."""
+    sections = objects.sections
+    if options.kind == "shared" and b".preinit_array" in objects.stems:
+        rows = where(kept.is_kept & (sections.type == elf.SHT_PREINIT_ARRAY) & (sections.size > 0))[:MAX_FAULTS]
+        what, hint = "a loader runs .preinit_array only in a program", "use .init_array in a library"
+        findings.add("error", (Diagnostic(place(objects, row), what, hint, code="preinit-array") for row in rows))
+    if options.executable_stack is None and options.kind != "relocatable":
+        what = "the object asks for an executable stack"
+        hint = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
+        files = objects.files.name[stack_executors(sections, is_selected)[:MAX_FAULTS]]
+        findings.add("error", (Diagnostic(file, what, hint, code="executable-stack") for file in files))
+
+
+def check_features(
+    objects: Objects,
+    is_selected: Mask,
+    properties: FileProperties,
+    target: Target,
+    options: LinkOptions,
+    findings: Findings,
+) -> None:
+    """Report the objects that lack a feature, as -z cet-report and -z bti-report ask."""
+    hint = "compile with -fcf-protection or -mbranch-protection=standard"
+    for feature, severity in options.feature_reports.items():
+        if bit := target.features.get(feature):
+            for file in where(files_with_sections(objects, is_selected)).tolist():
+                if not properties.get(file, {}).get(target.feature_property or NONE, 0) & bit:
+                    fault = objects.files.name[file], f"missing {feature.upper()} property", hint
+                    findings.add(severity, [Diagnostic(*fault, (), "missing-feature", {"feature": feature})])
+
+
+def check_references(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    is_selected: Mask,
+    located: Located,
+    batches: list[ScannedBatch],
+    slots: Slots,
+    class_of_symbol: Column,
+    findings: Findings,
+) -> None:
+    """Report the names that live code or data uses and that nothing defines."""
+    options, classes = located.options, class_of_symbol[slots.referenced]
+    missing = names.of_symbols(slots.referenced[(classes == SymbolClass.ABSENT) | (classes == SymbolClass.UNRESOLVED)])
+    missing = missing[resolution.binding[missing] != elf.STB_WEAK]
+    if not len(missing):
         return
-    names = link.names.index.find(graph.references.take(unmet), graph.hashes[unmet])
-    for item in where(~lookup(link.exports.is_exported, names, False))[:MAX_FAULTS].tolist():
-        library, name = graph.libraries[graph.referrer[unmet[item]]], names[item]
-        text = readable(graph.references[unmet[item]], link.options.demangle)
-        if name != NONE and resolution.origin[name] <= Origin.COMMON:
-            file = link.objects.files.name[link.objects.symbols.file[resolution.symbol[name]]]
-            what, hint = (
-                f"it needs '{text}', which {file} defines but does not export",
-                "give the symbol default visibility",
+    severity: Severity = options.undefined_in_objects or ("ignore" if options.kind == "shared" else "error")
+    # The dynamic linker cannot bind a hidden name, nor one whose version no library has.
+    is_fatal = resolution.visibility[missing] != elf.STV_DEFAULT
+    is_fatal |= is_among(missing, names.of_symbols(objects.versioned.symbol[~objects.versioned.is_default]))
+    if options.may_be_undefined:
+        is_excused = np.array(list(map(options.may_be_undefined, names.index.strings.take(missing).tolist())))
+        missing, is_fatal = missing[is_fatal | ~is_excused], is_fatal[is_fatal | ~is_excused]
+    is_fatal |= severity == "error"
+    levels: list[Severity] = ["error", severity]
+    for level, subset in zip(levels, (missing[is_fatal], missing[~is_fatal]), strict=True):
+        if len(subset) and level != "ignore":
+            from objsmith.linker.report.undefined import UndefinedSymbols
+
+            findings.add(
+                level, UndefinedSymbols(objects, names, resolution, is_selected, located, batches).explain(subset)
             )
-        else:
+
+
+def check_libraries(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    exports: Exports,
+    is_loaded: Mask,
+    graph: LibraryGraph,
+    options: LinkOptions,
+    findings: Findings,
+) -> None:
+    """Report the versions and names that the shared libraries need and that nothing provides."""
+
+    def unmet_needs() -> Iterator[Diagnostic]:
+        for number, version, other in [row for row in graph.lacking_versions if is_loaded[row[0]]][:MAX_FAULTS]:
+            what = f"it needs the version {printable(version)}, which {graph.libraries[other].name} does not have"
+            hint = "link with the newer library that it was built for"
+            yield Diagnostic(graph.libraries[number].name, what, hint, (), "missing-version", {"version": version})
+        # A library that could not be found may define any name, so then none is judged.
+        if any(NONE in graph.needs[number] for number in where(is_loaded)) or not len(unmet := graph.unmet(is_loaded)):
+            return
+        numbers = names.index.find(graph.references.take(unmet), graph.hashes[unmet])
+        for item in where(~lookup(exports.is_exported, numbers, False))[:MAX_FAULTS].tolist():
+            library, name = graph.libraries[graph.referrer[unmet[item]]].name, numbers[item]
+            symbol = graph.references[unmet[item]]
+            text, code = readable(symbol, options.demangle), "undefined-in-library"
             what, hint = (
                 f"undefined symbol: {text}",
                 "link the library that defines it, or pass --allow-shlib-undefined",
             )
-        yield Diagnostic(library.name, what, hint)
+            if name != NONE and resolution.origin[name] <= Origin.COMMON:
+                file = objects.files.name[objects.symbols.file[resolution.symbol[name]]]
+                what, code = f"it needs '{text}', which {file} defines but does not export", "hidden-from-library"
+                hint = "give the symbol default visibility"
+            yield Diagnostic(library, what, hint, (), code, {"symbol": symbol, "library": library})
+
+    findings.add(options.undefined_in_libraries or ("ignore" if options.kind == "shared" else "error"), unmet_needs())
 
 
-def _duplicates(link: Resolved) -> list[Diagnostic]:
-    objects, resolution = link.objects, link.resolution
-    name = link.names.of_symbols(resolution.duplicates)
-    found = []
-    for number in distinct(name[resolution.origin[name] != Origin.ASSIGNED])[:MAX_FAULTS].tolist():
-        rows = [resolution.symbol[number], *resolution.duplicates[name == number][:3]]
-        notes = tuple(f"defined at {_definition(link, row)}" for row in rows)
-        what = f"duplicate symbol: {readable(link.names.text(number), link.options.demangle)}"
-        is_repeated = len({objects.files.name[objects.symbols.file[row]] for row in rows}) == 1
-        hint = (
-            "name the file only once"
-            if is_repeated
-            else "keep one definition; make the others static, inline or extern declarations"
-        )
-        found.append(Diagnostic("", what, hint, notes))
-    return found
+def check_relocations(
+    faults: Sequence[Sequence[Fault]],
+    batches: list[ScannedBatch],
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    located: Located,
+    kinds: Kinds,
+) -> None:
+    """Refuse the relocations that cannot be applied, which are given by batch."""
+    if any(faults):
+        from objsmith.linker.report.bad_relocations import explain_faults
+
+        found = [(batch, fault) for batch, own in zip(batches, faults, strict=True) for fault in own]
+        raise explain_faults(found, objects, names, resolution, located, kinds)
 
 
-def _commons(link: Resolved) -> Iterable[Diagnostic]:
-    symbols, resolution = link.objects.symbols, link.resolution
-    for row in resolution.commons[resolution.definition[resolution.commons] != resolution.commons].tolist():
-        name = link.names.of_symbols(row)
-        text, winner = (
-            readable(link.names.text(int(name)), link.options.demangle),
-            int(resolution.definition[row]),
-        )
-        what = (
-            f"multiple common symbols: {text}"
-            if resolution.origin[name] == Origin.COMMON
-            else f"common symbol {text} is overridden"
-        )
-        yield Diagnostic(
-            link.objects.files.name[symbols.file[row]],
-            what,
-            "",
-            (f"also defined at {_definition(link, winner)}",),
-        )
-
-
-def _definition(link: Resolved, row: int) -> str:
-    from objsmith.linker.report.sources import source_note
-
-    objects = link.objects
-    section, offset = int(objects.symbols.section[row]), int(objects.symbols.value[row])
-    if section < 0:
-        return str(objects.files.name[objects.symbols.file[row]])
-    batch, span = next(pair for pair in zip(link.batches, link.spans, strict=True) if section < pair[1].sections.stop)
-    return place(objects, section, offset) + source_note(batch, section - span.sections.start, offset)
+def entry_address(
+    names: Names, resolution: Resolution, layout: Layout, values: SymbolValues, options: LinkOptions, findings: Findings
+) -> int:
+    """Return where the program starts. A library needs no entry point, but a dynamic linker has one."""
+    name, facts = names.find([options.entry_symbol])[0], {"symbol": encode_name(options.entry_symbol)}
+    if name != NONE and resolution.origin[name] <= Origin.BUILTIN:
+        return int(values.address[resolution.symbol[name]])
+    if options.entry:
+        try:
+            return int(options.entry, 0)
+        except ValueError:
+            what, hint = f"the entry symbol '{options.entry}' is not defined", "check the name, and that it is global"
+            raise LinkError(Diagnostic("", what, hint, (), "undefined-entry", facts)) from None
+    if options.kind == "shared":
+        return 0
+    # Build systems link without start-up code to test for symbols, so this is no error.
+    hint = "define it, or name another with -e; the program starts at .text"
+    findings.add("warning", [Diagnostic("", "cannot find the entry symbol _start", hint, (), "undefined-entry", facts)])
+    return code.address if (code := layout.named(b".text")) else 0

@@ -2,35 +2,34 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, group_rows, where
+from objsmith.columns.arrays import NONE, Ints, Mask, group_rows, where
 from objsmith.elf import constants as elf
 from objsmith.errors import printable
-from objsmith.linker.layout.values import ABSOLUTE_INDEX, section_indices
+from objsmith.linker.input.locate import LibraryUse, Located
 from objsmith.linker.model.describe import place, readable
-from objsmith.linker.model.tables import COMMON, UNDEFINED
-from objsmith.linker.stages.plan import Placed
-from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.linker.symbols.resolution import Origin
+from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
+from objsmith.linker.model.tables import COMMON, UNDEFINED, Files, Objects
+from objsmith.linker.sections.comdat import Kept
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linker.symbols.selection import Selection
 
 # Numbers have no 0x, as in lld's maps: glibc's build reads them to learn which members were linked.
 _HEADING = f"{'Address':>16} {'Size':>8} {'Align':>5} Output, input, symbol"
 
 
-def linked_files(link: Resolved) -> list[str]:
+def linked_files(files: Files, selection: Selection, libraries: tuple[LibraryUse, ...]) -> list[str]:
     """List the objects, archive members and libraries in command-line order."""
-    files, selected = link.objects.files, where(link.selection.is_selected)
-    rows = [
-        (2 * source + 1, name)
-        for source, name in zip(files.source[selected].tolist(), files.name[selected], strict=True)
-    ]
-    rows += [(2 * use.position, use.library.name) for use in link.located.libraries]
+    selected = where(selection.is_selected)
+    selected = selected[selection.rank[selected].argsort()]
+    rows = list(zip((2 * files.source[selected] + 1).tolist(), files.name[selected], strict=True))
+    rows += [(2 * use.position, use.library.name) for use in libraries]
     return [printable(name) for _, name in sorted(rows, key=lambda row: row[0]) if not name.startswith("<")]
 
 
-def removed_sections(link: Resolved, analysed: Analysed) -> list[str]:
+def removed_sections(objects: Objects, is_removed: Mask) -> list[str]:
     """List what --gc-sections took out."""
-    objects = link.objects
-    rows = where(link.kept.is_kept & ~analysed.is_live & (objects.sections.size > 0)).tolist()
+    rows = where(is_removed & (objects.sections.size > 0)).tolist()
     files = objects.files.name[objects.sections.file[rows]]
     return [
         printable(f"removing unused section '{printable(objects.section_name(row))}' in file '{file}'")
@@ -38,27 +37,30 @@ def removed_sections(link: Resolved, analysed: Analysed) -> list[str]:
     ]
 
 
-def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
-    """List each output section with its input sections, generated parts and global symbols."""
-    objects, layout, resolution = link.objects, placed.layout, link.resolution
-    sections = objects.sections
-    names = where(resolution.origin < Origin.UNDEFINED)
-    rows = resolution.symbol[names]
-    homes = section_indices(rows, objects.symbols.section[rows], placed.values, layout).tolist()
-    addresses = placed.values.own[rows].view(np.uint64).tolist()
+def link_map(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    layout: Layout,
+    values: SymbolValues,
+    is_copied: Mask,
+    demangle: bool,
+) -> list[str]:
+    """List each output section with its input sections, generated chunks and global symbols."""
+    sections, defined = objects.sections, where(resolution.origin < Origin.UNDEFINED)
+    rows = resolution.symbol[defined]
+    homes = values.section_indices(rows, objects.symbols.section[rows], layout).tolist()
+    addresses = values.value[rows].view(np.uint64).tolist()
     # By output section: an address, a rank among the lines at that address, and the line.
     entries: dict[int, list[tuple[int, int, str]]] = {}
-    for home, address, text in zip(homes, addresses, link.names.index.strings.take(names).tolist(), strict=True):
-        entries.setdefault(home, []).append(
-            (address, 1, f"{address:16x} {'':22} {readable(text, link.options.demangle)}")
-        )
+    for home, address, text in zip(homes, addresses, names.index.strings.take(defined).tolist(), strict=True):
+        entries.setdefault(home, []).append((address, 1, f"{address:16x} {'':22} {readable(text, demangle)}"))
 
     def add(home: int, address: int, size: int, align: int, label: str) -> None:
-        entries.setdefault(home, []).append(
-            (address % 2**64, 0, f"{_numbers(address, size, align)}     {printable(label)}")
-        )
+        line = f"{_numbers(address, size, align)}     {printable(label)}"
+        entries.setdefault(home, []).append((address % 2**64, 0, line))
 
-    for row in where(analysed.is_copied & (sections.size > 0)).tolist():
+    for row in where(is_copied & (sections.size > 0)).tolist():
         add(
             layout.index.item(row),
             layout.address.item(row),
@@ -68,20 +70,19 @@ def link_map(link: Resolved, analysed: Analysed, placed: Placed) -> list[str]:
         )
     lines = [_HEADING]
     for output in filter(lambda section: section.has_header, layout.sections):
-        for part, start in output.parts:
-            add(output.index, output.address + start, part.size, part.align, f"<linker>:({part.key})")
+        for chunk, start in output.chunks:
+            add(output.index, output.address + start, chunk.size, chunk.align, f"<linker>:({chunk.key})")
         lines.append(f"{_numbers(output.address, output.size, output.align)} {printable(output.name)}")
         lines += [line for *_, line in sorted(entries.get(output.index, ()))]
     absolute = [line for *_, line in sorted(entries.get(ABSOLUTE_INDEX, ()))]
     return lines + [f"{'':31} *ABS*"] * bool(absolute) + absolute
 
 
-def joined_map(link: Resolved, index: Ints, offset: Ints) -> list[str]:
+def joined_map(objects: Objects, kept: Kept, index: Ints, offset: Ints) -> list[str]:
     """List the input sections of a relocatable output, given the section and offset that each went to."""
-    objects, lines = link.objects, [_HEADING]
-    sections, kept = objects.sections, where(link.kept.is_kept)
-    for _, items in group_rows(index[kept]):
-        rows = kept[items]
+    sections, ordered, lines = objects.sections, kept.order[kept.is_kept[kept.order]], [_HEADING]
+    for _, items in group_rows(index[ordered]):
+        rows = ordered[items]
         size = (offset[rows] + sections.size[rows]).max()
         lines.append(f"{_numbers(0, size, sections.align[rows].max())} {printable(objects.section_name(rows[0]))}")
         for row in rows[sections.size[rows] > 0].tolist():
@@ -94,34 +95,36 @@ def _numbers(address: int, size: int, align: int) -> str:
     return f"{int(address) % 2**64:16x} {size:8x} {align:5}"
 
 
-def cross_references(link: Resolved) -> list[str]:
+def cross_references(
+    objects: Objects, names: Names, resolution: Resolution, is_selected: Mask, located: Located
+) -> list[str]:
     """List each global name with the file that defines it, and then those that refer to it."""
-    objects, names, resolution = link.objects, link.names, link.resolution
-    used = where(link.selection.is_selected[objects.symbols.file[names.symbol]])
+    used = where(is_selected[objects.symbols.file[names.symbol]])
     entries = []
     for name, items in group_rows(names.of_global[used]):
         rows = np.concatenate([resolution.symbol[name : name + 1], names.symbol[used[items]]])
         files = list(objects.files.name[objects.symbols.file[rows]])
         if resolution.library[name] != NONE:
-            files.insert(0, link.located.libraries[resolution.library[name]].library.name)
-        entries.append((readable(names.text(name), link.options.demangle), list(dict.fromkeys(files))))
+            files.insert(0, located.libraries[resolution.library[name]].library.name)
+        entries.append((readable(names.text(name), located.options.demangle), list(dict.fromkeys(files))))
     lines = ["Cross Reference Table", "", f"{'Symbol':49} File"]
     for text, files in sorted(entries):
         lines += [printable(f"{text if number == 0 else '':49} {file}") for number, file in enumerate(files)]
     return lines
 
 
-def mentions(link: Resolved, text: str) -> list[str]:
+def mentions(
+    text: str, objects: Objects, names: Names, resolution: Resolution, is_selected: Mask, located: Located
+) -> list[str]:
     """List the linked files that define a name or refer to it."""
-    objects, name = link.objects, link.names.find([text])[0]
-    rows: Ints = link.names.symbol[link.names.of_global == name]
+    name = names.find([text])[0]
+    rows: Ints = names.symbol[names.of_global == name]
     lines = []
-    for row in rows[link.selection.is_selected[objects.symbols.file[rows]]].tolist():
-        role = {UNDEFINED: "reference to", COMMON: "common definition of"}.get(
-            int(objects.symbols.section[row]), "definition of"
-        )
+    for row in rows[is_selected[objects.symbols.file[rows]]].tolist():
+        roles = {UNDEFINED: "reference to", COMMON: "common definition of"}
+        role = roles.get(int(objects.symbols.section[row]), "definition of")
         weak = "weak " if objects.symbols.binding[row] == elf.STB_WEAK else ""
         lines.append(f"{objects.files.name[objects.symbols.file[row]]}: {weak}{role} {text}")
-    if name != NONE and link.resolution.library[name] != NONE:
-        lines.append(f"{link.located.libraries[link.resolution.library[name]].library.name}: definition of {text}")
+    if name != NONE and resolution.library[name] != NONE:
+        lines.append(f"{located.libraries[resolution.library[name]].library.name}: definition of {text}")
     return list(map(printable, lines))

@@ -61,4 +61,4 @@ def due_warnings(
 
 
 def _warning(file: str, text: bytes) -> Diagnostic:
-    return Diagnostic(file, printable(text.partition(b"\0")[0].strip()))
+    return Diagnostic(file, printable(text.partition(b"\0")[0].strip()), code="library-warning")

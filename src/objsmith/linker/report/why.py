@@ -6,82 +6,75 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Ints, owners, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError, printable
-from objsmith.linker.model.describe import place, readable, symbol_name
+from objsmith.linker.input.locate import Located
+from objsmith.linker.model.describe import place, readable, symbol_name, symbols_named
+from objsmith.linker.model.tables import Objects
 from objsmith.linker.sections.gc import Graph
-from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.linker.symbols.resolution import Origin
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linker.symbols.selection import Selection
 from objsmith.linking.reachability import distances
 
 
-def why(link: Resolved, analysed: Analysed | None, subject: str) -> list[str]:
+def why(
+    subject: str,
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    selection: Selection,
+    located: Located,
+    graph: Graph | None,
+) -> list[str]:
     """Explain a symbol, an archive member (`puts.o` or `libc.a(puts.o)`) or an object, from it back to a root."""
-    files = [
-        file
-        for file, name in enumerate(link.objects.files.name)
-        if name == subject or name.endswith((f"/{subject}", f"({subject})"))
-    ]
-    selected = [file for file in files if link.selection.is_selected[file]]
-    lines = [line for file in selected or files for line in _why_file(link, file)]
-    return list(map(printable, lines or _why_symbol(link, analysed, subject)))
+    symbols, file_names, demangle = objects.symbols, objects.files.name, located.options.demangle
 
+    def why_file(file: int) -> list[str]:
+        return list(map(printable, _why_file(file, objects, names, selection, demangle)))
 
-def _why_file(link: Resolved, file: int) -> list[str]:
-    objects, selection, lines = link.objects, link.selection, []
-    if not selection.is_selected[file]:
-        return [f"{objects.files.name[file]} is not linked: nothing needs what it defines"]
-    while selection.wanted_name[file] != NONE:
-        name, referrer = int(selection.wanted_name[file]), selection.wanted_by[file]
-        cause = (
-            "the entry point, an option or a library"
-            if referrer == NONE
-            else objects.files.name[objects.symbols.file[referrer]]
-        )
-        text = readable(link.names.text(name), link.options.demangle)
-        lines.append(f"{objects.files.name[file]} defines {text}, needed by {cause}")
-        if referrer == NONE:
-            return lines
-        file = objects.symbols.file[referrer]
-    return [*lines, f"{objects.files.name[file]} is named in the link"]
-
-
-def _why_symbol(link: Resolved, analysed: Analysed | None, subject: str) -> list[str]:
-    objects, resolution, name = link.objects, link.resolution, link.names.find([subject])[0]
-    symbols = objects.symbols
-    if name != NONE and resolution.origin[name] == Origin.LIBRARY:
-        user = symbols.file[resolution.symbol[name]]
-        library = link.located.libraries[resolution.library[name]].library
+    endings = f"/{subject}", f"({subject})"
+    if files := [file for file, name in enumerate(file_names) if name == subject or name.endswith(endings)]:
         return [
-            f"{library.name} defines {subject}, needed by {objects.files.name[user]}",
-            *_why_file(link, user),
+            line for file in [file for file in files if selection.is_selected[file]] or files for line in why_file(file)
         ]
-    if name != NONE and Origin.COMMON < resolution.origin[name] < Origin.UNUSED:
-        return [
-            f"{subject} is {'undefined' if resolution.origin[name] == Origin.UNDEFINED else 'defined by the linker'}"
-        ]
-    if name != NONE and resolution.origin[name] != Origin.UNUSED:
-        rows = [int(resolution.symbol[name])]
+    name = names.find([subject])[0]
+    origin = Origin.UNUSED if name == NONE else resolution.origin[name]
+    if origin == Origin.LIBRARY:
+        user, library = symbols.file[resolution.symbol[name]], located.libraries[resolution.library[name]].library
+        return [printable(f"{library.name} defines {subject}, needed by {file_names[user]}"), *why_file(user)]
+    if Origin.COMMON < origin < Origin.UNUSED:
+        return [printable(f"{subject} is {'undefined' if origin == Origin.UNDEFINED else 'defined by the linker'}")]
+    if origin == Origin.UNUSED:
+        rows = symbols_named(objects, encode_name(subject), symbols.section >= 0)
     else:
-        text = encode_name(subject)
-        candidates = where((symbols.name_length == len(text)) & (symbols.section >= 0))
-        rows = [
-            row
-            for row, other in zip(candidates.tolist(), objects.symbol_names(candidates).tolist(), strict=True)
-            if other == text
-        ]
+        rows = [int(resolution.symbol[name])]
     if not rows:
         what = f"the link has no symbol, member or object '{subject}'"
         raise UsageError(Diagnostic("", what, "give a C++ name in its mangled form, and a member as libc.a(puts.o)"))
     lines = []
     for row in rows:
         file, section = symbols.file[row], symbols.section[row]
-        lines.append(f"{subject} is defined in {place(objects, section) if section >= 0 else objects.files.name[file]}")
-        if analysed and analysed.graph and section >= 0 and link.selection.is_selected[file]:
-            lines += _why_live(link, analysed.graph, int(section))
-        lines += _why_file(link, file)
-    return lines
+        lines.append(f"{subject} is defined in {place(objects, section) if section >= 0 else file_names[file]}")
+        if graph and section >= 0 and selection.is_selected[file]:
+            lines += _why_live(int(section), objects, graph, demangle)
+        lines += why_file(file)
+    return list(map(printable, lines))
 
 
-def _why_live(link: Resolved, graph: Graph, node: int) -> list[str]:
+def _why_file(file: int, objects: Objects, names: Names, selection: Selection, demangle: bool) -> list[str]:
+    files, lines = objects.files.name, []
+    if not selection.is_selected[file]:
+        return [f"{files[file]} is not linked: nothing needs what it defines"]
+    while selection.wanted_name[file] != NONE:
+        name, referrer = names.text(int(selection.wanted_name[file])), selection.wanted_by[file]
+        cause = "the entry point, an option or a library" if referrer == NONE else files[objects.symbols.file[referrer]]
+        lines.append(f"{files[file]} defines {readable(name, demangle)}, needed by {cause}")
+        if referrer == NONE:
+            return lines
+        file = objects.symbols.file[referrer]
+    return [*lines, f"{files[file]} is named in the link"]
+
+
+def _why_live(node: int, objects: Objects, graph: Graph, demangle: bool) -> list[str]:
     distance = distances(graph.roots, graph.node_count, graph.references, graph.bonds)
     if distance[node] == NONE:
         return ["  which --gc-sections removes: nothing that is kept refers to it"]
@@ -90,22 +83,20 @@ def _why_live(link: Resolved, graph: Graph, node: int) -> list[str]:
         sources = owners(counts)
         is_shortest = (distance[sources] != NONE) & (distance[sources] + 1 == distance[targets])
         parent[targets[is_shortest]] = sources[is_shortest]
-    owner, lines = _owners(link), []
+    owner, lines = _owners(objects), []
     while distance[node]:
         node = int(parent[node])
         if node >= len(owner):
-            lines.append(f"  kept by the bounds of the section {printable(link.objects.stems[node - len(owner)])}")
+            lines.append(f"  kept by the bounds of the section {printable(objects.stems[node - len(owner)])}")
         else:
-            label = (
-                f"{symbol_name(link.objects, owner[node], link.options.demangle)} in " if owner[node] != NONE else ""
-            )
-            lines.append(f"  kept by {label}{place(link.objects, node)}")
+            label = f"{symbol_name(objects, owner[node], demangle)} in " if owner[node] != NONE else ""
+            lines.append(f"  kept by {label}{place(objects, node)}")
     return [*lines, "  which is a root: the entry point, an export, a constructor list, a note, or asked for"]
 
 
-def _owners(link: Resolved) -> Ints:
+def _owners(objects: Objects) -> Ints:
     """Return the only function or variable in each section, or NONE."""
-    symbols, count = link.objects.symbols, len(link.objects.sections.file)
+    symbols, count = objects.symbols, len(objects.sections.file)
     rows = where((symbols.section >= 0) & ((symbols.type == elf.STT_FUNC) | (symbols.type == elf.STT_OBJECT)))
     owner = np.full(count, NONE)
     owner[symbols.section[rows]] = rows

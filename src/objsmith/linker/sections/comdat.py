@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, first_of_group, lookup, where
+from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, first_of_group, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import LinkOptions
@@ -24,31 +24,37 @@ class Kept(Table):
     """The sections that may reach the output, before garbage collection."""
 
     is_kept: Mask  # by section
+    order: Ints  # the sections of the selected files, in the order in which the files were linked
     is_group_kept: Mask
-    # Debug sections refer into groups by local symbols. Such a reference follows to the winner's section.
+    # Debug sections refer into groups by local symbols. If a group loses, they get the winner's like section instead.
     lost_twin: Ints
     kept_twin: Ints
 
 
 def keep_sections(
-    objects: Objects, name_of_key: Ints, is_selected: Mask, options: LinkOptions, linking: Linking
+    objects: Objects, name_of_key: Ints, is_selected: Mask, rank: Ints, options: LinkOptions, linking: Linking
 ) -> Kept:
-    """Keep the first selected copy of each COMDAT group."""
+    """Keep the first copy of each COMDAT group. `rank` is each file's place in the order of linking."""
     sections, stems, groups = objects.sections, objects.stems, objects.groups
     is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options, linking)
+    files = where(is_selected)
+    files = files[rank[files].argsort(kind="stable")]
+    bounds = sections.file.searchsorted(np.arange(len(rank) + 1, dtype=sections.file.dtype))
+    order = expand_ranges(bounds[files], bounds[files + 1] - bounds[files])
     is_group_kept = is_selected[groups.file]
     lost = kept = np.zeros(0, np.int64)
     if len(contenders := where(is_group_kept & (groups.key != NONE))):
         name = name_of_key[groups.key[contenders]]
         winner = np.arange(len(groups.key))
-        winner[contenders] = first_of_group(name, contenders, int(name.max()) + 1)[name]
+        ranked = rank[groups.file[contenders]].astype(np.int64) << 32 | contenders
+        winner[contenders] = first_of_group(name, ranked, int(name.max()) + 1)[name] & 0xFFFFFFFF
         is_group_kept[contenders] = winner[contenders] == contenders
-        unallocated = where(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC == 0))
+        unallocated = order[(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC == 0))[order]]
         lost, kept = _find_twins(sections, unallocated, winner)
         is_kept &= lookup(is_group_kept, sections.group, True)
     dependents = where(sections.link != NONE)
     is_kept[dependents] &= is_kept[sections.link[dependents]]
-    return Kept(is_kept, is_group_kept, lost, kept)
+    return Kept(is_kept, order, is_group_kept, lost, kept)
 
 
 def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions, linking: Linking) -> Mask:

@@ -1,26 +1,22 @@
-"""Garbage collection of sections."""
+"""--gc-sections: keep only the sections that the entry point, the exports and other roots lead to."""
 
 import numpy as np
 
-from objsmith.columns.arrays import (
-    NONE,
-    Ints,
-    Mask,
-    first_of_group,
-    is_among,
-    lookup,
-    where,
-)
+from objsmith.columns.arrays import NONE, Ints, Mask, first_of_group, is_among, lookup, mask_of, where
 from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.frozen import replace
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
-from objsmith.linker.layout.outputs import is_array_stem
+from objsmith.linker.model.layout_rules import rule_of_input
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Relocations, Sections, Span, Table
+from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.sections.unwind_records import Frames
+from objsmith.linker.symbols.exports import Exports
+from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linking.reachability import edges_of, reachable
 
-_ROOT_NAMES = (b".init", b".fini", b".jcr", b".interp", b".stapsdt.base")
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
 
 _Edges = tuple[Ints, Ints]  # sources and targets
@@ -35,11 +31,23 @@ class Graph(Table):
     bonds: tuple[Ints, Ints]  # all other edges, in the same form
 
 
+def root_names(names: Names, resolution: Resolution, exports: Exports, requested: Ints, options: LinkOptions) -> Ints:
+    """Return the names that are live whatever refers to them. `requested` are those that options ask for."""
+    if options.kind == "relocatable" and not len(requested) and not options.gc_keep_exported:
+        what = "--gc-sections with -r has nothing to start from"
+        raise UsageError(Diagnostic("", what, "name what to keep with -e, -u or --gc-keep-exported"))
+    origin = resolution.origin
+    is_public = (origin == Origin.OBJECT) & ~exports.is_local if options.gc_keep_exported else exports.is_exported
+    hooks = names.find((options.init, options.fini, options.entry_symbol))
+    roots = np.concatenate([requested, hooks[hooks != NONE], where(is_public)])
+    return roots[where(origin[roots] != Origin.UNUSED)]
+
+
 def build_graph(
     objects: Objects,
     resolution: Resolution,
     is_kept: Mask,
-    root_names: Ints,
+    roots: Ints,
     spans: list[Span],
     relocations: list[Relocations],
     frames: list[Frames],
@@ -63,10 +71,9 @@ def build_graph(
         *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
     ]
     sources, bond_targets = (np.concatenate(side) for side in zip(*bonds, strict=True))
-    roots = [_root_sections(objects, is_kept, rare), node_of_symbol[resolution.symbol[root_names]]]
     return Graph(
         node_count=nothing + 1,
-        roots=np.concatenate(roots),
+        roots=np.concatenate([_root_sections(objects, is_kept, rare), node_of_symbol[resolution.symbol[roots]]]),
         references=(counts, np.concatenate(targets)),
         bonds=edges_of(sources, bond_targets, nothing + 1),
     )
@@ -85,6 +92,13 @@ def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     return is_live
 
 
+def without_garbage(kept: Kept, sections: Sections, is_live: Mask) -> Kept:
+    """Return what a relocatable output keeps. There a group stays whole or goes whole."""
+    is_group_dead = mask_of(sections.group[kept.is_kept & ~is_live & (sections.group != NONE)], len(kept.is_group_kept))
+    is_kept = is_live & ~lookup(is_group_dead, sections.group, False)
+    return replace(kept, is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead)
+
+
 def _node_of_symbol(objects: Objects, resolution: Resolution, is_kept: Mask, nothing: int, start_stop_gc: bool) -> Ints:
     is_collectable = is_kept & (objects.sections.flags & elf.SHF_ALLOC != 0)
     node_of_section = np.where(is_collectable, np.arange(len(is_kept), dtype=np.int32), nothing)
@@ -100,7 +114,7 @@ def _node_of_symbol(objects: Objects, resolution: Resolution, is_kept: Mask, not
 
 def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
     sections = objects.sections
-    is_root_stem = np.array([stem in _ROOT_NAMES or is_array_stem(stem) for stem in objects.stems])
+    is_root_stem = np.array([rule_of_input(stem).is_root for stem in objects.stems])
     types = sections.type[rare]
     is_grouped_note = (types == elf.SHT_NOTE) & (sections.group[rare] != NONE)
     is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_grouped_note

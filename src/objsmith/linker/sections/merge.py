@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, range_numbers, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, group_rows, range_numbers, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.layout.outputs import output_name
+from objsmith.linker.input.contents import copy_sections
+from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place
-from objsmith.linker.model.parts import Part
-from objsmith.linker.model.tables import Batch, Inflated, Objects, Table
-from objsmith.linker.sections.contents import copy_sections
+from objsmith.linker.model.layout import Replaced
+from objsmith.linker.model.layout_rules import output_of
+from objsmith.linker.model.tables import Batch, Inflated, Objects, Span, Table
 
 _MAX_ALIGN = 256  # each piece is padded to the alignment, so a large one would cost more than merging saves
 _DISQUALIFYING = elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_LINK_ORDER
@@ -34,9 +35,9 @@ class Pieces(Table):
 class Merged(Table):
     """The merged contents, and where each piece went."""
 
-    parts: tuple[Part, ...]
-    part_of_section: tuple[Ints, ...]  # by batch, in step with `Pieces.section`
-    piece_offsets: tuple[Ints, ...]  # by batch and piece: the offset in its part
+    chunks: tuple[Chunk, ...]
+    chunk_of_section: tuple[Ints, ...]  # by batch, in step with `Pieces.section`
+    piece_offsets: tuple[Ints, ...]  # by batch and piece: the offset in its chunk
 
 
 def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
@@ -44,31 +45,21 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
     objects = batch.objects
     sections = objects.sections
     rows = where(is_live & (sections.flags & (elf.SHF_MERGE | _DISQUALIFYING) == elf.SHF_MERGE))
+    rows = rows[(sections.type[rows] == elf.SHT_PROGBITS) & (sections.reloc_count[rows] == 0)]
     members: dict[_Family, list[int]] = {}
-    columns = (sections.stem, sections.flags, sections.entsize, sections.align, sections.size, sections.type)
+    columns = (sections.stem, sections.flags, sections.entsize, sections.align, sections.size)
     data = batch.buffer.data.data
     ends = (batch.position[rows] + batch.stored_size[rows]).tolist()
-    facts = zip(
-        rows.tolist(),
-        ends,
-        *(column[rows].tolist() for column in (*columns, sections.reloc_count)),
-        strict=True,
-    )
-    for row, end, stem, flags, entsize, align, size, section_type, reloc_count in facts:
-        if (
-            section_type != elf.SHT_PROGBITS
-            or reloc_count
-            or not 0 < entsize <= size
-            or size % entsize
-            or align > _MAX_ALIGN
-        ):
+    facts = zip(rows.tolist(), ends, *(column[rows].tolist() for column in columns), strict=True)
+    for row, end, stem, flags, entsize, align, size in facts:
+        if not 0 < entsize <= size or size % entsize or align > _MAX_ALIGN:
             continue
         if flags & elf.SHF_STRINGS and any(inflated[row][-entsize:] if row in inflated else data[end - entsize : end]):
-            continue
+            continue  # the last string has no terminator
         if not flags & elf.SHF_STRINGS and entsize % align:
             continue  # the entries are read together, as a vector
         flags &= ~(elf.SHF_GROUP | elf.SHF_COMPRESSED | elf.SHF_GNU_RETAIN)
-        members.setdefault((output_name(objects.stems[stem])[0], flags, entsize, align), []).append(row)
+        members.setdefault((output_of(objects.stems[stem])[0], flags, entsize, align), []).append(row)
 
     section = np.array([row for family in members.values() for row in family], np.int64)
     bounds = bounds_of(sections.size[section])
@@ -83,13 +74,7 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
     edges = np.concatenate(piece_ends)
     pieces = Strings(contents, edges[:-1], edges[1:] - edges[:-1])
     return Pieces(
-        section,
-        bounds,
-        pieces,
-        hash_strings(pieces),
-        tuple(members),
-        tuple(family_sections),
-        tuple(family_pieces),
+        section, bounds, pieces, hash_strings(pieces), tuple(members), tuple(family_sections), tuple(family_pieces)
     )
 
 
@@ -100,9 +85,9 @@ def merge(batches: list[Pieces]) -> Merged:
         for n, family in enumerate(batch.families):
             share = number, slice(*batch.family_sections[n : n + 2]), slice(*batch.family_pieces[n : n + 2])
             shares.setdefault(family, []).append(share)
-    part_of_section = tuple(np.zeros(len(batch.section), np.int64) for batch in batches)
+    chunk_of_section = tuple(np.zeros(len(batch.section), np.int64) for batch in batches)
     piece_offsets = tuple(np.zeros(len(batch.hashes), np.int64) for batch in batches)
-    parts: list[Part] = []
+    chunks: list[Chunk] = []
     for (name, flags, entsize, align), family_shares in shares.items():
         strings = Strings.concatenate([_slice(batches[number].pieces, rows) for number, _, rows in family_shares])
         hashes = np.concatenate([batches[number].hashes[rows] for number, _, rows in family_shares])
@@ -113,16 +98,25 @@ def merge(batches: list[Pieces]) -> Merged:
         copy_ranges(contents, bounds[:-1], strings.data, strings.start[first], sizes)
         offsets, done = bounds[distinct_of_piece], 0
         for number, sections, rows in family_shares:
-            part_of_section[number][sections] = len(parts)
+            chunk_of_section[number][sections] = len(chunks)
             piece_offsets[number][rows] = offsets[done : done + rows.stop - rows.start]
             done += rows.stop - rows.start
-        key = f"merged {len(parts)}"
-        parts.append(Part(key, name, elf.SHT_PROGBITS, flags, align, len(contents), entsize, contents=contents))
-    return Merged(tuple(parts), part_of_section, piece_offsets)
+        key = f"merged {len(chunks)}"
+        chunks.append(Chunk(key, name, elf.SHT_PROGBITS, flags, align, len(contents), entsize, contents=contents))
+    return Merged(tuple(chunks), chunk_of_section, piece_offsets)
+
+
+def merged_sections(spans: list[Span], batches: list[Pieces], merged: Merged) -> Replaced:
+    """Return the input sections that went into each chunk."""
+    return [
+        (span.sections.start + pieces.section[items], merged.chunks[number].key)
+        for span, pieces, chunk_of_section in zip(spans, batches, merged.chunk_of_section, strict=True)
+        for number, items in (group_rows(chunk_of_section) if len(chunk_of_section) else ())
+    ]
 
 
 def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: Ints, offset: Ints) -> Ints:
-    """Turn offsets in a batch's merged sections into offsets in their parts."""
+    """Turn offsets in a batch's merged sections into offsets in their chunks."""
     position_of_section = np.full(len(objects.sections.file), NONE)
     position_of_section[pieces.section] = np.arange(len(pieces.section))
     position = position_of_section.take(section)
@@ -137,7 +131,7 @@ def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: In
 
 
 def move_symbols(batch: Batch, pieces: Pieces, piece_offsets: Ints) -> tuple[Ints, Ints]:
-    """Return a batch's named symbols in merged sections, and their offsets in the parts."""
+    """Return a batch's named symbols in merged sections, and their offsets in the chunks."""
     objects, symbols = batch.objects, batch.objects.symbols
     is_merged = np.zeros(len(objects.sections.file) + 1, np.bool_)
     is_merged[pieces.section] = True

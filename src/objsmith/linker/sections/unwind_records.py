@@ -10,11 +10,12 @@ from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
 from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import replace
+from objsmith.linker.input.contents import read_relocations
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Relocations, Table
-from objsmith.linker.sections.contents import read_relocations
 from objsmith.targets.relocations import Base, Operand
 
 CIE_POINTER, FUNCTION_POINTER = 4, 8  # where these fields are in an FDE
@@ -96,7 +97,7 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     function_offset[fdes] = objects.symbols.value[pointers.symbol] + pointers.addend
     pointer_kind = np.zeros(len(start), np.uint8)
     pointer_kind[fdes] = pointers.kind
-    others = relocations.replace(holder=record.astype(np.int32), offset=offset).take(where(~is_function))
+    others = replace(relocations, holder=record.astype(np.int32), offset=offset).take(where(~is_function))
     return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, others)
 
 

@@ -1,7 +1,6 @@
-"""The dynamic section."""
+"""The dynamic section (`.dynamic`), and the path of the dynamic linker (`.interp`)."""
 
-from collections.abc import Callable, Collection, Mapping
-from itertools import compress
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,124 +8,133 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE
 from objsmith.elf import constants as elf
 from objsmith.elf.records import DYNAMIC, RELA, SYMBOL
-from objsmith.linker.layout.place import Layout
-from objsmith.linker.layout.values import Values
-from objsmith.linker.model.parts import Part
-from objsmith.linker.stages.results import Analysed, Resolved
-from objsmith.linker.symbols.resolution import Origin
+from objsmith.frozen import Frozen
+from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.model.chunks import READ_ONLY, WRITABLE, Chunk, whole_section
+from objsmith.linker.model.layout import Layout, Outputs, SymbolValues
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.relocs.slots import Slots
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.dynsym import DynamicSymbols
 from objsmith.linker.synthetic.plt import PltPlan
+from objsmith.linker.synthetic.rela_dyn import RelaDyn
+from objsmith.targets.linking import Linking
+from objsmith.targets.relocations import Operand
 
-Entry = tuple[int, int | Callable[[Layout, Values], int]]
+_Entries = list[tuple[int, int]]  # tags and values
 
-# The tags for a section's address and size, and a fixed entry that goes with them.
-_TAGS_OF_SECTION: dict[bytes, tuple[int, int | None, tuple[int, int] | None]] = {
-    b".preinit_array": (elf.DT_PREINIT_ARRAY, elf.DT_PREINIT_ARRAYSZ, None),
-    b".init_array": (elf.DT_INIT_ARRAY, elf.DT_INIT_ARRAYSZ, None),
-    b".fini_array": (elf.DT_FINI_ARRAY, elf.DT_FINI_ARRAYSZ, None),
-    b".gnu.hash": (elf.DT_GNU_HASH, None, None),
-    b".hash": (elf.DT_HASH, None, None),
-    b".dynstr": (elf.DT_STRTAB, elf.DT_STRSZ, None),
-    b".dynsym": (elf.DT_SYMTAB, None, (elf.DT_SYMENT, SYMBOL.itemsize)),
-    b".got.plt": (elf.DT_PLTGOT, None, None),
-    b".rela.plt": (elf.DT_JMPREL, elf.DT_PLTRELSZ, (elf.DT_PLTREL, elf.DT_RELA)),
-    b".rela.dyn": (elf.DT_RELA, elf.DT_RELASZ, (elf.DT_RELAENT, RELA.itemsize)),
-    b".relr.dyn": (elf.DT_RELR, elf.DT_RELRSZ, (elf.DT_RELRENT, 8)),
-    b".gnu.version": (elf.DT_VERSYM, None, None),
-    b".gnu.version_d": (elf.DT_VERDEF, None, None),
-    b".gnu.version_r": (elf.DT_VERNEED, None, None),
+# For a section that is not empty: the tags for its address and its size, and constant entries that go with them.
+_TAGS_OF_SECTION: dict[bytes, tuple[tuple[int, ...], _Entries]] = {
+    b".preinit_array": ((elf.DT_PREINIT_ARRAY, elf.DT_PREINIT_ARRAYSZ), []),
+    b".init_array": ((elf.DT_INIT_ARRAY, elf.DT_INIT_ARRAYSZ), []),
+    b".fini_array": ((elf.DT_FINI_ARRAY, elf.DT_FINI_ARRAYSZ), []),
+    b".gnu.hash": ((elf.DT_GNU_HASH,), []),
+    b".hash": ((elf.DT_HASH,), []),
+    b".dynstr": ((elf.DT_STRTAB, elf.DT_STRSZ), []),
+    b".dynsym": ((elf.DT_SYMTAB,), [(elf.DT_SYMENT, SYMBOL.itemsize)]),
+    b".got.plt": ((elf.DT_PLTGOT,), []),
+    b".rela.plt": ((elf.DT_JMPREL, elf.DT_PLTRELSZ), [(elf.DT_PLTREL, elf.DT_RELA)]),
+    b".rela.dyn": ((elf.DT_RELA, elf.DT_RELASZ), [(elf.DT_RELAENT, RELA.itemsize)]),
+    b".relr.dyn": ((elf.DT_RELR, elf.DT_RELRSZ), [(elf.DT_RELRENT, 8)]),
+    b".gnu.version": ((elf.DT_VERSYM,), []),
+    b".gnu.version_d": ((elf.DT_VERDEF,), []),
+    b".gnu.version_r": ((elf.DT_VERNEED,), []),
 }
-_COUNT_TAG_OF_PART = {".gnu.version_d": elf.DT_VERDEFNUM, ".gnu.version_r": elf.DT_VERNEEDNUM}
 
 
-def text_entries(link: Resolved) -> list[tuple[int, bytes]]:
+class Dynamic(Frozen):
+    """The entries, but for those of `_TAGS_OF_SECTION`, which come between the hooks and the numbers."""
+
+    texts: _Entries  # offsets in `.dynstr`
+    hooks: _Entries  # DT_INIT and DT_FINI, each with its symbol's row
+    numbers: _Entries
+
+    def chunk(self, outputs: Outputs, output_sizes: list[int], chunks: list[Chunk]) -> Chunk:
+        """Size the section, given all others."""
+        present = {output.name for output, size in zip(outputs.sections, output_sizes, strict=True) if size}
+        present.update(chunk.section for chunk in chunks if chunk.size)
+        count = len(self.texts) + len(self.hooks) + len(self.numbers)
+        count += sum(len(tags) + len(fixed) for name, (tags, fixed) in _TAGS_OF_SECTION.items() if name in present)
+        size = DYNAMIC.itemsize
+        return whole_section(".dynamic", elf.SHT_DYNAMIC, WRITABLE, 8, count * size, size, link=".dynstr")
+
+
+def text_entries(needed: Collection[LibraryUse], options: LinkOptions) -> tuple[tuple[int, bytes], ...]:
     """Return the entries whose values are strings."""
-    options = link.options
-    needed = list(compress(link.located.libraries, link.selection.is_needed))
     joined = {
         elf.DT_SONAME: [options.soname] if options.soname else [],
         elf.DT_RUNPATH if options.new_dtags else elf.DT_RPATH: options.rpath,
         elf.DT_AUDIT: options.audit,
         elf.DT_DEPAUDIT: [*options.depaudit, *(path for use in needed for path in use.library.auditors)],
     }
-    return [
+    return (
+        *((elf.DT_NEEDED, encode_name(name)) for name in options.needed),
         *((elf.DT_NEEDED, use.needed_name) for use in needed),
         *((tag, encode_name(":".join(dict.fromkeys(texts)))) for tag, texts in joined.items() if texts),
         *((elf.DT_FILTER, encode_name(name)) for name in options.filters),
         *((elf.DT_AUXILIARY, encode_name(name)) for name in options.auxiliaries),
-    ]
+    )
 
 
-def plan_entries(
-    link: Resolved,
-    analysed: Analysed,
-    symbols: DynamicSymbols,
+def plan_dynamic(
+    names: Names,
+    resolution: Resolution,
+    slots: Slots,
+    dynsym: DynamicSymbols,
     plt: PltPlan,
-    present: Collection[bytes],
-    relative_count: int,
-) -> list[Entry]:
-    """List the entries. `present` are the names of the sections that are not empty."""
-    entries: list[Entry] = [(tag, symbols.offset_of_text[text]) for tag, text in text_entries(link)]
-    resolution, options = link.resolution, link.options
-    for tag, name in zip(
-        (elf.DT_INIT, elf.DT_FINI), link.names.find((options.init, options.fini)).tolist(), strict=True
-    ):
-        if name != NONE and resolution.origin[name] <= Origin.ASSIGNED:
-            entries.append((tag, lambda _, values, row=resolution.symbol[name]: int(values.address[row])))  # type: ignore[misc]
-    for name, (address_tag, size_tag, fixed) in _TAGS_OF_SECTION.items():
-        if name in present:
-            entries.append((address_tag, _field_of(name, "address")))
-            entries += [(size_tag, _field_of(name, "size"))] if size_tag else []
-            entries += [fixed] if fixed else []
-    entries += [
-        (_COUNT_TAG_OF_PART[part.key], part.info)
-        for part in symbols.parts
-        if part.key in _COUNT_TAG_OF_PART and isinstance(part.info, int)
+    rela_dyn: RelaDyn,
+    has_text_relocations: bool,
+    options: LinkOptions,
+    linking: Linking,
+) -> Dynamic:
+    """List the entries that do not depend on layout."""
+    is_shared = options.kind == "shared"
+    hooks = [
+        (tag, int(resolution.symbol[name]))
+        for tag, name in zip((elf.DT_INIT, elf.DT_FINI), names.find((options.init, options.fini)), strict=True)
+        if name != NONE and resolution.origin[name] <= Origin.ASSIGNED
     ]
-    numbers = {elf.DT_RELACOUNT: relative_count, **_flags(link, analysed)}
-    entries += [(tag, value) for tag, value in numbers.items() if value]
-    return [*entries, *((tag, 0) for tag in _marks(link, symbols, plt, numbers)), (elf.DT_NULL, 0)]
-
-
-def dynamic_part(entries: list[Entry]) -> Part:
-    """Size the section."""
-    size, flags = len(entries) * DYNAMIC.itemsize, elf.SHF_ALLOC | elf.SHF_WRITE
-    return Part(".dynamic", b".dynamic", elf.SHT_DYNAMIC, flags, 8, size, DYNAMIC.itemsize, link=".dynstr")
-
-
-def fill_dynamic(entries: list[Entry], layout: Layout, values: Values) -> bytes:
-    """Return the section."""
-    return np.array(
-        [(tag, value if isinstance(value, int) else value(layout, values) % 2**64) for tag, value in entries], DYNAMIC
-    ).tobytes()
-
-
-def _field_of(name: bytes, field: str) -> Callable[[Layout, Values], int]:
-    def read(layout: Layout, _: Values) -> int:
-        return int(getattr(layout.parts.get(name.decode()) or layout.named(name), field))
-
-    return read
-
-
-def _flags(link: Resolved, analysed: Analysed) -> dict[int, int]:
-    options = link.options
-    flags = options.dynamic_flags | elf.DF_BIND_NOW * options.bind_now
-    flags |= elf.DF_TEXTREL * any(unit.scanned.changes_read_only for unit in analysed.units)
-    if link.mode.is_shared:
-        flags |= elf.DF_STATIC_TLS * bool(len(analysed.slots.tp_offset))
-        # The flag would have the loader bind even the listed symbols within the library.
+    flags = options.dynamic_flags | elf.DF_BIND_NOW * options.bind_now | elf.DF_TEXTREL * has_text_relocations
+    if is_shared:
+        flags |= elf.DF_STATIC_TLS * any(run.operand == Operand.TP_OFFSET_SLOT for run in slots.got)
+        # DF_SYMBOLIC binds every name within the library, so it would defeat a list of names that may be preempted.
         flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and not options.has_dynamic_list and not options.exported)
-    flags_1 = options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (options.kind == "pie")
-    return {elf.DT_FLAGS: flags, elf.DT_FLAGS_1: flags_1}
+    numbers = {
+        elf.DT_VERDEFNUM: dynsym.version_counts[0],
+        elf.DT_VERNEEDNUM: dynsym.version_counts[1],
+        elf.DT_RELACOUNT: rela_dyn.relative_count,
+        elf.DT_FLAGS: flags,
+        elf.DT_FLAGS_1: options.dynamic_flags_1
+        | elf.DF_1_NOW * options.bind_now
+        | elf.DF_1_PIE * (options.kind == "pie"),
+    }
+    # These say all by being there.
+    marks = [elf.DT_DEBUG] * (not is_shared) + [elf.DT_TEXTREL] * bool(flags & elf.DF_TEXTREL)
+    marks += [plt.form.dynamic_tag] if plt.form.dynamic_tag and len(plt.symbols) else []
+    if linking.variant_call:
+        bit, tag = linking.variant_call
+        marks += [tag] * bool(
+            np.count_nonzero(dynsym.symbols.records["other"][dynsym.indices(slots.plt_imports)] & bit)
+        )
+    given = [(tag, value) for tag, value in numbers.items() if value]
+    return Dynamic(dynsym.text_entries, hooks, [*given, *((tag, 0) for tag in (*marks, elf.DT_NULL))])
 
 
-def _marks(link: Resolved, symbols: DynamicSymbols, plt: PltPlan, numbers: Mapping[int, int]) -> list[int]:
-    """Return the tags whose presence is all that they say."""
-    tags = [] if link.mode.is_shared else [elf.DT_DEBUG]
-    tags += [elf.DT_TEXTREL] if numbers[elf.DT_FLAGS] & elf.DF_TEXTREL else []
-    tags += [plt.form.dynamic_tag] if plt.form.dynamic_tag and len(plt.symbols) else []
-    if link.linking.variant_call:
-        bit, tag = link.linking.variant_call
-        others = symbols.symbols.records["other"][symbols.indices(plt.symbols[: plt.import_count])]
-        tags += [tag] if np.count_nonzero(others & bit) else []
-    return tags
+def fill_dynamic(dynamic: Dynamic, layout: Layout, values: SymbolValues) -> bytes:
+    """Return the section."""
+    entries = [*dynamic.texts, *((tag, int(values.address[row])) for tag, row in dynamic.hooks)]
+    present = {section.name: section for section in reversed(layout.sections) if section.size}
+    for name, (tags, fixed) in _TAGS_OF_SECTION.items():
+        if name in present:
+            table = layout.chunks.get(name.decode()) or present[name]
+            entries += [*zip(tags, (table.address, table.size), strict=False), *fixed]
+    return np.array([(tag, value % 2**64) for tag, value in entries + dynamic.numbers], DYNAMIC).tobytes()
+
+
+def interpreter_chunks(outputs: Outputs, options: LinkOptions, linking: Linking) -> list[Chunk]:
+    """Return `.interp`, if a dynamic output is a program that has a dynamic linker and no object names one."""
+    path = linking.interpreter if options.interpreter is None else options.interpreter
+    if not path or options.kind == "shared" or any(output.name == b".interp" for output in outputs.sections):
+        return []
+    return [whole_section(".interp", elf.SHT_PROGBITS, READ_ONLY, 1, encode_name(path) + b"\0")]

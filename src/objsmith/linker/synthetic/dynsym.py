@@ -2,26 +2,28 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, distinct, is_among, mask_of, stable_order, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, distinct, is_among, mask_of, stable_order, where
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
 from objsmith.elf.versions import Version, encode_definitions, encode_needs
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import fields_of, replace
 from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.model.chunks import READ_ONLY, Chunk, whole_section
+from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.parts import READ_ONLY, Part, whole_section
 from objsmith.linker.model.tables import Objects, Table
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.slots import Slots
-from objsmith.linker.sections.commons import Copies
 from objsmith.linker.symbols.exports import MAX_VERSIONS, Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linker.synthetic.bss import Copies
 from objsmith.linker.synthetic.hashes import gnu_bucket_count, gnu_hash_table, gnu_hashes, sysv_hash_table
-from objsmith.linker.synthetic.symtab import SymbolList
+from objsmith.linker.synthetic.symtab import SymbolList, fill_symbols
 
-_RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # keeps a loader that would ignore DT_RELR from running the file
+_RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # keeps a dynamic linker that would ignore DT_RELR from running the file
 
 
 class DynamicSymbols(Table):
@@ -30,8 +32,9 @@ class DynamicSymbols(Table):
     symbols: SymbolList
     sorted_rows: Ints  # the symbols that stand for names, rising
     sorted_indices: Ints  # in step: their places in the table
-    offset_of_text: dict[bytes, int]  # in `.dynstr`, of all but the symbols' names
-    parts: tuple[Part, ...]
+    text_entries: list[tuple[int, int]]  # of the dynamic section: a tag, and its string's offset in `.dynstr`
+    version_counts: tuple[int, int]  # of versions that it defines, and of libraries whose versions it needs
+    chunks: tuple[Chunk, ...]
 
     def indices(self, rows: Ints) -> Ints:
         """Return the places of some symbols in the table."""
@@ -59,12 +62,12 @@ def plan_dynamic_symbols(
     copies: Copies,
     class_of_symbol: Column,
     libraries: tuple[LibraryUse, ...],
-    texts: tuple[bytes, ...],
+    texts: tuple[tuple[int, bytes], ...],
     has_relr: bool,
     options: LinkOptions,
 ) -> DynamicSymbols:
-    """List the exports and the imports that are used. `texts` are the dynamic section's strings."""
-    copied = names.of_symbols(np.concatenate([slots.copied, *(space.symbol for space in copies.spaces)]))
+    """List the exports and the imports that are used. `texts` are the dynamic section's tags and strings."""
+    copied = names.of_symbols(np.concatenate([slots.copied, *(block.symbol for block in copies.blocks)]))
     imported = names.of_symbols(imports[class_of_symbol[imports] >= SymbolClass.UNRESOLVED])
     listed = distinct(np.concatenate([where(exports.is_exported), imported, copied]))
     entries = _named_entries(
@@ -83,65 +86,56 @@ def plan_dynamic_symbols(
 
     versions = (*exports.versions, *needs)
     offset_of_text, size = {b"": 0}, 1
-    for text in (*texts, *(text for item in versions for text in (item.name, item.library, *item.parents))):
+    version_texts = (text for item in versions for text in (item.name, item.library, *item.parents))
+    for text in (*(text for _, text in texts), *version_texts):
         if text not in offset_of_text:
             offset_of_text[text], size = size, size + len(text) + 1
     table, offsets = strings.to_table()
     records = np.zeros(len(order) + 1, SYMBOL)
-    records["name"][1:], records["info"][1:], records["other"][1:] = (
-        offsets + size,
-        entries.info[order],
-        entries.other[order],
-    )
+    records["name"][1:] = offsets + size
+    records["info"][1:], records["other"][1:] = entries.info[order], entries.other[order]
 
-    def section(name: str, section_type: int, align: int, contents: int | bytes, **header: int | str) -> Part:
-        return whole_section(name, section_type, READ_ONLY, align, contents, **header)
+    def section(name: str, kind: int, align: int, data: int | bytes, entsize: int, link: str, info: int = 0) -> Chunk:
+        return whole_section(name, kind, READ_ONLY, align, data, entsize, link, info)
 
-    parts = [
-        section(".dynsym", elf.SHT_DYNSYM, 8, records.nbytes, entsize=SYMBOL.itemsize, link=".dynstr", info=1),
-        section(".dynstr", elf.SHT_STRTAB, 1, b"\0".join([*offset_of_text, table.tobytes()])),
+    chunks = [
+        section(".dynsym", elf.SHT_DYNSYM, 8, records.nbytes, SYMBOL.itemsize, ".dynstr", info=1),
+        section(".dynstr", elf.SHT_STRTAB, 1, b"\0".join([*offset_of_text, table.tobytes()]), 0, ""),
     ]
     if options.hash_style != "sysv":
-        parts.append(
-            section(
-                ".gnu.hash",
-                elf.SHT_GNU_HASH,
-                8,
-                gnu_hash_table(hashes[by_bucket], len(records) - len(hashed)),
-                link=".dynsym",
-            )
-        )
+        contents = gnu_hash_table(hashes[by_bucket], len(records) - len(hashed))
+        chunks.append(section(".gnu.hash", elf.SHT_GNU_HASH, 8, contents, 0, ".dynsym"))
     if options.hash_style != "gnu":
-        parts.append(section(".hash", elf.SHT_HASH, 4, sysv_hash_table(strings), entsize=4, link=".dynsym"))
+        chunks.append(section(".hash", elf.SHT_HASH, 4, sysv_hash_table(strings), 4, ".dynsym"))
+    counts = len(exports.versions), len({need.library for need in needs})
     if versions:
-        parts.append(
-            section(
-                ".gnu.version",
-                elf.SHT_GNU_VERSYM,
-                2,
-                bytes(2) + version[order].astype("<u2").tobytes(),
-                entsize=2,
-                link=".dynsym",
-            )
-        )
+        contents = bytes(2) + version[order].astype("<u2").tobytes()
+        chunks.append(section(".gnu.version", elf.SHT_GNU_VERSYM, 2, contents, 2, ".dynsym"))
     if exports.versions:
         contents = encode_definitions(exports.versions, offset_of_text.__getitem__)
-        parts.append(
-            section(".gnu.version_d", elf.SHT_GNU_VERDEF, 8, contents, link=".dynstr", info=len(exports.versions))
-        )
+        chunks.append(section(".gnu.version_d", elf.SHT_GNU_VERDEF, 8, contents, 0, ".dynstr", counts[0]))
     if needs:
-        contents, count = (
-            encode_needs(needs, offset_of_text.__getitem__),
-            len({need.library for need in needs}),
-        )
-        parts.append(section(".gnu.version_r", elf.SHT_GNU_VERNEED, 8, contents, link=".dynstr", info=count))
+        contents = encode_needs(needs, offset_of_text.__getitem__)
+        chunks.append(section(".gnu.version_r", elf.SHT_GNU_VERNEED, 8, contents, 0, ".dynstr", counts[1]))
 
     index_of_entry = np.empty(len(order), np.int64)
     index_of_entry[order] = np.arange(1, len(order) + 1)
     by_row = entries.row[: len(listed)].argsort()
     rows = entries.row[order]
     symbols = SymbolList(records, rows, objects.symbols.section[rows])
-    return DynamicSymbols(symbols, entries.row[by_row], index_of_entry[by_row], offset_of_text, tuple(parts))
+    tags = [(tag, offset_of_text[text]) for tag, text in texts]
+    return DynamicSymbols(symbols, entries.row[by_row], index_of_entry[by_row], tags, counts, tuple(chunks))
+
+
+def fill_dynamic_symbols(dynsym: DynamicSymbols, slots: Slots, layout: Layout, values: SymbolValues) -> Bytes:
+    """Return `.dynsym`."""
+    records = fill_symbols(dynsym.symbols, values, layout)[0]
+    if len(ifuncs := slots.plt_ifuncs):  # one whose address is taken is exported as its PLT entry
+        ifuncs = ifuncs[is_among(ifuncs, slots.canonical) & is_among(ifuncs, dynsym.sorted_rows)]
+        rows, plt = dynsym.indices(ifuncs), layout.chunks.get(".plt.sec", layout.chunks[".plt"])
+        records["value"][rows], records["size"][rows] = values.address[ifuncs], 0
+        records["shndx"][rows] = plt.section.index
+    return records.view(np.uint8)
 
 
 def _named_entries(
@@ -181,7 +175,7 @@ def _without_versions(objects: Objects, names: Names) -> Strings:
     length = strings.length.copy()
     exact = names.find(base + b"@" + version for base, version in zip(versioned.base, versioned.version, strict=True))
     length[exact[exact != NONE]] = [len(base) for base in versioned.base[exact != NONE]]
-    return strings.replace(length=length)
+    return replace(strings, length=length)
 
 
 def _with_aliases(
@@ -193,11 +187,8 @@ def _with_aliases(
         info = (elf.STB_WEAK if library.is_weak[row] else elf.STB_GLOBAL) << 4 | library.type[row]
         rows.append((symbol, info, 0, library.version[row], number, True))
         texts.append(library.names[row])
-    old = [getattr(entries, name) for name in _Entries.field_names]
-    joined = (
-        np.concatenate([column, np.array(new, column.dtype)])
-        for column, new in zip(old, zip(*rows, strict=True), strict=True)
-    )
+    pairs = zip(fields_of(entries), zip(*rows, strict=True), strict=True)
+    joined = (np.concatenate([column, np.array(new, column.dtype)]) for column, new in pairs)
     table, offsets = strings.to_table()
     compact = Strings(table, offsets, strings.length)
     return _Entries(*joined), Strings.concatenate([compact, Strings.of(texts)])
@@ -221,15 +212,8 @@ def _number_needs(
         numbers.append(needs[-1].number if name else elf.VER_NDX_GLOBAL)
     version[items] = np.array(numbers, np.int64)[used.searchsorted(keys)]
     if has_relr:
-        glibc = next(
-            (
-                need.library
-                for need in needs
-                if need.library.startswith(b"libc.so.") and need.name.startswith(b"GLIBC_2.")
-            ),
-            None,
-        )
-        needs += [Version(first + len(needs), _RELR_VERSION, library=glibc)] if glibc else []
+        glibc = [need for need in needs if need.library.startswith(b"libc.so.") and need.name.startswith(b"GLIBC_2.")]
+        needs += [Version(first + len(needs), _RELR_VERSION, library=need.library) for need in glibc[:1]]
     if first + len(needs) > MAX_VERSIONS:
         raise LinkError(
             Diagnostic("", f"{first + len(needs)} versions pass ELF's limit of {MAX_VERSIONS}", "define fewer")

@@ -9,13 +9,13 @@ from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
 from objsmith.columns.buffers import as_bytes, at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.layout.place import Layout
+from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
 from objsmith.linker.model.describe import place
-from objsmith.linker.model.parts import READ_ONLY, Contents, Part, whole_section
+from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Table
+from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
-from objsmith.linker.stages.results import Unit
 from objsmith.linking.relocate import field_values, misfits, store
 from objsmith.targets.model import Unwinding
 
@@ -29,8 +29,9 @@ class FramePlan(Table):
 
     record_offsets: list[Ints]  # by batch and record; meaningful for the live ones
     end: int  # of the inputs' records
-    plt_records: bytes  # follow them: an FDE for the PLT, after its CIE if that is new
+    plt_records: bytes  # they come next: an FDE for the PLT, after its CIE if that is new
     plt_fde: int
+    fde_count: int
 
 
 def plan_frames(
@@ -49,21 +50,21 @@ def plan_frames(
     for (frames, live), offsets in zip(tables, record_offsets, strict=True):
         bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
         offsets[live.fdes], end = bounds[:-1], int(bounds[-1])
+    count = sum(len(live.fdes) for _, live in tables)
     if not plt_rules:
-        return FramePlan(record_offsets, end, b"", 0)
+        return FramePlan(record_offsets, end, b"", 0, count)
     factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
     cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
     cie_offset = offset_of_cie.get((cie[4:],), end)
     fde_offset = end + len(cie) * (cie_offset == end)
     fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
-    return FramePlan(record_offsets, end, cie[: fde_offset - end] + fde, fde_offset)
+    return FramePlan(record_offsets, end, cie[: fde_offset - end] + fde, fde_offset, count + 1)
 
 
-def frame_parts(plan: FramePlan, units: list[Unit], has_header: bool) -> list[Part]:
+def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:
     """Size the two sections."""
-    count = sum(len(unit.live_frames.fdes) for unit in units) + bool(plan.plt_records)
     size = plan.end + len(plan.plt_records) + _TERMINATOR_SIZE
-    header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * count)
+    header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * plan.fde_count)
     return [whole_section(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, size), *[header] * has_header]
 
 
@@ -79,27 +80,28 @@ def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record:
     return fde_start
 
 
-def write_frames(image: Bytes, plan: FramePlan, units: list[Unit], layout: Layout, kinds: Kinds) -> Contents:
+def write_frames(image: Bytes, plan: FramePlan, batches: list[ScannedBatch], layout: Layout, kinds: Kinds) -> Contents:
     """Write `.eh_frame`, but for personality and LSDA pointers. Return the search table."""
-    spot = layout.parts[".eh_frame"]
-    out, address = image[spot.offset : spot.offset + spot.size], spot.address
+    if not (location := layout.chunks.get(".eh_frame")):
+        return {}
+    out, address = image[location.offset : location.offset + location.size], location.address
     functions, records = [], []
-    for unit, offset_of_record in zip(units, plan.record_offsets, strict=True):
-        frames, fdes = unit.frames, unit.live_frames.fdes
-        start = copy_records(out, frames, unit.live_frames, offset_of_record)
-        function = layout.address[unit.span.sections][frames.function[fdes]] + frames.function_offset[fdes]
+    for batch in batches:
+        frames, fdes = batch.frames, batch.live_frames.fdes
+        start = copy_records(out, frames, batch.live_frames, batch.record_offsets)
+        function = layout.address[batch.span.sections][frames.function[fdes]] + frames.function_offset[fdes]
         for kind, items in group_rows(frames.pointer_kind[fdes]):
             pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
             values = field_values(pointer, function[items], address + offsets)
             for item in items[misfits(pointer, values)][:1].tolist():
                 raise _out_of_reach(
-                    place(unit.batch.objects, frames.function[fdes[item]]), int(function[item]), address
+                    place(batch.input.objects, frames.function[fdes[item]]), int(function[item]), address
                 )
             store(pointer.field, out, offsets, values)
         functions.append(function)
         records.append(start)
     if plan.plt_records:
-        plt, field = layout.parts[".plt"], plan.plt_fde + FUNCTION_POINTER
+        plt, field = layout.chunks[".plt"], plan.plt_fde + FUNCTION_POINTER
         fields = np.array([plt.address - (address + field), plt.size])
         if fields[0] != fields.astype(np.int32)[0]:
             raise _out_of_reach(".plt", plt.address, address)
@@ -107,7 +109,7 @@ def write_frames(image: Bytes, plan: FramePlan, units: list[Unit], layout: Layou
         out[field : field + 8] = fields.astype("<i4").view(np.uint8)
         functions.append(np.array([plt.address]))
         records.append(np.array([plan.plt_fde]))
-    if ".eh_frame_hdr" not in layout.parts:
+    if ".eh_frame_hdr" not in layout.chunks:
         return {}
     return {
         ".eh_frame_hdr": _search_table(np.concatenate(functions), address + np.concatenate(records), address, layout)
@@ -115,7 +117,7 @@ def write_frames(image: Bytes, plan: FramePlan, units: list[Unit], layout: Layou
 
 
 def _search_table(functions: Ints, records: Ints, frames_address: int, layout: Layout) -> bytes:
-    base = layout.parts[".eh_frame_hdr"].address
+    base = layout.chunks[".eh_frame_hdr"].address
     distances, record_distances = functions - base, records - base
     is_too_far = (distances.astype(np.int32) != distances) | (record_distances.astype(np.int32) != record_distances)
     for function in functions[is_too_far][:1].tolist():

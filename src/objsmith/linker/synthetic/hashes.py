@@ -1,4 +1,4 @@
-"""The hash tables by which a loader finds dynamic symbols."""
+"""The hash tables by which a dynamic linker finds dynamic symbols."""
 
 from functools import cache
 

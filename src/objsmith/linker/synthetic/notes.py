@@ -1,4 +1,4 @@
-"""Notes: the merged GNU properties, the build id, and the package description."""
+"""What describes the output: the merged GNU properties, the build id, the package note, and `.comment`."""
 
 from collections import Counter
 from functools import lru_cache
@@ -6,19 +6,23 @@ from functools import lru_cache
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import Bytes, Mask, where
+from objsmith.columns.arrays import Bytes, Ints, Mask, where
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import encode_note, encode_properties, parse_properties
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.linker.input.stems import PROPERTY_NOTE
+from objsmith.linker.input.stems import PROPERTY_NOTE, STACK_NOTE
+from objsmith.linker.model.chunks import READ_ONLY, Chunk, whole_section
 from objsmith.linker.model.describe import place
+from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.parts import READ_ONLY, Part, whole_section
-from objsmith.linker.model.tables import Batch, Objects
+from objsmith.linker.model.tables import Batch, Objects, Sections
 from objsmith.targets.linking import Linking
 from objsmith.targets.model import Target
+from objsmith.version import VERSION
 
 BUILD_ID = ".note.gnu.build-id"
+_SIGNATURE = f"Linker: objsmith {VERSION}\0".encode()
+COMMENT = whole_section(".comment", elf.SHT_PROGBITS, elf.SHF_MERGE | elf.SHF_STRINGS, 1, _SIGNATURE, entsize=1)
 _GENERIC_RULES = {range(0xB0000000, 0xB0008000): "and", range(0xB0008000, 0xB0010000): "or"}
 _NT_FDO_PACKAGING_METADATA = 0xCAFE1A7E
 _SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
@@ -26,8 +30,8 @@ _SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16
 FileProperties = dict[int, dict[int, int]]  # by file, for those that have any
 
 
-def read_properties(batch: Batch, is_selected: Mask) -> FileProperties:
-    """Parse the property notes of a batch's selected files."""
+def read_properties(batch: Batch, first_file: int, is_selected: Mask) -> FileProperties:
+    """Parse the property notes of a batch's selected files, which the link numbers from `first_file`."""
     sections = batch.objects.sections
     rows = where(sections.stem == PROPERTY_NOTE)
     found: FileProperties = {}
@@ -36,7 +40,7 @@ def read_properties(batch: Batch, is_selected: Mask) -> FileProperties:
         note = batch.buffer.data[batch.position[row] :][: batch.stored_size[row]].tobytes()
         if note not in parsed:
             parsed[note] = parse_properties(note, place(batch.objects, row))
-        merged = found.setdefault(int(sections.file[row]), {})
+        merged = found.setdefault(first_file + int(sections.file[row]), {})
         for number, value in parsed[note].items():
             merged[number] = merged.get(number, 0) | value
     return found
@@ -47,10 +51,29 @@ def files_with_sections(objects: Objects, is_selected: Mask) -> Mask:
     return is_selected & (np.bincount(objects.sections.file, minlength=len(is_selected)) > 0)
 
 
+def stack_executors(sections: Sections, is_selected: Mask) -> Ints:
+    """Return the selected files that ask for an executable stack."""
+    notes = where(sections.stem == STACK_NOTE)
+    files: Ints = sections.file[notes[sections.flags[notes] & elf.SHF_EXECINSTR != 0]]
+    return files[is_selected[files]]
+
+
+def is_guarded(properties: dict[int, int], options: LinkOptions, target: Target, linking: Linking) -> bool:
+    """Tell whether indirect branches must land on a pad: under IBT or BTI."""
+    features = properties.get(target.feature_property or 0, 0)
+    return options.guarded_plt or bool(features & target.features.get(linking.guard, 0))
+
+
 def merge_properties(
-    properties: FileProperties, file_count: int, options: LinkOptions, target: Target, linking: Linking
+    properties: FileProperties,
+    objects: Objects,
+    is_selected: Mask,
+    options: LinkOptions,
+    target: Target,
+    linking: Linking,
 ) -> dict[int, int]:
-    """Combine the properties of `file_count` files, and add those that options ask for."""
+    """Combine the properties of the selected files, and add those that options ask for."""
+    file_count = np.count_nonzero(files_with_sections(objects, is_selected)) if properties else 0
     rules = {**_GENERIC_RULES, **linking.property_rules}
     uses = Counter(item for values in properties.values() for item in values.items())
     merged = {}
@@ -73,17 +96,23 @@ def merge_properties(
     return {number: value for number, value in sorted(merged.items()) if value}
 
 
-def note_parts(properties: dict[int, int], options: LinkOptions) -> list[Part]:
-    """Return the notes; the build id is still zeros."""
-    parts = []
+def note_chunks(properties: dict[int, int], options: LinkOptions, style: str | bytes | None) -> list[Chunk]:
+    """Return the notes. `style` is the build id itself, or the name of a hash, for which zeros hold the place."""
+    chunks = []
     if properties:
-        parts.append(whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
-    if style := options.build_id:
-        parts.append(_build_id_part(style if isinstance(style, bytes) else bytes(_SIZE_OF_BUILD_ID[style])))
+        chunks.append(whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
+    if style:
+        chunks.append(_build_id_chunk(style if isinstance(style, bytes) else bytes(_SIZE_OF_BUILD_ID[style])))
     if options.package_metadata is not None:
         note = encode_note(b"FDO", _NT_FDO_PACKAGING_METADATA, encode_name(options.package_metadata) + b"\0")
-        parts.append(whole_section(".note.package", elf.SHT_NOTE, READ_ONLY, 4, note))
-    return parts
+        chunks.append(whole_section(".note.package", elf.SHT_NOTE, READ_ONLY, 4, note))
+    return chunks
+
+
+def write_build_id(image: Bytes, layout: Layout, style: str) -> None:
+    """Hash the finished image, and put the result at the end of the note."""
+    identifier, note = build_id(image, style), layout.chunks[BUILD_ID]
+    image.data[note.offset + note.size - len(identifier) : note.offset + note.size] = identifier
 
 
 def build_id(image: Bytes, style: str) -> bytes:
@@ -103,5 +132,5 @@ def build_id(image: Bytes, style: str) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _build_id_part(identifier: bytes) -> Part:
+def _build_id_chunk(identifier: bytes) -> Chunk:
     return whole_section(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier))

@@ -6,78 +6,70 @@ from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.layout.place import Layout
-from objsmith.linker.model.parts import CODE, READ_ONLY, WRITABLE, Contents, Part, whole_section
+from objsmith.frozen import replace
+from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE, Chunk, Contents, whole_section
+from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.tables import Table
+from objsmith.linker.relocs.apply import rela_records
 from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.relocs.slots import Slots
-from objsmith.linker.synthetic.relocations import rela_records
 from objsmith.linking.relocate import fill_template
 from objsmith.targets.linking import DynamicTypes, Linking, Plt
 
-_RESERVED_SLOTS = 3  # the dynamic section's address, and two for the loader
+_RESERVED_SLOTS = 3  # the dynamic section's address, and two for the dynamic linker
 
 
 class PltPlan(Table):
-    """Imports come first, because a loader takes a slot's number for that of its relocation."""
+    """Imports come first: lazy binding uses an entry's number as the index of its relocation in `.rela.plt`."""
 
     form: Plt
-    is_guarded: bool  # indirect branches must land on a pad
+    is_guarded: bool
     symbols: Ints
     import_count: int
     ifunc_count: int
-    parts: tuple[Part, ...]
+    chunks: tuple[Chunk, ...]
 
 
 def plan_plt(slots: Slots, is_guarded: bool, mode: Mode, linking: Linking) -> PltPlan:
-    """Size the three sections."""
+    """Size the three sections. `is_guarded`: indirect branches must land on a pad (IBT, BTI)."""
     form, is_dynamic = linking.guarded_plt if is_guarded else linking.plt, mode.is_dynamic
     if form.pic_entry and mode.is_pic and not len(slots.canonical):
-        form = form.replace(entry=form.pic_entry)
+        form = replace(form, entry=form.pic_entry)
     symbols = np.concatenate([slots.plt_imports, slots.plt_ifuncs, slots.plt_bound])
     count, relocated = len(symbols), len(slots.plt_imports) + len(slots.plt_ifuncs)
     slot_count = _RESERVED_SLOTS + count if count or (is_dynamic and linking.got_base == ".got.plt") else 0
-    parts = [whole_section(".got.plt", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slot_count, entsize=8)]
+    chunks = [whole_section(".got.plt", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slot_count, entsize=8)]
     if count:
         size = len(form.header.code) + count * len(form.entry.code)
-        parts.append(whole_section(".plt", elf.SHT_PROGBITS, CODE, 16, size))
+        chunks.append(whole_section(".plt", elf.SHT_PROGBITS, CODE, 16, size))
         if form.call:
-            parts.append(whole_section(".plt.sec", elf.SHT_PROGBITS, CODE, 16, count * len(form.call.code)))
+            chunks.append(whole_section(".plt.sec", elf.SHT_PROGBITS, CODE, 16, count * len(form.call.code)))
     if relocated:
-        links = {"link": ".dynsym" if is_dynamic else ".symtab", "info": ".got.plt", "entsize": RELA.itemsize}
-        parts.append(
-            whole_section(
-                ".rela.plt",
-                elf.SHT_RELA,
-                READ_ONLY | elf.SHF_INFO_LINK,
-                8,
-                relocated * RELA.itemsize,
-                **links,
-            )
-        )
-    return PltPlan(form, is_guarded, symbols, len(slots.plt_imports), len(slots.plt_ifuncs), tuple(parts))
+        flags, size, table = READ_ONLY | elf.SHF_INFO_LINK, RELA.itemsize, ".dynsym" if is_dynamic else ".symtab"
+        chunks.append(whole_section(".rela.plt", elf.SHT_RELA, flags, 8, relocated * size, size, table, ".got.plt"))
+    return PltPlan(form, is_guarded, symbols, len(slots.plt_imports), len(slots.plt_ifuncs), tuple(chunks))
 
 
 def entry_addresses(plan: PltPlan, layout: Layout) -> Ints:
     """Return the address that callers use for each symbol."""
     if len(plan.symbols) and plan.form.call:
-        return layout.parts[".plt.sec"].address + len(plan.form.call.code) * np.arange(len(plan.symbols))
+        return layout.chunks[".plt.sec"].address + len(plan.form.call.code) * np.arange(len(plan.symbols))
     return _first_entries(plan, layout)
 
 
 def _first_entries(plan: PltPlan, layout: Layout) -> Ints:
-    start = layout.parts[".plt"].address + len(plan.form.header.code) if len(plan.symbols) else 0
+    start = layout.chunks[".plt"].address + len(plan.form.header.code) if len(plan.symbols) else 0
     return start + len(plan.form.entry.code) * np.arange(len(plan.symbols))
 
 
-def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, types: DynamicTypes) -> Contents:
+def fill_plt(plan: PltPlan, layout: Layout, value: Ints, import_indices: Ints, types: DynamicTypes) -> Contents:
     """Write the three sections. `import_indices` are the imports' places in `.dynsym`."""
-    got, count = layout.parts[".got.plt"], len(plan.symbols)
+    got, count = layout.chunks[".got.plt"], len(plan.symbols)
     words = np.zeros(got.size // 8, "<i8")
-    words[:1] = layout.parts[".dynamic"].address if ".dynamic" in layout.parts else 0
+    words[:1] = layout.chunks[".dynamic"].address if ".dynamic" in layout.chunks else 0
     if not count:
         return {".got.plt": words.tobytes()}
-    start, entries, number = layout.parts[".plt"].address, _first_entries(plan, layout), np.arange(count)
+    start, entries, number = layout.chunks[".plt"].address, _first_entries(plan, layout), np.arange(count)
     slots = got.address + 8 * (_RESERVED_SLOTS + number)
     header, header_misses = fill_template(plan.form.header, np.array([start]), got=got.address)
     code, misses = fill_template(plan.form.entry, entries, slot=slots, index=number, header=start)
@@ -88,7 +80,7 @@ def fill_plt(plan: PltPlan, layout: Layout, own: Ints, import_indices: Ints, typ
         what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
         raise LinkError(Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer"))
     imports, relocated = plan.import_count, plan.import_count + plan.ifunc_count
-    targets = own[plan.symbols]
+    targets = value[plan.symbols]
     targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset
     words[_RESERVED_SLOTS:] = targets
     contents[".got.plt"] = words.tobytes()

@@ -10,16 +10,16 @@ from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.layout.place import Layout
-from objsmith.linker.layout.sections import OutputSection
-from objsmith.linker.layout.values import ABSOLUTE_INDEX, Values, section_indices
+from objsmith.linker.model.chunks import Chunk, Contents, whole_section
+from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
+from objsmith.linker.model.layout_rules import OutputKey
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.parts import Part, whole_section
 from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects, Table
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
+from objsmith.linker.synthetic.bss import Copies
 
 _TEMPORARY_PREFIX = int.from_bytes(b".L", "little")
 
@@ -36,7 +36,15 @@ class SymbolTable(Table):
     """`.symtab` but for its values, and `.strtab`."""
 
     symbols: SymbolList
-    parts: tuple[Part, ...]
+    described: tuple[OutputKey, ...]  # the output sections that have a section symbol; those symbols come first
+    chunks: tuple[Chunk, ...]
+
+    def index_chunks(self, section_count: int) -> list[Chunk]:
+        """Return `.symtab_shndx`, if an output of about so many sections needs it. A few more are added later."""
+        size, kind = 4 * len(self.symbols.records), elf.SHT_SYMTAB_SHNDX
+        return [whole_section(".symtab_shndx", kind, 0, 4, size, 4, ".symtab")] * (
+            section_count + 8 >= elf.SHN_LORESERVE
+        )
 
 
 def list_imports(objects: Objects, names: Names, resolution: Resolution, slots: Slots, options: LinkOptions) -> Ints:
@@ -46,7 +54,7 @@ def list_imports(objects: Objects, names: Names, resolution: Resolution, slots: 
     origin = resolution.origin
     rows = resolution.symbol[(origin == Origin.LIBRARY) | (origin == Origin.UNDEFINED)]
     rows = rows[(objects.symbols.binding[rows] != elf.STB_WEAK) & (objects.symbols.section[rows] < 0)]
-    if options.kind != "shared" or options.undefined_in_objects == "error":  # it must need nothing that is missing
+    if options.kind != "shared" or options.undefined_in_objects == "error":  # list no name that is missing
         rows = rows[origin[names.of_symbols(rows)] == Origin.LIBRARY]
     return np.concatenate([slots.referenced, rows, resolution.symbol[names.find(options.undefined)]])
 
@@ -58,8 +66,9 @@ def plan_symbol_table(
     exports: Exports,
     is_selected: Mask,
     is_live: Mask,
-    used_imports: Ints,
-    section_symbol_count: int,
+    imports: Ints,
+    copies: Copies,
+    described: tuple[OutputKey, ...],
     options: LinkOptions,
 ) -> SymbolTable:
     """List local symbols by file, then globals that became local, then the others."""
@@ -69,48 +78,43 @@ def plan_symbol_table(
     is_listed = np.where(origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN)
     if options.retained is not None:
         is_listed &= mask_of(names.find(options.retained), names.count + 1)[:-1]  # NONE flags the spare last one
+    used_imports = np.concatenate([imports, *(block.symbol for block in copies.blocks)])
     is_listed |= mask_of(used_imports, len(is_placed) + 1).take(resolution.symbol) & (origin != Origin.UNUSED)
     demoted = where(is_listed & exports.is_local) if options.discard != "all" else locals_[:0]
     listed = np.concatenate([demoted, where(is_listed & ~exports.is_local)])
-    # A nameless file symbol, made of a null one, keeps tools from taking the demoted ones for the last file's.
+    # Tools take a local symbol to be of the STT_FILE before it, so a nameless one goes before the demoted symbols.
+    # An input's null symbol serves as its row.
     divider = where((symbols.section[:1] == UNDEFINED) & (symbols.name_length[:1] == 0) & (len(demoted) > 0))
     locals_ = np.concatenate([locals_, divider])
     rows = np.concatenate([locals_, resolution.symbol[listed]])
 
     strings = names_as_written(objects, names, resolution, is_selected).take(listed)
     local_names = objects.symbol_names(locals_)
-    table, offsets = Strings(
-        objects.pool,
-        *(np.concatenate(pair) for pair in ((local_names.start, strings.start), (local_names.length, strings.length))),
-    ).to_table()
+    starts, lengths = [local_names.start, strings.start], [local_names.length, strings.length]
+    table, offsets = Strings(objects.pool, np.concatenate(starts), np.concatenate(lengths)).to_table()
     if len(table) >= 1 << 32:
         raise LinkError(Diagnostic("", "the symbols' names pass ELF's limit of 4 GiB", "strip them with -s"))
     binding = resolution.binding[listed]
     binding[: len(demoted)] = elf.STB_LOCAL
     types = resolution.type[listed]
     types[types == elf.STT_COMMON] = elf.STT_OBJECT
-    first = 1 + section_symbol_count
+    first = 1 + len(described)
     records = np.zeros(first + len(rows), SYMBOL)
     records["info"][1:first] = elf.STT_SECTION
     records["name"][first:] = offsets + 1
     records["info"][first:] = np.concatenate([symbols.type[locals_], binding << 4 | types])
-    records["other"][first:] = symbols.other[rows]
-    records["other"][first + len(locals_) :] = (
-        records["other"][first + len(locals_) :] & 0xFC | resolution.visibility[listed]
-    )
+    other = symbols.other[rows]
+    other[len(locals_) :] = other[len(locals_) :] & 0xFC | resolution.visibility[listed]
+    records["other"][first:] = other
     section = symbols.section[rows]
     if len(divider):
         records["info"][first + len(locals_) - 1], section[len(locals_) - 1] = elf.STT_FILE, ABSOLUTE
-    header: dict[str, int | str] = {
-        "entsize": SYMBOL.itemsize,
-        "link": ".strtab",
-        "info": first + len(locals_) + len(demoted),
-    }
-    parts = (
-        whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, **header),
+    first_global = first + len(locals_) + len(demoted)
+    chunks = (
+        whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
         whole_section(".strtab", elf.SHT_STRTAB, 0, 1, np.concatenate([np.zeros(1, np.uint8), table])),
     )
-    return SymbolTable(SymbolList(records, rows, section), parts)
+    return SymbolTable(SymbolList(records, rows, section), described, chunks)
 
 
 def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:
@@ -142,18 +146,26 @@ def names_as_written(objects: Objects, names: Names, resolution: Resolution, is_
     return Strings(objects.pool, start, length)
 
 
+def fill_symbol_table(symtab: SymbolTable, layout: Layout, values: SymbolValues) -> Contents:
+    """Return the sections that depend on addresses."""
+    records, extension = fill_symbols(symtab.symbols, values, layout, symtab.described)
+    return {".symtab": records.view(np.uint8), ".symtab_shndx": extension.view(np.uint8)}
+
+
 def fill_symbols(
-    symbols: SymbolList, values: Values, layout: Layout, described: Sequence[OutputSection] = ()
+    symbols: SymbolList, values: SymbolValues, layout: Layout, described: Sequence[OutputKey] = ()
 ) -> tuple[Column, Column]:
     """Return the finished records and a `.symtab_shndx`. The sections `described` get the first symbols."""
     records = symbols.records.view("V24").copy().view(SYMBOL)
     first = len(records) - len(symbols.rows)
     index = np.zeros(len(records), np.int64)
-    index[first:] = section_indices(symbols.rows, symbols.section, values, layout)
-    records["value"][first:] = values.own.take(symbols.rows)
+    index[first:] = values.section_indices(symbols.rows, symbols.section, layout)
+    records["value"][first:] = values.value.take(symbols.rows)
     records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
-    index[1:first] = [section.index for section in described]
-    records["value"][1:first] = [section.address % 2**64 for section in described]
+    if described:
+        sections = list(map(layout.by_key().__getitem__, described))
+        index[1:first] = [section.index for section in sections]
+        records["value"][1:first] = [section.address % 2**64 for section in sections]
     thread_local = where((records["info"] & 15 == elf.STT_TLS) & (index > 0))
     records["value"][thread_local] -= np.uint64(layout.landmarks["tls"] % 2**64)
     is_extended = index >= elf.SHN_LORESERVE

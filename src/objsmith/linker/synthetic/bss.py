@@ -1,18 +1,19 @@
-"""Zero-filled space for symbols that have no section: common symbols, and copies of libraries' data."""
+"""Zero-filled room for symbols that have no input section: common symbols, and the targets of copy relocations."""
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, aligned_starts, group_rows, is_among, where
+from objsmith.columns.arrays import NONE, Column, Ints, aligned_starts, group_rows, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
 from objsmith.linker.input.ingest import MAX_SIZE
 from objsmith.linker.input.library import SharedLibrary
 from objsmith.linker.input.locate import LibraryUse
+from objsmith.linker.model.chunks import WRITABLE, Chunk
 from objsmith.linker.model.describe import readable
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.parts import WRITABLE, Part
 from objsmith.linker.model.tables import LARGE_COMMON, Symbols, Table
+from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
@@ -20,10 +21,10 @@ from objsmith.linker.symbols.resolution import Origin, Resolution
 _USE_THE_GOT = "refer to it through the GOT: recompile with -fPIC, or use Ref.GOT"
 
 
-class Space(Frozen):
-    """One generated block and the symbols in it."""
+class BssBlock(Frozen):
+    """One zero-filled chunk, and the symbols in it."""
 
-    part: Part
+    chunk: Chunk
     symbol: Ints
     offset: Ints
     size: Ints
@@ -32,10 +33,14 @@ class Space(Frozen):
 class Copies(Table):
     """Libraries' variables that move into the program, with every name that they have."""
 
-    spaces: tuple[Space, ...]
+    blocks: tuple[BssBlock, ...]
     relocated: Ints  # one symbol a variable, which gets the copy relocation
     # Further names for them that no object mentions: the library, its row there, and the symbol at that address.
     extra_aliases: tuple[tuple[int, int, int], ...]
+
+    def records(self, targets: Targets, number: int) -> Column:
+        """Return the copy relocations, whose type is `number`."""
+        return rela_records(targets.values.value[self.relocated], number, targets.dynamic_index(self.relocated), 0)
 
 
 def common_shapes(symbols: Symbols, names: Names, resolution: Resolution) -> tuple[Ints, Ints, Ints]:
@@ -48,35 +53,31 @@ def common_shapes(symbols: Symbols, names: Names, resolution: Resolution) -> tup
     return winners, size, align
 
 
-def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, large_flag: int) -> tuple[Space, ...]:
+def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, large_flag: int) -> tuple[BssBlock, ...]:
     """Give common symbols their space."""
     if not len(resolution.commons):
         return ()
     winners, size, align = common_shapes(symbols, names, resolution)
     homes = ((b".bss", 0), (b".tbss", elf.SHF_TLS), (b".lbss", large_flag))
     home = np.where(symbols.type[winners] == elf.STT_TLS, 1, 2 * (symbols.section[winners] == LARGE_COMMON))
-    spaces = []
+    blocks = []
     for number, rows in group_rows(home):
         rows = rows[np.argsort(-align[rows], kind="stable")]  # which needs the least padding
         offset, (name, flag) = aligned_starts(size[rows], align[rows]), homes[number]
         total = int(offset[-1] + size[rows[-1]])
-        part = Part(f"common {name.decode()}", name, elf.SHT_NOBITS, WRITABLE | flag, int(align[rows].max()), total)
-        spaces.append(Space(part, winners[rows], offset, size[rows]))
-    return tuple(spaces)
+        chunk = Chunk(f"common {name.decode()}", name, elf.SHT_NOBITS, WRITABLE | flag, int(align[rows].max()), total)
+        blocks.append(BssBlock(chunk, winners[rows], offset, size[rows]))
+    return tuple(blocks)
 
 
 def allocate_copies(
-    slots: Slots,
-    names: Names,
-    resolution: Resolution,
-    libraries: tuple[LibraryUse, ...],
-    options: LinkOptions,
+    slots: Slots, names: Names, resolution: Resolution, libraries: tuple[LibraryUse, ...], options: LinkOptions
 ) -> Copies:
     """Give each copied variable its space. All its names move with it, or the library would use the original."""
     if not len(slots.copied) and not len(slots.canonical):
         return Copies((), slots.copied, ())
     _check_not_protected(np.concatenate([slots.copied, slots.canonical]), names, resolution, libraries, options)
-    blocks: dict[bool, list[tuple[int, int, list[tuple[int, int]]]]] = {False: [], True: []}
+    variables: dict[bool, list[tuple[int, int, list[tuple[int, int]]]]] = {False: [], True: []}
     relocated, extras = [], []
     copied_names = names.of_symbols(slots.copied)
     for number, picks in group_rows(resolution.library[copied_names]):
@@ -90,7 +91,7 @@ def allocate_copies(
         for rows in _aliases(library, resolution.library_row[copied_names[picks]]):
             size, align = _shape(library, rows, options)
             known = [(symbol, int(library.size[row])) for row in rows for symbol in symbol_of_row.get(row, ())]
-            blocks[bool(library.is_read_only[rows[0]])].append((size, align, known))
+            variables[bool(library.is_read_only[rows[0]])].append((size, align, known))
             relocated.append(max(known, key=lambda pair: pair[1])[0])
             extras += [
                 (number, row, known[0][0]) for row in rows if row not in symbol_of_row and library.is_default[row]
@@ -101,8 +102,8 @@ def allocate_copies(
         for extra, name in zip(extras, found, strict=True)
         if name == NONE or resolution.origin[name] == Origin.UNUSED
     ]
-    spaces = tuple(_space(block, is_read_only) for is_read_only, block in blocks.items() if block)
-    return Copies(spaces, np.array(relocated, np.int64), tuple(extras))
+    blocks = tuple(_block(items, is_read_only) for is_read_only, items in variables.items() if items)
+    return Copies(blocks, np.array(relocated, np.int64), tuple(extras))
 
 
 def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
@@ -126,30 +127,23 @@ def _shape(library: SharedLibrary, rows: list[int], options: LinkOptions) -> tup
     return size, limits & -limits
 
 
-def _space(block: list[tuple[int, int, list[tuple[int, int]]]], is_read_only: bool) -> Space:
-    sizes, aligns = np.array([item[:2] for item in block], np.int64).T
+def _block(variables: list[tuple[int, int, list[tuple[int, int]]]], is_read_only: bool) -> BssBlock:
+    sizes, aligns = np.array([item[:2] for item in variables], np.int64).T
     offsets = aligned_starts(sizes, aligns)
     members = [
-        (symbol, offset, size) for offset, item in zip(offsets.tolist(), block, strict=True) for symbol, size in item[2]
+        (symbol, offset, size)
+        for offset, item in zip(offsets.tolist(), variables, strict=True)
+        for symbol, size in item[2]
     ]
     name = b".bss.rel.ro" if is_read_only else b".bss"
-    part = Part(
-        f"copies {name.decode()}",
-        name,
-        elf.SHT_NOBITS,
-        WRITABLE,
-        int(aligns.max()),
-        int(offsets[-1] + sizes[-1]),
+    chunk = Chunk(
+        f"copies {name.decode()}", name, elf.SHT_NOBITS, WRITABLE, int(aligns.max()), int(offsets[-1] + sizes[-1])
     )
-    return Space(part, *np.array(members, np.int64).T)
+    return BssBlock(chunk, *np.array(members, np.int64).T)
 
 
 def _check_not_protected(
-    symbols: Ints,
-    names: Names,
-    resolution: Resolution,
-    libraries: tuple[LibraryUse, ...],
-    options: LinkOptions,
+    symbols: Ints, names: Names, resolution: Resolution, libraries: tuple[LibraryUse, ...], options: LinkOptions
 ) -> None:
     """A library never looks elsewhere for a protected symbol, so a program cannot take it over."""
     symbols = symbols[is_among(symbols, names.symbol)]

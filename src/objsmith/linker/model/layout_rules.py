@@ -1,0 +1,122 @@
+"""The default layout as a table: what GNU ld's built-in linker script says in its `SECTIONS` command.
+
+A section's flags choose its segment, and the table gives the order within each segment. Input sections are named
+by their stems, so `.text` here also stands for `.text.main`.
+"""
+
+from functools import lru_cache
+
+from objsmith.elf import constants as elf
+from objsmith.frozen import Frozen
+
+PLACEMENT_FLAGS = elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS
+THUNKS = b".text.thunks"
+LAST = 1 << 16  # the rank of an input section that has no priority
+
+OutputKey = tuple[bytes, int]
+
+
+class Rule(Frozen):
+    """One output section. It takes the input sections of its own name, and those that the rule adds."""
+
+    name: bytes
+    first: tuple[bytes, ...] = ()  # stems that come before all others, in this order
+    prefixes: tuple[bytes, ...] = ()  # also take these names, alone or followed by a dot and more
+    array_type: int = 0  # for a list of functions to call: its section type. Its inputs are sorted by priority
+    is_relro: bool = False  # read-only once the dynamic linker has relocated it
+    is_root: bool = False  # --gc-sections keeps its inputs, as KEEP() does in a script
+    is_unbroken: bool = False  # control falls through from one input to the next, so no thunk may come between
+
+
+def _array(name: bytes, section_type: int, *older: bytes) -> Rule:
+    return Rule(name, prefixes=(name, *older), array_type=section_type, is_relro=True, is_root=True)
+
+
+ORPHANS = Rule(b"*")  # for every name that has no rule
+RULES = (
+    Rule(b".interp", is_root=True),
+    *map(Rule, (b".gnu.hash", b".hash", b".dynsym", b".dynstr", b".gnu.version", b".gnu.version_d", b".gnu.version_r")),
+    *map(Rule, (b".rela.dyn", b".relr.dyn", b".rela.plt")),
+    Rule(b".rodata", prefixes=(b".gnu.linkonce.r",)),
+    Rule(b".init", is_root=True, is_unbroken=True),
+    Rule(b".plt"),
+    Rule(b".plt.sec"),
+    Rule(b".text", (b".text.unlikely", b".text.exit", b".text.startup", b".text.hot"), (b".gnu.linkonce.t",)),
+    Rule(b".tdata", prefixes=(b".gnu.linkonce.td",)),
+    Rule(b".tbss", prefixes=(b".gnu.linkonce.tb",)),
+    _array(b".preinit_array", elf.SHT_PREINIT_ARRAY),
+    _array(b".init_array", elf.SHT_INIT_ARRAY, b".ctors"),
+    _array(b".fini_array", elf.SHT_FINI_ARRAY, b".dtors"),
+    Rule(b".ctors", is_relro=True),  # these two only get the end marks of old start-up files
+    Rule(b".dtors", is_relro=True),
+    Rule(b".jcr", is_relro=True, is_root=True),
+    Rule(b".data.rel.ro", is_relro=True),
+    Rule(b".dynamic", is_relro=True),
+    Rule(b".got", is_relro=True),
+    Rule(b".bss.rel.ro", is_relro=True),
+    Rule(b".got.plt"),
+    Rule(b".data", prefixes=(b".gnu.linkonce.d",)),
+    Rule(b".bss", prefixes=(b".gnu.linkonce.b",)),
+    ORPHANS,
+    Rule(b".stapsdt.base", is_root=True),
+    *map(Rule, (b".eh_frame_hdr", b".eh_frame", b".gcc_except_table")),
+    Rule(b".fini", is_root=True, is_unbroken=True),
+    *map(Rule, (THUNKS, b".symtab", b".symtab_shndx", b".strtab")),
+)
+POSITION_OF_RULE = {rule: position for position, rule in enumerate(RULES)}
+_RULE_OF_NAME = {rule.name: rule for rule in RULES}
+_OUTPUT_OF_FIRST = {stem: (rule, rank) for rule in RULES for rank, stem in enumerate(rule.first)}
+_RULE_OF_PREFIX = {prefix + b".": rule for rule in RULES for prefix in rule.prefixes}
+
+
+def rule_of(name: bytes) -> Rule:
+    """Return the rule for an output section."""
+    return _RULE_OF_NAME.get(name, ORPHANS)
+
+
+@lru_cache(maxsize=1024)
+def output_of(stem: bytes) -> tuple[bytes, int]:
+    """Return the name of the output section for an input section, and its rank there: lower ranks come first."""
+    if stem in _OUTPUT_OF_FIRST:
+        rule, rank = _OUTPUT_OF_FIRST[stem]
+        return rule.name, rank
+    if stem.startswith(b".zdebug"):  # compressed in the older form
+        return b"." + stem[2:], LAST
+    for prefix, rule in _RULE_OF_PREFIX.items():
+        if (stem + b".").startswith(prefix):
+            digits = stem[len(prefix) :]
+            if not (rule.array_type and digits.isdigit() and len(digits) < 10):
+                return rule.name, LAST
+            priority = min(int(digits), LAST - 1)
+            return rule.name, LAST - 1 - priority if is_ctors(stem) else priority
+    return stem, LAST
+
+
+def rule_of_input(stem: bytes) -> Rule:
+    """Return the rule for the output section that an input section goes to."""
+    return rule_of(output_of(stem)[0])
+
+
+def output_key(name: bytes, flags: int) -> OutputKey:
+    """Sections of one name share an output unless they differ in how they are loaded.
+
+    Arrays and sections with `__start_` symbols must stay in one piece, so theirs get the union of the flags.
+    """
+    if rule_of(name).array_type:
+        return name, 0
+    return name, flags & (elf.SHF_ALLOC | elf.SHF_TLS if is_c_identifier(name) else PLACEMENT_FLAGS)
+
+
+def is_ctors(stem: bytes) -> bool:
+    """Tell whether a stem is `.ctors` or `.dtors`. They ran from their ends, so entries and priorities are reversed."""
+    return stem[:7] in (b".ctors", b".dtors", b".ctors.", b".dtors.")
+
+
+def is_c_identifier(name: bytes) -> bool:
+    """Tell whether a section's name gets `__start_` and `__stop_` symbols."""
+    return name.replace(b"_", b"a").isalnum()
+
+
+def tombstone(stem: bytes) -> int:
+    """Return what a debug section holds in place of a discarded address: 0, unless two zeros would end a list."""
+    return int(output_of(stem)[0] in (b".debug_ranges", b".debug_loc"))

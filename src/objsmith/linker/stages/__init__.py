@@ -1,1 +1,0 @@
-"""The stages of a link. Each is straight-line code over passes."""

@@ -1,0 +1,92 @@
+"""Dynamic relocations outside the PLT: `.rela.dyn`, and the packed relative ones of `.relr.dyn`."""
+
+import numpy as np
+
+from objsmith.columns.arrays import Column, Ints, bounds_of, distinct, run_starts
+from objsmith.elf import constants as elf
+from objsmith.elf.records import RELA
+from objsmith.frozen import Frozen, replace
+from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
+from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.relocs.scan import ScannedBatch
+from objsmith.linker.synthetic.got import Got
+
+_WORDS_IN_BITMAP = 63
+_EMPTY_BITMAP = 1
+
+
+class RelaDyn(Frozen):
+    """The room in the two sections."""
+
+    relative_count: int  # of records in `.rela.dyn`
+    other_count: int
+    is_packed: bool  # relative relocations go into `.relr.dyn` if their places are aligned
+    word_count: int = 0  # of `.relr.dyn`
+
+    def chunks(self) -> list[Chunk]:
+        """Return the sections that are not empty."""
+        size = (self.relative_count + self.other_count) * RELA.itemsize
+        records = whole_section(".rela.dyn", elf.SHT_RELA, READ_ONLY, 8, size, RELA.itemsize, link=".dynsym")
+        words = whole_section(".relr.dyn", elf.SHT_RELR, READ_ONLY, 8, 8 * self.word_count, entsize=8)
+        return [chunk for chunk in (records, words) if chunk.size]
+
+
+def plan_rela_dyn(batches: list[ScannedBatch], got: Got, copy_count: int, kinds: Kinds, may_pack: bool) -> RelaDyn:
+    """Count the relocations. How well they pack depends on addresses, so packed ones start without room."""
+    relative = sum(len(words.slot) for words in got.words if words.relocation == kinds.relative_number)
+    others = sum(len(words.slot) for words in got.words if words.relocation) - relative + copy_count
+    for fixups in (fixups for batch in batches for fixups in batch.scan.fixups):
+        relative += len(fixups.holder) * (fixups.kind == kinds.relative)
+        others += len(fixups.holder) * (fixups.kind in kinds.symbolic.values())
+    return RelaDyn(0 if may_pack else relative, others, may_pack and relative > 0)
+
+
+def grow_rela_dyn(room: RelaDyn, batches: list[ScannedBatch], got: Got, kinds: Kinds, layout: Layout) -> RelaDyn:
+    """Return `room` itself if the relocations fit it in this layout, and more room if not."""
+    if not room.is_packed:
+        return room
+    start = layout.chunks[".got"].address
+    places = [start + 8 * words.slot for words in got.words if words.relocation == kinds.relative_number]
+    for batch in batches:
+        address = batch.holder_places(layout)[0]
+        places += [address[item.holder] + item.offset for item in batch.scan.fixups if item.kind == kinds.relative]
+    joined = np.concatenate(places)
+    aligned = joined[joined % 8 == 0]
+    records, words = len(joined) - len(aligned), len(pack_relative(aligned))
+    if records <= room.relative_count and words <= room.word_count:
+        return room
+    return replace(room, relative_count=max(records, room.relative_count), word_count=max(words, room.word_count))
+
+
+def fill_rela_dyn(room: RelaDyn, groups: list[Column], dynamic_symbols: Column, relative: int) -> Contents:
+    """Join groups of records, each of one type. Relative ones go first, where DT_RELACOUNT counts them."""
+    is_ifunc = dynamic_symbols["info"] & 15 == elf.STT_GNU_IFUNC
+    if np.count_nonzero(is_ifunc):  # binding an IFUNC runs its resolver, which needs the rest relocated
+        groups = [group[is_ifunc[group["symbol"]] == is_last] for is_last in (False, True) for group in groups]
+    groups = sorted((group for group in groups if len(group)), key=lambda group: group["type"][0] != relative)
+    contents: Contents = {}
+    if room.word_count:
+        joined = np.concatenate(groups)
+        is_packed = (joined["type"] == relative) & (joined["offset"] % 8 == 0)
+        words, rest = pack_relative(joined["offset"][is_packed].astype(np.int64)), joined[~is_packed]
+        # An earlier round of layout may have asked for more room. Empty bitmaps and R_*_NONE fill it up.
+        spare = np.full(room.word_count - len(words), _EMPTY_BITMAP)
+        contents[".relr.dyn"] = np.concatenate([words, spare]).astype("<i8").tobytes()
+        groups = [rest, np.zeros(room.relative_count + room.other_count - len(rest), RELA)]
+    if groups:
+        contents[".rela.dyn"] = np.concatenate([group.view(np.uint8) for group in groups])
+    return contents
+
+
+def pack_relative(places: Ints) -> Ints:
+    """Encode aligned addresses as RELR: an address, then odd words whose other bits mark the words after it."""
+    word = distinct(places) >> 3
+    is_address = np.ones(len(word), np.bool_)
+    is_address[1:] = word[1:] - word[:-1] > _WORDS_IN_BITMAP
+    run = is_address.cumsum() - 1
+    bitmap, bit = np.divmod(word - word[is_address][run] - 1, _WORDS_IN_BITMAP)  # an address counts as bitmap -1
+    entry = bounds_of(is_address | run_starts(bitmap))[1:] - 1
+    entries = np.zeros(entry[-1] + 1 if len(entry) else 0, np.int64)
+    np.bitwise_or.at(entries, entry, np.where(is_address, word << 3, 2 << bit | _EMPTY_BITMAP))
+    return entries
