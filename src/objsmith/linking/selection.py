@@ -2,7 +2,7 @@
 
 The command line is read from left to right. An object is always linked. An archive gives the members that
 define a name which is undefined at that moment: its members are visited in order, again and again until no
-more is linked, and then the archive is left behind. A group of archives is repeated in the same way.
+more names become undefined, and then the archive is left behind. A group of archives is repeated in the same way.
 The order matters beyond the choice of members: the first weak definition wins, and constructors run in it.
 
 GNU ld stops there. `sweep` goes on to find the names that stay undefined because their archive came too early.
@@ -44,7 +44,7 @@ class Step(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Steps that are repeated until they link nothing more, as between --start-group and --end-group."""
+    """Steps that are repeated until they ask for no new name, as between --start-group and --end-group."""
 
     steps: "Sequence[Step | Group]"
 
@@ -54,6 +54,7 @@ class Selector:
 
     `references` holds the strong ones only. `offers` are the names for which a lazy file is linked, as an
     archive's index lists them; by default, its definitions. `accepts` may turn down a lazy file for now.
+    Asking for a name from `first_idle` on does not make an archive or a group go round again.
     """
 
     def __init__(
@@ -64,10 +65,12 @@ class Selector:
         references: Mentions,
         offers: Mentions | None = None,
         accepts: Callable[[int], bool] = lambda _: True,
+        first_idle: int = 1 << 62,
     ) -> None:
         offers = offers or definitions
         self.is_selected: Mask = np.zeros(file_count, np.bool_)
-        self._references, self._accepts = references, accepts
+        self._references, self._accepts, self._first_idle = references, accepts, first_idle
+        self._requests = 0  # how often new names were asked for
         self._defined_by, self._referenced_by, self._offered_by = (
             _names_of_files(mentions, file_count) for mentions in (definitions, references, offers)
         )
@@ -92,6 +95,7 @@ class Selector:
             fresh = distinct(fresh)
         if len(fresh):
             self._state[fresh] = _WANTED
+            self._requests += bool(fresh[0] < self._first_idle or fresh.min() < self._first_idle)
             offers = expand_ranges(self._first_offer[fresh], self._offer_count[fresh])
             self._candidate_mask[self._file_of_offer[offers]] = True
 
@@ -136,7 +140,7 @@ class Selector:
         return self._reason
 
     def referrers(self) -> Ints:
-        """Return for each file the row of `references` that first asked for its reason, or NONE."""
+        """Return for each file the one that first asked for that name, or NONE."""
         time_of_file = np.full(len(self.is_selected), len(self._linked))
         time_of_file[self._linked] = np.arange(len(self._linked))
         pulled = where(self._reason != NONE)
@@ -144,10 +148,9 @@ class Selector:
         file_of_reason[self._reason[pulled]] = pulled
         member = file_of_reason[self._references.name]
         rows = where(member != NONE)
-        time = time_of_file[self._references.file[rows]]
-        is_earlier = time < time_of_file[member[rows]]
-        first = first_of_group(member[rows][is_earlier], (time << 32 | rows)[is_earlier], len(time_of_file))
-        return np.where(first == NONE, NONE, first & 0xFFFFFFFF)
+        first = first_of_group(member[rows], time_of_file[self._references.file[rows]], len(time_of_file))
+        first[first >= time_of_file] = NONE  # an option asked for it, before any file did
+        return np.array([*self._linked, NONE])[first]
 
     def _take(self, step: Step | Group) -> None:
         if isinstance(step, Step) and not step.is_lazy:
@@ -155,8 +158,8 @@ class Selector:
                 self._link(step.files.start, step.files.stop)
             return
         before = NONE
-        while before < len(self._linked):
-            before = len(self._linked)
+        while before < self._requests:
+            before = self._requests
             if isinstance(step, Step):
                 self._visit_members(step.files)
             else:

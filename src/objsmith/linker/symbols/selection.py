@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, mask_of, where
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Operand
@@ -31,7 +31,8 @@ class Selection(Table):
     is_needed: tuple[bool, ...]
     is_loaded: Mask  # by library of the graph: needed, or a dependency of one that is
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
-    wanted_by: Ints  # by file: the symbol that referred to that name; NONE for an option or a library
+    wanted_by: Ints
+    referrer: Ints  # by file: the one that referred to that name; NONE for an option or a library
 
 
 def select(
@@ -55,11 +56,8 @@ def select(
         selector.sweep(steps)
 
     rank, needed = selector.rank(), search.needed()
-    wanted_name, wanted_by = selector.reasons()[:file_count], selector.referrers()[:file_count]
-    pulled, referred = where(wanted_name != NONE), where((wanted_by != NONE) & (wanted_by < len(search.referrer)))
-    wanted_name[pulled] = search.plain_name[wanted_name[pulled]]
-    symbol = np.full(file_count, NONE)
-    symbol[referred] = search.referrer[wanted_by[referred]]
+    reason, referrer = selector.reasons()[:file_count], selector.referrers()[:file_count]
+    referrer[referrer >= file_count] = NONE
     return Selection(
         roots=roots,
         is_selected=selector.is_selected[:file_count],
@@ -67,8 +65,9 @@ def select(
         needed=tuple(sorted(needed, key=lambda library: rank[file_count + library])),
         is_needed=tuple(number in needed for number in range(graph.named_count)),
         is_loaded=graph.loaded_with(needed),
-        wanted_name=wanted_name,
-        wanted_by=symbol,
+        wanted_name=lookup(search.plain_name, reason, NONE),
+        referrer=referrer,
+        wanted_by=np.where(referrer == NONE, NONE, symbols.file.searchsorted(referrer)),
     )
 
 
@@ -98,8 +97,8 @@ def _steps(operands: tuple[Operand, ...], source_of_file: Ints) -> list[Step | G
 class _Search:
     """A `Selector` over the objects and the named libraries.
 
-    After the objects' names come a variant of each name that a hidden reference must not get from a library,
-    a variant of each common name, and then the libraries' own names, by which they satisfy each other.
+    A reference that only some definitions satisfy asks for a variant of its name. The numbers run: the
+    objects' names; the libraries' own names, by which they satisfy each other; the variants.
     """
 
     def __init__(self, symbols: Symbols, names: Names, file_count: int, graph: LibraryGraph, matches: Matches):
@@ -108,15 +107,17 @@ class _Search:
         file, section, binding = symbols.file.take(row), symbols.section.take(row), symbols.binding.take(row)
         is_common, is_strong = (section == COMMON) | (section == LARGE_COMMON), binding != elf.STB_WEAK
         defined, asking = where(section != UNDEFINED), where((section == UNDEFINED) & is_strong | is_common)
-        self.referrer, asked = row[asking], name[asking]
+        asked = name[asking]
         shared = where(matches.is_definition & (matches.library < graph.named_count))
         to_libraries = where(mask_of(matches.name[shared], names.count).take(asked))
 
-        hidden = to_libraries[symbols.other[self.referrer[to_libraries]] & 3 != elf.STV_DEFAULT]
+        hidden = to_libraries[symbols.other[row[asking[to_libraries]]] & 3 != elf.STV_DEFAULT]
         commons = where(is_common[asking])
-        self.hidden = _Variants(asked[hidden], names.count)
-        self.common = _Variants(asked[commons], names.count + len(self.hidden.plain))
-        self.plain_name = np.concatenate([np.arange(names.count), self.hidden.plain, self.common.plain])
+        self.hidden = _Variants(asked[hidden], names.count + len(graph.name_hashes))
+        unmentioned = _Variants(asked[commons], self.hidden.stop)
+        self.common = _Variants(asked[commons], unmentioned.stop)
+        parts = np.full(len(graph.name_hashes), NONE), self.hidden.plain, unmentioned.plain, self.common.plain
+        self.plain_name = np.concatenate([np.arange(names.count), *parts])
         asked[hidden], asked[commons] = self.hidden.of(asked[hidden]), self.common.of(asked[commons])
 
         theirs = graph.symbols
@@ -125,7 +126,8 @@ class _Search:
         private = graph.offers[theirs.library[graph.offers] < graph.named_count]
         offers = [own, by_library, Mentions(file_count + theirs.library[private], self._private(private))]
         offers += self.hidden.repeat(own)
-        functions = []
+        self.from_objects = Mentions(file[asking], asked)
+        silent, references = [], [self.from_objects]
         if len(commons):
             # A common symbol is replaced by any strong definition, but pulls in only a variable.
             is_firm = is_strong[defined] & ~is_common[defined]
@@ -133,7 +135,11 @@ class _Search:
             is_variable = (theirs.type == elf.STT_OBJECT) & ~theirs.is_weak
             offers += self.common.repeat(own, is_firm & ~is_code)
             offers += self.common.repeat(by_library, is_variable[matches.symbol[shared]])
-            functions = self.common.repeat(own, is_firm & is_code)
+            silent += self.common.repeat(own, is_firm & is_code)
+            # GNU ld searches an archive again for it only if it is the name's first mention.
+            references += unmentioned.repeat(Mentions(file, name), is_common)
+            silent += unmentioned.repeat(Mentions(file, name), ~is_common)
+            silent += unmentioned.repeat(Mentions(file_count + matches.library, matches.name))
 
         # By reference of a library: the name that it asks for. One with a version names its library, too.
         self.name_of_reference = self._private(graph.reference)
@@ -142,22 +148,22 @@ class _Search:
         self.name_of_reference[graph.reference.searchsorted(matches.symbol[is_plain])] = matches.name[is_plain]
         rows = where((graph.referrer < graph.named_count) & ~theirs.is_versioned[graph.reference])
         self.from_libraries = Mentions(file_count + graph.referrer[rows], self.name_of_reference[rows])
-        self.from_objects = Mentions(file[asking], asked)
         self.to_libraries = Mentions(file[asking[to_libraries]], asked[to_libraries])
 
-        self.offers = _joined(offers)
+        self.offers, self.references = _joined(offers), _joined([*references, self.from_libraries])
         self.selector = Selector(
             file_count + graph.named_count,
-            len(self.plain_name) + len(graph.name_hashes),
-            _joined(offers + functions) if functions else self.offers,
-            _joined([self.from_objects, self.from_libraries]),
+            len(self.plain_name),
+            _joined(offers + silent) if silent else self.offers,
+            self.references,
             self.offers,
             self._accepts,
+            first_idle=self.common.first,
         )
 
     def with_variants(self, names: Ints) -> Ints:
         """Return some names and their variants."""
-        return where(mask_of(names, self.names.count)[self.plain_name]) if len(names) else names
+        return where(is_among(self.plain_name, names)) if len(names) else names
 
     def needed(self) -> list[int]:
         """Return the libraries that are selected so far."""
@@ -197,7 +203,7 @@ class _Search:
         return references.name[self.selector.is_selected[references.file]]
 
     def _private(self, library_symbols: Ints) -> Ints:
-        return len(self.plain_name) + self.graph.symbols.name[library_symbols]
+        return self.names.count + self.graph.symbols.name[library_symbols]
 
 
 class _Variants:
@@ -205,6 +211,7 @@ class _Variants:
 
     def __init__(self, plain: Ints, first: int) -> None:
         self.plain, self.first = distinct(plain), first
+        self.stop = first + len(self.plain)
 
     def of(self, names: Ints) -> Ints:
         return self.first + self.plain.searchsorted(names)
