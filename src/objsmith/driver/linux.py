@@ -1,6 +1,7 @@
 """Turn a request into the ELF linker's options, with the C library, start-up code and safe settings."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -52,6 +53,7 @@ def _plain_options(request: LinkRequest, libc: CLibrary) -> LinkOptions:
         target=request.target,
         library_paths=search.folders,
         default_library_paths=False,
+        configured_library_paths=bool(request.sysroot) or (sys.platform == "linux" and not request.glibc),
         sysroot=request.sysroot,
         entry=request.entry,
         soname=request.soname,

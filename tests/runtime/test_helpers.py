@@ -1,0 +1,215 @@
+"""The compiler helpers, judged by libgcc and by the code that gcc expands in place."""
+
+import ctypes
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+
+from objsmith import LinkError, archive, link, load, read
+from objsmith.runtime.helpers import helper_names
+from support.linking import Elf
+from support.machines import ARM, HOST, X86
+from support.programs import compiled, constant, from_llvm
+from support.systems import run_on
+from support.tools import need, run
+
+HERE = Path(__file__).parent
+# These have tests of their own below.
+NOT_ARITHMETIC = re.compile(r"__(atomic|aarch64|cpu)_|__clear_cache")
+
+
+def names_of(machine):
+    return {name.decode() for name in helper_names(machine.target)}
+
+
+def test_arithmetic_agrees_with_libgcc(machine):
+    obj = compiled(machine, (HERE / "compare_helpers.c").read_text(), "-frounding-math")
+    link([obj], "program", glibc="2.39")
+    checked = run_on(machine, "2.39", "program", 3000).stdout.split()
+    assert set(checked) == {name for name in names_of(machine) if not NOT_ARITHMETIC.match(name)}
+    assert not set(checked) & set(Elf(machine, "program").dynamic_symbols)
+
+
+def test_overflow_stops_a_program_that_asks_for_that(machine):
+    source = 'int main(int count) { return puts(count + 0x7ffffffe > 0 ? "fits" : "wrapped") < 0; }'
+    link([compiled(machine, source, "-ftrapv")], "program", glibc="2.17")
+    assert machine.run("./program").stdout == "fits\n"
+    assert machine.run("./program", "one more", status=None).returncode < 0
+
+
+def outline_atomics_program():
+    """Each routine must return the old value, change just its own bytes, and lose no update to another thread."""
+    results = {"swp": "b", "ldadd": "a + b", "ldclr": "a & ~b", "ldeor": "a ^ b", "ldset": "a | b"}
+    lines = []
+    for name in sorted(names_of(ARM)):
+        if match := re.fullmatch(r"__aarch64_([a-z]+)(\d+)_\w+", name):
+            calls = [(f"{name}(b, cells + 1)", results.get(match[1]))]
+            if match[1] == "cas":
+                calls = [(f"{name}(a, b, cells + 1)", "b"), (f"{name}((T)(a ^ top), b, cells + 1)", "a")]
+            for call, result in calls:
+                lines.append(
+                    f"{{ typedef u{match[2]} T; T {name}({'T, ' * (1 + (match[1] == 'cas'))}T *),"
+                    " a = A, b = B, top = ~((T)-1 >> 1), cells[3] = {1, a, 2};"
+                    f" if ({call} != a || cells[0] != 1 || cells[1] != (T)({result}) || cells[2] != 2)"
+                    f' puts("{name}"); checks++; }}'
+                )
+    return r"""
+#include <pthread.h>
+typedef unsigned char u1; typedef unsigned short u2; typedef unsigned u4; typedef unsigned long u8;
+typedef unsigned __int128 u16;
+#define A ((u16)0x8123456789abcdef << 64 | 0xf0e1d2c3b4a59687)
+#define B ((u16)0x7777000011112222 << 64 | 0x9999aaaabbbbcccc)
+extern _Bool __aarch64_have_lse_atomics;
+int total, checks;
+void *count(void *unused) { for (int i = 0; i < 200000; i++) __atomic_fetch_add(&total, 1, __ATOMIC_RELAXED); }
+int main(void) {
+  pthread_t thread;
+  pthread_create(&thread, 0, count, 0), count(0), pthread_join(thread, 0);
+  LINES
+  printf("%d %d %d", __aarch64_have_lse_atomics, total, checks);
+}""".replace("LINES", "\n".join(lines))
+
+
+def test_outline_atomics_with_and_without_lse():
+    link([compiled(ARM, outline_atomics_program(), "-moutline-atomics")], "program", glibc="2.17")
+    for cpu, has_lse in (("cortex-a53", 0), ("max", 1)):
+        done = run_on(ARM, "2.28", "-cpu", cpu, "program")
+        assert done.stdout == f"{has_lse} 400000 150"
+
+
+def test_outline_atomics_need_no_c_library():
+    source = """int n = 40; void _start(void) { __atomic_add_fetch(&n, 2, __ATOMIC_SEQ_CST);
+        register long status __asm__("x0") = n; __asm__("mov x8, 93; svc 0" :: "r"(status)); }"""
+    link([compiled(ARM, source, "-moutline-atomics")], "program", glibc="2.17")
+    assert "NEEDED" not in Elf(ARM, "program").readelf("-d")
+    ARM.run("./program", status=42)
+
+
+def test_16_byte_atomics_agree_with_libatomic():
+    source = r"""
+unsigned __int128 cell = 5, step = ((unsigned __int128)0x1234 << 64) - 3, expected;
+#define SHOW(call) { unsigned __int128 old = call; printf("%lx %lx %lx\n", (long)old, (long)(old >> 64), (long)cell); }
+#define UPDATE(name) SHOW(__atomic_##name(&cell, step *= 77, 5))
+int main(void) {
+  UPDATE(fetch_add) UPDATE(fetch_sub) UPDATE(fetch_or) UPDATE(fetch_and) UPDATE(fetch_xor) UPDATE(fetch_nand)
+  UPDATE(exchange_n) SHOW((__atomic_store_n(&cell, step * 9, 5), __atomic_load_n(&cell, 5)))
+  for (int attempt = 0; attempt < 2; attempt++) SHOW(__atomic_compare_exchange_n(&cell, &expected, 1, 0, 5, 5))
+}"""
+    Path("main.o").write_bytes(compiled(X86, source))
+    assert {name for name in names_of(X86) if "atomic" in name} <= {symbol.name for symbol in read("main.o").symbols}
+    link(["main.o"], "ours", glibc="2.17")
+    run(X86.tool("gcc"), "main.o", "-latomic", "-o", "theirs")
+    assert X86.run("./ours").stdout == X86.run("./theirs").stdout
+
+
+def test_cpu_model_agrees_with_libgcc():
+    source = r"""
+extern unsigned __cpu_model[4], __cpu_features2[3];
+__attribute__((target_clones("avx2", "default"))) int cloned(int n) { return n + 1; }
+int main(void) {
+  for (int word = 0; word < 4; word++) printf("%x ", __cpu_model[word]);
+  printf("%x %x %x %d", __cpu_features2[0], __cpu_features2[1], __cpu_features2[2] & 7, cloned(1));
+}"""
+    Path("main.o").write_bytes(compiled(X86, source))
+    link(["main.o"], "ours", glibc="2.17")
+    run(X86.tool("gcc"), "main.o", "-o", "theirs")
+    models = """qemu64 core2duo Nehalem Westmere SandyBridge IvyBridge Haswell Haswell,-xsave Broadwell Skylake-Client
+        Skylake-Server Icelake-Server Denverton Snowridge KnightsMill phenom Opteron_G4 Opteron_G5 EPYC EPYC-Rome
+        EPYC-Milan max"""
+    for model in models.split():
+        ours, theirs = (
+            run(need("qemu-x86_64", "qemu-user"), "-cpu", model, name).stdout for name in ("ours", "theirs")
+        )
+        assert ours == theirs, model
+
+
+def test_clear_cache(machine):
+    code = {"x86_64": "0xc30000002ab8", "aarch64": "0xd65f03c052800540"}[machine.name]  # return 42
+    source = f"""#include <sys/mman.h>
+void flush(void *, void *) __asm__("__clear_cache");
+int main(void) {{
+  long *page = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *page = {code}, flush(page, page + 512);
+  return ((int (*)(void))page)();
+}}"""
+    link([compiled(machine, source)], "program", glibc="2.17")
+    machine.run("./program", status=42)
+
+
+def llvm_operations(machine):
+    """Return IR with every operation for which LLVM calls a helper, but for arithmetic on quad floats."""
+    floats = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
+    if machine is X86:
+        floats["x86_fp80"] = "f80"
+    cases = [("i128", "i128", f"{op} i128 %a, %b") for op in ["mul", "sdiv", "udiv", "srem", "urem", "shl", "ashr"]]
+    cases += [("i128", "i128", "call i128 @llvm.ctpop.i128(i128 %a)")]
+    cases += [("i128", "i128", f"atomicrmw {op} ptr %p, i128 %b seq_cst") for op in ("xchg", "add", "nand", "max")]
+    for name, suffix in floats.items():
+        cases += [
+            (name, name, f"fadd {name} %a, %b"),
+            (name, name, f"call {name} @llvm.powi.{suffix}({name} %a, i32 %n)"),
+        ]
+        cases += [(name, "i128", f"{op} {name} %a to i128") for op in ("fptosi", "fptoui")]
+        cases += [("i128", name, f"{op} i128 %a to {name}") for op in ("sitofp", "uitofp") if name != "bfloat"]
+    for short, wide in itertools.product(["half", "bfloat"], list(floats)[2:]):
+        cases += [(short, wide, f"fpext {short} %a to {wide}"), (wide, short, f"fptrunc {wide} %a to {short}")]
+    return "".join(
+        f"define {result} @f{number}(ptr %p, ptr %q, i32 %n) minsize optsize {{\n"
+        f"%a = load {operand}, ptr %p\n%b = load {operand}, ptr %q\n%r = {text}\nret {result} %r\n}}\n"
+        for number, (operand, result, text) in enumerate(cases)
+    )
+
+
+def test_llvmlite_needs_nothing_but_our_helpers(machine):
+    obj = from_llvm(machine, llvm_operations(machine), reloc="pic", codemodel="small")
+    assert len({symbol.name for symbol in read(obj).symbols} & names_of(machine)) > 15
+    link([obj], "library.so", kind="shared", glibc="2.17")
+    library = Elf(machine, "library.so")
+    assert not library.needed
+    assert not names_of(machine) & set(library.dynamic_symbols)
+
+
+DIVIDES = "__int128 a = (__int128)84 << 70, b = (__int128)2 << 70; int main(void) { return a / b; }"
+# Too large for the driver to look through for the names that it mentions.
+BALLAST = "char ballast[300000] = {1};"
+
+
+@pytest.mark.parametrize("options", [{}, {"static": True}, {"glibc": "2.17"}], ids=str)
+def test_only_what_is_used_is_linked(machine, options):
+    link([compiled(machine, DIVIDES)], "program", **options)
+    machine.run("./program", status=42)
+    report = "\n".join(link([compiled(machine, DIVIDES)], **options).why("__divti3"))
+    assert "<compiler helpers>" in report
+    if "static" not in options:
+        assert names_of(machine) & set(Elf(machine, "program").symbols) == {"__divti3"}
+        assert "libgcc_s.so.1" not in Elf(machine, "program").needed
+
+
+def test_small_and_large_links_take_the_same_routines(machine):
+    source = DIVIDES + "int my__modti3, (*unused[])() = {atexit}; int rest(void) { return a % b + mknod(0, 0, 0); }"
+    obj = compiled(machine, source)
+    archive([compiled(machine, BALLAST)], "libidle.a")
+    assert link([obj], glibc="2.17").to_bytes() == link([obj, "libidle.a"], glibc="2.17").to_bytes()
+
+
+@pytest.mark.parametrize("form", ["object", "archive"])
+def test_a_definition_in_the_inputs_wins(machine, form):
+    own = constant(machine, "__divti3", 7)
+    archive([own], "libown.a")
+    source = DIVIDES + "int rest(void) { return a % b; }"
+    link([compiled(machine, source), own if form == "object" else "libown.a"], "program", glibc="2.17")
+    machine.run("./program", status=7)
+
+
+def test_load_has_the_helpers_too():
+    source = "float round_trip(float x) { _Float16 __truncsfbf2(float); float __extendbfsf2(_Float16);"
+    with load([compiled(HOST, source + " return __extendbfsf2(__truncsfbf2(x)); }")]) as module:
+        assert module.function("round_trip", ctypes.c_float, ctypes.c_float)(3.14159) == 3.140625
+
+
+def test_atomics_that_need_a_lock_name_libatomic():
+    obj = from_llvm(X86, "define i64 @main(ptr %p) { %a = load atomic i64, ptr %p seq_cst, align 1\nret i64 %a }")
+    with pytest.raises(LinkError, match=r'(?s)__atomic_load.*libraries=\["atomic"\]'):
+        link([obj])
