@@ -3,28 +3,41 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
-from typing import NoReturn
+
+TYPE_CHECKING = False  # importing `typing` takes longer than a small relink
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 
-def objsmith() -> NoReturn:
+def objsmith() -> "NoReturn":
     """Be the `objsmith` command."""
+    if sys.argv[1:2] == ["link"]:
+        _try_server("link", sys.argv[2:])
     from objsmith.cli.main import main
 
-    _exit_with(main)
+    _exit_with(main())
 
 
-def ld() -> NoReturn:
+def ld() -> "NoReturn":
     """Be the `ld.objsmith` command. A link makes few cycles, and looking for them slows the imports."""
     gc.disable()
+    _try_server("ld", sys.argv[1:])
     from objsmith.cli.main import ld_main
 
-    _exit_with(ld_main)
+    _exit_with(ld_main())
 
 
-def _exit_with(command: Callable[[], int]) -> NoReturn:
+def _try_server(command: str, arguments: list[str]) -> None:
+    """Exit with the server's status if `--incremental` is given and the server does the link."""
+    if sys.platform == "linux" and any("-incremental" in word or word.startswith("@") for word in arguments):
+        from objsmith.cli.server.client import link_on_server
+
+        if (status := link_on_server(command, arguments)) is not None:
+            _exit_with(status)
+
+
+def _exit_with(status: int) -> "NoReturn":
     """Taking NumPy and the link's tables apart would take longer than a small link."""
-    status = command()
     for stream in (sys.stdout, sys.stderr):
         if stream and not stream.closed:
             stream.flush()
