@@ -13,10 +13,11 @@ import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.request import read_request
 from objsmith.cli.ld.words import recognise
+from objsmith.linker import pipeline
 from objsmith.linker.input import sources
 from objsmith.linker.model.memo import Memo
 from objsmith.linker.pipeline import link_image
-from objsmith.linker.stages import analyse, resolve
+from objsmith.linker.sections import gc as collector
 from support.linking import Workshop
 from support.tools import run
 
@@ -156,7 +157,7 @@ def test_a_file_too_fresh_to_trust_its_timestamps_is_read_again(tmp_path, monkey
 
 def test_an_edited_body_repeats_no_work_on_names(tmp_path, monkeypatch):
     calls = []
-    stages = {resolve: ("intern_names", "select", "resolve"), analyse: ("mark_live", "merge", "classify", "scan")}
+    stages = {pipeline: ("intern_names", "select", "resolve", "merge", "classify", "scan"), collector: ("mark_live",)}
     for stage, name in ((stage, name) for stage, names in stages.items() for name in names):
         step = getattr(stage, name)
         monkeypatch.setattr(stage, name, lambda *given, step=step: calls.append(step.__name__) or step(*given))
