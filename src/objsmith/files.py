@@ -2,16 +2,23 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from functools import cache
+from typing import TYPE_CHECKING, BinaryIO
 
 from objsmith.errors import Diagnostic, FileError, UsageError
 
+if TYPE_CHECKING:
+    import ctypes
+
 StrPath = str | os.PathLike[str]
 
+_OPEN_FILES = "/proc/self/fd/"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 # These may lead to a regular file, but it is the one that is already open that must get the bytes.
-_DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", _OPEN_FILES)
 _HINT_OF_FAILURE = {
     FileNotFoundError: "check the path",
     IsADirectoryError: "name a file, not a folder",
@@ -50,12 +57,19 @@ def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
             with open(path, "wb") as file:
                 yield file
             return
-        temporary = os.path.join(os.path.dirname(path), f".objsmith-{os.urandom(6).hex()}")
-        mode = 0o777 if executable else 0o666
+        folder, mode = os.path.dirname(path) or ".", 0o777 if executable else 0o666
+        temporary = os.path.join(folder, f".objsmith-{os.urandom(6).hex()}")
         try:
-            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            unnamed = _open_unnamed(folder, mode)
+            with unnamed or open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
-            os.replace(temporary, path)
+                if unnamed:
+                    file.flush()
+                    os.link(file.name, temporary, src_dir_fd=file.fileno())  # the argument makes it follow the link
+            if _exchange(temporary, path):
+                os.unlink(temporary)
+            else:
+                os.replace(temporary, path)
         except BaseException:
             with suppress(OSError):
                 os.unlink(temporary)
@@ -65,7 +79,6 @@ def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
 def write_bytes(path: StrPath, data: bytes | bytearray | memoryview, *, executable: bool = False) -> None:
     """Replace `path` with `data`, atomically."""
     with replacing(path, executable=executable) as file:
-        claim_blocks(file, len(data))
         file.write(data)
 
 
@@ -84,6 +97,32 @@ def claim_blocks(file: BinaryIO, size: int) -> bool:
             os.posix_fallocate(file.fileno(), 0, size)
             return True
     return False
+
+
+def _open_unnamed(folder: StrPath, mode: int) -> BinaryIO | None:
+    """Open a file that has no name yet, so that even a killed process leaves nothing behind. Only Linux can."""
+    if sys.platform != "linux" or not os.path.isdir(_OPEN_FILES):
+        return None
+    try:
+        descriptor = os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode)
+    except OSError:  # not every file system can; any other failure recurs with a named file
+        return None
+    return open(f"{_OPEN_FILES}{descriptor}", "wb", opener=lambda *_: descriptor)
+
+
+def _exchange(new: str, old: StrPath) -> bool:
+    """Swap two files' names, if the system can. Renaming over a file makes ext4 write the new one out first."""
+    if sys.platform != "linux" or not os.path.isfile(old) or not (rename := getattr(libc(), "renameat2", None)):
+        return False
+    return not rename(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(old), _RENAME_EXCHANGE)
+
+
+@cache
+def libc() -> "ctypes.CDLL":
+    """Return the C library of this process, for the system calls that Python lacks."""
+    import ctypes
+
+    return ctypes.CDLL(None)
 
 
 def _check_path(path: StrPath, action: str) -> None:

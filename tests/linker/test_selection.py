@@ -19,7 +19,9 @@ from objsmith.elf.read import read_elf
 SEEDS = range(int(os.environ.get("OBJSMITH_TEST_SEEDS", 120)))
 R_X86_64_64 = 1
 # What a file may do with a name, and how often.
-ROLES = {"strong": 5, "weak": 4, "function": 1, "common": 1, "uses": 16, "may use": 2, "uses hidden": 0.3}
+ROLES = {"strong": 5, "weak": 4, "function": 1, "common": 3, "uses": 16, "may use": 2, "uses hidden": 0.3}
+# No library defines these. What GNU ld makes of a name that is common, weak and in two libraries is not our rule.
+MAY_BE_COMMON = ("n0", "n1", "n2")
 BINDING = {"weak": elf.STB_WEAK, "may use": elf.STB_WEAK}
 
 
@@ -59,6 +61,7 @@ class RandomLink:
         roles = {}
         for name in self.random.sample(self.names, count):
             role = self.random.choices(list(ROLES), list(ROLES.values()))[0]
+            role = "uses" if role == "common" and name not in MAY_BE_COMMON else role
             # Mostly spare the link a duplicate.
             is_strong = role in ("strong", "function")
             roles[name] = "weak" if is_strong and name in self.strong and self.random.random() < 0.6 else role
@@ -80,7 +83,8 @@ class RandomLink:
         return name
 
     def library(self):
-        roles = {name: role for name, role in self.roles(4).items() if role not in ("common", "uses hidden")}
+        roles = {name: role for name, role in self.roles(4).items() if role != "uses hidden"}
+        roles.update(dict.fromkeys(roles.keys() & MAY_BE_COMMON, "uses"))
         source, name = self.object(roles), f"lib{self.tags}.so"
         needs = [other for other in self.libraries if self.random.random() < 0.4]
         self.shop.ld(["-shared", "-soname", name, source, *needs], name, linker="bfd")

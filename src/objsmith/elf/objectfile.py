@@ -235,17 +235,20 @@ class ObjectFile(Frozen):
 
     def to_bytes(self) -> bytes:
         """Return the object as a file for any linker."""
-        return b"".join(self._pieces())
+        return b"".join(self.pieces())
 
     def write(self, path: StrPath) -> None:
         """Write the object to a file, a piece at a time; a failure leaves the old file whole."""
         with replacing(path) as file:
-            file.writelines(self._pieces())
+            file.writelines(self.pieces())
 
-    def _pieces(self) -> Iterator[Buffer]:
+    def pieces(self) -> Iterator[Buffer]:
+        """Yield the file's bytes in order, without copying any section's contents."""
         from objsmith.elf.encode import encode  # it imports this module
 
         return encode(self)
+
+    _pieces = pieces
 
     @cached_property
     def _section_of_name(self) -> dict[str, Section]:

@@ -135,6 +135,10 @@ class Selector:
         rank[np.concatenate([linked, where(~self.is_selected)])] = np.arange(len(rank))
         return rank
 
+    def step_of(self, file: int) -> int:
+        """Return which of the outermost steps linked a file."""
+        return self._step_of_linked[self._linked.index(file)]
+
     def reasons(self) -> Ints:
         """Return the name that each file was linked for, or NONE."""
         return self._reason

@@ -52,8 +52,8 @@ def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], lis
         for name in pieces[0].field_names:
             if name != "stem":
                 jobs[table, name] = tuple([getattr(piece, name) for piece in pieces]), bases.get(name)
-    columns = dict(zip(jobs, runner.keep_each(join_column, jobs, jobs.values()), strict=True))
-    columns["sections", "stem"], stems = runner.keep(join_stems, parts)
+    columns = dict(zip(jobs, runner.cached_each(join_column, jobs, jobs.values()), strict=True))
+    columns["sections", "stem"], stems = runner.cached(join_stems, parts)
 
     def joined(table: str) -> Any:
         kind = type(getattr(parts[0], table))

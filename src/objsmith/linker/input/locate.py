@@ -122,7 +122,7 @@ class _Finder:
             source = Source.in_memory(source.name, wrap_raw(item.name, source.read(), self.target.machine))
         if source.data == b"" and item.data is None:
             return  # /dev/null, which build systems use as an empty script
-        head = library_head(source) if item.is_library else self.runner.keep(read_head, source, key=source.name)
+        head = library_head(source) if item.is_library else self.runner.cached(read_head, source, key=source.name)
         if is_archive(head):
             self._add_archive(source, head, item)
         elif fault := known_other_kind(source.name, head):

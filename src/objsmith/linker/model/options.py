@@ -178,7 +178,7 @@ class LinkOptions(Frozen):
     @property
     def needs_dependencies(self) -> bool:
         """Whether the libraries that the linked ones depend on are read too, to see what they define and need."""
-        return self.kind in ("program", "pie") or self.undefined_in_libraries == "error"
+        return self.kind in ("program", "pie") or self.undefined_in_libraries == "error" or bool(self.check_library)
 
     @property
     def has_dynamic_list(self) -> bool:

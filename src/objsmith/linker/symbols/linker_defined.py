@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from objsmith.elf import constants as elf
+from objsmith.linker.model.layout_rules import is_c_identifier
 from objsmith.linker.model.options import LinkOptions
 
 
@@ -24,6 +25,7 @@ def _public(landmark: str, *names: bytes) -> dict[bytes, Builtin]:
 _FIXED = {
     **dict.fromkeys((b"__ehdr_start", b"__executable_start", b"__dso_handle"), Builtin(landmark="start")),
     **_public("end of code", b"_etext", b"etext", b"__etext"),
+    **_public("data", b"__data_start", b"data_start"),
     **_public("end of data", b"_edata", b"edata"),
     **_public("bss", b"__bss_start", b"__bss_start__"),
     **_public("end", b"_end", b"end", b"__end__", b"__bss_end__", b"_bss_end__"),
@@ -63,8 +65,3 @@ def is_linker_defined(name: bytes) -> bool:
 def may_be_builtin(name: bytes) -> bool:
     """Tell whether some link would define a name and could export it."""
     return is_linker_defined(name) and (name not in _FIXED or _FIXED[name].visibility != elf.STV_HIDDEN)
-
-
-def is_c_identifier(name: bytes) -> bool:
-    """Tell whether a section's name gets `__start_` and `__stop_` symbols."""
-    return name.replace(b"_", b"a").isalnum()

@@ -28,7 +28,6 @@ class Selection(Table):
     is_selected: Mask  # by file
     rank: Ints  # by file: rises in the order in which files are linked
     needed: tuple[int, ...]  # the libraries that the output depends on, in that order
-    is_needed: tuple[bool, ...]
     is_loaded: Mask  # by library of the graph: needed, or a dependency of one that is
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
     wanted_by: Ints
@@ -55,15 +54,14 @@ def select(
     while search.prepare_sweep(roots, options) and selector.scan(steps):
         selector.sweep(steps)
 
-    rank, needed = selector.rank(), search.needed()
+    needed = search.needed()
     reason, referrer = selector.reasons()[:file_count], selector.referrers()[:file_count]
     referrer[referrer >= file_count] = NONE
     return Selection(
         roots=roots,
         is_selected=selector.is_selected[:file_count],
-        rank=rank[:file_count],
-        needed=tuple(sorted(needed, key=lambda library: rank[file_count + library])),
-        is_needed=tuple(number in needed for number in range(graph.named_count)),
+        rank=selector.rank()[:file_count],
+        needed=tuple(sorted(needed, key=lambda library: selector.step_of(file_count + library))),
         is_loaded=graph.loaded_with(needed),
         wanted_name=lookup(search.plain_name, reason, NONE),
         referrer=referrer,
@@ -174,7 +172,7 @@ class _Search:
         """Keep open only the names that GNU ld would leave undefined, and tell whether a file offers any."""
         selector, graph, self.is_sweeping = self.selector, self.graph, True
         unmet = roots[:0]
-        if options.needs_dependencies and graph.named_count:
+        if (options.kind != "shared" or options.undefined_in_libraries == "error") and graph.named_count:
             references = graph.unmet(graph.loaded_with(self.needed()))
             selector.want(unmet := self.name_of_reference[references])
         if not len(late := distinct(self.offers.name[selector.is_wanted(self.offers.name)])):
