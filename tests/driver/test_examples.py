@@ -1,10 +1,13 @@
 import ctypes
+import math
 import re
 import sys
+from pathlib import Path
 
 from objsmith import Ref, link, load
-from support.machines import HOST
+from support.machines import ARM, HOST
 from support.programs import constant, hello
+from support.systems import aarch64_python, run_on
 from support.tools import ROOT, need_module, run
 
 
@@ -28,6 +31,19 @@ def test_llvmlite_program():
     need_module("llvmlite")
     assert "hypotenuse(5, 12) = 13.0" in example("llvmlite_program.py", "program")
     assert run("./program").stdout == "hypotenuse: 5\n"
+
+
+def test_llvmlite_wheel(machine):
+    need_module("llvmlite"), need_module("auditwheel")
+    example("llvmlite_wheel.py", "dist")
+    (wheel,) = Path("dist").glob(f"*manylinux2014_{machine.name}.whl")
+    shown = run(sys.executable, "-m", "auditwheel", "show", wheel).stdout
+    assert int(re.search(rf'platform tag:\s+"manylinux_2_(\d+)_{machine.name}"', " ".join(shown.split()))[1]) <= 17
+    install = ["install", "--no-index", "--target=.", f"--platform=manylinux2014_{machine.name}", "--no-deps", wheel]
+    run(sys.executable, "-m", "pip", *install)
+    script = "import kernel; print(kernel.softplus(0), kernel.mulmod(2**63 + 5, 2**62 + 1, 10**18 + 9))"
+    done = run(sys.executable, "-c", script) if machine.is_host else run_on(ARM, "2.17", aarch64_python(), "-c", script)
+    assert done.stdout == f"{math.log(2)} {(2**63 + 5) * (2**62 + 1) % (10**18 + 9)}\n"
 
 
 def test_jit():

@@ -59,6 +59,10 @@ def test_errors_give_a_way_out(make, message):
         ({"sysroot": "absent"}, "absent: the sysroot is not a folder"),
         ({"libc": "bionic"}, "no C library"),
         ({"target": "riscv"}, "no target"),
+        ({"subsystem": "console"}, "subsystem: it is for Windows only"),
+        ({"target": "win64", "glibc": "2.17"}, "glibc: it is for Linux only"),
+        ({"target": "win64", "subsystem": "gui"}, "no subsystem"),
+        ({"target": "win64", "stack_size": -1}, "no size for a stack"),
     ],
 )
 def test_bad_arguments(options, message):

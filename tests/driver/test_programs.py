@@ -5,6 +5,7 @@ import re
 import pytest
 
 from objsmith import LinkError, ObjectWriter, PositionDependentError, archive, link, read
+from objsmith.runtime.helpers import helper_names
 from support.machines import X86
 from support.objects import lint, snippet
 from support.programs import compiled, constant, from_llvm, hello
@@ -218,3 +219,28 @@ def test_gdb_walks_from_a_constructor_to_the_start():
     commands = ["set backtrace past-main", "break first", "run", "backtrace"]
     trace = run(need("gdb", "gdb"), "-nx", "-batch", *(f"-ex={command}" for command in commands), "program").stdout
     assert re.search(r"#0.* first .*#1.* __libc_csu_init .* _start \(\)\n$", trace, re.S)
+
+
+@pytest.mark.parametrize("variables", ["char filled = 1, empty;", "char filled, empty;"])
+@pytest.mark.parametrize("options", [{}, {"pie": False}, {"static": True}], ids=str)
+def test_data_start_lies_before_every_variable(machine, build, variables, options):
+    source = """extern char __data_start[], data_start[], _end[];
+int main(void) {
+    char *volatile start = __data_start, *volatile alias = data_start, sum = 0;
+    for (volatile char *byte = start; byte < _end; byte++) sum += *byte;  /* as a garbage collector does */
+    printf("%d %d", start == alias, start <= &filled && start <= &empty && &filled < _end && &empty < _end);
+}"""
+    assert build([compiled(machine, variables + source)], **options).run() == "1 1"
+
+
+def test_our_own_code_costs_a_program_no_hardware_protection(machine, build):
+    features, shown = (["ibt", "shstk"], "IBT, SHSTK") if machine is X86 else (["bti", "pac", "gcs"], "BTI, PAC, ")
+    obj = ObjectWriter(machine.target, features=features)
+    names = ["main", "atexit", "stat", "fcntl64", *(name.decode() for name in helper_names(machine.target))]
+    obj.data("main", bytes(8 * len(names)), refs=[(8 * row, Ref.POINTER, name) for row, name in enumerate(names)])
+    assert shown in build([obj], glibc="2.17").readelf("-n")
+
+
+def test_main_in_an_archive_brings_its_own_definitions_before_the_c_library_is_searched(machine, build):
+    archive([calling(machine, "main", "rand"), constant(machine, "rand", 4)], "libmain.a")
+    build(["libmain.a"]).run(status=4)

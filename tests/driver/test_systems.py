@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 from objsmith import LinkError, link
+from objsmith.runtime.search import gcc_folder
 from support.linking import Elf
 from support.machines import ARM, X86
-from support.programs import compiled, constant, hello
-from support.tools import CONDA_TOOLS, SCRIPTS, need, need_file, run
+from support.programs import calling, compiled, constant, hello
+from support.systems import run_on, system_root
+from support.tools import SCRIPTS, need, need_file, run
 
 # No header is used, as in a compiler's own output.
 PORTABLE = r"""
@@ -25,10 +27,10 @@ int main(int count) {
     long thread, status[32];
     atexit(bye), pthread_atfork(0, 0, 0);
     pthread_create(&thread, 0, work, "thread"), pthread_join(thread, 0);
-    printf("%g %d %d\n", cbrt(27 * count), stat(".", status), fstatat(-100, "absent", status, 0));
+    printf("%g %d %d %d\n", cbrt(27 * count), stat(".", status), fstatat(-100, "absent", status, 0), mknod("", 0, 0L));
     return 0;
 }"""
-PORTABLE_OUTPUT = "constructor\nthread\n3 0 -1\natexit\ndestructor\n"
+PORTABLE_OUTPUT = "constructor\nthread\n3 0 -1 -1\natexit\ndestructor\n"
 EXTENSION = r"""
 #include <Python.h>
 static PyObject *check(PyObject *module, PyObject *text) {
@@ -77,18 +79,10 @@ def test_extension_with_no_tool_and_no_development_file(machine, slim_root):
     run(sys.executable, "-c", "import sums, zlib; assert sums.check(b'abc') == zlib.crc32(b'abc')")
 
 
-@pytest.mark.parametrize("options", [{}, {"pie": False}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"pie": False}, {"static": True}], ids=str)
 def test_glibc_2_17(machine, options):
-    root = CONDA_TOOLS / f"glibc-{machine.name}/{machine.name}-conda-linux-gnu/sysroot"
-    need_file(root, "conda-forge's sysroot_linux-64 and sysroot_linux-aarch64, version 2.17")
-    link([compiled(machine, PORTABLE)], "program", sysroot=root, **options)
-    # Under qemu the program gets the old loader as its own; run by hand, that one starts a PIE as a library.
-    assert (
-        run(
-            need(f"qemu-{machine.name}", "qemu-user"), "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib64", "program"
-        ).stdout
-        == PORTABLE_OUTPUT
-    )
+    link([compiled(machine, PORTABLE)], "program", sysroot=system_root(machine, "2.17"), **options)
+    assert run_on(machine, "2.17", "program").stdout == PORTABLE_OUTPUT
     assert machine.run("./program").stdout == PORTABLE_OUTPUT
 
 
@@ -136,3 +130,48 @@ def test_failed_searches_say_where_they_looked(machine, slim_root, tmp_path):
     for obj in (hello(machine), constant(machine, "main", 0)):
         with pytest.raises(LinkError, match=rf"(?s)cannot find a C library.*searched {tmp_path}/lib\n.*sysroot"):
             link([obj], sysroot=tmp_path)
+
+
+def test_a_dependency_in_a_folder_that_only_ld_so_conf_names(machine, slim_root):
+    for folder in ("etc/ld.so.conf.d", "opt/inner"):
+        (slim_root / folder).mkdir(parents=True)
+    (slim_root / "etc/ld.so.conf").write_text("include /etc/ld.so.conf.d/*.conf\n")
+    (slim_root / "etc/ld.so.conf.d/inner.conf").write_text("# ours\n/opt/inner\n")
+    shared = {"kind": "shared", "sysroot": slim_root, "allow_undefined": True}
+    link([calling(machine, "inner", "hook")], "root/opt/inner/libinner.so", soname="libinner.so", **shared)
+    link([calling(machine, "outer", "inner"), "root/opt/inner/libinner.so"], "root/lib/libouter.so", **shared)
+    inputs = [calling(machine, "main", "outer"), constant(machine, "hook", 0)]
+    link(inputs, "program", libraries=["outer"], sysroot=slim_root)
+    assert "hook" in Elf(machine, "program").exports
+
+
+def test_a_static_link_takes_libgcc_only_from_a_gcc_for_linux(tmp_path):
+    for triple, version in [
+        ("linux-gnu", 9),
+        ("linux-gnu", 12),
+        ("w64-mingw32", 13),
+        ("linux-android", 14),
+        ("elf", 15),
+    ]:
+        (folder := tmp_path / f"usr/lib/gcc/x86_64-{triple}/{version}").mkdir(parents=True)
+        (folder / "libgcc.a").touch()
+    assert gcc_folder(X86.target, str(tmp_path)) == f"{tmp_path}/usr/lib/gcc/x86_64-linux-gnu/12"
+    assert gcc_folder(ARM.target, str(tmp_path)) is None
+
+
+@pytest.mark.parametrize("options", [{}, {"static": True}, {"glibc": "2.22"}], ids=str)
+def test_vector_maths(options):
+    source = """#include <math.h>
+double values[64];
+int main(int count) { for (int i = 0; i < 64; i++) values[i] = sin(i * count); printf("%.4f", values[63]); }"""
+    obj = compiled(X86, source, "-O3 -ffast-math")
+    assert b"_ZGVbN2v_sin" in obj
+    link([obj], "program", libraries=["m"], **options)
+    assert run("./program").stdout == "0.1674"
+
+
+def test_a_long_lived_process_sees_a_c_library_come_and_go(machine, slim_root, monkeypatch):
+    monkeypatch.setattr("objsmith.linker.input.locate.default_folders", lambda *_: [str(slim_root / "lib")])
+    assert str(slim_root / "lib/libc.so.6") in link([hello(machine)]).dependencies
+    shutil.rmtree(slim_root)
+    assert link([hello(machine)]).to_bytes() == link([hello(machine)], glibc="2.28").to_bytes()

@@ -16,3 +16,8 @@ def run_on(machine, release, program, *arguments, **options):
     root = system_root(machine, release)
     emulator = need(f"qemu-{machine.name}", "qemu-user")
     return run(emulator, "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib64:.", program, *arguments, **options)
+
+
+def aarch64_python():
+    """Return the path of conda-forge's Python for AArch64, which needs only glibc 2.17."""
+    return need_file(CONDA_TOOLS / "python-aarch64/bin/python3.13", "conda-forge's python=3.13 for linux-aarch64")
