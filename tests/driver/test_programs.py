@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from objsmith import LinkError, ObjectWriter, PositionDependentError, archive, link, read
+from objsmith import LinkError, ObjectWriter, PositionDependentError, Ref, archive, link, read
 from objsmith.runtime.helpers import helper_names
 from support.machines import X86
 from support.objects import lint, snippet
-from support.programs import compiled, constant, from_llvm, hello
+from support.programs import calling, compiled, constant, from_llvm, hello
 from support.tools import need, run
 
 LIFE_CYCLE = r"""

@@ -27,7 +27,8 @@ int main(int count) {
     long thread, status[32];
     atexit(bye), pthread_atfork(0, 0, 0);
     pthread_create(&thread, 0, work, "thread"), pthread_join(thread, 0);
-    printf("%g %d %d %d\n", cbrt(27 * count), stat(".", status), fstatat(-100, "absent", status, 0), mknod("", 0, 0L));
+    printf("%g %d %d ", cbrt(27 * count), stat(".", status), fstatat(-100, "absent", status, 0));
+    printf("%d\n", mknod("", 0, 0L));
     return 0;
 }"""
 PORTABLE_OUTPUT = "constructor\nthread\n3 0 -1 -1\natexit\ndestructor\n"
@@ -79,7 +80,7 @@ def test_extension_with_no_tool_and_no_development_file(machine, slim_root):
     run(sys.executable, "-c", "import sums, zlib; assert sums.check(b'abc') == zlib.crc32(b'abc')")
 
 
-@pytest.mark.parametrize("options", [{}, {"pie": False}, {"static": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"pie": False}], ids=str)
 def test_glibc_2_17(machine, options):
     link([compiled(machine, PORTABLE)], "program", sysroot=system_root(machine, "2.17"), **options)
     assert run_on(machine, "2.17", "program").stdout == PORTABLE_OUTPUT

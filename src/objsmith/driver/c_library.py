@@ -117,7 +117,8 @@ def _installed(search: Search, libc: Libc | None, static: bool) -> CLibrary | No
 
 def _glibc(search: Search, static: bool) -> CLibrary | None:
     if static:
-        return _static(search, "glibc", "libm.a", *(f"lib{name}.a" for name in glibc.MERGED_LIBRARIES))
+        # libpthread.a comes last of these: the others need it, and before 2.34 it replaces some members of libc.a.
+        return _static(search, "glibc", "libm.a", "libdl.a", "librt.a", "libutil.a", "libpthread.a")
     if not (path := search.file(glibc.LIBC)):
         return None
     assert search.target.linking
@@ -149,7 +150,7 @@ def _musl(search: Search, static: bool) -> CLibrary | None:
 
 
 def _static(search: Search, libc: Libc, *parts: str) -> CLibrary | None:
-    files = _found(search, ["libc.a", *parts], static=True)
+    files = _found(search, [*parts, "libc.a"], static=True)
     libgcc = _found(search, ["libgcc.a", "libgcc_eh.a"], static=True)
     return CLibrary(search, True, libc, "", files, tuple(libgcc.values())) if "libc.a" in files else None
 
