@@ -6,7 +6,7 @@ from threading import Lock
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, where
-from objsmith.targets.instructions import UNKNOWN, Action, Flow, Form, InstructionSet
+from objsmith.targets.instructions import UNKNOWN, Action, Effect, Flow, Form, InstructionSet
 from objsmith.targets.model import Target
 
 # An instruction's traits. Those of a stretch of code are the union of its instructions'.
@@ -18,13 +18,15 @@ LEAVES = 16  # it jumps or branches out of its function, which the form alone do
 IS_UNUSUAL = 32  # an outline of the function would not do it justice
 STOPS = 64  # control does not go on to the next instruction
 IS_EVENT = 128  # it builds or takes down the frame
-_FIRST_REGISTER_BIT, _LAST_BIT = 8, 30  # one for each preserved register that it overwrites
+OVERWRITES_SCRATCH = 256  # it may overwrite any register that need not be preserved
+_FIRST_REGISTER_BIT, _LAST_BIT = 9, 30  # one for each preserved register that it overwrites
+OVERWRITES = -OVERWRITES_SCRATCH  # all of these bits
 
 _TRAITS_OF_FLOW = {
     Flow.NEXT: IS_CODE,
     Flow.PADDING: 0,
-    Flow.CALL: IS_CODE | CALLS,
-    Flow.INDIRECT_CALL: IS_CODE | CALLS,
+    Flow.CALL: IS_CODE | CALLS | OVERWRITES_SCRATCH,
+    Flow.INDIRECT_CALL: IS_CODE | CALLS | OVERWRITES_SCRATCH,
     Flow.BRANCH: IS_CODE,
     Flow.JUMP: IS_CODE | STOPS,
     Flow.INDIRECT_JUMP: IS_CODE | STOPS | JUMPS_INDIRECTLY,
@@ -33,7 +35,7 @@ _TRAITS_OF_FLOW = {
     Flow.UNKNOWN: IS_CODE | STOPS | IS_UNUSUAL,
     Flow.DATA: STOPS | IS_UNUSUAL,
 }
-PLAIN_FORM, UNKNOWN_FORM, DATA_FORM = range(3)
+PLAIN_FORM, UNKNOWN_FORM, DATA_FORM, PUSH_FORM = range(4)
 
 _CACHE_BITS = 16
 _MULTIPLIER = np.int64(0x5851F42D4C957F2D)
@@ -60,7 +62,9 @@ class Forms:
         self.traits = np.zeros(256, np.int32)
         self._number_of_form: dict[Form, int] = {}
         self._number_of_key: dict[int, int] = {}
-        for form in (Form(), UNKNOWN, Form("data", Flow.DATA)):
+        stack, size = self.machine.stack_pointer, self.machine.return_address_size
+        push = Effect(Action.STORE, NONE, stack, -size, other=size), Effect(Action.ADD, stack, stack, -size)
+        for form in (Form(), UNKNOWN, Form("data", Flow.DATA), Form("call", effects=push)):
             self._add(form)
         self._cache: tuple[Ints, Ints] | None = None
         self._lock = Lock()

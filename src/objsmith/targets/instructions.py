@@ -51,14 +51,13 @@ class Action(IntEnum):
     INSERT = 2  # the 16 bits of register from bit `other` on = amount
     ADD_REGISTER = 3  # register = source + the register `other`
     SUBTRACT_REGISTER = 4  # register = source - the register `other`
-    ALIGN = 5  # register = source, with low bits cleared
-    STORE = 6  # `other` bytes at source + amount = register; NONE stores some other value
-    LOAD = 7  # register = what is at source + amount
-    COMPARE = 8  # the flags say whether register = source
-    JUMP_IF_EQUAL = 9
-    JUMP_IF_UNEQUAL = 10
-    SIGN = 11  # the return address gets a signature
-    AUTHENTICATE = 12  # and loses it
+    STORE = 5  # `other` bytes at source + amount = register; NONE stores some other value
+    LOAD = 6  # register = what is at source + amount
+    COMPARE = 7  # the flags say whether register = source
+    JUMP_IF_EQUAL = 8
+    JUMP_IF_UNEQUAL = 9
+    SIGN = 10  # the return address gets a signature
+    AUTHENTICATE = 11  # and loses it
 
 
 class Effect(NamedTuple):
@@ -129,6 +128,7 @@ class InstructionSet(Frozen):
     find_layouts: Callable[[Bytes, int], Ints]
     form_of_key: Callable[[int], Form]
     fixed_size: int | None  # if all instructions have one size, distances count in that unit and from their start
+    general_registers: range
     stack_pointer: int
     frame_pointer: int
     return_address_size: int  # the bytes that a call pushes; 0 if it writes the return address to a register

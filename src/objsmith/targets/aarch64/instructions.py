@@ -90,15 +90,13 @@ def _add_register(word: int) -> Form:
 
 def _logical_immediate(word: int) -> Form:
     operation, register, source = _bits(word, 29, 2), _bits(word, 0, 5), _general(word, 5)
-    if operation == 0 and word >> 31 and source != NONE:
-        return Form("and", effects=(Effect(Action.ALIGN, register, source),))
     width = 64 if word >> 31 else 32
     ones, rotation = _bits(word, 10, 6) + 1, _bits(word, 16, 6)
     if operation == 1 and source == NONE and _bits(word, 22, 1) == word >> 31 and max(ones, rotation) < width:
         run = (1 << ones) - 1
         value = (run >> rotation | run << width - rotation) & (1 << width) - 1
         return Form("mov", effects=(Effect(Action.CONSTANT, register, offset=value - (value >> 63 << 64)),))
-    return _writing(_general(word, 0) if operation == 3 else register)
+    return _writing(_general(word, 0) if operation == 3 else register, name=("and", "orr", "eor", "ands")[operation])
 
 
 def _move_wide(word: int) -> Form:
@@ -190,7 +188,7 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     ".011010": Form("cbz or cbnz", Flow.BRANCH),
     ".011011": Form("tbz or tbnz", Flow.BRANCH),
     "11010110010111110000001111000000": Form("ret", Flow.RETURN),
-    "11010110010111110000101111111111": Form("retaa", Flow.RETURN, (Effect(Action.AUTHENTICATE),)),
+    "11010110010111110000101111111111": Form("retaa", Flow.RETURN),
     "1101011001011111000000": Form("ret", Flow.INDIRECT_JUMP),
     "1101011.000111110000": Form("br", Flow.INDIRECT_JUMP),
     "1101011.001111110000": Form("blr", Flow.INDIRECT_CALL),
@@ -320,6 +318,7 @@ INSTRUCTIONS = InstructionSet(
     find_layouts=_find_layouts,
     form_of_key=form_of_key,
     fixed_size=4,
+    general_registers=range(31),
     stack_pointer=_SP,
     frame_pointer=_FP,
     return_address_size=0,

@@ -1,0 +1,106 @@
+"""Check the unwind records of an object, program or library against its code."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith import targets
+from objsmith.code.decoding import Instructions, References, decode
+from objsmith.code.unwinding import Finding, Rows, follow
+from objsmith.columns.arrays import NONE, Bytes, bounds_of
+from objsmith.columns.buffers import as_bytes
+from objsmith.dwarf.frame_reader import Record
+from objsmith.elf import constants as elf
+from objsmith.elf.view import File
+from objsmith.targets.model import Target
+
+_BATCH_SIZE = 4 << 20  # bytes of code that are held decoded at a time
+_MAX_OVERLAP = 4  # `.eh_frame` and `.debug_frame` may both cover the code; much more would only cost time
+
+
+class Checked(NamedTuple):
+    """What came of checking one file."""
+
+    functions: int  # how many records were compared with their code
+    findings: list[tuple[Record, Finding]]  # the first wrong rule of each record, in the order of the records
+
+
+def check_file(file: File, records: Sequence[Record]) -> Checked:
+    """Compare some of a file's records with its code. Nothing is checked for a machine without tables."""
+    target = targets.by_machine(file.machine)
+    if target is None or not target.instructions or not target.convention:
+        return Checked(0, [])
+    count, findings = 0, []
+    for batch, code in decode_records(file, target, records):
+        has_handler = np.array([record._lsda is not None for record in batch])
+        followed = follow(code, np.zeros(len(batch), np.bool_), rows_of_records(batch), has_handler)
+        count += len(batch)
+        findings += [(batch[finding.function], finding) for finding in followed.findings]
+    return Checked(count, findings)
+
+
+def decode_records(file: File, target: Target, records: Sequence[Record]) -> Iterator[tuple[list[Record], Instructions]]:
+    """Decode the functions that have code and are entered by no signal, a batch at a time."""
+    data, stretches = _code_of(file)
+    kept, places = [], []
+    for record in records:
+        for address, size, position in stretches.get(record.section, ()):
+            if address <= record.start < record.start + record.size <= address + size and not record.signal_frame:
+                kept.append(record)
+                places.append((position + record.start - address, record.size))
+                break
+    if not kept:
+        return
+    start, size = np.array(places).T
+    bounds, fields = bounds_of(size), _relocated_fields(file)
+    if bounds[-1] > _MAX_OVERLAP * len(data):
+        raise file.error("its unwind records cover the same code many times over")
+    for low, high in pairwise(np.unique([*bounds.searchsorted(range(0, bounds[-1], _BATCH_SIZE)), len(kept)]).tolist()):
+        references = _references(fields, kept[low:high]) if fields else None
+        yield kept[low:high], decode(target, data, start[low:high], size[low:high], references)
+
+
+def _code_of(file: File) -> tuple[Bytes, dict[int, list[tuple[int, int, int]]]]:
+    """Return a file's code, and by a record's `section` the address, size and position of each stretch of it."""
+    if file.is_object:
+        indices = [index for index, section in enumerate(file.sections) if section.flags & elf.SHF_EXECINSTR]
+        parts = [(index, 0, file.contents(index)) for index in indices]
+    else:
+        segments = [segment for segment in file.segments if segment.type == elf.PT_LOAD and segment.flags & elf.PF_X]
+        parts = [(0, one.address, file.bytes_at(one.offset, one.file_size, "the code")) for one in segments]
+    stretches: dict[int, list[tuple[int, int, int]]] = {}
+    position = 0
+    for section, address, code in parts:
+        stretches.setdefault(section, []).append((address, len(code), position))
+        position += len(code)
+    return as_bytes(b"".join(code for _, _, code in parts)), stretches
+
+
+def rows_of_records(records: list[Record]) -> Rows:
+    """Return the rows of some records as columns."""
+    rows = [record.rows for record in records]
+    flat = np.array([value for part in rows for row in part for value in row], np.int64)
+    return Rows(np.arange(len(records)), np.array([len(part) for part in rows]), flat[::2], flat[1::2])
+
+
+def _relocated_fields(file: File) -> dict[int, list[int]]:
+    """Return the rising offsets of the relocations in each section of an object."""
+    fields: dict[int, list[int]] = {}
+    for section, tables in file.relocation_tables.items() if file.is_object else ():
+        offset = file.view.relocations.offset
+        fields[section] = sorted(offset[row] for table in tables for row in file.relocation_rows(table))
+    return fields
+
+
+def _references(fields: dict[int, list[int]], records: list[Record]) -> References:
+    functions, offsets = [], []
+    for function, record in enumerate(records):
+        places = fields.get(record.section, [])
+        inside = places[bisect_left(places, record.start) : bisect_left(places, record.start + record.size)]
+        functions += [function] * len(inside)
+        offsets += [place - record.start for place in inside]
+    nowhere = np.full(len(offsets), NONE)
+    return References(np.array(functions, np.int64), np.array(offsets, np.int64), nowhere, nowhere)

@@ -1,0 +1,282 @@
+"""What is known of the registers and the stack before an instruction, and how an instruction changes that.
+
+A value is known only as an offset from a base: from the CFA, say, or as what a register held on entry. Nothing
+else is tracked, so most instructions change nothing. Functions build their frames in few ways, so equal frames
+are one object, and each change to one is worked out once.
+"""
+
+from functools import lru_cache
+
+from objsmith.code.forms import CALLS, OVERWRITES_SCRATCH, Forms, written_registers
+from objsmith.columns.arrays import NONE
+from objsmith.targets.instructions import Action
+
+# A value is its base plus an offset. Constants have the base 0.
+_BASE_BITS = 48
+CFA = 1 << _BASE_BITS  # the caller's stack pointer, before the call
+MOVED = 2 << _BASE_BITS  # the stack pointer after it moved by an unknown amount, as in alloca or a realignment
+_FIRST_ENTRY_VALUE = 3 << _BASE_BITS
+_MAX_CONSTANT = 1 << 32
+_SLOT_SIZE = 8
+_MAX_SLOTS = 64  # keeps a frame small, whatever the code does
+CACHE_SIZE = 1 << 16
+
+# A member of an enum is slow to look up.
+_ADD, _STORE, _LOAD = Action.ADD, Action.STORE, Action.LOAD
+
+
+def entry_value(register: int) -> int:
+    """Return the value that stands for what a register held on entry."""
+    return _FIRST_ENTRY_VALUE + (register << _BASE_BITS)
+
+
+def base_of(value: int | None) -> int | None:
+    """Return a value without its offset."""
+    return None if value is None else (value + (CFA >> 1)) >> _BASE_BITS << _BASE_BITS
+
+
+class Frame:
+    """What is known at one place. It never changes."""
+
+    __slots__ = ("compared", "fault", "is_as_on_entry", "is_signed", "known", "saved", "slots", "values")
+
+    values: dict[int, int]  # by register
+    slots: dict[int, int]  # by address
+    saved: dict[int, int]  # by preserved register: the slot that it went to, until it is loaded from there
+    is_signed: bool | None  # the return address; None if it depends on the path
+    compared: int  # the register that the stack pointer has just been compared with, or NONE
+    # Worked out from those.
+    known: int  # a bit for each register in `values`
+    fault: str  # why no unwind rules can describe this frame, if they cannot
+    is_as_on_entry: bool  # the function could return now
+
+    def registers_from(self, base: int) -> list[int]:
+        """Return the registers whose values count from a base."""
+        return sorted(register for register, value in self.values.items() if base_of(value) == base)
+
+    def slots_with_cfa(self) -> list[int]:
+        """Return the slots from which the CFA can be worked out."""
+        return sorted(address for address, value in self.slots.items() if base_of(value) == CFA)
+
+    def copies_of(self, register: int, stack_pointer: int) -> tuple[list[int], list[int]]:
+        """Return the slots that are safe from signals, and the registers, that hold a register's entry value."""
+        value, top = entry_value(register), self.values.get(stack_pointer)
+        slots = [
+            address
+            for address, held in self.slots.items()
+            if held == value and (top is None or address >= top or base_of(address) != base_of(top))
+        ]
+        return sorted(slots), sorted(holder for holder, held in self.values.items() if held == value)
+
+
+class Interpreter:
+    """Makes one target's frames."""
+
+    def __init__(self, forms: Forms) -> None:
+        self.forms = forms
+        self.stack_pointer = forms.machine.stack_pointer
+        self.names = forms.target.unwinding.register_names
+        self._entry_top = CFA - forms.machine.return_address_size
+        self._frames: dict[object, Frame] = {}
+        self.registers_of_form = lru_cache(CACHE_SIZE)(self._registers_of_form)
+        self.after = lru_cache(CACHE_SIZE)(self._after)
+        self.overwritten = lru_cache(CACHE_SIZE)(self._overwritten)
+        self.meet = lru_cache(CACHE_SIZE)(self._meet)
+        self.in_body = lru_cache(CACHE_SIZE)(self._in_body)
+        self.entry = self.entry_with(())
+
+    def entry_with(self, others: tuple[int, ...]) -> Frame:
+        """Return the frame on entry. It tracks the values of the preserved registers, and those of `others`."""
+        values = {register: entry_value(register) for register in (*self.forms.preserved, *others)}
+        values[self.stack_pointer] = self._entry_top
+        slots, saved = {}, {}
+        if self.forms.machine.return_address_size:
+            slots[self._entry_top] = values.pop(self.forms.return_address)
+            saved[self.forms.return_address] = self._entry_top
+        return self._frame(values, slots, saved, False)
+
+    def _registers_of_form(self, number: int) -> int:
+        """Return a bit for each register that must be unknown if the instruction is to change no frame."""
+        form = self.forms.all[number]
+        if any(effect.source == NONE for effect in form.effects):
+            return -1
+        registers = {*written_registers(form), *[effect.source for effect in form.effects]}
+        if self.stack_pointer in registers or any(effect.action is Action.COMPARE for effect in form.effects):
+            return -1
+        return sum(1 << register for register in registers)
+
+    def _after(self, frame: Frame, number: int, operand: int) -> Frame:
+        """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
+        form, stack_pointer = self.forms.all[number], self.stack_pointer
+        values, slots, saved = frame.values.copy(), frame.slots.copy(), frame.saved.copy()
+        is_signed, compared = frame.is_signed, NONE
+        for action, register, source, offset, scale, mask, other in form.effects:
+            amount, value = offset + (operand & mask) * scale, values.get(source)
+            if action is _STORE:
+                if base_of(value) in (CFA, MOVED):
+                    self._store(slots, saved, values[source] + amount, other, values.get(register))
+                compared = frame.compared  # a probe may stand between a comparison and its jump
+                continue
+            if action is _LOAD:
+                address = NONE if value is None else value + amount
+                value = slots.get(address)
+                if saved.get(register) == address:
+                    del saved[register]
+            elif action is _ADD:
+                value = _sum(value, amount)
+            elif action is Action.CONSTANT:
+                value = _sum(0, amount)
+            elif action is Action.INSERT:
+                value = _sum(0, values[source] & ~(0xFFFF << other) | amount << other) if base_of(value) == 0 else None
+            elif action is Action.ADD_REGISTER or action is Action.SUBTRACT_REGISTER:
+                sign = 1 if action is Action.ADD_REGISTER else -1
+                value = _sum(value, sign * values[other]) if base_of(values.get(other)) == 0 else None
+            else:
+                if action is Action.COMPARE:
+                    compared = source
+                elif action is Action.SIGN or action is Action.AUTHENTICATE:
+                    is_signed = action is Action.SIGN
+                elif base_of(values.get(frame.compared)) == CFA:  # the end of a loop that probes a large frame
+                    values[stack_pointer] = values[frame.compared]
+                continue
+            if value is None:
+                values.pop(register, None)
+            else:
+                values[register] = value
+        for register in form.overwritten:
+            values.pop(register, None)
+        if stack_pointer in written_registers(form):
+            compared = NONE
+            self._settle_stack_pointer(frame.values.get(stack_pointer), values, slots, saved)
+        return self._frame(values, slots, saved, is_signed, compared)
+
+    def _store(self, slots: dict[int, int], saved: dict[int, int], address: int, size: int, value: int | None) -> None:
+        for slot in [slot for slot in slots if address - _SLOT_SIZE < slot < address + size]:
+            held = slots.pop(slot)
+            if saved.get(_register_of(held)) == slot:
+                del saved[_register_of(held)]
+        if value is None or len(slots) >= _MAX_SLOTS:
+            return
+        if value >= _FIRST_ENTRY_VALUE:
+            slots[address] = value
+            if _register_of(value) in self.forms.bit_of_register:
+                saved.setdefault(_register_of(value), address)
+        elif base_of(value) == CFA and base_of(address) == MOVED:  # the way back from a realigned stack
+            slots[address] = value
+
+    def _settle_stack_pointer(
+        self, before: int | None, values: dict[int, int], slots: dict[int, int], saved: dict[int, int]
+    ) -> None:
+        top = values.get(self.stack_pointer)
+        if top is None or base_of(top) not in (CFA, MOVED):
+            values.pop(self.stack_pointer, None)
+            if all(base_of(value) != MOVED for value in (*values.values(), *slots)):
+                values[self.stack_pointer] = MOVED
+        elif before is not None and base_of(before) == base_of(top):
+            # A register that was pushed only to make room is not saved once the room is given up.
+            for register, slot in list(saved.items()):
+                if before <= slot < top and entry_value(register) in values.values():
+                    del saved[register]
+
+    def _overwritten(self, frame: Frame, traits: int) -> Frame:
+        """Return the frame that holds throughout code with these traits."""
+        bits, scratch, top = self.forms.bit_of_register, traits & OVERWRITES_SCRATCH, frame.values.get(self.stack_pointer)
+        values = {
+            register: value
+            for register, value in frame.values.items()
+            if register == self.stack_pointer or not (traits & bits[register] if register in bits else scratch)
+        }
+        slots, saved = frame.slots, frame.saved
+        if traits & CALLS and top is not None:
+            slots = {slot: value for slot, value in slots.items() if slot >= top or base_of(slot) != base_of(top)}
+            saved = {register: slot for register, slot in saved.items() if slot in slots}
+        return self._frame(values, slots, saved, frame.is_signed)
+
+    def _meet(self, first: Frame, second: Frame) -> Frame:
+        """Return what holds on both of two paths: `first` itself, if the other path takes nothing from it."""
+        values, slots, saved = (
+            dict(ours.items() & theirs.items())
+            for ours, theirs in ((first.values, second.values), (first.slots, second.slots), (first.saved, second.saved))
+        )
+        is_signed = first.is_signed if first.is_signed == second.is_signed else None
+        compared = first.compared if first.compared == second.compared else NONE
+        facts = values, slots, saved, is_signed, compared
+        is_unchanged = facts == (first.values, first.slots, first.saved, first.is_signed, first.compared)
+        return first if is_unchanged else self._frame(*facts)
+
+    def _in_body(self, frame: Frame, bases: tuple[int, ...]) -> Frame:
+        """Return a frame's shape alone: saved registers count as overwritten, unless they are among `bases`."""
+        values = {
+            register: value
+            for register, value in frame.values.items()
+            if (register in self.forms.bit_of_register and register not in frame.saved)
+            or register == self.stack_pointer
+            or (register in bases and base_of(value) in (CFA, MOVED))
+        }
+        in_use = {*frame.saved.values(), *frame.slots_with_cfa()}
+        slots = {slot: value for slot, value in frame.slots.items() if slot in in_use}
+        return self._frame(values, slots, frame.saved, frame.is_signed)
+
+    def _frame(
+        self,
+        values: dict[int, int],
+        slots: dict[int, int],
+        saved: dict[int, int],
+        is_signed: bool | None,
+        compared: int = NONE,
+    ) -> Frame:
+        key = frozenset(values.items()), frozenset(slots.items()), frozenset(saved.values()), is_signed, compared
+        frame = self._frames.get(key)
+        if frame is None:
+            if len(self._frames) >= CACHE_SIZE:
+                self._frames.clear()
+            frame = Frame()
+            frame.values, frame.slots, frame.saved = values, slots, saved
+            frame.is_signed, frame.compared = is_signed, compared
+            frame.known = sum([1 << register for register in values]) if compared == NONE else -1
+            changed = [register for register in self.forms.preserved if values.get(register) != entry_value(register)]
+            frame.fault = self._fault(frame, changed)
+            if self.forms.machine.return_address_size and self._entry_top in slots:
+                changed = [register for register in changed if entry_value(register) != slots[self._entry_top]]
+            frame.is_as_on_entry = not changed and values.get(self.stack_pointer) == self._entry_top
+            self._frames[key] = frame
+        return frame
+
+    def _fault(self, frame: Frame, changed: list[int]) -> str:
+        top = frame.values.get(self.stack_pointer)
+        is_top_known = base_of(top) == CFA
+        if top is not None and is_top_known and top > self._entry_top:
+            return "it pops what it never pushed"
+        is_moved_known = not is_top_known and bool(frame.registers_from(MOVED))
+        if not is_top_known and not frame.registers_from(CFA) and not (is_moved_known and frame.slots_with_cfa()):
+            return "the stack pointer has no fixed distance from the caller's, and there is no frame pointer"
+        for register in changed:
+            slot = frame.saved.get(register)
+            if base_of(slot) == CFA:
+                continue
+            slots, holders = frame.copies_of(register, self.stack_pointer)
+            if not holders and not any(base_of(slot) == CFA or frame.registers_from(MOVED) for slot in slots):
+                name = "the return address" if register == self.forms.return_address else self.names[register]
+                return f"{name} is overwritten without having been saved"
+        return "the return address is signed on only some paths" if frame.is_signed is None else ""
+
+
+def _sum(value: int | None, amount: int) -> int | None:
+    if value is None or not amount:
+        return value
+    if abs(amount) >= _MAX_CONSTANT:
+        return None
+    value += amount
+    base = base_of(value)
+    return value if base in (0, CFA, MOVED) and abs(value - (base or 0)) < _MAX_CONSTANT else None
+
+
+def _register_of(value: int) -> int:
+    """Return the register whose entry value this is; for another value, a negative number."""
+    return (value - _FIRST_ENTRY_VALUE) >> _BASE_BITS
+
+
+@lru_cache(maxsize=8)
+def interpreter_of(forms: Forms) -> Interpreter:
+    """Return the interpreter for a target's forms."""
+    return Interpreter(forms)

@@ -1,0 +1,162 @@
+"""Reduce functions to what matters for their frames, in bulk, so that equal outlines are followed only once.
+
+An *event* is an instruction that builds or takes down the frame. Events, and instructions after which control
+stops, end a *run*. A branch leaves the frame as it is, so runs that branches connect have one frame: they are one
+*node*. An outline is a function's runs in order, each a *step*, with neighbours of one node merged. Nothing is
+left of the body but the preserved registers that it overwrites, so most functions share their outline with others.
+
+A function that its outline does not settle is followed in full, with each instruction a step and a node.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.code.decoding import Instructions
+from objsmith.code.forms import (
+    CALLS,
+    IS_EVENT,
+    IS_UNUSUAL,
+    LEAVES,
+    OVERWRITES,
+    OVERWRITES_SCRATCH,
+    PLAIN_FORM,
+    PUSH_FORM,
+    STOPS,
+)
+from objsmith.columns.arrays import Ints, where
+from objsmith.targets.instructions import Action, Flow
+
+_COLUMNS = 5
+STEP_SIZE = 4 * _COLUMNS  # in bytes
+_BRANCH, _JUMP, _CALL = int(Flow.BRANCH), int(Flow.JUMP), int(Flow.CALL)
+
+
+class Outline(NamedTuple):
+    """One function, by step."""
+
+    node: Sequence[int]  # the first step of its node
+    traits: Sequence[int]  # those that hold throughout the step, and whether it STOPS
+    form: Sequence[int]  # of its last instruction, if that matters
+    operand: Sequence[int]
+    row_count: Sequence[int]  # the given rows that come into force at its start
+    branches: dict[int, int]  # where a step may go besides the next
+    is_full: bool = False
+
+    @classmethod
+    def unpack(cls, steps: bytes) -> "Outline":
+        """Return the outline in a slice of `Outlines.steps`."""
+        numbers = memoryview(steps).cast("i").tolist()
+        return cls(numbers[::5], numbers[1::5], numbers[2::5], numbers[3::5], numbers[4::5], {})
+
+
+class Outlines:
+    """The outlines of all decoded functions."""
+
+    def __init__(self, code: Instructions, ruled: Ints | None) -> None:
+        """`ruled` has, for each given unwind row, the first instruction for which it holds."""
+        self._code, self._ruled = code, ruled
+        self._traits = traits = code.forms.traits.take(code.form, mode="clip")
+        is_jump = (code.flow == _BRANCH) | (code.flow == _JUMP)
+        source, target = code.source, code.target
+        if len(source):
+            is_inner = is_jump[source]
+            calls = where(code.flow[source] == _CALL)
+            if len(calls):
+                calls = calls[code.first[code.function_of(source[calls])] != target[calls]]
+                traits[source[calls]] |= IS_UNUSUAL
+            source, target = source[is_inner], target[is_inner]
+            is_jump[source] = False
+        self.exits = where(is_jump)  # the rows that jump or branch out of their function
+        traits[self.exits] |= LEAVES
+
+        is_first = np.empty(len(traits) + 1, np.bool_)
+        np.not_equal(traits & (IS_EVENT | STOPS), 0, out=is_first[1:])
+        is_first[code.first] = True
+        if ruled is not None:
+            is_first[ruled] = True
+        edges = where(is_first)  # by run: its first row; and then the end
+        first_run = edges.searchsorted(code.first)
+        runs = np.zeros((len(edges) - 1, _COLUMNS), np.int32)
+        runs[:, 1] = np.bitwise_or.reduceat(traits, edges[:-1])
+        events = where(runs[:, 1] & IS_EVENT)
+        last = edges[1:][events] - 1
+        runs[:, 2][events], runs[:, 3][events] = code.form[last], code.operand[last]
+        if ruled is not None:
+            runs[:, 4] = np.bincount(_run_of(is_first, ruled), minlength=len(edges))[:-1]
+        node = np.arange(len(runs))
+        if len(source):
+            ends = _run_of(is_first, np.concatenate([source, target]))
+            node = _components(node, ends[: len(source)], ends[len(source) :])
+            runs, edges, node, first_run = _merge_neighbours(runs, edges, node, first_run)
+        runs[:, 0] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
+        self.steps = runs.tobytes()
+        self.first_step = first_run  # by function, and then the end
+        self.row_of_step = edges
+
+    def in_full(self, function: int) -> Outline:
+        """Return the outline of a function in which each instruction is a step."""
+        code, forms = self._code, self._code.forms
+        first, end = code.first[function : function + 2].tolist()
+        rows, count = slice(first, end), end - first
+        own = self._traits[rows]
+        traits = np.where(own & CALLS, own, own & ~OVERWRITES).tolist()
+        form, operand, flow = code.form[rows].tolist(), code.operand[rows].tolist(), code.flow[rows].tolist()
+        branches = {}
+        for source, target in code.edges_of(function).items():
+            if flow[source] in (_BRANCH, _JUMP):
+                branches[source] = target
+            elif flow[source] == _CALL and target == source + 1 and forms.machine.return_address_size:
+                form[source], traits[source] = PUSH_FORM, int(forms.traits[PUSH_FORM])  # it takes its own address
+        moves_by_register = False
+        for step in where(own & IS_EVENT).tolist():
+            for effect in forms.all[form[step]].effects:
+                if effect.action in (Action.ADD_REGISTER, Action.SUBTRACT_REGISTER):
+                    moves_by_register = True
+                    if step and effect.action is Action.SUBTRACT_REGISTER:
+                        # A routine that probes the stack, such as __chkstk, leaves the size in its register.
+                        traits[step - 1] &= ~(CALLS | OVERWRITES_SCRATCH)
+                elif effect.action is Action.ADD and effect.source not in (effect.register, forms.machine.frame_pointer):
+                    moves_by_register = moves_by_register or effect.source != forms.machine.stack_pointer
+        if not moves_by_register:  # constants cannot reach the stack pointer, so they may as well be equal
+            constants = {n for n in set(form) if [one.action for one in forms.all[n].effects] == [Action.CONSTANT]}
+            operand = [0 if number in constants else value for number, value in zip(form, operand, strict=True)]
+        row_count = [0] * count
+        if self._ruled is not None:
+            ruled = self._ruled[slice(*self._ruled.searchsorted([first, end]))]
+            row_count = np.bincount(ruled - first, minlength=count).tolist()
+        return Outline(range(count), traits, form, operand, row_count, branches, True)
+
+
+def _run_of(is_first: Ints, rows: Ints) -> Ints:
+    run: Ints = np.add.accumulate(is_first, dtype=np.int32).take(rows) - 1
+    return run
+
+
+def _components(lowest: Ints, first: Ints, second: Ints) -> Ints:
+    """Return for each vertex the lowest that edges connect it to. `lowest` comes as the vertices' own numbers."""
+    while len(apart := where(first != second)):
+        first, second = first[apart], second[apart]
+        higher = np.maximum(first, second)
+        lowest[higher] = np.minimum(first, second)
+        while np.count_nonzero((further := lowest[lowest[higher]]) != lowest[higher]):
+            lowest[higher] = further
+        first, second = lowest[first], lowest[second]
+    while np.count_nonzero((further := lowest[lowest]) != lowest):
+        lowest = further
+    return lowest
+
+
+def _merge_neighbours(runs: Ints, edges: Ints, node: Ints, first_run: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Merge each run that ends in no event with the next, if that is in the same node and has no given rows."""
+    is_kept = np.ones(len(edges), np.bool_)
+    is_kept[1:-1] = (node[1:] != node[:-1]) | (runs[:-1, 2] != PLAIN_FORM) | (runs[1:, 4] != 0)
+    kept = where(is_kept)
+    if len(kept) == len(edges):
+        return runs, edges, node, first_run
+    merged = runs.take(kept[1:] - 1, axis=0)
+    merged[:, 1] |= np.bitwise_or.reduceat(runs[:, 1], kept[:-1]) & ~STOPS
+    merged[:, 4] = runs[:, 4][kept[:-1]]
+    step_of_run = np.add.accumulate(is_kept, dtype=np.int64) - 1
+    return merged, edges[kept], step_of_run[node[kept[:-1]]], step_of_run[first_run]
