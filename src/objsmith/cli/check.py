@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from objsmith.binary import encode_name
 from objsmith.cli.printing import print_lines, print_utf8
 from objsmith.errors import Diagnostic, ObjsmithError
 
@@ -35,8 +36,8 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
     from objsmith import targets
     from objsmith.code.files import check_file
     from objsmith.dump.inputs import Other, open_path
-    from objsmith.dump.names import demangle
     from objsmith.dwarf.frame_reader import Dialects, read_records
+    from objsmith.linker.model.demangle import demangle
 
     dialects: Dialects = {}
     for file in open_path(path):
@@ -51,7 +52,7 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
             checked = check_file(file, read_records(file, dialects))
             findings = [
                 {
-                    "function": demangle(record.name) if demangles else record.name,
+                    "function": demangle(encode_name(record.name)) if demangles else record.name,
                     "section": file.section_name(record.section) if file.is_object else None,
                     "address": record.start,
                     **{key: value for key, value in finding._asdict().items() if key != "function"},

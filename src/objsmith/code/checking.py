@@ -165,7 +165,9 @@ def first_mismatch(paths: Paths, rules: list[Given]) -> Mismatch | None:
     for step, (sureness, register) in found.items():
         if not is_sure[paths.root_of[step]] or not paths.traits[step] & IS_CODE:
             continue
-        if sureness == _PLAIN or (not paths.fault and (sureness == _IF_CONSISTENT or _ignores_move(paths, rules, step))):
+        if sureness == _PLAIN or (
+            not paths.fault and (sureness == _IF_CONSISTENT or _ignores_move(paths, rules, step))
+        ):
             return _explain(paths, rules[step].state, step, register)
     return None
 

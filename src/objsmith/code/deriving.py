@@ -83,7 +83,9 @@ def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Descriptio
             continue
         needs_full_outline = True
         slots, holders = frame.copies_of(register, stack_pointer)
-        slots = [one for one in sorted(slots, key=lambda one: one != slot) if base_of(one) == CFA or expression_for(one)]
+        slots = [
+            one for one in sorted(slots, key=lambda one: one != slot) if base_of(one) == CFA or expression_for(one)
+        ]
         if slots and base_of(slots[0]) == CFA:
             rules.append(Rule("offset", None, slots[0] - CFA))
         elif slots:

@@ -42,7 +42,9 @@ def check_file(file: File, records: Sequence[Record]) -> Checked:
     return Checked(count, findings)
 
 
-def decode_records(file: File, target: Target, records: Sequence[Record]) -> Iterator[tuple[list[Record], Instructions]]:
+def decode_records(
+    file: File, target: Target, records: Sequence[Record]
+) -> Iterator[tuple[list[Record], Instructions]]:
     """Decode the functions that have code and are entered by no signal, a batch at a time."""
     data, stretches = _code_of(file)
     kept, places = [], []

@@ -180,7 +180,11 @@ class Interpreter:
 
     def _overwritten(self, frame: Frame, traits: int) -> Frame:
         """Return the frame that holds throughout code with these traits."""
-        bits, scratch, top = self.forms.bit_of_register, traits & OVERWRITES_SCRATCH, frame.values.get(self.stack_pointer)
+        bits, scratch, top = (
+            self.forms.bit_of_register,
+            traits & OVERWRITES_SCRATCH,
+            frame.values.get(self.stack_pointer),
+        )
         values = {
             register: value
             for register, value in frame.values.items()
@@ -196,7 +200,11 @@ class Interpreter:
         """Return what holds on both of two paths: `first` itself, if the other path takes nothing from it."""
         values, slots, saved = (
             dict(ours.items() & theirs.items())
-            for ours, theirs in ((first.values, second.values), (first.slots, second.slots), (first.saved, second.saved))
+            for ours, theirs in (
+                (first.values, second.values),
+                (first.slots, second.slots),
+                (first.saved, second.saved),
+            )
         )
         is_signed = first.is_signed if first.is_signed == second.is_signed else None
         compared = first.compared if first.compared == second.compared else NONE

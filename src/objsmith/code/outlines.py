@@ -117,7 +117,10 @@ class Outlines:
                     if step and effect.action is Action.SUBTRACT_REGISTER:
                         # A routine that probes the stack, such as __chkstk, leaves the size in its register.
                         traits[step - 1] &= ~(CALLS | OVERWRITES_SCRATCH)
-                elif effect.action is Action.ADD and effect.source not in (effect.register, forms.machine.frame_pointer):
+                elif effect.action is Action.ADD and effect.source not in (
+                    effect.register,
+                    forms.machine.frame_pointer,
+                ):
                     moves_by_register = moves_by_register or effect.source != forms.machine.stack_pointer
         if not moves_by_register:  # constants cannot reach the stack pointer, so they may as well be equal
             constants = {n for n in set(form) if [one.action for one in forms.all[n].effects] == [Action.CONSTANT]}

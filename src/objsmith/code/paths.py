@@ -97,7 +97,9 @@ class Paths:
         """Whether a jump table or an exception may lead into the function."""
         return self._has_handler or bool(self.all_traits & JUMPS_INDIRECTLY)
 
-    def _try(self, root: int, frame: Frame, known: dict[int, Frame], *, goes_on: bool = False, passes: bool = False) -> _Trial:
+    def _try(
+        self, root: int, frame: Frame, known: dict[int, Frame], *, goes_on: bool = False, passes: bool = False
+    ) -> _Trial:
         """Spread a frame from `root` until nothing changes, leaving `known` as it is.
 
         It stops at the first fault unless it `goes_on`, and at calls that may not return unless it `passes` them.
@@ -241,7 +243,9 @@ class Paths:
         latest = reversed(self.frames)
         return [next(latest) for _ in range(len(self.frames) - count)][::-1]
 
-    def _fitting(self, root: int, candidates: list[Frame], known: dict[int, Frame]) -> tuple[list[_Trial], Fault | None]:
+    def _fitting(
+        self, root: int, candidates: list[Frame], known: dict[int, Frame]
+    ) -> tuple[list[_Trial], Fault | None]:
         """Return the trials of the candidates that fit the code at `root`, and the fault of one that does not."""
         trials = {frame: self._try(root, frame, known) for frame in candidates}
         fitting = [frame for frame, trial in trials.items() if not trial.fault]

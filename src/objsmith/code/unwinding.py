@@ -84,7 +84,9 @@ def follow(code: Instructions, wanted: Mask, given: Rows | None = None, has_hand
     steps = outlines.steps
     shapes = [steps[start:end] for start, end in pairwise((outlines.first_step * STEP_SIZE).tolist())]
     number_of_key: dict[tuple[bytes, bytes, int], int] = {}
-    numbers = [number_of_key.setdefault(key, len(number_of_key)) for key in zip(shapes, programs, job.tolist(), strict=True)]
+    numbers = [
+        number_of_key.setdefault(key, len(number_of_key)) for key in zip(shapes, programs, job.tolist(), strict=True)
+    ]
     settled = [
         (_remembered if len(key[0]) <= _MAX_REMEMBERED_STEPS * STEP_SIZE else _follow_short)(interpreter, *key)
         for key in number_of_key
@@ -135,7 +137,11 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     mismatch = first_mismatch(paths, rules) if is_full and job & _CHECK else None
     framed_exits: frozenset[int] = frozenset()
     if paths.all_traits & LEAVES:
-        exits = ((step, paths.frames.get(outline.node[step])) for step, traits in enumerate(outline.traits) if traits & LEAVES)
+        exits = (
+            (step, paths.frames.get(outline.node[step]))
+            for step, traits in enumerate(outline.traits)
+            if traits & LEAVES
+        )
         framed_exits = frozenset(step for step, frame in exits if frame and not (frame.is_as_on_entry or frame.fault))
     only_jumps_out = paths.all_traits & (LEAVES | RETURNS) == LEAVES
     return _Outcome(steps, ops, fault, mismatch, framed_exits, only_jumps_out, is_full)
@@ -193,13 +199,14 @@ class _Collector(NamedTuple):
         short_step = outlines.row_of_step.searchsorted(exits, "right") - 1 - outlines.first_step[source]
         columns = np.array([source, self.number[source], target, offset, short_step, exits - code.first[source]])
         found = []
-        for function, number, other, place, step, full_step in columns.T[(target != NONE) & (target != source)].tolist():
+        for function, number, other, place, step, full_step in columns.T[
+            (target != NONE) & (target != source)
+        ].tolist():
             outcome = outcomes[number]
-            if (full_step if outcome.is_full else step) in outcome.framed_exits:
-                if not (place and outcome.only_jumps_out and not outcomes[self.number[other]].only_jumps_out):
-                    found.append((other, "another function jumps into it with a frame in place"))
-            if place and outcome.only_jumps_out and not outcome.framed_exits:
-                found.append((function, "it jumps into the middle of another function, so it may be part of that one"))
+            if place and outcome.only_jumps_out and outcomes[self.number[other]].ops:
+                found.append((function, "it jumps into the body of a function with a frame, so it is part of that one"))
+            elif (full_step if outcome.is_full else step) in outcome.framed_exits:
+                found.append((other, "another function jumps into it with a frame in place"))
         return found
 
     def _rows(self, functions: Ints) -> Rows:

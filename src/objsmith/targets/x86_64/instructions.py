@@ -52,7 +52,11 @@ _WRITTEN_IN_LATER_MAPS = {
     3: {
         **dict.fromkeys([0x14, 0x15, 0x16, 0x17], "m"),
         **dict.fromkeys([0x19, 0x1B, 0x1D, 0x39, 0x3B], "u"),
-        0x60: ".", 0x61: "c", 0x62: ".", 0x63: "c", 0xF0: "r",
+        0x60: ".",
+        0x61: "c",
+        0x62: ".",
+        0x63: "c",
+        0xF0: "r",
     },
     5: {0x11: "u", 0x2C: "r", 0x2D: "r", 0x2E: ".", 0x2F: ".", 0x78: "rv", 0x79: "rv", 0x7E: "m"},
     9: dict.fromkeys(range(0x80), "?"),
@@ -61,7 +65,14 @@ _WRITTEN_IN_LATER_MAPS = {
 # Where a vector prefix gives an opcode after 0F another meaning: mask registers, shifts and conversions.
 _WRITTEN_WITH_VECTOR_PREFIX = {
     **dict.fromkeys([*range(0x41, 0x4C), 0x90, 0x91, 0x92, 0x98, 0x99], "."),
-    0x71: "N", 0x72: "N", 0x73: "N", 0x78: "v", 0x7A: "v", 0x7B: "v", 0x93: "r", 0xAE: ".",
+    0x71: "N",
+    0x72: "N",
+    0x73: "N",
+    0x78: "v",
+    0x7A: "v",
+    0x7B: "v",
+    0x93: "r",
+    0xAE: ".",
 }
 _WORDS_OF_MAP = {number: text.split() for number, text in _WRITTEN.items()}
 _FIXED = {"a": (_RAX,), "b": (_RBX,), "c": (_RCX,), "d": (_RDX,), "s": (_RSI, _RDI), "k": (_RAX, _RCX, 11), ".": ()}
