@@ -25,9 +25,8 @@ def exports_of_dll(path: Path) -> Exports:
     """Read a DLL. A name that it forwards is of the kind that the other DLL, in the same folder, gives it."""
     exports = [entry.export for entry in read_image(path.read_bytes(), str(path)).exports()[1] if entry.export.name]
     forwards = {export.name: export.forward.rpartition(b".") for export in exports if export.forward}
-    others = {
-        dll: exports_of_dll(path.with_name(f"{dll.decode()}.dll")) for dll in {dll for dll, _, _ in forwards.values()}
-    }
+    dlls = {dll for dll, _, _ in forwards.values()}
+    others = {dll: exports_of_dll(path.with_name(f"{dll.decode()}.dll")) for dll in dlls}
     own = {export.name: export.is_data for export in exports if not export.forward}
     return own | {name: others[dll][other] for name, (dll, _, other) in forwards.items() if other in others[dll]}
 

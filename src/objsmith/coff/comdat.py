@@ -3,7 +3,7 @@
 import numpy as np
 
 from objsmith.coff import constants as coff
-from objsmith.coff.groups import UNWIND_TABLE, group_of
+from objsmith.coff.groups import UNWIND_TABLE, in_groups
 from objsmith.coff.records import RUNTIME_FUNCTION
 from objsmith.coff.tables import Objects
 from objsmith.columns.arrays import NONE, Ints, Mask, first_of_group, lookup, mask_of, where
@@ -47,8 +47,7 @@ def discarded_sections(objects: Objects, name_of_symbol: Ints, name_count: int, 
 def unwind_entries(objects: Objects) -> tuple[Ints, Ints]:
     """Return, for each entry of the `.pdata` sections, its own section and that of its function."""
     relocations = objects.relocations
-    is_table_name = np.array([group_of(name) == UNWIND_TABLE for name in objects.section_names], np.bool_)
-    rows = where(is_table_name[objects.sections.name][relocations.section])
+    rows = where(in_groups(objects, UNWIND_TABLE)[relocations.section])
     rows = rows[relocations.offset[rows] % RUNTIME_FUNCTION.itemsize == 0]
     code = objects.symbols.section[relocations.symbol[rows]]
     return relocations.section[rows[code >= 0]], code[code >= 0]

@@ -40,10 +40,13 @@ class Directives:
     heap: tuple[int, int] = (0, 0)
     faults: list[Diagnostic] = field(default_factory=list)  # errors, but only if the object is linked
 
+    def needed_names(self) -> list[bytes]:
+        """Return the symbols that must be linked, though nothing may refer to them."""
+        return [*(export.symbol or export.name for export in self.exports if not export.forward), *self.included]
+
     def names(self) -> list[bytes]:
-        """Return the symbol names that the directives mention."""
-        exported = [export.symbol or export.name for export in self.exports if not export.forward]
-        return [*exported, *self.included, *self.alternates, *self.alternates.values(), *filter(None, [self.entry])]
+        """Return all the symbols that the linker must be able to look up."""
+        return [*self.needed_names(), *self.alternates, *self.alternates.values(), *self.common_alignments, self.entry]
 
 
 def read_directives(objects: Objects) -> dict[int, Directives]:

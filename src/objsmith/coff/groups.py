@@ -22,6 +22,12 @@ def group_of(name: bytes) -> bytes:
     return match[0]
 
 
+def in_groups(objects: Objects, *groups: bytes) -> Mask:
+    """Flag the sections that belong to one of some groups."""
+    is_member = [name.startswith(groups) and group_of(name) in groups for name in objects.section_names]
+    return np.array(is_member, np.bool_)[objects.sections.name]
+
+
 def is_loaded(objects: Objects) -> Mask:
     """Flag the sections that belong in memory when the code runs."""
     is_loaded_name = np.array([not name.startswith(_UNLOADED) for name in objects.section_names], np.bool_)

@@ -6,10 +6,8 @@ whose `.idata$` sections would add up to an import table; those are read back in
 
 import struct
 
-import numpy as np
-
 from objsmith.coff import constants as coff
-from objsmith.coff.groups import IMPORT_TABLES, group_of
+from objsmith.coff.groups import IMPORT_TABLES, in_groups
 from objsmith.coff.identify import machine_name
 from objsmith.coff.image_records import BY_ORDINAL
 from objsmith.coff.linkage import SLOT_PREFIX, Import
@@ -50,8 +48,7 @@ def read_import_member(data: bytes | memoryview, label: str) -> tuple[bytes, Imp
 
 def import_table_files(objects: Objects) -> Mask:
     """Flag the files that are pieces of an import table, and so no objects to link."""
-    is_piece = np.array([group_of(name) == IMPORT_TABLES for name in objects.section_names], np.bool_)
-    return mask_of(objects.sections.file[is_piece[objects.sections.name]], len(objects.labels))
+    return mask_of(objects.sections.file[in_groups(objects, IMPORT_TABLES)], len(objects.labels))
 
 
 def read_gnu_imports(objects: Objects, is_piece: Mask) -> list[tuple[int, bytes, Import]]:

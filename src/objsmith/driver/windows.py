@@ -1,0 +1,123 @@
+"""`link()` for Windows: find the libraries, add our run-time code, and call the PE linker."""
+
+import os
+import sys
+from functools import cache, partial
+
+from objsmith.binary import encode_name
+from objsmith.driver.request import LinkRequest
+from objsmith.errors import Diagnostic, LinkError, UsageError
+from objsmith.files import read_bytes, refuse_overwriting, replacing, reporting
+from objsmith.pe.linked import LinkedImage
+from objsmith.pe.options import File, Options
+from objsmith.pe.pipeline import link_image
+from objsmith.runtime.stored import stored_archive
+
+# What these would give is built in, or is part of ucrtbase.dll on Windows.
+_BUILT_IN = frozenset(
+    """c m dl pthread rt gcc mingw32 mingwex kernel32 python3 ucrt ucrtbase ucrtd libucrt libucrtd msvcrt msvcrtd libcmt
+    libcmtd oldnames vcruntime vcruntimed libvcruntime libvcruntimed legacy_stdio_definitions uuid""".split()  # noqa: SIM905
+)
+_SUFFIXES = (".lib", ".dll", ".a", ".def", ".pyd", ".obj", ".o")
+_FILE_NAMES = ("{}.lib", "lib{}.dll.a", "lib{}.a", "lib{}.lib", "{}.dll", "lib{}.dll", "{}.def")
+_RUNTIME_ARCHIVES = {"startup": "<start-up code>", "helpers": "<compiler helpers>"}
+
+
+def link_windows(request: LinkRequest) -> LinkedImage:
+    """Link a program or a DLL, and write it and its import library if the request has paths for them."""
+    folders = request.library_paths
+    files = [_read(item.name) if item.data is None else File(item.name, item.data) for item in request.inputs]
+    for name in request.libraries:
+        found = _named_library(folders, name)
+        if found is None:
+            hint = "pass the path of its DLL, import library or .def file, or add its folder to library_paths (-L)"
+            notes = tuple(f"searched {folder}" for folder in (*folders, *_system_folders()))
+            raise LinkError(Diagnostic("", f"cannot find the library '{name}'", hint, notes, "missing-library"))
+        files += found
+    if request.soname and os.path.basename(request.soname.replace("\\", "/")) != request.soname:
+        raise UsageError(Diagnostic("soname", f"'{request.soname}' is a path", "pass only the DLL's file name"))
+    linked = link_image(
+        Options(
+            files=files,
+            runtime=_runtime(request.target.name),
+            find_libraries=partial(_default_library, folders),
+            name=encode_name(request.soname or os.path.basename(request.output)),
+            is_dll=request.kind == "shared",
+            entry=encode_name(request.entry or ""),
+            exports=None if request.exports is None else [*map(encode_name, request.exports)],
+            gc_sections=request.gc_sections,
+            subsystem=request.subsystem or "",
+            stack_size=request.stack_size or 0,
+        )
+    )
+    _write(linked, request.output, request.import_library)
+    return linked
+
+
+def _write(linked: LinkedImage, output: str, import_library: str | None) -> None:
+    """If either file cannot be written, both stay as they were."""
+    for path in filter(None, (output, import_library)):
+        refuse_overwriting(path, linked.dependencies)
+    if not import_library:
+        if output:
+            linked.write(output)
+        return
+    if output and os.path.realpath(output) == os.path.realpath(import_library):
+        raise UsageError(Diagnostic(output, "the file is both the output and its import library", "choose another"))
+    with replacing(import_library) as file:
+        file.write(linked.import_library())
+        if output:
+            linked.write(output)
+
+
+@cache
+def _runtime(target_name: str) -> list[tuple[str, bytes]]:
+    archives = [(label, stored_archive(kind, target_name)) for kind, label in _RUNTIME_ARCHIVES.items()]
+    return [
+        (f"{label}({member.name})", member.data)
+        for label, archive in archives
+        for member in archive.members_for(archive.names)
+    ]
+
+
+def _system_folders() -> tuple[str, ...]:
+    """On Windows, a link finds this Python's DLL and the system's."""
+    if sys.platform != "win32":
+        return ()
+    return sys.base_prefix, os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
+
+
+def _named_library(folders: tuple[str, ...], name: str) -> list[File] | None:
+    """Find an item of `libraries`. The caller's own library counts before a built-in one of that name."""
+    if (os.path.dirname(name) or name.lower().endswith(_SUFFIXES)) and os.path.isfile(name):
+        return [_read(name)]
+    return _search(folders, name) or _default_library((), name)
+
+
+def _default_library(folders: tuple[str, ...], name: str) -> list[File] | None:
+    """Return the file for a library's name; no file if it is built in; or None if it cannot be found."""
+    return [] if _stem(name).lower() in _BUILT_IN else _search((*folders, *_system_folders()), name)
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0] if name.lower().endswith(_SUFFIXES) else name
+
+
+def _search(folders: tuple[str, ...], name: str) -> list[File] | None:
+    stem = _stem(name)
+    # Objects ask for user32.lib, which user32.dll can stand in for.
+    is_any_form = stem == name or name.lower().endswith(".lib")
+    candidates = [pattern.format(stem) for pattern in _FILE_NAMES] if is_any_form else [name]
+    for folder in filter(os.path.isdir, folders):
+        # Windows ignores case, so the same name should find the same file on every host.
+        with reporting(folder, "search"):
+            spelling = {entry.lower(): entry for entry in sorted(os.listdir(folder))}
+        for candidate in candidates:
+            for entry in (candidate, spelling.get(candidate.lower(), candidate)):
+                if os.path.isfile(path := os.path.join(folder, entry)):
+                    return [_read(path)]
+    return None
+
+
+def _read(path: str) -> File:
+    return File(path, read_bytes(path), path)

@@ -1,0 +1,72 @@
+"""Refuse a link whose image would not work."""
+
+from objsmith.binary import decode_name
+from objsmith.coff.groups import in_groups
+from objsmith.columns.arrays import Ints, where
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.pe.diagnostics import MAX_SHOWN, relocation_faults, undefined_symbols
+from objsmith.pe.externals import Externals, Kind
+from objsmith.pe.resolved import Resolved
+from objsmith.pe.scan import FAULTS, Scanned, Uses
+from objsmith.pe.settings import LIST_RUNNER
+
+_LISTS = (b".CRT", b".ctors", b".dtors")
+_TLS_CALLBACKS = b".CRT$XL"  # Windows runs these itself
+_FIRST_CONSTRUCTOR = b".CRT$XCA"  # start-up code of the user's own marks the list's start with this
+
+
+def check_defined(link: Resolved, uses: Uses, externals: Externals) -> None:
+    """Every name that is used, exported or asked for must be defined, unless all its references are weak."""
+    first_external = link.resolution.first_external
+    roots = link.resolution.target_of_name[link.roots]
+    is_missing = externals.kind == Kind.UNDEFINED
+    is_missing[roots[externals.kind[roots] == Kind.ABSENT]] = True
+    targets = where(is_missing)
+    if len(targets):
+        names = link.names.text.take(targets - first_external).tolist()
+        references = [uses.row[uses.target == target] for target in targets[:MAX_SHOWN]]
+        raise LinkError(*undefined_symbols(link.inputs.objects, names, references, link.missing_libraries))
+
+
+def check_relocations(link: Resolved, uses: Uses, scanned: Scanned) -> None:
+    """Raise the faults that the scan found."""
+    faults = [
+        fault
+        for code, rows in scanned.faults.items()
+        for fault in relocation_faults(link.inputs.objects, uses.row[rows], code, *FAULTS[code])
+    ]
+    if faults:
+        raise LinkError(*faults)
+
+
+def check_entry(link: Resolved, externals: Externals) -> None:
+    """The entry point must be code."""
+    objects, target = link.inputs.objects, link.target_of(link.settings.entry)
+    section = objects.symbols.section[target : target + 1]  # empty if no object defines it
+    if externals.kind[target] != Kind.FUNCTION and not objects.is_code(section[section >= 0]).any():
+        what = f"the entry point '{decode_name(link.settings.entry)}' is no function"
+        raise LinkError(Diagnostic("", what, "name one with entry= (--entry)"))
+
+
+def check_start_up(link: Resolved, sections: Ints, is_dll: bool) -> list[Diagnostic]:
+    """Without our start-up code, nothing runs the lists of constructors. Refuse that, or return a warning."""
+    if link.target_of(LIST_RUNNER) < link.resolution.first_external:
+        return []
+    objects, entry = link.inputs.objects, decode_name(link.settings.entry)
+    lists = sections[in_groups(objects, *_LISTS)[sections] & (objects.sections.size[sections] != 0)].tolist()
+    name_of_list = {section: objects.section_names[objects.sections.name[section]] for section in lists}
+    # A program's exit handlers are kept by ucrtbase.dll, so `atexit` needs no preparing there.
+    atexit = link.target_of(b"atexit")
+    exempt = [] if is_dll else objects.symbols.file[atexit : atexit + 1].tolist()
+    hint = "leave out entry= (--entry), and define main or DllMain"
+    warnings = []
+    for section, name in name_of_list.items():
+        file = objects.sections.file[section]
+        if name.startswith(_TLS_CALLBACKS) or file in exempt:
+            continue
+        if file >= link.inputs.first_runtime_file:
+            what = f"our start-up code must prepare this, but the entry point is '{entry}'"
+            raise LinkError(Diagnostic(objects.labels[file], what, hint, code="no-start-up-code"))
+        what = f"these constructors or destructors run only if the entry point '{entry}' calls them"
+        warnings.append(Diagnostic(objects.place(section), what, hint, code="no-start-up-code"))
+    return [] if _FIRST_CONSTRUCTOR in name_of_list.values() else warnings[:1]

@@ -1,0 +1,132 @@
+"""Explain why a link fails."""
+
+import difflib
+from collections.abc import Callable
+
+from objsmith.binary import decode_name
+from objsmith.coff.linkage import SLOT_PREFIX
+from objsmith.coff.tables import UNDEFINED, Objects
+from objsmith.columns.arrays import Ints, where
+from objsmith.errors import Diagnostic
+from objsmith.targets.windows_x86_64.relocations import R
+
+MAX_SHOWN = 20
+
+_SHOWN_REFERENCES = 3
+_MAX_COMPARED_NAMES = 5000
+_TYPES = {row.number: row for row in R.values()}
+_DEFINE_IT = "link the object or archive that defines it; for a DLL's name, link that DLL, its .lib or a .def file"
+_NO_CXX = "C++ exceptions and the C++ library are not supported on Windows; compile with -fno-exceptions -fno-rtti"
+_HINT_OF_PREFIX = {
+    (b"__mingw_", b"__ms_", b"__iob_func"): "the object was compiled for MinGW's msvcrt: compile it with -D_UCRT",
+    (
+        b"??",
+        b"_Cxx",
+        b"__cxa_",
+        b"__gxx_",
+        b"_Unwind_",
+        b"_ZNSt",
+        b"_ZSt",
+        b"_ZTVN10__cxxabi",
+        b"_Init_thread",
+    ): _NO_CXX,
+    (b"__emutls_",): "MinGW's gcc emulates thread-locals; compile this file with clang, which uses Windows' own",
+    (
+        b"Py",
+        b"_Py",
+    ): "only CPython's stable ABI is built in: pass that version's DLL, as in libraries=['python311.dll']",
+}
+
+
+def relocation_faults(objects: Objects, rows: Ints, code: str, what: str, hint: str) -> list[Diagnostic]:
+    """Describe relocations that have one fault."""
+    return _first_few([int(row) for row in rows], lambda row: _about_relocation(objects, row, code, f": {what}", hint))
+
+
+def overflows(objects: Objects, failures: list[tuple[int, int]]) -> list[Diagnostic]:
+    """Describe relocations, each with the value that does not fit its field."""
+    value_of_row = dict(failures)
+
+    def describe(row: int) -> Diagnostic:
+        fits = _TYPES[int(objects.relocations.type[row])].fits or range(0)
+        what = f": the value {value_of_row[row]:#x} is not between {fits.start:#x} and {fits.stop - 1:#x}"
+        return _about_relocation(objects, row, "relocation-overflow", what, "check the addend")
+
+    return _first_few([*value_of_row], describe)
+
+
+def duplicate_symbols(objects: Objects, first: Ints, second: Ints) -> list[Diagnostic]:
+    """Describe pairs of symbols that define one name."""
+
+    def describe(pair: int) -> Diagnostic:
+        rows = int(first[pair]), int(second[pair])
+        name, notes = objects.symbol_name(rows[0]), tuple(f"defined in {symbol_place(objects, row)}" for row in rows)
+        hint = "keep one definition, or make the others static or weak"
+        return Diagnostic(
+            "", f"duplicate symbol: {decode_name(name)}", hint, notes, "duplicate-symbol", {"symbol": name}
+        )
+
+    return _first_few([*range(len(first))], describe)
+
+
+def undefined_symbols(
+    objects: Objects, names: list[bytes], references: list[Ints], missing_libraries: list[str]
+) -> list[Diagnostic]:
+    """Describe undefined names. `references` has the relocations that use each of the first MAX_SHOWN."""
+
+    def describe(position: int) -> Diagnostic:
+        name, rows = names[position], references[position]
+        notes = [f"referenced by {_relocation_place(objects, row)}" for row in rows[:_SHOWN_REFERENCES].tolist()]
+        if len(rows) > len(notes):
+            notes.append(f"and {len(rows) - len(notes)} more times")
+        notes = notes or ["it is the entry point or an export, or a directive asks for it"]
+        notes += [f"an object asks for the library {library}, which was not found" for library in missing_libraries]
+        plain = name.removeprefix(SLOT_PREFIX)
+        what = f"undefined symbol: {decode_name(plain)}{' (declared dllimport)' * (plain != name)}"
+        return Diagnostic("", what, _guess(objects, plain), tuple(notes), "undefined-symbol", {"symbol": plain})
+
+    return _first_few([*range(len(names))], describe)
+
+
+def symbol_place(objects: Objects, row: int) -> str:
+    """Name the place of a symbol's definition."""
+    symbols = objects.symbols
+    section = int(symbols.section[row])
+    return objects.place(section, int(symbols.value[row])) if section >= 0 else objects.labels[symbols.file[row]]
+
+
+def _guess(objects: Objects, name: bytes) -> str:
+    symbols = objects.symbols
+    rows = where(symbols.section != UNDEFINED)
+    texts = objects.symbol_names(rows)
+    alike = where(abs(texts.length - len(name)) <= 1)
+    row_of_text = dict(zip(texts.take(alike).tolist(), rows[alike].tolist(), strict=True))
+    if name in row_of_text and not symbols.is_global[row := row_of_text[name]]:
+        return f"{objects.labels[symbols.file[row]]} defines it as a local (static) symbol: make it global"
+    if name == b"main":
+        return 'define main, wmain, WinMain or wWinMain; for a DLL, pass kind="shared" (--shared)'
+    for prefixes, hint in _HINT_OF_PREFIX.items():
+        if name.startswith(prefixes):
+            return hint
+    others = [text for text, row in row_of_text.items() if symbols.is_global[row] and text != name]
+    for guess in difflib.get_close_matches(name, others[:_MAX_COMPARED_NAMES], 1, 0.8):
+        return f"did you mean '{decode_name(guess)}', which {objects.labels[symbols.file[row_of_text[guess]]]} defines?"
+    return _DEFINE_IT
+
+
+def _about_relocation(objects: Objects, row: int, code: str, what: str, hint: str) -> Diagnostic:
+    relocations = objects.relocations
+    name, kind = objects.symbol_name(int(relocations.symbol[row])), _TYPES[int(relocations.type[row])].name
+    what = f"{kind} cannot refer to '{decode_name(name)}'{what}"
+    return Diagnostic(_relocation_place(objects, row), what, hint, code=code, values={"symbol": name})
+
+
+def _relocation_place(objects: Objects, row: int) -> str:
+    return objects.place(int(objects.relocations.section[row]), int(objects.relocations.offset[row]))
+
+
+def _first_few(items: list[int], describe: Callable[[int], Diagnostic]) -> list[Diagnostic]:
+    found = [describe(item) for item in items[:MAX_SHOWN]]
+    if len(items) > MAX_SHOWN:
+        found.append(Diagnostic("", f"and {len(items) - MAX_SHOWN} more faults of this kind"))
+    return found

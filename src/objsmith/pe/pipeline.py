@@ -1,0 +1,89 @@
+"""A PE link, as one list of passes."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE
+from objsmith.pe.checks import check_defined, check_entry, check_relocations, check_start_up
+from objsmith.pe.emit import emit, target_addresses
+from objsmith.pe.exports import choose_exports, exported_names, plan_exports
+from objsmith.pe.externals import bind_externals
+from objsmith.pe.headers import image_base
+from objsmith.pe.inputs import read_inputs
+from objsmith.pe.layout import lay_out
+from objsmith.pe.linked import LinkedImage
+from objsmith.pe.liveness import reference_graph
+from objsmith.pe.names import number_names
+from objsmith.pe.options import Options
+from objsmith.pe.plan import plan_image
+from objsmith.pe.resolution import resolve
+from objsmith.pe.resolved import Resolved
+from objsmith.pe.scan import find_uses, scan
+from objsmith.pe.selection import select
+from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, TLS_DIRECTORY, choose_entry, settle
+from objsmith.pe.stopwatch import Stopwatch
+
+
+def link_image(options: Options) -> LinkedImage:
+    """Link a program or a DLL in memory."""
+    return _link(options, Stopwatch(), [])
+
+
+def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> LinkedImage:
+    run = stopwatch.run
+    link = _resolve(options, stopwatch, included)
+    inputs, names, resolution, settings = link.inputs, link.names, link.resolution, link.settings
+    objects = inputs.objects
+    exports = run(choose_exports, options, inputs, names, resolution, settings)
+    tls = link.target_of(TLS_DIRECTORY)
+    tls = tls if tls < resolution.first_external else NONE
+    roots = resolution.target_of_name[np.concatenate([link.roots, exports.name[exports.name != NONE]])]
+
+    sections, graph = resolution.sections, None
+    if options.gc_sections:
+        graph = run(reference_graph, inputs, names, resolution, roots if tls == NONE else np.append(roots, tls))
+        sections = sections[run(graph.reached)[sections]]
+    uses = run(find_uses, objects, resolution, sections)
+    externals = run(bind_externals, inputs, names, resolution, sections, np.concatenate([uses.target, roots]))
+    check_defined(link, uses, externals)
+    scanned = run(scan, objects, uses, externals)
+    check_relocations(link, uses, scanned)
+    if len(scanned.patched) and not included:
+        return _link(options, stopwatch, [POINTER_PATCHER])  # rare, and only known now
+    check_entry(link, externals)
+    warnings = check_start_up(link, sections, options.is_dll)
+
+    dll = options.name or next((item.module for item in inputs.definitions if item.module), b"")
+    export_table = run(plan_exports, dll, exports, inputs, names, resolution, externals)
+    plan = run(plan_image, objects, sections, uses, scanned, externals, export_table, resolution.commons)
+    layout = run(lay_out, objects, plan.sections, plan.parts, settings, plan.has_rebasing)
+    address = run(target_addresses, objects, plan, layout, image_base(options.is_dll))
+    data = run(emit, objects, plan, layout, address, link.target_of(settings.entry), tls, settings, options.is_dll)
+    return LinkedImage(data, options.is_dll, tuple(warnings), stopwatch, link, graph, plan, layout, address)
+
+
+def _resolve(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Resolved:
+    run = stopwatch.run
+    missing_libraries: list[str] = []
+    searched: set[str] = set()
+    while True:
+        inputs = run(read_inputs, options)
+        listed = [*included, *exported_names(options, [item for file in inputs.definitions for item in file.exports])]
+        names = run(number_names, inputs, [*KNOWN_NAMES, options.entry, *listed])
+        entry = choose_entry(options, inputs, names)
+        selection = run(select, inputs, names, names.requested([entry, *listed]))
+        settings = settle(options, inputs, selection, entry)
+
+        # The objects that were selected may ask for libraries, which means starting over with those too.
+        asked = dict.fromkeys(name for directives in settings.directives for name in directives.libraries)
+        found = {name: options.find_libraries(name) for name in asked if name not in searched}
+        searched.update(found)
+        missing_libraries += [name for name, files in found.items() if files is None]
+        added = [file for files in found.values() for file in files or () if file.path not in inputs.paths]
+        if not added:
+            break
+        options = options.replace(files=[*options.files, *added])
+    needed = [name for directives in settings.directives for name in directives.needed_names()]
+    resolution = run(resolve, inputs, names, selection)
+    return Resolved(
+        inputs, names, selection, resolution, settings, names.requested([entry, *listed, *needed]), missing_libraries
+    )

@@ -1,0 +1,81 @@
+"""Tell what a link did: where everything is, and why it is there."""
+
+from objsmith.binary import decode_name, encode_name
+from objsmith.columns.arrays import NONE, Ints, where
+from objsmith.errors import Diagnostic, UsageError, printable
+from objsmith.pe.diagnostics import symbol_place
+from objsmith.pe.externals import Kind
+from objsmith.pe.layout import Layout
+from objsmith.pe.liveness import Graph
+from objsmith.pe.plan import Plan
+from objsmith.pe.resolved import Resolved
+
+
+def link_map(link: Resolved, plan: Plan, layout: Layout, address_of_target: Ints, base: int) -> list[str]:
+    """List each output section with its input sections, the linker's own parts, and the global symbols."""
+    objects = link.inputs.objects
+    # An address, a rank among the lines at that address, and the rest of the line.
+    entries = [(base + output.address, 0, f"{output.size:10x} {decode_name(output.name)}") for output in layout.outputs]
+    for section in plan.sections[objects.sections.size[plan.sections] != 0].tolist():
+        text = f"{objects.sections.size[section]:10x}     {objects.place(section)}"
+        entries.append((base + int(layout.address_of_section[section]), 1, text))
+    for part in filter(lambda part: part.size, plan.parts):
+        text = f"{part.size:10x}     <linker>:({decode_name(part.name)})"
+        entries.append((base + layout.address_of_part[part.name], 1, text))
+    target = link.resolution.target_of_name
+    kind = plan.externals.kind[target]
+    shown = where(((kind == Kind.PLACED) | (kind == Kind.FUNCTION)) & (address_of_target[target] > base))
+    for address, name in zip(
+        address_of_target[target[shown]].tolist(), link.names.text.take(shown).tolist(), strict=True
+    ):
+        entries.append((address, 2, f"{'':18} {decode_name(name)}"))
+    lines = [printable(f"{address:16x} {text}") for address, _, text in sorted(entries)]
+    return [f"{'Address':>16} {'Size':>10} Out In  Symbol", *lines]
+
+
+def why(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[str]:
+    """Explain a symbol, an archive member (`f.obj` or `util.lib(f.obj)`) or an object, from it back to a root."""
+    endings = f"/{subject}", f"\\{subject}", f"({subject})"
+    labels = link.inputs.objects.labels
+    files = [file for file, label in enumerate(labels) if label == subject or label.endswith(endings)]
+    selected = [file for file in files if link.selection.is_selected[file]]
+    lines = [line for file in selected or files for line in _why_file(link, file)]
+    return [*map(printable, lines or _why_symbol(link, plan, graph, subject))]
+
+
+def _why_file(link: Resolved, file: int) -> list[str]:
+    labels, selection, lines = link.inputs.objects.labels, link.selection, []
+    if not selection.is_selected[file]:
+        return [f"{labels[file]} is not linked: nothing needs what it defines"]
+    reasons, referrers = selection.selector.reasons(), selection.selector.referrers()
+    while reasons[file] != NONE:
+        user = NONE if referrers[file] == NONE else int(selection.references.file[referrers[file]])
+        cause = "the entry point, an option or a directive" if user == NONE else labels[user]
+        lines.append(f"{labels[file]} defines {decode_name(link.names.text[reasons[file]])}, needed by {cause}")
+        if user == NONE:
+            return lines
+        file = user
+    return [*lines, f"{labels[file]} is named in the link"]
+
+
+def _why_symbol(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[str]:
+    objects, externals = link.inputs.objects, plan.externals
+    name = int(link.names.find([encode_name(subject)])[0])
+    target = NONE if name == NONE else int(link.resolution.target_of_name[name])
+    if source := externals.imports.get(target) or externals.slots.get(target):
+        users = objects.sections.file[plan.uses.section[plan.uses.target == target]][:1].tolist()
+        cause = objects.labels[users[0]] if users else "an export"
+        lines = [f"{decode_name(source.dll)} defines {subject}, needed by {cause}"]
+        return lines + [line for user in users for line in _why_file(link, user)]
+    if target >= link.resolution.first_external:
+        return [f"{subject} is {'defined by the linker' if externals.kind[target] == Kind.PLACED else 'not linked'}"]
+    if target == NONE:
+        what = f"the link has no global symbol, member or object '{subject}'"
+        raise UsageError(Diagnostic("", what, "give a member as util.lib(f.obj)"))
+    lines, section = [f"{subject} is defined in {symbol_place(objects, target)}"], int(objects.symbols.section[target])
+    if graph and section >= 0:
+        path = graph.path_to(section)
+        lines += [f"  kept by {objects.place(node)}" for node in reversed(path[:-1])]
+        removed = "  which gc_sections removes: nothing that is kept refers to it"
+        lines.append("  which is a root: the entry point, an export, or a list of constructors" if path else removed)
+    return lines + _why_file(link, int(objects.symbols.file[target]))
