@@ -239,3 +239,88 @@ def test_constants_aligned_beyond_their_size_stay_together(x86):
 def test_a_describing_section_may_have_a_usual_name(x86):
     x86.start(rest='.section .rodata.meta,"ao",@progbits,_start\nmeta: .long 5')
     assert "meta" in x86.ld("--gc-sections start.o").symbols
+
+
+@pytest.mark.parametrize("options", ["", "--section-start=late=0x300000 --section-start=.text=0x800000"])
+def test_link_order_follows_addresses_across_output_sections(shop, options):
+    homes = ["late", ".text", ".init", ".text.unlikely", "late2", ".rodata"]
+    parts = "".join(
+        f'.section {home},"{"a" if home == ".rodata" else "ax"}"\nat{number}: .long 0\n'
+        f'.section about,"ao",%progbits,at{number}\n.byte {number}\n'
+        for number, home in enumerate(homes)
+    )
+    shop.start(rest=parts + '.section about,"a",%progbits,unique,1\n.byte 9')
+    out = shop.ld(f"start.o {options}")
+    by_address = sorted(range(len(homes)), key=lambda number: out.symbols[f"at{number}"].value)
+    assert out.contents("about") == bytes([9, *by_address])
+    assert "L" in out.sections["about"].flags and out.sections["about"].link
+
+
+def test_a_note_keeps_what_it_names_unless_its_group_goes(shop):
+    def probe(name, group=""):
+        flag = "G" * bool(group)
+        return (
+            f'.section .text.{name},"ax{flag}",%progbits{group}\n{name}: ret\n'
+            f'.section .data.{name},"aw"\n{name}_enabled: .long 0\n'
+            f'.section .note.probe,"{flag}",%note{group}\n.long 0, 16, 3\n.quad {name}, {name}_enabled\n'
+        )
+
+    retained = '.section .data.r,"aw"\nretained: .long 0\n.section .list,"R"\n.quad retained\n'
+    probes = probe("alone") + probe("used", ",a,comdat") + probe("unused", ",b,comdat")
+    shop.start(f"{shop.pick('call', 'bl')} used", probes + retained)
+    names = {"alone", "alone_enabled", "used", "used_enabled", "unused", "unused_enabled", "retained"}
+    ours, theirs = (shop.ld("start.o --gc-sections", linker=linker).symbols.keys() & names for linker in (None, "bfd"))
+    assert ours == theirs == names - {"unused", "unused_enabled"}
+
+
+@pytest.mark.parametrize("through", ["", "-r"])
+def test_labels_in_eh_frame_move_with_their_records(x86, through):
+    source = """.globl leaf, record, common, table_end, terminator, local_pointer, local_address
+    .section .text.dead,"axG",@progbits,dead,comdat\n0: ret
+    .text\nleaf: 1: ret\nlocal_address: lea .Lrecord(%rip), %rax; ret
+    .data\nlocal_pointer: .quad .Lrecord
+    .section .eh_frame,"a",@unwind\n.balign 8
+    common: 2: .long 20, 0; .byte 1; .asciz "zR"; .byte 1, 0x78, 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1, 0, 0
+    .long 20, . - 2b, 0b - ., 1, 0, 0
+    record: .Lrecord: .long 20, . - 2b, 1b - ., 1, 0, 0
+    terminator: .long 0\ntable_end:"""
+    x86.compile("first.s", '.section .text.dead,"axG",@progbits,dead,comdat\nret')
+    x86.compile("leaf.s", source)
+    x86.compile("other.c", "void other(void) {}")
+    objects = "first.o other.o leaf.o"
+    if through:
+        objects = x86.ld(f"-r {objects}", "joined.o").path.name
+    source = """extern const char leaf[], record[], common[], table_end[], terminator[], *local_pointer;
+    const char *local_address(void);
+    int main(void) {
+        const int *fde = (const int *)record;
+        assert(record + 8 + fde[2] == leaf && record + 4 - fde[1] == common);
+        assert(local_pointer == record && local_address() == record && table_end == record + 24);
+        return THROUGH ? 0 : *(const int *)terminator;
+    }"""
+    x86.program(source, objects, f"-DTHROUGH={len(through)}").run()
+
+
+def attributes(name, is_optional, values):
+    return (
+        f'.section .ARM.attributes,"",%0x70000003\n.ascii "A"\n1: .4byte 2f - 1b\n.asciz "{name}"\n'
+        f".byte {is_optional:d}, 0, {values}\n2:"
+    )
+
+
+def test_build_attributes_state_features_as_a_note_does(arm):
+    arm.start(rest=attributes("aeabi_feature_and_bits", True, "0, 1, 1, 1, 2, 0"))
+    arm.compile("noted.c", "void f(void) {}", "-mbranch-protection=bti")
+    arm.compile("plain.s", ".text\nret")
+    assert "feature: BTI, PAC\n" in arm.ld("start.o -z bti-report=error").readelf("-n")
+    assert "feature: BTI\n" in arm.ld("start.o noted.o").readelf("-n")
+    assert "feature" not in arm.ld("start.o plain.o").readelf("-n")
+    arm.ld("-r start.o", "joined.o")
+    assert "feature: BTI, PAC\n" in arm.ld("joined.o").readelf("-n")
+
+
+def test_build_attributes_that_cannot_be_honoured_are_refused(arm):
+    arm.start(rest=attributes("aeabi_pauthabi", False, "1, 2, 2, 1"))
+    arm.refuse("start.o", "start.o:(.ARM.attributes)", "aeabi_pauthabi", driver=None)
+    arm.start(rest='.section .ARM.attributes,"",%0x70000003\n.ascii "A"\n.4byte 99')
+    arm.refuse("start.o", "start.o:(.ARM.attributes)", "truncated", driver=None)

@@ -1,10 +1,12 @@
 """The GOT, the PLT, copies, IFUNCs, preemption and the dynamic section."""
 
+import ctypes
 import os
 from pathlib import Path
 
 import pytest
 
+import objsmith
 from support.linking import HELLO, MAIN, PROGRAMS
 
 
@@ -309,3 +311,23 @@ def test_run_paths_keep_their_padding(x86):
     """CMake reserves room with colons, and looks for the very same text when it installs."""
     for padded in ("::::::", "/build:::::"):
         assert x86.library("a", "int a;", f"-Wl,-rpath,{padded}").dynamic["RUNPATH"] == [padded]
+
+
+def test_sysv_hashes_of_few_long_names_and_many_short_ones(x86):
+    names = ["long" * 20_000, *(f"short{number}" for number in range(100))]
+    x86.library("hashed", "".join(f"int {name} = {n};" for n, name in enumerate(names)), "-Wl,--hash-style=sysv")
+    library = ctypes.CDLL("./libhashed.so")
+    assert [ctypes.c_int.in_dll(library, name).value for name in names] == list(range(len(names)))
+
+
+def test_a_library_that_binds_its_own_calls_shares_its_function_addresses(shop):
+    source = """int own(void) { return 1; } void *table[] = {own}; void *inside(void) { return own; }
+    int calls(void) { return own(); } int error(void) { return 7; } int (*volatile also_in_libc)(void) = error;"""
+    shop.compile("own.c", source, "-fPIC")
+    objsmith.link(["own.o"], "libown.so", kind="shared")
+    source = """int own(void), calls(void); extern void *table[], *inside(void); extern int (*also_in_libc)(void);
+    int main(void) { return (inside() != own) + (table[0] != own) + (also_in_libc() != 7); }"""
+    shop.program(source, "-Wl,--no-as-needed -lc -lown", kind="no-pie").run()
+    shop.program("int own(void) { return 2; } int calls(void); int main(void) { return calls(); }", "-lown").run(
+        status=1
+    )

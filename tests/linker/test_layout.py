@@ -139,3 +139,32 @@ def test_segments_can_have_pages_of_their_own(shop):
     for low, high in zip(program.loads, program.loads[1:], strict=False):
         assert (low.offset + low.file_size - 1) // high.align < high.offset // high.align
     program.run()
+
+
+@pytest.mark.parametrize("name", [".table", ".rodata.table", "table"])
+@pytest.mark.parametrize(("first", "second"), [("a", "aw"), ("aw", ""), ("ax", "a"), ("aM", "aw")])
+def test_one_name_makes_one_section_with_the_union_of_the_flags(x86, name, first, second):
+    for number, flags in enumerate([first, second], 1):
+        x86.compile(f"{number}.s", f'.section {name},"{flags}",@progbits{",8" * ("M" in flags)}\n.quad {number}')
+    x86.start()
+    output = name.replace(".rodata.table", ".rodata")
+    ours, theirs = (
+        [section[2:] for section in x86.ld("start.o 1.o 2.o", linker=linker).section_list if section.name == output]
+        for linker in (None, "bfd" if second else "lld")  # GNU ld leaves an unloaded section apart
+    )
+    assert [(row[3], row[5]) for row in ours] == [(row[3], row[5].replace("M", "")) for row in theirs]  # size, flags
+    assert len(ours) == 1
+
+
+def test_a_read_only_input_of_a_writable_section_may_hold_pointers(shop):
+    shop.compile("a.s", '.section .table,"a"\n.balign 8\n.globl entry\nentry: .quad main')
+    source = """extern void *entry; __attribute__((section(".table"))) int other = 1;
+    int main(void) { return entry != (void *)main; }"""
+    shop.program(source, "a.o").run()
+
+
+def test_code_and_writable_data_of_one_name_stay_apart(x86):
+    x86.compile("a.s", '.section .both,"aw"\n.byte 1')
+    x86.start(rest='.section .both,"ax"\nret')
+    assert sorted(row.flags for row in x86.ld("start.o a.o").section_list if row.name == ".both") == ["AX", "WA"]
+    x86.refuse("start.o a.o --defsym=size=SIZEOF(.both)", "SIZEOF(.both)", "could not join", driver=None)

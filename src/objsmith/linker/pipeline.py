@@ -22,7 +22,7 @@ from objsmith.linker.input.join import batch_key, join
 from objsmith.linker.input.locate import locate
 from objsmith.linker.input.sources import in_batches
 from objsmith.linker.input.stems import EH_FRAME
-from objsmith.linker.layout.outputs import assign_outputs
+from objsmith.linker.layout.outputs import assign_outputs, sort_by_link_order
 from objsmith.linker.layout.pack import pack
 from objsmith.linker.layout.place import place
 from objsmith.linker.layout.symbol_values import compute_values
@@ -35,12 +35,13 @@ from objsmith.linker.output.destination import Allocate, OutputFile, in_memory
 from objsmith.linker.output.image import blank_image, copy_and_relocate, write_chunks, write_headers
 from objsmith.linker.relocs.actions import grid_of
 from objsmith.linker.relocs.apply import Targets
-from objsmith.linker.relocs.classify import Mode, classify, estimate_extent, modes_to_try
+from objsmith.linker.relocs.classify import Mode, classify, estimate_extent, modes_to_try, own_functions
 from objsmith.linker.relocs.scan import ScannedBatch, copied_sections, scan
 from objsmith.linker.relocs.slots import collect_slots
 from objsmith.linker.report import checks
 from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.sections.comdat import keep_sections
+from objsmith.linker.sections.flags import unify_flags, with_flags
 from objsmith.linker.sections.merge import cut_pieces, merge, merged_sections, move_symbols
 from objsmith.linker.sections.unwind_records import choose_frames, split_frames
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
@@ -52,7 +53,7 @@ from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.bss import allocate_commons, allocate_copies
 from objsmith.linker.synthetic.dynamic import fill_dynamic, interpreter_chunks, plan_dynamic, text_entries
 from objsmith.linker.synthetic.dynsym import fill_dynamic_symbols, plan_dynamic_symbols
-from objsmith.linker.synthetic.eh_frame import frame_chunks, plan_frames, write_frames
+from objsmith.linker.synthetic.eh_frame import follow_labels, frame_chunks, plan_frames, write_frames
 from objsmith.linker.synthetic.got import fill_got, plan_got
 from objsmith.linker.synthetic.plt import fill_plt, plan_plt
 from objsmith.linker.synthetic.rela_dyn import fill_rela_dyn, grow_rela_dyn, plan_rela_dyn
@@ -128,7 +129,7 @@ def _run_passes(
     resolution = cached(resolve, objects, names, selection, kept.is_kept, located.graph, matches, options)
     mode = Mode.of(options, bool(selection.needed))
     pinned, kept_rows = no_rows, _by_section(kept.is_kept, spans)
-    if options.symbolic == "direct" and mode.is_shared:
+    if binds_own_calls := options.symbolic == "direct" and mode.is_shared:
         reached = cached_each(symbols_reached_directly, keys, zip(inputs, kept_rows, repeat(kinds)))
         rows = np.concatenate([span.symbols.start + rows for span, rows in zip(spans, reached)])
         resolution, pinned = run(pin, objects, names, resolution, rows)
@@ -147,12 +148,18 @@ def _run_passes(
     if options.kind != "relocatable":
         carried = [item for items in cached_each(read_warnings, keys, zip(inputs, selected)) for item in items]
         findings.add("warning", cached(due_warnings, carried, libraries, objects, names, resolution, is_selected))
-    found = cached_each(notes.read_properties, keys, zip(inputs, (span.files.start for span in spans), selected))
+    first_files = (span.files.start for span in spans)
+    found = cached_each(
+        notes.read_properties, keys, zip(inputs, first_files, selected, repeat(target), repeat(linking))
+    )
     properties_of_file = {file: values for own in found for file, values in own.items()}
     run(checks.check_features, objects, is_selected, properties_of_file, target, options, findings)
     properties = run(notes.merge_properties, properties_of_file, objects, is_selected, options, target, linking)
 
     # sections/: read relocations and unwind records, collect garbage, and merge equal strings.
+    if options.kind != "relocatable" and (flags := cached(unify_flags, objects, kept.is_kept)) is not None:
+        objects, inputs = with_flags(objects, inputs, spans, flags)
+        sections = objects.sections
     relocations = cached_each(read_section_relocations, keys, zip(inputs, kept_rows, repeat(kinds)))
     frames = cached_each(split_frames, keys, zip(inputs, kept_rows, repeat(kinds)))
     inflated = cached_each(inflate, keys, zip(inputs, kept_rows))
@@ -168,18 +175,29 @@ def _run_passes(
             is_live = kept.is_kept
     live = _by_section(is_live, spans)
     live_frames = cached_each(choose_frames, keys, zip(frames, live, _by_symbol(resolution.definition, spans)))
+    frame_tables = list(zip(frames, live_frames))
     if options.kind == "relocatable":
-        from objsmith.linker.output.relocatable import encode_relocatable, join_frames, join_sections, move_relocations
+        from objsmith.linker.output.relocatable import (
+            encode_relocatable,
+            follow_frame_labels,
+            join_frames,
+            join_sections,
+            move_relocations,
+        )
         from objsmith.linker.output.relocatable_symbols import list_symbols, place_symbols, wanted_locals
 
         findings.stop_on_errors()
+        eh_frame = run(plan_frames, frame_tables, None, target.unwinding)
+        objects, relocations = run(
+            follow_frame_labels, objects, inputs, spans, relocations, frame_tables, eh_frame, kinds
+        )
         joined, homes = run(join_sections, objects, kept, inputs, spans, inflated, target.nop)
         places = run(place_symbols, objects, names, resolution, joined, homes, options, linking)
         uses = [*zip(spans, relocations), *zip(spans, (item.relocations for item in frames))]
         is_wanted = run(wanted_locals, objects, is_selected, is_live, uses, options)
         table = run(list_symbols, objects, names, resolution, is_selected, is_wanted, places, joined, homes)
         moved = run(move_relocations, objects, spans, relocations, is_live, joined, homes, table, kinds)
-        moved += run(join_frames, spans, list(zip(frames, live_frames)), joined, homes, table, target.unwinding)
+        moved += run(join_frames, spans, frame_tables, eh_frame, joined, homes, table)
         runs_stack = len(notes.stack_executors(sections, is_selected)) > 0
         image = run(encode_relocatable, joined, table, moved, properties, runs_stack, kinds, target, options, allocate)
         return image, replace(report, warnings=tuple(findings.warnings), kept=kept, joined=(homes.index, homes.offset))
@@ -191,7 +209,9 @@ def _run_passes(
     is_copied = is_live & ~is_merged & (sections.stem != EH_FRAME)
 
     # relocs/: relax what can be, and find what needs a GOT slot, a PLT entry, a copy or a dynamic relocation.
-    absolute = no_rows
+    absolute = own_code = no_rows
+    if binds_own_calls:
+        own_code = run(own_functions, resolution, exports, located.graph, matches)
     if resolution.assignments:
         from objsmith.linker.layout.assignments import absolute_assignments
 
@@ -199,7 +219,7 @@ def _run_passes(
     modes = modes_to_try(options, mode)
     for mode in modes:
         extent = run(estimate_extent, objects, resolution.commons, is_live, mode, options, linking)
-        facts = kept, is_live, is_merged, absolute, extent, mode, linking.large_flag, options
+        facts = kept, is_live, is_merged, absolute, own_code, extent, mode, linking.large_flag, options
         classes = cached(classify, objects, resolution, exports, *facts, key=mode)
         # The last attempt hands each batch's relocations over, so that they are freed as soon as they are scanned.
         handed = (relocations.pop(0) for _ in keys) if mode is modes[-1] else relocations
@@ -215,10 +235,10 @@ def _run_passes(
     # synthetic/: size the generated sections. `.eh_frame` comes first, since its records hold relocations too.
     plt = run(plan_plt, slots, notes.is_guarded(properties, options, target, linking), mode, linking)
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
-    eh_frame = run(plan_frames, list(zip(frames, live_frames)), plt_rules, target.unwinding)
+    eh_frame = run(plan_frames, frame_tables, plt_rules, target.unwinding)
     copied = list(map(copied_sections, inputs, _by_section(is_copied, spans)))
     columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, eh_frame.record_offsets, scans
-    batches = [ScannedBatch(*row) for row in zip(*columns)]
+    batches = [follow_labels(eh_frame, number, ScannedBatch(*row), kinds) for number, row in enumerate(zip(*columns))]
     commons = cached(allocate_commons, symbols, names, resolution, linking.large_flag)
     copies = cached(allocate_copies, slots, names, resolution, libraries, options)
     run(checks.check_references, objects, names, resolution, is_selected, located, batches, slots, classes, findings)
@@ -233,6 +253,7 @@ def _run_passes(
         options,
         findings,
     )
+    run(checks.check_text_relocations, batches, options, findings)
     findings.stop_on_errors()
     faults = [item.faults for item in scans]
     checks.check_relocations(faults, batches, objects, names, resolution, located, kinds)
@@ -252,7 +273,7 @@ def _run_passes(
         texts = text_entries([libraries[number] for number in selection.needed], options)
         used = slots, imports, copies, classes, libraries, texts, rela_dyn.is_packed
         dynsym = cached(plan_dynamic_symbols, objects, names, resolution, exports, *used, options)
-        changes_text = any(item.has_text_relocations for item in scans)
+        changes_text = any(item.text_relocations for item in scans)
         dynamic = run(plan_dynamic, names, resolution, slots, dynsym, plt, rela_dyn, changes_text, options, linking)
         chunks += [*dynsym.chunks, *interpreter_chunks(outputs, options, linking)]
     if options.emit_relocations:
@@ -290,7 +311,8 @@ def _run_passes(
             veneers = run(veneer_bytes, linking.errata, options.errata, islands, batches, layout)
             islands = islands.with_room(thunks.island_bytes() if thunks else 0, veneers)
         old_rela_dyn, rela_dyn = rela_dyn, run(grow_rela_dyn, rela_dyn, batches, got, kinds, layout)
-        if islands is old_islands and rela_dyn is old_rela_dyn:
+        old_outputs, outputs = outputs, run(sort_by_link_order, outputs, sections, layout)
+        if islands is old_islands and rela_dyn is old_rela_dyn and outputs is old_outputs:
             break
     entry = run(checks.entry_address, names, resolution, layout, values, options, findings)
     findings.stop_on_errors()

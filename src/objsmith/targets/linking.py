@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Literal
 
+from objsmith.binary import Cursor
 from objsmith.columns.arrays import Bytes, Ints
 from objsmith.frozen import Frozen
 from objsmith.targets.relocations import Bits, Pattern, RelocType
@@ -140,7 +141,8 @@ class Linking(Frozen):
     large_flag: int = 0  # marks sections that may lie out of 32-bit reach
     large_common_index: int | None = None
     unwind_section_type: int | None = None  # a type that .eh_frame may have besides SHT_PROGBITS
-    dropped_section_types: tuple[int, ...] = ()  # describe one object, and mean nothing when joined
+    attributes_type: int | None = None  # of a section that describes its own object; it does not reach the output
+    read_attributes: Callable[[Cursor], int] | None = None  # returns the feature bits that such a section states
     variant_call: tuple[int, int] | None = None  # an st_other bit, and the dynamic tag for a PLT that has one
     # How the machine's GNU properties combine: "and", "or", or "or" if every object has it ("or_and").
     property_rules: Mapping[range, Literal["and", "or", "or_and"]] = {}

@@ -82,7 +82,6 @@ class _Environment:
         self.where = ""
         used = [text for _, assignment in resolution.assignments for text in symbols_in(assignment.value)]
         self._number_of_text = dict(zip(used, names.find(used).tolist(), strict=True))
-        self._sections = {section.name: section for section in reversed(layout.sections if layout else ())}
 
     def symbol(self, name: str) -> Value:
         if name in self.assigned:
@@ -105,16 +104,18 @@ class _Environment:
     def section(self, function: str, name: str) -> Value:
         if self.layout is None:
             return Value(1, _IMAGE if function == "ADDR" else None)
-        section = self._sections.get(encode_name(name))
-        if section is None:
-            raise LinkError(
-                Diagnostic(self.where, f"{function}({name}): the output has no such section", "check the name")
+        found = [section for section in self.layout.sections if section.name == encode_name(name)]
+        if len(found := [section for section in found if section.size] or found[:1]) != 1:
+            what = "its inputs could not join: code and writable data, or thread-locals and others"
+            what, hint = (
+                (what, "give each sort a name of its own")
+                if found
+                else ("the output has no such section", "check the name")
             )
-        return (
-            Value(section.address % 2**64, _IMAGE)
-            if function == "ADDR"
-            else Value(section.size if function == "SIZEOF" else section.align)
-        )
+            raise LinkError(Diagnostic(self.where, f"{function}({name}): {what}", hint))
+        if function == "ADDR":
+            return Value(found[0].address % 2**64, _IMAGE)
+        return Value(found[0].size if function == "SIZEOF" else found[0].align)
 
     def constant(self, name: str) -> int:
         return self.constants[name]

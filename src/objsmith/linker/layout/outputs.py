@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, stable_order, where
+from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, lookup, stable_order
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
+from objsmith.frozen import replace
 from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout import Output, Outputs, combined_type
+from objsmith.linker.model.layout import Layout, Output, Outputs, combined_type
 from objsmith.linker.model.layout_rules import (
     LAST,
     PLACEMENT_FLAGS,
@@ -16,7 +17,7 @@ from objsmith.linker.model.layout_rules import (
     output_of,
     rule_of,
 )
-from objsmith.linker.model.tables import Objects
+from objsmith.linker.model.tables import Objects, Sections
 
 
 def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, large_flag: int) -> Outputs:
@@ -44,9 +45,7 @@ def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, large_fl
         row = int(rows[example[number]])
         stem, own_flags = objects.stems[sections.stem[row]], int(sections.flags[row]) & (PLACEMENT_FLAGS | large_flag)
         name, rank = (stem, LAST) if is_end_mark[row] else output_of(stem)
-        array_type = rule_of(name).array_type
-        own_type = array_type or int(sections.type[row])
-        own_flags |= (elf.SHF_ALLOC | elf.SHF_WRITE) * bool(array_type)
+        own_type = rule_of(name).array_type or int(sections.type[row])
         key = output_key(name, own_flags)
         output, old_type, old_flags = found.get(key, (len(found), own_type, own_flags))
         found[key] = output, combined_type(old_type, own_type), old_flags | own_flags
@@ -58,16 +57,38 @@ def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, large_fl
     members = rows[stable_order(order)]
     output_of_sort = np.array([output for output, _ in placings], np.int64)
     bounds = bounds_of(np.bincount(output_of_sort.take(sort_of_row), minlength=len(found)))
-    members = _in_link_order(sections.link, members, bounds)
-    align = sections.align[members]
-    align[bounds[:-1]] = largest = np.maximum.reduceat(align, bounds[:-1])
+    align = _alignments(sections, members, bounds)
     symbols = objects.symbols
     is_named = np.zeros(len(is_copied) + 1, np.bool_)
     is_named[np.maximum(symbols.section[symbols.type != elf.STT_SECTION], NONE)] = True
     has_symbols = np.logical_or.reduceat(is_named[members], bounds[:-1])
-    facts = zip(found.items(), largest.tolist(), has_symbols.tolist(), strict=True)
-    outputs = tuple(Output(key[0], kind, bits, most, named) for (key, (_, kind, bits)), most, named in facts)
-    return Outputs(outputs, members, bounds, align)
+    described = np.maximum.reduceat(sections.link[members], bounds[:-1]).tolist()
+    facts = zip(found.items(), align[bounds[:-1]].tolist(), has_symbols.tolist(), described, strict=True)
+    outputs = tuple(
+        Output(key[0], kind, bits | elf.SHF_LINK_ORDER * (link != NONE), most, named, link)
+        for (key, (_, kind, bits)), most, named, link in facts
+    )
+    return Outputs(outputs, members, bounds, align, np.sort(order) if max(described, default=NONE) != NONE else None)
+
+
+def sort_by_link_order(outputs: Outputs, sections: Sections, layout: Layout) -> Outputs:
+    """Sort SHF_LINK_ORDER sections by the addresses of those that they describe; any others go first, as in GNU ld.
+
+    One layout is enough to learn that order. From then on, the same `outputs` come back.
+    """
+    if outputs.unsorted_runs is None:
+        return outputs
+    link = sections.link[outputs.members]
+    # An empty section comes before one that starts at the same address. The file offset orders those not loaded.
+    keys = (lookup(column, link, 0).view(np.uint64) for column in (sections.size, layout.offset, layout.address))
+    members = outputs.members[np.lexsort((*keys, link != NONE, outputs.unsorted_runs))]
+    return replace(outputs, members=members, align=_alignments(sections, members, outputs.bounds), unsorted_runs=None)
+
+
+def _alignments(sections: Sections, members: Ints, bounds: Ints) -> Ints:
+    align = sections.align[members]
+    align[bounds[:-1]] = np.maximum.reduceat(align, bounds[:-1])
+    return align
 
 
 def _check_flags(objects: Objects, row: int, name: bytes, flags: int) -> None:
@@ -75,14 +96,3 @@ def _check_flags(objects: Objects, row: int, name: bytes, flags: int) -> None:
         what = f"output section {printable(name)} would be both writable and executable"
         hint = "put code and writable data into different sections; code that changes itself can call mprotect"
         raise LinkError(Diagnostic(place(objects, row), what, hint))
-
-
-def _in_link_order(link: Ints, members: Ints, bounds: Ints) -> Ints:
-    """Sort SHF_LINK_ORDER sections as the sections that they describe are sorted."""
-    slots = where(link[members] != NONE)
-    if len(slots):
-        slot_of_section = np.zeros(len(link), np.int64)
-        slot_of_section[members] = np.arange(len(members))
-        output = bounds.searchsorted(slots, side="right")
-        members[slots] = members[slots[np.lexsort((slot_of_section[link[members[slots]]], output))]]
-    return members

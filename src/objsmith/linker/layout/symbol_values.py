@@ -34,7 +34,7 @@ def compute_values(
     """Add each symbol's offset to its section's address, then fill in the symbols that have no input section."""
     value, size = lookup(layout.address, symbols.section, 0), symbols.size.copy()
     for batch in batches:
-        rows, offsets = batch.merged_symbols
+        rows, offsets = batch.moved_symbols
         value[batch.span.symbols][rows] += offsets - batch.input.objects.symbols.value[rows]
     value += symbols.value
 

@@ -7,7 +7,7 @@ columns: a kernel's, in the upper half of the address space, are negative.
 import numpy as np
 
 from objsmith.binary import align_up
-from objsmith.columns.arrays import Ints, lookup, where
+from objsmith.columns.arrays import NONE, Ints, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
 from objsmith.frozen import Frozen
@@ -29,6 +29,7 @@ class Output(Frozen):
     flags: int
     align: int
     has_symbols: bool = False
+    link: int = NONE  # with SHF_LINK_ORDER: one of the input sections that it describes
 
 
 class Outputs(Table):
@@ -38,6 +39,7 @@ class Outputs(Table):
     members: Ints  # input sections, by output and then in their order there
     bounds: Ints  # by output, in `members`
     align: Ints  # by member; the first of each output has the whole output's
+    unsorted_runs: Ints | None  # by member: the run of equal rank within which SHF_LINK_ORDER has yet to sort it
 
 
 class OutputSection:
@@ -45,7 +47,7 @@ class OutputSection:
 
     def __init__(self, output: Output, size: int = 0, number: int | None = None) -> None:
         self.name, self.type, self.flags, self.align = output.name, output.type, output.flags, output.align
-        self.has_symbols, self.size, self.rule = output.has_symbols, size, rule_of(output.name)
+        self.has_symbols, self.link, self.size, self.rule = output.has_symbols, output.link, size, rule_of(output.name)
         self.number = number  # in `Outputs`, if it holds input sections
         self.chunks: list[tuple[Chunk, int]] = []  # each with its offset in the section
         self.entsize = 8 * (output.type in (elf.SHT_PREINIT_ARRAY, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY))

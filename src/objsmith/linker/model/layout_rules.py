@@ -58,7 +58,7 @@ RULES = (
     Rule(b".data", prefixes=(b".gnu.linkonce.d",)),
     Rule(b".bss", prefixes=(b".gnu.linkonce.b",)),
     ORPHANS,
-    Rule(b".stapsdt.base", is_root=True),
+    Rule(b".stapsdt.base", is_root=True),  # tracers find the load address by it
     *map(Rule, (b".eh_frame_hdr", b".eh_frame", b".gcc_except_table")),
     Rule(b".fini", is_root=True, is_unbroken=True),
     *map(Rule, (THUNKS, b".symtab", b".symtab_shndx", b".strtab")),
@@ -98,13 +98,8 @@ def rule_of_input(stem: bytes) -> Rule:
 
 
 def output_key(name: bytes, flags: int) -> OutputKey:
-    """Sections of one name share an output unless they differ in how they are loaded.
-
-    Arrays and sections with `__start_` symbols must stay in one piece, so theirs get the union of the flags.
-    """
-    if rule_of(name).array_type:
-        return name, 0
-    return name, flags & (elf.SHF_ALLOC | elf.SHF_TLS if is_c_identifier(name) else PLACEMENT_FLAGS)
+    """Name an output section. Two have the same name only if `unify_flags` could not make them one."""
+    return name, flags & PLACEMENT_FLAGS
 
 
 def is_ctors(stem: bytes) -> bool:

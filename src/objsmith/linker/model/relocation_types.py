@@ -8,7 +8,7 @@ from objsmith.columns.arrays import Column
 from objsmith.frozen import Frozen
 from objsmith.targets.linking import Linking
 from objsmith.targets.model import Target
-from objsmith.targets.relocations import BYTE, DOUBLE_WORD, HALF, WORD, Operand, RelocType
+from objsmith.targets.relocations import BYTE, DOUBLE_WORD, HALF, WORD, Base, Operand, RelocType
 
 UNKNOWN = 255
 
@@ -21,6 +21,7 @@ class Kinds(Frozen):
     of_rewrite: tuple[int, ...]  # by rewrite of the target: the kind that it leaves
     numbers: Column  # by kind: the ABI's number, or -1
     field_size: Column
+    code_bias: Column  # by kind: what an instruction's addend lacks, because x86 measures from the end of the field
     relative_number: int  # of the dynamic relocation that `relative` leaves
     relative: int  # a pointer to which the dynamic linker adds the image's address
     symbolic: dict[int, int]  # for a pointer or a size: the kind that has the dynamic linker look it up
@@ -60,6 +61,7 @@ def kinds_of(target: Target, linking: Linking) -> Kinds:
         numbers=np.array([item.number for item in types]),
         relative_number=linking.dynamic.relative,
         field_size=np.array([item.field.size for item in types], np.int64),
+        code_bias=np.array([item.field.size * (item.base == Base.PLACE and not item.field.bits) for item in types]),
         relative=relative,
         symbolic=symbolic,
         tombstone_of_size=tombstones,

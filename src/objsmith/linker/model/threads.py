@@ -11,7 +11,8 @@ _MOST_THREADS = 3  # more would only wait for the interpreter
 
 def thread_count() -> int:
     """Return how many threads a large link should use."""
-    return min(os.cpu_count() or 1, _MOST_THREADS)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, _MOST_THREADS)
 
 
 def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list[_Result]:
@@ -39,9 +40,14 @@ def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list
             except BaseException as error:
                 errors[number] = error
 
-    helpers = [threading.Thread(target=work, daemon=True) for _ in range(min(threads, len(jobs)) - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = []
+    try:
+        for _ in range(min(threads, len(jobs)) - 1):
+            helper = threading.Thread(target=work, daemon=True)
+            helper.start()
+            helpers.append(helper)
+    except RuntimeError:
+        pass  # the system allows no more threads, so those that there are do all the jobs
     work()
     for helper in helpers:
         helper.join()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes
+from objsmith.columns.arrays import NONE, Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, file_header
@@ -74,6 +74,7 @@ def write_headers(image: Bytes, layout: Layout, entry: int, is_gnu: bool, machin
     for item in (section for section in layout.sections if section.has_header):
         chunk = item.chunks[-1][0] if item.chunks else None
         links = (index(chunk.link), index(chunk.info)) if chunk else (0, 0)
+        links = links if item.link == NONE else (layout.index.item(item.link), 0)
         extent = item.address % 2**64, item.offset, item.size
         rows.append((name, item.type, item.flags, *extent, *links, item.align, item.entsize))
         name += len(item.name) + 1

@@ -11,6 +11,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.encode import encode as encode_object
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.input.stems import EH_FRAME, GNU_COMPRESSED
 from objsmith.linker.model.describe import place
@@ -24,11 +25,11 @@ from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, LiveFrames
 from objsmith.linker.synthetic import notes
-from objsmith.linker.synthetic.eh_frame import copy_records, plan_frames
+from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records, moved_addends, moved_labels
 from objsmith.linker.synthetic.symtab import has_gnu_symbols
 from objsmith.linking.packing import pack_sections
 from objsmith.linking.relocate import store
-from objsmith.targets.model import Target, Unwinding
+from objsmith.targets.model import Target
 
 _Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
@@ -46,6 +47,10 @@ def join_sections(
     sections = [NULL_SECTION, *(Section(".group", elf.SHT_GROUP, 0, 4, 4, word, 4) for word in words)]
 
     rows = kept.order[(is_kept & (table.stem != EH_FRAME))[kept.order]]
+    slots = where(table.link[rows] != NONE)  # SHF_LINK_ORDER: sort them as the sections that they describe
+    position = np.zeros(len(is_kept), np.int64)
+    position[rows] = np.arange(len(rows))
+    rows[slots] = rows[slots[position[table.link[rows[slots]]].argsort(kind="stable")]]
     flags, group = table.flags[rows] & ~elf.SHF_COMPRESSED, lookup(of_group, table.group[rows], 0)
     merge_align = table.align[rows] * (flags & elf.SHF_MERGE != 0)  # merging keeps each piece's alignment
     traits = table.type[rows], flags, table.entsize[rows], group, table.link[rows], merge_align
@@ -78,6 +83,26 @@ def join_sections(
         sections.append(Section(".eh_frame", int(table.type[frame_rows[0]]), elf.SHF_ALLOC, 4))
     index[kept.lost_twin], offset[kept.lost_twin] = index[kept.kept_twin], offset[kept.kept_twin]
     return sections, Homes(index, offset, of_group, len(sections) - 1 if len(frame_rows) else 0)
+
+
+def follow_frame_labels(
+    objects: Objects,
+    batches: list[Batch],
+    spans: list[Span],
+    relocations: list[Relocations],
+    tables: list[tuple[Frames, LiveFrames]],
+    plan: FramePlan,
+    kinds: Kinds,
+) -> tuple[Objects, list[Relocations]]:
+    """Return the tables with the symbols in `.eh_frame`, and the references to them, moved with their records."""
+    value, moved = objects.symbols.value.copy(), []
+    for number, (batch, span, table) in enumerate(zip(batches, spans, relocations, strict=True)):
+        own = plan, number, batch.objects, *tables[number]
+        rows, offsets = moved_labels(*own)
+        value[span.symbols][rows] = offsets
+        bias = kinds.code_bias[table.kind] * (batch.objects.sections.flags[table.holder] & elf.SHF_EXECINSTR != 0)
+        moved.append(replace(table, addend=moved_addends(*own, table.symbol, table.addend, bias)))
+    return replace(objects, symbols=replace(objects.symbols, value=value)), moved
 
 
 def move_relocations(
@@ -115,15 +140,14 @@ def move_relocations(
 def join_frames(
     spans: list[Span],
     tables: list[tuple[Frames, LiveFrames]],
+    plan: FramePlan,
     sections: list[Section],
     homes: Homes,
     symbols: SymbolMap,
-    unwinding: Unwinding,
 ) -> list[_Columns]:
     """Fill in `.eh_frame`, without the records of discarded functions, and return its relocations."""
     if not homes.frames:
         return []
-    plan = plan_frames(tables, None, unwinding)
     data, found = np.zeros(plan.end, np.uint8), []
     for (frames, live), span, offset_of_record in zip(tables, spans, plan.record_offsets, strict=True):
         places = copy_records(data, frames, live, offset_of_record) + FUNCTION_POINTER

@@ -151,7 +151,7 @@ def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, 
     if operand == Operand.CALLEE:
         if symbol == C.ABSOLUTE:  # noted, because it may need a thunk however small the image is
             return Action.NOT_IN_IMAGE if mode.is_pic else Action.NOTE
-        return Action.NONE if symbol in (C.LOCAL, C.FAR, C.MERGED, C.ABSENT) else Action.PLT
+        return Action.NONE if symbol in (C.LOCAL, C.FAR, C.MERGED, C.ABSENT, C.OWN_CODE) else Action.PLT
     if reloc.base != Base.ZERO:
         return _distance(reloc, symbol, mode)
     if symbol in (C.ABSOLUTE, C.BOUND, C.ABSENT):
@@ -189,7 +189,7 @@ def _distance(reloc: RelocType, symbol: int, mode: Mode) -> int:
 
 def _bring_into_image(symbol: int, mode: Mode) -> int:
     """A program can take over a library's symbol: data by a copy, a function by its PLT entry."""
-    if symbol in _IN_IMAGE:
+    if symbol in (*_IN_IMAGE, C.OWN_CODE):
         return Action.NONE
     if mode.is_shared:
         return Action.PREEMPTIBLE

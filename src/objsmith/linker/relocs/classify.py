@@ -7,10 +7,12 @@ import numpy as np
 from objsmith.binary import as_signed
 from objsmith.columns.arrays import Column, Ints, Mask, lookup, where
 from objsmith.elf import constants as elf
+from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import LARGE_COMMON, NO_CONTENT, Codes, Objects
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.exports import Exports
+from objsmith.linker.symbols.names import Matches
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.targets.linking import Linking
 
@@ -32,6 +34,7 @@ class SymbolClass(Codes):
     IMPORTED_DATA = 10  # in a library, or in this library but preemptible
     IMPORTED_CODE = 11
     IMPORTED_TLS = 12
+    OWN_CODE = 13  # in this library and called directly, but a program's PLT entry may be its address
 
 
 class Mode(NamedTuple):
@@ -91,6 +94,16 @@ def estimate_extent(
     return Extent(is_code_near=not is_scattered, is_data_near=bool(size <= reach) and not is_scattered)
 
 
+def own_functions(resolution: Resolution, exports: Exports, graph: LibraryGraph, matches: Matches) -> Ints:
+    """Return the names that a library calls directly, but whose addresses it leaves to the dynamic linker.
+
+    A name that another library of the link has too is not among them: the dynamic linker might find that one.
+    """
+    is_own = exports.is_exported & ~exports.is_preemptible & (resolution.visibility == elf.STV_DEFAULT)
+    is_own[matches.name[graph.symbols.is_defined[matches.symbol]]] = False
+    return where(is_own & (resolution.type == elf.STT_FUNC))
+
+
 def classify(
     objects: Objects,
     resolution: Resolution,
@@ -99,6 +112,7 @@ def classify(
     is_live: Mask,
     is_merged: Mask,
     absolute_names: Ints,
+    own_code: Ints,
     extent: Extent,
     mode: Mode,
     large_flag: int,
@@ -129,6 +143,8 @@ def classify(
     rows = resolution.symbol[names]
     classes[rows] = _classes_of_names(resolution, exports, names, near, mode, options)
     classes[rows[(symbols.section[rows] == LARGE_COMMON) & (classes[rows] == SymbolClass.LOCAL)]] = SymbolClass.FAR
+    rows = resolution.symbol[own_code]
+    classes[rows[classes[rows] == SymbolClass.LOCAL]] = SymbolClass.OWN_CODE
     absolute_names = absolute_names[~exports.is_preemptible[absolute_names]]
     classes[resolution.symbol[absolute_names]] = SymbolClass.ABSOLUTE
     if mode.is_pic:  # a call of a global absolute symbol goes through the PLT, since the distance is unknown

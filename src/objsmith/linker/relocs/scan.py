@@ -12,7 +12,7 @@ from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
-from objsmith.linker.model.layout_rules import is_ctors, rule_of_input, tombstone
+from objsmith.linker.model.layout_rules import is_ctors, tombstone
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span, Table
 from objsmith.linker.relocs.actions import FIRST_FAULT, NEEDS_FIXED_ADDRESS, SKIP, Action, Grid, Site
@@ -56,7 +56,7 @@ class Scan(Table):
     fixups: tuple[Fixups, ...]
     edits: tuple[Edit, ...]
     needs: Ints  # distinct `symbol << ACTION_BITS | action`, for the actions that record their symbol
-    has_text_relocations: bool  # the dynamic linker will have to write to a read-only section
+    text_relocations: tuple[int, ...]  # the read-only holders that the dynamic linker will have to write to
     faults: tuple[Fault, ...]
 
     @property
@@ -72,7 +72,7 @@ class ScannedBatch(Frozen):
     span: Span
     inflated: Inflated
     copied: Ints  # the sections whose bytes are copied as they are
-    merged_symbols: tuple[Ints, Ints]  # symbols in merged sections, and their offsets in the merged chunks
+    moved_symbols: tuple[Ints, Ints]  # those in merged sections and `.eh_frame`, and their offsets in the chunks
     frames: Frames
     live_frames: LiveFrames
     record_offsets: Ints  # by row of `frames`: its offset in the output's `.eh_frame`
@@ -131,7 +131,9 @@ def scan(
         fixups=tuple(fixups),
         edits=tuple(edits),
         needs=distinct(relocations.symbol[noted].astype(np.int64) << ACTION_BITS | action[noted]),
-        has_text_relocations=grid.mode.text_relocations and _changes_read_only(applied, site, kinds),
+        text_relocations=_read_only_holders(relocations.holder, applied, site, kinds)
+        if grid.mode.text_relocations
+        else (),
         faults=(
             *_faults(relocations, noted[action[noted] >= FIRST_FAULT], action),
             *_frame_faults(frames, live_frames, len(is_live), grid),
@@ -144,9 +146,9 @@ def copied_sections(batch: Batch, is_copied: Mask) -> Ints:
     return where(is_copied & (batch.objects.sections.type != elf.SHT_NOBITS))
 
 
-def _changes_read_only(applied: Column, site: Column, kinds: Kinds) -> bool:
+def _read_only_holders(holder: Ints, applied: Column, site: Column, kinds: Kinds) -> tuple[int, ...]:
     is_dynamic = is_among(applied, np.array([kinds.relative, *kinds.symbolic.values()]))
-    return bool((site[is_dynamic] != Site.WRITABLE).any())
+    return tuple(distinct(holder[is_dynamic & (site != Site.WRITABLE)]).tolist())
 
 
 def _excuse_tested_weak_symbols(symbol: Ints, symbol_class: Column, action: Column, rows: Ints) -> None:
@@ -165,9 +167,6 @@ def _sites(objects: Objects, is_live: Mask, frames: Frames, live_frames: LiveFra
     site = np.zeros(count + len(frames.cie), np.uint8)
     site[:count] = _SITE_OF_FLAGS.take(sections.flags & (elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR))
     site[:count][(sections.stem == _EXCEPTION_TABLE) & (site[:count] == Site.READ_ONLY)] = Site.EXCEPTION_TABLE
-    is_array = [rule_of_input(stem).array_type != 0 for stem in objects.stems]
-    if any(is_array):
-        site[:count][np.array(is_array).take(sections.stem)] = Site.WRITABLE
     site[:count] *= is_live
     site[count + live_frames.fdes] = site[count + live_frames.cies] = Site.READ_ONLY
     return site

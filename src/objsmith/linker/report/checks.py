@@ -126,6 +126,9 @@ def check_sections(objects: Objects, kept: Kept, is_selected: Mask, options: Lin
         hint = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
         files = objects.files.name[stack_executors(sections, is_selected)[:MAX_FAULTS]]
         findings.add("error", (Diagnostic(file, what, hint, code="executable-stack") for file in files))
+    if options.executable_stack and options.warn_executable_stack:
+        what, hint = "the output has an executable stack", "leave out -z execstack, unless it runs code on the stack"
+        findings.add("warning", [Diagnostic("", what, hint, code="stack-made-executable")])
 
 
 def check_features(
@@ -234,6 +237,16 @@ def check_relocations(
 
         found = [(batch, fault) for batch, own in zip(batches, faults, strict=True) for fault in own]
         raise explain_faults(found, objects, names, resolution, located, kinds)
+
+
+def check_text_relocations(batches: list[ScannedBatch], options: LinkOptions, findings: Findings) -> None:
+    """Warn, if asked to, of the dynamic relocations in read-only sections that -z notext has let pass."""
+    what, hint = "a dynamic relocation changes this read-only section (DT_TEXTREL)", "recompile with -fPIC"
+    for batch in batches if options.warn_text_relocations else ():
+        for holder in batch.scan.text_relocations[:MAX_FAULTS]:
+            record = holder - len(batch.input.position)
+            section = place(batch.input.objects, holder if record < 0 else batch.frames.section[record])
+            findings.add("warning", [Diagnostic(section, what, hint, code="text-relocation")])
 
 
 def entry_address(

@@ -64,7 +64,7 @@ def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptio
     )
     rare = where(sections.stem >= len(KNOWN_STEMS))
     flags, types = sections.flags[rare], sections.type[rare]
-    is_unwanted = (types[:, None] == np.array((*_DROPPED_TYPES, *linking.dropped_section_types))).any(axis=1)
+    is_unwanted = (types[:, None] == np.array((*_DROPPED_TYPES, linking.attributes_type or NONE))).any(axis=1)
     if options.kind != "relocatable":
         is_dropped |= sections.flags & elf.SHF_EXCLUDE != 0
     if options.strip != "none":

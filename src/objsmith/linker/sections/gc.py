@@ -43,6 +43,12 @@ def root_names(names: Names, resolution: Resolution, exports: Exports, requested
     return roots[where(origin[roots] != Origin.UNUSED)]
 
 
+def traced_sections(sections: Sections) -> Mask:
+    """Flag the sections whose references keep others alive. Debug information does not; a probe's note does."""
+    is_traced: Mask = (sections.flags & (elf.SHF_ALLOC | elf.SHF_GNU_RETAIN) != 0) | (sections.type == elf.SHT_NOTE)
+    return is_traced
+
+
 def build_graph(
     objects: Objects,
     resolution: Resolution,
@@ -57,23 +63,24 @@ def build_graph(
     sections = objects.sections
     section_count = len(is_kept)
     nothing = section_count + len(objects.stems)
-    node_of_symbol = _node_of_symbol(objects, resolution, is_kept, nothing, options.start_stop_gc)
+    is_traced = is_kept & traced_sections(sections)
+    node_of_symbol = _node_of_symbol(objects, resolution, is_traced, nothing, options.start_stop_gc)
     counts = np.zeros(nothing + 1, np.int64)
     counts[:section_count] = sections.reloc_count * (is_kept & (sections.stem != EH_FRAME))
     targets = [node_of_symbol[span.symbols].take(table.symbol) for span, table in zip(spans, relocations, strict=True)]
 
-    rare = where(is_kept & (sections.stem >= len(KNOWN_STEMS)) & (sections.flags & elf.SHF_ALLOC != 0))
-    dependents = where(is_kept & (sections.link != NONE) & (sections.flags & elf.SHF_ALLOC != 0))
+    rare = where(is_traced & (sections.stem >= len(KNOWN_STEMS)))
+    dependents = where(is_traced & (sections.link != NONE))
     bonds = [
         (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
         (sections.link[dependents], dependents),
-        _group_rings(sections, is_kept),
+        _group_rings(sections, is_traced),
         *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
     ]
     sources, bond_targets = (np.concatenate(side) for side in zip(*bonds, strict=True))
     return Graph(
         node_count=nothing + 1,
-        roots=np.concatenate([_root_sections(objects, is_kept, rare), node_of_symbol[resolution.symbol[roots]]]),
+        roots=np.concatenate([_root_sections(objects, is_traced, rare), node_of_symbol[resolution.symbol[roots]]]),
         references=(counts, np.concatenate(targets)),
         bonds=edges_of(sources, bond_targets, nothing + 1),
     )
@@ -99,32 +106,33 @@ def without_garbage(kept: Kept, sections: Sections, is_live: Mask) -> Kept:
     return replace(kept, is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead)
 
 
-def _node_of_symbol(objects: Objects, resolution: Resolution, is_kept: Mask, nothing: int, start_stop_gc: bool) -> Ints:
-    is_collectable = is_kept & (objects.sections.flags & elf.SHF_ALLOC != 0)
-    node_of_section = np.where(is_collectable, np.arange(len(is_kept), dtype=np.int32), nothing)
+def _node_of_symbol(
+    objects: Objects, resolution: Resolution, is_traced: Mask, nothing: int, start_stop_gc: bool
+) -> Ints:
+    node_of_section = np.where(is_traced, np.arange(len(is_traced), dtype=np.int32), nothing)
     node = lookup(node_of_section, objects.symbols.section, nothing)
     node[resolution.symbol[resolution.origin == Origin.ASSIGNED]] = nothing
     number_of_stem = {stem: number for number, stem in enumerate(objects.stems)}
     for name, builtin in resolution.builtins.items():
         # glibc before 2.34 relies on its own sections being kept.
         if builtin.section in number_of_stem and (not start_stop_gc or builtin.section.startswith(b"__libc_")):
-            node[resolution.symbol[name]] = len(is_kept) + number_of_stem[builtin.section]
+            node[resolution.symbol[name]] = len(is_traced) + number_of_stem[builtin.section]
     return node.take(resolution.definition)
 
 
-def _root_sections(objects: Objects, is_kept: Mask, rare: Ints) -> Ints:
+def _root_sections(objects: Objects, is_traced: Mask, rare: Ints) -> Ints:
     sections = objects.sections
     is_root_stem = np.array([rule_of_input(stem).is_root for stem in objects.stems])
     types = sections.type[rare]
-    is_grouped_note = (types == elf.SHT_NOTE) & (sections.group[rare] != NONE)
-    is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_grouped_note
-    retained = elf.SHF_GNU_RETAIN | elf.SHF_ALLOC
-    return np.concatenate([rare[is_root], where(is_kept & (sections.flags & retained == retained))])
+    # A note that belongs to a group, or describes another section, goes when they go.
+    is_tied_note = (types == elf.SHT_NOTE) & ((sections.group[rare] != NONE) | (sections.link[rare] != NONE))
+    is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_tied_note
+    return np.concatenate([rare[is_root], where(is_traced & (sections.flags & elf.SHF_GNU_RETAIN != 0))])
 
 
-def _group_rings(sections: Sections, is_kept: Mask) -> _Edges:
-    """A group stays or goes as a whole: tie each loaded member to its first, both ways."""
-    members = where(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC != 0))
+def _group_rings(sections: Sections, is_traced: Mask) -> _Edges:
+    """A group stays or goes as a whole: tie each traced member to its first, both ways."""
+    members = where(is_traced & (sections.group != NONE))
     group = sections.group[members]
     first = first_of_group(group, members, int(group.max(initial=0)) + 1)[group]
     members, first = members[members != first], first[members != first]

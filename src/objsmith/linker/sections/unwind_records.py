@@ -35,6 +35,8 @@ class Frames(Table):
     function_offset: Ints
     pointer_kind: Column  # how the FDE points at it
     relocations: Relocations  # all others: personality routines and LSDAs. Holders are records.
+    labels: Ints  # the symbols that lie in these sections, which are rare
+    label_bases: Ints  # in step: where each one's section starts in `data`
 
 
 class LiveFrames(Table):
@@ -98,7 +100,10 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     pointer_kind = np.zeros(len(start), np.uint8)
     pointer_kind[fdes] = pointers.kind
     others = replace(relocations, holder=record.astype(np.int32), offset=offset).take(where(~is_function))
-    return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, others)
+    # An empty section's symbols, such as __EH_FRAME_BEGIN__, stay at the start of the whole table.
+    labels = where(lookup(mask_of(rows[sections.size[rows] > 0], len(is_kept)), objects.symbols.section, False))
+    bases = bounds[rows.searchsorted(objects.symbols.section[labels])]
+    return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, others, labels, bases)
 
 
 def choose_frames(frames: Frames, is_live: Mask, definition: Ints) -> LiveFrames:

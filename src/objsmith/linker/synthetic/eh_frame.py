@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from objsmith.binary import align_up, sleb128, uleb128
-from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, group_rows, is_among, where
 from objsmith.columns.buffers import as_bytes, at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import replace
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Table
+from objsmith.linker.model.tables import Objects, Table
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
 from objsmith.linking.relocate import field_values, misfits, store
@@ -28,10 +29,31 @@ class FramePlan(Table):
     """Where records go in the section."""
 
     record_offsets: list[Ints]  # by batch and record; meaningful for the live ones
+    first_fdes: list[int]  # by batch: where its FDEs start
     end: int  # of the inputs' records
     plt_records: bytes  # they come next: an FDE for the PLT, after its CIE if that is new
     plt_fde: int
     fde_count: int
+
+    def move_labels(
+        self, number: int, objects: Objects, frames: Frames, live: LiveFrames, symbols: Ints, offsets: Ints
+    ) -> Ints:
+        """Turn offsets in a batch's `.eh_frame` sections, named by some `frames.labels`, into offsets in the output's.
+
+        A place in a record moves with it. One in a dropped record, or at a section's end, goes to the next FDE.
+        """
+        section, moved = objects.symbols.section[symbols], np.full(len(frames.cie), NONE)
+        moved[live.fdes] = self.record_offsets[number][live.fdes]
+        moved[frames.cie[live.fdes]] = self.record_offsets[number][live.cies[live.cie_of_fde]]
+        position = frames.label_bases[frames.labels.searchsorted(symbols)] + offsets
+        record = (frames.start + frames.size).searchsorted(position, side="right")  # that holds it, or follows
+        within = position - np.append(frames.start, len(frames.data))[record]
+        is_in_record = (within >= 0) & (np.append(frames.section, NONE)[record] == section)
+        is_terminator = ~is_in_record & (offsets >= 0) & (offsets < objects.sections.size[section])
+        next_fde = self.first_fdes[number] + bounds_of(frames.size[live.fdes] + 3 & ~3)[live.fdes.searchsorted(record)]
+        start = np.append(moved, NONE)[record]
+        elsewhere = np.where(is_terminator, self.end + len(self.plt_records), next_fde)
+        return np.where(is_in_record & (start != NONE), start + within, elsewhere)
 
 
 def plan_frames(
@@ -47,18 +69,57 @@ def plan_frames(
                 offset_of_cie[key], end = end, end + align_up(int(frames.size[record]), 4)
             offsets[record] = offset_of_cie[key]
         record_offsets.append(offsets)
+    first_fdes = []
     for (frames, live), offsets in zip(tables, record_offsets, strict=True):
+        first_fdes.append(end)
         bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
         offsets[live.fdes], end = bounds[:-1], int(bounds[-1])
     count = sum(len(live.fdes) for _, live in tables)
     if not plt_rules:
-        return FramePlan(record_offsets, end, b"", 0, count)
+        return FramePlan(record_offsets, first_fdes, end, b"", 0, count)
     factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
     cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
     cie_offset = offset_of_cie.get((cie[4:],), end)
     fde_offset = end + len(cie) * (cie_offset == end)
     fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
-    return FramePlan(record_offsets, end, cie[: fde_offset - end] + fde, fde_offset, count + 1)
+    return FramePlan(record_offsets, first_fdes, end, cie[: fde_offset - end] + fde, fde_offset, count + 1)
+
+
+def moved_labels(plan: FramePlan, number: int, objects: Objects, frames: Frames, live: LiveFrames) -> tuple[Ints, Ints]:
+    """Return a batch's named symbols in `.eh_frame`, and their offsets in the output's."""
+    rows = frames.labels[objects.symbols.type[frames.labels] != elf.STT_SECTION]
+    return rows, plan.move_labels(number, objects, frames, live, rows, objects.symbols.value[rows])
+
+
+def moved_addends(
+    plan: FramePlan,
+    number: int,
+    objects: Objects,
+    frames: Frames,
+    live: LiveFrames,
+    symbol: Ints,
+    addend: Ints,
+    bias: Ints | int,
+) -> Ints:
+    """Follow references to local labels, which an assembler writes as the section's symbol plus an offset."""
+    rows = where(is_among(symbol, frames.labels[objects.symbols.type[frames.labels] == elf.STT_SECTION]))
+    offsets, addend = (addend + bias)[rows], addend.copy()
+    addend[rows] += plan.move_labels(number, objects, frames, live, symbol[rows], offsets) - offsets
+    return addend
+
+
+def follow_labels(plan: FramePlan, number: int, batch: ScannedBatch, kinds: Kinds) -> ScannedBatch:
+    """Return a batch whose symbols in `.eh_frame`, and the references to them, have moved with their records."""
+    if not len(batch.frames.labels):
+        return batch
+    tables = plan, number, batch.input.objects, batch.frames, batch.live_frames
+    is_code = np.append(batch.input.objects.sections.flags & elf.SHF_EXECINSTR != 0, False)
+    fixups = []
+    for item in batch.scan.fixups:
+        bias = kinds.code_bias[item.kind] * is_code.take(item.holder, mode="clip")
+        fixups.append(replace(item, addend=moved_addends(*tables, item.symbol, item.addend, bias)))
+    rows, offsets = map(np.concatenate, zip(batch.moved_symbols, moved_labels(*tables), strict=True))
+    return replace(batch, scan=replace(batch.scan, fixups=tuple(fixups)), moved_symbols=(rows, offsets))
 
 
 def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:

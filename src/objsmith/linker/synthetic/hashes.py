@@ -6,10 +6,11 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, run_starts, stable_order
 from objsmith.columns.strings import Strings, width_classes
-from objsmith.elf.versions import sysv_hash_step
+from objsmith.elf.versions import sysv_hash, sysv_hash_step
 
 _BLOOM_SHIFT = 26
 _BLOOM_BITS_A_SYMBOL = 12
+_FEW_NAMES = 24  # the SysV hash takes a step for each byte; NumPy pays only if it steps this many names at once
 _INVERSE_OF_33 = pow(33, -1, 1 << 32)
 
 
@@ -47,6 +48,9 @@ def sysv_hash_table(names: Strings) -> bytes:
     """Return `.hash` for the symbols after the null one."""
     hashes = np.zeros(len(names), np.int64)
     for rows, width in width_classes(names.length):
+        if len(rows) < _FEW_NAMES:
+            hashes[rows] = list(map(sysv_hash, names.take(rows).tolist()))
+            continue
         state = np.zeros(len(rows), np.int64)
         for column in names.padded(rows, width).view(np.uint8).T[: names.length[rows].max()]:
             state = np.where(column, sysv_hash_step(state, column), state)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from objsmith.binary import encode_name
+from objsmith.binary import Cursor, encode_name
 from objsmith.columns.arrays import Bytes, Ints, Mask, where
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import encode_note, encode_properties, parse_properties
@@ -30,18 +30,27 @@ _SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16
 FileProperties = dict[int, dict[int, int]]  # by file, for those that have any
 
 
-def read_properties(batch: Batch, first_file: int, is_selected: Mask) -> FileProperties:
-    """Parse the property notes of a batch's selected files, which the link numbers from `first_file`."""
+def read_properties(
+    batch: Batch, first_file: int, is_selected: Mask, target: Target, linking: Linking
+) -> FileProperties:
+    """Parse the property notes and build attributes of a batch's selected files, numbered from `first_file`."""
     sections = batch.objects.sections
-    rows = where(sections.stem == PROPERTY_NOTE)
+    is_wanted = (sections.stem == PROPERTY_NOTE) & (sections.type == elf.SHT_NOTE)
+    rows = where(is_wanted | (sections.type == linking.attributes_type) if linking.attributes_type else is_wanted)
+    rows = rows[is_selected[sections.file[rows]]]
+    columns = rows, sections.file[rows] + first_file, batch.position[rows], batch.stored_size[rows]
     found: FileProperties = {}
     parsed: dict[bytes, dict[int, int]] = {}
-    for row in rows[is_selected[sections.file[rows]] & (sections.type[rows] == elf.SHT_NOTE)].tolist():
-        note = batch.buffer.data[batch.position[row] :][: batch.stored_size[row]].tobytes()
-        if note not in parsed:
-            parsed[note] = parse_properties(note, place(batch.objects, row))
-        merged = found.setdefault(first_file + int(sections.file[row]), {})
-        for number, value in parsed[note].items():
+    for row, file, start, size in zip(*(column.tolist() for column in columns), strict=True):
+        if (data := batch.buffer.data[start : start + size].tobytes()) not in parsed:
+            if is_wanted[row]:
+                parsed[data] = parse_properties(data, place(batch.objects, row))
+            elif linking.read_attributes and target.feature_property:
+                parsed[data] = {
+                    target.feature_property: linking.read_attributes(Cursor(data, place(batch.objects, row)))
+                }
+        merged = found.setdefault(file, {})
+        for number, value in parsed.get(data, {}).items():
             merged[number] = merged.get(number, 0) | value
     return found
 
@@ -93,6 +102,8 @@ def merge_properties(
                     Diagnostic("", f"{target.name} has no feature or level '{name}'", "leave the option out")
                 )
             merged[forced] = merged.get(forced, 0) | known[name]
+    if target.feature_property in merged:
+        merged[target.feature_property] &= ~sum({target.features.get(name, 0) for name in options.cleared_features})
     return {number: value for number, value in sorted(merged.items()) if value}
 
 

@@ -1,5 +1,7 @@
 """Linking for AArch64: the PLT, range thunks, and GOT and TLS relaxations."""
 
+from objsmith.binary import Cursor
+from objsmith.errors import printable
 from objsmith.targets.aarch64.errata import PERIOD, find_accumulations, find_page_accesses
 from objsmith.targets.aarch64.relocations import R
 from objsmith.targets.linking import (
@@ -93,6 +95,28 @@ _REWRITES = (
     ),
 )
 
+
+def _read_attributes(section: Cursor) -> int:
+    """Return BTI, PAC and GCS from "Build Attributes for the Arm 64-bit Architecture". Each tag is its bit's number."""
+    features = 0
+    if section.remaining and section.bytes(1) != b"A":
+        raise section.error("the build attributes have an unknown format version", offset=0)
+    while section.remaining:
+        start, size = section.offset, section.u32()
+        section.bytes(size - 4)
+        subsection = Cursor(section.data, section.place, start + 4, start + size)
+        name, is_optional, has_strings = subsection.cstring(), subsection.u8(), subsection.u8()
+        pairs = []
+        while subsection.remaining:
+            pairs.append((subsection.uleb(), len(subsection.cstring()) if has_strings else subsection.uleb()))
+        if name == b"aeabi_feature_and_bits":
+            features |= sum({1 << tag for tag, value in pairs if tag < 3 and value})
+        elif not is_optional and any(value for _, value in pairs):  # such as the pointer authentication ABI
+            what = f"the object requires the build attributes '{printable(name)}', which are not supported"
+            raise section.error(what, "compile without that feature", start)
+    return features
+
+
 LINKING = Linking(
     emulations=("aarch64linux", "aarch64elf"),
     format_name="elf64-littleaarch64",
@@ -148,7 +172,8 @@ LINKING = Linking(
         b"$d",
         b"$x",
     ),
-    dropped_section_types=(0x70000003,),  # SHT_AARCH64_ATTRIBUTES
+    attributes_type=0x70000003,  # SHT_AARCH64_ATTRIBUTES
+    read_attributes=_read_attributes,
     variant_call=(0x80, 0x70000005),
     property_rules={range(0xC0000000, 0xC0000001): "and"},
 )
