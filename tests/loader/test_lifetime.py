@@ -30,6 +30,7 @@ def held():
 
 @pytest.fixture(autouse=True)
 def before():
+    load([constant(HOST, "f", 0)]).close()  # the first load reserves address space
     gc.collect()
     before = held()
     yield before
@@ -134,7 +135,8 @@ def test_no_free_descriptor_is_an_error_and_no_leak():
     script = """
 import os, resource
 del os.memfd_create  # as in conda's Python
-load([constant(HOST, "f", 1)]).close()
+import objsmith.loader.linux.host, objsmith.linker.symbols.linker_defined
+constant(HOST, "f", 1).to_bytes()
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 try: load([constant(HOST, "f", 1)])
 except LoadError as error: print(error)"""

@@ -1,1 +1,5 @@
-"""Link a shared object in memory, have the system load it, and own its lifetime."""
+"""Load objects into this process, and own their lifetime.
+
+Most modules are placed directly (`placer`), in address space that is shared with other modules (`arena`).
+The folders `linux` and `windows` hold what differs between the object formats and the operating systems.
+"""

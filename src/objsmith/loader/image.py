@@ -1,116 +1,113 @@
-"""One loaded shared object. It stays mapped for as long as anything refers to its `Image`."""
+"""A loaded module's names and state, and what happens to open modules at exit."""
 
-import os
-import resource
+import atexit
 import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple, Self
 
-from objsmith.elf import constants as elf
-from objsmith.errors import Diagnostic, LoadError
-from objsmith.files import reporting
-from objsmith.linker.linked import Linked
-from objsmith.loader import dl
-
-_MOST_DESCRIPTORS = 4096
-# A debugger reads a module through its descriptor, so those of the latest modules stay open.
-_descriptor_of_handle: dict[int, int] = {}
+from objsmith.columns.arrays import Ints
+from objsmith.loader.counting import Resource
 
 
-class Needs:
-    """What must outlive a module's code."""
+class Exports(NamedTuple):
+    """The names that a module offers."""
 
-    def __init__(self) -> None:
-        self.handles: list[int] = []  # of libraries
-        self.images: list[Image] = []
-        self.callbacks: list[object] = []
+    row_of_name: dict[bytes, int]
+    addresses: Ints | Sequence[int]  # by row
+    types: bytes  # by row: an STT_ number
 
-    def release(self) -> None:
-        """Give up the libraries."""
-        while self.handles:
-            dl.close_library(self.handles.pop())
+    @classmethod
+    def of(cls, symbols: Mapping[bytes, tuple[int, int]]) -> Self:
+        """Make the table from each name's address and type."""
+        addresses = [address for address, _ in symbols.values()]
+        return cls(dict(zip(symbols, count())), addresses, bytes(kind for _, kind in symbols.values()))
 
+    def find(self, name: bytes) -> tuple[int, int] | None:
+        """Return a name's address and type."""
+        row = self.row_of_name.get(name)
+        return None if row is None else (int(self.addresses[row]), self.types[row])
 
-class Image:
-    """Maps a linked library, and unmaps it once nothing refers to it: no module, dependant or running call."""
-
-    def __init__(self, linked: Linked, label: str, needs: Needs, *, is_kept_on_disk: bool) -> None:
-        self.label = label
-        self.type_of_name = _exported_types(linked)
-        # Only the linker can tie a later module to a thread-local, and it needs the file for that.
-        self.file = linked.to_bytes() if elf.STT_TLS in self.type_of_name.values() else None
-        self.path = _save(linked) if is_kept_on_disk else None
-        self.handle = dl.open_library(self.path, label) if self.path else _open_in_memory(linked, label)
-        # Held here and not by the finalizer, so that a callback that refers to its module is collected with it.
-        self.callbacks, needs.callbacks = needs.callbacks, []
-        self.calls_python: bool = bool(self.callbacks) or any(image.calls_python for image in needs.images)
-        # At exit other threads may still run the code, and the system runs its destructors anyway.
-        weakref.finalize(self, _unload, self.handle, needs).atexit = False
-
-    def find(self, name: bytes) -> int | None:
-        """Return the address of one of its own names."""
-        return dl.find(self.handle, name)
+    def items(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
+        """Yield each name with its address and type."""
+        return ((name, (int(self.addresses[row]), self.types[row])) for name, row in self.row_of_name.items())
 
 
-def _exported_types(linked: Linked) -> dict[bytes, int]:
-    link = linked.resolved
-    rows = link.exports.is_exported.nonzero()[0]
-    names = link.names.index.strings.take(rows).to_table()[0].tobytes().split(b"\0")[:-1]
-    return dict(zip(names, link.resolution.type[rows].tolist(), strict=True))
+class Image(Resource):
+    """A module's life, which ends in two steps.
 
-
-def _save(linked: Linked) -> str:
-    """perf reads a library's symbols after the process has ended, so the file stays."""
-    import tempfile
-
-    with reporting(tempfile.gettempdir(), "write"):
-        descriptor, path = tempfile.mkstemp(".so", f"objsmith-{os.getpid()}-")
-        with open(descriptor, "wb") as file:
-            file.write(linked.contents().data)
-    return path
-
-
-def _open_in_memory(linked: Linked, label: str) -> int:
-    descriptor = None
-    try:
-        descriptor = dl.memory_file()
-        with open(descriptor, "wb", closefd=False) as file:
-            file.write(linked.contents().data)
-        with dl.lock:
-            handle = dl.open_library(_unique_path(descriptor), label)
-            _descriptor_of_handle[handle], descriptor = descriptor, None
-            _close_oldest_descriptors()
-    except OSError as error:
-        hint = "load() needs a free file descriptor, /proc, and musl or glibc 2.27"
-        raise LoadError(Diagnostic(label, f"cannot make a file in memory: {error.strerror}", hint)) from None
-    finally:
-        if descriptor is not None:
-            os.close(descriptor)
-    return handle
-
-
-def _unique_path(descriptor: int) -> str:
-    """Spell the descriptor's path as no other loaded file has it.
-
-    The loader answers a path that it has seen with the old library, and descriptor numbers recur.
-    Inode numbers do not while the file is mapped, so the path spells that number in "/" and "./".
-    It names the process by number because /proc/self would be the debugger's own.
+    The image itself is held by the open `Module`, by running calls and by the modules that use it. After them,
+    its destructors run. Its `memory` is held by the image and by every callable, since native code may have been
+    given the callable's address. After them, the code is unmapped and its callbacks and libraries are let go.
     """
-    bits = f"{os.fstat(descriptor).st_ino:b}"[::-1]
-    return f"/proc/{os.readlink('/proc/self')}/fd/{bits.replace('0', '/').replace('1', './')}{descriptor}"
+
+    __slots__ = (
+        "calls_python",
+        "exports",
+        "find_thread_local",
+        "has_destructors",
+        "label",
+        "library",
+        "memory",
+        "path",
+    )
+
+    exports: Exports
+    find_thread_local: Callable[[bytes], int | None]
+
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self.label = label
+        self.memory = Resource()
+        self.needs.append(self.memory)
+        self.has_destructors = False
+        self.calls_python = False  # whether its destructors might
+        self.library: str | None = None  # if the dynamic linker loaded it, the name that it has there
+        self.path: str | None = None  # the file that was left for perf
+
+    def use(self, other: "Image") -> bool:
+        """Keep another module whole for as long as this one needs it; tell whether it was still there."""
+        if other not in self.needs:
+            if not other.hold():
+                return False
+            other.memory.hold()
+            self.needs.append(other)
+            self.memory.needs.append(other.memory)
+            self.calls_python |= other.calls_python
+        return True
+
+    def add_destructor(self, function: Callable[..., object], *arguments: object) -> None:
+        """Have a function called when the module's life ends, at the latest when the process does."""
+        self.cleanups.append((function, *arguments))
+        self.has_destructors = True
+        _with_destructors[next(_serial_numbers)] = self
 
 
-def _close_oldest_descriptors() -> None:
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    while len(_descriptor_of_handle) > min(limit // 8, _MOST_DESCRIPTORS):
-        _close_descriptor(next(iter(_descriptor_of_handle)))
+_with_destructors: "weakref.WeakValueDictionary[int, Image]" = weakref.WeakValueDictionary()
+_serial_numbers = count()
 
 
-def _close_descriptor(handle: int) -> None:
-    if (descriptor := _descriptor_of_handle.pop(handle, None)) is not None:
-        os.close(descriptor)
+class _AfterExitHandlers:
+    """Runs the destructors that may call Python, at the last moment when they can.
+
+    `atexit` frees its handlers once it has called them all, so any of them can still use any module. Destructors
+    that cannot call Python are left to the C library's exit, so that `__del__` methods can use their modules too.
+    """
+
+    is_exiting = False  # multiprocessing also frees the handlers in a child, without calling them
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if not self.is_exiting:
+            return
+        images = list(_with_destructors.values())
+        for image in images:
+            image.calls_python |= any(isinstance(used, Image) and used.calls_python for used in image.needs)
+        for image in reversed(images):
+            if image.calls_python and image.hold():
+                image.clean_up()
 
 
-def _unload(handle: int, needs: Needs) -> None:
-    with dl.lock:
-        _close_descriptor(handle)
-        dl.close_library(handle)
-    needs.release()
+atexit.register(_AfterExitHandlers())

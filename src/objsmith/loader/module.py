@@ -1,65 +1,78 @@
-"""`Module`: loaded code, and callables that cannot outlive it."""
+"""`Module`: what `load` returns."""
 
-import atexit
-import ctypes
 import weakref
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, NoReturn, Self
 
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
-
-if TYPE_CHECKING:
-    from objsmith.loader.image import Image
+from objsmith.loader.callables import disable, make_callable
+from objsmith.loader.counting import Claim
+from objsmith.loader.image import Image
 
 _DATA_TYPES = (elf.STT_OBJECT, elf.STT_TLS, elf.STT_COMMON)
 
+# Nobody can tell when a plain address is no longer in use, so only `close()` ends a module that gave one out.
+_pinned: "set[Module]" = set()
+_module_of_address: "dict[int, Module]" = {}
+
 
 class Module:
-    """What `load` returns. It is unloaded by `close()`, by the end of a `with` block, or when it is collected."""
+    """Code that `load` has put into this process.
 
-    def __init__(self, image: "Image") -> None:
-        self._image: Image | None = image
-        self._label = image.label
-        self.path = image.path
+    It is unloaded by `close()` or the end of a `with` block, or when nothing refers to it or to its callables.
+    Unloading waits for running calls, and for the modules that took names from this one.
+    """
+
+    def __init__(self, claim: Claim[Image], *, is_pinned: bool = False) -> None:
+        self._claim: Claim[Image] | None = claim
+        self._label = claim.resource.label
+        self._callables: set[weakref.ref[Any]] = set()
+        self._addresses: set[int] | None = None
+        self.path = claim.resource.path
         """The file that `perf=True` left for perf to read; otherwise None."""
-        if image.calls_python:
-            _closed_at_exit().add(self)
+        if is_pinned:
+            _pinned.add(self)
 
     def __repr__(self) -> str:
         return f"<Module {self._label}{': closed' * self.closed}>"
 
     def __enter__(self) -> Self:
-        image_of(self)
+        claim_of(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and encode_name(name) in image_of(self).type_of_name
+        return isinstance(name, str) and encode_name(name) in claim_of(self).resource.exports.row_of_name
 
     @property
     def closed(self) -> bool:
         """Whether `close()` was called."""
-        return self._image is None
+        return self._claim is None
 
     @property
     def names(self) -> list[str]:
         """The global names that the module defines and does not hide."""
-        return sorted(map(decode_name, image_of(self).type_of_name))
+        return sorted(map(decode_name, claim_of(self).resource.exports.row_of_name))
 
     def address(self, name: str) -> int:
         """Return the address of a function or variable; of a thread-local, this thread's.
 
-        It is valid while the module is open, and does not keep the module alive.
+        It is valid until `close()`: from now on the module stays loaded even if nothing refers to it.
         """
-        image = image_of(self)
-        if name not in self:
-            raise LoadError(Diagnostic(self._label, f"the module does not define {name!r}", self._guess(name)))
-        return image.find(encode_name(name)) or 0  # an absolute symbol may be 0
+        claim = claim_of(self)
+        address, symbol_type = self._find(claim.resource, name)
+        if symbol_type == elf.STT_TLS:
+            address = claim.resource.find_thread_local(encode_name(name)) or 0
+        if self._addresses is None:
+            self._addresses = set()
+            _pinned.add(self)
+        self._addresses.add(address)
+        _module_of_address[address] = self
+        return address
 
     def function(self, name: str, result: Any, *arguments: Any, python_api: bool = False) -> Callable[..., Any]:
         """Return a ctypes callable for a function with these ctypes types; a `result` of None is void.
@@ -67,65 +80,52 @@ class Module:
         It keeps the module alive, and raises `LoadError` once the module is closed. Other threads
         run during a call, unless `python_api` says that the function uses CPython's API.
         """
-        address = self.address(name)
-        if not address or image_of(self).type_of_name[encode_name(name)] in _DATA_TYPES:
+        claim = self._claim or self._refuse()
+        address, symbol_type = self._find(claim.resource, name)
+        if not address or symbol_type in _DATA_TYPES:
             raise LoadError(Diagnostic(self._label, f"{name!r} is not a function", "use address() for data"))
         try:
-            function = _callable_type(python_api, result, *arguments)(address)
+            function = make_callable(self, claim, address, (python_api, result, *arguments))
         except TypeError as error:
             hint = "give ctypes types, such as ctypes.c_int"
             raise UsageError(Diagnostic(f"function {name!r}", f"bad signature: {error}", hint)) from None
-        function.module, function.__name__ = self, name
-        return cast("Callable[..., Any]", function)
+        function.__name__ = name
+        self._callables.add(weakref.ref(function, self._callables.discard))
+        if self._claim is None:  # another thread has closed it meanwhile
+            disable([function], claim, self._refuse)
+        return function  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        """Run the destructors and unmap the code, as soon as no call is running in it and no other module needs it."""
-        self._image = None
+        """Run the destructors and free the code, as soon as no call is running in it and no other module needs it."""
+        claim, self._claim = self._claim, None
+        if claim is None:
+            return
+        _pinned.discard(self)
+        for address in list(self._addresses or ()):
+            if _module_of_address.get(address) is self:
+                del _module_of_address[address]
+        if self._callables:
+            disable([*filter(None, map(weakref.ref.__call__, self._callables.copy()))], claim, self._refuse)
 
-    def _guess(self, name: object) -> str:
+    def _refuse(self, *_: object) -> NoReturn:
+        raise LoadError(Diagnostic(self._label, "the module is closed", "use it before close(), or load it again"))
+
+    def _find(self, image: Image, name: str) -> tuple[int, int]:
+        if isinstance(name, str) and (found := image.exports.find(encode_name(name))):
+            return found
         from difflib import get_close_matches
 
         similar = get_close_matches(str(name), self.names, 1)
-        return f"did you mean {similar[0]!r}?" if similar else "only global names that are not hidden can be looked up"
+        hint = f"did you mean {similar[0]!r}?" if similar else "only global names that are not hidden can be looked up"
+        raise LoadError(Diagnostic(self._label, f"the module does not define {name!r}", hint))
 
 
-def image_of(module: Module) -> "Image":
-    """Return a module's image, which stays mapped for as long as the caller holds it."""
-    if (image := module._image) is None:
-        raise LoadError(Diagnostic(module._label, "the module is closed", "use it before close(), or load it again"))
-    return image
+def claim_of(module: Module) -> Claim[Image]:
+    """Return an open module's claim on its image, which stays whole for as long as the caller has it."""
+    return module._claim or module._refuse()
 
 
-@lru_cache(maxsize=1024)
-def _callable_type(python_api: bool, result: Any, *arguments: Any) -> Any:
-    if result is not None and not hasattr(result, "from_param"):
-        raise TypeError(f"the result {result!r} is no ctypes type")  # ctypes would call it on a C int
-    prototype: Any = (ctypes.PYFUNCTYPE if python_api else ctypes.CFUNCTYPE)(result, *arguments)
-    call = prototype.__call__
-
-    class Function(prototype):  # type: ignore[misc]
-        _flags_, _restype_, _argtypes_ = prototype._flags_, result, arguments
-        module: Module | None = None  # stays None in a pointer that ctypes makes of this type
-
-        def __call__(self, *values: Any) -> Any:
-            # While this frame holds the image, a close() by a callback or another thread cannot unmap the code.
-            _image = self.module and (self.module._image or image_of(self.module))
-            try:
-                return call(self, *values)
-            finally:
-                del _image  # a traceback would keep it
-
-    return Function
-
-
-@cache
-def _closed_at_exit() -> "weakref.WeakSet[Module]":
-    """The modules whose destructors could call Python, and so must run before the interpreter ends."""
-    modules: weakref.WeakSet[Module] = weakref.WeakSet()
-
-    @atexit.register
-    def close_all() -> None:
-        for module in list(modules):
-            module.close()
-
-    return modules
+def module_at(address: int) -> Claim[Image] | None:
+    """Return the claim of the open module whose `address()` gave this number, if there is one."""
+    module = _module_of_address.get(address)
+    return module._claim if module else None

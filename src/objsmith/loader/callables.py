@@ -1,0 +1,97 @@
+"""ctypes callables that keep their code alive, and stop working when their module is closed.
+
+No Python code runs during a call. A callable passes the call on to a second, plain function pointer, its `_target`,
+which has a claim on the module. Closing replaces the target, so the claim ends as soon as no call is using it.
+"""
+
+import ctypes
+import gc
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from objsmith.loader.counting import Claim
+from objsmith.loader.image import Image
+
+_PYTHON_TYPES: Any = (ctypes._CFuncPtr, ctypes.py_object)  # type: ignore[attr-defined]
+
+
+class _Storage(ctypes.c_void_p):
+    """The bytes of a callable. A structure, array or cast that is given the callable keeps this object alive."""
+
+    holds: list[object]
+
+
+def make_callable(owner: object, claim: Claim[Image], address: int, signature: tuple[Any, ...]) -> Any:
+    """Return a callable for a function of `owner`, a module. `signature` is the arguments of `_callable_type`."""
+    image = claim.resource
+    callable_type, target_type, passes_python = _callable_type(*signature)
+    image.calls_python |= passes_python
+    image.memory.hold()
+    storage = _Storage(address)
+    storage.holds = holds = [owner, Claim(image.memory)]
+    function, target = callable_type.from_buffer(storage), target_type(address)
+    target.claim = claim
+    function.module, function._target, function._holds = owner, target, holds
+    return function
+
+
+def disable(functions: list[Any], claim: Claim[Image], refuse: Callable[..., Any]) -> None:
+    """Make the callables of a module that is being closed call `refuse`."""
+    if claim.resource.has_destructors:
+        for function in _in_native_hands(functions):
+            function._holds.append(claim)  # the destructors wait for as long as the callable exists
+    for function in functions:
+        function._target = refuse
+
+
+def _in_native_hands(functions: list[Any]) -> list[Any]:
+    """Return the callables that native code may be calling through their addresses.
+
+    ctypes does not report that, but it shows: a structure, array or cast shares a callable's `_objects`, and the
+    arguments of a running call are in a tuple. Only a callable with several references is worth the search for one.
+    """
+    stored = [function for function in functions if sys.getrefcount(function._objects) > _UNSHARED]
+    suspects = [function for function in functions if sys.getrefcount(function) > _ONE_OWNER]
+    if not suspects:
+        return stored
+    wanted = {id(function) for function in suspects}
+    tuples = [holder for holder in gc.get_referrers(*suspects) if type(holder) is tuple]
+    return stored + [item for holder in tuples for item in holder if id(item) in wanted]
+
+
+_UNSHARED = 2  # the callable's own reference, and getrefcount's
+_ONE_OWNER = 4  # the list's, the loop's, getrefcount's, and one more
+
+
+def _on_target(name: str) -> property:
+    """Return an attribute, such as `errcheck`, that ctypes reads from the pointer that makes the call."""
+    inherited = getattr(ctypes._CFuncPtr, name)  # type: ignore[attr-defined]
+
+    def set_both(function: Any, value: object) -> None:
+        inherited.__set__(function, value)
+        if isinstance(function._target, _PYTHON_TYPES):
+            inherited.__set__(function._target, value)
+
+    return property(inherited.__get__, set_both)
+
+
+@lru_cache(maxsize=1024)
+def _callable_type(python_api: bool, result: Any, *arguments: Any) -> tuple[Any, Any, bool]:
+    """Return the types of a callable and of its target, and whether calls can hand over a way into Python."""
+    if result is not None and not hasattr(result, "from_param"):
+        raise TypeError(f"the result {result!r} is no ctypes type")  # ctypes would call it on a C int
+    prototype: Any = (ctypes.PYFUNCTYPE if python_api else ctypes.CFUNCTYPE)(result, *arguments)
+
+    class Function(prototype):  # type: ignore[misc]
+        _flags_, _restype_, _argtypes_ = prototype._flags_, result, arguments
+        __call__ = property(attrgetter("_target"))
+        __hash__ = object.__hash__
+        argtypes, restype, errcheck = map(_on_target, ("argtypes", "restype", "errcheck"))
+        # These serve a pointer that ctypes itself makes of this type, as for a structure's field.
+        _target, module = prototype.__call__, None
+
+    passes_python = any(isinstance(kind, type) and issubclass(kind, _PYTHON_TYPES) for kind in arguments)
+    return Function, prototype, python_api or passes_python

@@ -1,0 +1,96 @@
+"""Reference counts for what native code needs.
+
+Python's own counts would not do. The garbage collector finalizes the objects of a cycle in any order, and
+could unmap a module before it ran the destructors of one that calls it.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+# Guards a few lines at a time, never a call of loaded code. A finalizer may interrupt its holder, hence an RLock.
+lock = threading.RLock()
+if sys.platform != "win32":
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+class Resource:
+    """Something with holders. When the last one releases it, it is cleaned up and releases what it needs."""
+
+    __slots__ = ("__weakref__", "cleanups", "holders", "is_owed", "kept", "needs")
+
+    def __init__(self) -> None:
+        self.holders = 1  # its maker
+        self.cleanups: list[tuple[Any, ...]] = []  # each a function and its arguments; the latest runs first
+        self.needs: list[Resource] = []  # each is held; the latest is released first
+        self.kept: list[object] = []  # Python objects that native code points to
+        self.is_owed: Callable[[], bool] | None = None  # tells whether native code has yet to finish with it
+
+    def hold(self) -> bool:
+        """Add a holder, unless the last one has already gone."""
+        with lock:
+            if not self.holders:
+                return False
+            self.holders += 1
+            return True
+
+    def release(self) -> None:
+        """Remove a holder. This loops where it could recurse, since modules may form a chain of any length."""
+        pending = [self]
+        if _postponed:
+            with lock:
+                pending[:0], _postponed[:] = _postponed, []
+        while pending:
+            resource = pending.pop()
+            with lock:
+                resource.holders -= 1
+                if resource.holders:
+                    continue
+                if resource.is_owed and resource.is_owed():
+                    resource.holders = 1
+                    _postponed.append(resource)
+                    continue
+            resource.clean_up()
+            pending += resource.needs
+            resource.needs.clear()
+            resource.kept.clear()
+
+    def clean_up(self) -> None:
+        """Run the cleanups that have not run yet."""
+        while self.cleanups:
+            function, *arguments = self.cleanups.pop()
+            function(*arguments)
+
+
+_postponed: list[Resource] = []  # those that were still owed something; each later release tries them again
+_Held = TypeVar("_Held", bound=Resource, covariant=True)
+
+
+class Claim(Generic[_Held]):
+    """One hold on a resource, which lasts until Python frees this object."""
+
+    __slots__ = ("resource",)
+    # The module's globals may be gone by the time that the interpreter frees the last claims.
+    _is_exiting = staticmethod(sys.is_finalizing)
+    _leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+
+    def __init__(self, resource: _Held) -> None:
+        self.resource = resource
+
+    def __del__(self) -> None:
+        if self._is_exiting():
+            self._leak(self.resource)  # other threads and C's exit handlers may still run the code
+        else:
+            self.resource.release()
+
+
+def keep_forever(resource: Resource) -> None:
+    """Hold a resource for as long as the process lasts."""
+    if resource.hold():
+        _forever.append(Claim(resource))
+
+
+_forever: list[Claim[Resource]] = []

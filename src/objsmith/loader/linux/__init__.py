@@ -1,0 +1,1 @@
+"""Loading under Linux: ELF objects, the dynamic linker, its unwinder and gdb."""

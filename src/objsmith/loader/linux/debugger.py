@@ -1,0 +1,66 @@
+"""Tell gdb of directly placed modules, through its JIT interface.
+
+The interface is a list of object files in memory, whose section headers say where each section went. gdb reads
+the list when it attaches, and stops in a hook function to hear of each change.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from objsmith.loader.counting import Resource, lock
+
+HOOK_NAME, DESCRIPTOR_NAME = b"__jit_debug_register_code", b"__jit_debug_descriptor"
+_VERSION = 1
+DESCRIPTOR = struct.pack("<3Q", _VERSION, 0, 0)  # of an empty list
+_REGISTER, _UNREGISTER = (action << 32 | _VERSION for action in (1, 2))  # the action shares a word with the version
+_WORD = struct.Struct("<Q")
+_SECTION_TABLE = struct.Struct("<40xQ12xH")  # e_shoff and e_shnum
+_HEADER_SIZE, _SECTION_ADDRESS = 64, 16  # of a section header, and where it has sh_addr
+_Entry = ctypes.c_uint64 * 4
+_NEXT, _PREVIOUS = 0, 1  # an entry's words; the file's address and size follow
+_ACTION, _CHANGED, _FIRST = 0, 1, 2  # the descriptor's
+# All of memory, by word. Unlike a new ctypes object, an index cannot start the garbage collector, and with it a
+# finalizer that would find the list half changed.
+_words = (ctypes.c_uint64 * (1 << 56)).from_address(0)
+_interface: list[tuple[int, Callable[[], None]]] = []
+
+
+def offer_interface(descriptor: int, hook: int) -> None:
+    """Note where a library has the interface's two symbols. Only the first library's are used."""
+    _interface.append((descriptor >> 3, ctypes.PYFUNCTYPE(None)(hook)))
+
+
+def register(owner: Resource, file: memoryview, section_addresses: list[int]) -> None:
+    """List an object, which is changed and kept, for as long as `owner` lasts."""
+    table, count = _SECTION_TABLE.unpack_from(file)
+    field = table + _SECTION_ADDRESS
+    for address in section_addresses[:count]:
+        if address:
+            _WORD.pack_into(file, field, address)
+        field += _HEADER_SIZE
+    view = ctypes.c_char.from_buffer(file)
+    entry = _Entry(0, 0, ctypes.addressof(view), len(file))
+    address = ctypes.addressof(entry)
+    descriptor, hook = _interface[0]
+    with lock:
+        entry[_NEXT] = following = _words[descriptor + _FIRST]
+        if following:
+            _words[(following >> 3) + _PREVIOUS] = address
+        _words[descriptor + _FIRST] = _words[descriptor + _CHANGED] = address
+        _words[descriptor + _ACTION] = _REGISTER
+        hook()
+    owner.cleanups.append((_unregister, entry, address, view))
+
+
+def _unregister(entry: Any, address: int, _file: object) -> None:
+    descriptor, hook = _interface[0]
+    with lock:
+        following, previous = entry[_NEXT], entry[_PREVIOUS]
+        if following:
+            _words[(following >> 3) + _PREVIOUS] = previous
+        _words[(previous >> 3) + _NEXT if previous else descriptor + _FIRST] = following
+        _words[descriptor + _CHANGED] = address
+        _words[descriptor + _ACTION] = _UNREGISTER
+        hook()

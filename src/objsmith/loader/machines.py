@@ -1,0 +1,81 @@
+"""What the placer needs to know of the machine that Python runs on."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from objsmith.columns.arrays import Column
+from objsmith.targets import host_target
+from objsmith.targets.model import Target
+from objsmith.targets.relocations import Base, Operand, RelocType
+
+# The placer keeps these values for each symbol, and a relocation's type picks one. They differ only for imports.
+ADDRESS = 0  # its address
+NEARBY = 1  # the same, for a field of short reach
+CALLEE = 2  # an address to branch to: an import's is that of its stub
+SLOT = 3  # the address of a GOT slot that holds its address
+GOT = 4  # the address of the first slot
+VALUE_COUNT = 5
+
+STUB_SIZE = 16
+_VALUE_OF_OPERAND = {
+    Operand.NONE: ADDRESS,
+    Operand.SYMBOL: ADDRESS,
+    Operand.CALLEE: CALLEE,
+    Operand.GOT_SLOT: SLOT,
+    Operand.GOT_BASE: GOT,
+}
+_UNSUPPORTED = 1 << 62  # as a field's size, it fits no section
+
+
+class Machine(NamedTuple):
+    """A few instructions, and a target's relocation rows as tables by type number."""
+
+    target: Target
+    value_of_type: Column  # the last entry of each table stands for all unknown types
+    field_size_of_type: Column
+    jump: bytes  # to the address in the 8 bytes after it
+    do_nothing: bytes  # a whole function, of the same size
+    enter: bytes  # the start and the end of a function that calls others
+    leave: bytes
+    set_flag: tuple[bytes, bytes]  # stores a word that is not 0 at the address that stands between the two
+    skips_missing_callee: bool  # whether the ABI makes a call of an undefined weak name do nothing
+
+
+_hex = bytes.fromhex
+_CODE_OF_ARCHITECTURE: dict[str, dict[str, Any]] = {
+    "x86_64": {
+        "jump": _hex("ff2502000000 cccc"),  # jmp *2(%rip)
+        "do_nothing": _hex("c3 cccccccccccccc"),
+        "enter": _hex("50"),  # push %rax
+        "leave": _hex("58 c3"),
+        "set_flag": (_hex("49bb"), _hex("4d891b")),  # movabs $flag, %r11; mov %r11, (%r11)
+        "skips_missing_callee": False,
+    },
+    "aarch64": {
+        "jump": _hex("50000058 00021fd6"),  # ldr x16, .+8; br x16
+        "do_nothing": _hex("c0035fd6 00000000"),
+        "enter": _hex("fd7bbfa9"),  # stp x29, x30, [sp, #-16]!
+        "leave": _hex("fd7bc1a8 c0035fd6"),
+        "set_flag": (_hex("50000058 03000014"), _hex("100200f9")),  # ldr x16, .+8; b .+12; str x16, [x16]
+        "skips_missing_callee": True,
+    },
+}
+
+
+@cache
+def host_machine() -> Machine:
+    """Return the machine that this process runs on."""
+    target = host_target()
+    count = max(target.reloc_by_number) + 2
+    values, sizes = np.zeros(count, np.uint8), np.full(count, _UNSUPPORTED)
+    for reloc in target.relocations:
+        if reloc.operand in _VALUE_OF_OPERAND:
+            values[reloc.number], sizes[reloc.number] = _value(reloc), reloc.field.size
+    return Machine(target, values, sizes, **_CODE_OF_ARCHITECTURE[target.architecture])
+
+
+def _value(reloc: RelocType) -> int:
+    is_short = reloc.fits is not None or reloc.base == Base.PAGE
+    return NEARBY if reloc.operand == Operand.SYMBOL and is_short else _VALUE_OF_OPERAND[reloc.operand]

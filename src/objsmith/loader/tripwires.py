@@ -1,0 +1,57 @@
+"""Notice when a module gives the system a pointer into itself, as by starting a thread or setting a signal handler.
+
+Nothing tells when the system has finished with such a pointer, so that module's memory is never freed. Many modules
+import these functions and never call them: each is reached through a few instructions that set a flag.
+"""
+
+import ctypes
+
+from objsmith.loader.arena import Arena
+from objsmith.loader.counting import Resource, keep_forever
+from objsmith.loader.image import Image
+from objsmith.loader.machines import STUB_SIZE, host_machine
+from objsmith.loader.part import CODE
+
+KEEP_POINTERS = frozenset(
+    b"""
+    pthread_create thrd_create clone pthread_key_create __pthread_key_create tss_create timer_create on_exit
+    signal sigaction sigset bsd_signal sysv_signal __sysv_signal sigaltstack
+    pthread_atfork __pthread_atfork at_quick_exit _crt_at_quick_exit
+    putenv setbuf setvbuf setbuffer fopencookie openlog _ZSt13set_terminatePFvvE _ZSt15set_new_handlerPFvvE
+    _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE
+    CreateThread _beginthread _beginthreadex QueueUserWorkItem TrySubmitThreadpoolCallback CreateThreadpoolWork
+    CreateThreadpoolTimer CreateTimerQueueTimer RegisterWaitForSingleObject FlsAlloc SetConsoleCtrlHandler
+    AddVectoredExceptionHandler SetUnhandledExceptionFilter
+    PyCFunction_New PyCFunction_NewEx PyCMethod_New PyCapsule_New PyModule_Create2 PyModuleDef_Init PyType_Ready
+    PyModule_AddFunctions PyType_FromSpec PyType_FromSpecWithBases PyType_FromModuleAndSpec PyType_FromMetaclass
+    Py_AtExit Py_AddPendingCall PyThread_start_new_thread
+    """.split()
+)
+
+
+def behind_tripwire(image: Image, address: int, arena_type: type[Arena]) -> int:
+    """Return the address of code that jumps to a function, and after which the image's memory is kept forever."""
+    machine, was_called = host_machine(), ctypes.c_uint64()
+    before, after = machine.set_flag
+    code = (
+        before
+        + ctypes.addressof(was_called).to_bytes(8, "little")
+        + after
+        + machine.jump
+        + address.to_bytes(8, "little")
+    )
+    arena = arena_type.with_room([len(code), 0, 0], [STUB_SIZE, 1, 1])
+    try:
+        start = arena.allocate(image.memory, CODE, len(code), STUB_SIZE)
+        ctypes.memmove(start, code, len(code))
+        arena.seal(start, len(code), CODE)
+    finally:
+        arena.busy.release()
+    image.memory.kept.append(was_called)
+    image.cleanups.append((_keep_if, was_called, image.memory))  # it runs after the destructors, which may call it too
+    return start
+
+
+def _keep_if(was_called: ctypes.c_uint64, memory: Resource) -> None:
+    if was_called:
+        keep_forever(memory)
