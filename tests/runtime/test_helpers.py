@@ -1,7 +1,6 @@
 """The compiler helpers, judged by libgcc and by the code that gcc expands in place."""
 
 import ctypes
-import itertools
 import re
 from pathlib import Path
 
@@ -9,11 +8,12 @@ import pytest
 
 from objsmith import LinkError, archive, link, load, read
 from objsmith.runtime.helpers import helper_names
+from support import wine
 from support.linking import Elf
 from support.machines import ARM, HOST, X86
 from support.programs import compiled, constant, from_llvm
 from support.systems import run_on
-from support.tools import need, run
+from support.tools import need, need_module, run
 
 HERE = Path(__file__).parent
 # These have tests of their own below.
@@ -138,37 +138,94 @@ int main(void) {{
     machine.run("./program", status=42)
 
 
+# Two values of each type, in LLVM's notation.
+OPERANDS = {
+    "i128": (-(2**100) // 3, 2**70 // 7),
+    "half": (1000.5, 3.0),
+    "bfloat": (1024.0, 3.0),
+    "float": (2.0**100, 1.25),
+    "double": (2.0**100 / 3, 0.1),
+    "x86_fp80": ("0xK4063AAAAAAAAAAAAAAAB", "0xK3FFFD555555555555555"),
+    "fp128": ("0xL55555555555555554005555555555555", "0xL55555555555555553FFF555555555555"),
+}
+
+
 def llvm_operations(machine):
-    """Return IR with every operation for which LLVM calls a helper, but for arithmetic on quad floats."""
-    floats = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
-    if machine is X86:
-        floats["x86_fp80"] = "f80"
-    cases = [("i128", "i128", f"{op} i128 %a, %b") for op in ["mul", "sdiv", "udiv", "srem", "urem", "shl", "ashr"]]
-    cases += [("i128", "i128", "call i128 @llvm.ctpop.i128(i128 %a)")]
-    cases += [("i128", "i128", f"atomicrmw {op} ptr %p, i128 %b seq_cst") for op in ("xchg", "add", "nand", "max")]
-    for name, suffix in floats.items():
-        cases += [
-            (name, name, f"fadd {name} %a, %b"),
-            (name, name, f"call {name} @llvm.powi.{suffix}({name} %a, i32 %n)"),
-        ]
-        cases += [(name, "i128", f"{op} {name} %a to i128") for op in ("fptosi", "fptoui")]
-        cases += [("i128", name, f"{op} i128 %a to {name}") for op in ("sitofp", "uitofp") if name != "bfloat"]
-    for short, wide in itertools.product(["half", "bfloat"], list(floats)[2:]):
-        cases += [(short, wide, f"fpext {short} %a to {wide}"), (wide, short, f"fptrunc {wide} %a to {short}")]
-    return "".join(
-        f"define {result} @f{number}(ptr %p, ptr %q, i32 %n) minsize optsize {{\n"
-        f"%a = load {operand}, ptr %p\n%b = load {operand}, ptr %q\n%r = {text}\nret {result} %r\n}}\n"
-        for number, (operand, result, text) in enumerate(cases)
-    )
+    """Yield the operand type, the result type and the text of each operation for which LLVM may call a helper."""
+    floats = ["half", "bfloat", "float", "double", *["x86_fp80"] * (machine is X86)]
+    yield from (("i128", "i128", f"{op} i128 %a, %b") for op in ("mul", "sdiv", "udiv", "srem", "urem"))
+    yield from (("i128", "i128", f"{op} i128 %a, %count") for op in ("shl", "ashr", "lshr"))
+    yield from (("i128", "i128", f"atomicrmw {op} ptr %out, i128 %b seq_cst") for op in ("xchg", "add", "nand", "max"))
+    yield from ((name, name, f"fadd {name} %a, %b") for name in ("half", "bfloat"))
+    for name in floats:
+        yield from ((name, "i128", f"{op} {name} %a to i128") for op in ("fptosi", "fptoui"))
+        yield from (("i128", name, f"{op} i128 %a to {name}") for op in ("sitofp", "uitofp") if name != "bfloat")
+    yield "float", "float", "call float @llvm.powi.f32(float %b, i32 %n)"
+    for wide in (*floats[2:], "fp128"):
+        yield from (("half", wide, f"fpext half %a to {wide}"), (wide, "half", f"fptrunc {wide} %b to half"))
+        if machine is X86:
+            yield wide, "bfloat", f"fptrunc {wide} %a to bfloat"
+
+
+def llvm_program(machine):
+    """Return a program that prints the bits of each operation's result."""
+    text = """@format = constant [11 x i8] c"%llx %llx\\0A\\00"
+        declare i32 @printf(ptr, ...)
+        define void @show(ptr %out) noinline {
+          %low = load i64, ptr %out
+          %upper = getelementptr i64, ptr %out, i64 1
+          %high = load i64, ptr %upper
+          call i32 (ptr, ...) @printf(ptr @format, i64 %low, i64 %high)
+          ret void
+        }\n"""
+    for name, values in OPERANDS.items():
+        a, b = (f"{value:.17e}" if isinstance(value, float) else value for value in values)
+        text += f"@a.{name} = global {name} {a}\n@b.{name} = global {name} {b}\n" * (machine is X86 or "80" not in name)
+    calls = ""
+    for number, (operand, result, operation) in enumerate(llvm_operations(machine)):
+        calls += f"call void @f{number}(i32 5)\n"
+        text += f"""define void @f{number}(i32 %n) minsize optsize noinline {{
+            %out = alloca i128, align 16
+            store i128 77, ptr %out
+            %count = zext i32 %n to i128
+            %a = load {operand}, ptr @a.{operand}
+            %b = load {operand}, ptr @b.{operand}
+            %result = {operation}
+            {"call void @show(ptr %out)" * ("atomic" in operation)}
+            store {result} %result, ptr %out
+            call void @show(ptr %out)
+            ret void
+        }}\n"""
+    return f"{text}define i32 @main() {{\n{calls}ret i32 0\n}}"
 
 
 def test_llvmlite_needs_nothing_but_our_helpers(machine):
-    obj = from_llvm(machine, llvm_operations(machine), reloc="pic", codemodel="small")
+    obj = from_llvm(machine, llvm_program(machine), reloc="pic", codemodel="small")
     assert len({symbol.name for symbol in read(obj).symbols} & names_of(machine)) > 15
-    link([obj], "library.so", kind="shared", glibc="2.17")
-    library = Elf(machine, "library.so")
-    assert not library.needed
-    assert not names_of(machine) & set(library.dynamic_symbols)
+    link([obj], "program", glibc="2.17")
+    assert not Elf(machine, "program").needed
+    quotient = int(machine.run("./program").stdout.splitlines()[2].split()[0], 16)
+    assert quotient == OPERANDS["i128"][0] % 2**128 // OPERANDS["i128"][1]
+
+
+def test_windows_helpers_follow_llvms_convention_there():
+    llvm = need_module("llvmlite.binding")
+    link([from_llvm(X86, llvm_program(X86))], "program")
+    windows = llvm.Target.from_triple(wine.MSVC).create_target_machine(features="+cx16", codemodel="small")
+    link([windows.emit_object(llvm.parse_assembly(llvm_program(X86)))], "program.exe")
+    assert wine.run("program.exe").stdout == X86.run("./program").stdout
+
+
+def test_windows_helpers_that_only_c_calls():
+    source = r"""int printf(const char *, ...);
+_Complex double z = 1.5 + 2i, w = 3 - 0.25i; _Complex float f = 1.5f + 2.0if, g = 3 - 0.25if;
+int main(void) {
+  z /= w, f /= g;
+  printf("%.9f %.9f %.5f %.5f %d\n", __real__ z, __imag__ z, __real__ f, __imag__ f, !!__builtin_cpu_supports("sse2"));
+}"""
+    link([wine.compile_c(source)], "program.exe")
+    q = (1.5 + 2j) / (3 - 0.25j)
+    assert wine.run("program.exe").stdout == f"{q.real:.9f} {q.imag:.9f} {q.real:.5f} {q.imag:.5f} 1\n"
 
 
 DIVIDES = "__int128 a = (__int128)84 << 70, b = (__int128)2 << 70; int main(void) { return a / b; }"

@@ -38,7 +38,7 @@ OF_ORDER(rel, __ATOMIC_RELEASE, __ATOMIC_RELAXED, 0)
 OF_ORDER(acq_rel, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE, 0)
 OF_ORDER(sync, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE, 1) /* for gcc's __sync builtins, which are full barriers */
 
-#else
+#elif !defined _WIN32 /* there, how LLVM passes the operand depends on whether the module names its triple */
 
 /* LLVM calls these unless it is told that the processor has cmpxchg16b. All but the very first x86-64
    processors do, and libatomic uses it too, so the two can share a variable. Every order is the strongest. */

@@ -2,21 +2,33 @@
 
 #include "floats.h"
 
-#define WITH_INTEGERS(mode)                                                           \
-  ROUTINE mode __floatti##mode(i128 a) { return to_##mode(from_signed(a)); }          \
-  ROUTINE mode __floatunti##mode(u128 a) { return to_##mode(from_unsigned(a)); }      \
-  ROUTINE i128 __fix##mode##ti(mode a) { return to_signed(from_##mode(a)); }          \
+#define FROM_INTEGERS(mode)                                                     \
+  ROUTINE mode __floatti##mode(i128 a) { return to_##mode(from_signed(a)); }    \
+  ROUTINE mode __floatunti##mode(u128 a) { return to_##mode(from_unsigned(a)); }
+
+/* For float and double, the machine can round: keep the top 62 bits, with the last one set if any dropped
+   bit was, convert those, and scale the result. */
+#define SCALED(mode, value, size)                                                             \
+  int dropped = bit_length((u128)(size) >> 62);                                               \
+  i64 kept = value >> dropped | (low_bits(value, dropped) != 0);                              \
+  return (mode)kept * (mode)REINTERPRET(double, (u64)(bias(DOUBLE) + dropped) << DOUBLE.fraction_bits);
+#define FROM_INTEGERS_BY_MACHINE(mode)                                     \
+  ROUTINE mode __floatti##mode(i128 a) { SCALED(mode, a, a ^ a >> 127) }   \
+  ROUTINE mode __floatunti##mode(u128 a) { SCALED(mode, a, a) }
+
+#define TO_INTEGERS(mode)                                                       \
+  ROUTINE i128 __fix##mode##ti(mode a) { return to_signed(from_##mode(a)); }    \
   ROUTINE u128 __fixuns##mode##ti(mode a) { return to_unsigned(from_##mode(a)); }
-#define WITH_WORD(mode) ROUTINE u64 __fixuns##mode##di(mode a) { return to_unsigned(from_##mode(a)); }
+#define TO_WORD(mode) ROUTINE u64 __fixuns##mode##di(mode a) { return to_unsigned(from_##mode(a)); }
 #define CONVERT(verb, from, to) ROUTINE to __##verb##from##to##2(from a) { return to_##to(from_##from(a)); }
 #define WITH_SHORT_FORMATS(mode) CONVERT(extend, hf, mode) CONVERT(trunc, mode, hf) CONVERT(trunc, mode, bf)
 
-WITH_INTEGERS(hf)
-WITH_INTEGERS(bf)
-WITH_INTEGERS(sf) WITH_WORD(sf) WITH_SHORT_FORMATS(sf)
-WITH_INTEGERS(df) WITH_WORD(df) WITH_SHORT_FORMATS(df)
+FROM_INTEGERS(hf) TO_INTEGERS(hf)
+FROM_INTEGERS(bf) TO_INTEGERS(bf)
+FROM_INTEGERS_BY_MACHINE(sf) TO_INTEGERS(sf) TO_WORD(sf) WITH_SHORT_FORMATS(sf)
+FROM_INTEGERS_BY_MACHINE(df) TO_INTEGERS(df) TO_WORD(df) WITH_SHORT_FORMATS(df)
 #ifdef HAS_X87
-WITH_INTEGERS(xf) WITH_WORD(xf) WITH_SHORT_FORMATS(xf)
+FROM_INTEGERS(xf) TO_INTEGERS(xf) TO_WORD(xf) WITH_SHORT_FORMATS(xf)
 #endif
 WITH_SHORT_FORMATS(tf)
 CONVERT(extend, bf, sf)

@@ -39,8 +39,8 @@ SHARED_PART u128 quotient_of(u128 dividend, u128 divisor) {
   }
   if (dividend < divisor) return 0;
   /* Dividing by the divisor's top 64 bits gives the quotient or one more. The dividend is halved to fit. */
-  int dropped = bit_length(divisor) - 64;
-  u64 guess = divide_words(high(dividend >> 1), dividend >> 1, divisor >> dropped) >> (dropped - 1);
+  int shift = __builtin_clzll(high(divisor));
+  u64 guess = divide_words(high(dividend >> 1), dividend >> 1, high(divisor << shift)) >> (63 - shift);
   guess -= guess != 0;
   return guess + (dividend - guess * divisor >= divisor);
 }
