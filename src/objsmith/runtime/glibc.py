@@ -101,7 +101,9 @@ def check_library(target: Target, floor: int, library: SharedLibrary) -> None:
     release, version = max((_first_floor_of(target, need.name), need.name) for need in lacking)
     what = f"the library needs the symbol version {printable(version)}, which a system with glibc 2.{floor} lacks"
     hint = f"use a build of it for glibc 2.{floor}"
-    if release <= NEWEST:
+    if version == b"GLIBC_PRIVATE":
+        what, hint = "the library works only with the build of glibc that it came with", "leave it out"
+    elif release <= NEWEST:
         hint += f', or pass glibc="2.{release}" (--glibc 2.{release})'
     values = {"library": library.name, "version": version}
     raise LinkError(Diagnostic(library.name, what, hint, code="library-needs-newer-glibc", values=values))
