@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from objsmith import targets
+from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.linker.input.library import read_library
 from objsmith.linker.input.sources import Source
@@ -85,8 +86,9 @@ def _exports(machine: str, folder: Path, release: int) -> dict[tuple[str, str], 
     for file in (name for name in library_names(targets.by_name(machine)) if (folder / name).exists()):
         library = read_library(Source.on_disk(str(folder / file)))
         first_at_address: dict[int, str] = {}
-        for (raw_name, raw_version), row in sorted(library.row_of_version.items()):
-            name, version = raw_name.decode(), raw_version.decode()
+        rows = where(library.is_defined)
+        for raw_name, row in sorted(zip(library.names.take(rows).tolist(), rows.tolist(), strict=True)):
+            name, version = raw_name.decode(), library.version_names.get(library.version[row], b"").decode()
             is_public = re.fullmatch(r"(GLIBC|GCC)_[\d.]+", version) and not _LEFT_OUT.fullmatch(name)
             # These systems are Red Hat's, which add symbols of later releases. Their libgcc_s is a recent one.
             if not is_public or name == version or _first_release(version) > release:

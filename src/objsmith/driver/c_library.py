@@ -9,7 +9,7 @@ from objsmith.columns.arrays import NONE
 from objsmith.columns.strings import Strings, hash_strings
 from objsmith.driver.request import Libc, LinkRequest
 from objsmith.errors import Diagnostic, LinkError, UsageError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, replace
 from objsmith.linker.input.library import read_library
 from objsmith.linker.input.sources import Source
 from objsmith.linker.model.options import Input
@@ -41,7 +41,7 @@ class CLibrary(Frozen):
             return Input(table.name, library=table) if len(table.names) else None
         if self.name and name in glibc.MERGED_LIBRARIES:
             own = self.files.get(f"lib{name}.a" if self.is_static else file)
-            return own and own.replace(as_needed=False)
+            return own and replace(own, as_needed=False)
         # libm.so and libgcc_s.so are scripts that name development files.
         path = search.file(file) if name in ("m", "gcc_s") and not self.is_static else None
         path = path or search.library(name, static=self.is_static)
@@ -68,7 +68,7 @@ def find_c_library(request: LinkRequest) -> CLibrary:
     if request.glibc:
         notes = ("with glibc=, this machine's own folders are not searched",)
         search = system_search(target, root) if request.sysroot else Search(target, (), notes=notes)
-        return _built_in(target, request.glibc).replace(search=search)
+        return replace(_built_in(target, request.glibc), search=search)
 
     search = system_search(target, root)
     if request.sysroot or static:
@@ -76,7 +76,7 @@ def find_c_library(request: LinkRequest) -> CLibrary:
     else:
         found = _on_this_machine(target, request.libc, tuple(map(_change_time, search.folders)))
         if not found and request.libc != "musl":
-            found = _built_in(target, glibc.DEFAULT_FLOOR).replace(search=search)
+            found = replace(_built_in(target, glibc.DEFAULT_FLOOR), search=search)
     if not found and request.libc:
         hint = "install it, or name a root that has it with sysroot (--sysroot)"
         raise LinkError(search.failure(f"cannot find {request.libc}{' with a libc.a' * static}", hint))
@@ -108,7 +108,7 @@ def _change_time(folder: str) -> int:
 def _installed(search: Search, libc: Libc | None, static: bool) -> CLibrary | None:
     if static:
         folder = gcc_folder(search.target, search.root) or gcc_folder(search.target, "")
-        search = search.replace(folders=(*search.folders, *filter(None, [folder])))
+        search = replace(search, folders=(*search.folders, *filter(None, [folder])))
     # A musl system may have a libc.so.6 that only imitates glibc.
     prefers_musl = not search.root and "musl" in getattr(sys.implementation, "_multiarch", "")
     finders = {"musl": _musl, "glibc": _glibc} if prefers_musl else {"glibc": _glibc, "musl": _musl}
@@ -140,7 +140,7 @@ def _musl(search: Search, static: bool) -> CLibrary | None:
     has_glibc = (other := search.file(glibc.LIBC)) and _defines(other, b"malloc")
     own = [f"{search.root}/usr/lib/{machine}-linux-musl", f"{search.root}/usr/lib/musl/lib"]
     kept = [folder for folder in search.folders if not has_glibc or "/gcc" in folder]
-    search = search.replace(folders=(*own, *kept))
+    search = replace(search, folders=(*own, *kept))
     if static:
         return _static(search, "musl")
     # The dynamic linker is the library. Without a soname it must go by its real name, libc.so.

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from objsmith.driver.arguments import as_optional_text, as_texts, gather
 from objsmith.driver.guessing import refuse_unknown_convention
@@ -14,6 +15,9 @@ from objsmith.linker.model.memo import Memo
 from objsmith.runtime.glibc import parse_floor
 from objsmith.sources import Linkable
 from objsmith.targets.model import Target
+
+if TYPE_CHECKING:
+    from objsmith.pe.linked import LinkedImage
 
 
 class _Driver:
@@ -45,7 +49,7 @@ class _Driver:
         subsystem: Subsystem | None = None,
         import_library: StrPath | None = None,
         stack_size: int | None = None,
-    ) -> Linked:
+    ) -> "Linked | LinkedImage":
         """Link writers, `ObjectFile`s, bytes and paths, with the start-up code and C library that they need.
 
         The result is written to `output`, if there is one, and returned. `target` is that of the first input

@@ -10,6 +10,7 @@ from objsmith.driver.c_library import CLibrary, find_c_library
 from objsmith.driver.request import LinkRequest
 from objsmith.driver.supplied import small_objects, supplied_archive
 from objsmith.errors import LinkError
+from objsmith.frozen import replace
 from objsmith.linker.linked import Linked
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.memo import Runner
@@ -40,10 +41,10 @@ def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
 
 def _plain_options(request: LinkRequest, libc: CLibrary) -> LinkOptions:
     """Return the options for just what the caller named."""
-    search = libc.search.replace(folders=(*request.library_paths, *libc.search.folders))
+    search = replace(libc.search, folders=(*request.library_paths, *libc.search.folders))
     if request.kind == "relocatable":
         libc = CLibrary(search, is_static=True)
-    files = [file.replace(is_static=True) for file in request.inputs] if request.static else request.inputs
+    files = [replace(file, is_static=True) for file in request.inputs] if request.static else request.inputs
     named = filter(None, (libc.library(name, search) for name in dict.fromkeys(request.libraries)))
     return LinkOptions(
         inputs=(*files, *named),
@@ -78,7 +79,8 @@ def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
         *supplied_archive("helpers", target.name, objects),
         *libc.gcc_files,
     ]
-    return options.replace(
+    return replace(
+        options,
         inputs=(*options.inputs, *map(_in_runtime_group, runtime)),
         # A C compiler's _start comes first, so that `main` may lie in any archive.
         undefined=("main",) if is_program and objects is None and not options.entry else (),
@@ -89,12 +91,13 @@ def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
 
 def _in_runtime_group(item: Input) -> Input:
     """These files need each other, so they are searched again until nothing new is needed, as by --start-group."""
-    return item.replace(groups=_RUNTIME_GROUP)
+    return replace(item, groups=_RUNTIME_GROUP)
 
 
 def _with_safe_settings(options: LinkOptions, request: LinkRequest, libc: CLibrary) -> LinkOptions:
     is_shared = request.kind == "shared"
-    return options.replace(
+    return replace(
+        options,
         entry=options.entry or (None if is_shared else "_start"),
         undefined_in_objects="error",
         may_be_undefined=_left_to_the_program(request.target, libc.floor, request.allow_undefined)
@@ -127,6 +130,6 @@ def _with_exports(options: LinkOptions, exports: tuple[str, ...] | None) -> Link
         return options
     patterns = tuple(SymbolPattern(name, "exports", is_glob=any(mark in name for mark in "*?[")) for name in exports)
     if options.kind != "shared":
-        return options.replace(exported=patterns)
+        return replace(options, exported=patterns)
     node = VersionNode("", patterns, (SymbolPattern("*", "exports", is_glob=True),))
-    return options.replace(versions=(node,), undefined_version=False)
+    return replace(options, versions=(node,), undefined_version=False)

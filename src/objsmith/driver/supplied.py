@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from objsmith.driver.guessing import start_of
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import encode_archive
+from objsmith.frozen import replace
 from objsmith.linker.model.options import Input
 from objsmith.runtime.search import starts_shared
 from objsmith.runtime.stored import stored_archive
@@ -25,7 +26,7 @@ def small_objects(inputs: Sequence[Input]) -> bytes | None:
     """Return the contents of all objects together, or None if they are large or there are archives or scripts too."""
     contents, room = [], _SMALL
     for item in (item for item in inputs if not item.library):
-        data = start_of(item.replace(name=item.name[1:]) if item.is_library else item, room)
+        data = start_of(replace(item, name=item.name[1:]) if item.is_library else item, room)
         if starts_shared(data):
             continue
         if not data.startswith(elf.MAGIC) or len(data) == room:
