@@ -82,12 +82,12 @@ def test_every_symbol_of_the_table_is_found_on_every_later_release(machine, floo
 def test_the_table_has_what_a_real_release_has(machine, release):
     """readelf is the judge: each default version is the one that a link for that floor imports."""
     folder, floor, real = system_root(machine, release) / "lib64", glibc.parse_floor(release), {}
-    for file in set(glibc.library_names(machine.target)) - {glibc.LIBGCC}:
-        if (folder / file).exists():
+    for file in glibc.library_names(machine.target):
+        if file != glibc.LIBGCC and (folder / file).exists():
             listing = run(machine.tool("readelf"), "-W", "--dyn-syms", folder / file).stdout
             for name, version, minor in re.findall(r"\d (\w+)@@(GLIBC_2\.(\d+)\S*)", listing):
                 if int(minor) <= floor:
-                    real[name] = version
+                    real.setdefault(name, version)
     for gone in ("malloc_get_state", "malloc_set_state", "pthread_atfork"):
         real.pop(gone, None)
     obj = ObjectWriter(machine.target)
