@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from objsmith.binary import Cursor
 from objsmith.code.deriving import SAME, describe, style_of
-from objsmith.code.forms import CALLS, IS_CODE, RETURNS, written_registers
+from objsmith.code.expressions import Expression, parse_expression
+from objsmith.code.forms import IS_CODE, RETURNS, written_registers
 from objsmith.code.frames import CACHE_SIZE, CFA, Frame, Interpreter, base_of, entry_value
-from objsmith.code.paths import Paths
+from objsmith.code.inference import Inference
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf import cfi
 from objsmith.dwarf.frame_program import RegisterNames, Rule, State, decode, run
@@ -25,7 +26,8 @@ _NOWHERE = Cursor(b"", "unwind rows")
 # How sure a mismatch is.
 _PLAIN = 0  # whatever else the function does
 _IF_CONSISTENT = 1  # if no register was saved or restored in a way that we cannot see
-_IF_JUST_MOVED = 2  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
+_IF_ALL_SEEN = 2  # a slot was not written, if we also know every way to this place
+_IF_JUST_MOVED = 3  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
 
 
 class Given:
@@ -91,7 +93,7 @@ def other_registers(interpreter: Interpreter, rules: list[Given]) -> tuple[int, 
     """Return the registers that rules name although no caller needs them preserved."""
     numbers, machine = interpreter.forms.target.unwinding.registers, interpreter.forms.machine
     names = {name for given in set(rules) for name in (given.state.cfa.register, *given.state.registers)}
-    others = {numbers[name] for name in names if name in numbers}.difference(interpreter.forms.preserved)
+    others = {numbers[name] for name in names if name and name in numbers}.difference(interpreter.forms.preserved)
     return tuple(sorted(number for number in others if number in machine.general_registers))
 
 
@@ -105,17 +107,26 @@ def _compare(interpreter: Interpreter, frame: Frame, given: Given) -> tuple[int,
     return min(_mismatches(interpreter, frame, given.state), key=lambda found: found[0], default=None)
 
 
+def _cfa_expression(interpreter: Interpreter, state: State) -> Expression | None:
+    if state.cfa.kind == "def_cfa":
+        return Expression(
+            interpreter.forms.target.unwinding.registers.get(state.cfa.register or "", NONE), state.cfa.offset
+        )
+    return parse_expression(state.cfa.expression)
+
+
 def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterator[tuple[int, int]]:
     names, forms = interpreter.names, interpreter.forms
     numbers = forms.target.unwinding.registers
-    if state.cfa.kind == "def_cfa":
-        register = numbers.get(state.cfa.register or "", NONE)
-        value = frame.values.get(register)
+    if cfa := _cfa_expression(interpreter, state):
+        value = frame.values.get(cfa.register)
+        value = None if value is None else value + cfa.offset
+        value = frame.slots.get(value or NONE) if cfa.loads else value
         if value is not None and base_of(value) == CFA:
-            if value + state.cfa.offset != CFA:
+            if value + cfa.addend != CFA:
                 yield _PLAIN, _THE_CFA
         else:
-            yield _IF_CONSISTENT if value == entry_value(register) else _IF_JUST_MOVED, _THE_CFA
+            yield _IF_CONSISTENT if base_of(value) == entry_value(cfa.register) else _IF_JUST_MOVED, _THE_CFA
     if frame.is_signed is not None and frame.is_signed != state.is_return_signed:
         yield _PLAIN, _THE_SIGNATURE
     for register in dict.fromkeys([*forms.preserved, *(numbers.get(name, NONE) for name in state.registers)]):
@@ -126,7 +137,11 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
             held = frame.slots.get(CFA + rule.offset)
             if held != value:
                 is_elsewhere = held is not None or base_of(frame.saved.get(register)) == CFA
-                yield _PLAIN if is_elsewhere else _IF_CONSISTENT, register
+                yield _PLAIN if is_elsewhere else _IF_ALL_SEEN, register
+        elif rule.kind == "expression" and (place := parse_expression(rule.expression)) and not place.loads:
+            base = frame.values.get(place.register)
+            if base is not None and frame.slots.get(base + place.offset) != value and value in frame.slots.values():
+                yield _IF_CONSISTENT, register
         elif rule.kind in ("same_value", "register"):
             held = frame.values.get(numbers.get(rule.register, NONE) if rule.register else register)
             is_findable = value in frame.slots.values() or value in frame.values.values()
@@ -134,60 +149,75 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
                 yield _IF_CONSISTENT if held is None else _PLAIN, register
 
 
-def may_disagree(paths: Paths, rules: list[Given]) -> bool:
+def may_disagree(inference: Inference, rules: list[Given]) -> bool:
     """Tell whether any rule is not seen to be right."""
-    interpreter, frames = paths.interpreter, paths.frames
-    for node, given in zip(paths.outline.node, rules, strict=True):
+    interpreter, frames = inference.graph.interpreter, inference.frames
+    for node, given in zip(inference.graph.outline.node, rules, strict=True):
         if node in frames and _compare(interpreter, frames[node], given):
             return True
     return False
 
 
-def first_mismatch(paths: Paths, rules: list[Given]) -> Mismatch | None:
+def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     """Return the first rule that a function's full outline proves wrong."""
-    interpreter, frames = paths.interpreter, paths.frames
+    interpreter, frames = inference.graph.interpreter, inference.frames
     found = {step: both for step in sorted(frames) if (both := _compare(interpreter, frames[step], rules[step]))}
     if not found:
         return None
-    returning = paths.leading_to_return()
-    start = next((step for step, traits in enumerate(paths.outline.traits) if traits & IS_CODE), 0)
-    if start in found and (paths.fault or not any(paths.traits[step] & RETURNS for step in returning)):
+    returning = inference.borne_out
+    start = next((step for step, traits in enumerate(inference.graph.outline.traits) if traits & IS_CODE), 0)
+    if start in found and (inference.fault or not any(inference.graph.traits[step] & RETURNS for step in returning)):
         return None  # the rows say that no call enters it, and the code does not say otherwise
-    is_sure = {0: True}
-    for root in dict.fromkeys(paths.root_of.values()):  # each comes after the one that leads to it
-        call = paths.call_of_root.get(root)
-        if call is not None:
-            # Rows that change after a call say that it never returns; the code must prove that it does.
-            follows = is_sure[paths.root_of[call]] and rules[call] is rules[paths.landing(call)]
-            is_sure[root] = follows or (root in returning and is_sure[paths.root_of[call]])
-        elif root:
-            is_sure[root] = paths.has_hidden_entries and root in returning and not paths.fault
+    trust = _trust_by_root(inference, rules)
     for step, (sureness, register) in found.items():
-        if not is_sure[paths.root_of[step]] or not paths.traits[step] & IS_CODE:
+        is_sure = trust[inference.root_of[step]]
+        if is_sure is None or not inference.graph.traits[step] & IS_CODE:
             continue
-        if sureness == _PLAIN or (
-            not paths.fault and (sureness == _IF_CONSISTENT or _ignores_move(paths, rules, step))
+        if sureness == _PLAIN:
+            return _explain(inference, rules[step].state, step, register)
+        if not inference.fault and (
+            sureness == _IF_CONSISTENT
+            or (sureness == _IF_ALL_SEEN and is_sure)
+            or (sureness == _IF_JUST_MOVED and _ignores_move(inference, rules, step))
         ):
-            return _explain(paths, rules[step].state, step, register)
+            return _explain(inference, rules[step].state, step, register)
     return None
 
 
-def _ignores_move(paths: Paths, rules: list[Given], step: int) -> bool:
-    """Tell whether the instruction before a step does arithmetic on the CFA's register, and the rule stays."""
-    forms, cfa = paths.interpreter.forms, rules[step].state.cfa
-    if step - 1 not in paths.frames or rules[step - 1].state.cfa != cfa or paths.traits[step] & CALLS:
+def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool | None]:
+    """Tell for each trial whether its frames are proven: wholly, but for saves that we did not see, or not (None)."""
+    trust: dict[int, bool | None] = {0: True}
+    for root in dict.fromkeys(inference.root_of.values()):  # each comes after the one that leads to it
+        call, is_borne_out = inference.call_of_root.get(root), root in inference.borne_out
+        if call is not None:
+            # Rows that change after a call say that it never returns; the code must prove that it does.
+            before = trust[inference.root_of[call]]
+            is_unchanged = rules[call] is rules[inference.graph.landing(call)]
+            trust[root] = before if is_unchanged or before is None else False if is_borne_out else None
+        elif root:
+            trust[root] = False if inference.has_hidden_entries and is_borne_out and not inference.fault else None
+    return trust
+
+
+def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:
+    """Tell whether a rule for the CFA that was right stays as it is after arithmetic on its register."""
+    interpreter, state, before = inference.graph.interpreter, rules[step].state, inference.frames.get(step - 1)
+    if not before or rules[step - 1].state.cfa != state.cfa or _compare(interpreter, before, rules[step - 1]):
         return False
-    form, register = forms.all[paths.outline.form[step - 1]], forms.target.unwinding.registers.get(cfa.register or "")
-    is_copy = any(effect.action in (Action.ADD, Action.LOAD) for effect in form.effects)
-    return register in written_registers(form) and not is_copy
+    cfa, form = _cfa_expression(interpreter, state), interpreter.forms.all[inference.graph.outline.form[step - 1]]
+    if not cfa or cfa.register not in written_registers(form):
+        return False
+    # What comes from memory or from another register could be the value that it had.
+    effects = [effect for effect in form.effects if effect.register == cfa.register]
+    return not any(one.action is Action.LOAD or one.source != cfa.register for one in effects)
 
 
-def _explain(paths: Paths, state: State, step: int, register: int) -> Mismatch:
-    interpreter, frame = paths.interpreter, paths.frames[step]
+def _explain(inference: Inference, state: State, step: int, register: int) -> Mismatch:
+    interpreter, frame = inference.graph.interpreter, inference.frames[step]
     if register == _THE_SIGNATURE:
         words = "unsigned", "signed"
         return Mismatch(step, "ra_sign_state", words[state.is_return_signed], words[not state.is_return_signed])
-    style = style_of(paths)
+    style = style_of(inference)
     if register == _THE_CFA:
         base = interpreter.forms.target.unwinding.registers.get(state.cfa.register or "", NONE)
         needed = describe(interpreter, frame, style._replace(bases=(base, *style.bases))).cfa

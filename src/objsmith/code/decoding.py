@@ -17,6 +17,11 @@ from objsmith.targets.model import Target
 _PART_SIZE = 1 << 15  # bytes that are decoded together; the arrays for them fit the processor's cache
 _MAX_SWEEPS = 4
 _ENTRY_SIZE = 4  # of a jump table
+# Other calls are found never to return by trial. Knowing these tells landing pads apart where that cannot.
+NEVER_RETURNING = frozenset({
+    "_Unwind_Resume", "_ZSt9terminatev", "__assert_fail", "__clang_call_terminate", "__cxa_bad_cast",
+    "__cxa_call_unexpected", "__cxa_rethrow", "__cxa_throw", "__stack_chk_fail",
+})  # fmt: skip
 _NO_ROWS = np.zeros(0, np.int64)
 _PC_RELATIVE = int(Field.PC_RELATIVE)
 
@@ -28,6 +33,7 @@ class References(NamedTuple):
     offset: Ints  # of the field; of the instruction if all have one size
     target_function: Ints  # NONE unless it is one of the functions being decoded
     target_offset: Ints
+    never_returns: Mask | None = None  # set for those that name one of NEVER_RETURNING
 
 
 class Fields(NamedTuple):
@@ -69,6 +75,12 @@ class Instructions(Frozen):
     def reference_row(self) -> Ints:
         """By reference: the row that holds it."""
         return self.start.searchsorted(self.reference_position, "right") - 1
+
+    @cached_property
+    def fatal_rows(self) -> Ints:
+        """The rows that refer to a function which never returns, rising."""
+        never_returns = self.references.never_returns
+        return _NO_ROWS if never_returns is None else np.sort(self.reference_row[never_returns])
 
     def function_of(self, rows: Ints) -> Ints:
         """Return the function that holds each row."""

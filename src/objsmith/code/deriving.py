@@ -3,14 +3,14 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from objsmith.binary import sleb128
+from objsmith.code.expressions import Expression
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS, STOPS
 from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
-from objsmith.code.paths import Fault, Paths
+from objsmith.code.inference import Inference
+from objsmith.code.paths import Fault
 from objsmith.dwarf import cfi
 from objsmith.dwarf.frame_program import Rule
 
-_OP_BREG0, _OP_DEREF, _OP_CONSTS, _OP_PLUS = 0x70, 0x06, 0x11, 0x22
 SAME = Rule("same_value")
 
 
@@ -36,15 +36,15 @@ class Description:
 _description = lru_cache(CACHE_SIZE)(Description)
 
 
-def style_of(paths: Paths) -> Style:
+def style_of(inference: Inference) -> Style:
     """Choose how to describe a function's frames."""
-    interpreter, frames = paths.interpreter, set(paths.frames.values())
+    interpreter, frames = inference.graph.interpreter, set(inference.frames.values())
     frame_pointer = interpreter.forms.machine.frame_pointer
-    bases = paths.bases
-    if frame_pointer not in bases and any(map(paths.has_frame_pointer, frames)):
+    bases = inference.graph.bases
+    if frame_pointer not in bases and any(frame.has_frame_pointer for frame in frames):
         bases = (frame_pointer, *bases)
     # A register that is pushed and neither changed nor popped only makes room, and its slot may be overwritten.
-    saved = paths.loaded.intersection(interpreter.forms.preserved)
+    saved = set(inference.graph.loaded)
     for frame in frames:
         if not saved.issuperset(frame.saved):
             saved.update(one for one in frame.saved if frame.values.get(one) != entry_value(one))
@@ -60,17 +60,12 @@ def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Descriptio
         registers = frame.registers_from(base)
         return next((one for one in (*style.bases, stack_pointer, *registers) if one in registers), None)
 
-    def expression_for(address: int) -> bytes:
-        register = best_from(MOVED)
-        return b"" if register is None else bytes([_OP_BREG0 + register]) + sleb128(address - frame.values[register])
-
-    cfa = Rule("undefined")
+    cfa, moved = Rule("undefined"), best_from(MOVED)
     if (register := best_from(CFA)) is not None:
         cfa = Rule("def_cfa", names[register], CFA - frame.values[register])
-    elif (slots := frame.slots_with_cfa()) and (place := expression_for(slots[-1])):
-        rest = CFA - frame.slots[slots[-1]]
-        addition = bytes([_OP_CONSTS]) + sleb128(rest) + bytes([_OP_PLUS]) if rest else b""
-        cfa = Rule("def_cfa_expression", expression=place + bytes([_OP_DEREF]) + addition)
+    elif moved is not None and (slots := frame.slots_with_cfa()):
+        load = Expression(moved, slots[-1] - frame.values[moved], True, CFA - frame.slots[slots[-1]])
+        cfa = Rule("def_cfa_expression", expression=load.encode())
 
     rules, needs_full_outline = [], cfa.kind != "def_cfa"
     for register in interpreter.forms.preserved:
@@ -83,13 +78,11 @@ def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Descriptio
             continue
         needs_full_outline = True
         slots, holders = frame.copies_of(register, stack_pointer)
-        slots = [
-            one for one in sorted(slots, key=lambda one: one != slot) if base_of(one) == CFA or expression_for(one)
-        ]
+        slots = sorted((one for one in slots if base_of(one) == CFA or moved is not None), key=lambda one: one != slot)
         if slots and base_of(slots[0]) == CFA:
             rules.append(Rule("offset", None, slots[0] - CFA))
-        elif slots:
-            rules.append(Rule("expression", expression=expression_for(slots[0])))
+        elif slots and moved is not None:
+            rules.append(Rule("expression", expression=Expression(moved, slots[0] - frame.values[moved]).encode()))
         elif holders:
             rules.append(SAME if register in holders else Rule("register", names[holders[0]]))
         else:
@@ -126,38 +119,35 @@ def _operations(interpreter: Interpreter, old: Description, new: Description) ->
     return (*ops, *[cfi.negate_ra_state()] * (old.is_signed != new.is_signed))
 
 
-def doubt_about_entry(paths: Paths) -> Fault | None:
+def doubt_about_entry(inference: Inference) -> Fault | None:
     """Return a sign that a function is not entered by a call, as a cold part or a signal trampoline is not."""
     reached = 0
-    for node in paths.frames:
-        reached |= paths.traits[node]
+    for node in inference.frames:
+        reached |= inference.graph.traits[node]
     if reached & RETURNS:
         return None
-    if (node := paths.misaligned_call(paths.frames)) is not None:
+    if (node := inference.graph.misaligned_call(inference.frames)) is not None:
         return Fault(node, "it calls with a misaligned stack and never returns, so a call may not be its way in")
     if not reached & (CALLS | STOPS | LEAVES | JUMPS_INDIRECTLY):
-        return Fault(len(paths.outline.node) - 1, "control runs off its end")
+        return Fault(len(inference.graph.outline.node) - 1, "control runs off its end")
     return None
 
 
-def derive_rows(paths: Paths) -> tuple[list[int], list[int]] | Fault:
+def derive_rows(inference: Inference) -> tuple[list[int], list[int]] | Fault:
     """Return the step and the operation of each row."""
-    if fault := paths.fault or doubt_about_entry(paths):
+    if fault := inference.fault or doubt_about_entry(inference):
         return fault
-    interpreter, outline, style = paths.interpreter, paths.outline, style_of(paths)
+    interpreter, outline, style = inference.graph.interpreter, inference.graph.outline, style_of(inference)
     changes = [(0, describe(interpreter, interpreter.entry, style))]
-    padding = None  # where the unreached padding before this step starts: a jump table may lead into it
+    start = 0  # of this step, or of the unreached padding before it: a jump table may lead into that
     for step, node in enumerate(outline.node):
-        frame = paths.frames.get(node)
-        if frame is None:
-            padding = None if outline.traits[step] & (IS_CODE | STOPS) else step if padding is None else padding
-            continue
-        description = describe(interpreter, frame, style)
-        if description is not changes[-1][1]:
+        frame = inference.frames.get(node)
+        if frame and (description := describe(interpreter, frame, style)) is not changes[-1][1]:
             if description.needs_full_outline and not outline.is_full:
                 return Fault(step, "the outline is not enough")
-            changes.append((step if padding is None else padding, description))
-        padding = None
+            changes.append((start, description))
+        if frame or outline.traits[step] & (IS_CODE | STOPS):
+            start = step + 1
     return _rows(interpreter, changes)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith import targets
-from objsmith.code.decoding import Instructions, References, decode
+from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
 from objsmith.code.unwinding import Finding, Rows, follow
 from objsmith.columns.arrays import NONE, Bytes, bounds_of
 from objsmith.columns.buffers import as_bytes
@@ -88,21 +88,23 @@ def rows_of_records(records: list[Record]) -> Rows:
     return Rows(np.arange(len(records)), np.array([len(part) for part in rows]), flat[::2], flat[1::2])
 
 
-def _relocated_fields(file: File) -> dict[int, list[int]]:
-    """Return the rising offsets of the relocations in each section of an object."""
-    fields: dict[int, list[int]] = {}
+def _relocated_fields(file: File) -> dict[int, list[tuple[int, bool]]]:
+    """Return the relocations in each code section of an object, rising: the offset, and whether it never returns."""
+    fields: dict[int, list[tuple[int, bool]]] = {}
     for section, tables in file.relocation_tables.items() if file.is_object else ():
-        offset = file.view.relocations.offset
-        fields[section] = sorted(offset[row] for table in tables for row in file.relocation_rows(table))
+        if section < len(file.sections) and file.sections[section].flags & elf.SHF_EXECINSTR:
+            offset, symbol, name = file.view.relocations.offset, file.view.relocations.symbol, file.view.symbols.name
+            rows = (row for table in tables for row in file.relocation_rows(table))
+            fields[section] = sorted((offset[row], name[symbol[row]] in NEVER_RETURNING) for row in rows)
     return fields
 
 
-def _references(fields: dict[int, list[int]], records: list[Record]) -> References:
-    functions, offsets = [], []
+def _references(fields: dict[int, list[tuple[int, bool]]], records: list[Record]) -> References:
+    rows = []
     for function, record in enumerate(records):
         places = fields.get(record.section, [])
-        inside = places[bisect_left(places, record.start) : bisect_left(places, record.start + record.size)]
-        functions += [function] * len(inside)
-        offsets += [place - record.start for place in inside]
-    nowhere = np.full(len(offsets), NONE)
-    return References(np.array(functions, np.int64), np.array(offsets, np.int64), nowhere, nowhere)
+        low, high = (bisect_left(places, (edge,)) for edge in (record.start, record.start + record.size))
+        rows += [(function, offset - record.start, never_returns) for offset, never_returns in places[low:high]]
+    functions, offsets, never_return = np.array(rows, np.int64).reshape(-1, 3).T
+    nowhere = np.full(len(rows), NONE)
+    return References(functions, offsets, nowhere, nowhere, never_return != 0)

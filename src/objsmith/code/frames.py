@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from objsmith.code.forms import CALLS, OVERWRITES_SCRATCH, Forms, written_registers
 from objsmith.columns.arrays import NONE
-from objsmith.targets.instructions import Action
+from objsmith.targets.instructions import SCRATCH, Action
 
 # A value is its base plus an offset. Constants have the base 0.
 _BASE_BITS = 48
@@ -19,6 +19,7 @@ _FIRST_ENTRY_VALUE = 3 << _BASE_BITS
 _MAX_CONSTANT = 1 << 32
 _SLOT_SIZE = 8
 _MAX_SLOTS = 64  # keeps a frame small, whatever the code does
+_ALWAYS = 1 << SCRATCH + 1  # the bit of no register
 CACHE_SIZE = 1 << 16
 
 # A member of an enum is slow to look up.
@@ -38,7 +39,18 @@ def base_of(value: int | None) -> int | None:
 class Frame:
     """What is known at one place. It never changes."""
 
-    __slots__ = ("compared", "fault", "is_as_on_entry", "is_signed", "known", "saved", "slots", "values")
+    __slots__ = (
+        "compared",
+        "depth",
+        "fault",
+        "has_frame_pointer",
+        "is_as_on_entry",
+        "is_signed",
+        "known",
+        "saved",
+        "slots",
+        "values",
+    )
 
     values: dict[int, int]  # by register
     slots: dict[int, int]  # by address
@@ -46,7 +58,9 @@ class Frame:
     is_signed: bool | None  # the return address; None if it depends on the path
     compared: int  # the register that the stack pointer has just been compared with, or NONE
     # Worked out from those.
-    known: int  # a bit for each register in `values`
+    known: int  # a bit for each register in `values`, and one more; all if a comparison is pending
+    depth: int  # how far the stack pointer is below the CFA, or NONE
+    has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
     fault: str  # why no unwind rules can describe this frame, if they cannot
     is_as_on_entry: bool  # the function could return now
 
@@ -83,6 +97,7 @@ class Interpreter:
         self.overwritten = lru_cache(CACHE_SIZE)(self._overwritten)
         self.meet = lru_cache(CACHE_SIZE)(self._meet)
         self.in_body = lru_cache(CACHE_SIZE)(self._in_body)
+        self.restorations = lru_cache(CACHE_SIZE >> 4)(self._restorations)
         self.entry = self.entry_with(())
 
     def entry_with(self, others: tuple[int, ...]) -> Frame:
@@ -104,6 +119,17 @@ class Interpreter:
         if self.stack_pointer in registers or any(effect.action is Action.COMPARE for effect in form.effects):
             return -1
         return sum(1 << register for register in registers)
+
+    def _restorations(self, forms: frozenset[int]) -> tuple[frozenset[int], tuple[int, ...]]:
+        """Return the preserved registers that some forms load, and those from which they set the stack pointer."""
+        effects = [effect for form in forms for effect in self.forms.all[form].effects]
+        loaded = frozenset(effect.register for effect in effects if effect.action is _LOAD)
+        sources = {
+            effect.source for effect in effects if effect.register == self.stack_pointer and effect.action is _ADD
+        }
+        preserved, frame_pointer = self.forms.preserved, self.forms.machine.frame_pointer
+        bases = sorted(sources.intersection(preserved), key=lambda register: (register != frame_pointer, register))
+        return loaded.intersection(preserved), tuple(bases)
 
     def _after(self, frame: Frame, number: int, operand: int) -> Frame:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
@@ -241,7 +267,10 @@ class Interpreter:
             frame = Frame()
             frame.values, frame.slots, frame.saved = values, slots, saved
             frame.is_signed, frame.compared = is_signed, compared
-            frame.known = sum([1 << register for register in values]) if compared == NONE else -1
+            frame.known = sum([1 << register for register in values], _ALWAYS) if compared == NONE else -1
+            top, frame_pointer = values.get(self.stack_pointer, 0), self.forms.machine.frame_pointer
+            frame.depth = CFA - top if base_of(top) == CFA else NONE
+            frame.has_frame_pointer = frame.depth == NONE or values.get(frame_pointer, 0) == saved.get(frame_pointer)
             changed = [register for register in self.forms.preserved if values.get(register) != entry_value(register)]
             frame.fault = self._fault(frame, changed)
             if self.forms.machine.return_address_size and self._entry_top in slots:

@@ -25,7 +25,7 @@ from objsmith.code.forms import (
     PUSH_FORM,
     STOPS,
 )
-from objsmith.columns.arrays import Ints, where
+from objsmith.columns.arrays import Ints, Mask, where
 from objsmith.targets.instructions import Action, Flow
 
 _COLUMNS = 5
@@ -109,6 +109,8 @@ class Outlines:
                 branches[source] = target
             elif flow[source] == _CALL and target == source + 1 and forms.machine.return_address_size:
                 form[source], traits[source] = PUSH_FORM, int(forms.traits[PUSH_FORM])  # it takes its own address
+        for row in code.fatal_rows[slice(*code.fatal_rows.searchsorted([first, end]))].tolist():
+            traits[row - first] |= STOPS if traits[row - first] & CALLS else 0
         moves_by_register = False
         for step in where(own & IS_EVENT).tolist():
             for effect in forms.all[form[step]].effects:
@@ -132,7 +134,7 @@ class Outlines:
         return Outline(range(count), traits, form, operand, row_count, branches, True)
 
 
-def _run_of(is_first: Ints, rows: Ints) -> Ints:
+def _run_of(is_first: Mask, rows: Ints) -> Ints:
     run: Ints = np.add.accumulate(is_first, dtype=np.int32).take(rows) - 1
     return run
 

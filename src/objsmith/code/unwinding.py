@@ -12,9 +12,11 @@ from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
 from objsmith.code.forms import LEAVES, RETURNS
 from objsmith.code.frames import Interpreter, interpreter_of
+from objsmith.code.inference import infer
 from objsmith.code.outlines import STEP_SIZE, Outline, Outlines
-from objsmith.code.paths import Fault, Paths
+from objsmith.code.paths import Fault, Graph
 from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, expand_ranges, where
+from objsmith.targets.instructions import Flow
 
 # What to do with a function, as bits.
 _DERIVE, _CHECK, _HAS_HANDLER = 1, 2, 4
@@ -127,23 +129,24 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     if job & _CHECK:
         rules = rules_by_step(interpreter, outline.row_count, memoryview(program).cast("q").tolist())
         entry = interpreter.entry_with(other_registers(interpreter, rules)) if is_full else entry
-    paths = Paths(interpreter, outline, entry, bool(job & _HAS_HANDLER))
-    if not is_full and job & _CHECK and (paths.fault or may_disagree(paths, rules)):
+    inference = infer(Graph(interpreter, outline), entry, bool(job & _HAS_HANDLER))
+    if not is_full and job & _CHECK and (inference.fault or may_disagree(inference, rules)):
         return None
-    rows = derive_rows(paths) if job & _DERIVE else ((), ())
-    if isinstance(rows, Fault) and not is_full:
+    rows = derive_rows(inference) if job & _DERIVE else ([], [])
+    fault = rows if isinstance(rows, Fault) else None
+    if fault and not is_full:
         return None
-    steps, ops, fault = ((), (), rows) if isinstance(rows, Fault) else (*rows, None)
-    mismatch = first_mismatch(paths, rules) if is_full and job & _CHECK else None
+    steps, ops = ([], []) if isinstance(rows, Fault) else rows
+    mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
     framed_exits: frozenset[int] = frozenset()
-    if paths.all_traits & LEAVES:
+    if inference.graph.all_traits & LEAVES:
         exits = (
-            (step, paths.frames.get(outline.node[step]))
+            (step, inference.frames.get(outline.node[step]))
             for step, traits in enumerate(outline.traits)
             if traits & LEAVES
         )
         framed_exits = frozenset(step for step, frame in exits if frame and not (frame.is_as_on_entry or frame.fault))
-    only_jumps_out = paths.all_traits & (LEAVES | RETURNS) == LEAVES
+    only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
     return _Outcome(steps, ops, fault, mismatch, framed_exits, only_jumps_out, is_full)
 
 
@@ -196,6 +199,9 @@ class _Collector(NamedTuple):
             return []
         exits, source = exits[chosen], source[chosen]
         target, offset = code.destinations(exits)
+        # Unoptimised code jumps to its own end after a call that never returns.
+        is_last = (code.flow[exits] == Flow.JUMP) & np.isin(code.flow[exits - 1], (Flow.CALL, Flow.INDIRECT_CALL))
+        target[is_last & (code.origin[target] + offset == code.origin[source] + np.diff(code.bounds)[source])] = NONE
         short_step = outlines.row_of_step.searchsorted(exits, "right") - 1 - outlines.first_step[source]
         columns = np.array([source, self.number[source], target, offset, short_step, exits - code.first[source]])
         found = []
