@@ -130,7 +130,13 @@ class Container:
 
     def raw_elements(self, section: Section) -> list[bytes]:
         """Return the bytes of each element of a section."""
-        return [self.raw(section, index) for index in self.indices(section)]
+        indices, first = self.indices(section), self.section_bounds[section]
+        bounds = self.element_bounds[first : first + self.counts[section] + 1].tolist()
+        if bounds != sorted(bounds) or bounds[-1] > self._size:
+            for index in indices:
+                self.raw(section, index)  # names the damaged one
+        elements = self._blob[self.elements_start :]
+        return [elements[start:end] for start, end in pairwise(bounds)]
 
     def table(self, section: Section, index: RelIndex) -> list[Reference]:
         """Return the elements that an element refers to, slot by slot. The payload is not read."""

@@ -1,9 +1,9 @@
 """Reading the values of one element."""
 
 import builtins
-import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import islice
 from operator import length_hint
 from typing import NoReturn
 
@@ -26,7 +26,6 @@ Table = list[tuple[int, int]]
 """The section and index in each slot, as the file has them: not yet checked."""
 
 _SHOWN_FRAMES = 8
-_SOUND_NUMBERS = rb"(?:[\x80-\xff]{0,8}[\x00-\x7f]|[\x80-\xff]{9}[\x00\x01])*+"
 
 
 class ElementReader:
@@ -35,24 +34,20 @@ class ElementReader:
     Every value is a LEB128 number, so the element is cut into numbers once and each read takes the next.
     """
 
-    __slots__ = ("_numbers", "_rest", "_slots", "data", "index", "section")
+    __slots__ = ("_rest", "data", "index", "numbers", "section", "table")
+
+    numbers: Iterator[int]
+    """The unread values as bare numbers, for a decoder that cannot afford a call for each. Markers are left out."""
+    table: Table
 
     def __init__(self, data: Container, section: Section, index: RelIndex, marker: int | None = None) -> None:
-        self.data = data
-        self.section = section
-        self.index = index
+        self.data, self.section, self.index = data, section, index
         element = data.raw(section, index)
-        if section == STRINGS:
-            raise UsageError(Diagnostic(data.name, f"{section.name} holds bare strings", "use string()"))
-        self._start(element, marker)
-
-    def _start(self, element: builtins.bytes, marker: int | None) -> None:
-        # The table is the start of this: a count, then a section and an index for each slot.
-        self._numbers = numbers = element if element.isascii() else _split_numbers(element)
-        if not numbers or len(numbers) <= 2 * numbers[0]:
+        numbers = element if element.isascii() else _split_numbers(element)
+        self._rest = self.numbers = rest = iter(numbers)
+        if section == STRINGS or not numbers or len(numbers) <= 2 * (count := next(rest)):
             self._fail_in_table()
-        self._slots = numbers[0]
-        self._rest = iter(numbers[2 * numbers[0] + 1 :])
+        self.table = [*islice(zip(rest, rest), count)]  # noqa: B905
 
     @property
     def remaining(self) -> int:
@@ -82,9 +77,9 @@ class ElementReader:
     def ref(self, section: int) -> RelIndex:
         """Read a reference, which must be to an element of `section`."""
         for slot in self._rest:
-            if slot < self._slots and self._numbers[2 * slot + 1] == section:
-                index = self._numbers[2 * slot + 2]
-                if index < self.data.counts[section]:
+            if slot < len(self.table):
+                found, index = self.table[slot]
+                if found == section and index < self.data.counts[section]:
                     return index  # type: ignore[return-value]  # calling RelIndex would double the cost
             raise self._wrong_slot(slot, section)
         raise self.ran_out()
@@ -106,14 +101,6 @@ class ElementReader:
         """Read an exact constant."""
         self.sync(Sync.Constant)
         return Complex(self._real(), self._real()) if self.bool() else self._scalar()
-
-    def unpacked(self) -> tuple[Iterator[int], Table]:
-        """Return the numbers that are left, and the table, for a decoder that cannot afford a call for each value.
-
-        The reader moves on as the numbers are taken, so `error` still names the place.
-        """
-        entries = iter(self._numbers[1 : 2 * self._slots + 1])
-        return self._rest, list(zip(entries, entries))  # noqa: B905
 
     def error(self, what: str, hint: str = "", notes: Sequence[str] = ()) -> FormatError:
         """Return an error that names the file, section, element and offset of the last value read."""
@@ -156,9 +143,9 @@ class ElementReader:
         return -value if self.bool() else value
 
     def _target(self, slot: int) -> Reference:
-        if slot >= self._slots:
-            raise self.error(f"refers to slot {slot} of a table of {self._slots}")
-        section, index = self._numbers[2 * slot + 1 : 2 * slot + 3]
+        if slot >= len(self.table):
+            raise self.error(f"refers to slot {slot} of a table of {len(self.table)}")
+        section, index = self.table[slot]
         if section >= len(self.data.counts) or index >= self.data.counts[section]:
             self._fail_in_table()
         return Reference(self.data.sections(section), RelIndex(index))
@@ -167,6 +154,8 @@ class ElementReader:
         return self.error(f"expected a reference to a {self.data.sections(section).name}, found {self._target(slot)}")
 
     def _fail_in_table(self) -> NoReturn:
+        if self.section == STRINGS:
+            raise UsageError(Diagnostic(self.data.name, f"{self.section.name} holds bare strings", "use string()"))
         self.data.table(self.section, self.index)
         raise AssertionError("reading the table by itself explains what is wrong with it")
 
@@ -209,26 +198,21 @@ class MarkedReader(ElementReader):
 
     __slots__ = ()
 
-    def _start(self, element: builtins.bytes, marker: builtins.int | None) -> None:
-        numbers = _split_numbers(element)
-        self._slots = count = numbers[4] if len(numbers) > 4 else len(numbers)
-        end = 5 + 8 * count
-        if len(numbers) < end or numbers[:4] != [*MARKED_TABLE.before_count]:
+    def __init__(self, data: Container, section: Section, index: RelIndex, marker: int | None = None) -> None:
+        self.data, self.section, self.index = data, section, index
+        numbers = [] if section == STRINGS else _split_numbers(data.raw(section, index))
+        self._rest = iter(numbers)
+        count = numbers[4] if len(numbers) > 4 else len(numbers)
+        if len(numbers) < 5 + 8 * count or [*islice(self._rest, 5)] != [*MARKED_TABLE.before_count, count]:
             self._fail_in_table()
-        # Leave the table as it would be without its markers.
-        entries = numbers[5:end]
-        self._numbers = plain = [count] * (2 * count + 1)
-        plain[1::2], plain[2::2] = entries[4::8], entries[7::8]
+        entries = [*islice(self._rest, 8 * count)]
+        self.table = list(zip(entries[4::8], entries[7::8], strict=True))
         entries[4::8] = entries[7::8] = [0] * count
         if entries != [*MARKED_TABLE.before_section, 0, *MARKED_TABLE.before_index, 0] * count:
             self._fail_in_table()
-        self._rest = iter(numbers[end:])
+        self.numbers = self._unmarked_numbers()
         if marker is not None:
             self.sync(marker)
-
-    def unpacked(self) -> tuple[Iterator[int], Table]:
-        """Return the numbers that are left, without their markers, and the table."""
-        return self._unmarked_numbers(), super().unpacked()[1]
 
     def values(self) -> Iterator[tuple[int, int | Reference | None]]:
         """Yield each remaining marker with the number or reference that it announces, if any."""
@@ -302,18 +286,17 @@ class MarkedReader(ElementReader):
 
 def _split_numbers(element: bytes) -> list[int]:
     """Return the LEB128 numbers of `element`, up to the first that is too long or cut short."""
-    rest = iter(element)
+    numbers, rest = [], iter(element)
     try:
-        return [
-            first
-            if first < 0x80
-            else first - 0x80 + 0x80 * (then if (then := next(rest)) < 0x80 else _long(then, rest))
-            for first in rest
-        ]
+        for first in rest:
+            if first < 0x80:
+                numbers.append(first)
+            else:
+                second = next(rest)
+                numbers.append(first + 0x80 * (second if second < 0x80 else _long(second, rest)) - 0x80)
     except (StopIteration, OverflowError):
-        sound = re.match(_SOUND_NUMBERS, element)
-        assert sound is not None
-        return _split_numbers(sound[0])
+        pass  # `ran_out` explains it, if the number is ever asked for
+    return numbers
 
 
 def _long(second: int, rest: Iterator[int]) -> int:

@@ -86,6 +86,7 @@ class Package(Mapping[str, Declaration]):
 
     def declarations(self) -> list[Declaration]:
         """Decode every declaration in the file, those of other packages too, in the file's order."""
+        self._cache.read_ahead()
         declarations = {key: self._decode(index) for key, index in self._index_of_key().items()}
         self._refuse_endless_types(declarations)
         return list(declarations.values())

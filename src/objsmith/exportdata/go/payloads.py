@@ -6,15 +6,18 @@ iterator, and looks up `table[slot]` in a dictionary of what is already decoded.
 skips a named tuple's Python-level constructor.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Literal, TypeVar
 
+from objsmith.binary import decode_name
 from objsmith.errors import FormatError
 from objsmith.exportdata.go import codes, model
 from objsmith.exportdata.go.directory import Directory
 from objsmith.exportdata.go.model import Declaration, Field, Method, Param, Position, Signature, Type, TypeParam
 from objsmith.exportdata.layout import GoSection, RelIndex
-from objsmith.exportdata.reader import ElementReader, Table
+from objsmith.exportdata.reader import ElementReader, MarkedReader, Table
 
 MAX_TYPE_DEPTH = 64  # of types inside types, not counting those behind a name
 _DERIVED_WORK_PER_BYTE = 16
@@ -25,6 +28,7 @@ _new: Callable[..., Any] = tuple.__new__
 
 Numbers = Iterator[int]
 _Target = tuple[int, int]  # an entry of a table
+_Value = TypeVar("_Value")
 
 
 class _DamageError(Exception):
@@ -55,15 +59,19 @@ def _index_in(section: GoSection, target: _Target, counts: list[int]) -> RelInde
     return index  # type: ignore[return-value]  # calling RelIndex would add half to the cost
 
 
-class _Texts(dict[_Target, str]):
-    """The text that each element of one section stands for, read when it is first looked up."""
+class _Decoded(dict[_Target, _Value]):
+    """What the elements of one section stand for, each read when it is first looked up."""
 
-    def __init__(self, section: GoSection, counts: list[int], read: Callable[[RelIndex], str]) -> None:
+    def __init__(self, section: GoSection, counts: list[int], read: Callable[[RelIndex], _Value]) -> None:
         self._section, self._counts, self._read = section, counts, read
 
-    def __missing__(self, target: _Target) -> str:
-        text = self[target] = self._read(_index_in(self._section, target, self._counts))
-        return text
+    def __missing__(self, target: _Target) -> _Value:
+        value = self[target] = self._read(_index_in(self._section, target, self._counts))
+        return value
+
+    def fill(self, values: Iterable[_Value]) -> None:
+        """Take the value of every element."""
+        self.update(zip(zip(itertools.repeat(int(self._section)), itertools.count()), values, strict=False))
 
 
 class FileCache:
@@ -71,14 +79,21 @@ class FileCache:
 
     def __init__(self, directory: Directory) -> None:
         self.directory = directory
-        counts = directory.data.counts
-        self.strings = _Texts(GoSection.String, counts, directory.data.string)
-        self.files = _Texts(GoSection.PosBase, counts, directory.file_name)
-        self.packages = _Texts(GoSection.Pkg, counts, directory.package_path)
+        data = directory.data
+        self.reader = MarkedReader if data.markers else ElementReader
+        self.strings = _Decoded(GoSection.String, data.counts, data.string)
+        self.files = _Decoded(GoSection.PosBase, data.counts, directory.file_name)
+        self.packages = _Decoded(GoSection.Pkg, data.counts, directory.package_path)
+        self.type_bytes = _Decoded(_TYPE, data.counts, partial(data.raw, _TYPE))
         self.types: dict[_Target, Type] = {}
         self.type_of_bytes: dict[bytes, Type] = {}  # Go writes most types many times over
         # Derived types are decoded anew for each object, so a small file could ask for quadratic work.
-        self.derived_work_left = (1 << 16) + _DERIVED_WORK_PER_BYTE * len(directory.data.to_bytes())
+        self.derived_work_left = (1 << 16) + _DERIVED_WORK_PER_BYTE * len(data.to_bytes())
+
+    def read_ahead(self) -> None:
+        """Cut out all strings and types at once, which is quicker if most will be needed."""
+        self.strings.fill(map(decode_name, self.directory.data.raw_elements(GoSection.String)))
+        self.type_bytes.fill(self.directory.data.raw_elements(_TYPE))
 
 
 class ObjectDecoder:
@@ -89,7 +104,10 @@ class ObjectDecoder:
 
     def __init__(self, cache: FileCache, index: RelIndex) -> None:
         self._cache, self._index = cache, index
-        self._strings, self._files, self._types = cache.strings, cache.files, cache.types
+        # On a subclass of dict, these calls take half the time of brackets.
+        self._string, self._file = cache.strings.__getitem__, cache.files.__getitem__
+        self._package = cache.packages.__getitem__
+        self._types = cache.types
         self._data = cache.directory.data
         self._fields = self._data.fields
         self._open_types: list[RelIndex] = []
@@ -105,8 +123,8 @@ class ObjectDecoder:
         package, name, kind = self._cache.directory.object_name(self._index)
         if kind not in (codes.CONST, codes.VAR):
             self._read_dictionary()
-        reader = self._data.element(_OBJ, self._index)
-        numbers, table = reader.unpacked()
+        reader = self._cache.reader(self._data, _OBJ, self._index)
+        numbers, table = reader.numbers, reader.table
         try:
             head = package, name, self._position(numbers, table)
             if kind == codes.CONST:
@@ -128,8 +146,8 @@ class ObjectDecoder:
     def generic_method(self) -> tuple[int, Method]:
         """Return the object as a generic method, after its place among the methods of its type."""
         self._read_dictionary()
-        reader = self._data.element(_OBJ, self._index)
-        numbers, table = reader.unpacked()
+        reader = self._cache.reader(self._data, _OBJ, self._index)
+        numbers, table = reader.numbers, reader.table
         try:
             position = self._position(numbers, table)
             if next(numbers) != 1:
@@ -146,8 +164,8 @@ class ObjectDecoder:
     def _read_dictionary(self) -> None:
         if not any(self._data.raw(_OBJ_DICT, self._index)):
             return  # every count is zero, as in all that is not generic
-        reader = self._data.element(_OBJ_DICT, self._index)
-        numbers, table = reader.unpacked()
+        reader = self._cache.reader(self._data, _OBJ_DICT, self._index)
+        numbers, table = reader.numbers, reader.table
         try:
             if next(numbers):
                 raise _DamageError("an object at package level has implicit type parameters")
@@ -184,7 +202,8 @@ class ObjectDecoder:
             params, (receiver,) = self._type_params(numbers, table), self._params(numbers, table, 1)
             method = _new(Method, (position, package, name, params, receiver, self._signature(numbers, table), ()))
             ordered.append((order, method))
-            self._position(numbers, table)  # of the `func` keyword
+            if next(numbers):  # the position of the `func` keyword
+                next(numbers), next(numbers), next(numbers)
         if self._fields.generic_methods:
             for _ in range(next(numbers)):
                 index = _index_in(_OBJ, table[next(numbers)], self._data.counts)
@@ -199,18 +218,18 @@ class ObjectDecoder:
         if (is_known := next(numbers)) != 1:
             _flag(is_known)
             return None
-        position: Position = _new(Position, (self._files[table[next(numbers)]], next(numbers), next(numbers)))
+        position: Position = _new(Position, (self._file(table[next(numbers)]), next(numbers), next(numbers)))
         return position
 
     def _selector(self, numbers: Numbers, table: Table) -> tuple[str, str]:
-        return self._cache.packages[table[next(numbers)]], self._strings[table[next(numbers)]]
+        return self._package(table[next(numbers)]), self._string(table[next(numbers)])
 
     def _params(self, numbers: Numbers, table: Table, count: int) -> tuple[Param, ...]:
-        params = []
+        params, string = [], self._string
         for _ in range(count):
             position = self._position(numbers, table)
             next(numbers)  # the package, which does not tell parameters apart
-            params.append(_new(Param, (position, self._strings[table[next(numbers)]], self._type(numbers, table))))
+            params.append(_new(Param, (position, string(table[next(numbers)]), self._type(numbers, table))))
         return tuple(params)
 
     def _signature(self, numbers: Numbers, table: Table) -> Signature:
@@ -229,12 +248,11 @@ class ObjectDecoder:
         return self._types.get(target) or self._shared_type(target)
 
     def _shared_type(self, target: _Target) -> Type:
-        index = _index_in(_TYPE, target, self._data.counts)
-        element = self._data.raw(_TYPE, index)
+        element = self._cache.type_bytes[target]
         decoded = self._cache.type_of_bytes.get(element)
         if decoded is None:
             was_in_shared_type, self._is_in_shared_type = self._is_in_shared_type, True
-            decoded = self._cache.type_of_bytes[element] = self._type_element(index)
+            decoded = self._cache.type_of_bytes[element] = self._type_element(RelIndex(target[1]))
             self._is_in_shared_type = was_in_shared_type
         self._types[target] = decoded
         return decoded
@@ -261,8 +279,8 @@ class ObjectDecoder:
             raise _DamageError(f"Type {index} contains itself")
         if len(self._open_types) == MAX_TYPE_DEPTH:
             raise _DamageError(f"types are nested more than {MAX_TYPE_DEPTH} deep")
-        reader = self._data.element(_TYPE, index)
-        numbers, table = reader.unpacked()
+        reader = self._cache.reader(self._data, _TYPE, index)
+        numbers, table = reader.numbers, reader.table
         self._open_types.append(index)
         try:
             if (code := next(numbers)) >= len(_TYPE_READERS):
@@ -315,7 +333,7 @@ class ObjectDecoder:
         for _ in range(next(numbers)):
             position = self._position(numbers, table)
             package, name = self._selector(numbers, table)
-            of, tag = self._type(numbers, table), self._strings[table[next(numbers)]]
+            of, tag = self._type(numbers, table), self._string(table[next(numbers)])
             fields.append(_new(Field, (position, package, name, of, tag, _flag(next(numbers)))))
         return model.Struct(tuple(fields))
 
