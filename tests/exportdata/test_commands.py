@@ -139,14 +139,26 @@ def test_diff_of_two_versions_of_a_package(export, tmp_path):
     for name, source in sources.items():
         (tmp_path / f"{name}.go").write_text(f"package p\n{source}")
         golang.go("tool", "compile", "-p", "p", "-o", f"{name}.a", f"{name}.go", cwd=tmp_path)
-    assert export("diff", tmp_path / "old.a", tmp_path / "new.a", status=1).splitlines() == [
-        *("changed C", "  -const C = 1", "  +const C = 1.0"),
-        *("removed Gone", "  -var Gone T"),
-        *("changed T", "   type T struct {", "   \tA int", "  -\tB string", "  +\tB []byte", "   }"),
-        *("added T.N", "  +func (*T) N()"),
+    files = tmp_path / "old.a", tmp_path / "new.a"
+    breaking = [
+        *("changed C (breaking: its type changed)", "  -const C = 1", "  +const C = 1.0"),
+        *("removed Gone (breaking: the variable is gone)", "  -var Gone T"),
+        "changed T (breaking: it is no longer comparable)",
+        *("   type T struct {", "   \tA int", "  -\tB string", "  +\tB []byte", "   }"),
+        *("changed T.B (breaking: its type changed)", "  -B string", "  +B []byte"),
     ]
-    changes = json.loads(export("diff", tmp_path / "old.a", tmp_path / "new.a", "--json", "--all", status=1))
-    assert changes[-1] == {"kind": "added", "name": "T.private", "old": None, "new": "func (T) private()"}
+    assert export("diff", "--breaking", *files, status=1).splitlines() == breaking
+    added = ["added T.N (compatible: a new method)", "  +func (*T) N()"]
+    assert export("diff", *files, status=1).splitlines() == breaking + added
+    assert json.loads(export("diff", *files, "--json", "--all", status=1))[-1] == {
+        "kind": "added",
+        "name": "T.private",
+        "old": None,
+        "new": "func (T) private()",
+        "breaking": False,
+        "reason": "clients cannot see it",
+        "package": "p",
+    }
 
 
 def test_export_data_travels_beside_the_code(export, machine, tmp_path):

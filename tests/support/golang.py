@@ -8,7 +8,14 @@ from support.tools import ROOT, need, run
 
 FIXTURES = ROOT / "tests/exportdata/fixtures"
 RELEASES = ("go1.20", "go1.23", "go1.24", "go1.26", "go1.26-markers")
-ENVIRONMENT = {**os.environ, "CGO_ENABLED": "0", "GOTOOLCHAIN": "local", "GOPROXY": "off", "GOFLAGS": ""}
+ENVIRONMENT = {
+    **os.environ,
+    "CGO_ENABLED": "0",
+    "GOTOOLCHAIN": "local",
+    "GOPROXY": "off",
+    "GOFLAGS": "",
+    "GOWORK": "off",
+}
 
 
 def fixture(package, release="go1.26"):
@@ -23,8 +30,18 @@ def go(*arguments, **options) -> subprocess.CompletedProcess:
 
 def compile_standard(*arguments):
     """Compile standard packages and all that they import, and return their archives by import path."""
+    return _list_archives("-deps", *arguments)
+
+
+def compile_module(folder, path):
+    """Make `folder` a module, and return the archives of those of its packages that compile."""
+    (folder / "go.mod").write_text(f"module {path}\n\ngo 1.24\n")
+    return _list_archives("-e", "-trimpath", "./...", cwd=folder)
+
+
+def _list_archives(*arguments, **options):
     template = "{{if .Export}}{{.ImportPath}}={{.Export}}{{end}}"
-    lines = go("list", "-export", "-deps", "-f", template, *arguments).stdout.splitlines()
+    lines = go("list", "-export", "-f", template, *arguments, **options).stdout.splitlines()
     return {path: Path(archive) for path, archive in (line.split("=", 1) for line in lines if line)}
 
 

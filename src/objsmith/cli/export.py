@@ -45,15 +45,17 @@ def _parser() -> argparse.ArgumentParser:
             "api": "show a Go package's declarations",
             "dump": "show sections, elements, tables, and where the bytes go",
             "link": "replace a Go package's stubs by the definitions in its imports",
-            "diff": "show added, removed and changed declarations; exit 1 if there are any",
+            "diff": "show how a Go API changed, and which changes break clients; exit 1 if it changed",
         }.items()
     )
     for command, function in ((api, _api), (dump, _dump), (link, _link), (diff, _diff)):
         command.set_defaults(command=function)
     for command in (api, dump, link):
         command.add_argument("file", metavar="FILE")
-    diff.add_argument("old", metavar="OLD")
-    diff.add_argument("new", metavar="NEW")
+    diff.add_argument("old", metavar="OLD", help="a package's FILE, or a module: a folder of them, or an importcfg")
+    diff.add_argument("new", metavar="NEW", help="the same for the new version")
+    diff.add_argument("--breaking", action="store_true", help="show only breaking changes, and exit 1 only for them")
+    diff.add_argument("--module", metavar="PATH", help="compare only the packages at or below this import path")
     for command in (api, dump, diff):
         command.add_argument("--json", action="store_true", help="print JSON")
     for command in (api, diff):
@@ -108,15 +110,40 @@ def _link(options: argparse.Namespace) -> int:
 
 def _diff(options: argparse.Namespace) -> int:
     try:
-        changes = go.diff(go.read(_open(options.old)), go.read(_open(options.new)), unexported=options.all)
+        old, new = (_open_api(path, options.module) for path in (options.old, options.new))
+        changes = go.diff(old, new, unexported=options.all)
     except ObjsmithError as error:
         print_diagnostics("objsmith", "error", error.diagnostics)
         return _TROUBLE
+    changes = [change for change in changes if change.breaking or not options.breaking]
     if options.json:
         _print_json([change._asdict() for change in changes])
     else:
-        print_utf8(line for change in changes for line in (f"{change.kind} {printable(change.name)}", *_edits(change)))
+        own_path = old.path if isinstance(old, go.Package) else None
+        print_utf8(line for change in changes for line in (_headline(change, own_path), *_edits(change)))
     return _DIFFERENT if changes else 0
+
+
+def _open_api(path: str, module: str | None) -> "go.Package | dict[str, go.Package]":
+    if os.path.isdir(path) or _is_import_config(path):
+        return go.read_module(path, module=module)
+    if module is not None:
+        raise UsageError(Diagnostic(path, "is one package, and --module is for a folder or an importcfg file"))
+    return go.read(_open(path))
+
+
+def _is_import_config(path: str) -> bool:
+    """Any text file that is not Go's source will do: `read_module` says which of its lines is wrong."""
+    if not os.path.isfile(path) or path.endswith((".go", ".a", ".x", ".uir")):
+        return False
+    head = _head_of(path)
+    return not (may_be_export_data(head) or head.startswith(elf.MAGIC))
+
+
+def _headline(change: "go.Change", own_path: str | None) -> str:
+    prefix = "" if change.package == own_path else f"{change.package}."
+    name = prefix + change.name if change.name else f"package {change.package}"
+    return printable(f"{change.kind} {name} ({'breaking' if change.breaking else 'compatible'}: {change.reason})")
 
 
 def _edits(change: "go.Change") -> list[str]:
@@ -130,8 +157,7 @@ def _edits(change: "go.Change") -> list[str]:
 def _open(path: str, sections: type[Section] | None = GoSection) -> ExportData:
     if not os.path.isfile(path):  # a pipe can be read only once
         return exportdata.read(path, sections)
-    with reporting(path, "read"), open(path, "rb") as file:
-        head = file.read(_HEAD_SIZE)
+    head = _head_of(path)
     if head.startswith(elf.MAGIC):
         return exportdata.read(objsmith.read(path), sections, name=path)
     if not may_be_export_data(head):
@@ -140,6 +166,11 @@ def _open(path: str, sections: type[Section] | None = GoSection) -> ExportData:
         if mistake := known_other_kind(path, head):
             raise FormatError(mistake)
     return exportdata.read(path, sections)
+
+
+def _head_of(path: str) -> bytes:
+    with reporting(path, "read"), open(path, "rb") as file:
+        return file.read(_HEAD_SIZE)
 
 
 def _declare(text: str) -> type[Section]:

@@ -129,7 +129,7 @@ class Encoder:
             self._refuse_false_markers(encoded[counts[STRINGS] :])
         ends = struct.pack(f"<{len(encoded)}I", *accumulate(map(len, encoded)))
         section_ends = list(accumulate(counts))
-        return layout.assemble(self.version, self.markers, self.hash, section_ends, ends, b"".join(encoded))
+        return layout.assemble(self.version, self.markers, self.hash, section_ends, [ends, *encoded])
 
     def finish(self, name: str = "<export data>") -> ExportData:
         """Return the blob, opened for reading or linking. `name` stands for it in messages."""

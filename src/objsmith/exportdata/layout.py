@@ -10,7 +10,7 @@ find and renumber every reference without understanding any payload.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple, NewType
@@ -118,29 +118,21 @@ def sections_named(names: Sequence[str]) -> type[Section]:
     return sections
 
 
-def fingerprint_of(hash: Hash, *parts: bytes | memoryview) -> bytes:
+def fingerprint_of(hash: Hash, contents: bytes | memoryview) -> bytes:
     """Return the fingerprint of everything that comes before it."""
     import hashlib  # loads OpenSSL, which reading a file does not need
 
-    state = hashlib.new(hash, usedforsecurity=False)
-    for part in parts:
-        state.update(part)
-    return state.digest()[:FINGERPRINT_SIZE]
+    return hashlib.new(hash, contents, usedforsecurity=False).digest()[:FINGERPRINT_SIZE]
 
 
 def assemble(
-    version: int,
-    markers: bool,
-    hash: Hash,
-    section_ends: Sequence[int],
-    element_ends: bytes | memoryview,
-    elements: bytes | memoryview,
+    version: int, markers: bool, hash: Hash, section_ends: Sequence[int], contents: Iterable[bytes | memoryview]
 ) -> bytes:
-    """Return a whole blob. `element_ends` is already in little-endian words."""
+    """Return a whole blob. `contents` are the element ends, as little-endian words, and then the elements."""
     flags = [HAS_MARKERS * markers] if FIELDS_OF_VERSION[version].flags_word else []
     words = [version, *flags, *section_ends]
-    parts = (struct.pack(f"<{len(words)}I", *words), element_ends, elements)
-    return b"".join([*parts, fingerprint_of(hash, *parts)])
+    hashed = b"".join([struct.pack(f"<{len(words)}I", *words), *contents])
+    return hashed + fingerprint_of(hash, hashed)
 
 
 def check_size(size: int) -> None:

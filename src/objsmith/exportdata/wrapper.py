@@ -9,6 +9,7 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.exportdata.versions import SUPPORTED
 
 MAGIC = b"!<arch>\n"
+GO_ARCHIVE_START = MAGIC + b"__.PKGDEF"
 HEADER_SIZE = 68  # the magic, and the first member's header
 _NAME_FIELD, SIZE_FIELD = slice(8, 24), slice(56, 66)
 OPENING, UNIFIED, CLOSING = b"$$B\n", b"u", b"\n$$\n"

@@ -1,4 +1,4 @@
-"""Go's schema, for the files of Go 1.20 to 1.27: archives, declarations, and linking."""
+"""Go's schema, for the files of Go 1.20 to 1.27: archives, declarations, comparing and linking."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,10 @@ from objsmith.lazy import loader
 if TYPE_CHECKING:
     from objsmith.exportdata.go.archive import Archive as Archive
     from objsmith.exportdata.go.codes import GoSync as GoSync
+    from objsmith.exportdata.go.compatibility.changes import diff as diff
+    from objsmith.exportdata.go.compatibility.report import Change as Change
     from objsmith.exportdata.go.link_rules import link as link
+    from objsmith.exportdata.go.link_rules import link_each as link_each
     from objsmith.exportdata.go.model import Alias as Alias
     from objsmith.exportdata.go.model import Array as Array
     from objsmith.exportdata.go.model import Basic as Basic
@@ -35,14 +38,13 @@ if TYPE_CHECKING:
     from objsmith.exportdata.go.model import Union as Union
     from objsmith.exportdata.go.model import Var as Var
     from objsmith.exportdata.go.model import is_exported as is_exported
+    from objsmith.exportdata.go.modules import read_module as read_module
     from objsmith.exportdata.go.package import Package as Package
     from objsmith.exportdata.go.package import read as read
     from objsmith.exportdata.go.splitting import split as split
-    from objsmith.exportdata.go.surface import Change as Change
     from objsmith.exportdata.go.surface import api as api
     from objsmith.exportdata.go.surface import api_json as api_json
     from objsmith.exportdata.go.surface import api_source as api_source
-    from objsmith.exportdata.go.surface import diff as diff
     from objsmith.exportdata.go.syntax import Printer as Printer
 else:
     __all__, __getattr__ = loader(
@@ -50,15 +52,18 @@ else:
         {
             "archive": "Archive",
             "codes": "GoSync",
-            "link_rules": "link",
+            "compatibility.changes": "diff",
+            "compatibility.report": "Change",
+            "link_rules": "link link_each",
             "model": (
                 "Alias Array Basic Chan Const Declaration Field Func Interface InterfaceMethod Map "
                 "Method Named Param Pointer Position Signature Slice Struct Term Type TypeDecl "
                 "TypeParam TypeParamUse Union Var is_exported"
             ),
+            "modules": "read_module",
             "package": "Package read",
             "splitting": "split",
-            "surface": "Change api api_json api_source diff",
+            "surface": "api api_json api_source",
             "syntax": "Printer",
         },
     )

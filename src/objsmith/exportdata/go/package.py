@@ -6,7 +6,7 @@ from functools import cached_property
 from objsmith.errors import FormatError
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.go import model
-from objsmith.exportdata.go.codes import LOCAL_TYPE_MARK, METHOD_MARK, STUB
+from objsmith.exportdata.go.codes import ALIAS, LOCAL_TYPE_MARK, METHOD_MARK, STUB
 from objsmith.exportdata.go.directory import Directory
 from objsmith.exportdata.go.model import Declaration
 from objsmith.exportdata.go.payloads import FileCache, ObjectDecoder
@@ -83,6 +83,11 @@ class Package(Mapping[str, Declaration]):
         """Return the declaration of a named type; None for a predeclared type or a stub."""
         declaration = self.lookup(use.package, use.name)
         return declaration if isinstance(declaration, model.TypeDecl | model.Alias) else None
+
+    def may_be_alias(self, use: model.Named) -> bool:
+        """Tell, without decoding it, whether a name is an alias or one that the file does not define."""
+        index = self._find(use.package, use.name)
+        return index is None or self._directory.object_name(index)[2] == ALIAS
 
     def declarations(self) -> list[Declaration]:
         """Decode every declaration in the file, those of other packages too, in the file's order."""

@@ -40,7 +40,7 @@ def split(source: Source) -> dict[str, ExportData]:
                 encoder.rewrite(section, index).copy(data.table(section, index), data.payload(section, index))
         own_bodies = [body for body in bodies if body.package == path]
         write_roots(encoder, package_of_path[path], objects, has_init_task and path == whole.path, own_bodies)
-        parts[path] = run_link(Graph([encoder.finish(path)]), keyless_schema(merge_types=False)).data
+        parts[path] = run_link(Graph([encoder.finish(path)]), keyless_schema(merge_types=False)).outputs[0]
     return parts
 
 

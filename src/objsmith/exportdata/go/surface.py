@@ -1,8 +1,7 @@
-"""A package's API: which declarations belong to it, as Go source or JSON, and how two of them differ."""
+"""A package's API: which declarations belong to it, as Go source or JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from objsmith.exportdata.go import model
 from objsmith.exportdata.go.model import Declaration, Method, is_exported
@@ -18,15 +17,6 @@ _KINDS = {
     model.TypeDecl: "type",
     model.Alias: "alias",
 }
-
-
-class Change(NamedTuple):
-    """One declaration that differs. `old` and `new` are Go source, or None where it is absent."""
-
-    kind: Literal["added", "removed", "changed"]
-    name: str  # `T.M` for a method
-    old: str | None
-    new: str | None
 
 
 def api(package: Package, *, unexported: bool = False) -> list[Declaration]:
@@ -68,7 +58,7 @@ def api_source(package: Package, *, unexported: bool = False) -> str:
 
     printer = Printer(package, qualifier)
     blocks = [
-        "\n".join(printer.declaration(item, multiline=True) for _, item in _items(declaration))
+        "\n".join(printer.declaration(item, multiline=True) for item in _with_methods(declaration))
         for declaration in declarations
     ]
     imports = [
@@ -90,31 +80,9 @@ def api_json(package: Package, *, unexported: bool = False) -> Json:
     }
 
 
-def diff(old: Package, new: Package, *, unexported: bool = False) -> list[Change]:
-    """Return the declarations and methods that differ, by name. Positions and numbering do not count."""
-    before, after = (_source_of_name(package, unexported) for package in (old, new))
-    changes = []
-    for name in sorted(before.keys() | after.keys()):
-        was, now = before.get(name), after.get(name)
-        if was != now:
-            changes.append(Change("added" if was is None else "removed" if now is None else "changed", name, was, now))
-    return changes
-
-
-def _source_of_name(package: Package, unexported: bool) -> dict[str, str]:
-    printer = Printer(package)
-    return {
-        printer.counted(name): printer.declaration(item, multiline=True)
-        for declaration in api(package, unexported=unexported)
-        for name, item in _items(declaration)
-    }
-
-
-def _items(declaration: Declaration) -> Iterator[tuple[str, Declaration | Method]]:
-    yield declaration.name, declaration
-    if isinstance(declaration, model.TypeDecl):
-        for method in sorted(declaration.methods, key=lambda method: method.name):
-            yield f"{declaration.name}.{method.name}", method
+def _with_methods(declaration: Declaration) -> list[Declaration | Method]:
+    methods = declaration.methods if isinstance(declaration, model.TypeDecl) else ()
+    return [declaration, *sorted(methods, key=lambda method: method.name)]
 
 
 def _is_hidden(value: object) -> bool:

@@ -51,6 +51,15 @@ class Printer:
             case model.TypeDecl(type_params=params, underlying=of):
                 return f"type {name}{self._type_params(params, of_type=True)} {self._body(of, multiline)}"
 
+    def member(self, member: model.Field | model.InterfaceMethod | Method) -> str:
+        """Return a field or method as it is declared."""
+        if isinstance(member, Method):
+            return self.declaration(member)
+        if isinstance(member, model.InterfaceMethod):
+            return self.name(member.name) + self.signature(member.signature)
+        text = self.type(member.type) if member.embedded else f"{self.name(member.name)} {self.type(member.type)}"
+        return f"{text} {self.counted(quote(member.tag))}" if member.tag else text
+
     def type(self, of: Type) -> str:
         """Return a type, on one line."""
         printed = self._printed.get(id(of))
@@ -145,13 +154,8 @@ class Printer:
 
     def _members(self, of: model.Struct | model.Interface) -> list[str]:
         if isinstance(of, model.Struct):
-            return [self._field(field) for field in of.fields]
-        methods = [self.name(method.name) + self.signature(method.signature) for method in of.methods]
-        return [*methods, *map(self.type, of.embedded)]
-
-    def _field(self, field: model.Field) -> str:
-        text = self.type(field.type) if field.embedded else f"{self.name(field.name)} {self.type(field.type)}"
-        return f"{text} {self.counted(quote(field.tag))}" if field.tag else text
+            return [*map(self.member, of.fields)]
+        return [*map(self.member, of.methods), *map(self.type, of.embedded)]
 
     def _param(self, param: Param) -> str:
         return f"{self.name(param.name)} {self.type(param.type)}".lstrip()

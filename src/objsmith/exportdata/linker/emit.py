@@ -1,27 +1,30 @@
 """Writing the output: new tables in front of untouched payloads."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 
 from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, expand_ranges, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.leb128 import put_leb128, uleb128_sizes
 from objsmith.exportdata import layout
+from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.linker.graph import PADDING, Graph
 
 _CHUNK = np.dtype("V16")
 assert _CHUNK.itemsize <= PADDING
 
 
-def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[bytes, Ints]:
-    """Return the blob of the live nodes, and the index there of each live node."""
-    main = graph.inputs[0]
-    before_count, before_section, before_index = main.table_form
+def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[list[bytes], Ints]:
+    """Return the blob of each output, and the index of each live node in its section there."""
+    before_count, before_section, before_index = graph.inputs[0].table_form
     nodes = where(is_live)
-    section_bounds = nodes.searchsorted(graph.section_bounds)
+    part_bounds = nodes.searchsorted(graph.part_bounds)
     index_of_node = np.empty(graph.node_count, np.int64)
-    index_of_node[nodes] = np.arange(len(nodes)) - section_bounds[:-1].repeat(section_bounds[1:] - section_bounds[:-1])
+    index_of_node[nodes] = np.arange(len(nodes)) - part_bounds[:-1].repeat(part_bounds[1:] - part_bounds[:-1])
 
-    string_count = section_bounds[layout.META]
+    string_count = part_bounds[layout.META * len(graph.mains)]
     with_table = nodes[string_count:]
     counts = graph.edge_counts.take(with_table)
     edges = expand_ranges(graph.edge_bounds.take(with_table), counts)
@@ -34,9 +37,8 @@ def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[bytes, Ints]:
     sizes = payload_sizes.copy()
     sizes[string_count:] += entries_before[1:] - entries_before[:-1] + count_sizes + len(before_count)
     bounds = bounds_of(sizes)
-    layout.check_size(size := int(bounds[-1]))
 
-    out = np.empty(size + PADDING, np.uint8)
+    out = np.empty(bounds[-1] + PADDING, np.uint8)
     _copy_payloads(out, bounds[1:] - payload_sizes, graph.source, graph.payload_starts.take(nodes), payload_sizes)
     count_starts = _put_bytes(out, bounds[string_count:-1], before_count)
     put_leb128(out, count_starts, counts, count_sizes)
@@ -45,13 +47,31 @@ def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[bytes, Ints]:
     out[section_starts] = graph.section_of_edge.take(edges)
     put_leb128(out, _put_bytes(out, section_starts + 1, before_index), indices, index_sizes)
 
-    # Only where Go used two hashes is it worth finding the input's. An edited input has none.
-    hashes = main.fields.hashes
-    hash = (len(hashes) > 1 and main.hash) or hashes[0]
-    ends = bounds[1:].astype("<u4").data
-    return layout.assemble(
-        main.version, main.markers, hash, section_bounds[1:].tolist(), ends, out[:size].data
-    ), index_of_node
+    return _assemble(graph.mains, part_bounds, bounds, out), index_of_node
+
+
+def _assemble(mains: Sequence[ExportData], part_bounds: Ints, bounds: Ints, elements: Bytes) -> list[bytes]:
+    """Gather each output's parts behind its header. `bounds` are those of all the elements, in bytes."""
+    byte_bounds = bounds.take(part_bounds)
+    part_counts, part_sizes = part_bounds[1:] - part_bounds[:-1], byte_bounds[1:] - byte_bounds[:-1]
+    # These two have a row for each section, and a column for each output.
+    section_ends, byte_ends = (sizes.reshape(-1, len(mains)).cumsum(0) for sizes in (part_counts, part_sizes))
+    layout.check_size(int(byte_ends[-1].max()))
+    ends = (bounds[1:] + (byte_ends.ravel() - byte_bounds[1:]).repeat(part_counts)).astype("<u4")
+    ends_of_part, elements_of_part = _cut(ends.data, part_bounds), _cut(elements.data, byte_bounds)
+
+    blobs = []
+    for output, (main, own_section_ends) in enumerate(zip(mains, section_ends.T.tolist(), strict=True)):
+        own = slice(output, None, len(mains))
+        # Only where Go used two hashes is it worth finding the input's. An edited input has none.
+        hash = (len(main.fields.hashes) > 1 and main.hash) or main.fields.hashes[0]
+        contents = [*ends_of_part[own], *elements_of_part[own]]
+        blobs.append(layout.assemble(main.version, main.markers, hash, own_section_ends, contents))
+    return blobs
+
+
+def _cut(items: memoryview, bounds: Ints) -> list[memoryview]:
+    return [items[start:end] for start, end in pairwise(bounds.tolist())]
 
 
 def _copy_payloads(out: Bytes, out_starts: Ints, source: Bytes, source_starts: Ints, sizes: Ints) -> None:

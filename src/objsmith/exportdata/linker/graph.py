@@ -19,12 +19,19 @@ _DAMAGED = 1 << 40  # stands for a number that cannot be read; too large for any
 
 
 class Graph:
-    """Nodes are numbered by section, then input, then index: the order of the output."""
+    """Nodes are numbered by section, then input, then index.
+
+    The inputs make one output. With `apart`, each makes its own: many small links then share the fixed
+    cost of each NumPy call.
+    """
 
     source: Bytes
     """The inputs, end to end."""
     section_bounds: list[int]
     """The first node of each section, and then the number of nodes."""
+    part_bounds: Ints
+    """The first node of each part, and then the number of nodes. A part is one section of one output."""
+    roots: list[int]
     payload_starts: Ints
     """By node, an offset in `source`. A string is all payload."""
     payload_sizes: Ints
@@ -35,16 +42,20 @@ class Graph:
     """The section of the edge's target."""
     target_of_edge: Ints
 
-    def __init__(self, inputs: Sequence[ExportData]) -> None:
+    def __init__(self, inputs: Sequence[ExportData], *, apart: bool = False) -> None:
         self.inputs = inputs
+        self.mains = inputs if apart else inputs[:1]  # for each output, the input that has its roots
         self.source = as_bytes(b"".join([*(data.to_bytes() for data in inputs), bytes(PADDING)]))
         # A run is one section of one input.
         self._run_sizes = [size for sizes in zip(*(data.counts for data in inputs), strict=True) for size in sizes]
         self._run_bounds = [0, *accumulate(self._run_sizes)]
         self.section_bounds = self._run_bounds[:: len(inputs)]
         self.node_count = self._run_bounds[-1]
-        first_root = self.node(0, inputs[0].root(PUBLIC_ROOT))
-        self.roots = slice(first_root, first_root + min(inputs[0].counts[META], 2))  # Go 1.19 wrote one
+        self.part_bounds = np.array(self._run_bounds if apart else self.section_bounds)
+        self.roots = []
+        for input, data in enumerate(self.mains):
+            first_root = self.node(input, data.root(PUBLIC_ROOT))
+            self.roots += range(first_root, first_root + min(data.counts[META], 2))  # Go 1.19 wrote one
         self._read_tables(*self._element_spans())
 
     def node(self, input: int, element: Reference) -> int:
@@ -67,25 +78,20 @@ class Graph:
         return np.diff(self.section_bounds)
 
     def _element_spans(self) -> tuple[Ints, Ints]:
-        starts, ends, offset = [], [], 0
+        """Return where each node starts and ends in `source`."""
+        bounds = np.frombuffer(b"".join([data.element_bounds for data in self.inputs]), np.uint32)
+        first_bound, offset, first_bounds, offsets = 0, 0, [], []
         for data in self.inputs:
-            bounds = np.add(np.frombuffer(data.element_bounds, np.uint32), offset + data.elements_start, dtype=np.int64)
-            starts.append(bounds[:-1])
-            ends.append(bounds[1:])
+            first_bounds.append([first_bound + start for start in data.section_bounds[:-1]])
+            offsets.append(offset + data.elements_start)
+            first_bound += len(data.element_bounds)
             offset += len(data.to_bytes())
-        node_starts, node_ends = self._by_node(starts), self._by_node(ends)
-        self._refuse(node_ends < node_starts)
-        return node_starts, node_ends
-
-    def _by_node(self, column_of_input: list[Ints]) -> Ints:
-        if len(column_of_input) == 1:
-            return column_of_input[0]
-        runs = [
-            column[data.section_bounds[section] : data.section_bounds[section + 1]]
-            for section in range(len(self.section_bounds) - 1)
-            for data, column in zip(self.inputs, column_of_input, strict=True)
-        ]
-        return np.concatenate(runs)
+        run_sizes = np.array(self._run_sizes)
+        bound_of_node = expand_ranges(np.array(first_bounds).T.ravel(), run_sizes)
+        offset_of_node = np.array(offsets * len(first_bounds[0])).repeat(run_sizes)
+        starts, ends = bounds.take(bound_of_node) + offset_of_node, bounds[1:].take(bound_of_node) + offset_of_node
+        self._refuse(ends < starts)
+        return starts, ends
 
     def _read_tables(self, starts: Ints, ends: Ints) -> None:
         first = self.section_bounds[META]

@@ -28,18 +28,16 @@ def merge_strings(graph: Graph, home: Ints, is_live: Mask) -> None:
 
 
 def merge_equal(graph: Graph, sections: Sequence[int], home: Ints, is_live: Mask) -> None:
-    """Give one home to the live elements of `sections` that have equal payloads and equal targets.
+    """Give one home to the live elements of one section and output that have equal payloads and equal targets.
 
     Hashes propose the classes, and then the contents are compared: a collision only costs the saving.
     """
-    section_tags = np.zeros(graph.node_count, np.uint64)
-    for section in sections:
-        section_tags[graph.nodes_of(section)] = section << 56
-    nodes = where(np.logical_and(section_tags, is_live))
+    nodes = np.concatenate([where(is_live[graph.nodes_of(s)]) + graph.section_bounds[s] for s in sections])
     if not len(nodes):
         return
     sizes, edge_counts = graph.payload_sizes.take(nodes), graph.edge_counts.take(nodes)
-    shapes = section_tags.take(nodes) + (sizes + (edge_counts << 32)).view(np.uint64)
+    parts = owners(np.diff(nodes.searchsorted(graph.part_bounds)))
+    shapes = sizes + (edge_counts << 32)
     words, edges = _Lists(sizes + 7 >> 3), _Lists(edge_counts)
 
     offsets = words.places << 3
@@ -47,7 +45,7 @@ def merge_equal(graph: Graph, sections: Sequence[int], home: Ints, is_live: Mask
     values &= _MASK_OF_SIZE.take(sizes.take(words.rows) - offsets, mode="clip")
     targets = home.take(graph.target_of_edge.take(graph.edge_bounds.take(nodes).take(edges.rows) + edges.places))
 
-    own_hashes = _mix(shapes * _ODD)
+    own_hashes = _mix(_mix(shapes.view(np.uint64) * _ODD) * _weights(parts))
     np.add.at(own_hashes, words.rows, _mix(_mix(values * _ODD) * _weights(words.places)))
     first = _first_with_hash(_deep_hashes(graph.node_count, nodes, own_hashes, edges, targets))
 
@@ -55,6 +53,7 @@ def merge_equal(graph: Graph, sections: Sequence[int], home: Ints, is_live: Mask
     merged_home[nodes] = homes = nodes.take(first)
     if (
         _same(shapes, shapes.take(first))
+        and _same(parts, parts.take(first))
         and words.agree(values, first)
         and edges.agree(merged_home.take(targets), first)
     ):

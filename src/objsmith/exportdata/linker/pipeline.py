@@ -30,9 +30,9 @@ class Attachment(NamedTuple):
 
 
 class Linked(NamedTuple):
-    """The output of a link, and where the inputs' elements went."""
+    """The outputs of a link, and where the inputs' elements went."""
 
-    data: ExportData
+    outputs: list[ExportData]
     graph: Graph
     home: Ints
     is_live: Mask
@@ -49,7 +49,7 @@ def link(main: Source, imports: Iterable[Source] = (), *, schema: Schema) -> Exp
 
     Each stub is replaced by its definition, from `main` or `imports`. Payloads are copied untouched.
     """
-    return run_link(Graph(open_inputs(main, imports, schema.sections)), schema).data
+    return run_link(Graph(open_inputs(main, imports, schema.sections)), schema).outputs[0]
 
 
 def open_inputs(main: Source, imports: Iterable[Source], sections: type[Section]) -> list[ExportData]:
@@ -77,12 +77,13 @@ def run_link(graph: Graph, schema: Schema, attachments: Iterable[Attachment] = (
     is_live = _mark_live(graph, home, leader, _attached_nodes(graph, keys, attachments))
     if keys:
         check_definitions(graph, schema, keys, home, is_live)
-    if len(graph.inputs) > 1:  # the strings of one file are already distinct
+    if len(graph.inputs) > len(graph.mains):  # the strings of one file are already distinct
         merge_strings(graph, home, is_live)
     if schema.merged:
         merge_equal(graph, schema.merged, home, is_live)
-    blob, index_of_node = emit(graph, home, is_live)
-    return Linked(ExportData(blob, schema.sections, graph.inputs[0].name), graph, home, is_live, index_of_node)
+    blobs, index_of_node = emit(graph, home, is_live)
+    outputs = [ExportData(blob, schema.sections, main.name) for blob, main in zip(blobs, graph.mains, strict=True)]
+    return Linked(outputs, graph, home, is_live, index_of_node)
 
 
 def _attached_nodes(
@@ -96,7 +97,7 @@ def _attached_nodes(
 
 
 def _mark_live(graph: Graph, home: Ints, leader: Ints, more_edges: list[tuple[int, int]]) -> Mask:
-    """Flag the nodes that the first input's roots lead to. A parallel group counts as its leader."""
+    """Flag the nodes that the roots lead to. A parallel group counts as its leader."""
     sources, targets = leader.repeat(graph.edge_counts), graph.target_of_edge
     if more_edges:
         more_sources, more_targets = np.array(more_edges).T
