@@ -3,7 +3,8 @@
 
        __libc_start_main(main, argc, argv, __libc_csu_init, __libc_csu_fini, that handler, the stack)
 
-   The unwind table marks it as the outermost frame. */
+   `main` may lie in a shared library, so it is reached as a call is, through the PLT if need be.
+   The unwind table marks this as the outermost frame. */
 
 __attribute__((naked)) void _start(void) {
 #ifdef __x86_64__
@@ -17,7 +18,7 @@ __attribute__((naked)) void _start(void) {
           "push %rsp\n"
           "lea __libc_csu_fini(%rip), %r8\n"
           "lea __libc_csu_init(%rip), %rcx\n"
-          "mov main@GOTPCREL(%rip), %rdi\n"
+          "lea main@PLT(%rip), %rdi\n"
           "call __libc_start_main@PLT\n"
           "hlt");
 #else
@@ -28,13 +29,15 @@ __attribute__((naked)) void _start(void) {
           "ldr x1, [sp]\n"
           "add x2, sp, #8\n"
           "mov x6, sp\n"
-          "adrp x0, :got:main\n"
-          "ldr x0, [x0, :got_lo12:main]\n"
+          "adr x0, 1f\n"
           "adrp x3, __libc_csu_init\n"
           "add x3, x3, :lo12:__libc_csu_init\n"
           "adrp x4, __libc_csu_fini\n"
           "add x4, x4, :lo12:__libc_csu_fini\n"
           "bl __libc_start_main\n"
-          "brk #0");
+          "brk #0\n"
+          "1: .cfi_same_value x30\n"
+          "bti c\n"
+          "b main");
 #endif
 }
