@@ -1,7 +1,10 @@
 """Sharing batches among threads. They overlap only while NumPy or a page fault has released the interpreter."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -11,7 +14,7 @@ _MOST_THREADS = 3  # more would only wait for the interpreter
 
 def thread_count() -> int:
     """Return how many threads a large link should use."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(usable or 1, _MOST_THREADS)
 
 
@@ -40,10 +43,17 @@ def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list
             except BaseException as error:
                 errors[number] = error
 
-    helpers = []
+    def help_out(busy_processor: int) -> None:
+        # Linux tends to leave a short-lived thread on the processor that started it, where it would gain nothing.
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.sched_setaffinity(0, os.sched_getaffinity(0) - {busy_processor})
+        work()
+
+    helpers, processor = [], ctypes.CDLL(None).sched_getcpu() if sys.platform == "linux" else 0
     try:
         for _ in range(min(threads, len(jobs)) - 1):
-            helper = threading.Thread(target=work, daemon=True)
+            helper = threading.Thread(target=help_out, args=(processor,), daemon=True)
             helper.start()
             helpers.append(helper)
     except RuntimeError:
