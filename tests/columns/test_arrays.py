@@ -146,3 +146,11 @@ def test_bytes_are_found_and_copied_past_every_threshold():
     assert buffers.holds_byte(source, b"\xff")
     joined, _ = buffers.join_ranges(source, np.array([9, 100]), np.array([3, 600_000]))
     assert joined.tobytes() == source[9:12].tobytes() + source[100:600_100].tobytes()
+
+
+@pytest.mark.parametrize("size", [1, 1000, 300_000])
+@pytest.mark.parametrize("spacing", [3, 70, 5000])
+def test_next_zeros(size, spacing):
+    data = np.append(numbers(size - 1, spacing) != 0, False).astype(np.uint8)
+    positions, text = numbers(min(size, 3000), size), data.tobytes()
+    assert arrays.next_zeros(data, positions).tolist() == [text.index(0, start) for start in positions.tolist()]

@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.signedinteger[Any]]
-Mask = NDArray[np.bool_]
-Bytes = NDArray[np.uint8]
-Column = NDArray[Any]
+# As `numpy.typing.NDArray`, whose module takes a while to import.
+Ints = np.ndarray[Any, np.dtype[np.signedinteger[Any]]]
+Mask = np.ndarray[Any, np.dtype[np.bool_]]
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+Column = np.ndarray[Any, np.dtype[Any]]
 
 NONE = -1  # a row number that names no row
+_FEW_SEARCHES = 1024  # for fewer, a binary search is quicker than any table
 
 
 def where(mask: Column) -> Ints:
@@ -80,6 +81,8 @@ def range_numbers(starts: Ints, positions: Ints) -> Ints:
 
     It counts the set bits up to each position in a map of the starts: several times as fast as a search.
     """
+    if len(positions) < _FEW_SEARCHES:
+        return starts.searchsorted(positions, "right") - 1
     last = max(int(starts[-1]), int(positions.max(initial=0)))
     words = np.zeros((last >> 6) + 1, np.uint64)
     np.add.at(words, starts >> 6, np.uint64(1) << (starts & 63).view(np.uint64))
@@ -87,6 +90,27 @@ def range_numbers(starts: Ints, positions: Ints) -> Ints:
     numbers: Ints = (bounds_of(np.bitwise_count(words)) - 1).take(word)
     numbers += np.bitwise_count(words.take(word) << (~positions & 63).view(np.uint64))
     return numbers
+
+
+def next_zeros(data: Bytes, positions: Ints) -> Ints:
+    """Return where the first zero byte is, at or after each position. `data` must end with one.
+
+    It keeps a bit for each byte, finds the first 64-bit word with one set, and counts that word's trailing zeros.
+    """
+    if len(data) + 64 * len(positions) < 64 * _FEW_SEARCHES:
+        zeros = where(data == 0)
+        return zeros[zeros.searchsorted(positions)]
+    words = np.zeros((len(data) >> 6) + 2, "<u8")
+    for start in range(0, len(data), 1 << 18):  # a mask of this size stays in the cache
+        bits = np.packbits(data[start : start + (1 << 18)] == 0, bitorder="little")
+        words.view(np.uint8)[start >> 3 :][: len(bits)] = bits
+    index, shift = positions >> 6, (positions & 63).astype(np.uint64)
+    word = words.take(index) >> shift << shift
+    later, has_zero = where(word == 0), words != 0
+    index[later] = where(has_zero).take(has_zero.cumsum().take(index[later]))
+    word[later] = words.take(index[later])
+    found: Ints = index << 6 | np.bitwise_count(~word & word - np.uint64(1))
+    return found
 
 
 def stable_order(keys: Column) -> Ints:
@@ -100,6 +124,8 @@ def stable_order(keys: Column) -> Ints:
 
 def group_rows(keys: Column) -> list[tuple[int, Ints]]:
     """Return each distinct key with its rows, both rising. Keys lie in [0, 2**31)."""
+    if len(keys) and not np.count_nonzero(keys != keys[0]):
+        return [(keys.item(0), np.arange(len(keys)))]
     order = keys.argsort(kind="stable") if keys.itemsize <= 2 else stable_order(keys)
     ordered = keys[order]
     starts = where(run_starts(ordered))

@@ -5,13 +5,25 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, distinct, expand_ranges, group_rows, run_starts, where
+from objsmith.columns.arrays import (
+    NONE,
+    Bytes,
+    Column,
+    Ints,
+    Mask,
+    bounds_of,
+    distinct,
+    expand_ranges,
+    group_rows,
+    next_zeros,
+    run_starts,
+    where,
+)
 from objsmith.columns.buffers import as_bytes, join_ranges, windows
 from objsmith.frozen import Frozen
 
-Hashes = NDArray[np.uint64]
+Hashes = np.ndarray[Any, np.dtype[np.uint64]]
 
 PADDING = 256  # readable bytes that must follow the last string
 _CACHE_BYTES = 1 << 17
@@ -34,8 +46,7 @@ class Strings(Frozen):
     @classmethod
     def terminated(cls, data: Bytes, start: Ints) -> "Strings":
         """Make a column of the NUL-terminated strings at `start`; `data` ends with PADDING zeros."""
-        terminators = where(data == 0)
-        return cls(data, start, terminators[terminators.searchsorted(start)] - start)
+        return cls(data, start, next_zeros(data, start) - start)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Strings"]) -> "Strings":
@@ -74,7 +85,7 @@ class Strings(Frozen):
         table[bounds[1:] - 1] = 0
         return table, bounds[:-1]
 
-    def padded(self, rows: Ints, width: int) -> NDArray[np.uint64]:
+    def padded(self, rows: Ints, width: int) -> Column:
         """Return a matrix of words: one of `rows` a line, filled up with zeros to `width` bytes."""
         matrix = windows(self.data, self.start[rows], width).view(np.uint64)
         matrix &= windows(_ones_then_zeros(width), width - self.length[rows], width).view(np.uint64)
@@ -166,9 +177,9 @@ class StringIndex(Frozen):
         return found
 
 
-def differ(left: Strings, right: Strings) -> NDArray[np.bool_]:
+def differ(left: Strings, right: Strings) -> Mask:
     """Flag the rows at which two columns of one length hold different strings."""
-    differs: NDArray[np.bool_] = left.length != right.length
+    differs: Mask = left.length != right.length
     length = np.minimum(left.length, right.length)
     for rows, width in width_classes(length):
         difference = windows(left.data, left.start[rows], width).view(np.uint64)
@@ -183,12 +194,12 @@ def _ones_then_zeros(width: int) -> Bytes:
     return as_bytes(b"\xff" * width + bytes(width))
 
 
-def _multipliers(count: int) -> NDArray[Any]:
+def _multipliers(count: int) -> Column:
     return _odd_random_words(max(count - 1, 255).bit_length())[:count]
 
 
 @cache
-def _odd_random_words(log2_count: int) -> NDArray[Any]:
+def _odd_random_words(log2_count: int) -> Column:
     words = np.arange(1, (1 << log2_count) + 1, dtype=np.uint64)
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         words *= np.uint64(multiplier)

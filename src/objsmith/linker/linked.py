@@ -16,6 +16,7 @@ from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Resolution
 from objsmith.linker.symbols.selection import Selection
+from objsmith.linking.stopwatch import time_lines
 
 if TYPE_CHECKING:
     from objsmith.linker.sections.gc import Graph
@@ -66,8 +67,7 @@ class LinkReport(Frozen):
 
     def pass_times(self) -> list[str]:
         """Give the time of each pass, in the order in which they first ran."""
-        rows = [*self.seconds.items(), ("all passes", sum(self.seconds.values()))]
-        return [f"{1000 * seconds:9.2f} ms  {name.strip('_').replace('_', ' ')}" for name, seconds in rows]
+        return time_lines(self.seconds)
 
     def attempts(self) -> list[str]:
         """List every path that was tried."""

@@ -27,6 +27,21 @@ def distances(roots: Ints, node_count: int, *graphs: Edges) -> Ints:
     return _search(roots, node_count, graphs, node_count + 1)
 
 
+def path_to_root(node: int, roots: Ints, node_count: int, *graphs: Edges) -> list[int] | None:
+    """Return the nodes of a shortest path, from the one that leads to `node` back to a root; None if there is none."""
+    distance, parent = distances(roots, node_count, *graphs), np.full(node_count, NONE)
+    if distance[node] == NONE:
+        return None
+    for counts, targets in reversed(graphs):  # an edge of an earlier graph is preferred
+        sources = owners(counts)
+        is_shortest = (distance[sources] != NONE) & (distance[sources] + 1 == distance[targets])
+        parent[targets[is_shortest]] = sources[is_shortest]
+    path = [node]
+    while distance[path[-1]]:
+        path.append(parent.item(path[-1]))
+    return path[1:]
+
+
 def _search(roots: Ints, node_count: int, graphs: tuple[Edges, ...], rounds_a_leap: int) -> Ints:
     """Return the round in which each node is reached. A round costs only as much as its frontier."""
     tables = [(bounds_of(counts), counts, targets) for counts, targets in graphs if len(targets)]

@@ -21,9 +21,9 @@ def readable(name: bytes, demangle: bool) -> str:
     """Return a symbol's name as its source spells it, if `demangle` is set."""
     if not demangle:
         return printable(name)
-    from objsmith.linker.model import demangle as demangling
+    from objsmith.linking import spelling
 
-    return printable(demangling.demangle(name))
+    return printable(spelling.demangle(name))
 
 
 def symbol_name(objects: Objects, symbol: SupportsIndex, demangle: bool) -> str:

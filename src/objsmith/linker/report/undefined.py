@@ -1,7 +1,6 @@
 """Explain undefined symbols: who refers to them, and what may have been meant."""
 
 import re
-import string
 from collections.abc import Iterator
 
 from objsmith.columns.arrays import NONE, Ints, Mask, is_among, where
@@ -16,10 +15,9 @@ from objsmith.linker.relocs.scan import MAX_FAULTS, ScannedBatch
 from objsmith.linker.report.bad_relocations import holder_place
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Resolution
+from objsmith.linking.spelling import misspellings
 
 _SHOWN_REFERENCES = 3
-_LETTERS = [letter.encode() for letter in string.ascii_letters + string.digits + "_"]
-_MAX_GUESSED_LENGTH = 80
 _WORD_OF_VISIBILITY = {elf.STV_DEFAULT: "", elf.STV_PROTECTED: "protected "}
 
 
@@ -101,9 +99,7 @@ class UndefinedSymbols(Frozen):
         if mangled and (found := self._definer([plain])):
             yield f"{found[1]} defines '{readable(plain, False)}' with C linkage: declare it extern \"C\""
         overloads = re.findall(rb"(?<=\0)" + re.escape(b"_Z%d%s" % (len(plain), plain)) + rb"[^\0]*", objects.pool.data)
-        if found := self._definer([other for other in overloads if other != text]) or self._definer(
-            _misspellings(text)
-        ):
+        if found := self._definer([other for other in overloads if other != text]) or self._definer(misspellings(text)):
             meant = readable(found[0], self.located.options.demangle)
             linkage = ' Then define it as extern "C".' * (not mangled and found[0].startswith(b"_Z"))
             yield f"did you mean '{meant}', which {found[1]} defines?{linkage}"
@@ -121,15 +117,3 @@ class UndefinedSymbols(Frozen):
             for item in where(use.library.definitions.find(needles, hashes) != NONE)[:1].tolist():
                 return candidates[item], use.library.name
         return None
-
-
-def _misspellings(text: bytes) -> list[bytes]:
-    """Return the names that are one edit away, the likelier ones first."""
-    if not 3 <= len(text) <= _MAX_GUESSED_LENGTH:
-        return []
-    splits = [(text[:cut], text[cut:]) for cut in range(len(text) + 1)]
-    guesses = [text.lower(), text.upper(), text.capitalize()]
-    guesses += [head + tail[1:2] + tail[:1] + tail[2:] for head, tail in splits]
-    guesses += [head + tail[1:] for head, tail in splits]
-    guesses += [head + letter + tail[skip:] for skip in (0, 1) for head, tail in splits for letter in _LETTERS]
-    return [guess for guess in guesses if guess != text]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Ints, owners, where
+from objsmith.columns.arrays import NONE, Ints, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.linker.input.locate import Located
@@ -13,7 +13,7 @@ from objsmith.linker.sections.gc import Graph
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.symbols.selection import Selection
-from objsmith.linking.reachability import distances
+from objsmith.linking.reachability import path_to_root
 
 
 def why(
@@ -75,17 +75,11 @@ def _why_file(file: int, objects: Objects, names: Names, selection: Selection, d
 
 
 def _why_live(node: int, objects: Objects, graph: Graph, demangle: bool) -> list[str]:
-    distance = distances(graph.roots, graph.node_count, graph.references, graph.bonds)
-    if distance[node] == NONE:
+    path = path_to_root(node, graph.roots, graph.node_count, graph.references, graph.bonds)
+    if path is None:
         return ["  which --gc-sections removes: nothing that is kept refers to it"]
-    parent = np.full(graph.node_count, NONE)
-    for counts, targets in (graph.bonds, graph.references):
-        sources = owners(counts)
-        is_shortest = (distance[sources] != NONE) & (distance[sources] + 1 == distance[targets])
-        parent[targets[is_shortest]] = sources[is_shortest]
     owner, lines = _owners(objects), []
-    while distance[node]:
-        node = int(parent[node])
+    for node in path:
         if node >= len(owner):
             lines.append(f"  kept by the bounds of the section {printable(objects.stems[node - len(owner)])}")
         else:

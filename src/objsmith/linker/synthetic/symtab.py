@@ -90,7 +90,8 @@ def plan_symbol_table(
 
     strings = names_as_written(objects, names, resolution, is_selected).take(listed)
     local_names = objects.symbol_names(locals_)
-    starts, lengths = [local_names.start, strings.start], [local_names.length, strings.length]
+    null = np.zeros(1, np.int64)  # a string table starts with the empty name
+    starts, lengths = [null, local_names.start, strings.start], [null, local_names.length, strings.length]
     table, offsets = Strings(objects.pool, np.concatenate(starts), np.concatenate(lengths)).to_table()
     if len(table) >= 1 << 32:
         raise LinkError(Diagnostic("", "the symbols' names pass ELF's limit of 4 GiB", "strip them with -s"))
@@ -101,7 +102,7 @@ def plan_symbol_table(
     first = 1 + len(described)
     records = np.zeros(first + len(rows), SYMBOL)
     records["info"][1:first] = elf.STT_SECTION
-    records["name"][first:] = offsets + 1
+    records["name"][first:] = offsets[1:]
     records["info"][first:] = np.concatenate([symbols.type[locals_], binding << 4 | types])
     other = symbols.other[rows]
     other[len(locals_) :] = other[len(locals_) :] & 0xFC | resolution.visibility[listed]
@@ -112,7 +113,7 @@ def plan_symbol_table(
     first_global = first + len(locals_) + len(demoted)
     chunks = (
         whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
-        whole_section(".strtab", elf.SHT_STRTAB, 0, 1, np.concatenate([np.zeros(1, np.uint8), table])),
+        whole_section(".strtab", elf.SHT_STRTAB, 0, 1, table),
     )
     return SymbolTable(SymbolList(records, rows, section), described, chunks)
 
