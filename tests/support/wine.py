@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 from support import tools
 
@@ -60,3 +61,36 @@ def _output_of(command, source):
     done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=240)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
+
+
+# Windows' headers are not at hand, so the tests' C code gets these declarations.
+PRELUDE = """
+typedef __SIZE_TYPE__ size_t;
+int printf(const char *, ...), puts(const char *), atexit(void (*)(void));
+#define EXPORT __declspec(dllexport)
+#define IMPORT __declspec(dllimport)
+#define WEAK __attribute__((weak))
+"""
+
+
+def c(source, *options, triple=MSVC):
+    """Compile C code that may use the declarations of PRELUDE."""
+    return compile_c(PRELUDE + source, *options, triple=triple)
+
+
+def save(name, data):
+    """Write a file, and return its path."""
+    Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return Path(name)
+
+
+def library(name, *objects):
+    """Make a static library with llvm-lib, and return its path."""
+    members = [save(f"{Path(name).stem}_member_{number}.obj", data) for number, data in enumerate(objects)]
+    tools.run(tools.need("llvm-lib-16", "llvm-16"), f"/out:{name}", *members)
+    return Path(name)
+
+
+def complaints(image):
+    """Return pefile's warnings about an image, but for its remark that a small file is mostly padding."""
+    return [warning for warning in image.get_warnings() if not warning.startswith("Byte 0x")]

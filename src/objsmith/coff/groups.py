@@ -12,7 +12,7 @@ UNWIND_TABLE, THREAD_LOCALS, RESOURCES, IMPORT_TABLES = b".pdata", b".tls", b".r
 
 _GROUP = re.compile(rb".?[^$.]*", re.DOTALL)
 # Debug information, and tables for Control Flow Guard, which the output does not ask for.
-_UNLOADED = (b".debug", b".zdebug", b".drectve", b".llvm", b".gfids$", b".giats$", b".gljmp$", b".gehcont$", b".voltbl")
+UNLOADED = (b".debug", b".zdebug", b".drectve", b".llvm", b".gfids$", b".giats$", b".gljmp$", b".gehcont$", b".voltbl")
 
 
 def group_of(name: bytes) -> bytes:
@@ -30,7 +30,7 @@ def in_groups(objects: Objects, *groups: bytes) -> Mask:
 
 def is_loaded(objects: Objects) -> Mask:
     """Flag the sections that belong in memory when the code runs."""
-    is_loaded_name = np.array([not name.startswith(_UNLOADED) for name in objects.section_names], np.bool_)
+    is_loaded_name = np.array([not name.startswith(UNLOADED) for name in objects.section_names], np.bool_)
     is_for_linker = objects.sections.flags & (coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO) != 0
     is_kept: Mask = is_loaded_name[objects.sections.name] & ~is_for_linker
     return is_kept

@@ -27,13 +27,7 @@ def link_windows(request: LinkRequest) -> LinkedImage:
     """Link a program or a DLL, and write it and its import library if the request has paths for them."""
     folders = request.library_paths
     files = [_read(item.name) if item.data is None else File(item.name, item.data) for item in request.inputs]
-    for name in request.libraries:
-        found = _named_library(folders, name)
-        if found is None:
-            hint = "pass the path of its DLL, import library or .def file, or add its folder to library_paths (-L)"
-            notes = tuple(f"searched {folder}" for folder in (*folders, *_system_folders()))
-            raise LinkError(Diagnostic("", f"cannot find the library '{name}'", hint, notes, "missing-library"))
-        files += found
+    files += [file for name in request.libraries for file in named_library(folders, name)]
     if request.soname and os.path.basename(request.soname.replace("\\", "/")) != request.soname:
         raise UsageError(Diagnostic("soname", f"'{request.soname}' is a path", "pass only the DLL's file name"))
     linked = link_image(
@@ -87,11 +81,16 @@ def _system_folders() -> tuple[str, ...]:
     return sys.base_prefix, os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
 
 
-def _named_library(folders: tuple[str, ...], name: str) -> list[File] | None:
-    """Find an item of `libraries`. The caller's own library counts before a built-in one of that name."""
+def named_library(folders: tuple[str, ...], name: str) -> list[File]:
+    """Return the file for an item of `libraries`, or no file if it is built in. The caller's own counts first."""
     if (os.path.dirname(name) or name.lower().endswith(_SUFFIXES)) and os.path.isfile(name):
         return [_read(name)]
-    return _search(folders, name) or _default_library((), name)
+    found = _search(folders, name) or _default_library((), name)
+    if found is None:
+        hint = "pass the path of its DLL, import library or .def file, or add its folder to library_paths (-L)"
+        notes = tuple(f"searched {folder}" for folder in (*folders, *_system_folders()))
+        raise LinkError(Diagnostic("", f"cannot find the library '{name}'", hint, notes, "missing-library"))
+    return found
 
 
 def _default_library(folders: tuple[str, ...], name: str) -> list[File] | None:

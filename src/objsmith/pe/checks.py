@@ -2,7 +2,8 @@
 
 from objsmith.binary import decode_name
 from objsmith.coff.groups import in_groups
-from objsmith.columns.arrays import Ints, where
+from objsmith.coff.identify import is_definition_file
+from objsmith.columns.arrays import NONE, Ints, where
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.pe.diagnostics import MAX_SHOWN, relocation_faults, undefined_symbols
 from objsmith.pe.externals import Externals, Kind
@@ -13,6 +14,18 @@ from objsmith.pe.settings import LIST_RUNNER
 _LISTS = (b".CRT", b".ctors", b".dtors")
 _TLS_CALLBACKS = b".CRT$XL"  # Windows runs these itself
 _FIRST_CONSTRUCTOR = b".CRT$XCA"  # start-up code of the user's own marks the list's start with this
+
+
+def check_import_lists(link: Resolved) -> None:
+    """A .def file that names another DLL gives imports. If it lists the output's own symbols, that name is a mistake."""
+    for offer in link.inputs.import_lists:
+        if is_definition_file(offer.label):
+            names = link.names.find([*offer.imports])
+            if NONE not in names and (link.resolution.target_of_name[names] < link.resolution.first_external).all():
+                dll = decode_name(next(iter(offer.imports.values())).dll)
+                what = f"the file is about {dll}, which is not the output, yet the objects define every name in it"
+                hint = "to export these names, give the output that name or take out the LIBRARY line"
+                raise LinkError(Diagnostic(offer.label, what, hint))
 
 
 def check_defined(link: Resolved, uses: Uses, externals: Externals) -> None:

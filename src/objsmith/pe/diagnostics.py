@@ -30,6 +30,9 @@ _HINT_OF_PREFIX = {
         b"_ZTVN10__cxxabi",
         b"_Init_thread",
     ): _NO_CXX,
+    (
+        b"__atomic_",
+    ): "align the variable to its size; for 16 bytes, compile with -mcx16 (in llvmlite, features='+cx16')",
     (b"__emutls_",): "MinGW's gcc emulates thread-locals; compile this file with clang, which uses Windows' own",
     (
         b"Py",

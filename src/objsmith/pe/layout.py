@@ -11,7 +11,7 @@ import numpy as np
 from objsmith.binary import align_up
 from objsmith.coff.groups import UNWIND_TABLE, group_of, in_groups
 from objsmith.coff.tables import Objects
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, first_of_group, stable_order
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, stable_order
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.factorize import factorize
 from objsmith.errors import Diagnostic, LinkError
@@ -113,19 +113,14 @@ def _items(
     """Return the outputs; and for each item its run, size and alignment, and whether the file stores its bytes."""
     table = objects.sections
     keys, kind = factorize(table.name[sections] << _PERMISSION_BITS | table.flags[sections] >> _PERMISSION_SHIFT)
-    # By first appearance, which is the order of the outputs that have no rank of their own.
-    seen = first_of_group(kind, np.arange(len(kind)), len(keys)).argsort()
     kinds = [
-        (objects.section_names[key >> _PERMISSION_BITS], key << _PERMISSION_SHIFT & 0xFFFFFFFF)
-        for key in keys[seen].tolist()
+        (objects.section_names[key >> _PERMISSION_BITS], key << _PERMISSION_SHIFT & 0xFFFFFFFF) for key in keys.tolist()
     ]
     outputs, runs = choose_outputs([*kinds, *((part.name, part.permissions) for part in parts)], settings)
-    run_of_kind = np.empty(len(keys), np.int64)
-    run_of_kind[seen] = runs[: len(keys)]
 
     # Padding in the unwind table would be read as entries.
     align = np.where(in_groups(objects, UNWIND_TABLE), 4, table.align)
-    own = run_of_kind[kind], table.size[sections], align[sections], table.start[sections] != NONE
+    own = np.array(runs)[kind], table.size[sections], align[sections], table.start[sections] != NONE
     added = [
         (run, part.size, part.align, group_of(part.name) != ZEROS)
         for run, part in zip(runs[len(keys) :], parts, strict=True)

@@ -10,7 +10,7 @@ READ = coff.IMAGE_SCN_MEM_READ
 READ_WRITE, READ_EXECUTE = READ | coff.IMAGE_SCN_MEM_WRITE, READ | coff.IMAGE_SCN_MEM_EXECUTE
 ZEROS = b".bss"
 
-# The usual output sections, in their order, with their permissions. Others follow as they are first met.
+# The usual output sections, in their order, with their permissions. Others follow by name.
 _STANDARD = {b".text": READ_EXECUTE, b".rdata": READ, b".data": READ_WRITE, UNWIND_TABLE: READ}
 _RANK = {name: rank for rank, name in enumerate(_STANDARD, -len(_STANDARD))} | {RESOURCES: 1}
 # Groups that go into one of those, whatever permissions the objects give them.
@@ -46,7 +46,7 @@ def choose_outputs(kinds: list[tuple[bytes, int]], settings: Settings) -> tuple[
         members.setdefault(key, {})[name] = (group == ZEROS, group != output, group, name)
 
     outputs, run_of = [], {}
-    for key in sorted(members, key=lambda key: _RANK.get(key[0], 0)):
+    for key in sorted(members, key=lambda key: (_RANK.get(key[0], 0), key)):
         runs = sorted(members[key], key=members[key].__getitem__)
         outputs.append(Output(key[0], settings.permissions.get(key[0], permissions[key]), runs))
         for name in runs:

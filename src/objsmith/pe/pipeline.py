@@ -3,7 +3,7 @@
 import numpy as np
 
 from objsmith.columns.arrays import NONE
-from objsmith.pe.checks import check_defined, check_entry, check_relocations, check_start_up
+from objsmith.pe.checks import check_defined, check_entry, check_import_lists, check_relocations, check_start_up
 from objsmith.pe.emit import emit, target_addresses
 from objsmith.pe.exports import choose_exports, exported_names, plan_exports
 from objsmith.pe.externals import bind_externals
@@ -33,6 +33,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     link = _resolve(options, stopwatch, included)
     inputs, names, resolution, settings = link.inputs, link.names, link.resolution, link.settings
     objects = inputs.objects
+    check_import_lists(link)
     exports = run(choose_exports, options, inputs, names, resolution, settings)
     tls = link.target_of(TLS_DIRECTORY)
     tls = tls if tls < resolution.first_external else NONE
@@ -45,7 +46,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     uses = run(find_uses, objects, resolution, sections)
     externals = run(bind_externals, inputs, names, resolution, sections, np.concatenate([uses.target, roots]))
     check_defined(link, uses, externals)
-    scanned = run(scan, objects, uses, externals)
+    scanned = run(scan, objects, uses, externals, tls)
     check_relocations(link, uses, scanned)
     if len(scanned.patched) and not included:
         return _link(options, stopwatch, [POINTER_PATCHER])  # rare, and only known now

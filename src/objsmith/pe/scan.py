@@ -4,7 +4,7 @@ import numpy as np
 
 from objsmith.coff.groups import THREAD_LOCALS, in_groups
 from objsmith.coff.tables import Objects
-from objsmith.columns.arrays import Column, Ints, Mask, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, lookup, mask_of, where
 from objsmith.frozen import Frozen
 from objsmith.pe.externals import Externals, Kind
 from objsmith.pe.resolution import Resolution
@@ -87,20 +87,20 @@ def find_uses(objects: Objects, resolution: Resolution, sections: Ints) -> Uses:
     return Uses(rows, relocations.section[rows], relocations.offset[rows], relocations.type[rows], target)
 
 
-def scan(objects: Objects, uses: Uses, externals: Externals) -> Scanned:
-    """Sort the relocations by what they need."""
+def scan(objects: Objects, uses: Uses, externals: Externals, tls: int) -> Scanned:
+    """Sort the relocations by what they need. `tls` is the target of the TLS directory, or NONE."""
     kind, is_pointer = externals.kind[uses.target], uses.type == _ADDR64
     is_thread_local = in_groups(objects, THREAD_LOCALS)
     faults = {
         "position-dependent": where((uses.type == _ADDR32) & (kind != Kind.NUMBER) & (kind != Kind.ABSENT)),
-        "thread-local-mismatch": _thread_local_mismatches(objects, uses, is_thread_local),
+        "thread-local-mismatch": _thread_local_mismatches(objects, uses, is_thread_local, tls),
     }
     rebased = where(is_pointer & ((kind == Kind.PLACED) | (kind == Kind.FUNCTION)))
 
     rows = where(kind != Kind.PLACED)
     odd, kind, is_pointer = uses.take(rows), kind[rows], is_pointer[rows]
     is_relative, is_absolute = _IS_RELATIVE[odd.type], is_pointer | (odd.type == _ADDR32)
-    is_branch, is_lea = _instructions(objects, odd)
+    is_branch, is_lea = instructions(objects, odd)
     is_instruction = is_relative & objects.is_code(odd.section)
     is_branch &= is_instruction
     is_variable, is_absent = kind == Kind.VARIABLE, kind == Kind.ABSENT
@@ -118,18 +118,19 @@ def scan(objects: Objects, uses: Uses, externals: Externals) -> Scanned:
     return Scanned(rebased, pointers[~is_replaced], pointers[is_replaced], rows[is_absent & is_branch], found)
 
 
-def _thread_local_mismatches(objects: Objects, uses: Uses, is_thread_local: Mask) -> Ints:
-    """Code reaches a thread-local by its offset in .tls, and nothing else by such an offset."""
+def _thread_local_mismatches(objects: Objects, uses: Uses, is_thread_local: Mask, tls: int) -> Ints:
+    """Code reaches a thread-local by its offset in .tls, and nothing else so. Only the TLS directory points there."""
     is_offset = uses.type == _SECREL
     if not np.count_nonzero(is_offset) and not np.count_nonzero(is_thread_local):
         return uses.row[:0]
     is_symbol_thread_local = np.append(lookup(is_thread_local, objects.symbols.section, False), False)
     is_to_thread_local = is_symbol_thread_local.take(uses.target, mode="clip")
-    rows = where((is_offset != is_to_thread_local) & (uses.type != _SECTION))
+    is_in_directory = uses.section == (NONE if tls == NONE else objects.symbols.section[tls])
+    rows = where((is_offset != is_to_thread_local) & (uses.type != _SECTION) & ~is_in_directory)
     return rows[where(objects.is_code(uses.section[rows]) | is_to_thread_local[rows])]
 
 
-def _instructions(objects: Objects, uses: Uses) -> tuple[Mask, Mask]:
+def instructions(objects: Objects, uses: Uses) -> tuple[Mask, Mask]:
     """Flag the fields that end a branch, and those of a `lea`. No ModRM byte for %rip looks like a branch's opcode."""
     field = objects.sections.start[uses.section] + uses.offset
     last, before = objects.data[field - 1], objects.data[field - 2]
