@@ -120,7 +120,7 @@ def test_a_signal_just_before_the_rename(old_output, number):
         from objsmith.cli.main import ld_main
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         def interrupt(event, words):
-            if event == "os.link" and words[1] == "out":
+            if event == "os.link":
                 os.kill(os.getpid(), {number})
         sys.addaudithook(interrupt)
         sys.exit(ld_main(["start.o", "-o", "out"]))"""

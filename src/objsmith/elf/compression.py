@@ -6,13 +6,12 @@ import numpy as np
 
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import COMPRESSION_HEADER, pack
+from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER_SIZE, pack
 from objsmith.errors import Diagnostic, FormatError
 
 MAX_SIZE = 1 << 32  # of a section's contents, once decompressed
 _STEP = 1 << 24
-# In the older GNU form, `.debug_X` is named `.zdebug_X`. It holds "ZLIB", the size in 8 big-endian bytes, and a stream.
-GNU_MAGIC, GNU_HEADER_SIZE = b"ZLIB", 12
+GNU_MAGIC = b"ZLIB"
 
 
 def compress(contents: bytes | bytearray | memoryview, align: int, method: Literal["zlib", "zstd"]) -> bytes:
@@ -31,7 +30,7 @@ def compress(contents: bytes | bytearray | memoryview, align: int, method: Liter
 def decompress(section: bytes | memoryview, where: str) -> bytes:
     """Return the contents of a compressed section. Memory follows the stream, never the declared size."""
     is_gnu = section[: len(GNU_MAGIC)] == GNU_MAGIC
-    header_size = GNU_HEADER_SIZE if is_gnu else COMPRESSION_HEADER.itemsize
+    header_size = GNU_COMPRESSION_HEADER_SIZE if is_gnu else COMPRESSION_HEADER.itemsize
     if len(section) < header_size:
         what = f"a compressed section of {len(section)} bytes has no room for its header"
         raise FormatError(Diagnostic(where, what, DAMAGED))

@@ -10,36 +10,46 @@ from objsmith.elf import constants as elf
 from objsmith.elf.identify import not_elf
 from objsmith.elf.records import FILE_HEADER, SECTION_HEADER
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, replace
 
 MAX_ALIGNMENT = 1 << 30
 DAMAGED = "the file is damaged: rebuild it"
-_IDENT = int.from_bytes(elf.MAGIC + bytes([elf.ELFCLASS64, elf.ELFDATA2LSB]), "little")
 _HEADER_SIZE = SECTION_HEADER.itemsize
 
 
 class Headers(Frozen):
     """The section headers of some files, end to end. Every section with bytes lies inside its file."""
 
+    data: Bytes  # the buffer that holds the files
     names: Sequence[str]  # by file
     starts: Ints  # by file: where it is in the buffer
     sizes: Ints  # by file
     files: Column  # FILE_HEADER by file
     bounds: Ints  # file f has the rows bounds[f] to bounds[f + 1], its null header included
     records: Column  # SECTION_HEADER by row
-    type: Column  # by row
+    type: Column  # by row; an SHT_CREL section is decoded, and then looks like an SHT_RELA one
     file: Ints  # by row
     position: Ints  # by row: where its bytes start in the buffer; meaningless for SHT_NOBITS
     size: Ints  # by row; not bounded for SHT_NOBITS
     names_row: Ints  # by file: the row of its section-name table, or of its null header if it has none
 
-    def refuse(self, is_bad: Mask, what: Callable[[int], str], rows: Ints | None = None) -> None:
-        """Raise for the first flagged item; `rows` gives each item's section, if items are not sections."""
+    def place(self, row: int) -> str:
+        """Name a section for a message."""
+        return f"{self.names[self.file[row]]}: section {row - self.bounds[self.file[row]]}"
+
+    def refuse(
+        self,
+        is_bad: Column,
+        what: Callable[[int], str],
+        rows: Ints | None = None,
+        counts: Ints | None = None,
+        hint: str = DAMAGED,
+    ) -> None:
+        """Raise for the first flagged item. Items are sections, or those at `rows`, or `counts` entries of each."""
         if np.count_nonzero(is_bad):
-            item = int(is_bad.argmax())
-            row = item if rows is None else int(rows[item])
-            file = self.file[row]
-            raise FormatError(Diagnostic(f"{self.names[file]}: section {row - self.bounds[file]}", what(item), DAMAGED))
+            item = int(where(is_bad)[0])
+            row = item if rows is None else int((rows if counts is None else rows.repeat(counts))[item])
+            raise FormatError(Diagnostic(self.place(row), what(item), hint))
 
     def follow(self, rows: Ints, indices: Column, field: str) -> Ints:
         """Turn section indices that the sections at `rows` hold into rows."""
@@ -61,14 +71,6 @@ class Headers(Frozen):
             rows,
         )
         return sizes // entry_size
-
-    def check_string_tables(self, data: Bytes, rows: Ints) -> None:
-        """Check that the sections at `rows` are string tables whose last string ends."""
-        sizes = self.size[rows]
-        is_wrong = (self.type[rows] != elf.SHT_STRTAB) | (sizes == 0)
-        self.refuse(is_wrong, lambda _: "it is used as a string table but is none", rows)
-        last_bytes = data[self.position[rows] + sizes - 1]
-        self.refuse(last_bytes != 0, lambda _: "the string table does not end with a NUL", rows)
 
 
 def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -> Headers:
@@ -111,6 +113,7 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
     types, offset, size = records["type"].copy(), records["offset"].copy(), records["size"].copy()
     types[bounds[:-1][counts > 0]] = elf.SHT_NULL
     headers = Headers(
+        data=data,
         names=names,
         starts=starts,
         sizes=sizes,
@@ -136,17 +139,42 @@ def read_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -
     refuse(total > sizes, lambda f: f"its sections overlap: they hold {total[f]:#x} bytes, and the file {sizes[f]:#x}")
     align = records["addralign"].copy()
     headers.refuse(
-        ((align & (align - np.uint64(1)) != 0) | (align > MAX_ALIGNMENT)) & is_present,
+        is_bad_alignment(align) & is_present,
         lambda row: f"alignment {align[row]:#x} is not a power of two up to {MAX_ALIGNMENT:#x}",
     )
-    return headers
+    return _with_crel_decoded(headers) if np.count_nonzero(types == elf.SHT_CREL) else headers
+
+
+def headers_of_file(data: Bytes, name: str) -> Headers:
+    """Read the headers of a file that stands alone."""
+    return read_headers(data, np.zeros(1, np.int64), np.array([len(data)]), [name])
+
+
+def is_bad_alignment(align: Column) -> Mask:
+    """Flag the values that are neither 0 nor a power of two up to the limit."""
+    is_bad: Mask = (align & (align - align.dtype.type(1)) != 0) | (align.view(np.uint64) > MAX_ALIGNMENT)
+    return is_bad
+
+
+def _with_crel_decoded(headers: Headers) -> Headers:
+    """Append the compact relocations to a copy of the buffer as RELA records, so that no reader meets them."""
+    from objsmith.elf.crel import decode_crel
+
+    def refuse(is_bad: Mask, what: str) -> None:
+        headers.refuse(is_bad, lambda _: f"its SHT_CREL relocations {what}", rows)
+
+    rows = where(headers.type == elf.SHT_CREL)
+    records, counts = decode_crel(headers.data, headers.position[rows], headers.size[rows], refuse)
+    headers.type[rows], headers.size[rows] = elf.SHT_RELA, counts * records.itemsize
+    headers.position[rows] = len(headers.data) + bounds_of(headers.size[rows])[:-1]
+    return replace(headers, data=np.concatenate([headers.data, records.view(np.uint8)]))
 
 
 def _read_file_headers(data: Bytes, starts: Ints, sizes: Ints, names: Sequence[str]) -> Column:
     is_bad = sizes < FILE_HEADER.itemsize
     if not np.count_nonzero(is_bad):
         files = gather(data, starts, FILE_HEADER)
-        is_bad = files.view(np.uint64)[:: FILE_HEADER.itemsize // 8] & np.uint64(0xFFFF_FFFF_FFFF) != _IDENT
+        is_bad = files.view(np.uint64)[:: FILE_HEADER.itemsize // 8] & np.uint64(0xFFFF_FFFF_FFFF) != elf.IDENT
     for file in where(is_bad)[:1].tolist():
         head = data[starts[file] : starts[file] + min(sizes[file], FILE_HEADER.itemsize)]
         raise FormatError(not_elf(names[file], head.tobytes()))

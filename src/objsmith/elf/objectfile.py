@@ -1,24 +1,31 @@
-"""An ELF file in memory: a list of sections, and its symbols and relocations as columns."""
+"""An ELF file in memory, as `read()` returns it and the writers build it."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
-from typing import Any, NamedTuple, Protocol, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import Column, Ints
-from objsmith.columns.strings import Strings
+from objsmith.columns.arrays import Column
 from objsmith.elf import constants as elf
+from objsmith.elf.contents import NO_RELOCATIONS as NO_RELOCATIONS
+from objsmith.elf.contents import NO_SYMBOLS as NO_SYMBOLS
+from objsmith.elf.contents import NULL_SECTION as NULL_SECTION
+from objsmith.elf.contents import Buffer as Buffer
+from objsmith.elf.contents import ObjectContents
+from objsmith.elf.contents import RelocationTable as RelocationTable
+from objsmith.elf.contents import Section as Section
+from objsmith.elf.contents import Stream as Stream
+from objsmith.elf.contents import SymbolTable as SymbolTable
+from objsmith.elf.records import RESERVED_BASE as RESERVED_BASE
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath, replacing
-from objsmith.frozen import Frozen
 
 EXPORT_SECTION = ".objsmith.export"
 
-# In `SymbolTable.section`, reserved indices are negative, so that they never clash with a real one.
-RESERVED_BASE = 0x10000
+# Values of `SymbolTable.section`.
 ABSOLUTE = elf.SHN_ABS - RESERVED_BASE
 COMMON = elf.SHN_COMMON - RESERVED_BASE
 
@@ -34,69 +41,7 @@ SYMBOL_TYPES = {
     "ifunc": elf.STT_GNU_IFUNC,
 }
 
-Buffer = bytes | memoryview
 _Row = TypeVar("_Row", bound=tuple[Any, ...])
-
-
-class Stream(Protocol):
-    """A section's contents that are too large to hold: `chunks()` yields exactly the section's size."""
-
-    def chunks(self) -> Iterator[Buffer]:
-        """Yield the bytes in order."""
-
-
-class Section(NamedTuple):
-    """A section header with its contents. `type` and `flags` are the gABI's SHT_ and SHF_ numbers."""
-
-    name: str
-    type: int
-    flags: int = 0
-    align: int = 1
-    size: int = 0
-    data: Buffer = b""  # `size` bytes as stored; empty for SHT_NOBITS and where there is a `stream`
-    entry_size: int = 0
-    link: int = 0
-    info: int = 0
-    group: int = 0  # the index of the SHT_GROUP section that it belongs to
-    address: int = 0
-    file_offset: int = 0  # where it was read from
-    stream: Stream | None = None
-
-
-NULL_SECTION = Section("", elf.SHT_NULL, align=0)
-
-
-class SymbolTable(Frozen):
-    """Symbols as columns. Row 0 is the null symbol, and local symbols precede the rest."""
-
-    name: Strings
-    info: Column  # binding << 4 | type
-    other: Column  # the visibility is its low two bits
-    section: Ints  # an index into `ObjectFile.sections`; 0 for undefined; or ABSOLUTE, COMMON
-    value: Column
-    size: Column
-
-    def __len__(self) -> int:
-        return len(self.info)
-
-
-class RelocationTable(Frozen):
-    """Relocations as columns. Those of one section keep their order."""
-
-    section: Ints  # the section that it patches; 0 for most of a program's, whose offsets are addresses
-    offset: Column
-    type: Column
-    symbol: Column  # a row of the symbol table that `source` links to
-    addend: Column
-    source: Ints | None = None  # the SHT_RELA section that it was read from
-
-    def __len__(self) -> int:
-        return len(self.section)
-
-
-_NO_ROWS = np.zeros(0, np.int64)
-NO_SYMBOLS = SymbolTable(Strings.of([b""]), *np.zeros((5, 1), np.int64))
-NO_RELOCATIONS = RelocationTable(*[_NO_ROWS] * 6)
 
 
 class SymbolEntry(NamedTuple):
@@ -152,25 +97,13 @@ class Entries(Sequence[_Row]):
         return repr(list(self))
 
 
-class ObjectFile(Frozen):
+class ObjectFile(ObjectContents):
     """An ELF object. Sections and symbols have the indices that they have in the file.
 
     `symbols` and `relocations` give one item at a time; `symbol_table` and `relocation_table`
     hold the same as NumPy columns. `to_bytes()` writes the symbol, string, relocation and group
     sections afresh from the columns, and appends any of them that `sections` lacks.
     """
-
-    machine: int  # e_machine
-    sections: Sequence[Section]  # the first is NULL_SECTION
-    symbol_table: SymbolTable = NO_SYMBOLS
-    relocation_table: RelocationTable = NO_RELOCATIONS
-    name: str = "<object>"  # for messages
-    osabi: int = elf.ELFOSABI_NONE
-    flags: int = 0  # e_flags
-    names_section: int = 0  # the section that holds section names, if there is one yet
-    adds_stack_note: bool = False  # append the empty .note.GNU-stack that makes the stack not executable
-    type: int = elf.ET_REL  # programs and libraries can be read, but not written
-    dynamic_symbol_table: SymbolTable = NO_SYMBOLS
 
     def __repr__(self) -> str:
         return (
@@ -244,7 +177,7 @@ class ObjectFile(Frozen):
 
     def pieces(self) -> Iterator[Buffer]:
         """Yield the file's bytes in order, without copying any section's contents."""
-        from objsmith.elf.encode import encode  # it imports this module
+        from objsmith.elf.encode import encode
 
         return encode(self)
 

@@ -22,11 +22,16 @@ SYMBOL = _record("name:u4 info:u1 other:u1 shndx:u2 value:u8 size:u8")
 RELA = _record("offset:u8 type:u4 symbol:u4 addend:i8")  # r_info, split into its halves
 DYNAMIC = _record("tag:i8 value:u8")
 COMPRESSION_HEADER = _record("type:u4 reserved:u4 size:u8 addralign:u8")
+# In the older GNU form, `.debug_X` is named `.zdebug_X`, and starts with "ZLIB" and its size in 8 big-endian bytes.
+GNU_COMPRESSION_HEADER_SIZE = 12
 NOTE_HEADER = _record("namesz:u4 descsz:u4 type:u4")
 VERDEF = _record("version:u2 flags:u2 ndx:u2 cnt:u2 hash:u4 aux:u4 next:u4")
 VERDAUX = _record("name:u4 next:u4")
 VERNEED = _record("version:u2 cnt:u2 file:u4 aux:u4 next:u4")
 VERNAUX = _record("hash:u4 flags:u2 other:u2 name:u4 next:u4")
+
+# Tables of symbols hold a reserved section index less this. It is then negative, and never clashes with a real one.
+RESERVED_BASE = 0x10000
 
 
 class Segment(NamedTuple):

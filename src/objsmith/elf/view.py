@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, bounds_of, where
+from objsmith.columns.arrays import NONE, Ints, bounds_of, distinct, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import GNU_MAGIC, decompress
 from objsmith.elf.headers import DAMAGED, read_headers
-from objsmith.elf.records import PROGRAM_HEADER, RELA, SYMBOL, Segment
-from objsmith.elf.tables import read_entries, read_names, read_symbol_sections
+from objsmith.elf.records import PROGRAM_HEADER, Segment
+from objsmith.elf.tables import StringPool, find_relocations, read_relocations, read_section_names, read_symbols
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen
 
@@ -82,9 +82,8 @@ class View:
 
     def __init__(self, data: bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]) -> None:
         self.data = data
-        self._array = as_bytes(data)
         self._extents = list(zip(starts, sizes, strict=True))
-        self.headers = read_headers(self._array, np.array(starts, np.int64), np.array(sizes, np.int64), names)
+        self.headers = read_headers(as_bytes(data), np.array(starts, np.int64), np.array(sizes, np.int64), names)
         self.section_types: list[int] = self.headers.type.tolist()  # by row
 
     def files(self) -> list["File"]:
@@ -107,13 +106,10 @@ class View:
     def section_names(self) -> list[str]:
         """By row of the headers."""
         headers = self.headers
-        counts = np.diff(headers.bounds)
         has_names = headers.names_row != headers.bounds[:-1]
-        named = where(has_names.repeat(counts))
-        starts = headers.records["name"][named] * (headers.type[named] != elf.SHT_NULL)
-        found = read_names(self._array, headers, headers.names_row[has_names], counts[has_names], starts, "section")
+        named = where(has_names[headers.file] & (headers.type != elf.SHT_NULL))
         names = np.full(len(headers.type), "", object)
-        names[named] = found.decoded()
+        names[named] = read_section_names(headers, named).decoded()
         result: list[str] = names.tolist()
         return result
 
@@ -122,55 +118,52 @@ class View:
         """By row of the headers."""
         records = self.headers.records
         columns = [records[field].tolist() for field in (records.dtype.names or ())[2:]]
-        return named_tuples(Section, zip(self.section_names, self.section_types, *columns, strict=True))
+        types = np.where(self.headers.type == elf.SHT_NULL, elf.SHT_NULL, records["type"]).tolist()
+        return named_tuples(Section, zip(self.section_names, types, *columns, strict=True))
 
     @cached_property
     def symbols(self) -> Symbols:
         """The symbols of `.symtab` and `.dynsym` alike."""
         headers = self.headers
         tables = where((headers.type == elf.SHT_SYMTAB) | (headers.type == elf.SHT_DYNSYM))
-        records, counts, bounds = self._entries(tables, SYMBOL)
-        string_table = headers.follow(tables, headers.records["link"][tables], "sh_link")
-        names = read_names(self._array, headers, string_table, counts, records["name"], "symbol").decoded()
-        section = read_symbol_sections(self._array, headers, tables, counts, records["shndx"])
-        file = headers.file[tables].repeat(counts)
+        strings = headers.follow(tables, headers.records["link"][tables], "sh_link")
+        is_shared = (headers.size[strings].cumsum() > len(self.data)) & (headers.type[strings] == elf.SHT_STRTAB)
+        headers.refuse(is_shared, lambda _: "too many symbol tables share it", strings)
+        entries = read_symbols(headers, tables, strings, StringPool(headers, distinct(strings)))
+        names, section, file = entries.name.decoded(), entries.section, headers.file[tables].repeat(entries.counts)
         row = headers.bounds[file] + section
         row[(section <= 0) | (row >= headers.bounds[file + 1])] = NONE
-        is_section = (records["info"] & 0xF == elf.STT_SECTION) & (row != NONE)
+        is_section = (entries.info & 0xF == elf.STT_SECTION) & (row != NONE)
         section_names = self.section_names
         for symbol, named_row in zip(where(is_section).tolist(), row[is_section].tolist(), strict=True):
             names[symbol] = section_names[named_row]
-        columns = [records[field].tolist() for field in ("value", "size", "info", "other")] + [section.tolist()]
+        columns = [column.tolist() for column in (entries.value, entries.size, entries.info, entries.other, section)]
         value, size, info, other, indices = columns
         for column in columns:
             column.append(0)
-        return Symbols(bounds.tolist(), [*names, ""], value, size, info, other, indices, np.append(row, NONE))
+        bounds = self._bounds(tables, entries.counts)
+        return Symbols(bounds, [*names, ""], value, size, info, other, indices, np.append(row, NONE))
 
     @cached_property
     def relocations(self) -> Relocations:
         """The relocations that have addends, which on our machines are all."""
         headers = self.headers
-        tables = where(headers.type == elf.SHT_RELA)
-        records, counts, bounds = self._entries(tables, RELA)
+        tables, counts, _, linked = find_relocations(headers)
         symbol_bounds = np.array(self.symbols.bounds)
-        linked = headers.follow(tables, headers.records["link"][tables], "sh_link")
-        index = records["symbol"]
-        symbol = symbol_bounds[linked].repeat(counts) + index
-        headers.refuse(
-            (symbol >= symbol_bounds[linked + 1].repeat(counts)) & (index != 0),
-            lambda i: f"a relocation names symbol {index[i]}, which does not exist",
-            tables.repeat(counts),
+        first, limits = symbol_bounds[linked], np.diff(symbol_bounds)[linked]
+        records = read_relocations(
+            headers.data, headers.position[tables], counts, limits, lambda i, _: headers.place(tables[i])
         )
-        symbol[index == 0] = symbol_bounds[-1]
-        offset, kind, addend = (records[field].tolist() for field in ("offset", "type", "addend"))
-        return Relocations(bounds.tolist(), offset, kind, symbol.tolist(), addend)
+        symbol = np.where(records["symbol"] == 0, symbol_bounds[-1], first.repeat(counts) + records["symbol"])
+        columns = records["offset"], records["type"], symbol, records["addend"]
+        return Relocations(self._bounds(tables, counts), *(column.tolist() for column in columns))
 
-    def _entries(self, tables: Ints, record: np.dtype[np.void]) -> tuple[Column, Ints, Ints]:
-        """Return the tables' entries, each table's count, and bounds by row of the headers."""
-        records, counts = read_entries(self._array, self.headers, tables, record)
+    def _bounds(self, tables: Ints, counts: Ints) -> list[int]:
+        """Return where the entries of each row of the headers start."""
         count_of_row = np.zeros(len(self.headers.type), np.int64)
         count_of_row[tables] = counts
-        return records, counts, bounds_of(count_of_row)
+        bounds: list[int] = bounds_of(count_of_row).tolist()
+        return bounds
 
 
 class File:

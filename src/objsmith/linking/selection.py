@@ -41,6 +41,7 @@ class Step(NamedTuple):
 
     files: range
     is_lazy: bool
+    position: int = 0  # for the caller, who finds it in `Selector.position_of`
 
 
 class Group(NamedTuple):
@@ -69,6 +70,7 @@ class Selector:
     ) -> None:
         offers = offers or definitions
         self.is_selected: Mask = np.zeros(file_count, np.bool_)
+        self.position_of: dict[int, int] = {}  # by lazy file, or first file of a step: the step that linked it
         self._references, self._accepts, self._first_idle = references, accepts, first_idle
         self._requests = 0  # how often new names were asked for
         self._defined_by, self._referenced_by, self._offered_by = (
@@ -135,10 +137,6 @@ class Selector:
         rank[np.concatenate([linked, where(~self.is_selected)])] = np.arange(len(rank))
         return rank
 
-    def step_of(self, file: int) -> int:
-        """Return which of the outermost steps linked a file."""
-        return self._step_of_linked[self._linked.index(file)]
-
     def reasons(self) -> Ints:
         """Return the name that each file was linked for, or NONE."""
         return self._reason
@@ -159,30 +157,30 @@ class Selector:
     def _take(self, step: Step | Group) -> None:
         if isinstance(step, Step) and not step.is_lazy:
             if step.files and not self.is_selected[step.files.start]:
-                self._link(step.files.start, step.files.stop)
+                self._link(step.files.start, step.files.stop, step)
             return
         before = NONE
         while before < self._requests:
             before = self._requests
             if isinstance(step, Step):
-                self._visit_members(step.files)
+                self._visit_members(step)
             else:
                 for inner in step.steps:
                     self._take(inner)
 
-    def _visit_members(self, members: range) -> None:
-        member = members.start - 1
-        while (member := self._is_candidate.find(True, member + 1, members.stop)) >= 0:
+    def _visit_members(self, step: Step) -> None:
+        member = step.files.start - 1
+        while (member := self._is_candidate.find(True, member + 1, step.files.stop)) >= 0:
             offered = self._offered_by(member, member + 1)
             first_wanted = self._state[offered].tobytes().find(_WANTED)
             if first_wanted < 0 or self.is_selected[member]:
                 self._is_candidate[member] = False
             elif self._accepts(member):
                 self._is_candidate[member], self._reason[member] = False, offered[first_wanted]
-                self._link(member, member + 1)
+                self._link(member, member + 1, step)
 
-    def _link(self, start: int, stop: int) -> None:
-        self.is_selected[start:stop] = True
+    def _link(self, start: int, stop: int, step: Step) -> None:
+        self.is_selected[start:stop], self.position_of[start] = True, step.position
         self._linked += range(start, stop)
         self.define(self._defined_by(start, stop))
         self.want(self._referenced_by(start, stop))

@@ -5,10 +5,10 @@ from typing import NoReturn
 import numpy as np
 
 from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, where
-from objsmith.columns.buffers import as_bytes, copy_ranges, join_ranges
+from objsmith.columns.buffers import as_bytes, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import RELA
+from objsmith.elf.tables import read_relocations as read_entries
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
@@ -21,7 +21,12 @@ def read_relocations(batch: Batch, rows: Ints, kinds: Kinds) -> Relocations:
     objects = batch.objects
     rows = rows[objects.sections.reloc_count[rows] > 0]
     counts = objects.sections.reloc_count[rows].astype(np.int64)
-    records = join_ranges(batch.buffer.data, batch.reloc_position[rows], counts * RELA.itemsize)[0].view(RELA)
+    file = objects.sections.file[rows]
+    first = batch.symbol_bounds[file]
+    symbol_counts = batch.symbol_bounds[file + 1] - first
+    records = read_entries(
+        batch.buffer.data, batch.reloc_position[rows], counts, symbol_counts, lambda i, at: place(objects, rows[i], at)
+    )
     holder = rows.astype(np.int32).repeat(counts)
     offset, symbol = records["offset"].astype(np.int64), records["symbol"].astype(np.int64)
     kind = kinds.of_number.take(records["type"], mode="clip")
@@ -34,15 +39,7 @@ def read_relocations(batch: Batch, rows: Ints, kinds: Kinds) -> Relocations:
         if kind.max() == UNKNOWN:
             hint = "it may come from a newer ABI: link with GNU ld, or compile without that feature"
             refuse(kind == UNKNOWN, "unknown relocation type {}", records["type"], hint)
-        starts, file = bounds_of(counts)[:-1], objects.sections.file[rows]
-        first = batch.symbol_bounds[file]
-        symbol_count = batch.symbol_bounds[file + 1] - first
-        if np.count_nonzero(np.maximum.reduceat(symbol, starts) >= symbol_count):
-            refuse(
-                symbol >= symbol_count.repeat(counts),
-                "a relocation names symbol {}, which does not exist",
-                symbol,
-            )
+        starts = bounds_of(counts)[:-1]
         size = objects.sections.size[rows]
         end = offset + kinds.field_size.take(kind)
         if np.count_nonzero(np.maximum.reduceat(end, starts) > size) or (offset | end).min() < 0:

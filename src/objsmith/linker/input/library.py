@@ -9,11 +9,13 @@ from objsmith.columns.arrays import Bytes, lookup, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
-from objsmith.elf.headers import Headers, read_headers
+from objsmith.elf.headers import Headers, headers_of_file
 from objsmith.elf.records import SYMBOL
+from objsmith.elf.tables import MAX_NAME_BYTES_PER_FILE_BYTE
 from objsmith.elf.versions import read_definitions, read_needs, string_at
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.input.dynamic_tables import DynamicTables
+from objsmith.linker.input.mapping import opened
 from objsmith.linker.input.sources import Source
 from objsmith.linker.input.stems import WARNING_PREFIX
 from objsmith.linker.model.library import SharedLibrary as SharedLibrary
@@ -24,8 +26,11 @@ _UNKNOWN_ALIGN = 4096  # without section headers, only a symbol's address limits
 @lru_cache(maxsize=128)
 def read_library(source: Source) -> SharedLibrary:
     """Read a shared library, once a process for each state of the file."""
-    data = source.map()
-    headers = read_headers(data, np.zeros(1, np.int64), np.array([len(data)]), [source.name])
+    with opened(source) as data:
+        return _read(source, data, headers_of_file(data, source.name))
+
+
+def _read(source: Source, data: Bytes, headers: Headers) -> SharedLibrary:
     tables = DynamicTables(data, headers)
     entries, count = tables.entries, tables.symbol_count()
     strings = tables.table(elf.DT_STRTAB, tables.value_of_tag.get(elf.DT_STRSZ, 0))
@@ -46,6 +51,8 @@ def read_library(source: Source) -> SharedLibrary:
     rows = where((symbols["info"] >> 4 != elf.STB_LOCAL) & is_visible)
     symbols, versions = symbols[rows], versions[rows]
     names = Strings.terminated(as_bytes(strings + bytes(PADDING)), symbols["name"].astype(np.int64))
+    if names.length.sum() > MAX_NAME_BYTES_PER_FILE_BYTE * len(data):
+        raise tables.damage(f"symbol names add up to over {MAX_NAME_BYTES_PER_FILE_BYTE} times the file's size")
     section = symbols["shndx"].astype(np.int64)
     header = np.where(section < len(headers.type), section, -1)
     defined = read_definitions(tables.versions(elf.DT_VERDEF, elf.SHT_GNU_VERDEF), strings, source.name)

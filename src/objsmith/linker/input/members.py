@@ -1,124 +1,92 @@
-"""List the objects in a batch's files, and set aside the archive members that we cannot link."""
+"""List the objects in a batch's files, and set aside those that cannot be linked."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from objsmith.columns.arrays import Bytes, Ints, where
-from objsmith.columns.strings import Strings
+from objsmith.columns.buffers import gather
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive, read_index
 from objsmith.elf.headers import Headers, read_headers
 from objsmith.elf.identify import is_foreign_code, known_other_kind
-from objsmith.elf.records import FILE_HEADER, pack
-from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.input.peek import header_field, wrong_machine
-from objsmith.linker.input.sources import Source
-from objsmith.linker.model.tables import Files, Stranger
+from objsmith.elf.records import FILE_HEADER
+from objsmith.errors import Diagnostic
+from objsmith.linker.input.peek import file_type, machine_of, wrong_machine
+from objsmith.linker.input.sources import HEAD_SIZE, Source
+from objsmith.linker.model.tables import Files, Unlinkable
 from objsmith.targets.model import Target
 
-_SLIM_MARK = b"__gnu_lto_slim"
+SLIM_LTO_MARK = b"__gnu_lto_slim"  # a symbol of gcc's LTO objects that hold no machine code
 _KIND_OF_TYPE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library"}
-_CLASS, _TYPE_AND_MACHINE = slice(0, 6), slice(16, 20)  # of the file header
 
 
-def read_files(
-    data: Bytes, sources: Sequence[Source], source_starts: list[int], target: Target
-) -> tuple[Files, Headers, tuple[Stranger, ...]]:
-    """Read the headers of every object for `target`. Archives may hold other things too, such as metadata."""
-    model = pack(
-        FILE_HEADER,
-        magic=elf.MAGIC,
-        word_size=elf.ELFCLASS64,
-        byte_order=elf.ELFDATA2LSB,
-        type=elf.ET_REL,
-        machine=target.machine,
-    )
-    wanted_class, wanted_kind = model[_CLASS], model[_TYPE_AND_MACHINE]
-    names: list[str] = []
-    places: list[int] = []  # source, start and size, for each name
-    archives = [source.archive for source in sources]
-    strangers: list[Stranger] = []
-    for number, (source, base) in enumerate(zip(sources, source_starts, strict=True)):
-        contents = data.data[base : base + source.size]
-        members = [(source.name, 0, source.size)]
-        if is_archive(contents[:8].tobytes()):
-            archive, archives[number] = read_archive(contents, source.name), source.name
-            share, share_count = source.share
-            members = [
-                (f"{source.name}({name})", start, size)
-                for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True)
-                if (start - 1) * share_count // source.size == share
-            ]
-        odd = []
-        for name, start, size in members:
-            head = contents[start : start + min(size, FILE_HEADER.itemsize)].tobytes()
-            if head[_TYPE_AND_MACHINE] == wanted_kind and head[_CLASS] == wanted_class:
-                names.append(name)
-                places += number, base + start, size
-            elif not start or head.startswith(elf.MAGIC) or is_foreign_code(head):
-                odd.append((_why_not(name, head, target), start))
-        index = read_index(contents) if any(start for _, start in odd) else {}
-        strangers += [Stranger(number, fault, _defined(index, start)) for fault, start in odd]
-    source_of_file, starts, sizes = np.array(places, np.int64).reshape(-1, 3).T
-    headers = read_headers(data, starts, sizes, names)
-    _check_relocation_formats(headers)
-    archive_of_file = np.array(archives, object)[source_of_file]
-    return Files(np.array(names, object), archive_of_file, source_of_file.copy()), headers, tuple(strangers)
+class Members:
+    """The objects for `target` among some files, which lie at `starts` in `data`. Archives may hold other things."""
 
+    def __init__(self, data: Bytes, sources: Sequence[Source], starts: list[int], target: Target) -> None:
+        self._index = cache(lambda number: read_index(data.data[starts[number] :][: sources[number].size]))
+        self._source_starts = starts
+        names: list[str] = []
+        offsets, sizes, counts = [], [], []
+        for source, base in zip(sources, starts, strict=True):
+            before = len(names)
+            if is_archive(source.head):
+                archive = read_archive(data.data[base : base + source.size], source.name)
+                share, share_count = source.share
+                limits = [source.size * number // share_count + 1 for number in (share, share + 1)]
+                own = slice(*np.searchsorted(archive.starts, limits))
+                names += [f"{source.name}({name})" for name in archive.names[own]]
+                offsets += archive.starts[own]
+                sizes += archive.sizes[own]
+            else:
+                names.append(source.name)
+                offsets.append(0)
+                sizes.append(source.size)
+            counts.append(len(names) - before)
+        source_of, size = np.arange(len(sources)).repeat(counts), np.array(sizes, np.int64)
+        start = np.array(starts, np.int64)[source_of] + np.array(offsets, np.int64)
 
-def slim_lto_objects(
-    data: Bytes,
-    sources: Sequence[Source],
-    source_starts: list[int],
-    files: Files,
-    headers: Headers,
-    names: Strings,
-    file_of_symbol: Ints,
-) -> tuple[Stranger, ...]:
-    """Return gcc's LTO objects that hold no machine code."""
-    candidates = where(names.length == len(_SLIM_MARK))
-    indices: dict[int, dict[int, list[bytes]]] = {}
-    strangers = []
-    for row, text in zip(candidates.tolist(), names.take(candidates).tolist(), strict=True):
-        if text == _SLIM_MARK:
-            file = file_of_symbol[row]
-            source = int(files.source[file])
-            start = int(headers.starts[file]) - source_starts[source]
-            if source not in indices:
-                indices[source] = (
-                    read_index(data.data[source_starts[source] :][: sources[source].size]) if start else {}
-                )
-            what, hint = (
-                "an LTO object holds no machine code, and LTO is not supported",
-                "compile without -flto, or add -ffat-lto-objects",
-            )
-            strangers.append(
-                Stranger(source, Diagnostic(files.name[file], what, hint), _defined(indices[source], start))
-            )
-    return tuple(strangers)
+        rows = where(size >= HEAD_SIZE)
+        heads = gather(data, start[rows], FILE_HEADER)
+        is_elf64 = heads.view(np.uint64)[:: HEAD_SIZE // 8] << 16 == elf.IDENT << 16
+        rows = rows[is_elf64 & (heads["type"] == elf.ET_REL) & (heads["machine"] == target.machine)]
+        self.unlinkable: list[tuple[int, Diagnostic, tuple[bytes, ...]]] = []
+        for row in sorted(set(range(len(names))).difference(rows.tolist())) if len(rows) < len(names) else ():
+            head = data[start[row] :][: min(sizes[row], HEAD_SIZE)].tobytes()
+            if not offsets[row] or head.startswith(elf.MAGIC) or is_foreign_code(head):
+                self._set_aside(source_of[row], start[row], _why_not(names[row], head, target))
 
+        name = np.array(names, object)[rows]
+        archives = np.array([source.name if is_archive(source.head) else source.archive for source in sources], object)
+        self.files = Files(name, archives[source_of[rows]], source_of[rows])
+        self.headers: Headers = read_headers(data, start[rows], size[rows], name.tolist())
 
-def _defined(index: dict[int, list[bytes]], start: int) -> tuple[bytes, ...]:
-    return tuple(name for name in index.get(start, ()) if name != _SLIM_MARK)
+    def set_aside_slim_lto(self, files: Ints) -> None:
+        """Note the files that turned out to hold only gcc's intermediate code."""
+        what = "an LTO object holds no machine code, and LTO is not supported"
+        hint = "compile without -flto, or add -ffat-lto-objects"
+        for file in files.tolist():
+            fault = Diagnostic(self.files.name[file], what, hint, code="lto-object")
+            self._set_aside(self.files.source[file], self.headers.starts[file], fault)
+
+    def unlinkable_table(self) -> Unlinkable:
+        """Return the files that were set aside."""
+        rows = sorted(self.unlinkable, key=lambda row: row[0])
+        fault, names = (np.fromiter((row[field] for row in rows), object, len(rows)) for field in (1, 2))
+        return Unlinkable(np.array([row[0] for row in rows], np.int64), fault, names)
+
+    def _set_aside(self, source: int, start: int, fault: Diagnostic) -> None:
+        offset = int(start) - self._source_starts[source]
+        names = self._index(source).get(offset, ()) if offset else ()
+        self.unlinkable.append((source, fault, tuple(name for name in names if name != SLIM_LTO_MARK)))
 
 
 def _why_not(name: str, head: bytes, target: Target) -> Diagnostic:
-    if fault := known_other_kind(name, head) or wrong_machine(name, header_field(head, "machine"), target):
+    if fault := known_other_kind(name, head) or wrong_machine(name, machine_of(head), target):
         return fault
-    kind = header_field(head, "type")
-    what = f"the file is {_KIND_OF_TYPE.get(kind, f'of ELF type {kind}')}, not an object"
-    return Diagnostic(name, what, "compile with -c to get an object")
-
-
-def _check_relocation_formats(headers: Headers) -> None:
-    """Only SHT_RELA is applied. LLVM uses SHT_REL for its call graph profile, which we do not copy."""
-    rows = where((headers.type == elf.SHT_REL) | (headers.type == elf.SHT_CREL))
-    if len(rows):
-        relocated = headers.follow(rows, headers.records["info"][rows], "sh_info")
-        is_harmless = (headers.type[relocated] == elf.SHT_LLVM_CALL_GRAPH_PROFILE) & (headers.type[rows] == elf.SHT_REL)
-        for row in rows[~is_harmless][:1].tolist():
-            what = "relocations in the SHT_REL or SHT_CREL format are not supported"
-            raise LinkError(
-                Diagnostic(headers.names[headers.file[row]], what, "assemble without --crel, to get SHT_RELA")
-            )
+    kind = _KIND_OF_TYPE.get(file_type(head), f"of ELF type {file_type(head)}")
+    return Diagnostic(
+        name, f"the file is {kind}, not an object", "compile with -c to get an object", code="not-an-object"
+    )

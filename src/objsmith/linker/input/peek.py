@@ -5,20 +5,28 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
-import numpy as np
-
 from objsmith import targets
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive
 from objsmith.elf.identify import is_foreign_code, known_other_kind
-from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.input.sources import Source
+from objsmith.linker.input.mapping import opened
+from objsmith.linker.input.sources import HEAD_SIZE, Source
 from objsmith.linker.model.options import Input
 from objsmith.targets.model import Target
 
 MAX_SCRIPT_BYTES = 64 << 20
 _MEMBERS_TO_PEEK_AT = 8
+
+
+def file_type(head: bytes) -> int:
+    """Return e_type from an ELF file's first bytes."""
+    return int.from_bytes(head[16:18], "little")
+
+
+def machine_of(head: bytes) -> int:
+    """Return e_machine from an ELF file's first bytes."""
+    return int.from_bytes(head[18:20], "little")
 
 
 def guess_target(inputs: Iterable[Input]) -> Target:
@@ -27,14 +35,12 @@ def guess_target(inputs: Iterable[Input]) -> Target:
     for item in inputs:
         if not item.is_library and not item.is_raw and (item.data is not None or os.path.isfile(item.name)):
             source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
-            if _may_be_script(source, head := read_head(source)):
+            if _may_be_script(source):
                 scripts.append(source)
-            elif target := _target_of(source, head):
+            elif target := _target_of(source):
                 return target
-    for source in chain.from_iterable(map(_files_named_by, scripts)):
-        if target := _target_of(source, read_head(source)):
-            return target
-    return targets.host_target()
+    named = chain.from_iterable(map(_files_named_by, scripts))
+    return next(filter(None, map(_target_of, named)), None) or targets.host_target()
 
 
 def wrong_machine(name: str, machine: int, target: Target) -> Diagnostic | None:
@@ -42,34 +48,20 @@ def wrong_machine(name: str, machine: int, target: Target) -> Diagnostic | None:
     if machine == target.machine:
         return None
     what = f"the file is for {targets.machine_name(machine)}, but the link is for {target.name}"
-    return Diagnostic(name, what, f"compile every input for {target.name}")
+    return Diagnostic(
+        name, what, f"compile every input for {target.name}", code="wrong-machine", values={"machine": machine}
+    )
 
 
-def read_head(source: Source) -> bytes:
-    """Return the first bytes of a file, which tell its kind."""
-    return source.read(FILE_HEADER.itemsize)
-
-
-library_head = lru_cache(maxsize=256)(read_head)  # every link of a process searches for the same few
-
-
-def header_field(head: bytes, name: str) -> int:
-    """Return a field of an ELF file header."""
-    return int(np.frombuffer(head, FILE_HEADER)[name][0])
-
-
+@lru_cache(maxsize=256)  # every link of a process searches for the same few libraries
 def is_for_target(source: Source, target: Target) -> bool:
     """Tell whether a search should stop at a file. It passes over those for other machines, but not damaged ones."""
-    head = library_head(source)
-    if is_archive(head):
-        head = _first_member_head(source)
-    elif _may_be_script(source, head) and b"OUTPUT_FORMAT" in (text := source.read()):
+    if _may_be_script(source) and b"OUTPUT_FORMAT" in (text := source.read()):
         from objsmith.linker.input.scripts.parse import parse_script
 
         return not target.linking or parse_script(text, source.name).output_format in (None, target.linking.format_name)
-    if not head.startswith(elf.MAGIC) or len(head) < FILE_HEADER.itemsize:
-        return True
-    return not known_other_kind(source.name, head) and header_field(head, "machine") == target.machine
+    head = _first_object_head(source)
+    return len(head) < HEAD_SIZE or (not known_other_kind(source.name, head) and machine_of(head) == target.machine)
 
 
 def thin_members(source: Source) -> list[Source]:
@@ -78,36 +70,40 @@ def thin_members(source: Source) -> list[Source]:
     for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
         member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
         if start:
-            member = Source.in_memory(f"{source.name}({name} at {start})", member.map()[start : start + size].tobytes())
-        if (head := read_head(member)).startswith(elf.MAGIC) or is_foreign_code(head) or is_archive(head):
+            with opened(member) as data:
+                member = Source.in_memory(f"{source.name}({name} at {start})", data[start : start + size].tobytes())
+        if member.head.startswith(elf.MAGIC) or is_foreign_code(member.head) or is_archive(member.head):
             members.append(member._replace(archive=source.name))
     return members
 
 
-def _first_member_head(source: Source) -> bytes:
-    data = source.map()
-    archive = read_archive(data.data, source.name, limit=_MEMBERS_TO_PEEK_AT)
-    if archive.is_thin:
-        heads = map(read_head, thin_members(source))
-    else:
-        heads = map(bytes, (data[start : start + FILE_HEADER.itemsize] for start in archive.starts))
+def _first_object_head(source: Source) -> bytes:
+    """Return the first bytes of an ELF file or of an archive's first ELF member, or nothing."""
+    heads = [source.head]
+    if is_archive(source.head):
+        with opened(source) as data:
+            archive = read_archive(data.data, source.name, limit=_MEMBERS_TO_PEEK_AT)
+            heads = [data[start : start + HEAD_SIZE].tobytes() for start in archive.starts]
+        if archive.is_thin:
+            heads = [member.head for member in thin_members(source)]
     return next((head for head in heads if head.startswith(elf.MAGIC)), b"")
 
 
-def _may_be_script(source: Source, head: bytes) -> bool:
-    is_binary = head.startswith(elf.MAGIC) or is_archive(head) or known_other_kind(source.name, head)
+def _may_be_script(source: Source) -> bool:
+    is_binary = (
+        source.head.startswith(elf.MAGIC) or is_archive(source.head) or known_other_kind(source.name, source.head)
+    )
     return not is_binary and source.size <= MAX_SCRIPT_BYTES
 
 
-def _target_of(source: Source, head: bytes) -> Target | None:
-    if is_archive(head):
-        head = _first_member_head(source)
-    if not head.startswith(elf.MAGIC) or known_other_kind(source.name, head):
+def _target_of(source: Source) -> Target | None:
+    if known_other_kind(source.name, head := _first_object_head(source)):
         return None
-    if target := targets.by_machine(machine := header_field(head, "machine")):
+    if target := targets.by_machine(machine := machine_of(head)):
         return target
+    what = f"the file is for machine {machine}, which is not supported"
     hint = f"objsmith links for {' and '.join(targets.NAMES)}; use GNU ld for other machines"
-    raise LinkError(Diagnostic(source.name, f"the file is for machine {machine}, which is not supported", hint))
+    raise LinkError(Diagnostic(source.name, what, hint, code="wrong-machine", values={"machine": machine}))
 
 
 def _files_named_by(script: Source) -> Iterator[Source]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, where
+from objsmith.columns.arrays import NONE, Ints, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.strings import Strings
 
@@ -18,8 +18,7 @@ KNOWN_STEMS = FAMILIES + _FREQUENT
 EH_FRAME, STACK_NOTE, PROPERTY_NOTE = range(len(FAMILIES), len(FAMILIES) + 3)
 
 WARNING_PREFIX = b".gnu.warning."  # then a name; the section says why not to use it
-# The older form of compressed sections: "ZLIB", the size in 8 big-endian bytes, a zlib stream.
-GNU_COMPRESSED, GNU_COMPRESSED_HEADER = b".zdebug", 12
+GNU_COMPRESSED = b".zdebug"
 
 _WINDOW = "S24"
 
@@ -36,18 +35,17 @@ _STEM_FROM_BORDER = np.array([NONE, *map(_stem_of_window, _BORDERS)], np.int32)
 _BORDER_ARRAY = np.array(_BORDERS, _WINDOW)
 
 
-def find_stems(pool: Bytes, names: Ints) -> tuple[Ints, tuple[bytes, ...]]:
+def find_stems(names: Strings) -> tuple[Ints, tuple[bytes, ...]]:
     """Return the number of each name's stem, and the stems: the known ones, then all others."""
-    stem = _STEM_FROM_BORDER[_BORDER_ARRAY.searchsorted(at_every_byte(pool, _WINDOW)[names], side="right")]
+    stem = _STEM_FROM_BORDER[_BORDER_ARRAY.searchsorted(at_every_byte(names.data, _WINDOW)[names.start], "right")]
     others = where(stem == NONE)
     number_of_name: dict[bytes, int] = {}
-    if len(others):
-        texts = _terminated(pool, names[others])
-        stem[others] = [number_of_name.setdefault(text, len(KNOWN_STEMS) + len(number_of_name)) for text in texts]
+    texts = names.take(others).tolist() if len(others) else ()
+    stem[others] = [number_of_name.setdefault(text, len(KNOWN_STEMS) + len(number_of_name)) for text in texts]
     return stem, (*KNOWN_STEMS, *number_of_name)
 
 
-def _terminated(pool: Bytes, starts: Ints) -> list[bytes]:
-    """Return the names at `starts`. Most are short, which spares a search of the whole pool for their ends."""
-    cut = [window.partition(b"\0")[0] for window in at_every_byte(pool, "S64")[starts].tolist()]
-    return cut if max(map(len, cut)) < 64 else Strings.terminated(pool, starts).tolist()
+def rows_with_prefix(stem: Ints, stems: tuple[bytes, ...], prefix: bytes) -> Ints:
+    """Return the sections whose names start with a prefix that no known stem has."""
+    is_match = [text.startswith(prefix) for text in stems[len(KNOWN_STEMS) :]]
+    return where(np.array([False] * len(KNOWN_STEMS) + is_match)[stem]) if any(is_match) else stem[:0]

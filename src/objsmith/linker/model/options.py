@@ -97,7 +97,6 @@ class LinkOptions(Frozen):
     warn_once: bool = False
     warn_executable_stack: bool = False  # even though an option asks for one
     warn_text_relocations: bool = False  # even though `text_relocations` allows them
-    warn_writable_code: bool = False  # of a segment that is both writable and executable
     fatal_warnings: bool = False
     demangle: bool = True
     # None: an error in a program, ignored in a shared library.

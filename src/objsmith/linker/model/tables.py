@@ -6,15 +6,24 @@ with the batch, where it fits the processor's cache and a session can keep it.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, Any
 
 from objsmith.columns.arrays import Bytes, Column, Ints, Mask
 from objsmith.columns.strings import Hashes, Strings
-from objsmith.errors import Diagnostic
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, fields_of
 
 # What `Symbols.section` holds in place of a row.
 UNDEFINED, ABSOLUTE, COMMON, LARGE_COMMON, NO_CONTENT = -1, -2, -3, -4, -5
+
+# Columns that point into another table. Joining batches moves their values, but for negative codes.
+SourceRows = Annotated[Ints, "source"]
+FileRows = Annotated[Ints, "file"]
+SectionRows = Annotated[Ints, "section"]
+SymbolRows = Annotated[Ints, "symbol"]
+GroupRows = Annotated[Ints, "group"]
+KeyRows = Annotated[Ints, "key"]
+StemRows = Annotated[Ints, "stem"]
+PoolOffsets = Annotated[Ints, "pool"]
 
 
 class Codes:
@@ -30,32 +39,32 @@ class Files(Table):
 
     name: Column  # str: "main.o" or "libc.a(puts.o)"
     archive: Column  # str: the archive that it is a member of, or ""
-    source: Ints  # the file on disk that holds it, counted in command-line order
+    source: SourceRows  # the file on disk that holds it, counted in command-line order
 
 
 class Sections(Table):
     """One row a section with contents of its own: no symbol, string, relocation or group tables."""
 
-    file: Ints
-    name: Ints  # offset in the pool
-    stem: Ints  # row of `Objects.stems`
+    file: FileRows
+    name: PoolOffsets
+    stem: StemRows  # of `Objects.stems`
     type: Column
     flags: Ints
     size: Ints  # once decompressed
     align: Ints  # at least 1
     entsize: Ints
-    group: Ints  # or NONE
-    link: Ints  # the section that an SHF_LINK_ORDER one describes, or NONE
+    group: GroupRows  # or NONE
+    link: SectionRows  # the section that an SHF_LINK_ORDER one describes, or NONE
     reloc_count: Ints
 
 
 class Symbols(Table):
     """One row a symbol table entry, local ones and each file's null entry included."""
 
-    file: Ints
-    name: Ints  # offset in the pool
+    file: FileRows
+    name: PoolOffsets
     name_length: Ints
-    section: Ints  # a row, or one of the negative codes above
+    section: SectionRows  # or one of the negative codes above
     value: Ints  # offset in the section; the alignment of a common symbol
     size: Ints
     type: Column
@@ -71,16 +80,16 @@ class Symbols(Table):
 class Groups(Table):
     """One row a section group."""
 
-    file: Ints
-    symbol: Ints  # its signature; NONE for a .gnu.linkonce section, whose name is the signature
-    key: Ints  # row of `Keys`; NONE if it is no COMDAT group
+    file: FileRows
+    symbol: SymbolRows  # its signature; NONE for a .gnu.linkonce section, whose name is the signature
+    key: KeyRows  # NONE if it is no COMDAT group
 
 
 class Keys(Table):
     """One row a name that files share: that of a global symbol, or a group's signature."""
 
-    symbol: Ints  # NONE for a signature that is no global symbol
-    start: Ints  # offset in the pool
+    symbol: SymbolRows  # NONE for a signature that is no global symbol
+    start: PoolOffsets
     length: Ints  # without a default version: "f" for "f@@V", but all of "f@V"
     hash: Hashes
 
@@ -88,10 +97,18 @@ class Keys(Table):
 class Versioned(Table):
     """One row a global symbol whose name has a version, as `.symver` makes them."""
 
-    symbol: Ints
+    symbol: SymbolRows
     base: Column  # bytes: the name before the @
     version: Column  # bytes
     is_default: Column  # @@
+
+
+class Unlinkable(Table):
+    """One row a file of code that cannot be linked, such as LTO bitcode. A member matters only if it is needed."""
+
+    source: SourceRows
+    fault: Column  # Diagnostic
+    names: Column  # tuple[bytes, ...]: what the archive's index says that it defines
 
 
 class Objects(Table):
@@ -103,8 +120,14 @@ class Objects(Table):
     groups: Groups
     keys: Keys
     versioned: Versioned
+    unlinkable: Unlinkable
     pool: Bytes  # all string tables, end to end and padded
     stems: tuple[bytes, ...]  # section names, less a suffix that layout ignores
+
+    @property
+    def tables(self) -> list[Table]:
+        """The fields that are tables, in order."""
+        return [self.files, self.sections, self.symbols, self.groups, self.keys, self.versioned, self.unlinkable]
 
     def symbol_names(self, rows: Ints) -> Strings:
         """Return the names of some symbols."""
@@ -129,14 +152,6 @@ class Buffer:
         self.data = data
 
 
-class Stranger(NamedTuple):
-    """A file of code that cannot be linked. As an archive member it matters only if it is needed."""
-
-    source: int
-    fault: Diagnostic
-    names: tuple[bytes, ...]  # what the archive's index says that it defines
-
-
 class Batch(Table):
     """Some neighbouring input files, and where in their bytes each section is."""
 
@@ -150,7 +165,14 @@ class Batch(Table):
     file_size: Ints
     symbol_bounds: Ints  # by file
     source_count: int  # an archive counts in the batch that has its last share
-    strangers: tuple[Stranger, ...]
+
+    @property
+    def strangers(self) -> list[Any]:
+        """Superseded by `Objects.unlinkable`."""
+        from collections import namedtuple
+
+        row = namedtuple("row", "source fault names") if len(self.objects.unlinkable.source) else tuple
+        return [row(*values) for values in zip(*fields_of(self.objects.unlinkable), strict=True)]  # type: ignore
 
 
 class Span(Frozen):
@@ -172,7 +194,7 @@ class Relocations(Table):
 
     def take(self, rows: Ints) -> "Relocations":
         """Return some rows."""
-        return Relocations(*[getattr(self, name).take(rows) for name in self.field_names])
+        return Relocations(*[column.take(rows) for column in fields_of(self)])
 
 
 Inflated = Mapping[int, bytes]  # the contents of compressed sections, by row

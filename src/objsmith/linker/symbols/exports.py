@@ -101,13 +101,15 @@ def symbols_reached_directly(batch: Batch, is_kept: Mask, kinds: Kinds) -> Ints:
 def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -> tuple[Resolution, Ints]:
     """Return the names that `symbols` mean and the output defines.
 
-    The variables among them become protected, so that no program takes a copy that this library would not see.
+    The variables and functions among them become protected, so that no program gives one an address of its own.
     """
     pinned = distinct(names.of_symbols(symbols[objects.symbols.binding[symbols] != elf.STB_LOCAL]))
     pinned = pinned[resolution.origin[pinned] <= Origin.BUILTIN]
     flags = lookup(objects.sections.flags, objects.symbols.section[resolution.symbol[pinned]], elf.SHF_WRITE)
     visibility = resolution.visibility.copy()
-    visibility[pinned[(flags & elf.SHF_WRITE != 0) & (visibility[pinned] == elf.STV_DEFAULT)]] = elf.STV_PROTECTED
+    visibility[pinned[(flags & (elf.SHF_WRITE | elf.SHF_EXECINSTR) != 0) & (visibility[pinned] == elf.STV_DEFAULT)]] = (
+        elf.STV_PROTECTED
+    )
     return resolution.replace(visibility=visibility), pinned
 
 

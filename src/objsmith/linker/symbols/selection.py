@@ -5,20 +5,24 @@ library is one more file, which is lazy under --as-needed, and a reference that 
 asks for a name of its own.
 """
 
-from itertools import groupby
+from collections.abc import Iterable
+from itertools import chain, groupby
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, lookup, mask_of, owners, where
 from objsmith.elf import constants as elf
+from objsmith.errors import LinkError
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Operand
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import COMMON, LARGE_COMMON, UNDEFINED, Files, Symbols, Table
+from objsmith.linker.model.tables import COMMON, LARGE_COMMON, UNDEFINED, Files, Symbols, Table, Unlinkable
 from objsmith.linker.symbols.linker_defined import is_linker_defined
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.requests import requested_names
 from objsmith.linking.selection import Group, Mentions, Selector, Step
+
+_MAX_FAULTS = 20
 
 
 class Selection(Table):
@@ -42,17 +46,20 @@ def select(
     graph: LibraryGraph,
     matches: Matches,
     options: LinkOptions,
+    unlinkable: Unlinkable = Unlinkable(*[np.zeros(0, np.int64)] * 3),  # noqa: B008
 ) -> Selection:
     """Link what GNU ld would, and then what it would have found had the archives come later."""
     file_count = len(files.source)
-    search = _Search(symbols, names, file_count, graph, matches)
-    selector, steps = search.selector, _steps(operands, files.source)
+    search = _Search(symbols, names, file_count, graph, matches, unlinkable)
+    selector, steps = search.selector, _steps(operands, files.source, unlinkable.source, search.first_unlinkable)
     roots, assigned = requested_names(names, options)
     selector.define(search.with_variants(assigned))
     selector.want(roots)
     selector.scan(steps)
     while search.prepare_sweep(roots, options) and selector.scan(steps):
         selector.sweep(steps)
+    if len(faults := unlinkable.fault[selector.is_selected[search.first_unlinkable :]]):
+        raise LinkError(*faults[:_MAX_FAULTS])
 
     needed = search.needed()
     reason, referrer = selector.reasons()[:file_count], selector.referrers()[:file_count]
@@ -61,7 +68,7 @@ def select(
         roots=roots,
         is_selected=selector.is_selected[:file_count],
         rank=selector.rank()[:file_count],
-        needed=tuple(sorted(needed, key=lambda library: selector.step_of(file_count + library))),
+        needed=tuple(sorted(needed, key=lambda library: selector.position_of[file_count + library])),
         is_loaded=graph.loaded_with(needed),
         wanted_name=lookup(search.plain_name, reason, NONE),
         referrer=referrer,
@@ -69,38 +76,53 @@ def select(
     )
 
 
-def _steps(operands: tuple[Operand, ...], source_of_file: Ints) -> list[Step | Group]:
-    """Turn the command line into ranges of files. Libraries are numbered after the objects."""
-    source_count = max(operand.sources.stop for operand in operands) if operands else 0
-    bounds, file_count = source_of_file.searchsorted(np.arange(source_count + 1)).tolist(), len(source_of_file)
+def _steps(
+    operands: tuple[Operand, ...], source_of_file: Ints, source_of_unlinkable: Ints, first_unlinkable: int
+) -> list[Step | Group]:
+    """Turn the command line into ranges of files."""
+    edges, file_count = (
+        np.arange(max((operand.sources.stop for operand in operands), default=0) + 1),
+        len(source_of_file),
+    )
+    bounds = source_of_file.searchsorted(edges).tolist()
+    bad_bounds = (first_unlinkable + source_of_unlinkable.searchsorted(edges)).tolist()
 
-    def files_of(operand: Operand) -> range:
-        if operand.library != NONE:
-            return range(file_count + operand.library, file_count + operand.library + 1)
-        return range(bounds[operand.sources.start], bounds[operand.sources.stop])
+    def step_of(position: int) -> Step | Group:
+        sources, library, is_lazy, _ = operands[position]
+        if library != NONE:
+            return Step(range(file_count + library, file_count + library + 1), is_lazy, position)
+        step = Step(range(bounds[sources.start], bounds[sources.stop]), is_lazy)
+        bad = range(bad_bounds[sources.start], bad_bounds[sources.stop])
+        return Group([step, Step(bad, is_lazy)]) if bad else step
 
-    def nest(operands: list[Operand], depth: int) -> list[Step | Group]:
+    def nest(positions: Iterable[int], depth: int) -> list[Step | Group]:
         steps: list[Step | Group] = []
-        for group, run in groupby(operands, lambda operand: operand.groups[depth : depth + 1]):
-            if group:
-                steps.append(Group(nest(list(run), depth + 1)))
-            else:
-                steps += [Step(files_of(operand), operand.is_lazy) for operand in run]
+        for group, run in groupby(positions, lambda position: operands[position].groups[depth : depth + 1]):
+            steps += [Group(nest(run, depth + 1))] if group else map(step_of, run)
         return steps
 
     # Objects that the linker itself makes come after the last operand.
-    return [Step(range(bounds[-1], file_count), False), *nest(list(operands), 0)]
+    return [Step(range(bounds[-1], file_count), False), *nest(range(len(operands)), 0)]
 
 
 class _Search:
-    """A `Selector` over the objects and the named libraries.
+    """A `Selector` whose files are the objects, then the named libraries, then the files that cannot be linked.
 
     A reference that only some definitions satisfy asks for a variant of its name. The numbers run: the
     objects' names; the libraries' own names, by which they satisfy each other; the variants.
     """
 
-    def __init__(self, symbols: Symbols, names: Names, file_count: int, graph: LibraryGraph, matches: Matches):
+    def __init__(
+        self,
+        symbols: Symbols,
+        names: Names,
+        file_count: int,
+        graph: LibraryGraph,
+        matches: Matches,
+        unlinkable: Unlinkable,
+    ):
         self.names, self.graph, self.file_count, self.is_sweeping = names, graph, file_count, False
+        self.first_unlinkable = file_count + graph.named_count
         row, name = names.symbol, names.of_global
         file, section, binding = symbols.file.take(row), symbols.section.take(row), symbols.binding.take(row)
         is_common, is_strong = (section == COMMON) | (section == LARGE_COMMON), binding != elf.STB_WEAK
@@ -124,6 +146,10 @@ class _Search:
         private = graph.offers[theirs.library[graph.offers] < graph.named_count]
         offers = [own, by_library, Mentions(file_count + theirs.library[private], self._private(private))]
         offers += self.hidden.repeat(own)
+        if len(unlinkable.names):
+            listed = names.find(chain.from_iterable(unlinkable.names))
+            lister = self.first_unlinkable + owners(np.array(list(map(len, unlinkable.names))))
+            offers.append(Mentions(lister[listed != NONE], listed[listed != NONE]))
         self.from_objects = Mentions(file[asking], asked)
         silent, references = [], [self.from_objects]
         if len(commons):
@@ -150,7 +176,7 @@ class _Search:
 
         self.offers, self.references = _joined(offers), _joined([*references, self.from_libraries])
         self.selector = Selector(
-            file_count + graph.named_count,
+            self.first_unlinkable + len(unlinkable.source),
             len(self.plain_name),
             _joined(offers + silent) if silent else self.offers,
             self.references,
@@ -165,7 +191,7 @@ class _Search:
 
     def needed(self) -> list[int]:
         """Return the libraries that are selected so far."""
-        needed: list[int] = where(self.selector.is_selected[self.file_count :]).tolist()
+        needed: list[int] = where(self.selector.is_selected[self.file_count : self.first_unlinkable]).tolist()
         return needed
 
     def prepare_sweep(self, roots: Ints, options: LinkOptions) -> bool:
@@ -187,7 +213,7 @@ class _Search:
 
     def _accepts(self, file: int) -> bool:
         """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
-        if (library := file - self.file_count) < 0:
+        if not 0 <= (library := file - self.file_count) < self.graph.named_count:
             return True
         asked = [self._asked_by(self.to_libraries)]
         if self.is_sweeping:
