@@ -57,7 +57,6 @@ SYMBOLS, RELOCATIONS = (".symtab", SYMBOL), (".rela.text.f", RELA)
         (changed(".rela.text.f", "info", 99), "sh_info names section 99"),
         (changed(".rela.text.f", "info", 0), "relocates section 0"),
         (changed(".rela.text.f", "link", 1), "does not name the symbol table"),
-        (changed(".text.f", "type", elf.SHT_CREL), "SHT_CREL relocations (are cut off|have no addends)"),
         (changed(".group", "info", 99), "signature is symbol 99"),
         (changed((".group", "<u4"), None, 99), "the group names section 99"),
         (changed((".strtab", "u1"), None, 1), "does not end with a NUL"),

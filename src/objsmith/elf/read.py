@@ -73,7 +73,9 @@ def read_elf(data: bytes | memoryview, name: str) -> ObjectFile:
 
 def _sections(headers: Headers, symbol_count: int) -> list[Section]:
     rows = where(headers.type != elf.SHT_NULL)
-    names = read_section_names(headers, rows).tolist() if headers.names_row[0] else [b""] * len(rows)
+    names = [b""] * len(rows)
+    if headers.names_row[0]:
+        names = read_section_names(headers, rows, StringPool(headers, headers.names_row)).tolist()
     groups, group_of_row = read_groups(headers, np.array([symbol_count])), np.zeros(len(headers.type), np.int64)
     group_of_row[groups.members] = groups.row[groups.group_of_member]
     sections, data = [NULL_SECTION] * len(headers.type), headers.data.data

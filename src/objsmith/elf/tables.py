@@ -69,12 +69,11 @@ class StringPool:
         return names
 
 
-def read_section_names(headers: Headers, rows: Ints, pool: StringPool | None = None) -> Strings:
+def read_section_names(headers: Headers, rows: Ints, pool: StringPool) -> Strings:
     """Return the names of the sections at `rows`, which rise, and whose files have a table of names."""
     counts = np.bincount(headers.file[rows], minlength=len(headers.names))
     files = where(counts)
-    tables = headers.names_row[files]
-    return (pool or StringPool(headers, tables)).names(tables, counts[files], headers.records["name"][rows], "section")
+    return pool.names(headers.names_row[files], counts[files], headers.records["name"][rows], "section")
 
 
 class SymbolEntries(NamedTuple):

@@ -109,7 +109,7 @@ class View:
         has_names = headers.names_row != headers.bounds[:-1]
         named = where(has_names[headers.file] & (headers.type != elf.SHT_NULL))
         names = np.full(len(headers.type), "", object)
-        names[named] = read_section_names(headers, named).decoded()
+        names[named] = read_section_names(headers, named, StringPool(headers, headers.names_row[has_names])).decoded()
         result: list[str] = names.tolist()
         return result
 

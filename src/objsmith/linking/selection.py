@@ -143,9 +143,10 @@ class Selector:
 
     def referrers(self) -> Ints:
         """Return for each file the one that first asked for that name, or NONE."""
+        if not len(pulled := where(self._reason != NONE)):
+            return self._reason.copy()
         time_of_file = np.full(len(self.is_selected), len(self._linked))
         time_of_file[self._linked] = np.arange(len(self._linked))
-        pulled = where(self._reason != NONE)
         file_of_reason = np.full(len(self._state), NONE)
         file_of_reason[self._reason[pulled]] = pulled
         member = file_of_reason[self._references.name]

@@ -93,6 +93,9 @@ class Request:
         if options.emit_relocations and options.compress_debug == "zlib-gnu" and options.kind != "relocatable":
             what = "zlib-gnu would rename the sections that relocations are named after"
             raise UsageError(Diagnostic("--emit-relocs", what, "use --compress-debug-sections=zlib"))
+        if options.executable_stack and options.warn_executable_stack and "refuse_executable_stack" in self.switches:
+            what = "-z execstack makes the stack executable"
+            raise UsageError(Diagnostic("--error-execstack", what, "leave out one of the two", code="executable-stack"))
         if not options.output:
             raise UsageError(Diagnostic("-o", "the file name is empty"))
 
@@ -247,6 +250,12 @@ class Request:
         if not section:
             raise BadOption("expected SECTION=ADDRESS", "write it as in --section-start=.text=0x10000")
         self.fields.setdefault("section_starts", {})[section] = address(start)
+
+    def choose_gcs(self, mode: str) -> None:
+        """Act on -z gcs; the last one wins."""
+        others = [name for name in self.fields.get("features", ()) if name != "gcs"]
+        self.fields["features"] = others + ["gcs"] * (one_of(mode, "always", "implicit", "never") == "always")
+        self.fields["cleared_features"] = ["gcs"] * (mode == "never")
 
     def report_features(self, features: Iterable[str], level: str) -> None:
         """Say how to treat an object that lacks one of `features`."""

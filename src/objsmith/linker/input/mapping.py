@@ -22,9 +22,8 @@ from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.files import libc, reporting
-from objsmith.linker.input.sources import Source
+from objsmith.linker.input.sources import MAPPED_BYTES, Source
 
-MAPPED_BYTES = 128 << 10  # a smaller file is quicker to read than to map
 _MAP_FIXED, _SIGBUS = 0x10, 7
 
 _files_in: WeakKeyDictionary[mmap.mmap, dict[int, Source]] = WeakKeyDictionary()  # by address

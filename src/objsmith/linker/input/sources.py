@@ -9,10 +9,14 @@ from io import FileIO
 from typing import NamedTuple
 
 from objsmith.columns.arrays import Bytes
+from objsmith.elf.archive import is_archive
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic, FileError
 from objsmith.files import reporting
 
+BATCH_BYTES = 16 << 20
+MAPPED_BYTES = 128 << 10  # a smaller file is quicker to read than to map
+_MOST_SHARES = 16  # each walks all of its archive's member headers
 HEAD_SIZE = FILE_HEADER.itemsize
 # A file could change again within its timestamps' resolution without showing it.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
@@ -77,6 +81,35 @@ class Source(NamedTuple):
         return FileError(Diagnostic(self.name, "the file changed during the link", hint, code="input-changed"))
 
 
+def in_batches(sources: Sequence[Source], is_lazy: object = None) -> list[tuple[Source, ...]]:
+    """Split files into runs that are quick to read again when one of them changes."""
+    batches: list[list[Source]] = [[]]
+    total, has_archive = 0, False
+    for source in sources:
+        weight = _weight(source)
+        # Objects are what gets edited, so they stay apart from the large archives that follow them.
+        is_large_archive = source.is_lazy and weight >= MAPPED_BYTES
+        if batches[-1] and (max(total, weight) >= BATCH_BYTES or (is_large_archive and not has_archive)):
+            batches.append([])
+            total, has_archive = 0, False
+        batches[-1].append(source)
+        total, has_archive = total + weight, has_archive or is_large_archive
+    return [share for batch in batches for share in _shares(tuple(batch))]
+
+
+def _shares(batch: tuple[Source, ...]) -> list[tuple[Source, ...]]:
+    """Split a large archive, so that each share's tables fit the cache."""
+    count = min(_weight(batch[0]) // BATCH_BYTES, _MOST_SHARES) if len(batch) == 1 else 0
+    if count < 2 or not is_archive(batch[0].head):
+        return [batch]
+    return [(batch[0]._replace(share=(number, count)),) for number in range(count)]
+
+
+def _weight(source: Source) -> int:
+    """Only the size's magnitude counts, so that an edit rarely moves the borders between batches."""
+    return 1 << source.size.bit_length() >> 1
+
+
 def _is_open_for_writing(file: FileIO) -> bool:
     """A write through a shared mapping need not change a file's times, but Linux gives no lease while one is possible.
 
@@ -103,10 +136,3 @@ def _read_stream(file: FileIO, name: str) -> bytes:
             what = f"a pipe or device gave more than {_MAX_STREAM_BYTES >> 20} MiB"
             raise FileError(Diagnostic(name, what, "save the input as a regular file"))
     return bytes(data)
-
-
-def in_batches(sources: "Sequence[Source]", is_lazy: object) -> list[tuple[Source, ...]]:
-    """Moved to batches.py."""
-    from objsmith.linker.input import batches
-
-    return batches.in_batches(sources)

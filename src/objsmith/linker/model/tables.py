@@ -172,7 +172,7 @@ class Batch(Table):
         from collections import namedtuple
 
         row = namedtuple("row", "source fault names") if len(self.objects.unlinkable.source) else tuple
-        return [row(*values) for values in zip(*fields_of(self.objects.unlinkable), strict=True)]  # type: ignore
+        return [row(*values) for values in zip(*fields_of(self.objects.unlinkable), strict=True)]
 
 
 class Span(Frozen):

@@ -98,7 +98,8 @@ def _steps(
     def nest(positions: Iterable[int], depth: int) -> list[Step | Group]:
         steps: list[Step | Group] = []
         for group, run in groupby(positions, lambda position: operands[position].groups[depth : depth + 1]):
-            steps += [Group(nest(run, depth + 1))] if group else map(step_of, run)
+            own = list(run)
+            steps += [Group(nest(own, depth + 1))] if group else map(step_of, own)
         return steps
 
     # Objects that the linker itself makes come after the last operand.
