@@ -31,8 +31,8 @@ class Plt(Frozen):
 
     header: Template
     entry: Template
-    lazy_offset: int | None = None  # where in its entry an unbound slot points; None: at the header
-    dynamic_tag: int | None = None  # announces this form to the loader
+    lazy_offset: int | None = None  # where in its entry a slot points until the first call; None: at the header
+    dynamic_tag: int | None = None  # announces this form to the dynamic linker
     # DWARF call-frame instructions for the header and all entries, after a function's entry state.
     unwind: bytes | None = None
     pic_entry: Template | None = None  # replaces `entry` in position-independent output that takes no entry's address
@@ -40,7 +40,7 @@ class Plt(Frozen):
 
 
 class Shortcut(IntEnum):
-    """Something that the linker knows of a symbol, which allows cheaper code."""
+    """What the linker knows of a symbol that the compiler did not, and that allows a relaxation to cheaper code."""
 
     DIRECT = 1  # it is in this image, so its address needs no GOT slot
     LOCAL_EXEC = 2  # it is a thread-local of this program
@@ -49,25 +49,25 @@ class Shortcut(IntEnum):
 
 
 class Rewrite(Frozen):
-    """Replaces the instructions at a relocation when a shortcut applies."""
+    """One relaxation: if `shortcut` holds and the code at a relocation of `type` matches `pattern`, replace it."""
 
     shortcut: Shortcut
     type: RelocType
     pattern: Pattern
     code: bytes  # written at the pattern's start
-    becomes: RelocType
-    kept: tuple[Bits, ...] = ()  # bits of the old first four bytes that carry over
+    becomes: RelocType  # the relocation of the new code
+    copied_bits: tuple[Bits, ...] = ()  # from the old first four bytes into the new, such as a register's number
     addend: int = 0  # the addend that the relocation must have
     new_addend: int = 0
-    moves: int = 0  # how far the new field is from the old one
-    swallows: int = 0  # how far off the relocation of a call is that the new code replaces
-    twins: Bits | None = None  # the old bits at `low` and at `to` must be equal
-    # One step of a sequence: valid only if the symbol's other relocations of this operand are rewritten too.
+    field_shift: int = 0  # how far the new field is from the old one
+    call_distance: int = 0  # distance to the `__tls_get_addr` relocation that this rewrite removes
+    equal_bits: Bits | None = None  # the old bits at `low` and at `to` must be equal: the same register twice
+    # One instruction of several: valid only if the symbol's other relocations of this operand are rewritten too.
     is_step: bool = False
 
 
 class DynamicTypes(Frozen):
-    """The numbers of the relocations that the loader applies."""
+    """The numbers of the relocations that the dynamic linker applies."""
 
     absolute: int
     relative: int
@@ -84,13 +84,13 @@ class DynamicTypes(Frozen):
 class Thunks(Frozen):
     """How branches that fall short are extended. The templates' operand is `target`."""
 
-    branches: tuple[RelocType, ...]
-    reach: int  # of each of them
+    branches: tuple[RelocType, ...]  # the types that may go through a thunk
+    reach: int  # of each of them, in bytes
     near: Template
     near_reach: int
     far: Template  # reaches anywhere
-    # No larger than these: a landing pad and a short branch. Where indirect branches are guarded, a function
-    # that is only ever called directly has no pad of its own.
+    # A landing pad and a short branch, no larger than the other two. Under BTI a thunk's indirect branch must
+    # land on a pad, which a function lacks if the compiler saw only direct calls of it.
     landing: Template
 
 
@@ -121,21 +121,21 @@ class Linking(Frozen):
     emulations: tuple[str, ...]  # GNU ld's -m names; the first is the usual one
     format_name: str  # in OUTPUT_FORMAT
     triple: str  # the name of Debian's library folders
-    interpreter: str  # glibc's loader
+    interpreter: str  # glibc's dynamic linker
     page_size: int  # the largest that a kernel may use
     image_base: int  # of a fixed-address program
     separate_code: bool  # whether code gets file pages of its own by default
     dynamic: DynamicTypes
     plt: Plt
     guarded_plt: Plt  # with landing pads, for when the feature `guard` is on
-    guard: str
+    guard: str  # the name of that feature: "ibt" or "bti"
     got_base: Literal[".got", ".got.plt"]  # where _GLOBAL_OFFSET_TABLE_ is; its first slot holds _DYNAMIC
     # The thread pointer is followed by this many reserved bytes and then the thread-local block;
     # None: the block ends at the thread pointer.
     tls_gap: int | None
     rewrites: tuple[Rewrite, ...] = ()
     direct_reach: int = 0  # the largest image in which Shortcut.DIRECT always reaches
-    slots_take_addends: bool = False  # the ABI puts the addend in the slot, not on its address
+    slots_take_addends: bool = False  # the ABI asks for a GOT slot that holds symbol + addend
     thunks: Thunks | None = None
     errata: Errata | None = None
     large_flag: int = 0  # marks sections that may lie out of 32-bit reach

@@ -52,8 +52,8 @@ class Field(Frozen):
 
     size: int
     bits: tuple[Bits, ...] = ()
-    # For instruction pairs such as MOVZ and MOVN: this bit is set for a value from 0 up;
-    # it is cleared, and the value inverted, below.
+    # The bit that tells MOVZ from MOVN. It is set for a value from 0 up. For a negative value it is cleared,
+    # and the value is inverted.
     positive_bit: int | None = None
 
 

@@ -37,9 +37,9 @@ def relax(
                 chosen[items[fits]] = number
                 items = items[~fits]
     _undo_broken_sequences(relocations, rows, chosen, kinds, linking)
-    swallowed = rows[np.array([*(rewrite.swallows > 0 for rewrite in linking.rewrites), False])[chosen]] + 1
-    if len(swallowed):
-        chosen[mask_of(swallowed, len(relocations.kind))[rows]] = NONE
+    removed_calls = rows[np.array([*(rewrite.call_distance > 0 for rewrite in linking.rewrites), False])[chosen]] + 1
+    if len(removed_calls):
+        chosen[mask_of(removed_calls, len(relocations.kind))[rows]] = NONE
 
     kind, offset, addend = relocations.kind.copy(), relocations.offset.copy(), relocations.addend.copy()
     edits = []
@@ -49,8 +49,8 @@ def relax(
         holder, start = relocations.holder[changed], offset[changed] + rewrite.pattern.start
         edits.append(Edit(holder, start, _new_code(batch.buffer.data, batch.position[holder] + start, rewrite)))
         kind[changed], addend[changed] = kinds.of_rewrite[number], rewrite.new_addend
-        offset[changed] += rewrite.moves
-    return replace(relocations, kind=kind, offset=offset, addend=addend), edits, swallowed
+        offset[changed] += rewrite.field_shift
+    return replace(relocations, kind=kind, offset=offset, addend=addend), edits, removed_calls
 
 
 def _fits(batch: Batch, relocations: Relocations, rows: Ints, rewrite: Rewrite) -> Mask:
@@ -58,12 +58,14 @@ def _fits(batch: Batch, relocations: Relocations, rows: Ints, rewrite: Rewrite) 
     low = batch.position[holder]
     high = low + batch.stored_size[holder]
     fits: Mask = rewrite.pattern.matches(data, low + offset, low, high) & (relocations.addend[rows] == rewrite.addend)
-    if rewrite.swallows:
+    if rewrite.call_distance:
         following = np.minimum(rows + 1, len(relocations.holder) - 1)
-        fits &= (relocations.holder[following] == holder) & (relocations.offset[following] == offset + rewrite.swallows)
-    if twins := rewrite.twins:
+        fits &= (relocations.holder[following] == holder) & (
+            relocations.offset[following] == offset + rewrite.call_distance
+        )
+    if equal_bits := rewrite.equal_bits:
         word = at_every_byte(data, "<u4")[(low + offset)[fits]]
-        fits[where(fits)] = (word >> twins.low ^ word >> twins.to) & ((1 << twins.count) - 1) == 0
+        fits[where(fits)] = (word >> equal_bits.low ^ word >> equal_bits.to) & ((1 << equal_bits.count) - 1) == 0
     return fits
 
 
@@ -80,7 +82,9 @@ def _undo_broken_sequences(relocations: Relocations, rows: Ints, chosen: Ints, k
 
 def _new_code(data: Bytes, starts: Ints, rewrite: Rewrite) -> Bytes:
     code = as_bytes(bytearray(rewrite.code.ljust(4, b"\0") * len(starts))).reshape(len(starts), -1)
-    if rewrite.kept:
+    if rewrite.copied_bits:
         heads = np.ndarray(len(starts), "<u4", code, 0, code.strides[:1])
-        heads[:] = move_bits(rewrite.kept, at_every_byte(data, "<u4")[starts].astype(np.int64), heads.astype(np.int64))
+        heads[:] = move_bits(
+            rewrite.copied_bits, at_every_byte(data, "<u4")[starts].astype(np.int64), heads.astype(np.int64)
+        )
     return code[:, : len(rewrite.code)].copy()

@@ -1,6 +1,6 @@
 """Finds the sequences that trigger two errata of the Cortex-A53.
 
-Both tests are a little wider than the faults, which only costs a needless detour.
+Both tests match a little more than the faults, which only costs a needless veneer.
 """
 
 import numpy as np

@@ -43,8 +43,10 @@ def _jump_through(operand: str, addend: int, before: tuple[int, ...], nops: int)
     )
 
 
-def _step(shortcut: Shortcut, name: str, old: Pattern, new: int, becomes: str, kept: tuple[Bits, ...] = ()) -> Rewrite:
-    return Rewrite(shortcut, R[name], old, words(new), R[becomes], kept, is_step=True)
+def _step(
+    shortcut: Shortcut, name: str, old: Pattern, new: int, becomes: str, copied_bits: tuple[Bits, ...] = ()
+) -> Rewrite:
+    return Rewrite(shortcut, R[name], old, words(new), R[becomes], copied_bits, is_step=True)
 
 
 _TO_OFFSET = ((_MOVZ_HIGH, "TLSLE_MOVW_TPREL_G1"), (_MOVK_LOW, "TLSLE_MOVW_TPREL_G0_NC"))
@@ -63,7 +65,7 @@ def _without_call(shortcut: Shortcut, first: tuple[int, str], second: tuple[int,
     last = _step(shortcut, "TLSGD_ADD_LO12_NC", _IS_ADD_AND_CALL, *second)
     return (
         _step(shortcut, "TLSGD_ADR_PAGE21", _IS_ADRP_X0, *first),
-        last.replace(code=last.code + words(*_ADD_THREAD_POINTER), swallows=4),
+        last.replace(code=last.code + words(*_ADD_THREAD_POINTER), call_distance=4),
     )
 
 
@@ -73,7 +75,7 @@ _REWRITES = (
     _step(Shortcut.LOCAL_EXEC, "TLSIE_ADR_GOTTPREL_PAGE21", _IS_ADRP, *_TO_OFFSET[0], _DESTINATION),
     # MOVK adds to what MOVZ left, so the load must overwrite its own base register.
     _step(Shortcut.LOCAL_EXEC, "TLSIE_LD64_GOTTPREL_LO12_NC", _IS_LDR, *_TO_OFFSET[1], _DESTINATION).replace(
-        twins=Bits(0, 5, 5)
+        equal_bits=Bits(0, 5, 5)
     ),
     *(
         _step(shortcut, f"TLSDESC_{name}", _ANY, instruction, becomes)

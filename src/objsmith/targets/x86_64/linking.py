@@ -36,9 +36,9 @@ _GUARDED_PLT = Plt(
 )
 
 
-def _direct(name: str, old: str, new: str, kept: tuple[Bits, ...] = (), moves: int = 0) -> Rewrite:
+def _direct(name: str, old: str, new: str, copied_bits: tuple[Bits, ...] = (), field_shift: int = 0) -> Rewrite:
     pattern = Pattern.of_bytes(-2, f"{old} {_ANY32}")
-    return Rewrite(Shortcut.DIRECT, R[name], pattern, _hex(new), R["PC32"], kept, -4, -4, moves)
+    return Rewrite(Shortcut.DIRECT, R[name], pattern, _hex(new), R["PC32"], copied_bits, -4, -4, field_shift)
 
 
 _GOT_REWRITES = (
@@ -48,7 +48,7 @@ _GOT_REWRITES = (
         for name in ("REX_GOTPCRELX", "GOTPCRELX", "CODE_4_GOTPCRELX")
     ),
     _direct("GOTPCRELX", "ff 15", "67e8"),  # call *slot(%rip) -> addr32 call symbol
-    _direct("GOTPCRELX", "ff 25", "e9 00000000 90", moves=-1),  # jmp *slot(%rip) -> jmp symbol; nop
+    _direct("GOTPCRELX", "ff 25", "e9 00000000 90", field_shift=-1),  # jmp *slot(%rip) -> jmp symbol; nop
 )
 
 # The ways to follow `lea index(%rip), %rdi` with a call of __tls_get_addr.
@@ -82,13 +82,13 @@ def _without_call(
 
 
 def _to_immediate(name: str, old: str, new: str, *, is_step: bool = False) -> Rewrite:
-    """Turn `op slot(%rip), %reg` into `op $offset, %reg`: the register moves from ModRM.reg to ModRM.rm."""
+    """Turn `op slot(%rip), %reg` into `op $offset, %reg`: the register field_shift from ModRM.reg to ModRM.rm."""
     has_rex2 = name.startswith("CODE_4")
-    kept = (Bits(10, 1, 8), Bits(14, 1, 12), Bits(27, 3, 24)) if has_rex2 else (Bits(2, 1, 0), Bits(19, 3, 16))
+    copied_bits = (Bits(10, 1, 8), Bits(14, 1, 12), Bits(27, 3, 24)) if has_rex2 else (Bits(2, 1, 0), Bits(19, 3, 16))
     old_prefix, new_prefix = ("d5 08/bb", "d508") if has_rex2 else ("48/fb", "48")
     pattern = Pattern.of_bytes(-3 - has_rex2, f"{old_prefix} {old} 05/c7 {_ANY32}")
     code = _hex(f"{new_prefix}{new}c0")
-    return Rewrite(Shortcut.LOCAL_EXEC, R[name], pattern, code, R["TPOFF32"], kept, -4, is_step=is_step)
+    return Rewrite(Shortcut.LOCAL_EXEC, R[name], pattern, code, R["TPOFF32"], copied_bits, -4, is_step=is_step)
 
 
 _DESCRIPTOR_LOADS = ("GOTPC32_TLSDESC", "CODE_4_GOTPC32_TLSDESC")
