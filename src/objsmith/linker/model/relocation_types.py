@@ -21,6 +21,7 @@ class Kinds(Frozen):
     of_rewrite: tuple[int, ...]  # by rewrite of the target: the kind that it leaves
     numbers: Column  # by kind: the ABI's number, or -1
     field_size: Column
+    is_address: Column  # by kind: the field holds the symbol's address, or its distance from the field
     code_bias: Column  # by kind: what an instruction's addend lacks, because x86 measures from the end of the field
     relative_number: int  # of the dynamic relocation that `relative` leaves
     relative: int  # a pointer to which the dynamic linker adds the image's address
@@ -39,7 +40,7 @@ def kinds_of(target: Target, linking: Linking) -> Kinds:
         types.append(item)
         return len(types) - 1
 
-    # A relocation that a rewrite erases still counts as a reference, unlike the ABI's NONE.
+    # Unlike the ABI's NONE, a relocation that a rewrite erases must still report an undefined symbol.
     erased = add(RelocType(-1, "a relaxed relocation", Operand.SIZE))
     results = dict.fromkeys(rewrite.becomes for rewrite in linking.rewrites)
     kind_of_result = {
@@ -62,6 +63,7 @@ def kinds_of(target: Target, linking: Linking) -> Kinds:
         relative_number=linking.dynamic.relative,
         field_size=np.array([item.field.size for item in types], np.int64),
         code_bias=np.array([item.field.size * (item.base == Base.PLACE and not item.field.bits) for item in types]),
+        is_address=np.array([item.operand == Operand.SYMBOL and item.base <= Base.PLACE for item in types]),
         relative=relative,
         symbolic=symbolic,
         tombstone_of_size=tombstones,

@@ -1,4 +1,8 @@
-"""What a relocation needs, as a grid over its type, its symbol's class and where it is."""
+"""What a relocation needs: nothing, a GOT slot, a PLT entry, a copy, a dynamic relocation, or an error.
+
+That depends on three small numbers: its kind, its symbol's class and the sort of section that holds it. The
+functions here decide it once for each combination, and the scan looks the answers up in a grid.
+"""
 
 from functools import cache
 
@@ -18,34 +22,34 @@ SKIP = UNKNOWN  # the kind of a relocation that is not applied
 
 
 class Site(Codes):
-    """What holds a relocation."""
+    """The sort of section that holds a relocation."""
 
     DEAD = 0
     READ_ONLY = 1
     CODE = 2
     WRITABLE = 3
     EXCEPTION_TABLE = 4  # read-only; old compilers leave references to discarded code in it
-    UNLOADED = 5
+    UNLOADED = 5  # debug information and the like
 
 
 class Action(Codes):
     """What the linker must provide for a relocation, or why it cannot."""
 
     NONE = 0
-    RELATIVE = 1
-    # From here on the symbol is recorded.
-    NOTE = 2
-    NOTE_RELATIVE = 3
-    SYMBOLIC = 4
-    COPY = 5
-    CANONICAL_PLT = 6
+    RELATIVE = 1  # a dynamic relocation that adds the load address
+    # From here on, the scan records the symbol for later passes.
+    NOTE = 2  # as NONE, but the symbol may be undefined, or need an entry in some table
+    NOTE_RELATIVE = 3  # the same for RELATIVE
+    SYMBOLIC = 4  # a dynamic relocation that names the symbol
+    COPY = 5  # a copy relocation, which moves a library's variable into the program
+    CANONICAL_PLT = 6  # a PLT entry that is the function's address in the whole process
     PLT = 7
     GOT = 8
     TP_OFFSET_SLOT = 9
     TLS_INDEX_SLOT = 10
     TLS_MODULE_SLOT = 11
     TLS_DESCRIPTOR_SLOT = 12
-    # From here on, faults.
+    # From here on, the errors that report/bad_relocations.py explains.
     NOT_PIC = 13
     TEXT_RELOCATION = 14
     PREEMPTIBLE = 15
@@ -85,22 +89,18 @@ class Grid:
 
     def look_up(self, kind: Column, symbol_class: Column, site: Column) -> tuple[Ints, Column]:
         """Return each relocation's cell, which is valid in all three tables, and its action."""
-        cells = (kind * np.uint16(_CLASS_COUNT * _SITE_COUNT) + (symbol_class * np.uint8(_SITE_COUNT) + site)).astype(
-            np.int64
-        )
+        narrow = kind * np.uint16(_CLASS_COUNT * _SITE_COUNT) + (symbol_class * np.uint8(_SITE_COUNT) + site)
+        cells = narrow.astype(np.int64)
         actions = self.action.take(cells)
-        if actions.max(initial=0) == _UNFILLED:
+        if len(cells) and np.maximum.reduce(actions) == _UNFILLED:
             for cell in where(np.bincount(cells[actions == _UNFILLED])).tolist():
                 self._fill(cell)
             actions = self.action.take(cells)
         return cells, actions
 
     def _fill(self, cell: int) -> None:
-        kind, symbol, site = (
-            cell // _SITE_COUNT // _CLASS_COUNT,
-            cell // _SITE_COUNT % _CLASS_COUNT,
-            cell % _SITE_COUNT,
-        )
+        kind, rest = divmod(cell, _CLASS_COUNT * _SITE_COUNT)
+        symbol, site = divmod(rest, _SITE_COUNT)
         reloc, kinds = self.kinds.types[kind], self.kinds
         if site == Site.DEAD or reloc.operand == Operand.NONE:
             action, kind = Action.NONE, SKIP
@@ -113,9 +113,8 @@ class Grid:
             is_static = reloc.operand in (Operand.SYMBOL, Operand.DTP_OFFSET, Operand.SIZE, Operand.GOT_BASE)
             action = Action.NONE if is_static else Action.UNSUPPORTED
         else:
-            action = _decide(
-                reloc, reloc.number == self.linking.dynamic.absolute, symbol, site == Site.WRITABLE, self.mode
-            )
+            is_pointer = reloc.number == self.linking.dynamic.absolute
+            action = _decide(reloc, is_pointer, symbol, site == Site.WRITABLE, self.mode)
             if action in (Action.RELATIVE, Action.SYMBOLIC):
                 kind = kinds.relative if action == Action.RELATIVE else kinds.symbolic[kind]
             if symbol in _NOTEWORTHY:
@@ -172,7 +171,7 @@ def _pointer(symbol: int, is_writable: bool, mode: Mode) -> int:
 
 
 def _narrow_address(symbol: int, mode: Mode) -> int:
-    """Chunk of an address, which must be known now."""
+    """An address in fewer than 64 bits, which no dynamic relocation can fill in."""
     if symbol == C.UNRESOLVED and not mode.is_shared:
         return Action.NONE
     return Action.NOT_PIC if mode.is_pic else _bring_into_image(symbol, mode)

@@ -1,4 +1,4 @@
-"""Apply a target's rewrites: cheaper instructions where the linker knows more than the compiler did."""
+"""Relaxation: cheaper instructions where the linker knows more than the compiler did."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def relax(
 ) -> tuple[Relocations, list[Edit], Ints]:
     """Rewrite those of `rows` whose code is as expected.
 
-    Return the new relocations, the edits, and the rows of the calls that the new code does without.
+    Return the new relocations, the edits, and the rows of the `__tls_get_addr` calls that the new code replaces.
     """
     chosen = np.full(len(rows), NONE)
     for key, items in group_rows(relocations.kind[rows] * np.uint16(_SHORTCUT_COUNT) + shortcut):

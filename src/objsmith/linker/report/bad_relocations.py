@@ -86,9 +86,9 @@ def explain_faults(
         else:
             what, hint = _WHAT_AND_HINT[fault.action]
             what = what.format(output="a shared library" if is_shared else "a PIE", value=fault.value)
-            hint += "; or link with -no-pie" * (fault.action in NEEDS_FIXED_ADDRESS and not is_shared)
         where, code = holder_place(batch, fault.holder, fault.offset, demangle), _CODE_OF_FAULT.get(fault.action)
-        values = {"relocation": reloc.name, "value": fault.value, "is_shared": is_shared}
+        values = {"relocation": reloc.name, "value": fault.value, "is_shared": is_shared, "remedy": hint}
+        hint += "; or link with -no-pie" * (fault.action in NEEDS_FIXED_ADDRESS and not is_shared)
         what = f"{reloc.name} against {target} {what}"
         diagnostics.append(Diagnostic(where, what, hint, notes, code or "unsupported-relocation", values))
     is_position_dependent = all(fault.action in NEEDS_FIXED_ADDRESS for _, fault in faults)

@@ -75,7 +75,7 @@ def _why_file(file: int, objects: Objects, names: Names, selection: Selection, d
 
 
 def _why_live(node: int, objects: Objects, graph: Graph, demangle: bool) -> list[str]:
-    path = path_to_root(node, graph.roots, graph.node_count, graph.references, graph.bonds)
+    path = path_to_root(node, graph.roots, graph.node_count, graph.references, graph.ties)
     if path is None:
         return ["  which --gc-sections removes: nothing that is kept refers to it"]
     owner, lines = _owners(objects), []

@@ -9,7 +9,7 @@ from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Sections, Table
 from objsmith.targets.linking import Linking
 
-# These speak to the linker about one object, or would be wrong if simply joined.
+# These only tell the linker something about their own object, or would be wrong if simply concatenated.
 _DROPPED_NAMES = (
     b".note.GNU-stack", b".note.GNU-split-stack", b".note.GNU-no-split-stack", b".note.gnu.property",
     b".note.gnu.build-id", b".llvm_addrsig", b".sframe", b".gnu_debuglink",

@@ -23,12 +23,12 @@ _Edges = tuple[Ints, Ints]  # sources and targets
 
 
 class Graph(Table):
-    """What keeps what alive. The nodes are the sections, then one for each stem, then one that is nothing."""
+    """What keeps what alive. The nodes are the sections, one for each stem (for `__start_X`), and a dead end."""
 
     node_count: int
     roots: Ints
     references: tuple[Ints, Ints]  # by relocations: how many each node has, and their targets
-    bonds: tuple[Ints, Ints]  # all other edges, in the same form
+    ties: tuple[Ints, Ints]  # all other edges, in the same form: groups, unwind records, SHF_LINK_ORDER
 
 
 def root_names(names: Names, resolution: Resolution, exports: Exports, requested: Ints, options: LinkOptions) -> Ints:
@@ -71,24 +71,24 @@ def build_graph(
 
     rare = where(is_traced & (sections.stem >= len(KNOWN_STEMS)))
     dependents = where(is_traced & (sections.link != NONE))
-    bonds = [
+    ties = [
         (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
         (sections.link[dependents], dependents),
-        _group_rings(sections, is_traced),
+        _group_edges(sections, is_traced),
         *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
     ]
-    sources, bond_targets = (np.concatenate(side) for side in zip(*bonds, strict=True))
+    sources, tie_targets = (np.concatenate(side) for side in zip(*ties, strict=True))
     return Graph(
         node_count=nothing + 1,
         roots=np.concatenate([_root_sections(objects, is_traced, rare), node_of_symbol[resolution.symbol[roots]]]),
         references=(counts, np.concatenate(targets)),
-        bonds=edges_of(sources, bond_targets, nothing + 1),
+        ties=edges_of(sources, tie_targets, nothing + 1),
     )
 
 
 def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     """Return one flag per input section. Sections that are not loaded stay, unless what they describe goes."""
-    is_reached = reachable(graph.roots, graph.node_count, graph.references, graph.bonds)[: len(is_kept)]
+    is_reached = reachable(graph.roots, graph.node_count, graph.references, graph.ties)[: len(is_kept)]
     is_exempt = (sections.flags & elf.SHF_ALLOC == 0) | (sections.stem == EH_FRAME)
     is_live: Mask = is_kept & (is_reached | is_exempt)
     if len(grouped := where(is_exempt & is_kept & (sections.group != NONE))):
@@ -130,7 +130,7 @@ def _root_sections(objects: Objects, is_traced: Mask, rare: Ints) -> Ints:
     return np.concatenate([rare[is_root], where(is_traced & (sections.flags & elf.SHF_GNU_RETAIN != 0))])
 
 
-def _group_rings(sections: Sections, is_traced: Mask) -> _Edges:
+def _group_edges(sections: Sections, is_traced: Mask) -> _Edges:
     """A group stays or goes as a whole: tie each traced member to its first, both ways."""
     members = where(is_traced & (sections.group != NONE))
     group = sections.group[members]

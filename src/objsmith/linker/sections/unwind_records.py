@@ -1,4 +1,8 @@
-"""Split `.eh_frame` sections into their records, and choose those of live functions."""
+"""Split `.eh_frame` sections into their records, and choose those of live functions.
+
+An FDE tells how to unwind one function. It points back to a CIE, which holds what many FDEs have in common, such
+as the personality routine that handles C++ exceptions. A function's own table of handlers is its LSDA.
+"""
 
 import struct
 from itertools import pairwise
@@ -16,7 +20,6 @@ from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Relocations, Table
-from objsmith.targets.relocations import Base, Operand
 
 CIE_POINTER, FUNCTION_POINTER = 4, 8  # where these fields are in an FDE
 _read_word = struct.Struct("<I").unpack_from
@@ -66,30 +69,27 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
             raise FormatError(Diagnostic(where_, what, DAMAGED))
 
     refuse(
-        (start + size > bounds[owner + 1]) | (size < 12),
-        "an unwind record is too short or passes its section's end",
+        (start + size > bounds[owner + 1]) | (size < 12), "an unwind record is too short or passes its section's end"
     )
     cie_start = start + CIE_POINTER - back
-    cie = np.where(back == 0, NONE, start.searchsorted(cie_start).clip(max=len(start) - 1))
+    cie = np.where(back == 0, NONE, np.minimum(start.searchsorted(cie_start), len(start) - 1))
     is_astray = (start[cie] != cie_start) | (back[cie] != 0) | (owner[cie] != owner)
     refuse(is_astray & (back != 0), "an FDE does not point at a CIE")
 
     relocations = read_relocations(batch, rows, kinds)
-    relocations = relocations.take(where(kinds.field_size.take(relocations.kind)))
+    width = kinds.field_size.take(relocations.kind)
+    if np.count_nonzero(width) < len(width):  # R_*_NONE
+        relocations, width = relocations.take(where(width)), width[width != 0]
     position = bounds[rows.searchsorted(relocations.holder)] + relocations.offset
     record = start.searchsorted(position, side="right") - 1
     offset = position - lookup(start, record, 0)
-    is_outside = (offset < FUNCTION_POINTER) | (
-        offset + kinds.field_size.take(relocations.kind) > lookup(size, record, 0)
-    )
+    is_outside = (offset < FUNCTION_POINTER) | (offset + width > lookup(size, record, 0))
     for row in where(is_outside)[:1].tolist():
         where_ = place(objects, relocations.holder[row], relocations.offset[row])
         raise FormatError(Diagnostic(where_, "a relocation lies outside the body of every unwind record", DAMAGED))
     is_function = (offset == FUNCTION_POINTER) & (back[record] != 0)
-    pointers, fdes = relocations.take(where(is_function)), record[is_function]
-    is_plain = np.array([item.operand == Operand.SYMBOL and item.base <= Base.PLACE for item in kinds.types])
-    width = kinds.field_size[pointers.kind]
-    is_odd = ~is_plain[pointers.kind] | (FUNCTION_POINTER + 2 * width > size[fdes])
+    pointers, fdes, width = relocations.take(where(is_function)), record[is_function], width[is_function]
+    is_odd = ~kinds.is_address[pointers.kind] | (FUNCTION_POINTER + 2 * width > size[fdes])
     refuse(is_odd, "an FDE does not start with a function's address and length", fdes)
 
     # An FDE of length 0 could hide the function at its address from a binary search.

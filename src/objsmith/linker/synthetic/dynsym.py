@@ -23,7 +23,7 @@ from objsmith.linker.synthetic.bss import Copies
 from objsmith.linker.synthetic.hashes import gnu_bucket_count, gnu_hash_table, gnu_hashes, sysv_hash_table
 from objsmith.linker.synthetic.symtab import SymbolList, fill_symbols
 
-_RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # keeps a dynamic linker that would ignore DT_RELR from running the file
+_RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # needing it stops a glibc that is too old to know DT_RELR
 
 
 class DynamicSymbols(Table):
