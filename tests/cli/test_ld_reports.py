@@ -22,7 +22,7 @@ class Linked:
         return lambda *names: [" ".join([report, *names])]
 
 
-def link_file(options, on_success, on_failure):
+def link_file(options, runner, on_success, on_failure):
     on_success(Linked())
     Path(options.output).write_text("image")
     return Linked()

@@ -4,9 +4,9 @@ from itertools import product
 import pytest
 
 from objsmith.linker.input.scripts.parse import parse_dynamic_list, parse_version_script
-from objsmith.linker.model.demangle import demangle
 from objsmith.linker.model.options import SymbolPattern, VersionNode
 from objsmith.linker.symbols.patterns import LOCAL, UNMATCHED, match_any, match_versions
+from objsmith.linking.spelling import demangle
 from support.machines import X86
 from support.tools import run
 

@@ -26,8 +26,8 @@ _IS_UNKNOWN_BINDING = ~mask_of(np.array([elf.STB_LOCAL, elf.STB_GLOBAL, elf.STB_
 
 def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     """Read the sections, symbols and groups of all objects in `sources`, archive members included."""
-    data, starts = load(sources)
-    members = Members(data, sources, starts, target)
+    buffer, starts = load(sources)
+    members = Members(buffer.data, sources, starts, target)
     headers = members.headers
     symbol_tables, symbol_strings = reader.find_symbol_tables(headers, elf.SHT_SYMTAB)
     has_sections = headers.bounds[1:] - headers.bounds[:-1] > 1
@@ -63,7 +63,7 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
         objects=Objects(
             members.files, sections, symbols, groups, keys, versioned, members.unlinkable_table(), pool.data, stems
         ),
-        buffer=Buffer(headers.data),
+        buffer=buffer if headers.data is buffer.data else Buffer(headers.data),
         position=headers.position[rows],
         stored_size=headers.size[rows],
         reloc_position=reloc_position,

@@ -23,6 +23,7 @@ from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.files import libc, reporting
 from objsmith.linker.input.sources import MAPPED_BYTES, Source
+from objsmith.linker.model.tables import Buffer
 
 _MAP_FIXED, _SIGBUS = 0x10, 7
 
@@ -33,10 +34,10 @@ _guards_lock = allocate_lock()
 _outer_action = ctypes.create_string_buffer(256)  # a struct sigaction, which is only saved and restored
 
 
-def load(sources: Sequence[Source]) -> tuple[Bytes, list[int]]:
+def load(sources: Sequence[Source]) -> tuple[Buffer, list[int]]:
     """Return one range of addresses that holds all of `sources`, and where each starts. Read it under `guarding`."""
     if len(sources) == 1 and sources[0].data is not None:
-        return as_bytes(sources[0].data), [0]
+        return Buffer(as_bytes(sources[0].data)), [0]
     starts, end = [], 0
     for source in sources:
         align = mmap.PAGESIZE if _is_mapped(source) else 1
@@ -64,7 +65,8 @@ def load(sources: Sequence[Source]) -> tuple[Bytes, list[int]]:
                     done += count
         if done != source.size:
             raise source.changed()
-    return data, starts
+    base = data.ctypes.data if mapped else 0
+    return Buffer(data, [(at - base, at - base + source.size) for at, source in mapped.items()]), starts
 
 
 @contextmanager
@@ -94,7 +96,7 @@ def guarding(sources: Sequence[Source]) -> Iterator[None]:
 def opened(source: Source) -> Iterator[Bytes]:
     """Give a file's contents for the length of the block."""
     with guarding([source]):
-        yield load([source])[0]
+        yield load([source])[0].data
 
 
 def _is_mapped(source: Source) -> bool:

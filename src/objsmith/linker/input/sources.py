@@ -73,7 +73,7 @@ class Source(NamedTuple):
         """Superseded by `mapping.opened`."""
         from objsmith.linker.input.mapping import load
 
-        return load([self])[0]
+        return load([self])[0].data
 
     def changed(self) -> FileError:
         """Return the error for a file that is no longer in this state."""

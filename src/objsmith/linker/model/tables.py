@@ -5,13 +5,18 @@ joins them into one table each for the whole link. Work on section contents and 
 with the batch, where it fits the processor's cache and a session can keep it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from ctypes import c_size_t, c_void_p
+from mmap import PAGESIZE
 from typing import Annotated, Any
 
+from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes, Column, Ints, Mask
 from objsmith.columns.strings import Hashes, Strings
+from objsmith.files import libc
 from objsmith.frozen import Frozen, fields_of
 
+_MADV_DONTNEED = 4
 # What `Symbols.section` holds in place of a row.
 UNDEFINED, ABSOLUTE, COMMON, LARGE_COMMON, NO_CONTENT = -1, -2, -3, -4, -5
 
@@ -148,8 +153,16 @@ class Objects(Table):
 class Buffer:
     """The bytes of input files. It compares by identity: a mapped file that changed must not be touched."""
 
-    def __init__(self, data: Bytes) -> None:
+    def __init__(self, data: Bytes, mapped: Sequence[tuple[int, int]] = ()) -> None:
         self.data = data
+        self._mapped = mapped  # the start and end of each file that is mapped
+
+    def release(self, start: int = 0, end: int | None = None) -> None:
+        """Take the mapped files' pages in a range out of this process's memory. They come back if they are touched."""
+        for first, last in self._mapped:
+            first, last = align_up(max(first, start), PAGESIZE), min(last, last if end is None else end) & -PAGESIZE
+            if first < last:
+                libc().madvise(c_void_p(self.data.ctypes.data + first), c_size_t(last - first), _MADV_DONTNEED)
 
 
 class Batch(Table):

@@ -32,7 +32,8 @@ class Names(Table):
 
     def find(self, texts: Iterable[bytes | str]) -> Ints:
         """Return the number of each name, or NONE."""
-        return self.index.find(*_needles(tuple(texts)))
+        needles = tuple(texts)
+        return self.index.find(*_needles(needles)) if needles else np.zeros(0, np.int64)
 
     def of_symbols(self, rows: Ints) -> Ints:
         """Return the names of some global symbols."""

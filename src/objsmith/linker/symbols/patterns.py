@@ -10,8 +10,8 @@ import numpy as np
 
 from objsmith.binary import decode_name
 from objsmith.columns.arrays import Ints, Mask
-from objsmith.linker.model.demangle import demangle
 from objsmith.linker.model.options import SymbolPattern, VersionNode
+from objsmith.linking.spelling import demangle
 
 UNMATCHED = -1
 LOCAL = -2
