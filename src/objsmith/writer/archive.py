@@ -7,15 +7,15 @@ from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.elf.objectfile import ObjectFile
-from objsmith.elf.read import read_object
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.files import StrPath, refuse_overwriting, write_bytes
+from objsmith.reading.files import read_any_object
 from objsmith.sources import Linkable, as_list, contents_of
 from objsmith.targets import machine_name
 
 
 def archive(inputs: Iterable[Linkable] | Mapping[str, Linkable], output: StrPath) -> None:
-    """Write a static library, with a symbol index, of writers, `ObjectFile`s, bytes and paths.
+    """Write a static library, with a symbol index, of writers, `ObjectFile`s, bytes and paths: all ELF, or all COFF.
 
     A member is named after its file, or else "member1.o" and so on by its position; to choose the names,
     pass a mapping. Equal inputs give equal bytes, and an old `output` is replaced, not added to.
@@ -29,7 +29,7 @@ def archive(inputs: Iterable[Linkable] | Mapping[str, Linkable], output: StrPath
     first = None
     for name, item in named:
         data, label = contents_of(item, name), os.fspath(item) if isinstance(item, str | os.PathLike) else name
-        obj = read_object(data, label)
+        obj = read_any_object(data, label)
         first = first or obj
         if obj.machine != first.machine:
             what = f"it is for {machine_name(obj.machine)}, but {first.name} is for {machine_name(first.machine)}"

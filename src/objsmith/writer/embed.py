@@ -9,20 +9,21 @@ from contextlib import ExitStack
 import numpy as np
 
 from objsmith import targets
-from objsmith.binary import encode_name
-from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
-from objsmith.elf.encode import encode
 from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
-from objsmith.elf.objectfile import NULL_SECTION, Buffer, ObjectFile, Section, SymbolTable
+from objsmith.elf.objectfile import NO_RELOCATIONS, NULL_SECTION, Buffer, ObjectFile, Section
 from objsmith.errors import Diagnostic, FileError, UsageError
 from objsmith.files import StrPath, claim_blocks, refuse_overwriting, replacing, reporting
 from objsmith.sources import as_list
 from objsmith.targets.model import Target
 from objsmith.writer.arguments import Refusal, check_align
+from objsmith.writer.assembled import Assembled
+from objsmith.writer.elf_finisher import finish_elf
+from objsmith.writer.names import NULL_ID
 
 Data = StrPath | bytes | bytearray | memoryview
 
+_NAME = "<embedded data>"
 _CHUNK = 1 << 18  # stays in the processor's cache between the read and the write
 _LARGE = 1 << 30  # from here on, data goes where it pushes nothing else out of 32-bit reach
 _IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
@@ -103,7 +104,7 @@ def embed(
         if output is not None:
             file = stack.enter_context(replacing(output))
             claim_blocks(file, sum(item.size for item in contents.values()))
-            file.writelines(encode(obj))
+            file.writelines(obj._pieces())
     return obj
 
 
@@ -150,17 +151,33 @@ def _object(contents: Mapping[str, _Contents], target: Target, align: int) -> Ob
     is_large = sum(item.size for item in contents.values()) >= _LARGE
     large_flag = target.linking.large_flag if is_large and target.linking else 0
     stem, flags = ".lrodata" if large_flag else ".rodata", elf.SHF_ALLOC | large_flag
-    sections, names, rows = [NULL_SECTION], [b""], [(0, 0, 0, 0, 0)]
-    info = elf.STB_GLOBAL << 4 | elf.STT_OBJECT
+    sections, names, rows = [NULL_SECTION], [""], [(0, 0, 0)]
     for name, item in contents.items():
         index, size = len(sections), item.size.to_bytes(8, "little")
         sections.append(Section(f"{stem}.{name}", elf.SHT_PROGBITS, flags, align, item.size + 1, stream=item))
         sections.append(Section(f".rodata.{name}.size", elf.SHT_PROGBITS, elf.SHF_ALLOC, 8, 8, size))
-        names += [encode_name(f"{name}_{suffix}") for suffix in ("start", "end", "size")]
-        rows += [(info, 0, index, 0, item.size + 1), (info, 0, index, item.size, 1), (info, 0, index + 1, 0, 8)]
+        names += [f"{name}_{suffix}" for suffix in ("start", "end", "size")]
+        rows += [(index, 0, item.size + 1), (index, item.size, 1), (index + 1, 0, 8)]
     if target.feature_property is not None:
         # Data suits every protection, and without this note it would turn them off for the whole program.
         note = encode_properties({target.feature_property: sum(target.features.values())})
         sections.append(Section(".note.gnu.property", elf.SHT_NOTE, elf.SHF_ALLOC, PROPERTY_ALIGN, len(note), note))
-    symbols = SymbolTable(Strings.of(names), *np.array(rows, np.int64).T)
-    return ObjectFile(target.machine, sections, symbols, name="<embedded data>", adds_stack_note=True)
+    section, value, size_of_symbol = np.array(rows, np.int64).T
+    attributes = (section > 0) * (elf.STB_GLOBAL << 4 | elf.STT_OBJECT)
+    columns = names, section, value, size_of_symbol, attributes, np.arange(1, len(names))
+    obj = Assembled(target, sections, [NULL_ID], *columns, [], NO_RELOCATIONS, {}, finish_elf)
+    if target.platform.format == "elf":
+        return finish_elf(obj).replace(name=_NAME)
+    return _for_windows(obj)
+
+
+def _for_windows(obj: Assembled) -> ObjectFile:
+    from objsmith.coff.encode import encode
+    from objsmith.reading.coff_object import CoffFile
+    from objsmith.writer import windows
+    from objsmith.writer.coff_finisher import finish_coff
+
+    windows.refuse_unsupported_sections(obj.sections)
+    obj = obj._replace(sections=windows.renamed(obj.sections), separate_sections=range(1, len(obj.sections)))
+    finished, symbols = finish_coff(obj), finish_elf(obj).symbol_table
+    return CoffFile(obj.target.machine, obj.sections, symbols, name=_NAME, pieces=lambda: encode(finished))
