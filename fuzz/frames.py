@@ -19,7 +19,7 @@ def _table(target: Target) -> bytes:
         (2000, cfi.restore_state()),
         (2004, cfi.restore(6)),
     ]
-    obj = ObjectWriter(target)
+    obj = ObjectWriter(target, check=False)
     obj.function("plain", bytes(2048), unwind=rows)
     obj.function("handler", bytes(16), unwind=rows[:2], personality="p", lsda="plain", signal_frame=True)
     file = File.of(obj.to_bytes(), "seed")
@@ -45,6 +45,6 @@ def check(data: bytes) -> None:
         assert offsets[0] == 0
         rows = record.rows
         if 0 < record.size < _MAX_REWRITTEN_SIZE:
-            again = ObjectWriter(target)
+            again = ObjectWriter(target, check=False)
             again.function("f", bytes(record.size), unwind=rows)
             assert read_unwind(again)["f"].rows == rows

@@ -75,7 +75,6 @@ READERS = [
         ("a.o", "--target=i386-linux-gnu", "is 32-bit"),
         ("a.o", "--target=aarch64_be-linux-gnu", "is big-endian"),
         ("a.o", "--target=arm64-apple-macos", "is Mach-O"),
-        ("a.obj", "--target=x86_64-pc-windows-msvc", "is COFF"),
     ],
 )
 def test_an_input_of_the_wrong_kind(complaint, name, contents, cause):

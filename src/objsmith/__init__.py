@@ -16,12 +16,10 @@ if TYPE_CHECKING:
     from objsmith.dwarf.frame_encoder import encode_frames as encode_frames
     from objsmith.dwarf.line_rows import Line as Line
     from objsmith.dwarf.unwind_table import UnwindTable as UnwindTable
-    from objsmith.dwarf.unwind_table import read_unwind as read_unwind
     from objsmith.elf.objectfile import ObjectFile as ObjectFile
     from objsmith.elf.objectfile import RelocationEntry as RelocationEntry
     from objsmith.elf.objectfile import Section as Section
     from objsmith.elf.objectfile import SymbolEntry as SymbolEntry
-    from objsmith.elf.read import read as read
     from objsmith.errors import Diagnostic as Diagnostic
     from objsmith.errors import FileError as FileError
     from objsmith.errors import FormatError as FormatError
@@ -33,6 +31,8 @@ if TYPE_CHECKING:
     from objsmith.linker.linked import Linked as Linked
     from objsmith.loader.loading import load as load
     from objsmith.loader.module import Module as Module
+    from objsmith.reading.files import read as read
+    from objsmith.reading.files import read_unwind as read_unwind
     from objsmith.sources import Linkable as Linkable
     from objsmith.sources import Writer as Writer
     from objsmith.targets import host_target as host_target
@@ -45,10 +45,12 @@ if TYPE_CHECKING:
     from objsmith.writer.archive import archive as archive
     from objsmith.writer.arguments import Binding as Binding
     from objsmith.writer.arguments import Visibility as Visibility
+    from objsmith.writer.code import Code as Code
     from objsmith.writer.draft import Reference as Reference
     from objsmith.writer.draft import UnwindRow as UnwindRow
     from objsmith.writer.elfwriter import ELFWriter as ELFWriter
     from objsmith.writer.embed import embed as embed
+    from objsmith.writer.names import Label as Label
     from objsmith.writer.names import Symbol as Symbol
     from objsmith.writer.objects import ObjectWriter as ObjectWriter
     from objsmith.writer.section_writer import SectionWriter as SectionWriter
@@ -60,15 +62,15 @@ else:
             "dwarf.cfi": "cfi",
             "dwarf.frame_encoder": "Frame encode_frames",
             "dwarf.line_rows": "Line",
-            "dwarf.unwind_table": "UnwindTable read_unwind",
+            "dwarf.unwind_table": "UnwindTable",
             "elf.objectfile": "ObjectFile RelocationEntry Section SymbolEntry",
-            "elf.read": "read",
             "errors": "Diagnostic FileError FormatError LinkError LoadError ObjsmithError"
             " PositionDependentError UsageError",
             "exportdata": "exportdata",
             "linker.linked": "Linked",
             "loader.loading": "load",
             "loader.module": "Module",
+            "reading.files": "read read_unwind",
             "sources": "Linkable Writer",
             "targets": "host_target target_named",
             "targets.aarch64": "AARCH64",
@@ -78,10 +80,11 @@ else:
             "targets.x86_64": "X86_64",
             "writer.archive": "archive",
             "writer.arguments": "Binding Visibility",
+            "writer.code": "Code",
             "writer.draft": "Reference UnwindRow",
             "writer.elfwriter": "ELFWriter",
             "writer.embed": "embed",
-            "writer.names": "Symbol",
+            "writer.names": "Label Symbol",
             "writer.objects": "ObjectWriter",
             "writer.section_writer": "SectionWriter",
         },

@@ -105,7 +105,7 @@ def assemble(machine, text, path):
 
 
 def write(target, frames):
-    obj = ObjectWriter(target)
+    obj = ObjectWriter(target, check=False)
     for name, size, rows, personality, lsda, signal_frame in frames:
         extras = {"personality": personality, "lsda": personality and lsda, "signal_frame": signal_frame}
         obj.function(name, bytes(size), unwind=rows, align=target.instruction_align, **extras)
@@ -164,7 +164,7 @@ def test_register_names_are_those_of_gnu_as(machine, tmp_path):
 
 
 def as_batch(target, frames):
-    obj = ObjectWriter(target)
+    obj = ObjectWriter(target, check=False)
     rows = [(number, offset, op) for number, frame in enumerate(frames) for offset, op in frame.rows]
     columns = tuple(np.array(rows, np.int64).reshape(-1, 3).T)
     code = [bytes(frame.size) for frame in frames]
@@ -174,7 +174,9 @@ def as_batch(target, frames):
 
 def test_columns_give_the_same_bytes_as_rows(machine):
     for seed in range(20):
-        frames = [Frame(*frame[:3]) for frame in random_object(seed, machine.target, rows_at_zero=True)[0]]
+        frames = [
+            Frame(*frame[:3]) for frame in random_object(seed, machine.target, rows_at_zero=True)[0] if frame.rows
+        ]
         assert as_batch(machine.target, frames).to_bytes() == write(machine.target, frames).to_bytes()
 
 

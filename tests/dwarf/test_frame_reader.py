@@ -67,7 +67,7 @@ def test_signed_return_addresses(tmp_path):
 
 
 def example(**options):
-    obj = ObjectWriter(X86_64, **options)
+    obj = ObjectWriter(X86_64, check=False, **options)
     rows = [(1, cfi.def_cfa_offset(16)), (1, cfi.offset("rbp", -16)), (9, cfi.def_cfa_offset(8))]
     obj.function("first", bytes(10), unwind=rows)
     obj.function("bare", bytes(4))
@@ -103,7 +103,7 @@ def test_an_address_in_an_object_may_need_its_section():
 def with_table(program=b"", cie=b"\1zR\0\1\x78\x10\1\x1b", cie_pointer=None):
     """An object whose table is made by hand."""
     record = struct.pack("<IiiB", cie_pointer or len(cie) + 12, 0, 16, 0) + program
-    obj = ObjectWriter(X86_64)
+    obj = ObjectWriter(X86_64, check=False)
     table = struct.pack("<II", len(cie) + 4, 0) + cie + struct.pack("<I", len(record)) + record
     obj.rodata("table", table, section=obj.section(".eh_fram_", "a"))
     return obj.to_bytes().replace(b".eh_fram_", b".eh_frame")

@@ -13,7 +13,7 @@ FOREIGN = ObjectWriter(AARCH64)
 
 
 def started(target=AARCH64):
-    obj = ObjectWriter(target, "a.toy")
+    obj = ObjectWriter(target, "a.toy", check=False)
     obj.function("old", CODE, refs=[(0, Ref.CALL, "wanted")], binding="local")
     obj.rodata("constant", b"c", section="constants")
     obj.common("shared", 4)

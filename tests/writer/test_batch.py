@@ -33,7 +33,7 @@ def random_functions(machine, rng, others):
                 "name": name,
                 "code": code,
                 "refs": refs,
-                "unwind": [(offset, rng.choice(operations)) for offset in offsets],
+                "unwind": [(offset, rng.choice(operations)) for offset in offsets] or None,
                 "lines": [
                     Line(offset, rng.randrange(99), rng.randrange(9), rng.choice([None, "b.toy"]), offset != 4, True)
                     for offset in offsets
@@ -48,7 +48,7 @@ def random_functions(machine, rng, others):
 
 def columns(functions, field, width, rng):
     """Rows of different functions may be mixed, as long as each function's keep their order."""
-    rows = [(number, *row) for number, function in enumerate(functions) for row in function[field]]
+    rows = [(number, *row) for number, function in enumerate(functions) for row in function[field] or ()]
     if rng.random() < 0.5:
         rows.sort(key=lambda row: row[0] % 7)
     return [list(column) for column in zip(*rows, strict=True)] or [[] for _ in range(width)]
@@ -58,7 +58,9 @@ def columns(functions, field, width, rng):
 def test_same_bytes_as_single_calls(machine, seed):
     rng = random.Random(seed)
     split, place = rng.random() < 0.3, rng.choice([{}, {}, {"section": "own"}, {"comdat": "g"}, {"comdat": True}])
-    single, batch = writers = [ObjectWriter(machine.target, "a.toy", function_sections=split) for _ in range(2)]
+    single, batch = writers = [
+        ObjectWriter(machine.target, "a.toy", function_sections=split, check=False) for _ in range(2)
+    ]
     strings = [writer.string("text") for writer in writers]
     for writer in writers:
         writer.function("before", **snippet(machine, "jump", "f1"), unwind=[], lines=[(0, 1)], align=4)
@@ -91,7 +93,7 @@ def test_same_bytes_as_single_calls(machine, seed):
 def test_one_value_stands_for_a_column_and_a_matrix_for_the_code():
     obj = ObjectWriter(X86_64)
     code = np.tile(np.frombuffer(snippet(X86, "jump", "")["code"], np.uint8), (3, 1))
-    obj.functions(np.array(["a", "b", "c"]), code, refs=(range(3), 1, Ref.CALL, [1, 2, 0]))
+    obj.functions(np.array(["a", "b", "c"]), code, refs=(range(3), 1, Ref.CALL, [1, 2, 0]), unwind=False)
     obj.functions(["d"], [code[0]], refs=([0], [1], ["R_X86_64_PC32"], "elsewhere", -4), unwind=([], [], []))
     found = [one[1:5] for one in read(obj.to_bytes()).relocations]
     calls = [(1, 4, "b", -4), (17, 4, "c", -4), (33, 4, "a", -4)]
@@ -145,7 +147,7 @@ GOOD = {"names": ["a", "b"], "code": [bytes(8), bytes(8)]}
     ],
 )
 def test_a_bad_batch_names_the_function_and_changes_nothing(arguments, message):
-    obj, untouched = writers = [ObjectWriter(AARCH64, "a.toy") for _ in range(2)]
+    obj, untouched = writers = [ObjectWriter(AARCH64, "a.toy", check=False) for _ in range(2)]
     for writer in writers:
         writer.function("old", bytes(4), refs=[(0, Ref.CALL, "b")])
     with pytest.raises(UsageError, match=message):

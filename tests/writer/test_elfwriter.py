@@ -116,14 +116,20 @@ def test_links_and_runs(machine, linker, tmp_path):
     assert machine.run(path, status=7).stdout == "hi\ngreet\nyes yes 4\nbye\n"
 
 
-def test_after_one_unwind_call_every_function_has_a_record():
+def test_after_one_unwind_call_the_other_functions_get_their_true_rows_or_none():
     rows = [(1, cfi.def_cfa_offset(16)), (3, cfi.adjust_cfa_offset(8))]
-    writer = ELFWriter().add_unwind("c", rows).add_text_section(bytes(48))
-    writer.add_global_func("a", 0, 4).add_local_func("b", 16, 5).add_global_func("name of c", 32, 6)
+    writer = ELFWriter().add_unwind("c", rows).add_text_section(bytes.fromhex("4889fc c3 50 58 c3").rjust(19).ljust(48))
+    writer.add_global_func("a", 0, 4).add_local_func("switches stacks", 12, 4).add_local_func("b", 16, 3)
+    writer.add_global_func("name of c", 32, 6)
     writer.add_global_func("c", 32, 6).add_local_func("inside c", 34, 2).add_unwind("a", rows[:1])
     records = read_unwind(writer).records
-    expected = [(0, 4, rows[:1]), (16, 5, []), (32, 6, [rows[0], (3, cfi.def_cfa_offset(24))])]
+    expected = [
+        (0, 4, rows[:1]),
+        (16, 3, [(1, cfi.def_cfa_offset(16)), (2, cfi.def_cfa_offset(8))]),
+        (32, 6, [rows[0], (3, cfi.def_cfa_offset(24))]),
+    ]
     assert [(record.start, record.size, record.rows) for record in records] == expected
+    assert list(writer.without_unwind()) == ["switches stacks"]
 
 
 def started():

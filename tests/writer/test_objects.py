@@ -57,7 +57,7 @@ def test_code_is_padded_with_no_ops(machine):
 
 
 def test_locals_come_first_and_references_still_reach_their_symbols(tmp_path):
-    obj, names = ObjectWriter(X86_64), [f"s{number}" for number in range(24)]
+    obj, names = ObjectWriter(X86_64, check=False), [f"s{number}" for number in range(24)]
     bindings, visibilities = ["global", "local", "weak"], ["default", "hidden", "protected", "internal"]
     for number, name in enumerate(names):
         add = obj.data if number % 2 else obj.function
@@ -176,7 +176,8 @@ def test_the_bytes_do_not_depend_on_hashing():
     script = """if True:
         import hashlib, sys
         from objsmith import ELFWriter, X86_64, ObjectWriter, Ref, cfi
-        obj, fixed = ObjectWriter(X86_64, "a", features={"ibt", "shstk"}), ELFWriter().add_text_section(bytes(99))
+        obj, fixed = ObjectWriter(X86_64, "a", features={"ibt", "shstk"}, check=False), ELFWriter()
+        fixed.add_text_section(bytes(99))
         for n in range(40):
             refs = [(0, Ref.ADDRESS, obj.string(f"s{n % 7}")), (4, Ref.CALL, f"u{n * 7 % 13}")]
             more = {"comdat": f"g{n % 5}", "section": f"s{n % 3}", "personality": f"p{n % 4}"}

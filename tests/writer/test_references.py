@@ -54,7 +54,7 @@ CASES = [
     (ARM, "adrp x0, :gottprel:x; ldr x0, [x0, :gottprel_lo12:x]", 0, Ref.TLS_INITIAL_EXEC, 0),
     (ARM, "adrp x0, :tlsgd:x; add x0, x0, :tlsgd_lo12:x; bl .; nop", 0, Ref.TLS_GENERAL_DYNAMIC, 0),
     (ARM, "adrp x0, :tlsldm:x; add x0, x0, :tlsldm_lo12_nc:x; bl .; nop", 0, Ref.TLS_LOCAL_DYNAMIC, 0),
-    (ARM, "add x0, x0, :dtprel_hi12:x; add x0, x0, :dtprel_lo12_nc:x", 0, Ref.TLS_OFFSET, 0),
+    (ARM, "add x0, x0, :dtprel_hi12:x, lsl 12; add x0, x0, :dtprel_lo12_nc:x", 0, Ref.TLS_OFFSET, 0),
     (
         ARM,
         "adrp x0, :tlsdesc:x; ldr x1, [x0, :tlsdesc_lo12:x]; add x0, x0, :tlsdesc_lo12:x; .tlsdesccall x; blr x1",
@@ -72,8 +72,9 @@ def test_agrees_with_gnu_as(machine, text, offset, kind, addend, tmp_path):
     theirs = describe((tmp_path / "as.o").read_bytes())
     if text.startswith("jne"):  # GNU as uses PLT32 only for a branch with no addend
         theirs["relocations"][".rela.text"][0][1] = 4
-    obj = ObjectWriter(machine.target)
-    obj.function("f", bytes.fromhex(theirs["contents"][".text"][4]), refs=[(offset, kind, "x", addend)])
+    is_fragment = text.startswith((".quad", ".long")) or kind in (Ref.TLS_GENERAL_DYNAMIC, Ref.TLS_LOCAL_DYNAMIC)
+    obj = ObjectWriter(machine.target, check=not is_fragment)
+    obj.function("f", bytes.fromhex(theirs["contents"][".text"][4]), refs=[(offset, kind, "x", addend)], unwind=False)
     ours = describe(obj.to_bytes())
     assert ours["relocations"] == theirs["relocations"]
     assert ours["symbols"][-1] == next(symbol for symbol in theirs["symbols"] if symbol[0] == "x")
@@ -87,7 +88,9 @@ def test_the_cases_cover_every_kind():
 def test_a_load_with_no_rex_prefix_may_not_be_rewritten():
     obj = ObjectWriter(X86_64)
     obj.function("ends_like_a_prefix", b"\x48" * 16)
-    obj.function("f", bytes.fromhex("8b0500000000 8b0500000000"), refs=[(2, Ref.GOT, "x"), (8, Ref.GOT, "x")])
+    obj.function(
+        "f", bytes.fromhex("8b0500000000 8b0500000000"), refs=[(2, Ref.GOT, "x"), (8, Ref.GOT, "x")], unwind=False
+    )
     assert [one.type for one in read(obj.to_bytes()).relocations] == [9, 9]
 
 
@@ -96,8 +99,8 @@ def test_every_relocation_of_objects_by_its_abi_name(target):
     written = 0
     for reloc in target.relocations:
         if reloc.operand.name != "LOADER_ONLY":
-            obj = ObjectWriter(target)
-            obj.function("f", bytes(12), refs=[(4, reloc.name, "x", -7)])
+            obj = ObjectWriter(target, check=False)
+            obj.function("f", bytes(12), refs=[(4, reloc.name, "x", -7)], unwind=False)
             assert [one[1:5] for one in read(obj.to_bytes()).relocations] == [(4, reloc.number, "x", -7)]
             written += 1
     assert written > 35

@@ -17,7 +17,7 @@ Instruction = tuple[int, Kind, tuple[Any, ...]]
 
 # Operands: a register; a number that is plain (u), factored (f), signed and factored (s) or
 # negated and factored (n); an expression.
-_FORM_OF_OPCODE = {
+FORM_OF_OPCODE = {
     dw.OFFSET_EXTENDED: (Kind.OFFSET, "rf"),
     dw.OFFSET_EXTENDED_SF: (Kind.OFFSET, "rs"),
     dw.GNU_NEGATIVE_OFFSET_EXTENDED: (Kind.OFFSET, "rn"),
@@ -38,11 +38,12 @@ _FORM_OF_OPCODE = {
     dw.EXPRESSION: (Kind.EXPRESSION, "re"),
     dw.VAL_EXPRESSION: (Kind.VAL_EXPRESSION, "re"),
     dw.NEGATE_RA_STATE: (Kind.NEGATE_RA_STATE, ""),
+    dw.NEGATE_RA_STATE_WITH_PC: (Kind.NEGATE_RA_STATE, ""),  # the signature also covers the signing address
     dw.GNU_ARGS_SIZE: (Kind.GNU_ARGS_SIZE, "u"),
 }
 # A member of an enum is slow to look up.
 _DEF_CFA_OFFSET, _OFFSET, _RESTORE = Kind.DEF_CFA_OFFSET, Kind.OFFSET, Kind.RESTORE
-_SIZE_OF_ADVANCE = {dw.ADVANCE_LOC1: 1, dw.ADVANCE_LOC2: 2, dw.ADVANCE_LOC4: 4}
+SIZE_OF_ADVANCE = {dw.ADVANCE_LOC1: 1, dw.ADVANCE_LOC2: 2, dw.ADVANCE_LOC4: 4}
 
 
 class Rule(NamedTuple):
@@ -108,12 +109,12 @@ def decode(cursor: Cursor, code_factor: int, data_factor: int) -> list[Instructi
             position += 1
         elif opcode != dw.NOP:
             cursor.offset = position
-            if opcode in _FORM_OF_OPCODE:
-                kind, letters = _FORM_OF_OPCODE[opcode]
+            if opcode in FORM_OF_OPCODE:
+                kind, letters = FORM_OF_OPCODE[opcode]
                 operands = letters and [_operand(cursor, letter, data_factor) for letter in letters]
                 instructions.append((offset, kind, tuple(operands)))
-            elif opcode in _SIZE_OF_ADVANCE:
-                offset += cursor.integer(_SIZE_OF_ADVANCE[opcode]) * code_factor
+            elif opcode in SIZE_OF_ADVANCE:
+                offset += cursor.integer(SIZE_OF_ADVANCE[opcode]) * code_factor
             elif opcode >= dw.OFFSET:
                 instructions.append((offset, _OFFSET, (opcode - dw.OFFSET, cursor.uleb() * data_factor)))
             else:

@@ -1,7 +1,6 @@
 """Read the unwind records of an object, program or library, from `.eh_frame` and `.debug_frame`."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import islice
 from struct import Struct
@@ -10,8 +9,10 @@ from typing import NamedTuple
 from objsmith import targets
 from objsmith.binary import Cursor
 from objsmith.dwarf import opcodes as dw
+from objsmith.dwarf.discarded import without_discarded
 from objsmith.dwarf.frame_program import Instruction, RegisterNames, Rules, State, decode, run
 from objsmith.dwarf.operation import Kind, Op, pack
+from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
 from objsmith.elf.view import File, Place
@@ -29,7 +30,7 @@ _REGISTER_ARGUMENTS = {  # how many arguments, from the first, are registers; ot
 }
 
 
-class _Dialect:
+class Dialect:
     """What a CIE says about how to read instructions. Equal CIEs of many files share one, and its results."""
 
     def __init__(self, machine: int, code_factor: int, data_factor: int, initial: Cursor) -> None:
@@ -45,7 +46,7 @@ class _Dialect:
 
 
 class _Cie(NamedTuple):
-    dialect: _Dialect
+    dialect: Dialect
     has_augmentation: bool
     encoding: int
     lsda_encoding: int
@@ -53,43 +54,51 @@ class _Cie(NamedTuple):
     is_signal: bool
 
 
-class Record:
-    """One function's unwind record. In an object, `start` counts from the start of `section`."""
+class Record(UnwindRecord):
+    """An FDE."""
 
-    __slots__ = ("_cie", "_file", "_lsda", "_program", "section", "size", "start")
+    __slots__ = ("_cie", "_file", "_lsda", "_program")
 
     def __init__(self, file: File, cie: _Cie, place: Place, size: int, lsda: Place | None, program: Cursor) -> None:
         self._file, self._cie, self._lsda, self._program = file, cie, lsda, program
-        self.section = place.section  # an index; 0 in a program or library
+        self.section = place.section
         self.start = place.address
         self.size = size
 
-    def __repr__(self) -> str:
-        return f"<Record {self.name or '?'} at {self.start:#x}, {self.size} bytes>"
-
     @property
     def name(self) -> str:
-        """The function's name, or an empty string if no symbol starts there."""
         return self._file.name_at(self.section, self.start)
 
     @property
     def signal_frame(self) -> bool:
-        """Whether the function is entered by a signal, not a call."""
         return self._cie.is_signal
 
     @property
     def personality(self) -> str | None:
-        """The personality, usually a pointer to the routine: a symbol or an address."""
         return self._describe(self._cie.personality)
 
     @property
     def lsda(self) -> str | None:
-        """The language-specific data area: a symbol, `section+offset` or an address."""
         return self._describe(self._lsda)
 
     @property
+    def has_lsda(self) -> bool:
+        """Whether there is an `lsda`; this looks no name up."""
+        return self._lsda is not None
+
+    @property
+    def dialect(self) -> Dialect:
+        """What the record's CIE says about how to read `program`."""
+        return self._cie.dialect
+
+    @property
+    def program(self) -> bytes:
+        """The call-frame instructions, still encoded."""
+        program = self._program
+        return bytes(program.data[program.offset : program.end])
+
+    @property
     def rows(self) -> list[tuple[int, Op]]:
-        """The rows as the writer takes them, without the target's entry state."""
         dialect = self._cie.dialect
         rows = []
         for offset, kind, arguments in dialect.moved + self._instructions():
@@ -100,27 +109,13 @@ class Record:
 
     @property
     def rules(self) -> list[Rules]:
-        """The rules at offset 0 and at each later row. Records with the same instructions share the list."""
-        dialect, program = self._cie.dialect, self._program
-        key = bytes(program.data[program.offset : program.end])
+        # Records with the same instructions share the list.
+        dialect, key = self._cie.dialect, self.program
         rules = dialect.rules_of_program.get(key)
         if rules is None:
-            rules = run(self._instructions(), dialect.entry, dialect.names, program)[0]
+            rules = run(self._instructions(), dialect.entry, dialect.names, self._program)[0]
             dialect.rules_of_program[key] = rules
         return rules
-
-    def rules_at(self, offset: int) -> Rules | None:
-        """Return the rules in force at an offset from the function's start, or None outside it."""
-        return next(iter(self.rules_between(offset, offset + 1)), None)
-
-    def rules_between(self, start: int, end: int) -> list[Rules]:
-        """Return the rules that are in force somewhere from offset `start` up to `end`."""
-        start, last = max(start, 0), min(end, self.size) - 1
-        if start > last:
-            return []
-        rules = self.rules
-        first, stop = (bisect_right(rules, edge, key=lambda entry: entry.offset) for edge in (start, last))
-        return rules[first - 1 : stop]
 
     def _instructions(self) -> list[Instruction]:
         program = self._program
@@ -134,7 +129,7 @@ class Record:
         return place.symbol or self._file.name_at(*place[:2]) or f"{prefix}{place.address:#x}"
 
 
-Dialects = dict[tuple[int, int, int, bytes], _Dialect]
+Dialects = dict[tuple[int, int, int, bytes], Dialect]
 
 
 def read_records(file: File, dialects: Dialects | None = None) -> list[Record]:
@@ -145,6 +140,7 @@ def read_records(file: File, dialects: Dialects | None = None) -> list[Record]:
     for index, is_debug in tables:
         cursor, address = Cursor(file.contents(index), file.where(index)), file.sections[index].address
         records += _Table(file, cursor, address, file.pointers(index), is_debug, dialects).records()
+    records = without_discarded(file, records, lambda record: (record.start, record.start + record.size))
     if not file.sections:
         records += _records_by_segment(file, dialects)
     return records
@@ -243,7 +239,7 @@ class _Table:
                 encoding = augmentation.u8()
         key = (self._file.machine, *factors, bytes(body.data[body.offset : body.end]))
         if key not in self._dialects:
-            self._dialects[key] = _Dialect(*key[:3], body)
+            self._dialects[key] = Dialect(*key[:3], body)
         return _Cie(self._dialects[key], b"z" in letters, encoding, lsda_encoding, personality, b"S" in letters)
 
 

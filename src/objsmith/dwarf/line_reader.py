@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from objsmith.binary import Cursor, decode_name
 from objsmith.dwarf import line_opcodes as dw
+from objsmith.dwarf.discarded import without_discarded
 from objsmith.elf.headers import DAMAGED
 from objsmith.elf.view import File, Place
 
@@ -30,8 +31,8 @@ class LineRow(NamedTuple):
 
 
 def read_lines(file: File) -> list[LineRow]:
-    """Return the rows of all line tables, in the file's order."""
-    rows: list[LineRow] = []
+    """Return the rows of all line tables, in the file's order, but for those of code that the linker discarded."""
+    sequences: list[list[LineRow]] = []
     strings: dict[int, bytes] = {}
     for index in file.named(".debug_line"):
         cursor, pointers = Cursor(file.contents(index), file.where(index)), file.pointers(index)
@@ -43,9 +44,10 @@ def read_lines(file: File) -> list[LineRow]:
                 raise cursor.error(f"a line table of {length:#x} bytes passes its section's end", DAMAGED, start)
             if length:
                 unit = Cursor(cursor.data, cursor.place, cursor.offset, cursor.offset + length)
-                rows += _Unit(file, unit, offset_size, pointers, strings).rows()
+                sequences += _Unit(file, unit, offset_size, pointers, strings).sequences()
             cursor.offset += length
-    return rows
+    live = without_discarded(file, sequences, lambda rows: (rows[0].address, rows[-1].address))
+    return [row for rows in live for row in rows]
 
 
 class _Unit:
@@ -135,10 +137,11 @@ class _Unit:
         field, value = self._cursor.offset, self._cursor.integer(size)
         return self._pointers.get(field, Place(0, value))
 
-    def rows(self) -> Iterator[LineRow]:
-        """Run the program."""
+    def sequences(self) -> Iterator[list[LineRow]]:
+        """Run the program. Each sequence of rows covers one stretch of code."""
         while self._cursor.remaining:
-            yield from self._sequence()
+            if rows := list(self._sequence()):
+                yield rows
 
     def _sequence(self) -> Iterator[LineRow]:
         cursor, files, opcode_base = self._cursor, self._files, len(self._operand_counts)

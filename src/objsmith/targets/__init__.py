@@ -11,13 +11,14 @@ if TYPE_CHECKING:
 
 _NAME_OF_MACHINE = {62: "x86_64", 183: "aarch64"}
 NAMES = tuple(_NAME_OF_MACHINE.values())  # of the targets that have ELF objects
-ALL_NAMES = (*NAMES, "windows_x86_64")
+_WINDOWS, _COFF_MACHINE = "windows_x86_64", 0x8664
+ALL_NAMES = (*NAMES, _WINDOWS)
 _NAME_OF_ALIAS = {
     "amd64": "x86_64",
     "arm64": "aarch64",
-    "windows_amd64": "windows_x86_64",
-    "win_amd64": "windows_x86_64",
-    "win64": "windows_x86_64",
+    "windows_amd64": _WINDOWS,
+    "win_amd64": _WINDOWS,
+    "win64": _WINDOWS,
 }
 
 
@@ -33,8 +34,8 @@ def by_machine(machine: int) -> "Target | None":
 
 
 def machine_name(machine: int) -> str:
-    """Return what messages call an `e_machine`."""
-    return _NAME_OF_MACHINE.get(machine, f"machine {machine}")
+    """Return what messages call the machine number in an object's header."""
+    return _WINDOWS if machine == _COFF_MACHINE else _NAME_OF_MACHINE.get(machine, f"machine {machine}")
 
 
 def target_named(name: "str | Target") -> "Target":

@@ -8,9 +8,9 @@ from objsmith.frozen import Frozen
 from objsmith.targets.linking import Linking
 from objsmith.targets.references import Expansion as Expansion
 from objsmith.targets.references import Ref as Ref
+from objsmith.targets.references import Site
 from objsmith.targets.references import Step as Step
 from objsmith.targets.relocations import RelocType
-from objsmith.targets.runtime import Runtime
 
 if TYPE_CHECKING:
     from objsmith.targets.instructions import InstructionSet
@@ -68,7 +68,7 @@ class Target(Frozen):
     """A machine on a platform. Pass `X86_64`, `AARCH64`, `WINDOWS_X86_64`, or a value of your own.
 
     Targets with the same `architecture` have the same instructions, registers and alignments. The
-    platform decides the object format, and with it the relocations, the calling convention and the runtime.
+    platform decides the object format, and with it the relocations, and the calling convention.
     """
 
     name: str
@@ -84,12 +84,12 @@ class Target(Frozen):
     features: Mapping[str, int] = {}
     capstone: tuple[str, str] | None = None  # the names of its architecture and mode, for `dump --code`
     linking: Linking | None = None  # without it, objects can be written but not linked
-    runtime: Runtime | None = None  # without it, `link()` supplies no start-up code and no C library
     architecture: str = ""  # the machine's name without the platform's
     platform: Platform = LINUX
     convention: Convention | None = None
     # Gives the tables for decoding, which take time to build. Without them nothing is derived from the code or checked.
     instructions: "Callable[[], InstructionSet] | None" = None
+    sites: Callable[[], Mapping[int, Site]] = dict  # gives them by relocation type, if instructions are 32-bit words
     # By relocation type, where the format keeps addends in the fields: what a field holds beyond the addend.
     stored_bias: Mapping[int, int] = {}
 

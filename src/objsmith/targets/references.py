@@ -3,7 +3,9 @@
 from enum import IntEnum
 
 from objsmith.frozen import Frozen
-from objsmith.targets.relocations import Pattern, RelocType
+from objsmith.targets.relocations import Bits, Pattern, RelocType
+
+REGISTER_MASK = 0x1F  # the bits of a register's number in an instruction
 
 
 class Ref(IntEnum):
@@ -52,3 +54,17 @@ class Expansion(Frozen):
 
     steps: tuple[Step, ...]
     when: Pattern | None = None
+
+
+class Site(Frozen):
+    """The instructions that a relocation can patch, on a machine whose instructions are 32-bit words."""
+
+    name: str
+    forms: tuple[tuple[int, int], ...]  # one or two: an instruction's fixed bits, and their mask
+    page_register: Bits | None = None  # if it computes a page's address: the register that gets it
+    base_register: Bits | None = None  # if it adds an offset within a page: the register that it adds to
+    is_whole: bool = True  # whether it holds a whole value, and not one part of several
+
+    def matches(self, word: int) -> bool:
+        """Tell whether a word is one of the instructions."""
+        return any(word & mask == value for value, mask in self.forms)

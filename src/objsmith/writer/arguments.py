@@ -10,6 +10,8 @@ from objsmith.elf import constants as elf
 from objsmith.elf.constants import VISIBILITIES
 from objsmith.elf.headers import MAX_ALIGNMENT
 from objsmith.elf.objectfile import BINDINGS
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.targets.model import Target
 
 Binding = Literal["global", "local", "weak", "unique"]
 Visibility = Literal["default", "hidden", "protected", "internal"] | int
@@ -27,6 +29,14 @@ _ATTRIBUTES = {
 
 class Refusal(Exception):
     """What is wrong with a call, and the way out. The method that was called adds where."""
+
+
+def check_target(target: Any) -> Target:
+    """Return `target` if it is one."""
+    if not isinstance(target, Target):
+        hint = "pass X86_64, AARCH64 or WINDOWS_X86_64, or what target_named() returns"
+        raise UsageError(Diagnostic("", f"{shown(target)} is no target", hint))
+    return target
 
 
 def attributes_of(binding: str, visibility: Visibility) -> int:
@@ -117,6 +127,7 @@ def as_contents(contents: Contents) -> bytes:
         view = None
     if view is None or view.format == "O":
         hint = "use str.encode() or bytes.fromhex()" if isinstance(contents, str) else "give bytes"
+        hint = "only function() takes a Code" if type(contents).__name__ == "Code" else hint
         raise Refusal(f"{shown(contents)} is of type {type(contents).__name__}, not bytes", hint)
     return view.tobytes()
 
@@ -124,12 +135,13 @@ def as_contents(contents: Contents) -> bytes:
 def as_code(code: Contents, instruction_size: int) -> bytes:
     """Return the bytes of some machine code. An array of numbers must hold bytes, or whole instructions."""
     contents = as_contents(code)
-    if contents is not code and (view := memoryview(code)).itemsize > 1 and view.format[-1] not in "sx}":
-        if view.itemsize != instruction_size or view.format.lstrip("<=@") not in "hHiIlLqQ":
-            what = f"the code is an array of {getattr(code, 'dtype', repr(view.format))}"
-            words = f", or instructions as uint{8 * instruction_size}" if instruction_size > 1 else ""
-            raise Refusal(f"{what}: each number would become {view.itemsize} bytes", f"give bytes as uint8{words}")
-    return contents
+    if contents is code or (view := memoryview(code)).itemsize == 1 or view.format[-1] in "sx}":
+        return contents
+    if view.itemsize == instruction_size and view.format.lstrip("<=@") in "hHiIlLqQ":
+        return contents
+    what = f"the code is an array of {getattr(code, 'dtype', repr(view.format))}"
+    words = f", or instructions as uint{8 * instruction_size}" if instruction_size > 1 else ""
+    raise Refusal(f"{what}: each number would become {view.itemsize} bytes", f"give bytes as uint8{words}")
 
 
 def shown(value: Any) -> str:

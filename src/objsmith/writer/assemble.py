@@ -6,6 +6,7 @@ from objsmith.columns.arrays import NONE, Bytes
 from objsmith.dwarf.frame_encoder import TABLE_ALIGN, encode_frame_columns
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import Section
+from objsmith.writer import windows
 from objsmith.writer.assembled import Assembled, encoded_names
 from objsmith.writer.draft import Draft
 from objsmith.writer.elf_finisher import finish_elf
@@ -18,17 +19,16 @@ def assemble(draft: Draft) -> Assembled:
     """Return the object so far. Raise `UsageError` if a reference or an unwind row contradicts the code."""
     layout = Layout(draft)
     if draft.is_coff:
-        from objsmith.writer import windows
         from objsmith.writer.coff_finisher import finish_coff
+        from objsmith.writer.function_table import add_function_table
 
+        windows.refuse_unsupported(layout)
     references = None
     if draft.references:
-        target = draft.references.columns()[3]
-        references = expand_references(layout, windows.through_pointers(layout, target) if draft.is_coff else target)
+        references = expand_references(layout, windows.through_pointers(layout) if draft.is_coff else None)
     frames = settle_frames(layout, references)
-    if draft.is_coff:
-        windows.add_function_table(layout, frames)
-    elif len(frames.function):
+    function_table = add_function_table(layout, references, frames) if draft.is_coff else 0
+    if len(frames.function) and not draft.is_coff:
         _add_eh_frame(layout, frames)
     if draft.lined:
         _add_lines(layout)
@@ -48,6 +48,7 @@ def assemble(draft: Draft) -> Assembled:
         finish_coff if draft.is_coff else finish_elf,
         draft.declared,
         layout.separate_sections,
+        function_table,
     )
 
 

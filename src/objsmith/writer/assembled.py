@@ -47,6 +47,7 @@ class Assembled(NamedTuple):
     finisher: "Callable[[Assembled], Finished]"
     declared: Mapping[int, int] = {}  # by id: the attributes that the caller gave a name of another object
     separate_sections: Sequence[int] = ()  # those that hold one symbol, so that a linker can drop it
+    function_table: int = 0  # the section that is the generated `.pdata`, if there is one
 
     def to_bytes(self) -> bytes:
         """Return the object as a file."""

@@ -14,6 +14,7 @@ from objsmith.columns.buffers import as_bytes, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref
+from objsmith.writer import windows
 from objsmith.writer.arguments import Contents, Refusal, as_code, attributes_of, check_integer, check_name
 from objsmith.writer.draft import DERIVED, UNWANTED, Draft
 from objsmith.writer.given import Column, Columns, GivenTable, as_integers, as_items, is_column, looked_up, once_each
@@ -48,6 +49,8 @@ class Batch:
         self._known = len(draft.ids)
         self._ids = self._claim()
         self._code, self._size = self._check_code(code, sizes)
+        if draft.is_coff:
+            self._code, self._size = windows.with_return_addresses_inside(self._code, self._size)
         self._bounds = bounds_of(self._size)
         self._attributes = self._settle(attributes_of, binding=binding, visibility=visibility) | elf.STT_FUNC
         self._align = self._settle(draft.function_align, align=align)

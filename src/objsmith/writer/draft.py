@@ -13,7 +13,16 @@ from objsmith.dwarf.frame_rules import rules_of
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref, Target
-from objsmith.writer.arguments import Contents, Refusal, as_code, check_align, check_integer, check_name, shown
+from objsmith.writer.arguments import (
+    Contents,
+    Refusal,
+    as_code,
+    check_align,
+    check_integer,
+    check_name,
+    check_target,
+    shown,
+)
 from objsmith.writer.kinds import Kind, Rule, kinds_of
 from objsmith.writer.names import ABSOLUTE_ID, Ids, Symbol
 from objsmith.writer.rows import MOST_PENDING, Rows
@@ -55,9 +64,7 @@ class Draft:
     """The tables of one object."""
 
     def __init__(self, target: Target, *, checks: bool) -> None:
-        if not isinstance(target, Target):
-            raise UsageError(Diagnostic("", f"{shown(target)} is no target", "pass X86_64, AARCH64 or WINDOWS_X86_64"))
-        self.target, self.is_coff = target, target.platform.format == "coff"
+        self.target, self.is_coff = check_target(target), target.platform.format == "coff"
         self.source: str | None = None
         self.directory = "."
         self.checks = checks  # whether references and unwind rows are checked against the code
@@ -137,7 +144,7 @@ class Draft:
 
     def section_for(self, name: str, stem: str, group: int = 0) -> SectionDraft:
         """Return the section `name`, for something that would go to `stem` if no name were given."""
-        needed, implied = SHAPE_OF_STEM[stem], implied_shape(check_name(name, "section name"))
+        needed, implied = SHAPE_OF_STEM[stem], implied_shape(check_name(name, "section name"), self.is_coff)
         is_new = (name, group) not in self.sections
         section = self.section(name, implied or Shape(needed.flags), group)
         section.is_inferred |= is_new and implied is None
@@ -249,9 +256,9 @@ class Draft:
         priority = check_integer(priority, "priority", 0, DEFAULT_PRIORITY)
         stem = f".{kind}_array"
         name = stem if priority == DEFAULT_PRIORITY else f"{stem}.{priority:05}"
-        self._add_pointer(self.section(name, SHAPE_OF_STEM[stem]), function)
+        self.add_pointer(self.section(name, SHAPE_OF_STEM[stem]), function)
 
-    def _add_pointer(self, section: SectionDraft, target: str) -> int:
+    def add_pointer(self, section: SectionDraft, target: str) -> int:
         """Add a pointer at the end of a section, and return its offset."""
         rule, symbol = self.kinds.rule(Ref.POINTER), self.ids.mention(target, "name")
         offset = section.place(bytes(rule.reach), rule.reach)
@@ -270,7 +277,7 @@ class Draft:
         if routine not in self._pointer_of_routine:
             # A record refers to a pointer to the routine. Each object has its own, as routines may be local.
             section = self.section(RELRO, SHAPE_OF_STEM[RELRO])
-            offset = self._add_pointer(section, personality)
+            offset = self.add_pointer(section, personality)
             pointer = self._pointer_of_routine[routine] = self.ids.claim(self.ids.anonymous())
             self.define(pointer, section.id, offset, section.size - offset, elf.STT_OBJECT)
         return Handler(self._pointer_of_routine[routine], lsda_id, bool(is_signal))

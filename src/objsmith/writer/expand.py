@@ -28,12 +28,15 @@ class Expanded(NamedTuple):
     addend: Ints  # as given: without the bias that its kind adds
 
 
-def expand_references(layout: Layout, target: Ints) -> Expanded:
-    """Add the relocations of the draft's references, whose targets are now `target`."""
+def expand_references(layout: Layout, new_target: Ints | None) -> Expanded:
+    """Add the relocations of the draft's references, to other targets than they name if `new_target` is given."""
     kinds = layout.draft.kinds
-    owner, offset, code, given_target, addend = layout.draft.references.columns()
+    owner, offset, code, target, addend = layout.draft.references.columns()
     present = kinds.present(code)
-    _check_thread_locals(layout, present, owner, offset, code, given_target)
+    _check_thread_locals(layout, present, owner, offset, code, target)
+    if layout.draft.ids.labels:
+        _check_labels(layout, code, target)
+    target = target if new_target is None else new_target
     if layout.draft.ids.labels:
         target, addend = _without_labels(layout, target, addend)
 
@@ -57,6 +60,14 @@ def expand_references(layout: Layout, target: Ints) -> Expanded:
         columns = tuple(column[order] for column in columns)
     layout.relocate(*columns)
     return Expanded(owner, offset, code, kind, target, addend)
+
+
+def _check_labels(layout: Layout, code: Ints, target: Ints) -> None:
+    kinds, labels = layout.draft.kinds, layout.draft.ids.labels
+    is_label = mask_of(np.array(list(labels)), len(layout.names))
+    for row in where(is_label[target] & (kinds.highest_addend[code] == 0))[:1].tolist():
+        what = f"{kinds.rule_of_code[code[row]].kind!r} goes through a slot, and a label has none"
+        raise UsageError(Diagnostic(f"label '{labels[target[row]]}'", what, "use Ref.ADDRESS"))
 
 
 def _without_labels(layout: Layout, target: Ints, addend: Ints) -> tuple[Ints, Ints]:

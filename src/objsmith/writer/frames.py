@@ -1,5 +1,6 @@
 """Decide which functions get an unwind record, and with which rows: those given, or those that the code implies."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from objsmith.writer.expand import Expanded
 from objsmith.writer.layout import Layout
 
 UNWANTED_REASON = "it was added with unwind=False"
+_COLD_PART = re.compile(r"\.cold(\.\d+)?$")
+_COLD_REASON = "compilers give this name to a part of another function, which jumps here with its own frame in place"
 
 
 class Frames(NamedTuple):
@@ -31,14 +34,26 @@ def settle_frames(layout: Layout, references: Expanded | None) -> Frames:
     if draft.is_laid_out_by_caller:
         is_kept = _without_overlaps(layout, function, count)
         function, count = function[is_kept], count[is_kept]
-    is_derived = count == DERIVED
     reasons: dict[int, str] = {}
-    reasons = dict.fromkeys(function[is_derived].tolist(), f"objsmith cannot read {layout.target.name} code")
+    if ".cold" in "".join(layout.names):
+        cold = [row for row in where(count == DERIVED).tolist() if _COLD_PART.search(layout.names[function[row]])]
+        reasons, count = dict.fromkeys(function[cold].tolist(), _COLD_REASON), count.copy()
+        count[cold] = UNWANTED
+    is_derived = count == DERIVED
+    if layout.target.instructions is None:
+        reasons |= dict.fromkeys(function[is_derived].tolist(), f"objsmith cannot read {layout.target.name} code")
+    elif draft.checks or np.count_nonzero(is_derived):
+        from objsmith.writer.inspection import inspect_code  # its tables take time to load
+
+        derived, declined = inspect_code(layout, references, function, count, offset, op)
+        reasons |= declined
+        if len(derived.function):
+            count, offset, op = _merged(count, offset, op, *derived)
     for symbol in reasons.keys() & draft.handlers.keys():
         what = f"it has a personality routine, but no unwind rows can be derived for it: {reasons[symbol]}"
         raise UsageError(Diagnostic(f"function '{layout.names[symbol]}'", what, "give unwind="))
     if np.count_nonzero(has_none := count < 0):
-        reasons |= dict.fromkeys(function[count == UNWANTED].tolist(), UNWANTED_REASON)
+        reasons = dict.fromkeys(function[count == UNWANTED].tolist(), UNWANTED_REASON) | reasons
         function, count = function[~has_none], count[~has_none]
     return Frames(function, count, offset, op, reasons)
 

@@ -106,6 +106,15 @@ class Kinds:
         code_of_number[np.array(numbers) - below] = [self.rule_of_kind[kind].code for kind in numbers]
         return code_of_number.take(kinds - below, mode="clip")
 
+    def expansions_of(self, rule: Rule) -> list[Expansion]:
+        """Return the ways in which a kind can become relocations."""
+        return self._expansions[rule.code : rule.code + len(rule.patterns) + (not rule.is_strict)]
+
+    def distance_of(self, code: int, relocation_type: int) -> int:
+        """Return how far from a reference's offset its relocation of some type lies."""
+        steps = (step for expansion in self.expansions_of(self.rule_of_code[code]) for step in expansion.steps)
+        return next(step.distance for step in steps if step.type.number == relocation_type)
+
     def present(self, codes: Ints) -> list[Rule]:
         """Return the rules that occur in a column of codes."""
         return [self.rule_of_code[code] for code in where(np.bincount(codes)).tolist()]
@@ -145,8 +154,7 @@ class Kinds:
         return owners(counts), self._type.take(step), self._distance.take(step), self._bias.take(step)
 
     def _is_single(self, rule: Rule) -> bool:
-        expansions = self._expansions[rule.code : rule.code + len(rule.patterns) + (not rule.is_strict)]
-        return all(len(one.steps) == 1 and not one.steps[0].distance for one in expansions)
+        return all(len(one.steps) == 1 and not one.steps[0].distance for one in self.expansions_of(rule))
 
     def _add(self, expansions: tuple[Expansion, ...], kind: Ref | str, is_code: bool) -> Rule:
         steps = [step for expansion in expansions for step in expansion.steps]

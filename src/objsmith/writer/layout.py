@@ -99,7 +99,9 @@ class Layout:
     def relocations(self) -> RelocationTable:
         """Return all relocations in the order that they were added."""
         parts = self._relocations or [(self.defined[:0],) * 5]
-        return RelocationTable(*(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))), None)
+        columns = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        section, offset, kind, symbol, addend = columns
+        return RelocationTable(section, offset, kind, symbol, addend, None)
 
     def _add_ids(self, names: list[str]) -> slice:
         first = len(self.names)

@@ -5,11 +5,12 @@ from functools import partial
 from typing import Literal
 
 from objsmith.elf import constants as elf
-from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
 from objsmith.elf.objectfile import EXPORT_SECTION
 from objsmith.files import StrPath
-from objsmith.sources import Writer, contents_of, is_writer
+from objsmith.sources import Writer, as_list, contents_of, is_writer
 from objsmith.targets.model import Target
+from objsmith.targets.references import Ref
+from objsmith.writer import windows
 from objsmith.writer.arguments import (
     Binding,
     Contents,
@@ -21,26 +22,22 @@ from objsmith.writer.arguments import (
     check_integer,
     check_name,
     check_path,
-    choose,
-    encode_text,
-    is_local,
     natural_align,
-    shown,
 )
 from objsmith.writer.assemble import assemble
 from objsmith.writer.assembled import Assembled
 from objsmith.writer.batch import Batch
+from objsmith.writer.code import Code, ResolvedCode
 from objsmith.writer.draft import Draft, Reference, SourceLines, Unwind
 from objsmith.writer.given import Column, Columns
 from objsmith.writer.names import ABSOLUTE_ID, COMMON_ID
-from objsmith.writer.section_writer import SectionWriter, key_of
-from objsmith.writer.sections import DEFAULT_PRIORITY, RELRO, SHAPE_OF_STEM, SectionDraft, Shape, T, declared_shape
-
-_STRINGS = ".rodata.str1.1", Shape(elf.SHF_ALLOC | elf.SHF_MERGE | elf.SHF_STRINGS, entry_size=1)
+from objsmith.writer.placer import Placer
+from objsmith.writer.section_writer import SectionWriter
+from objsmith.writer.sections import DEFAULT_PRIORITY, Shape, declared_shape
 
 
 class ObjectWriter:
-    """Collects one module's functions and data, and writes them as an ELF relocatable object.
+    """Collects one module's functions and data, and writes them as a relocatable object: ELF, or COFF for Windows.
 
     A method that defines a symbol returns it, for use as a target: the name, or a `Symbol` if the
     name was None. A target that nothing defines becomes an undefined symbol. A call that is
@@ -50,6 +47,9 @@ class ObjectWriter:
     look for it from `directory`. `function_sections` and `data_sections` give each function and each
     datum a section, which `--gc-sections` can drop. `features` are the target's hardware protections
     that all the code is ready for, such as "ibt" and "shstk", or "bti" and "pac".
+
+    When the object is written, its references and unwind rows are checked against the code, and one that the
+    code contradicts raises `UsageError`. `check=False` skips that, for a compiler that has been tested.
     """
 
     def __init__(
@@ -64,15 +64,14 @@ class ObjectWriter:
         check: bool = True,
     ) -> None:
         self._draft = draft = Draft(target, checks=bool(check))
-        self._splits = dict.fromkeys(SHAPE_OF_STEM, data_sections) | {".text": function_sections}
-        self._strings: dict[bytes, str] = {}
+        self._placer = Placer(draft, function_sections=function_sections, data_sections=data_sections)
         with draft.call("ObjectWriter", None):
             draft.directory = check_path(directory, "directory")
             if source is not None:
                 draft.source = check_path(source, "source")
                 draft.add_file(draft.source)
             if features:
-                self._add_features(features)
+                self._placer.add_features(features)
 
     def __repr__(self) -> str:
         return f"<ObjectWriter for {self.target.name}{f': {self.source!r}' if self.source else ''}>"
@@ -96,7 +95,7 @@ class ObjectWriter:
     def function(
         self,
         name: str | None,
-        code: Contents,
+        code: Code | Contents,
         *,
         refs: Iterable[Reference] = (),
         unwind: Unwind = None,
@@ -110,11 +109,11 @@ class ObjectWriter:
         lsda: str | None = None,
         signal_frame: bool = False,
     ) -> str:
-        """Add a function. All offsets count from its first byte.
+        """Add a function: a `Code`, or bytes. All offsets count from its first byte.
 
         `refs` are `(offset, kind, target[, addend])`, where `kind` is a `Ref` or a relocation's ABI
-        name. `unwind` rows are `(offset, cfi operation)`: `[]` gives a record with no rows, and None
-        no record. `lines` are `(offset, line[, column])` or `Line`s. With `comdat`, linkers keep one
+        name. Unwind rows are derived from the code, unless `unwind` gives them as `(offset, cfi operation)`,
+        or is False for no record. `lines` are `(offset, line[, column])` or `Line`s. With `comdat`, linkers keep one
         copy of the group of this name (True: the function's). `personality` and `lsda` name the
         routine and the table that handle exceptions in it.
         """
@@ -125,17 +124,25 @@ class ObjectWriter:
                 name, binding = draft.ids.anonymous(), "local"
             symbol = draft.ids.claim(name)
             attributes = attributes_of(binding, visibility) | elf.STT_FUNC
+            resolved = None
             if type(code) is not bytes or len(code) % draft.instruction_align:
+                if isinstance(code, Code):
+                    resolved = ResolvedCode(code, draft.target)
+                    code, refs, unwind, lines, align = resolved.with_arguments(refs, unwind, lines, align)
                 code = draft.check_code(code)
+            if draft.is_coff:
+                code = windows.with_return_address_inside(code)
             size = len(code)
             align = draft.default_align if align is None else draft.function_align(align)
             references = draft.check_references(refs, symbol, size, code)
-            home = self._home(".text", name, attributes, section, comdat)
+            home = self._placer.home(".text", name, attributes, section, comdat)
             has_handler = personality is not None or lsda is not None or signal_frame
             handler = (personality, lsda, signal_frame) if has_handler else None
             draft.add_tables(name, symbol, size, unwind, lines, handler)
         except BaseException as error:
             raise draft.undo(id_count, error, "function", name) from None
+        if resolved:
+            resolved.become(draft, symbol)
         draft.references.pending += references
         draft.define(symbol, home.id, draft.put(home, code, align, is_code=True), size, attributes)
         return name
@@ -162,7 +169,8 @@ class ObjectWriter:
         `refs`, `unwind` and `lines` are tuples of columns (sequences or NumPy arrays): first the
         position in `names` of each row's function, then the fields of `function`'s rows. One value
         may stand for a whole column. A column of integer targets holds positions in `targets`, which
-        is `names` by default. With `unwind`, every function gets a record.
+        is `names` by default. A function with no rows in `unwind` has its rows derived, and
+        `unwind=False` gives none of them a record.
         """
         draft = self._draft
         with draft.call("functions", None):
@@ -173,8 +181,8 @@ class ObjectWriter:
                 batch.check_unwind(unwind)
             if lines is not None:
                 batch.check_lines(lines)
-            is_split = comdat is True or (section is None and bool(comdat or self._splits[".text"]))
-            homes = batch.homes(partial(self._home, section=section, comdat=comdat), is_split=is_split)
+            is_split = comdat is True or (section is None and bool(comdat or self._placer.splits[".text"]))
+            homes = batch.homes(partial(self._placer.home, section=section, comdat=comdat), is_split=is_split)
         batch.add(homes)
 
     def data(
@@ -192,7 +200,7 @@ class ObjectWriter:
     ) -> str:
         """Add a variable with its first value. By default it is aligned by its size, up to 16."""
         stem = ".tdata" if thread_local else ".data"
-        return self._datum(stem, name, contents, None, refs, binding, visibility, align, section, comdat)
+        return self._placer.add_datum(stem, name, contents, None, refs, binding, visibility, align, section, comdat)
 
     def rodata(
         self,
@@ -207,7 +215,9 @@ class ObjectWriter:
         comdat: bool | str = False,
     ) -> str:
         """Add a constant. One that holds pointers goes to `.data.rel.ro`, where the loader can set them."""
-        return self._datum(".rodata", name, contents, None, refs, binding, visibility, align, section, comdat)
+        return self._placer.add_datum(
+            ".rodata", name, contents, None, refs, binding, visibility, align, section, comdat
+        )
 
     def zeros(
         self,
@@ -225,23 +235,20 @@ class ObjectWriter:
         stem = ".tbss" if thread_local else ".bss"
         with self._draft.call("data", name):
             size = check_integer(size, "size")
-        return self._datum(stem, name, b"", size, (), binding, visibility, align, section, comdat)
+        return self._placer.add_datum(stem, name, b"", size, (), binding, visibility, align, section, comdat)
 
     def string(self, text: str | bytes) -> str:
         """Return the symbol of a constant that holds `text`, in UTF-8, and a NUL. Equal texts share one."""
-        draft = self._draft
-        id_count = len(draft.ids)
-        try:
-            data = (encode_text(text) if isinstance(text, str) else as_contents(text)) + b"\0"
-        except Refusal as refusal:
-            raise draft.undo(id_count, refusal, "string", None) from None
-        if (symbol := self._strings.get(data)) is None:
-            # Linkers cut a section of strings at every NUL.
-            is_whole = data.index(0) == len(data) - 1
-            home = draft.section(*_STRINGS) if is_whole else draft.section(".rodata", SHAPE_OF_STEM[".rodata"])
-            symbol = self._strings[data] = draft.ids.anonymous()
-            draft.define(draft.ids.claim(symbol), home.id, home.place(data, 1), len(data), elf.STT_OBJECT)
-        return symbol
+        return self._placer.add_string(text)
+
+    def jump_table(self, name: str | None, labels: Iterable[str], *, comdat: str | None = None) -> str:
+        """Add a local constant with a signed 32-bit entry for each label: its distance from the table's start.
+
+        The labels are a `Code`'s, as in `code["case"]`, and may be placed later. If their function is in a
+        COMDAT group, name that group.
+        """
+        refs = [(4 * n, Ref.RELATIVE, label, 4 * n) for n, label in enumerate(as_list(labels, "labels"))]
+        return self.rodata(name, bytes(4 * len(refs)), refs=refs, binding="local", align=4, comdat=comdat or False)
 
     def alias(
         self,
@@ -255,7 +262,7 @@ class ObjectWriter:
     ) -> str:
         """Give another name to a symbol that is already defined, or to the part of it from `offset` on."""
         with self._draft.call("alias", name):
-            name, symbol, attributes = self._claim(name, binding, visibility)
+            name, symbol, attributes = self._placer.claim(name, binding, visibility)
             home, value, whole, original = self._draft.definition(target)
             if home == COMMON_ID:
                 raise Refusal(f"{target!r} is a common symbol, which has no place yet", "define it with zeros()")
@@ -269,7 +276,7 @@ class ObjectWriter:
     ) -> str:
         """Add an IFUNC: the loader calls the function `resolver`, already defined, for the code to use."""
         with self._draft.call("indirect function", name):
-            name, symbol, attributes = self._claim(name, binding, visibility)
+            name, symbol, attributes = self._placer.claim(name, binding, visibility)
             home, value, size, original = self._draft.definition(resolver)
             if original & 0xF != elf.STT_FUNC:
                 raise Refusal(f"its resolver {resolver!r} is no function")
@@ -281,7 +288,7 @@ class ObjectWriter:
     ) -> str:
         """Add a symbol whose address is a fixed number."""
         with self._draft.call("absolute symbol", name):
-            name, symbol, attributes = self._claim(name, binding, visibility)
+            name, symbol, attributes = self._placer.claim(name, binding, visibility)
             value = check_integer(value, "value", -(1 << 63), (1 << 64) - 1)
         self._draft.define(symbol, ABSOLUTE_ID, value - (value >= 1 << 63) * (1 << 64), 0, attributes)
         return name
@@ -289,7 +296,7 @@ class ObjectWriter:
     def common(self, name: str, size: int, *, align: int | None = None, visibility: Visibility = "default") -> str:
         """Add zeros that the linker merges with others of this name, or drops for a real definition."""
         with self._draft.call("common symbol", name):
-            name, symbol, attributes = self._claim(check_name(name), "global", visibility)
+            name, symbol, attributes = self._placer.claim(check_name(name), "global", visibility)
             size = check_integer(size, "size")
             align = natural_align(size) if align is None else check_align(align)
         self._draft.define(symbol, COMMON_ID, align, size, attributes | elf.STT_OBJECT)
@@ -312,7 +319,10 @@ class ObjectWriter:
     def destructor(self, name: str, priority: int = DEFAULT_PRIORITY) -> None:
         """Have a function run at exit, or when its library is unloaded. Lower priorities run last."""
         with self._draft.call("destructor", name):
-            self._draft.add_array_entry("fini", name, priority)
+            if self._draft.is_coff:
+                windows.add_destructor(self._draft, name, priority)
+            else:
+                self._draft.add_array_entry("fini", name, priority)
 
     def section(
         self,
@@ -335,7 +345,7 @@ class ObjectWriter:
             check_name(name, "section name")
             group = 0 if comdat is None else draft.ids.mention(comdat, "comdat")
             old = draft.sections.get((name, group))
-            shape = declared_shape(name, flags, type, entry_size, old.shape if old else None)
+            shape = declared_shape(name, flags, type, entry_size, old.shape if old else None, draft.is_coff)
             align = check_align(align)
             section = draft.section(name, shape, group)
         section.align = max(section.align, align)
@@ -365,74 +375,3 @@ class ObjectWriter:
     def assembled(self) -> Assembled:
         """Return the object so far in the form that `load` takes, short of becoming a file."""
         return assemble(self._draft)
-
-    def _claim(self, name: str | None, binding: Binding, visibility: Visibility) -> tuple[str, int, int]:
-        """Return the name, id and attributes for a new symbol."""
-        if name is None:
-            name, binding = self._draft.ids.anonymous(), "local"
-        return name, self._draft.ids.claim(name), attributes_of(binding, visibility)
-
-    def _datum(
-        self,
-        stem: str,
-        name: str | None,
-        contents: Contents,
-        zeros: int | None,
-        refs: Iterable[Reference],
-        binding: Binding,
-        visibility: Visibility,
-        align: int | None,
-        section: str | SectionWriter | None,
-        comdat: bool | str,
-    ) -> str:
-        draft = self._draft
-        id_count = len(draft.ids)
-        try:
-            name, symbol, attributes = self._claim(name, binding, visibility)
-            contents = as_contents(contents)
-            filling, size = (contents, len(contents)) if zeros is None else (zeros, zeros)
-            references = draft.check_references(refs, symbol, size, contents)
-            if stem == ".rodata" and draft.has_pointers(references):
-                stem = RELRO
-            home = self._home(stem, name, attributes, section, comdat)
-            home.check_contents(filling)
-            if references:
-                home.check_patchable()
-            if align is not None:
-                align = check_align(align)
-            else:
-                align = natural_align(size) if section is None else home.packed_align(size)
-        except BaseException as error:
-            raise draft.undo(id_count, error, "data", name) from None
-        draft.references.pending += references
-        attributes |= elf.STT_TLS if home.shape.flags & T else elf.STT_OBJECT
-        draft.define(symbol, home.id, draft.put(home, filling, align, is_code=False), size, attributes)
-        return name
-
-    def _home(
-        self, stem: str, name: str, attributes: int, section: str | SectionWriter | None, comdat: bool | str
-    ) -> SectionDraft:
-        """Return the section for a symbol whose kind would usually put it in `stem`."""
-        draft = self._draft
-        if section is None and not comdat and not self._splits[stem]:
-            return draft.sections.get((stem, 0)) or draft.section(stem, SHAPE_OF_STEM[stem])
-        if comdat is True and is_local(attributes):
-            what = "linkers would take a local symbol's group for another object's of the same name"
-            raise Refusal(what, "make the symbol global or weak, or name a group with comdat=")
-        group = draft.ids.mention(name if comdat is True else comdat, "comdat") if comdat else 0
-        if section is None:
-            home = draft.section(f"{stem}.{name}", SHAPE_OF_STEM[stem], group)
-            home.is_separate = True
-            return home
-        if isinstance(section, SectionWriter):
-            section, group = key_of(section, draft, group)
-        return draft.section_for(section, stem, group)
-
-    def _add_features(self, features: Iterable[str]) -> None:
-        target = self.target
-        if isinstance(features, str) or not isinstance(features, Iterable):
-            raise Refusal(f"features {shown(features)} are no list", f"give some of {list(target.features)}")
-        bits = sum({choose(target.features, feature, f"feature of {target.name}") for feature in features})
-        if bits and target.feature_property is not None:
-            note = self._draft.section(".note.gnu.property", SHAPE_OF_STEM[".note"])
-            note.place(encode_properties({target.feature_property: bits}), PROPERTY_ALIGN)

@@ -57,6 +57,13 @@ SHAPE_OF_STEM = {
     ".fini_array": Shape(A | W, elf.SHT_FINI_ARRAY, 8),
     ".comment": Shape(elf.SHF_MERGE | elf.SHF_STRINGS, entry_size=1),
 }
+# The names that Windows' linkers know too. A name may go on after a "$".
+_SHAPE_OF_COFF_STEM = {
+    **{stem: SHAPE_OF_STEM[stem] for stem in (".text", ".data", ".bss")},
+    **dict.fromkeys([".rdata", ".pdata", ".xdata", ".CRT"], Shape(A)),
+    ".tls": SHAPE_OF_STEM[".tdata"],
+    ".drectve": Shape(elf.SHF_EXCLUDE),
+}
 _RANK_OF_STEM = {stem: rank for rank, stem in enumerate(SHAPE_OF_STEM)}
 
 
@@ -148,14 +155,16 @@ class SectionDraft:
         return _RANK_OF_STEM.get(stem, len(_RANK_OF_STEM)), priority
 
 
-def implied_shape(name: str) -> Shape | None:
+def implied_shape(name: str, is_coff: bool) -> Shape | None:
     """Return the attributes that linkers expect of a section of this name, if they expect any."""
+    if is_coff and (shape := _SHAPE_OF_COFF_STEM.get(name.partition("$")[0])):
+        return shape
     return Shape(0) if name.startswith(".debug_") else SHAPE_OF_STEM.get(_stem(name))
 
 
-def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, old: Shape | None) -> Shape:
+def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, old: Shape | None, is_coff: bool) -> Shape:
     """Return the attributes that `ObjectWriter.section` was given; those left out are the `old` ones."""
-    implied = implied_shape(name)
+    implied = implied_shape(name, is_coff)
     usual = old or implied
     if usual is None and flags is None:
         raise Refusal("its name implies no flags", f'give them, as in section({name!r}, "aw")')

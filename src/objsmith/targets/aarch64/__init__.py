@@ -3,9 +3,8 @@
 from typing import TYPE_CHECKING
 
 from objsmith.targets.aarch64.linking import LINKING, NOP, words
-from objsmith.targets.aarch64.references import REFERENCES
+from objsmith.targets.aarch64.references import REFERENCES, sites
 from objsmith.targets.aarch64.relocations import R
-from objsmith.targets.aarch64.runtime import RUNTIME
 from objsmith.targets.aarch64.unwinding import UNWINDING
 from objsmith.targets.model import Convention, Target
 
@@ -32,8 +31,8 @@ AARCH64 = Target(
     features={"bti": 1, "pac": 2, "gcs": 4},
     capstone=("CS_ARCH_ARM64", "CS_MODE_ARM"),
     linking=LINKING,
-    runtime=RUNTIME,
     instructions=_instructions,
+    sites=sites,
     architecture="aarch64",
     convention=Convention(
         UNWINDING.numbers("x19 x20 x21 x22 x23 x24 x25 x26 x27 x28 x29 d8 d9 d10 d11 d12 d13 d14 d15")

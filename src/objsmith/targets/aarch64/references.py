@@ -1,9 +1,12 @@
 """The relocations that each kind of reference becomes on AArch64: one for each instruction, in a row."""
 
+import re
+from functools import cache
+
 from objsmith.targets.aarch64.linking import words
 from objsmith.targets.aarch64.relocations import R
-from objsmith.targets.references import Expansion, Ref, Step
-from objsmith.targets.relocations import Pattern
+from objsmith.targets.references import Expansion, Ref, Site, Step
+from objsmith.targets.relocations import Bits, Pattern
 
 # An instruction's fixed bits, and their mask.
 _Instruction = tuple[int, int]
@@ -55,3 +58,36 @@ REFERENCES = {
         _sequence("TLSDESC_ADR_PAGE21 TLSDESC_LD64_LO12 TLSDESC_ADD_LO12 TLSDESC_CALL", _ADRP, _LDR, _ADD, _BLR),
     ),
 }
+
+_RD, _RN = Bits(0, 5, 0), Bits(0, 5, 5)
+# The ABI names a relocation after the instructions that it patches. The first pattern that a name holds decides.
+_SITE_OF_NAME = {
+    "ADR_(PREL_PG|.*PAGE)": Site("adrp", (_ADRP,), page_register=_RD),
+    "ADR_": Site("adr", ((0x10000000, 0x9F000000),)),
+    "ADD_.*HI12": Site("add with lsl 12", ((0x11400000, 0x7FC00000),)),
+    "ADD_": Site("add with an immediate", ((0x11000000, 0x7FC00000),), base_register=_RN),
+    "LD64_": Site("a 64-bit ldr", (_LDR,), base_register=_RN),
+    "LDST8_": Site("an 8-bit load or store", ((0x39000000, 0xFF000000), (0x3D000000, 0xFF800000)), base_register=_RN),
+    **{
+        f"LDST{8 << size}_": Site(
+            f"a {8 << size}-bit load or store", ((size << 30 | 0x39000000, 0xFB000000),), base_register=_RN
+        )
+        for size in (1, 2, 3)
+    },
+    "LDST128_": Site("a 128-bit load or store", ((0x3D800000, 0xFF800000),), base_register=_RN),
+    "(^|_)LD_": Site("ldr of a literal", ((0x18000000, 0x3B000000),)),
+    "MOVW_|_OFF_G": Site("movz, movn or movk", ((0x12800000, 0x1F800000),), is_whole=False),
+    "CALL26|JUMP26": Site("bl or b", ((0x14000000, 0x7C000000),)),
+    "CONDBR19": Site("b.cond, cbz or cbnz", ((0x54000000, 0xFF000000), (0x34000000, 0x7E000000))),
+    "TSTBR14": Site("tbz or tbnz", ((0x36000000, 0x7E000000),)),
+}
+
+
+@cache
+def sites() -> dict[int, Site]:
+    """Return the instructions that each relocation type can patch."""
+    return {
+        reloc.number: next(site for pattern, site in _SITE_OF_NAME.items() if re.search(pattern, name))
+        for name, reloc in R.items()
+        if reloc.field.bits
+    }

@@ -20,5 +20,4 @@ WINDOWS_X86_64 = X86_64.replace(
     feature_property=None,
     features={},
     linking=None,
-    runtime=None,
 )

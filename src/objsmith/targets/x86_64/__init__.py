@@ -6,7 +6,6 @@ from objsmith.targets.model import Convention, Target
 from objsmith.targets.x86_64.linking import LINKING
 from objsmith.targets.x86_64.references import REFERENCES
 from objsmith.targets.x86_64.relocations import R
-from objsmith.targets.x86_64.runtime import RUNTIME
 from objsmith.targets.x86_64.unwinding import UNWINDING
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ X86_64 = Target(
     features={"ibt": 1, "shstk": 2},
     capstone=("CS_ARCH_X86", "CS_MODE_64"),
     linking=LINKING,
-    runtime=RUNTIME,
     instructions=_instructions,
     architecture="x86_64",
     convention=Convention(UNWINDING.numbers("rbx rbp r12 r13 r14 r15"), red_zone=128),

@@ -1,0 +1,187 @@
+"""Read an object's code once, to check its references and unwind rows and to derive the rows that were left out."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import numpy as np
+
+from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
+from objsmith.code.references import Relocations, forgotten_calls, reference_rules_of
+from objsmith.code.unwinding import Rows, follow
+from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
+from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, UsageError
+from objsmith.targets.relocations import Base
+from objsmith.writer.draft import DERIVED
+from objsmith.writer.expand import Expanded
+from objsmith.writer.layout import Layout
+
+_MOST_FAULTS = 5
+_ROW_HINT = "mend the row, or leave out unwind= to have the rows derived; check=False writes them as given"
+
+
+def inspect_code(
+    layout: Layout, references: Expanded | None, function: Ints, count: Ints, offset: Ints, op: Ints
+) -> tuple[Rows, dict[int, str]]:
+    """Return the derived rows, by position in `function`, and by id why a function got none.
+
+    `count` is each function's number of given rows, which lie end to end in `offset` and `op`, or DERIVED.
+    """
+    draft = layout.draft
+    wanted = count == DERIVED
+    chosen = None
+    if not draft.checks and not draft.is_laid_out_by_caller and not wanted.all():
+        chosen = where(wanted)
+        function, wanted = function[chosen], wanted[chosen]
+    code, in_code = decode_functions(layout, references, function) if len(function) else (None, None)
+    if draft.checks:
+        _check_references(layout, references, function, code, in_code)
+    if code is None:
+        return Rows(function, function, function, function), {}
+
+    given = has_handler = None
+    is_given = count >= 0
+    if draft.handlers:
+        has_handler, is_signal = _handlers(layout, function)
+        if draft.checks and np.count_nonzero(is_signal):  # a signal, not a call, gave these their frame
+            is_kept = ~is_signal.repeat(np.maximum(count, 0))
+            is_given, offset, op = is_given & ~is_signal, offset[is_kept], op[is_kept]
+    if draft.checks and len(checked := where(is_given)):
+        given = Rows(checked, count[checked], offset, op)
+    result = follow(code, wanted, given, has_handler)
+    _refuse(
+        Diagnostic(_function(layout, function[finding.function]), str(finding), _ROW_HINT, code="wrong-unwind-row")
+        for finding in result.findings
+    )
+    rows = result.rows if chosen is None else result.rows._replace(function=chosen[result.rows.function])
+    return rows, {int(function[position]): reason for position, reason in result.declined.items()}
+
+
+def decode_functions(layout: Layout, references: Expanded | None, function: Ints) -> tuple[Instructions, Ints | None]:
+    """Decode some functions. Also return the rows of `references` that lie in them; None stands for all."""
+    functions = _Functions(layout, function)
+    given = in_code = labels = None
+    if references is not None:
+        owner, offset = functions.locate(references.owner, references.offset)
+        addend = references.addend
+        if np.count_nonzero(addend):
+            addend = addend + _distance_to_end(layout, references)
+        given = References(owner, offset, *functions.locate(references.target, addend))
+        ids = layout.draft.ids
+        if never_returning := [ids[name] for name in NEVER_RETURNING if name in ids]:
+            given = given._replace(
+                never_returns=mask_of(np.array(never_returning), len(layout.names))[references.target]
+            )
+        if np.minimum.reduce(owner) == NONE:
+            in_code = where(owner != NONE)
+            given = References(*(None if column is None else column[in_code] for column in given))
+    if layout.draft.code_starts:
+        owner, offset = functions.locate(*layout.draft.code_starts.columns())
+        labels = owner[owner != NONE], offset[owner != NONE]
+    return decode(layout.target, layout.contents.data, functions.start, functions.size, given, labels), in_code
+
+
+class _Functions:
+    """Some functions, numbered by their position."""
+
+    def __init__(self, layout: Layout, ids: Ints) -> None:
+        self._layout = layout
+        self.start, self.size = layout.position(ids), layout.size.take(ids)
+        self._number_of_id = np.array([NONE]).repeat(len(layout.names))
+        self._number_of_id[ids] = np.arange(len(ids))
+        self._size_of_id = layout.size * (self._number_of_id != NONE)
+        is_code = np.array([section.flags & elf.SHF_EXECINSTR != 0 for section in layout.sections])
+        self._is_in_code = is_code.take(layout.section, mode="clip")
+
+    def locate(self, symbol: Ints, distance: Ints) -> tuple[Ints, Ints]:
+        """Return the function that lies at some distance from each symbol, or NONE, and the offset in it."""
+        number = self._number_of_id.take(symbol)
+        # As an unsigned number, a negative distance is too large.
+        others = where(
+            (distance.view(np.uint64) >= self._size_of_id.take(symbol).view(np.uint64)) & self._is_in_code.take(symbol)
+        )
+        if not len(others):
+            return number, distance
+        layout, symbol = self._layout, symbol[others]
+        position = layout.position(symbol) + distance[others]
+        order = np.lexsort((self.size, self.start))
+        nearest = order[self.start[order].searchsorted(position, "right") - 1]
+        offset, section = position - self.start[nearest], layout.section[symbol]
+        is_inside = (offset >= 0) & (offset < self.size[nearest])
+        is_inside &= (position >= layout.contents.start[section]) & (position < layout.contents.start[section + 1])
+        distance = distance.copy()
+        number[others], distance[others] = np.where(is_inside, nearest, NONE), offset
+        return number, distance
+
+
+def _distance_to_end(layout: Layout, references: Expanded) -> Ints | int:
+    """Return what turns each addend into a distance from the target.
+
+    An x86-64 relocation that is given by its ABI name has an addend that already allows for its own field.
+    """
+    target = layout.target
+    if target.instruction_align > 1:
+        return 0
+    size_of_type = np.zeros(max(target.reloc_by_number) + 1, np.int64)
+    for number in where(np.bincount(references.type)).tolist():
+        reloc = target.reloc_by_number[number]
+        size_of_type[number] = reloc.field.size * (reloc.base == Base.PLACE) - target.stored_bias.get(number, 0)
+    return size_of_type.take(references.type) * (layout.draft.kinds.number.take(references.code) >= 0)
+
+
+def _check_references(
+    layout: Layout, references: Expanded | None, function: Ints, code: Instructions | None, in_code: Ints | None
+) -> None:
+    draft = layout.draft
+    if references is not None:
+        position = layout.position(references.owner)
+        position += references.offset
+        relocations = Relocations(
+            position, references.offset, draft.kinds.number.take(references.code), references.type
+        )
+        explained: dict[int, Diagnostic] = {}
+        for row, what, hint in reference_rules_of(draft.target).faults(
+            layout.contents.data, relocations, code, in_code
+        ):
+            explained.setdefault(
+                row, Diagnostic(*_reference(layout, references, row, what), hint, code="wrong-reference")
+            )
+            if len(explained) == _MOST_FAULTS:
+                break
+        _refuse(explained.values())
+    if code is not None:
+        _refuse(
+            Diagnostic(
+                _function(layout, function[call.function]),
+                f"{call.instruction} has no reference, so it goes nowhere: its field at offset {call.offset} is zero",
+                f"add the reference ({call.offset}, {call.kind!r}, name)",
+                code="missing-reference",
+            )
+            for call in forgotten_calls(draft.target, code, are_apart=not draft.is_laid_out_by_caller)
+        )
+
+
+def _reference(layout: Layout, references: Expanded, row: int, what: str) -> tuple[str, str]:
+    """Return where a relocation's reference was given, and `what` after that reference as it was given."""
+    kinds, owner, code = layout.draft.kinds, references.owner[row], references.code[row]
+    offset = references.offset[row] - kinds.distance_of(code, references.type[row])
+    sort = {elf.STT_FUNC: "function", elf.STT_SECTION: "section"}.get(layout.attributes[owner] & 0xF, "data")
+    given = f"({offset}, {kinds.rule_of_code[code].kind!r}, '{layout.describe(references.target[row])}')"
+    return f"{sort} '{layout.describe(owner)}'", f"reference {given}: {what}"
+
+
+def _handlers(layout: Layout, function: Ints) -> tuple[Mask, Mask]:
+    """Flag the functions that have landing pads, and those that a signal enters."""
+    handlers, count = layout.draft.handlers.items(), len(layout.names)
+    with_lsda = np.array([symbol for symbol, handler in handlers if handler.lsda], np.int64)
+    signalled = np.array([symbol for symbol, handler in handlers if handler.is_signal], np.int64)
+    return mask_of(with_lsda, count)[function], mask_of(signalled, count)[function]
+
+
+def _function(layout: Layout, symbol: int) -> str:
+    return f"function '{layout.names[symbol]}'"
+
+
+def _refuse(faults: Iterable[Diagnostic]) -> None:
+    if first := list(islice(faults, _MOST_FAULTS)):
+        raise UsageError(*first)

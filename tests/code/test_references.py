@@ -1,0 +1,182 @@
+"""References are checked against the instructions that they would change."""
+
+import random
+
+import numpy as np
+import pytest
+
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64, ELFWriter, ObjectWriter, Ref, UsageError, read
+from support.programs import compiled
+
+RET = 0xD65F03C0
+ADRP, ADD, LDR, BL, NOP = 0x90000000, 0x91000000, 0xF9400000, 0x94000000, 0xD503201F
+
+
+def by_call(target, code, refs, **options):
+    obj = ObjectWriter(target, **options)
+    obj.function("f", code, refs=[(offset, kind, "g") for offset, kind in refs], unwind=False)
+    return obj
+
+
+def by_batch(target, code, refs, **options):
+    obj = ObjectWriter(target, **options)
+    columns = (1, [offset for offset, _ in refs], [kind for _, kind in refs], ["g"] * len(refs)) if refs else None
+    obj.functions(["before", "f"], [target.nop * 3, code], refs=columns, unwind=False)
+    return obj
+
+
+def by_section(target, code, refs, **options):
+    obj = ObjectWriter(target, **options)
+    text = obj.section(".text")
+    text.append(code + target.nop)
+    for offset, kind in refs:
+        text.refer(offset, kind, "g")
+    text.define("f", 0, len(code), unwind=False)
+    return obj
+
+
+ways = pytest.mark.parametrize("way", [by_call, by_batch, by_section])
+
+
+def words(*instructions):
+    return np.array(instructions, "<u4").tobytes()
+
+
+@ways
+@pytest.mark.parametrize("target", [X86_64, WINDOWS_X86_64])
+@pytest.mark.parametrize(
+    ("code", "refs", "message"),
+    [
+        (
+            "90 e900000000",
+            [(1, Ref.CALL)],
+            r"not on a field of the instruction at offset 1, e9 00(?s:.*)meant offset 2",
+        ),
+        ("488d0500000000 c3", [(4, Ref.ADDRESS)], "meant offset 3"),
+        ("488d0500000000 c3", [(3, Ref.CALL)], "displacement from rip(?s:.*)takes Ref.CALLEE or Ref.ADDRESS"),
+        ("50 e800000000 59 c3", [(2, Ref.GOT)], "a branch's distance(?s:.*)takes Ref.CALL"),
+        ("c70500000000 01000000 c3", [(2, Ref.ADDRESS)], "4-byte immediate follows(?s:.*)meant Ref.ADDRESS_IMM32"),
+        ("c70500000000 00000000 c3", [(0, Ref.ADDRESS)], "meant offset 2 and Ref.ADDRESS_IMM32"),
+        ("488b0500000000 c3", [(3, Ref.GOT_IMM8)], "meant Ref.GOT$"),
+        ("c5fd700500000000 1b c3", [(4, Ref.ADDRESS)], "meant Ref.ADDRESS_IMM8"),  # vpshufd
+        ("8b8300000000 c3", [(2, Ref.ADDRESS)], "a displacement from a register"),
+        ("b800000000 c3", [(1, Ref.ADDRESS)], "an immediate"),
+        ("b800000000 00000000 c3", [(1, Ref.POINTER)], "an immediate, 4 bytes"),
+        ("488d0500000000 c3", [(3, Ref.RELATIVE)], "takes Ref.CALLEE or Ref.ADDRESS"),
+        ("eb00 909090 c3", [(1, Ref.CALL)], "use the form with a 4-byte field"),
+        ("488d0508000000 c3", [(3, Ref.ADDRESS)], "field is not zero(?s:.*)08 00 00 00"),
+        ("e900000000", [(1, Ref.CALL), (1, Ref.CALL)], "another reference is at the same offset"),
+        ("50 e800000000 59 c3", [], r"e8 00 00 00 00.* has no reference(?s:.*)\(2, Ref.CALL, name\)"),
+        ("55 4889e5 e800000000 c9 c3", [], "has no reference"),
+        ("55 4889e5 e800000000 5d c3", [], "has no reference"),
+        ("50 ff1500000000 59 c3", [], r"\(3, Ref.GOT, name\)"),
+    ],
+)
+def test_x86_mistakes_are_refused_with_what_was_meant(way, target, code, refs, message):
+    with pytest.raises(UsageError, match=message):
+        way(target, bytes.fromhex(code), refs).to_bytes()
+    assert way(target, bytes.fromhex(code), refs, check=False).to_bytes()
+
+
+@ways
+@pytest.mark.parametrize(
+    ("code", "refs"),
+    [
+        ("e800000000 58 c3", []),  # reads its own address
+        ("e800000000 488b0424 4883c408 c3", []),
+        ("55 4889e5 e800000000 58 c9 c3", []),
+        ("e900000000 c3", []),  # a jump to the next instruction
+        ("eb05 e800000000 c3", []),  # data that looks like a call
+        ("eb04 00000000 c3", [(2, Ref.RELATIVE)]),
+        ("c3 0000000000000000", [(1, Ref.POINTER)]),
+        ("48a1 0000000000000000 c3", [(2, Ref.POINTER)]),
+        ("c7430800000000 c3", [(3, "R_X86_64_32")]),  # the immediate after a displacement
+        ("e900000000", [(1, Ref.ADDRESS), (0, "R_X86_64_NONE")]),
+        ("06 48c7c000000000 c3", [(4, Ref.ADDRESS)]),  # nothing is known after an unknown instruction
+    ],
+)
+def test_unusual_x86_code_is_accepted(way, code, refs):
+    assert len(read(way(X86_64, bytes.fromhex(code), refs)).relocations) == len(refs)
+
+
+def test_a_last_jump_by_zero_is_forgotten_unless_the_caller_laid_out_the_section():
+    with pytest.raises(UsageError, match=r"\(1, Ref.CALL, name\)"):
+        by_call(X86_64, bytes.fromhex("e900000000"), []).to_bytes()
+    assert by_section(X86_64, bytes.fromhex("e900000000"), []).to_bytes()
+
+
+@ways
+@pytest.mark.parametrize(
+    ("code", "refs", "message"),
+    [
+        ([ADD, RET], [(0, Ref.CALL)], r"91000000 \(add with an immediate\), and must be bl or b"),
+        ([NOP, ADRP, ADD, RET], [(0, Ref.ADDRESS)], r"reference \(0, Ref.ADDRESS, 'g'\)(?s:.*)must be adrp"),
+        ([ADRP, NOP, ADD, RET], [(0, Ref.ADDRESS)], r"reference \(0, Ref.ADDRESS, 'g'\): the instruction at offset 4"),
+        ([ADRP, ADD, RET], [(0, Ref.GOT)], "must be a 64-bit ldr"),
+        ([ADRP | 3, LDR | 4 << 5, RET], [(0, Ref.GOT)], "page in x3.*counts from x4"),
+        ([ADRP, LDR | 1 << 10, RET], [(0, Ref.ADDRESS)], "field is not zero"),
+        ([LDR, RET], [(0, "R_AARCH64_LDST32_ABS_LO12_NC")], "must be a 32-bit load or store"),
+        ([ADD, ADD, RET], [(0, Ref.TLS_LOCAL_EXEC)], "must be add with lsl 12"),
+        ([ADRP, ADD, RET], [(0, Ref.ADDRESS), (4, "R_AARCH64_ADD_ABS_LO12_NC")], "same offset"),
+        ([NOP, BL, RET], [], r"94000000.* has no reference(?s:.*)\(4, Ref.CALL"),
+    ],
+)
+def test_aarch64_mistakes_are_refused(way, code, refs, message):
+    with pytest.raises(UsageError, match=message):
+        way(AARCH64, words(*code), refs).to_bytes()
+    assert way(AARCH64, words(*code), refs, check=False).to_bytes()
+
+
+def test_an_endless_loop_is_no_forgotten_call():
+    assert by_call(AARCH64, words(0x14000000), []).to_bytes()
+
+
+def test_fields_in_data_are_checked_too(machine):
+    for contents, offsets, message in ((b"\1" + bytes(7), [0], "not zero"), (bytes(12), [4, 0], "starts inside the 8")):
+        obj = ObjectWriter(machine.target)
+        obj.data("table", contents, refs=[(offset, Ref.POINTER, "g") for offset in offsets])
+        with pytest.raises(UsageError, match=f"^data 'table': .*{message}") as caught:
+            obj.to_bytes()
+        assert caught.value.diagnostics[0].code == "wrong-reference"
+
+
+def test_elfwriter_stays_raw():
+    obj = ELFWriter(X86_64).add_text_section(bytes.fromhex("e8fcffffff c3")).add_text_relocation(0, "g")
+    assert read(obj.add_global_func("f", 0, 6).add_unwind("f", [])).relocations[0].offset == 0
+
+
+SOURCE = """
+extern int flag, other(int); extern short half; extern char byte; extern double real; extern __thread int mine;
+static int local[99]; int (*hook)(int);
+int work(int n) {
+    flag = 7, half = 3, byte = 1, hook = other, mine++;
+    switch (n) { case 0: return other(1); case 1: return puts("a"); case 2: return local[flag]++; case 3: return 9;
+                 case 4: return real * 2.5; case 5: return hook(2) + 1; }
+    return flag > 99 ? other(n) + half : byte;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "options", ["-O0 -fPIC", "-O2 -fno-pic", "-O2 -fPIE", "-O2 -fno-pic -mcmodel=large -D__thread="]
+)
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_compilers_relocations_are_accepted_and_shifted_ones_are_not(machine, compiler, options):
+    file, target = read(compiled(machine, SOURCE, options, compiler=compiler)), machine.target
+    code = bytes(file.section(".text").data)
+    refs = [
+        (one.offset, one.type, f"to {one.symbol}", one.addend) for one in file.relocations if one.section == ".text"
+    ]
+
+    def write(refs):
+        obj = ObjectWriter(target)
+        obj.function("work", code, refs=refs, unwind=False)
+        return obj.to_bytes()
+
+    assert len(read(write(refs)).relocations) == len(refs) > 10
+    rng = random.Random(options)
+    for row in range(4):  # these come before the jump table, which hides what follows it
+        offset, *rest = refs[row]
+        shift = rng.choice([-2, -1, 1, 2]) if target is X86_64 else 4
+        with pytest.raises(UsageError):
+            write([*refs[:row], (offset + shift, *rest), *refs[row + 1 :]])
