@@ -8,7 +8,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 
-from objsmith import AARCH64, ObjectWriter, Ref, Reference, UnwindRow, cfi, host_target, load
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64, Code, ObjectWriter, Ref, host_target, load
 
 # A stack machine: the result is in rax or x0, x is in the frame, and a pushed value takes 16 bytes.
 X86_64_CODE = {
@@ -35,52 +35,39 @@ AARCH64_CODE = {
     ast.Sub: "000001cb",
     ast.Mult: "007c019b",
 }
-IS_ARM = host_target() is AARCH64
-
-
-def frame_rules(size: int) -> list[UnwindRow]:
-    """Say where the caller's frame is, so that debuggers and exceptions can cross the function."""
-    if IS_ARM:
-        saved = [(4, cfi.def_cfa_offset(32)), (4, cfi.offset("x29", -32)), (4, cfi.offset("x30", -24))]
-        restored = [(size - 4, rule) for rule in (cfi.restore("x29"), cfi.restore("x30"), cfi.def_cfa("sp", 0))]
-        return [*saved, (8, cfi.def_cfa_register("x29")), *restored]
-    saved = [(1, cfi.def_cfa_offset(16)), (1, cfi.offset("rbp", -16))]
-    return [*saved, (4, cfi.def_cfa_register("rbp")), (size - 1, cfi.def_cfa("rsp", 8))]
+# Windows passes the argument in rcx, and a callee may use the 32 bytes above its return address.
+WINDOWS_CODE = X86_64_CODE | {
+    "enter": "55 4889e5 51 51",  # push %rbp; mov %rsp, %rbp; push %rcx; push %rcx
+    "call": "4889c1 4883ec20 e800000000 4883c420",  # mov %rax, %rcx; sub $32, %rsp; call; add $32, %rsp
+}
+CODE = {X86_64: X86_64_CODE, AARCH64: AARCH64_CODE, WINDOWS_X86_64: WINDOWS_CODE}[host_target()]
 
 
 def compile_expression(text: str) -> Callable[[int], int]:
-    obj = ObjectWriter(host_target())
-    code = bytearray()
-    refs: list[Reference] = []
-
-    def emit(name: object, reference: tuple[Ref, str] | None = None) -> None:
-        start = len(code)
-        code.extend(bytes.fromhex((AARCH64_CODE if IS_ARM else X86_64_CODE)[name]))
-        if reference:  # its offset is the first instruction's on AArch64, and the field's on x86-64
-            refs.append((start if IS_ARM else len(code) - 4, *reference))
+    obj, code = ObjectWriter(host_target()), Code(host_target())
 
     def visit(node: ast.expr) -> None:
         match node:
             case ast.Name("x"):
-                emit("x")
+                code.emit(CODE["x"])
             case ast.Constant(int(value)):
-                emit("number", (Ref.ADDRESS, obj.rodata(None, value.to_bytes(8, "little"))))
+                code.emit(CODE["number"], Ref.ADDRESS, obj.rodata(None, value.to_bytes(8, "little")))
             case ast.Call(ast.Name("abs"), [argument]):
                 visit(argument)
-                emit("call", (Ref.CALL, "labs"))  # load() finds it in the C library
+                code.emit(CODE["call"], Ref.CALL, "llabs")  # load() finds it in the C library
             case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operator, right):
                 visit(right)
-                emit("push")
+                code.emit(CODE["push"])
                 visit(left)
-                emit("pop")
-                emit(type(operator))
+                code.emit(CODE["pop"])
+                code.emit(CODE[type(operator)])
             case _:
                 raise SystemExit(f"cannot compile {ast.unparse(node)}: use x, whole numbers, +, -, * and abs()")
 
-    emit("enter")
+    code.emit(CODE["enter"])
     visit(ast.parse(text, mode="eval").body)
-    emit("leave")
-    obj.function("expression", code, refs=refs, unwind=frame_rules(len(code)))
+    code.emit(CODE["leave"])
+    obj.function("expression", code)  # its unwind table is derived, so debuggers and exceptions can cross it
     return load([obj]).function("expression", ctypes.c_int64, ctypes.c_int64)
 
 

@@ -17,7 +17,7 @@ def parse_arguments() -> argparse.Namespace:
     action = parser.add_mutually_exclusive_group()
     action.add_argument("-c", dest="compile_only", action="store_true", help="write NAME.o for each source")
     action.add_argument("-o", dest="output", type=Path, metavar="PROGRAM", help="link a program")
-    parser.add_argument("--target", help="x86_64 or aarch64 (default: this machine)")
+    parser.add_argument("--target", help="x86_64, aarch64 or windows_x86_64 (default: this machine)")
     parser.add_argument("--sysroot", metavar="DIR", help="the root of the target's C library")
     options = parser.parse_args()
     if options.output and options.output.resolve() in [file.resolve() for file in options.files]:

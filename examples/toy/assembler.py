@@ -1,47 +1,17 @@
 """What the generator needs of a machine: one register, the accumulator, and 8-byte slots on the stack."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
-from objsmith import Line, Ref, Reference, UnwindRow, cfi
+from objsmith import Code, Label, Target
 
-from .tree import Place
-
-MAX_SLOTS = 500  # with these a frame is under 4 KiB, which one AArch64 instruction can make
-
-
-@dataclass
-class Label:
-    """A point in the code. A jump may name it before it is placed."""
-
-    offset: int = 0
+MAX_SLOTS = 500  # with these a frame is under 4 KiB: one AArch64 instruction can make it, and Windows needs no probe
 
 
 class Assembler(ABC):
-    """Collects one function: its code, and the rows that `ObjectWriter.function` takes with it."""
+    """Emits one function into `code`."""
 
-    def __init__(self) -> None:
-        self.code = bytearray()
-        self.refs: list[Reference] = []
-        self.unwind: list[UnwindRow] = []
-        self.lines: list[Line] = []
-        self.jumps: list[tuple[int, Label]] = []  # the offset of each jump's last 4 bytes, and its goal
-
-    def refer(self, kind: Ref, symbol: str) -> None:
-        """Have the linker fill in the bytes that come next."""
-        self.refs.append((len(self.code), kind, symbol))
-
-    def describe_frame(self, *operations: cfi.Op) -> None:
-        """Tell unwinders what the last instruction did to the frame."""
-        self.unwind += [(len(self.code), operation) for operation in operations]
-
-    def mark_line(self, place: Place) -> None:
-        """Tell debuggers where the code that comes next is from. The first mark covers the prologue."""
-        self.lines.append(Line(len(self.code), place.line, place.column, prologue_end=len(self.lines) == 1))
-
-    def place(self, label: Label) -> None:
-        """Put `label` at the code that comes next."""
-        label.offset = len(self.code)
+    def __init__(self, target: Target) -> None:
+        self.code = Code(target)
 
     @abstractmethod
     def enter(self, arity: int) -> None:
@@ -49,7 +19,7 @@ class Assembler(ABC):
 
     @abstractmethod
     def leave(self, frame_size: int) -> None:
-        """Return the accumulator. Then fill in the frame's size and the jumps."""
+        """Return the accumulator. Then fill in the frame's size."""
 
     @abstractmethod
     def number(self, value: int) -> None:

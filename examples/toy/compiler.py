@@ -1,11 +1,11 @@
 """From one source file to one object."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import objsmith
-from objsmith import AARCH64, X86_64, Diagnostic, Linkable, ObjectWriter, Ref, Target
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64, Diagnostic, Linkable, ObjectWriter, Ref, Target
 from objsmith.exportdata import ExportData
 
 from .aarch64 import AArch64Assembler
@@ -14,9 +14,13 @@ from .generator import Generator
 from .interface import Exporter, Interface
 from .parser import Parser
 from .tree import CompileError
-from .x86_64 import X86Assembler
+from .x86_64 import WindowsAssembler, X86Assembler
 
-ASSEMBLERS: dict[Target, Callable[[], Assembler]] = {X86_64: X86Assembler, AARCH64: AArch64Assembler}
+ASSEMBLERS: dict[Target, type[Assembler]] = {
+    X86_64: X86Assembler,
+    AARCH64: AArch64Assembler,
+    WINDOWS_X86_64: WindowsAssembler,
+}
 
 
 def compile_module(source: str | Path, target: Target, objects: Iterable[Linkable] = ()) -> ObjectWriter:
@@ -31,7 +35,7 @@ def compile_module(source: str | Path, target: Target, objects: Iterable[Linkabl
 
     obj = ObjectWriter(target, source=path, directory=os.getcwd())
     for definition in parser.definitions:
-        Generator(definition, ASSEMBLERS[target](), obj).generate()
+        Generator(definition, ASSEMBLERS[target](target), obj).generate()
 
     exported = Exporter(parser.module).export(parser.declarations.values(), parser.imports.values())
     obj.export_data(exported)

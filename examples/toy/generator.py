@@ -2,7 +2,7 @@
 
 from objsmith import ObjectWriter
 
-from .assembler import MAX_SLOTS, Assembler, Label
+from .assembler import MAX_SLOTS, Assembler
 from .tree import (
     Binary,
     Call,
@@ -13,6 +13,7 @@ from .tree import (
     Expression,
     If,
     Local,
+    Place,
     Return,
     Statement,
     While,
@@ -26,28 +27,34 @@ class Generator:
         self.definition = definition
         self.asm = asm
         self.obj = obj
-        self.exit = Label()
+        self.exit = asm.code.new_label()
+        self.marks = 0
         self.slots = definition.slots  # grows to the most that are in use at once
 
     def generate(self) -> None:
         """Add the function to the object."""
         asm, definition = self.asm, self.definition
-        asm.mark_line(definition.start)
+        self._mark_line(definition.start)
         asm.enter(definition.function.arity)
         try:
             self._block(definition.body)
         except RecursionError:
             raise CompileError.at(definition.start, "the function is nested too deeply", "split it up") from None
-        asm.mark_line(definition.end)
+        self._mark_line(definition.end)
         asm.number(0)  # the result of a function that runs to its end
-        asm.place(self.exit)
-        asm.mark_line(definition.end)  # again, so that a step from `return` stops here
+        asm.code.label(self.exit)
+        self._mark_line(definition.end)  # again, so that a step from `return` stops here
         asm.leave(frame_size=(self.slots + 1) // 2 * 16)  # both machines keep the stack aligned to 16
-        self.obj.function(definition.function.symbol, asm.code, refs=asm.refs, unwind=asm.unwind, lines=asm.lines)
+        self.obj.function(definition.function.symbol, asm.code)
+
+    def _mark_line(self, place: Place) -> None:
+        """Tell debuggers where the code that comes next is from. The first mark covers the prologue."""
+        self.asm.code.line(place.line, place.column, prologue_end=self.marks == 1)
+        self.marks += 1
 
     def _block(self, statements: list[Statement]) -> None:
         for statement in statements:
-            self.asm.mark_line(statement.place)
+            self._mark_line(statement.place)
             self._statement(statement)
 
     def _statement(self, statement: Statement) -> None:
@@ -61,22 +68,21 @@ class Generator:
                 self._expression(value, 0, free)
                 asm.jump(self.exit)
             case If(_, condition, then, otherwise):
-                if_false, end = Label(), Label()
+                if_false, end = asm.code.new_label(), asm.code.new_label()
                 self._expression(condition, 0, free)
                 asm.jump(if_false, if_zero=True)
                 self._block(then)
                 asm.jump(end)
-                asm.place(if_false)
+                asm.code.label(if_false)
                 self._block(otherwise)
-                asm.place(end)
+                asm.code.label(end)
             case While(_, condition, body):
-                start, end = Label(), Label()
-                asm.place(start)
+                start, end = asm.code.label(), asm.code.new_label()
                 self._expression(condition, 0, free)
                 asm.jump(end, if_zero=True)
                 self._block(body)
                 asm.jump(start)
-                asm.place(end)
+                asm.code.label(end)
 
     def _expression(self, expression: Expression, base: int, free: int) -> None:
         """Compute a value into the accumulator. Its locals start at slot `base`, and unused slots at `free`."""
@@ -92,14 +98,14 @@ class Generator:
                 asm.load(base + slot)
             case Binary("&&" | "||" as operator, left, right):
                 # The result is the operand that settles the matter, as in Python.
-                if_zero, end = Label(), Label()
+                if_zero, end = asm.code.new_label(), asm.code.new_label()
                 self._expression(left, base, free)
                 asm.jump(end if operator == "&&" else if_zero, if_zero=True)
                 if operator == "||":
                     asm.jump(end)
-                    asm.place(if_zero)
+                    asm.code.label(if_zero)
                 self._expression(right, base, free)
-                asm.place(end)
+                asm.code.label(end)
             case Binary(operator, left, right):
                 self._expression(left, base, free)
                 self._store(free)

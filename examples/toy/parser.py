@@ -33,7 +33,7 @@ from .tree import (
     While,
 )
 
-MAX_ARGUMENTS = 6  # so many go in registers on both machines
+MAX_ARGUMENTS = 6  # so many go in registers under Linux, on both machines
 LEVELS = ["||", "&&", "== != < <= > >=", "+ -", "* / %"]
 PRECEDENCE = {operator: level for level, operators in enumerate(LEVELS, 1) for operator in operators.split()}
 

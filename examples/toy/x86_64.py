@@ -1,13 +1,12 @@
-"""x86-64 code. The accumulator is rax, and slot n is at rsp + 8 * n."""
+"""x86-64 code. The accumulator is rax, and the slots lie just above what a call passes on the stack."""
 
 import struct
 
-from objsmith import Ref, cfi
+from objsmith import Label, Ref
 
-from .assembler import Assembler, Label
+from .assembler import Assembler
 
 RAX, RCX, RDX, RSI, RDI, R8, R9 = 0, 1, 2, 6, 7, 8, 9
-ARGUMENTS = [RDI, RSI, RDX, RCX, R8, R9]
 LOAD, STORE = 0x8B, 0x89
 
 # idiv can trap on a divisor of 0 or -1, and for those the product is the quotient that we want.
@@ -23,7 +22,7 @@ OPERATORS = {
     "-": "4829c8",  # sub rax, rcx
     "*": "480fafc1",  # imul rax, rcx
     "/": DIVIDE,
-    "%": f"4889c6 {DIVIDE} 480fafc8 4889f0 4829c8",  # mov rsi, rax; ...; imul rcx, rax; mov rax, rsi; sub rax, rcx
+    "%": f"4989c0 {DIVIDE} 480fafc8 4c89c0 4829c8",  # mov r8, rax; ...; imul rcx, rax; mov rax, r8; sub rax, rcx
     **{operator: f"4839c8 0f{opcode:x}c0 0fb6c0" for operator, opcode in SETCC.items()},  # cmp; setcc al; movzx eax, al
 }
 
@@ -31,33 +30,29 @@ OPERATORS = {
 class X86Assembler(Assembler):
     """The System V convention, with rbp as the frame pointer."""
 
+    arguments: tuple[int, ...] = RDI, RSI, RDX, RCX, R8, R9
+    outgoing = 0  # words below the slots, for the functions that this one calls
+
     def enter(self, arity: int) -> None:
-        self._emit("55")  # push rbp
-        self.describe_frame(cfi.def_cfa_offset(16), cfi.offset("rbp", -16))
-        self._emit("4889e5")  # mov rbp, rsp
-        self.describe_frame(cfi.def_cfa_register("rbp"))
-        self._emit("4881ec")  # sub rsp, frame_size
+        self.code.emit("55 4889e5 4881ec")  # push rbp; mov rbp, rsp; sub rsp, frame_size
         self.frame_size_at = len(self.code)
-        self.code += bytes(4)
+        self.code.emit(bytes(4))
         for slot in range(arity):
-            self._move(STORE, ARGUMENTS[slot], slot)
+            if slot < len(self.arguments):
+                self._move(STORE, self.arguments[slot], slot)
+            else:
+                self.code.emit([0x48, LOAD, 0x45, 16 + 8 * slot])  # mov rax, [rbp + 16 + 8 * slot]
+                self.store(slot)
 
     def leave(self, frame_size: int) -> None:
-        self._emit("c9")  # leave
-        self.describe_frame(cfi.def_cfa("rsp", 8), cfi.restore("rbp"))
-        self._emit("c3")  # ret
-        struct.pack_into("<i", self.code, self.frame_size_at, frame_size)
-        for offset, label in self.jumps:
-            struct.pack_into("<i", self.code, offset, label.offset - (offset + 4))
+        self.code.emit("c9 c3")  # leave; ret
+        self.code.patch(self.frame_size_at, struct.pack("<i", frame_size + 8 * self.outgoing))
 
     def number(self, value: int) -> None:
-        self._emit("48b8")  # mov rax, value
-        self.code += struct.pack("<q", value)
+        self.code.emit(b"\x48\xb8" + struct.pack("<q", value))  # mov rax, value
 
     def address(self, symbol: str) -> None:
-        self._emit("488d05")  # lea rax, [rip + symbol]
-        self.refer(Ref.ADDRESS, symbol)
-        self.code += bytes(4)
+        self.code.emit("488d0500000000", Ref.ADDRESS, symbol)  # lea rax, [rip + symbol]
 
     def load(self, slot: int) -> None:
         self._move(LOAD, RAX, slot)
@@ -66,30 +61,34 @@ class X86Assembler(Assembler):
         self._move(STORE, RAX, slot)
 
     def apply(self, operator: str, slot: int) -> None:
-        self._emit("4889c1")  # mov rcx, rax
+        self.code.emit("4889c1")  # mov rcx, rax
         self.load(slot)
-        self._emit(OPERATORS[operator])
+        self.code.emit(OPERATORS[operator])
 
     def call(self, symbol: str, slots: range) -> None:
         for position, slot in enumerate(slots):
-            self._move(LOAD, ARGUMENTS[position], slot)
-        self._emit("31c0")  # xor eax, eax: a variadic function is told that no argument is a float
-        self._emit("e8")  # call symbol
-        self.refer(Ref.CALL, symbol)
-        self.code += bytes(4)
+            if position < len(self.arguments):
+                self._move(LOAD, self.arguments[position], slot)
+            else:
+                self.load(slot)
+                self.store(position - self.outgoing)
+        # xor eax, eax, which tells a variadic function that no argument is a float; call symbol
+        self.code.emit("31c0 e800000000", Ref.CALL, symbol)
 
     def widen(self) -> None:
-        self._emit("4898")  # cdqe
+        self.code.emit("4898")  # cdqe
 
     def jump(self, label: Label, *, if_zero: bool = False) -> None:
-        self._emit("4885c0 0f84" if if_zero else "e9")  # test rax, rax; jz label, or jmp label
-        self.jumps.append((len(self.code), label))
-        self.code += bytes(4)
+        self.code.jump("4885c0 0f8400000000" if if_zero else "e900000000", label)  # test rax, rax; jz, or jmp
 
     def _move(self, opcode: int, register: int, slot: int) -> None:
-        """mov between a register and [rsp + 8 * slot]"""
+        """mov between a register and a slot"""
         prefix, operands = 0x48 | (register >> 3) << 2, 0x84 | (register & 7) << 3
-        self.code += struct.pack("<BBBBi", prefix, opcode, operands, 0x24, 8 * slot)
+        self.code.emit(struct.pack("<BBBBi", prefix, opcode, operands, 0x24, 8 * (self.outgoing + slot)))
 
-    def _emit(self, hexadecimal: str) -> None:
-        self.code += bytes.fromhex(hexadecimal)
+
+class WindowsAssembler(X86Assembler):
+    """Microsoft's convention: four arguments go in registers, and every argument has its word on the stack."""
+
+    arguments = RCX, RDX, R8, R9
+    outgoing = 6
