@@ -13,7 +13,7 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import Column, stable_order
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
-from objsmith.elf.objectfile import Buffer, ObjectFile, RelocationTable, Section, SymbolTable
+from objsmith.elf.contents import Buffer, ObjectContents, RelocationTable, Section, SymbolTable
 from objsmith.elf.records import FILE_HEADER, RELA, SECTION_HEADER, SYMBOL, file_header
 from objsmith.errors import Diagnostic, UsageError
 
@@ -29,7 +29,7 @@ _SHSTRTAB = Section(".shstrtab", elf.SHT_STRTAB)
 _LINKED_TO_SYMBOLS = frozenset({elf.SHT_RELA, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX})
 
 
-def encode(obj: ObjectFile) -> Iterator[Buffer]:
+def encode(obj: ObjectContents) -> Iterator[Buffer]:
     """Yield the file's bytes in order. No section's contents are copied."""
     if obj.type != elf.ET_REL:
         what = "it is a program or library; only relocatable objects can be written back"
@@ -116,7 +116,7 @@ def _rela_section(patched: Section, index: int) -> Section:
     return Section(name, elf.SHT_RELA, flags, 8, 0, b"", RELA.itemsize, 0, index, patched.group)
 
 
-def _add_symbol_sections(sections: list[Section], generated: dict[int, Buffer], obj: ObjectFile) -> int:
+def _add_symbol_sections(sections: list[Section], generated: dict[int, Buffer], obj: ObjectContents) -> int:
     """Fill in the symbol table, its names and its extended indices; return the table's index."""
     table = obj.symbol_table
     types = [section.type for section in sections]

@@ -35,10 +35,11 @@ _NOT_LOADED = coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO | coff.IMAGE_S
 class CoffFile(ObjectFile):
     """A COFF object. Its sections keep their numbers, and addends are explicit. Symbols have no sizes."""
 
-    pieces: Callable[[], Iterator[Buffer]] = iter(()).__iter__  # gives the file's bytes
+    chunks: Callable[[], Iterator[Buffer]] = iter(()).__iter__  # gives the file's bytes
 
-    def _pieces(self) -> Iterator[Buffer]:
-        return self.pieces()
+    def pieces(self) -> Iterator[Buffer]:
+        """Yield the file's bytes in order."""
+        return self.chunks()
 
 
 def read_coff(data: bytes, name: str) -> CoffFile:
@@ -51,7 +52,7 @@ def read_coff(data: bytes, name: str) -> CoffFile:
     given = objects.relocations
     relocations = RelocationTable(given.section + 1, given.offset, given.type, index[given.symbol], objects.addends())
     symbols = _symbols(objects, order, (BIG_SYMBOL if data.startswith(coff.ANONYMOUS_MAGIC) else SYMBOL).itemsize)
-    return CoffFile(coff.IMAGE_FILE_MACHINE_AMD64, sections, symbols, relocations, name, pieces=lambda: iter([data]))
+    return CoffFile(coff.IMAGE_FILE_MACHINE_AMD64, sections, symbols, relocations, name, chunks=lambda: iter([data]))
 
 
 def _section(objects: tables.Objects, row: int) -> Section:

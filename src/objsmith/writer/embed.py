@@ -104,7 +104,7 @@ def embed(
         if output is not None:
             file = stack.enter_context(replacing(output))
             claim_blocks(file, sum(item.size for item in contents.values()))
-            file.writelines(obj._pieces())
+            file.writelines(obj.pieces())
     return obj
 
 
@@ -180,4 +180,4 @@ def _for_windows(obj: Assembled) -> ObjectFile:
     windows.refuse_unsupported_sections(obj.sections)
     obj = obj._replace(sections=windows.renamed(obj.sections), separate_sections=range(1, len(obj.sections)))
     finished, symbols = finish_coff(obj), finish_elf(obj).symbol_table
-    return CoffFile(obj.target.machine, obj.sections, symbols, name=_NAME, pieces=lambda: encode(finished))
+    return CoffFile(obj.target.machine, obj.sections, symbols, name=_NAME, chunks=lambda: encode(finished))
