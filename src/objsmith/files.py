@@ -46,11 +46,11 @@ def read_bytes(path: StrPath) -> bytes:
 
 
 @contextmanager
-def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: StrPath, *, executable: bool = False, unnamed: BinaryIO | None = None) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only when the block ends well.
 
     A failure leaves the old file whole, and a running program keeps its old image.
-    Special files such as /dev/null are written in place.
+    Special files such as /dev/null are written in place. `unnamed` is an O_TMPFILE file to use instead of a new one.
     """
     with reporting(path, "write"):
         if _is_special(path):
@@ -60,7 +60,7 @@ def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
         folder, mode = os.path.dirname(path) or ".", 0o777 if executable else 0o666
         temporary = os.path.join(folder, f".objsmith-{os.urandom(6).hex()}")
         try:
-            unnamed = _open_unnamed(folder, mode)
+            unnamed = unnamed or _open_unnamed(folder, mode)
             with unnamed or open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 if unnamed:

@@ -62,8 +62,10 @@ def shop(machine, tmp_path, monkeypatch):
     return Workshop(machine)
 
 
-@pytest.mark.parametrize(("seed", "batch_bytes"), [(1, 1 << 24), (2, 1 << 13)])
-def test_random_histories(shop, monkeypatch, seed, batch_bytes):
+@pytest.mark.parametrize(
+    ("seed", "batch_bytes", "always"), [(1, 1 << 24, []), (2, 1 << 13, []), (3, 1 << 12, ["--incremental"])]
+)
+def test_random_histories(shop, monkeypatch, seed, batch_bytes, always):
     monkeypatch.setattr(sources, "BATCH_BYTES", batch_bytes)
     generator, memo = random.Random(seed), Memo()
 
@@ -94,7 +96,7 @@ def test_random_histories(shop, monkeypatch, seed, batch_bytes):
                 kind = generator.choice(list(lines))
             case "break":
                 edit(1, generator.choice([4, 6]))
-        words = [word for item in lines[kind] for word in ([*files, *options] if item == "HERE" else [item])]
+        words = [word for item in lines[kind] for word in ([*files, *options, *always] if item == "HERE" else [item])]
         results.append(outcome(words, memo))
         assert results[-1] == outcome(words)
         if isinstance(results[-1], str):

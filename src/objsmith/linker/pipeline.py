@@ -18,7 +18,7 @@ from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.frozen import replace
 from objsmith.linker.input.contents import inflate, read_section_relocations
 from objsmith.linker.input.ingest import ingest
-from objsmith.linker.input.join import batch_key, join
+from objsmith.linker.input.join import batch_keys, join
 from objsmith.linker.input.locate import locate
 from objsmith.linker.input.sources import in_batches
 from objsmith.linker.input.stems import EH_FRAME
@@ -30,9 +30,10 @@ from objsmith.linker.linked import Linked, LinkReport
 from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import kinds_of
+from objsmith.linker.model.size_classes import batch_step, flag_objects
 from objsmith.linker.model.tables import Span
 from objsmith.linker.output.destination import Allocate, OutputFile, in_memory
-from objsmith.linker.output.image import blank_image, copy_and_relocate, write_chunks, write_headers
+from objsmith.linker.output.image import Canvas, chunk_blocks, header_blocks
 from objsmith.linker.relocs.actions import grid_of
 from objsmith.linker.relocs.apply import Targets
 from objsmith.linker.relocs.classify import Mode, classify, estimate_extent, modes_to_try, own_functions
@@ -42,7 +43,7 @@ from objsmith.linker.report import checks
 from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.sections.comdat import keep_sections
 from objsmith.linker.sections.flags import unify_flags, with_flags
-from objsmith.linker.sections.merge import cut_pieces, merge, merged_sections, move_symbols
+from objsmith.linker.sections.merge import cut_pieces, join_merged, merge, merge_alone, merged_sections, move_symbols
 from objsmith.linker.sections.unwind_records import choose_frames, split_frames
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
 from objsmith.linker.symbols.names import intern_names, match_libraries
@@ -53,7 +54,7 @@ from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.bss import allocate_commons, allocate_copies
 from objsmith.linker.synthetic.dynamic import fill_dynamic, interpreter_chunks, plan_dynamic, text_entries
 from objsmith.linker.synthetic.dynsym import fill_dynamic_symbols, plan_dynamic_symbols
-from objsmith.linker.synthetic.eh_frame import follow_labels, frame_chunks, plan_frames, write_frames
+from objsmith.linker.synthetic.eh_frame import fill_frames, follow_labels, frame_chunks, plan_frames
 from objsmith.linker.synthetic.got import fill_got, plan_got
 from objsmith.linker.synthetic.plt import fill_plt, plan_plt
 from objsmith.linker.synthetic.rela_dyn import fill_rela_dyn, grow_rela_dyn, plan_rela_dyn
@@ -64,6 +65,8 @@ Observer = Callable[[LinkReport], object]
 
 def link_image(options: LinkOptions, runner: Runner | None = None) -> Linked:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
+    if _is_patched(options):
+        return _link_patched(options, runner or Runner(), None, None, None)
     image, report = _link(options, runner or Runner(), in_memory, None)
     return Linked(**vars(report), contents=lambda: image)
 
@@ -79,6 +82,8 @@ def link_file(
 
     If the link fails after its inputs are chosen, `on_failure` gets the report so far.
     """
+    if _is_patched(options):
+        return _link_patched(options, runner or Runner(), options.output, on_success, on_failure)
     with OutputFile(options.output, executable=options.kind != "relocatable") as output:
         report = _link(options, runner or Runner(), output.allocate, on_failure)[1]
         if on_success:
@@ -86,13 +91,31 @@ def link_file(
     return Linked(**vars(report), contents=output.contents)
 
 
+def _is_patched(options: LinkOptions) -> bool:
+    """A relocatable or compressed output has no fixed places to patch."""
+    return options.incremental and options.kind != "relocatable" and options.compress_debug == "none"
+
+
+def _link_patched(
+    options: LinkOptions, runner: Runner, path: str | None, on_success: Observer | None, on_failure: Observer | None
+) -> Linked:
+    from objsmith.linker.output.patching import PatchedCanvas
+
+    canvas = runner.lasting(PatchedCanvas)
+    report = _link(options, runner, in_memory, on_failure, canvas)[1]
+    if on_success:
+        on_success(report)
+    return Linked(**vars(report), contents=runner.run(canvas.deliver, path, runner.remembers))
+
+
 def _link(
-    options: LinkOptions, runner: Runner, allocate: Allocate, on_failure: Observer | None
+    options: LinkOptions, runner: Runner, allocate: Allocate, on_failure: Observer | None, canvas: Canvas | None = None
 ) -> tuple[Bytes, LinkReport]:
+    canvas = canvas or Canvas(allocate if options.compress_debug == "none" else in_memory)
     early_reports: list[LinkReport] = []
     try:
         with runner.linking():
-            return _run_passes(options, runner, allocate, early_reports.append)
+            return _run_passes(options, runner, canvas, allocate, early_reports.append)
     except LinkError:
         if on_failure and early_reports:
             on_failure(early_reports[0])
@@ -103,7 +126,7 @@ def _link(
 
 
 def _run_passes(
-    options: LinkOptions, runner: Runner, allocate: Allocate, on_resolved: Observer
+    options: LinkOptions, runner: Runner, canvas: Canvas, allocate: Allocate, on_resolved: Observer
 ) -> tuple[Bytes, LinkReport]:
     run, run_each, cached, cached_each = runner.run, runner.run_each, runner.cached, runner.cached_each
 
@@ -114,9 +137,8 @@ def _run_passes(
         raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
     runner.prepare_for(sum(source.size for source in located.sources))
     kinds, requests = kinds_of(target, linking), request_object(located, target.machine)
-    is_lazy = (*located.is_lazy, *[False] * len(requests))
-    groups = in_batches((*located.sources, *requests), is_lazy)
-    keys = list(map(batch_key, groups))
+    groups = in_batches((*located.sources, *requests), options.incremental)
+    keys = batch_keys(groups)
     objects, spans, inputs = join(runner, cached_each(ingest, keys, zip(groups, repeat(target))))
     sections, symbols = objects.sections, objects.symbols
 
@@ -202,7 +224,13 @@ def _run_passes(
         image = run(encode_relocatable, joined, table, moved, properties, runs_stack, kinds, target, options, allocate)
         return image, replace(report, warnings=tuple(findings.warnings), kept=kept, joined=(homes.index, homes.offset))
     pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live))
-    merged = cached(merge, pieces)
+    steps: tuple[int, ...] = ()  # by batch: how finely an incremental link rounds its sizes
+    if options.incremental:
+        is_object = cached(flag_objects, objects.files)
+        steps = tuple(batch_step(bool(np.count_nonzero(is_object[span.files]))) for span in spans)
+        merged = cached(join_merged, cached_each(merge_alone, keys, zip(pieces, steps)))
+    else:
+        merged = cached(merge, pieces)
     merged_symbols = cached_each(move_symbols, keys, zip(inputs, pieces, merged.piece_offsets))
     replaced = merged_sections(spans, pieces, merged)
     is_merged = mask_of(np.concatenate([no_rows, *(rows for rows, _ in replaced)]), len(is_live))
@@ -235,9 +263,10 @@ def _run_passes(
     # synthetic/: size the generated sections. `.eh_frame` comes first, since its records hold relocations too.
     plt = run(plan_plt, slots, notes.is_guarded(properties, options, target, linking), mode, linking)
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
-    eh_frame = run(plan_frames, frame_tables, plt_rules, target.unwinding)
-    copied = list(map(copied_sections, inputs, _by_section(is_copied, spans)))
-    columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, eh_frame.record_offsets, scans
+    eh_frame = run(plan_frames, frame_tables, plt_rules, target.unwinding, steps)
+    copied = cached_each(copied_sections, keys, zip(inputs, _by_section(is_copied, spans)))
+    record_places = eh_frame.record_offsets, eh_frame.record_bounds
+    columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, *record_places, scans
     batches = [follow_labels(eh_frame, number, ScannedBatch(*row), kinds) for number, row in enumerate(zip(*columns))]
     commons = cached(allocate_commons, symbols, names, resolution, linking.large_flag)
     copies = cached(allocate_copies, slots, names, resolution, libraries, options)
@@ -258,7 +287,7 @@ def _run_passes(
     faults = [item.faults for item in scans]
     checks.check_relocations(faults, batches, objects, names, resolution, located, kinds)
 
-    outputs = cached(assign_outputs, objects, kept.order, is_copied, linking.large_flag)
+    outputs = cached(assign_outputs, objects, kept.order, is_copied, linking.large_flag, options.incremental)
     got = cached(plan_got, slots, classes, mode, linking.dynamic)
     blocks = (*commons, *copies.blocks)
     chunks = [*merged.chunks, *(block.chunk for block in blocks), got.chunk, *plt.chunks, notes.COMMENT]
@@ -288,15 +317,23 @@ def _run_passes(
         chunks += symtab.index_chunks(len(outputs.sections) + len(chunks))
 
     # layout/: give out addresses, again while thunks or packed relocations need more room. Usually once is enough.
-    islands = thunks = None
+    sizes, room, islands, thunks = sections.size, None, None, None
+    if options.incremental:
+        from objsmith.linker.layout.room import find_shares, leave_room
+        from objsmith.linker.synthetic.debug_padding import ABBREVIATIONS, fill_gaps
+
+        shares = cached(find_shares, outputs, sections, is_object, tuple(span.files.start for span in spans), steps)
+        room = run(leave_room, shares, sections.size)
+        outputs, sizes = replace(outputs, align=shares.align), room.size
+        chunks += [ABBREVIATIONS] * bool(room.debug_gaps)
     if linking.thunks or linking.errata:
         from objsmith.linker.layout.islands import plan_islands
         from objsmith.linker.layout.thunks import find_thunks
         from objsmith.linker.layout.veneers import veneer_bytes, write_veneers
 
-        islands = run(plan_islands, outputs, sections.size, target.instruction_align, linking.thunks, options)
+        islands = run(plan_islands, outputs, sizes, target.instruction_align, linking.thunks, options)
     while True:
-        packed = run(pack, outputs, sections.size, islands.gaps() if islands else None)
+        packed = run(pack, outputs, sizes, islands.gaps() if islands else None)
         sized = [*chunks, *rela_dyn.chunks(), *([islands.last_chunk()] if islands else [])]
         sized += [dynamic.chunk(outputs, packed.size, sized)] if dynamic else []
         layout = run(place, outputs, packed, sized, replaced, kept, options, linking)
@@ -304,7 +341,7 @@ def _run_passes(
         values = run(
             compute_values, symbols, names, resolution, libraries, batches, *generated, layout, options, linking
         )
-        islands = old_islands = islands and islands.placed(outputs, sections.size, layout)
+        islands = old_islands = islands and islands.placed(outputs, sizes, layout)
         if islands:
             reach = slots.calls_absolute, plt.is_guarded
             thunks = run(find_thunks, linking.thunks, islands, batches, layout, values, kinds, *reach)
@@ -318,18 +355,18 @@ def _run_passes(
     findings.stop_on_errors()
 
     # output/: copy and relocate the inputs, fill the generated sections, and hash the result.
-    method = options.compress_debug
-    image = run(blank_image, layout, batches, target.nop, allocate if method == "none" else in_memory)
-    contents = run(write_frames, image, eh_frame, batches, layout, kinds)
+    fillers = run(fill_gaps, room.debug_gaps, layout) if room else []
+    image = run(canvas.prepare, layout, dict(zip(keys, batches)), islands, fillers, target.nop)
     dynamic_index, redirect = dynsym.indices if dynsym else np.zeros_like, thunks.redirect if thunks else None
     targets = Targets(layout, values, slots, resolution.definition, classes, dynamic_index, redirect)
-    applied = run_each(copy_and_relocate, zip(repeat(image), batches, repeat(targets), repeat(kinds)))
+    applied = run_each(canvas.copy_and_relocate, zip(keys, batches, repeat(targets), repeat(kinds)))
     faults = [item.faults for item in applied]
     checks.check_relocations(faults, batches, objects, names, resolution, located, kinds)
     if thunks:
         run(thunks.write, image)
-    if islands and linking.errata:
-        run(write_veneers, image, linking.errata, options.errata, islands, objects, layout)
+    if islands and (errata := linking.errata):
+        canvas.note_moved_code(run(write_veneers, image, errata, options.errata, islands, objects, layout))
+    contents = run(fill_frames, eh_frame, batches, layout)
     contents |= run(fill_plt, plt, layout, values.value, dynamic_index(slots.plt_imports), linking.dynamic)
     contents[".got"], got_records = run(fill_got, got, targets)
     if dynsym and dynamic:
@@ -342,17 +379,17 @@ def _run_passes(
         contents |= run(fill_symbol_table, symtab, layout, values)
         if emitted:
             contents |= run(emitted.fill, batches, symbols, symtab.symbols.rows, targets, kinds)
-    run(write_chunks, image, layout, contents)
+    run(canvas.write_blocks, [*chunk_blocks(layout, contents), *fillers])
     report = replace(report, options=options, graph=graph, is_live=is_live, placed=(layout, values, is_copied))
-    if method != "none":
+    if options.compress_debug != "none":
         from objsmith.linker.output.compress import compress_debug_sections
 
-        image, layout = run(compress_debug_sections, image, layout, method, allocate)
+        canvas.image, layout = run(compress_debug_sections, image, layout, options.compress_debug, allocate)
     is_gnu = any(has_gnu_symbols(table.symbols.records["info"]) for table in (symtab, dynsym) if table)
-    run(write_headers, image, layout, entry, is_gnu, target.machine, options)
+    run(canvas.write_blocks, run(header_blocks, layout, entry, is_gnu, target.machine, options))
     if isinstance(options.build_id, str):
-        run(notes.write_build_id, image, layout, options.build_id)
-    return image, replace(report, warnings=tuple(findings.warnings))
+        run(canvas.write_build_id, layout, options.build_id)
+    return canvas.image, replace(report, warnings=tuple(findings.warnings))
 
 
 def _by_section(column: Column, spans: list[Span]) -> list[Column]:

@@ -78,7 +78,7 @@ class Supervisor:
         if kind == connection.STATUS:
             connection.send(caller, self._status())
         elif output not in self._workers or not self._workers[output].is_busy:
-            chosen = self._workers[output] = self._workers.pop(output, None) or self._fork()
+            chosen = self._workers[output] = self._workers.pop(output) if output in self._workers else self._fork()
             connection.send(chosen.channel, None, [caller.fileno()])
             chosen.is_busy = True
 
@@ -122,7 +122,7 @@ class Supervisor:
             f"objsmith {VERSION}, process {os.getpid()}, under {sys.executable}",
             f"  holds {used} of {self._limits.megabytes} MB; ends when idle for {self._limits.idle_seconds} s",
             *(
-                f"  {output}: process {each.process}, {each.memory >> 20} MB, {each.links} link{'s' * (each.links != 1)}"
+                f"  {output}: process {each.process}, {each.memory >> 20} MB, links: {each.links}"
                 + ", linking now" * each.is_busy
                 for output, each in self._workers.items()
             ),

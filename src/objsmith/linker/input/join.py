@@ -18,9 +18,15 @@ _Table = TypeVar("_Table", bound=Table)
 _Bases = tuple[int, ...]
 
 
-def batch_key(sources: Sequence[Source]) -> object:
-    """Name a batch from one link to the next."""
-    return (sources[0].name, sources[0].share) if sources else None
+def batch_keys(batches: Sequence[Sequence[Source]]) -> list[object]:
+    """Name each batch from one link to the next. A count tells apart those that start with files of one name."""
+    seen: dict[object, int] = {}
+    keys: list[object] = []
+    for sources in batches:
+        first = (sources[0].name, sources[0].share) if sources else None
+        seen[first] = seen.get(first, 0) + 1
+        keys.append((first, seen[first]))
+    return keys
 
 
 def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], list[Batch]]:

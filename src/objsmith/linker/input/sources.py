@@ -15,6 +15,7 @@ from objsmith.errors import Diagnostic, FileError
 from objsmith.files import reporting
 
 BATCH_BYTES = 16 << 20
+_LEAST_BATCH_BYTES = 256 << 10
 MAPPED_BYTES = 128 << 10  # a smaller file is quicker to read than to map
 _MOST_SHARES = 16  # each walks all of its archive's member headers
 HEAD_SIZE = FILE_HEADER.itemsize
@@ -81,15 +82,17 @@ class Source(NamedTuple):
         return FileError(Diagnostic(self.name, "the file changed during the link", hint, code="input-changed"))
 
 
-def in_batches(sources: Sequence[Source], is_lazy: object = None) -> list[tuple[Source, ...]]:
+def in_batches(sources: Sequence[Source], is_incremental: bool) -> list[tuple[Source, ...]]:
     """Split files into runs that are quick to read again when one of them changes."""
     batches: list[list[Source]] = [[]]
-    total, has_archive = 0, False
+    total, has_archive, limit = 0, False, BATCH_BYTES
+    if is_incremental:  # an edit costs a whole batch, so even a link of middle size gets many
+        limit = min(limit, max(_LEAST_BATCH_BYTES, 1 << sum(map(_weight, sources)).bit_length() >> 5))
     for source in sources:
         weight = _weight(source)
         # Objects are what gets edited, so they stay apart from the large archives that follow them.
         is_large_archive = source.is_lazy and weight >= MAPPED_BYTES
-        if batches[-1] and (max(total, weight) >= BATCH_BYTES or (is_large_archive and not has_archive)):
+        if batches[-1] and (max(total, weight) >= limit or (is_large_archive and not has_archive)):
             batches.append([])
             total, has_archive = 0, False
         batches[-1].append(source)

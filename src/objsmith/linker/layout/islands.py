@@ -43,6 +43,10 @@ class Islands(Frozen):
         offset = address + (layout.offset[anchor] - layout.address[anchor])
         return replace(self, address=np.append(address, last.address), offset=np.append(offset, last.offset))
 
+    def extents(self) -> list[tuple[int, int]]:
+        """Return each island's offset in the file, and its size."""
+        return list(zip(self.offset.tolist(), (self.thunk_bytes + self.veneer_bytes).tolist(), strict=True))
+
     def with_room(self, thunk_bytes: Ints | int, veneer_bytes: Ints) -> "Islands":
         """Return these very islands if they have the room, and larger ones if not."""
         if not np.count_nonzero((thunk_bytes > self.thunk_bytes) | (veneer_bytes > self.veneer_bytes)):

@@ -20,7 +20,9 @@ from objsmith.linker.model.layout_rules import (
 from objsmith.linker.model.tables import Objects, Sections
 
 
-def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, large_flag: int) -> Outputs:
+def assign_outputs(
+    objects: Objects, link_order: Ints, is_copied: Mask, large_flag: int, is_incremental: bool
+) -> Outputs:
     """Group the sections that are copied whole. The rules are consulted once for each sort of section."""
     sections = objects.sections
     rows = link_order[is_copied[link_order]]
@@ -57,6 +59,9 @@ def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, large_fl
     members = rows[stable_order(order)]
     output_of_sort = np.array([output for output, _ in placings], np.int64)
     bounds = bounds_of(np.bincount(output_of_sort.take(sort_of_row), minlength=len(found)))
+    for (name, _), (output, _, _) in found.items() if is_incremental else ():
+        if rule_of(name).has_room or name.startswith(b".debug"):  # each file and each batch must be in one piece
+            members[bounds[output] : bounds[output + 1]].sort()
     align = _alignments(sections, members, bounds)
     symbols = objects.symbols
     is_named = np.zeros(len(is_copied) + 1, np.bool_)
@@ -82,7 +87,8 @@ def sort_by_link_order(outputs: Outputs, sections: Sections, layout: Layout) -> 
     # An empty section comes before one that starts at the same address. The file offset orders those not loaded.
     keys = (lookup(column, link, 0).view(np.uint64) for column in (sections.size, layout.offset, layout.address))
     members = outputs.members[np.lexsort((*keys, link != NONE, outputs.unsorted_runs))]
-    return replace(outputs, members=members, align=_alignments(sections, members, outputs.bounds), unsorted_runs=None)
+    align = np.where(members == outputs.members, outputs.align, _alignments(sections, members, outputs.bounds))
+    return replace(outputs, members=members, align=align, unsorted_runs=None)
 
 
 def _alignments(sections: Sections, members: Ints, bounds: Ints) -> Ints:

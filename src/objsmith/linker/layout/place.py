@@ -11,6 +11,7 @@ from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, Location, Output, Outputs, OutputSection, Replaced
 from objsmith.linker.model.layout_rules import POSITION_OF_RULE, output_key
 from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.model.size_classes import SECTION_STEP, size_class
 from objsmith.linker.sections.comdat import Kept
 from objsmith.targets.linking import Linking
 
@@ -32,12 +33,16 @@ def place(
     loaded = [section for section in sections if section.flags & elf.SHF_ALLOC]
     if thread_local := [section for section in loaded if section.flags & elf.SHF_TLS]:
         thread_local[0].align = max(section.align for section in thread_local)
+    for section in sections if options.incremental else ():
+        # Neighbouring notes share a segment, and so do thread-locals, so nothing may come between them.
+        if section.size and section.type != elf.SHT_NOTE and not section.flags & elf.SHF_TLS:
+            section.slack = size_class(section.size, SECTION_STEP) - section.size
     segments = place_segments(loaded, options, linking)
     _add_names(sections)
     offset = max(segment.offset + segment.file_size for segment in segments if segment.type == elf.PT_LOAD)
     for section in sections[len(loaded) :]:
         section.offset = align_up(offset, section.align)
-        offset = section.offset + section.size
+        offset = section.offset + section.size + section.slack
 
     locations = {
         chunk.key: Location(section, section.address + start, section.offset + start, chunk.size)

@@ -156,7 +156,7 @@ class _Placer:
         align = max(section.align for section in load.sections if section.is_relro)
         start = align_up(lowest, align)
         self._place_sections(load, start, 0)
-        return start + (-self.relro[-1].end % self.relro_page & -align)
+        return start + (-(self.relro[-1].end + self.relro[-1].slack) % self.relro_page & -align)
 
     def _place_sections(self, load: _Load, address: int, to_offset: int) -> tuple[int, int]:
         """Place a segment's sections from `address`. Return where its addresses and its bytes end."""
@@ -175,7 +175,7 @@ class _Placer:
             if is_tls:
                 tls_end = section.end
             if section.takes_addresses or (section.has_header and not is_tls):
-                address = align_up(section.end, self.relro_page) if section in self.relro[-1:] else section.end
+                address = align_up(section.end + section.slack, self.relro_page if section in self.relro[-1:] else 1)
                 file_end = address + to_offset if section.has_bytes and not is_past_bytes else file_end
                 is_past_bytes |= not section.has_bytes and section.size > 0
         return address, file_end
@@ -205,7 +205,7 @@ class _Placer:
         file_size = max((item.end for item in sections if item.has_bytes), default=first.address) - first.address
         size, align = sections[-1].end - first.address, first.align
         if kind == elf.PT_GNU_RELRO:
-            file_size = size = align_up(sections[-1].end, self.relro_page) - first.address
+            file_size = size = align_up(sections[-1].end + sections[-1].slack, self.relro_page) - first.address
             align = 1
         flags = elf.PF_R | elf.PF_W * (kind == elf.PT_DYNAMIC)
         return Segment(kind, flags, first.offset, first.address, first.address, file_size, size, align)

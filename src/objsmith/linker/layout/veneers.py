@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Ints, Mask, lookup, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, lookup, where
 from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
@@ -38,8 +38,8 @@ def veneer_bytes(
 
 def write_veneers(
     image: Bytes, errata: Errata, asked: tuple[str, ...], islands: Islands, objects: Objects, layout: Layout
-) -> None:
-    """Move each instruction that would trigger an erratum to an island."""
+) -> tuple[Ints, Column] | None:
+    """Move each instruction that would trigger an erratum to an island. Return their offsets, and the instructions."""
     found = []
     for erratum in errata.chosen(asked):
         for section in layout.code_sections():
@@ -49,7 +49,7 @@ def write_veneers(
             island = islands.nearest((places + period // 2) // period * period)
             found.append(np.array([places, np.full(len(places), section.offset - section.address), island]))
     if not any(hits.size for hits in found):
-        return
+        return None
     hits = np.concatenate(found, axis=1)
     hits = hits[:, _is_code(hits[0], errata, objects, layout)]
     (places, to_offset, island), size = hits[:, hits[2].argsort(kind="stable")], len(errata.jump.code)
@@ -60,9 +60,10 @@ def write_veneers(
     veneers = islands.address[island] + islands.thunk_bytes[island] + skip
     island_to_offset = islands.offset[island] - islands.address[island]
     instructions = at_every_byte(image, f"V{size}")
-    instructions[veneers + island_to_offset] = instructions[places + to_offset]
+    instructions[veneers + island_to_offset] = moved = instructions[places + to_offset]
     write_code(image, errata.jump, veneers + size, island_to_offset, places + size)
     write_code(image, errata.jump, places, to_offset, veneers)
+    return places + to_offset, moved
 
 
 def _is_code(places: Ints, errata: Errata, objects: Objects, layout: Layout) -> Mask:

@@ -53,6 +53,7 @@ class OutputSection:
         self.entsize = 8 * (output.type in (elf.SHT_PREINIT_ARRAY, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY))
         self.is_relro = False
         self.address = self.offset = self.index = 0
+        self.slack = 0  # the room that an incremental link leaves after it
         self.padding = 0  # how much of its size follows its last input section
 
     @property

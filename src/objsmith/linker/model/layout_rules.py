@@ -26,6 +26,7 @@ class Rule(Frozen):
     is_relro: bool = False  # read-only once the dynamic linker has relocated it
     is_root: bool = False  # --gc-sections keeps its inputs, as KEEP() does in a script
     is_unbroken: bool = False  # control falls through from one input to the next, so no thunk may come between
+    has_room: bool = False  # no program relies on its inputs' order, so an incremental link leaves room among them
 
 
 def _array(name: bytes, section_type: int, *older: bytes) -> Rule:
@@ -37,11 +38,16 @@ RULES = (
     Rule(b".interp", is_root=True),
     *map(Rule, (b".gnu.hash", b".hash", b".dynsym", b".dynstr", b".gnu.version", b".gnu.version_d", b".gnu.version_r")),
     *map(Rule, (b".rela.dyn", b".relr.dyn", b".rela.plt")),
-    Rule(b".rodata", prefixes=(b".gnu.linkonce.r",)),
+    Rule(b".rodata", prefixes=(b".gnu.linkonce.r",), has_room=True),
     Rule(b".init", is_root=True, is_unbroken=True),
     Rule(b".plt"),
     Rule(b".plt.sec"),
-    Rule(b".text", (b".text.unlikely", b".text.exit", b".text.startup", b".text.hot"), (b".gnu.linkonce.t",)),
+    Rule(
+        b".text",
+        (b".text.unlikely", b".text.exit", b".text.startup", b".text.hot"),
+        (b".gnu.linkonce.t",),
+        has_room=True,
+    ),
     Rule(b".tdata", prefixes=(b".gnu.linkonce.td",)),
     Rule(b".tbss", prefixes=(b".gnu.linkonce.tb",)),
     _array(b".preinit_array", elf.SHT_PREINIT_ARRAY),
@@ -50,16 +56,17 @@ RULES = (
     Rule(b".ctors", is_relro=True),  # these two only get the end marks of old start-up files
     Rule(b".dtors", is_relro=True),
     Rule(b".jcr", is_relro=True, is_root=True),
-    Rule(b".data.rel.ro", is_relro=True),
+    Rule(b".data.rel.ro", is_relro=True, has_room=True),
     Rule(b".dynamic", is_relro=True),
     Rule(b".got", is_relro=True),
     Rule(b".bss.rel.ro", is_relro=True),
     Rule(b".got.plt"),
-    Rule(b".data", prefixes=(b".gnu.linkonce.d",)),
-    Rule(b".bss", prefixes=(b".gnu.linkonce.b",)),
+    Rule(b".data", prefixes=(b".gnu.linkonce.d",), has_room=True),
+    Rule(b".bss", prefixes=(b".gnu.linkonce.b",), has_room=True),
     ORPHANS,
     Rule(b".stapsdt.base", is_root=True),  # tracers find the load address by it
-    *map(Rule, (b".eh_frame_hdr", b".eh_frame", b".gcc_except_table")),
+    *map(Rule, (b".eh_frame_hdr", b".eh_frame")),
+    Rule(b".gcc_except_table", has_room=True),
     Rule(b".fini", is_root=True, is_unbroken=True),
     *map(Rule, (THUNKS, b".symtab", b".symtab_shndx", b".strtab")),
 )

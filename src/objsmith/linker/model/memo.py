@@ -67,13 +67,9 @@ class Runner:
         """As `cached`, for each batch."""
         return self.run_each(step, jobs)
 
-    def keep(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments, key: object = None) -> _Result:
-        return self.cached(step, *arguments, key=key)
-
-    def keep_each(
-        self, step: Callable[[*_Arguments], _Result], keys: Iterable[object], jobs: Iterable[tuple[*_Arguments]]
-    ) -> list[_Result]:
-        return self.cached_each(step, keys, jobs)
+    def lasting(self, make: Callable[[], _Result]) -> _Result:
+        """Return an object that a `Memo` keeps from one link to the next."""
+        return make()
 
 
 class Memo(Runner):
@@ -91,6 +87,14 @@ class Memo(Runner):
         self._entries: dict[object, tuple[Any, Any]] = {}
         self._used: set[object] = set()
         self._used_by_last_success: set[object] = set()
+        self._lasting: dict[object, Any] = {}
+
+    def lasting(self, make: Callable[[], _Result]) -> _Result:
+        """Return what `make` made the first time."""
+        if make not in self._lasting:
+            self._lasting[make] = make()
+        result: _Result = self._lasting[make]
+        return result
 
     @contextmanager
     def linking(self) -> Iterator[None]:

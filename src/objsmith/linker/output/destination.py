@@ -50,7 +50,7 @@ class OutputFile(ExitStack):
         if size >= _MAPPED_BYTES and claim_blocks(file, size):
             path = f"/proc/self/fd/{file.fileno()}"  # the file may have no name yet
             with suppress(OSError), open(path, "r+b", buffering=0) as both:  # if it cannot be mapped, write it
-                mapping, reader = mmap.mmap(both.fileno(), size), _Reader(path, self._path)
+                mapping, reader = mmap.mmap(both.fileno(), size), OutputReader(path, self._path)
                 self.contents = reader.read
                 self.callback(reader.seal)
                 return as_bytes(mapping)
@@ -65,12 +65,20 @@ class OutputFile(ExitStack):
         return image
 
 
-class _Reader:
+class OutputReader:
     """Reads an output back. It holds the file open for reading only: a program that is open for writing cannot run."""
 
     def __init__(self, path: str, name: str) -> None:
         self._descriptor, self._name = os.open(path, os.O_RDONLY), name
         weakref.finalize(self, os.close, self._descriptor)
+
+    @classmethod
+    def of(cls, path: str) -> Callable[[], Bytes]:
+        """Return what reads back a file that has just been finished."""
+        with reporting(path, "read"):
+            reader = cls(path, path)
+        reader.seal()
+        return reader.read
 
     def seal(self) -> None:
         """Note the finished file's time. Adding a nanosecond tells it from a later write in the same clock tick."""

@@ -196,7 +196,7 @@ def encode_relocatable(
         return image
 
     style = options.build_id
-    return encode(notes.build_id(encode(style, in_memory), style) if isinstance(style, str) else style, allocate)
+    return encode(notes.build_id(encode(style, in_memory).data, style) if isinstance(style, str) else style, allocate)
 
 
 def _compressed(section: Section, options: LinkOptions) -> Section:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Column, Ints, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.elf.records import RELA
 from objsmith.frozen import Frozen
@@ -12,6 +12,7 @@ from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.actions import Action
 from objsmith.linker.relocs.classify import SymbolClass
+from objsmith.linker.relocs.relax import Edit
 from objsmith.linker.relocs.scan import MAX_FAULTS, Fault, Fixups, ScannedBatch
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linking.relocate import all_fit, field_values, misfits, store
@@ -54,41 +55,63 @@ class Targets(Frozen):
         return layout.chunks[".got"].address + self.slots.got_offsets(operand, self.definition[rows].take(symbols))
 
 
+class Evaluated(Frozen):
+    """The outcome of one batch's relocations of one kind."""
+
+    values: Ints | None  # for their fields, unless those are left as they are
+    dynamic: Column | None = None  # `.rela.dyn` records
+    faults: tuple[Fault, ...] = ()
+
+
 class Applied(Frozen):
     """What is left to do after a batch."""
 
-    dynamic: list[Column]  # `.rela.dyn` records
+    dynamic: list[Column]
     faults: tuple[Fault, ...]
+
+    @classmethod
+    def of(cls, groups: list[Evaluated]) -> "Applied":
+        """Gather the records and faults of a batch's relocations."""
+        dynamic = [group.dynamic for group in groups if group.dynamic is not None]
+        return cls(dynamic, tuple(fault for group in groups for fault in group.faults))
 
 
 def apply_relocations(image: Bytes, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> Applied:
     """Write the relaxed instructions, and then every field. The batch's sections must be in the image."""
     address_of_holder, offset_of_holder = batch.holder_places(targets.layout)
-    for edit in batch.scan.edits:
-        item = f"V{edit.code.shape[1]}"
-        at_every_byte(image, item)[offset_of_holder[edit.holder] + edit.offset] = edit.code.view(item)[:, 0]
-
-    dynamic, faults, rows = [], [], batch.span.symbols
+    write_edits(image, batch.scan.edits, offset_of_holder)
+    groups = []
     for fixups in batch.scan.fixups:
-        reloc = kinds.types[fixups.kind]
-        if not reloc.field.size:
-            continue
-        holder, places = fixups.holder.astype(np.intp), fixups.offset
-        is_symbolic, is_relative = fixups.kind in kinds.symbolic.values(), fixups.kind == kinds.relative
-        if is_symbolic or is_relative or reloc.base in _NEEDS_PLACE:
-            places = address_of_holder.take(holder) + fixups.offset
-        if is_symbolic:
-            symbols = targets.dynamic_index(targets.definition[rows][fixups.symbol])
-            dynamic.append(rela_records(places, reloc.number, symbols, fixups.addend))
-            continue
-        wanted = targets.operands(reloc.operand, rows, fixups.symbol) + fixups.addend
-        values = field_values(reloc, wanted, places, targets.layout.landmarks["got"])
-        if not all_fit(reloc, values):
-            faults += _mend_or_report(reloc, fixups, wanted, places, values, targets, rows)
-        store(reloc.field, image, offset_of_holder.take(holder) + fixups.offset, values)
-        if is_relative:
-            dynamic.append(rela_records(places, kinds.relative_number, 0, values))
-    return Applied(dynamic, tuple(faults))
+        group = evaluate(fixups, address_of_holder, targets, batch.span.symbols, kinds)
+        if group.values is not None:
+            offsets = offset_of_holder.take(fixups.holder) + fixups.offset
+            store(kinds.types[fixups.kind].field, image, offsets, group.values)
+        groups.append(Evaluated(None, group.dynamic, group.faults))  # the values can be freed
+    return Applied.of(groups)
+
+
+def write_edits(image: Bytes, edits: tuple[Edit, ...], offset_of_holder: Ints, is_wanted: Mask | None = None) -> None:
+    """Write relaxed instructions: all of them, or those in some holders."""
+    for edit in edits:
+        item, rows = f"V{edit.code.shape[1]}", slice(None) if is_wanted is None else is_wanted[edit.holder]
+        at_every_byte(image, item)[(offset_of_holder[edit.holder] + edit.offset)[rows]] = edit.code.view(item)[rows, 0]
+
+
+def evaluate(fixups: Fixups, address_of_holder: Ints, targets: Targets, symbols: slice, kinds: Kinds) -> Evaluated:
+    """Compute and check the values of one kind of relocation. `symbols` are the rows of their batch."""
+    reloc, places = kinds.types[fixups.kind], fixups.offset
+    if not reloc.field.size:
+        return Evaluated(None)
+    is_symbolic, is_relative = fixups.kind in kinds.symbolic.values(), fixups.kind == kinds.relative
+    if is_symbolic or is_relative or reloc.base in _NEEDS_PLACE:
+        places = address_of_holder.take(fixups.holder) + fixups.offset
+    if is_symbolic:
+        indices = targets.dynamic_index(targets.definition[symbols][fixups.symbol])
+        return Evaluated(None, rela_records(places, reloc.number, indices, fixups.addend))
+    wanted = targets.operands(reloc.operand, symbols, fixups.symbol) + fixups.addend
+    values = field_values(reloc, wanted, places, targets.layout.landmarks["got"])
+    faults = () if all_fit(reloc, values) else _mend_or_report(reloc, fixups, wanted, places, values, targets, symbols)
+    return Evaluated(values, rela_records(places, kinds.relative_number, 0, values) if is_relative else None, faults)
 
 
 def rela_records(places: Ints, number: Ints | int, symbols: Ints | int, addends: Ints | int) -> Column:
@@ -100,7 +123,7 @@ def rela_records(places: Ints, number: Ints | int, symbols: Ints | int, addends:
 
 def _mend_or_report(
     reloc: RelocType, fixups: Fixups, wanted: Ints, places: Ints, values: Ints, targets: Targets, symbols: slice
-) -> list[Fault]:
+) -> tuple[Fault, ...]:
     """Send branches that fall short to their thunks, by changing `values`. Return what still does not fit."""
     if reloc.base in _NEEDS_PLACE and (reloc.operand == Operand.CALLEE or reloc.field.bits):
         # An undefined weak symbol is at address 0. An instruction that cannot reach that far points at itself.
@@ -112,4 +135,4 @@ def _mend_or_report(
         rows = rows[misfits(reloc, values[rows])]
     columns = fixups.holder, fixups.offset, fixups.symbol, values
     shown = rows[:MAX_FAULTS].tolist()
-    return [Fault(Action.OVERFLOW, fixups.kind, *(int(column[row]) for column in columns)) for row in shown]
+    return tuple(Fault(Action.OVERFLOW, fixups.kind, *(int(column[row]) for column in columns)) for row in shown)

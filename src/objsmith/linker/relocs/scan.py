@@ -76,6 +76,7 @@ class ScannedBatch(Frozen):
     frames: Frames
     live_frames: LiveFrames
     record_offsets: Ints  # by row of `frames`: its offset in the output's `.eh_frame`
+    record_bounds: tuple[int, int]  # there: the start and end of the records that no other batch shares
     scan: Scan
 
     def holder_places(self, layout: Layout) -> tuple[Ints, Ints]:

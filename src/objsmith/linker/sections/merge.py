@@ -7,11 +7,13 @@ from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Replaced
 from objsmith.linker.model.layout_rules import output_of
+from objsmith.linker.model.size_classes import size_class
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Span, Table
 
 _MAX_ALIGN = 256  # each piece is padded to the alignment, so a large one would cost more than merging saves
@@ -104,6 +106,27 @@ def merge(batches: list[Pieces]) -> Merged:
         key = f"merged {len(chunks)}"
         chunks.append(Chunk(key, name, elf.SHT_PROGBITS, flags, align, len(contents), entsize, contents=contents))
     return Merged(tuple(chunks), chunk_of_section, piece_offsets)
+
+
+def merge_alone(pieces: Pieces, least_step: int) -> Merged:
+    """Merge within one batch, and leave room. In an incremental link, an edit then moves no other batch's strings."""
+    merged, chunks = merge([pieces]), []
+    for chunk in merged.chunks:
+        assert isinstance(chunk.contents, np.ndarray)
+        room = 0 if chunk.section == b".comment" else size_class(chunk.size, least_step) - chunk.size
+        zeros = np.zeros(room - room % chunk.entsize, np.uint8)
+        chunks.append(replace(chunk, size=chunk.size + len(zeros), contents=np.append(chunk.contents, zeros)))
+    return replace(merged, chunks=tuple(chunks))
+
+
+def join_merged(batches: list[Merged]) -> Merged:
+    """Number the chunks of batches that were merged alone."""
+    chunks: list[Chunk] = []
+    chunk_of_section = []
+    for batch in batches:
+        chunk_of_section.append(batch.chunk_of_section[0] + len(chunks))
+        chunks += [replace(chunk, key=f"merged {number}") for number, chunk in enumerate(batch.chunks, len(chunks))]
+    return Merged(tuple(chunks), tuple(chunk_of_section), tuple(batch.piece_offsets[0] for batch in batches))
 
 
 def merged_sections(spans: list[Span], batches: list[Pieces], merged: Merged) -> Replaced:

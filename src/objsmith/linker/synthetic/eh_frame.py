@@ -6,7 +6,7 @@ import numpy as np
 
 from objsmith.binary import align_up, sleb128, uleb128
 from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, group_rows, is_among, where
-from objsmith.columns.buffers import as_bytes, at_every_byte, copy_ranges
+from objsmith.columns.buffers import at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import replace
@@ -14,6 +14,7 @@ from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_secti
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.size_classes import size_class
 from objsmith.linker.model.tables import Objects, Table
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
@@ -23,6 +24,7 @@ from objsmith.targets.model import Unwinding
 _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B
 _HEADER_START = bytes([1, _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4])
 _HEADER_SIZE, _TERMINATOR_SIZE = 12, 4
+_END = "end of .eh_frame"  # the chunk that holds the PLT's records and the terminator
 
 
 class FramePlan(Table):
@@ -30,6 +32,7 @@ class FramePlan(Table):
 
     record_offsets: list[Ints]  # by batch and record; meaningful for the live ones
     first_fdes: list[int]  # by batch: where its FDEs start
+    record_bounds: list[tuple[int, int]]  # by batch: the start and end of the records that no other batch shares
     end: int  # of the inputs' records
     plt_records: bytes  # they come next: an FDE for the PLT, after its CIE if that is new
     plt_fde: int
@@ -57,32 +60,45 @@ class FramePlan(Table):
 
 
 def plan_frames(
-    tables: Sequence[tuple[Frames, LiveFrames]], plt_rules: bytes | None, unwinding: Unwinding
+    tables: Sequence[tuple[Frames, LiveFrames]],
+    plt_rules: bytes | None,
+    unwinding: Unwinding,
+    step_of_batch: tuple[int, ...] = (),
 ) -> FramePlan:
-    """Put each distinct CIE first, since an FDE can only point backwards."""
-    offset_of_cie: dict[object, int] = {}
-    end, record_offsets = 0, []
-    for frames, live in tables:
-        offsets = np.zeros(len(frames.cie), np.int64)
-        for record, key in zip(live.cies.tolist(), live.cie_keys, strict=True):
-            if key not in offset_of_cie:
-                offset_of_cie[key], end = end, end + align_up(int(frames.size[record]), 4)
-            offsets[record] = offset_of_cie[key]
-        record_offsets.append(offsets)
-    first_fdes = []
-    for (frames, live), offsets in zip(tables, record_offsets, strict=True):
-        first_fdes.append(end)
-        bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
-        offsets[live.fdes], end = bounds[:-1], int(bounds[-1])
+    """Put each distinct CIE first, since an FDE can only point backwards.
+
+    An incremental link gives `step_of_batch`. Each batch then has CIEs of its own, and room after its records.
+    """
+    record_offsets = [np.zeros(len(frames.cie), np.int64) for frames, _ in tables]
+    end, first_fdes, record_bounds = 0, [], []
+    for numbers in [[number] for number in range(len(tables))] if step_of_batch else [list(range(len(tables)))]:
+        offset_of_cie: dict[object, int] = {}
+        start = end
+        for number in numbers:
+            frames, live = tables[number]
+            for record, key in zip(live.cies.tolist(), live.cie_keys, strict=True):
+                if key not in offset_of_cie:
+                    offset_of_cie[key], end = end, end + align_up(int(frames.size[record]), 4)
+                record_offsets[number][record] = offset_of_cie[key]
+        for number in numbers:
+            frames, live = tables[number]
+            first_fdes.append(end)
+            bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
+            record_offsets[number][live.fdes], end = bounds[:-1], int(bounds[-1])
+            if step_of_batch and end > start:
+                end = start + size_class(end - start, step_of_batch[number])
+            record_bounds.append((start if step_of_batch else first_fdes[-1], end))
     count = sum(len(live.fdes) for _, live in tables)
     if not plt_rules:
-        return FramePlan(record_offsets, first_fdes, end, b"", 0, count)
+        return FramePlan(record_offsets, first_fdes, record_bounds, end, b"", 0, count)
     factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
     cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
     cie_offset = offset_of_cie.get((cie[4:],), end)
     fde_offset = end + len(cie) * (cie_offset == end)
     fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
-    return FramePlan(record_offsets, first_fdes, end, cie[: fde_offset - end] + fde, fde_offset, count + 1)
+    return FramePlan(
+        record_offsets, first_fdes, record_bounds, end, cie[: fde_offset - end] + fde, fde_offset, count + 1
+    )
 
 
 def moved_labels(plan: FramePlan, number: int, objects: Objects, frames: Frames, live: LiveFrames) -> tuple[Ints, Ints]:
@@ -124,9 +140,9 @@ def follow_labels(plan: FramePlan, number: int, batch: ScannedBatch, kinds: Kind
 
 def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:
     """Size the two sections."""
-    size = plan.end + len(plan.plt_records) + _TERMINATOR_SIZE
+    end = Chunk(_END, b".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 4, len(plan.plt_records) + _TERMINATOR_SIZE)
     header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * plan.fde_count)
-    return [whole_section(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, size), *[header] * has_header]
+    return [whole_section(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, plan.end), end, *[header] * has_header]
 
 
 def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record: Ints) -> Ints:
@@ -141,40 +157,50 @@ def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record:
     return fde_start
 
 
-def write_frames(image: Bytes, plan: FramePlan, batches: list[ScannedBatch], layout: Layout, kinds: Kinds) -> Contents:
-    """Write `.eh_frame`, but for personality and LSDA pointers. Return the search table."""
-    if not (location := layout.chunks.get(".eh_frame")):
+def write_records(image: Bytes, batch: ScannedBatch, layout: Layout, kinds: Kinds) -> None:
+    """Write a batch's records, but for personality and LSDA pointers, which are ordinary relocations."""
+    frames, fdes = batch.frames, batch.live_frames.fdes
+    if not len(fdes):
+        return
+    table, function = layout.chunks[".eh_frame"], _function_addresses(batch, layout)
+    out = image[table.offset : table.offset + table.size]
+    start = copy_records(out, frames, batch.live_frames, batch.record_offsets)
+    # The last FDE covers any room that follows it: zeros are DW_CFA_nop.
+    at_every_byte(out, "<u4")[start[-1]] = batch.record_bounds[1] - start[-1] - 4
+    for kind, items in group_rows(frames.pointer_kind[fdes]):
+        pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
+        values = field_values(pointer, function[items], table.address + offsets)
+        for item in items[misfits(pointer, values)][:1].tolist():
+            code = place(batch.input.objects, frames.function[fdes[item]])
+            raise _out_of_reach(code, int(function[item]), table.address)
+        store(pointer.field, out, offsets, values)
+
+
+def fill_frames(plan: FramePlan, batches: list[ScannedBatch], layout: Layout) -> Contents:
+    """Return what follows the inputs' records, and the search table."""
+    if _END not in layout.chunks:
         return {}
-    out, address = image[location.offset : location.offset + location.size], location.address
-    functions, records = [], []
-    for batch in batches:
-        frames, fdes = batch.frames, batch.live_frames.fdes
-        start = copy_records(out, frames, batch.live_frames, batch.record_offsets)
-        function = layout.address[batch.span.sections][frames.function[fdes]] + frames.function_offset[fdes]
-        for kind, items in group_rows(frames.pointer_kind[fdes]):
-            pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
-            values = field_values(pointer, function[items], address + offsets)
-            for item in items[misfits(pointer, values)][:1].tolist():
-                raise _out_of_reach(
-                    place(batch.input.objects, frames.function[fdes[item]]), int(function[item]), address
-                )
-            store(pointer.field, out, offsets, values)
-        functions.append(function)
-        records.append(start)
+    address, end = layout.chunks[".eh_frame"].address, bytearray(plan.plt_records + bytes(_TERMINATOR_SIZE))
+    functions = [_function_addresses(batch, layout) for batch in batches]
+    records = [batch.record_offsets.take(batch.live_frames.fdes) for batch in batches]
     if plan.plt_records:
         plt, field = layout.chunks[".plt"], plan.plt_fde + FUNCTION_POINTER
         fields = np.array([plt.address - (address + field), plt.size])
         if fields[0] != fields.astype(np.int32)[0]:
             raise _out_of_reach(".plt", plt.address, address)
-        out[plan.end :][: len(plan.plt_records)] = as_bytes(plan.plt_records)
-        out[field : field + 8] = fields.astype("<i4").view(np.uint8)
+        end[field - plan.end : field - plan.end + 8] = fields.astype("<i4").tobytes()
         functions.append(np.array([plt.address]))
         records.append(np.array([plan.plt_fde]))
-    if ".eh_frame_hdr" not in layout.chunks:
-        return {}
-    return {
-        ".eh_frame_hdr": _search_table(np.concatenate(functions), address + np.concatenate(records), address, layout)
-    }
+    contents: Contents = {_END: bytes(end)}
+    if ".eh_frame_hdr" in layout.chunks:
+        table = np.concatenate(functions), address + np.concatenate(records)
+        contents[".eh_frame_hdr"] = _search_table(*table, address, layout)
+    return contents
+
+
+def _function_addresses(batch: ScannedBatch, layout: Layout) -> Ints:
+    frames, fdes = batch.frames, batch.live_frames.fdes
+    return layout.address[batch.span.sections].take(frames.function.take(fdes)) + frames.function_offset.take(fdes)
 
 
 def _search_table(functions: Ints, records: Ints, frames_address: int, layout: Layout) -> bytes:

@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from objsmith.binary import Cursor, encode_name
-from objsmith.columns.arrays import Bytes, Ints, Mask, where
+from objsmith.columns.arrays import Ints, Mask, where
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import encode_note, encode_properties, parse_properties
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.stems import PROPERTY_NOTE, STACK_NOTE
-from objsmith.linker.model.chunks import READ_ONLY, Chunk, whole_section
+from objsmith.linker.model.chunks import READ_ONLY, Block, Chunk, whole_section
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.options import LinkOptions
@@ -120,13 +120,13 @@ def note_chunks(properties: dict[int, int], options: LinkOptions, style: str | b
     return chunks
 
 
-def write_build_id(image: Bytes, layout: Layout, style: str) -> None:
-    """Hash the finished image, and put the result at the end of the note."""
-    identifier, note = build_id(image, style), layout.chunks[BUILD_ID]
-    image.data[note.offset + note.size - len(identifier) : note.offset + note.size] = identifier
+def build_id_block(layout: Layout, hashed: bytes | memoryview, style: str) -> Block:
+    """Hash the finished image. The result goes at the end of the note."""
+    identifier, note = build_id(hashed, style), layout.chunks[BUILD_ID]
+    return Block(note.offset + note.size - len(identifier), identifier)
 
 
-def build_id(image: Bytes, style: str) -> bytes:
+def build_id(image: bytes | memoryview, style: str) -> bytes:
     """Return the id of an image in which it is still zeros."""
     if style == "uuid":
         import uuid
@@ -136,10 +136,10 @@ def build_id(image: Bytes, style: str) -> bytes:
         import xxhash
 
         # The size fills it up to the 20 bytes of GNU ld's default.
-        return xxhash.xxh3_128_digest(image.data) + (len(image) % 2**32).to_bytes(4, "big")
+        return xxhash.xxh3_128_digest(image) + (len(image) % 2**32).to_bytes(4, "big")
     import hashlib
 
-    return hashlib.new(style, image.data, usedforsecurity=False).digest()
+    return hashlib.new(style, image, usedforsecurity=False).digest()
 
 
 @lru_cache(maxsize=8)

@@ -1,0 +1,43 @@
+"""Size classes: the room that an incremental link gives each piece of the output, so that it can grow in place.
+
+A class depends on the size alone, never on earlier links. That is why a relink can equal a cold link.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from objsmith.columns.arrays import Ints, Mask
+from objsmith.linker.model.tables import Files
+
+# The smallest steps between classes. Archives are edited less often than objects, so they get less room.
+MEMBER_STEP, OBJECT_STEP = 16, 256  # for one file's share of an output section
+ARCHIVE_BATCH_STEP, OBJECT_BATCH_STEP = 256, 2048  # for one batch's share
+SECTION_STEP = 512  # for a whole output section
+
+_KEPT_BITS = 5  # so the room to spare is at most a sixteenth, and on average a fortieth
+
+
+def size_classes(sizes: Ints, least_steps: Ints) -> Ints:
+    """Round sizes up to the next multiple of a step that grows with the size."""
+    bit_lengths = np.frexp(sizes)[1].astype(np.int64)
+    steps = np.maximum(1 << bit_lengths >> _KEPT_BITS, least_steps)
+    classes: Ints = (sizes // steps + 1) * steps
+    return classes
+
+
+@lru_cache(maxsize=1024)
+def size_class(size: int, least_step: int) -> int:
+    """As `size_classes`, for one size."""
+    return int(size_classes(np.array([size]), np.array([least_step]))[0])
+
+
+def flag_objects(files: Files) -> Mask:
+    """Flag the files that are no archive members."""
+    is_object: Mask = files.archive == ""
+    return is_object
+
+
+def batch_step(has_objects: bool) -> int:
+    """Return the smallest step for a batch's share, given whether it has files that are not archive members."""
+    return OBJECT_BATCH_STEP if has_objects else ARCHIVE_BATCH_STEP
