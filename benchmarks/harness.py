@@ -52,7 +52,8 @@ class Result:
 
 def tool(name: str) -> str:
     """Return the path of a peer, conda-forge's build if there is one."""
-    folders = [*map(str, sorted(CONDA_TOOLS.glob("*/bin"))), os.environ["PATH"]]
+    native = [str(folder) for folder in sorted(CONDA_TOOLS.glob("*/bin")) if not folder.parent.name.endswith("aarch64")]
+    folders = [*native, os.environ["PATH"]]
     path = shutil.which(name, path=os.pathsep.join(folders))
     if path is None:
         raise SystemExit(f"{name} is missing: run benchmarks/install.sh")

@@ -25,7 +25,8 @@ def missing(what, package):
 
 def need(program, package):
     """Return the path of a program from conda-forge's environments or PATH."""
-    folders = [*map(str, sorted(CONDA_TOOLS.glob("*/bin"))), os.environ.get("PATH", "")]
+    native = [str(folder) for folder in sorted(CONDA_TOOLS.glob("*/bin")) if not folder.parent.name.endswith("aarch64")]
+    folders = [*native, os.environ.get("PATH", "")]
     return shutil.which(program, path=os.pathsep.join(folders)) or missing(program, package)
 
 
