@@ -67,6 +67,8 @@ def _after_row(interpreter: Interpreter, given: Given, op: int) -> Given:
     numbers, names = interpreter.forms.target.unwinding.registers, RegisterNames(interpreter.names)
     kind, arguments = unpack(op) or (Kind.GNU_ARGS_SIZE, (0,))
     arguments = tuple(numbers[one] if isinstance(one, str) else one for one in arguments)
+    if kind is Kind.RESTORE_STATE:  # a damaged file restores what it never remembered
+        return given
     if kind is Kind.RESTORE:
         name = names[arguments[0]]
         rule = _on_entry(interpreter).state.registers.get(name, SAME)
@@ -83,7 +85,7 @@ def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Seque
                 if op == _REMEMBER:
                     remembered.append(given)
                 else:
-                    given = remembered.pop() if op == _RESTORE else _after_row(interpreter, given, op)
+                    given = remembered.pop() if op == _RESTORE and remembered else _after_row(interpreter, given, op)
             position += count
         rules.append(given)
     return rules

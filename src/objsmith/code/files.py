@@ -9,7 +9,8 @@ import numpy as np
 
 from objsmith import targets
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
-from objsmith.code.unwinding import Finding, Rows, follow
+from objsmith.code.records import rows_of_records
+from objsmith.code.unwinding import Finding, follow
 from objsmith.columns.arrays import NONE, Bytes, bounds_of
 from objsmith.columns.buffers import as_bytes
 from objsmith.dwarf.frame_reader import Record
@@ -35,7 +36,7 @@ def check_file(file: File, records: Sequence[Record]) -> Checked:
         return Checked(0, [])
     count, findings = 0, []
     for batch, code in decode_records(file, target, records):
-        has_handler = np.array([record._lsda is not None for record in batch])
+        has_handler = np.array([record.has_lsda for record in batch])
         followed = follow(code, np.zeros(len(batch), np.bool_), rows_of_records(batch), has_handler)
         count += len(batch)
         findings += [(batch[finding.function], finding) for finding in followed.findings]
@@ -79,13 +80,6 @@ def _code_of(file: File) -> tuple[Bytes, dict[int, list[tuple[int, int, int]]]]:
         stretches.setdefault(section, []).append((address, len(code), position))
         position += len(code)
     return as_bytes(b"".join(code for _, _, code in parts)), stretches
-
-
-def rows_of_records(records: list[Record]) -> Rows:
-    """Return the rows of some records as columns."""
-    rows = [record.rows for record in records]
-    flat = np.array([value for part in rows for row in part for value in row], np.int64)
-    return Rows(np.arange(len(records)), np.array([len(part) for part in rows]), flat[::2], flat[1::2])
 
 
 def _relocated_fields(file: File) -> dict[int, list[tuple[int, bool]]]:

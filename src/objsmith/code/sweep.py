@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from objsmith.code.chasing import chase
 from objsmith.code.forms import UNKNOWN_FORM, Forms
 from objsmith.columns.arrays import Bytes, Ints, where
 
 PADDING = 32  # bytes that must follow the code, since reads of whole words pass its end
-_BYTES_A_DOUBLING = 500  # from this size on, and at each double of it, one more doubling pays
-_MAX_DOUBLINGS = 4
 
 
 class Swept(NamedTuple):
@@ -32,7 +31,7 @@ def sweep(forms: Forms, code: Bytes, stops: Ints) -> Swept:
         layout = layout.astype(np.int64)
         key, operand = words.astype(np.int64), words.copy()
     else:
-        start = _chase(layouts.size.take(layout, mode="clip"), stops)
+        start = chase(layouts.size.take(layout, mode="clip"), stops)
         first = start[:-1]
         layout = layout.take(first, mode="clip").astype(np.int64)
         key = np.ndarray((size + 16,), "<i8", code, 0, (1,))[first + layouts.key_offset.take(layout, mode="clip")]
@@ -45,29 +44,3 @@ def sweep(forms: Forms, code: Bytes, stops: Ints) -> Swept:
     if cut is not None and len(cut):
         form[cut], layout[cut] = UNKNOWN_FORM, 0
     return Swept(start, layout, form, operand)
-
-
-def _chase(sizes: Bytes, stops: Ints) -> Ints:
-    """Return where instructions start, and the end, given the size that one would have at each byte.
-
-    Each start depends on the one before it, which NumPy cannot follow. So it makes links that skip 2, 4, 8...
-    instructions; Python follows only the longest, and the starts between are filled in from the shorter ones.
-    """
-    end = len(sizes)
-    following = np.arange(end + 1)
-    links = following[:-1]
-    links += sizes
-    np.minimum(links, stops[1:].repeat(stops[1:] - stops[:-1]), out=links)
-    shorter = []
-    for _ in range(min((end // _BYTES_A_DOUBLING).bit_length(), _MAX_DOUBLINGS)):
-        shorter.append(following)
-        following = following.take(following, mode="clip")
-    link, position, found = following.data, 0, [0]
-    while position < end:
-        position = link[position]
-        found.append(position)
-    start = np.array(found)
-    for following in reversed(shorter):
-        start = start.repeat(2)
-        start[1::2] = following.take(start[::2], mode="clip")
-    return start[: start.searchsorted(end) + 1] if shorter else start
