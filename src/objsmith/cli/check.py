@@ -37,7 +37,7 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
     from objsmith.code.files import check_file
     from objsmith.dump.inputs import Other, open_path
     from objsmith.dwarf.frame_reader import Dialects, read_records
-    from objsmith.linker.model.demangle import demangle
+    from objsmith.linking.spelling import demangle
 
     dialects: Dialects = {}
     for file in open_path(path):

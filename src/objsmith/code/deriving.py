@@ -126,8 +126,8 @@ def doubt_about_entry(inference: Inference) -> Fault | None:
         reached |= inference.graph.traits[node]
     if reached & RETURNS:
         return None
-    if (node := inference.graph.misaligned_call(inference.frames)) is not None:
-        return Fault(node, "it calls with a misaligned stack and never returns, so a call may not be its way in")
+    if (call := inference.graph.misaligned_call(inference.frames)) is not None:
+        return Fault(call, "it calls with a misaligned stack and never returns, so a call may not be its way in")
     if not reached & (CALLS | STOPS | LEAVES | JUMPS_INDIRECTLY):
         return Fault(len(inference.graph.outline.node) - 1, "control runs off its end")
     return None
