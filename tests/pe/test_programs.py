@@ -57,7 +57,7 @@ def test_constructors_exit_handlers_and_destructors_run_in_linux_order(output_of
     second = says("constructor(200)", "c200") + says("destructor", "d") + says("destructor(500)", "d500")
     main = says("used", "e1") + says("used", "e2") + 'int main(void) { atexit(e1); atexit(e2); puts("main"); }'
     objects = [c(source, "-ffunction-sections", triple=triple) for source in (first, second, main)]
-    assert output_of(objects, gc_sections=gc_sections).split() == ["c200", "c500", "c", "main", "e2", "e1", "d", "d500", "d200"]
+    assert output_of(objects, gc_sections=gc_sections).replace("\n", " ") == "c200 c500 c main e2 e1 d d500 d200 "
 
 
 @TRIPLES

@@ -153,7 +153,9 @@ def test_a_fault_reaches_the_handler_that_signal_set(output_of):
 
 
 def test_the_users_definitions_win_over_ours_and_the_systems(output_of):
-    main = 'int atoi(const char *), snprintf(), fabsf(); int main(void) { printf("%d %d %d", atoi(0), snprintf(), fabsf()); }'
+    main = """
+    int atoi(const char *), snprintf(), fabsf();
+    int main(void) { printf("%d %d %d", atoi(0), snprintf(), fabsf()); }"""
     own = c("int atoi(const char *text) { return 1; } int snprintf() { return 2; }", "-fno-builtin")
     early = wine.library("early.lib", c("int fabsf() { return 3; }", "-fno-builtin"))
     assert output_of([early, c(main, "-fno-builtin"), own]) == "1 2 3"

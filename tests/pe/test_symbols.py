@@ -60,7 +60,9 @@ def test_an_alternate_name_counts_only_if_nothing_defines_the_first(output_of):
 
 @pytest.mark.parametrize("triple", [MSVC, GNU])
 def test_inline_functions_and_their_statics_are_one(output_of, triple):
-    shared = 'extern "C" int printf(const char *, ...); __attribute__((noinline)) inline int next() { static int n; printf(""); return ++n; }'
+    shared = """
+    extern "C" int fflush(void *);
+    __attribute__((noinline)) inline int next() { static int count; fflush(0); return ++count; }"""
     sources = [
         f"{shared} int other() {{ return next(); }}",
         f"{shared} int other(); int main() {{ other(); return next(); }}",
@@ -177,7 +179,8 @@ def test_undefined_names_come_with_their_uses_and_a_guess():
     user = save(
         "user.obj",
         c(
-            "int compute_al(void), secret(void); IMPORT int Beep2(); int main(void) { return compute_al() + secret() + Beep2(); }"
+            "int compute_al(void), secret(void); IMPORT int Beep2();"
+            "int main(void) { return compute_al() + secret() + Beep2(); }"
         ),
     )
     other = save(

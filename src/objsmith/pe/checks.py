@@ -17,7 +17,7 @@ _FIRST_CONSTRUCTOR = b".CRT$XCA"  # start-up code of the user's own marks the li
 
 
 def check_import_lists(link: Resolved) -> None:
-    """A .def file that names another DLL gives imports. If it lists the output's own symbols, that name is a mistake."""
+    """A .def file that names another DLL gives imports. If it lists our own symbols, that name is a mistake."""
     for offer in link.inputs.import_lists:
         if is_definition_file(offer.label):
             names = link.names.find([*offer.imports])

@@ -1,6 +1,5 @@
 """Explain why a link fails."""
 
-import difflib
 from collections.abc import Callable
 
 from objsmith.binary import decode_name
@@ -8,12 +7,13 @@ from objsmith.coff.linkage import SLOT_PREFIX
 from objsmith.coff.tables import UNDEFINED, Objects
 from objsmith.columns.arrays import Ints, where
 from objsmith.errors import Diagnostic
+from objsmith.linking.spelling import demangle, misspellings
+from objsmith.pe.system import system_import
 from objsmith.targets.windows_x86_64.relocations import R
 
 MAX_SHOWN = 20
 
 _SHOWN_REFERENCES = 3
-_MAX_COMPARED_NAMES = 5000
 _TYPES = {row.number: row for row in R.values()}
 _DEFINE_IT = "link the object or archive that defines it; for a DLL's name, link that DLL, its .lib or a .def file"
 _NO_CXX = "C++ exceptions and the C++ library are not supported on Windows; compile with -fno-exceptions -fno-rtti"
@@ -65,9 +65,7 @@ def duplicate_symbols(objects: Objects, first: Ints, second: Ints) -> list[Diagn
         rows = int(first[pair]), int(second[pair])
         name, notes = objects.symbol_name(rows[0]), tuple(f"defined in {symbol_place(objects, row)}" for row in rows)
         hint = "keep one definition, or make the others static or weak"
-        return Diagnostic(
-            "", f"duplicate symbol: {decode_name(name)}", hint, notes, "duplicate-symbol", {"symbol": name}
-        )
+        return Diagnostic("", f"duplicate symbol: {demangle(name)}", hint, notes, "duplicate-symbol", {"symbol": name})
 
     return _first_few([*range(len(first))], describe)
 
@@ -85,7 +83,7 @@ def undefined_symbols(
         notes = notes or ["it is the entry point or an export, or a directive asks for it"]
         notes += [f"an object asks for the library {library}, which was not found" for library in missing_libraries]
         plain = name.removeprefix(SLOT_PREFIX)
-        what = f"undefined symbol: {decode_name(plain)}{' (declared dllimport)' * (plain != name)}"
+        what = f"undefined symbol: {demangle(plain)}{' (declared dllimport)' * (plain != name)}"
         return Diagnostic("", what, _guess(objects, plain), tuple(notes), "undefined-symbol", {"symbol": plain})
 
     return _first_few([*range(len(names))], describe)
@@ -111,16 +109,18 @@ def _guess(objects: Objects, name: bytes) -> str:
     for prefixes, hint in _HINT_OF_PREFIX.items():
         if name.startswith(prefixes):
             return hint
-    others = [text for text, row in row_of_text.items() if symbols.is_global[row] and text != name]
-    for guess in difflib.get_close_matches(name, others[:_MAX_COMPARED_NAMES], 1, 0.8):
-        return f"did you mean '{decode_name(guess)}', which {objects.labels[symbols.file[row_of_text[guess]]]} defines?"
+    for guess in misspellings(name):
+        if guess in row_of_text and symbols.is_global[row := row_of_text[guess]]:
+            return f"did you mean '{demangle(guess)}', which {objects.labels[symbols.file[row]]} defines?"
+        if source := system_import(guess):
+            return f"did you mean '{demangle(guess)}', which {decode_name(source.dll)} exports? If not, {_DEFINE_IT}"
     return _DEFINE_IT
 
 
 def _about_relocation(objects: Objects, row: int, code: str, what: str, hint: str) -> Diagnostic:
     relocations = objects.relocations
     name, kind = objects.symbol_name(int(relocations.symbol[row])), _TYPES[int(relocations.type[row])].name
-    what = f"{kind} cannot refer to '{decode_name(name)}'{what}"
+    what = f"{kind} cannot refer to '{demangle(name)}'{what}"
     return Diagnostic(_relocation_place(objects, row), what, hint, code=code, values={"symbol": name})
 
 

@@ -6,12 +6,12 @@ from objsmith.elf.archive import Member, encode_archive
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath, write_bytes
 from objsmith.frozen import Frozen
+from objsmith.linking.stopwatch import time_lines
 from objsmith.pe.headers import image_base
 from objsmith.pe.layout import Layout
 from objsmith.pe.liveness import Graph
 from objsmith.pe.plan import Plan
 from objsmith.pe.resolved import Resolved
-from objsmith.pe.stopwatch import Stopwatch
 
 
 class LinkedImage(Frozen):
@@ -20,7 +20,7 @@ class LinkedImage(Frozen):
     data: bytes
     is_dll: bool
     warnings: tuple[Diagnostic, ...]
-    stopwatch: Stopwatch
+    seconds: dict[str, float]  # by pass
     resolved: Resolved
     graph: Graph | None  # with `gc_sections`
     plan: Plan
@@ -73,4 +73,4 @@ class LinkedImage(Frozen):
 
     def pass_times(self) -> list[str]:
         """Give the time of each pass, in the order in which they first ran."""
-        return self.stopwatch.lines()
+        return time_lines(self.seconds)

@@ -4,9 +4,9 @@ import numpy as np
 
 from objsmith.coff.comdat import unwind_entries
 from objsmith.coff.groups import THREAD_LOCALS, UNWIND_TABLE, in_groups
-from objsmith.columns.arrays import NONE, Ints, Mask, lookup, mask_of, owners, where
+from objsmith.columns.arrays import NONE, Ints, Mask, lookup, mask_of, where
 from objsmith.frozen import Frozen
-from objsmith.linking.reachability import Edges, distances, edges_of, reachable
+from objsmith.linking.reachability import Edges, edges_of, reachable
 from objsmith.pe.inputs import Inputs
 from objsmith.pe.names import Names
 from objsmith.pe.resolution import Resolution, section_of_targets
@@ -25,18 +25,6 @@ class Graph(Frozen):
     def reached(self) -> Mask:
         """Flag the sections that stay."""
         return reachable(self.roots, self.node_count, self.edges)
-
-    def path_to(self, section: int) -> list[int]:
-        """Return a shortest chain of sections from a root to `section`; none if it is not reached."""
-        distance = distances(self.roots, self.node_count, self.edges)
-        sources, targets = owners(self.edges[0]), self.edges[1]
-        is_shortest = (distance[sources] != NONE) & (distance[sources] + 1 == distance[targets])
-        parent = np.full(self.node_count, NONE)
-        parent[targets[is_shortest]] = sources[is_shortest]
-        path = [section]
-        while distance[path[-1]] > 0:
-            path.append(int(parent[path[-1]]))
-        return [] if distance[section] == NONE else path[::-1]
 
 
 def reference_graph(inputs: Inputs, names: Names, resolution: Resolution, root_targets: Ints) -> Graph:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from objsmith.columns.arrays import NONE
+from objsmith.linking.stopwatch import Stopwatch
 from objsmith.pe.checks import check_defined, check_entry, check_import_lists, check_relocations, check_start_up
 from objsmith.pe.emit import emit, target_addresses
 from objsmith.pe.exports import choose_exports, exported_names, plan_exports
@@ -20,7 +21,6 @@ from objsmith.pe.resolved import Resolved
 from objsmith.pe.scan import find_uses, scan
 from objsmith.pe.selection import select
 from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, TLS_DIRECTORY, choose_entry, settle
-from objsmith.pe.stopwatch import Stopwatch
 
 
 def link_image(options: Options) -> LinkedImage:
@@ -59,7 +59,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     layout = run(lay_out, objects, plan.sections, plan.parts, settings, plan.has_rebasing)
     address = run(target_addresses, objects, plan, layout, image_base(options.is_dll))
     data = run(emit, objects, plan, layout, address, link.target_of(settings.entry), tls, settings, options.is_dll)
-    return LinkedImage(data, options.is_dll, tuple(warnings), stopwatch, link, graph, plan, layout, address)
+    return LinkedImage(data, options.is_dll, tuple(warnings), stopwatch.seconds, link, graph, plan, layout, address)
 
 
 def _resolve(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Resolved:

@@ -3,6 +3,7 @@
 from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Ints, where
 from objsmith.errors import Diagnostic, UsageError, printable
+from objsmith.linking.reachability import path_to_root
 from objsmith.pe.diagnostics import symbol_place
 from objsmith.pe.externals import Kind
 from objsmith.pe.layout import Layout
@@ -74,8 +75,10 @@ def _why_symbol(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -
         raise UsageError(Diagnostic("", what, "give a member as util.lib(f.obj)"))
     lines, section = [f"{subject} is defined in {symbol_place(objects, target)}"], int(objects.symbols.section[target])
     if graph and section >= 0:
-        path = graph.path_to(section)
-        lines += [f"  kept by {objects.place(node)}" for node in reversed(path[:-1])]
-        removed = "  which gc_sections removes: nothing that is kept refers to it"
-        lines.append("  which is a root: the entry point, an export, or a list of constructors" if path else removed)
+        keepers = path_to_root(section, graph.roots, graph.node_count, graph.edges)
+        if keepers is None:
+            lines.append("  which gc_sections removes: nothing that is kept refers to it")
+        else:
+            lines += [f"  kept by {objects.place(keeper)}" for keeper in keepers]
+            lines.append("  which is a root: the entry point, an export, or a list of constructors")
     return lines + _why_file(link, int(objects.symbols.file[target]))
