@@ -21,7 +21,7 @@ _WAYS = (
 
 def _object(target) -> bytes:
     code, address, call, got = _CODE[target]
-    obj = ObjectWriter(target, source="a.toy", features=list(target.features)[:1])
+    obj = ObjectWriter(target, source="a.toy", features=list(target.features)[:1], check=False)
     references = [(address, Ref.ADDRESS, obj.string("text")), (call, Ref.CALL, "imported"), (got, Ref.GOT, "table")]
     rows = [(4, cfi.def_cfa_offset(16))]
     obj.function("_start", bytes.fromhex(code), refs=references, unwind=rows, lines=[(0, 1), (4, 2)])

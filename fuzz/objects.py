@@ -11,7 +11,7 @@ def seeds() -> list[bytes]:
     """Return objects with groups, notes, tables and every kind of symbol."""
     objects = [ELFWriter().set_bss(8).add_global_object("v", "bss", 0, 8).to_binary()]
     for target in (X86_64, AARCH64):
-        obj = ObjectWriter(target, "a.toy", features=target.features)
+        obj = ObjectWriter(target, "a.toy", features=target.features, check=False)
         refs = [(0, Ref.ADDRESS, obj.string("text")), (8, Ref.CALL, "g")]
         obj.function("f", bytes(12), refs=refs, unwind=[(4, cfi.def_cfa_offset(16))], comdat=True)
         obj.zeros("t", 4, thread_local=True)

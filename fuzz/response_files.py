@@ -1,8 +1,7 @@
 """Response files, and the command lines that they hold."""
 
-from objsmith.cli.ld.request import read_request
 from objsmith.cli.ld.response import split_words
-from objsmith.cli.ld.words import recognise
+from objsmith.cli.ld.words import read_request, recognise
 
 # These would read whichever file of this machine the mutation happens to name.
 _READING_FILES = ("--just-symbols", "--version-script", "--dynamic-list", "--export-dynamic-symbol-list")

@@ -8,9 +8,8 @@ import pytest
 
 from objsmith import AARCH64, X86_64
 from objsmith.cli.ld.manual import help_text, option_list
-from objsmith.cli.ld.request import read_request
 from objsmith.cli.ld.table import OPTIONS_OF_TOPIC
-from objsmith.cli.ld.words import recognise
+from objsmith.cli.ld.words import read_request, recognise
 from objsmith.elf import constants as elf
 from objsmith.errors import UsageError
 from objsmith.linker.model.options import LinkOptions

@@ -5,9 +5,9 @@ import struct
 import pytest
 
 import objsmith
+from objsmith import read
 from objsmith.elf import archive as ar
 from objsmith.elf.archive import Member, encode_archive, is_archive, read_archive
-from objsmith.elf.read import read
 from objsmith.errors import FormatError, UsageError
 from support.fuzzing import check_mutations
 from support.machines import ARM, X86

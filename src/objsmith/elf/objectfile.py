@@ -181,8 +181,6 @@ class ObjectFile(ObjectContents):
 
         return encode(self)
 
-    _pieces = pieces
-
     @cached_property
     def _section_of_name(self) -> dict[str, Section]:
         return {section.name: section for section in reversed(self.sections)}

@@ -29,14 +29,8 @@ from objsmith.elf.tables import (
     read_symbols,
 )
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.sources import Linkable, contents_of, name_of
 
 _KIND_OF_FILE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library or program"}
-
-
-def read(source: Linkable) -> ObjectFile:
-    """Read a relocatable object from a path, from bytes, or from a writer."""
-    return read_object(contents_of(source, "read"), name_of(source))
 
 
 def read_object(data: bytes, name: str) -> ObjectFile:

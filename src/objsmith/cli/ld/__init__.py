@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from objsmith.cli.ld.response import expand_response_files
-from objsmith.cli.ld.words import recognise
+from objsmith.cli.ld.words import read_request, recognise
 
 if TYPE_CHECKING:
     from objsmith.linker.model.memo import Runner
@@ -22,7 +22,6 @@ def run(arguments: list[str], runner: "Runner | None" = None) -> int:
             return 0
 
     from objsmith.cli.ld.job import carry_out
-    from objsmith.cli.ld.request import read_request
 
     carry_out(read_request(uses, response_files), runner)
     return 0

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
+from objsmith.cli.ld.arguments import BadOption, one_of
+
 if TYPE_CHECKING:
     from objsmith.cli.ld.request import Request
 
 Action: TypeAlias = "Callable[[Request, str], object]"  # takes the option's argument, or ""
-
-
-class BadOption(Exception):
-    """What is wrong with the option at hand, and the way out. Whoever catches it knows the option."""
 
 
 class Option:
@@ -102,38 +100,3 @@ def refuse(way_out: str) -> Action:
         raise BadOption("not supported", way_out)
 
     return act
-
-
-def one_of(text: str, *choices: str) -> str:
-    """Return `text`, which must be one of `choices`."""
-    if text not in choices:
-        raise BadOption(f"unknown value '{text}'", f"use {', '.join(filter(None, choices))}")
-    return text
-
-
-def address(text: str) -> int:
-    """Read an address, which is hexadecimal with or without 0x."""
-    return _integer(text, 16)
-
-
-def number(text: str) -> int:
-    """Read a number as C writes it."""
-    return _integer(text, 16 if text[:2] in ("0x", "0X") else 8 if text.startswith("0") else 10)
-
-
-def page_size(text: str) -> int:
-    """Read a number that must be a power of two."""
-    size = number(text)
-    if size.bit_count() != 1:
-        raise BadOption(f"{text} is not a power of two", "use a page size such as 4096 or 0x10000")
-    return size
-
-
-def _integer(text: str, base: int) -> int:
-    try:
-        value = int(text, base)
-    except ValueError:
-        raise BadOption(f"'{text}' is not a number in base {base}") from None
-    if value >> 64:
-        raise BadOption(f"{text} is not between 0 and 2**64 - 1")
-    return value

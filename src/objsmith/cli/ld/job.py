@@ -23,9 +23,10 @@ def carry_out(request: Request, runner: "Runner | None" = None) -> None:
     """Link. The output is written last, so that any failure leaves the old one in place."""
     options = request.link_options()
     if "version" in request.switches:
-        from objsmith.cli.ld.manual import VERSION
+        from objsmith.cli.ld.manual import EMULATIONS, VERSION
 
-        print(VERSION, flush=True)
+        listed = ["  Supported emulations:", *EMULATIONS] if "emulations" in request.switches else []
+        print(VERSION, "\n   ".join(listed), sep="\n" * bool(listed), flush=True)
     if "sysroot" in request.switches:
         print_lines([options.sysroot])
     if not options.inputs:
@@ -77,6 +78,8 @@ def _write_reports(request: Request, linked: "LinkReport", output: str) -> None:
         return list(dict.fromkeys([*request.files_read, *linked.dependencies]))
 
     lines = list(linked.link_map()) if "map" in request.arguments else []
+    if lines and "map_discarded" in request.switches:
+        lines += ["", "Discarded input sections", *linked.removed_sections()]
     if "cross_references" in request.switches:
         lines += linked.cross_references()
     path = request.arguments.get("map", [_STANDARD_OUTPUT])[-1]

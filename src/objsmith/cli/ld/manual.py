@@ -8,15 +8,16 @@ from objsmith.cli.ld.table import OPTIONS_OF_TOPIC
 
 # Build systems look for "GNU". libtool would take " 0.1" for a GNU ld too old for version scripts.
 VERSION = f"ld.objsmith v{version.VERSION} (compatible with GNU linkers)"
+EMULATIONS = ("elf_x86_64", "aarch64linux", "aarch64elf")
 
 _WIDTH, _SUMMARY_COLUMN = 100, 34
 _HEAD = """\
 Usage: ld.objsmith [OPTION | FILE | @RESPONSE_FILE]...
 Link ELF objects, archives and shared libraries for x86-64 or AArch64."""
 # libtool builds shared libraries only if it finds the first of these lines.
-_FOOT = """\
+_FOOT = f"""\
 ld.objsmith: supported targets: elf64-x86-64 elf64-littleaarch64
-ld.objsmith: supported emulations: elf_x86_64 aarch64linux aarch64elf"""
+ld.objsmith: supported emulations: {" ".join(EMULATIONS)}"""
 
 
 def help_text() -> str:

@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from objsmith import targets
-from objsmith.cli.ld.actions import BadOption, address, one_of
+from objsmith.cli.ld.arguments import BadOption, address, one_of
 from objsmith.cli.ld.response import read_text
-from objsmith.cli.ld.words import Use
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.scripts import parse
 from objsmith.linker.input.scripts.lexer import plain_text
@@ -20,21 +19,6 @@ _SEVERITY_OF_LEVEL = {"none": "ignore", "warning": "warning", "": "warning", "er
 _NAMED_CHARACTERS = {
     "comma": ",", "lbrace": "{", "rbrace": "}", "quot": '"', "space": " ", "lsqb": "[", "rsqb": "]",
 }  # fmt: skip
-
-
-def read_request(uses: Iterable[Use], response_files: Iterable[str] = ()) -> "Request":
-    """Apply each option in turn."""
-    request = Request()
-    request.files_read += response_files
-    for option, argument, request.where in uses:
-        try:
-            if "\0" in argument:
-                raise BadOption("the argument holds a NUL")
-            for action in option.actions:
-                action(request, argument)
-        except BadOption as fault:
-            raise UsageError(Diagnostic(request.where, *fault.args)) from None
-    return request
 
 
 class Request:

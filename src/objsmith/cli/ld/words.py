@@ -1,11 +1,15 @@
-"""Recognise options in every spelling that GNU ld takes."""
+"""Recognise options in every spelling that GNU ld takes, and apply them in turn."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from objsmith.cli.ld.actions import Option
+from objsmith.cli.ld.arguments import BadOption
 from objsmith.cli.ld.table import INPUT_FILE, OPTIONS_OF_TOPIC
 from objsmith.errors import Diagnostic, UsageError
+
+if TYPE_CHECKING:
+    from objsmith.cli.ld.request import Request
 
 _OPTION_OF_SPELLING = {
     spelling: option for options in OPTIONS_OF_TOPIC.values() for option in options for spelling in option.spellings
@@ -39,6 +43,23 @@ def recognise(words: Iterable[str]) -> list[Use]:
         else:
             uses.append(Use(INPUT_FILE, word, word))
     return uses
+
+
+def read_request(uses: Iterable[Use], response_files: Iterable[str] = ()) -> "Request":
+    """Apply each option in turn."""
+    from objsmith.cli.ld.request import Request  # it loads the linker's options, which --help does not need
+
+    request = Request()
+    request.files_read += response_files
+    for option, argument, request.where in uses:
+        try:
+            if "\0" in argument:
+                raise BadOption("the argument holds a NUL")
+            for action in option.actions:
+                action(request, argument)
+        except BadOption as fault:
+            raise UsageError(Diagnostic(request.where, *fault.args)) from None
+    return request
 
 
 def _options(word: str, remaining: Iterator[str]) -> list[Use]:

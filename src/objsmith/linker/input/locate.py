@@ -179,7 +179,7 @@ class _Finder:
         if linking and script.output_format not in (None, linking.format_name):
             what = f"OUTPUT_FORMAT is {script.output_format}, but the link is for {linking.format_name}"
             raise LinkError(Diagnostic(source.name, what, f"use the script or library for {self.target.name}"))
-        self.path.add(script.search_dirs)
+        self.path.add(script.search_dirs if options.script_library_paths else ())
         self.options = replace(
             options,
             entry=options.entry or script.entry,

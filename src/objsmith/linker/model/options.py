@@ -73,9 +73,11 @@ class LinkOptions(Frozen):
     kind: Literal["program", "pie", "shared", "relocatable"] = "program"
     prefer_pie: bool = False  # make a "program" that uses a shared library a PIE, if its code allows that
     target: "Target | None" = None  # None: that of the first input
+    max_threads: int | None = None  # None: one for each processor
     library_paths: tuple[str, ...] = ()  # a leading = or $SYSROOT stands for the sysroot
     default_library_paths: bool = True
     configured_library_paths: bool = True  # search the folders of /etc/ld.so.conf for libraries' dependencies
+    script_library_paths: bool = True  # obey SEARCH_DIR in scripts
     sysroot: str = ""
     rpath_link: tuple[str, ...] = ()
     check_library: "Callable[[SharedLibrary], None] | None" = None  # may refuse any that the output would load
@@ -130,6 +132,7 @@ class LinkOptions(Frozen):
     text_relocations: bool = False
     copy_relocations: bool = True
     dynamic_undefined_weak: bool = True
+    spare_dynamic_tags: int = 0  # DT_NULL entries after the last, for tools that edit the output
     pack_relative_relocations: bool = False
 
     # Contents
@@ -164,6 +167,7 @@ class LinkOptions(Frozen):
     separate_code: bool | None = None  # None: as is usual on the target
     separate_segments: bool = False  # no two segments share a page of the file
     read_only_segment: bool = True
+    keep_text_prefixes: bool = False  # .text.hot, .text.unlikely and their like stay output sections
     relro: bool = True
     executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused
     stack_size: int = 0
