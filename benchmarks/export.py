@@ -2,14 +2,15 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.harness import Case, Runner, Timed, tool
 from objsmith.exportdata import go
 
-IMPORTER, COPIER = "go/importer", "a copy on Go's pkgbits"
+IMPORTER, COPIER, APIDIFF = "go/importer", "a copy on Go's pkgbits", "apidiff"
 PACKAGE_OF_SIZE = {"small": "sort", "usual": "net/http"}  # "large" is all that net/http and go/types need
 
 
@@ -47,11 +48,57 @@ def cases(work: Path, size: str) -> Iterator[Case]:
 
     yield case("open, find one", lambda file: wanted[file] in go.read(file), is_listed, imports=0.2)
     yield case("open, find and decode one", lambda file: go.read(file).get(wanted[file]), is_listed)
-    yield case("relink", lambda file: go.link(file, merge_types=False), has_same_api, COPIER, imports=0.8)
-    yield case("relink, merging types", go.link, has_same_api, COPIER, imports=0.8)
-    yield case("whole API", lambda file: go.read(file).declarations(), is_complete, imports=12)
+    relink_goal = {"imports": 0.8} if size == "usual" else {}  # for many packages, `link_each` has the target
+    yield case("relink", lambda file: go.link(file, merge_types=False), has_same_api, COPIER, **relink_goal)
+    yield case("relink, merging types", go.link, has_same_api, COPIER, **relink_goal)
+    if size == "large":
+        yield from _batch_cases(list(wanted), peers[COPIER])
+        yield from _comparison_cases(work)
+    yield case(
+        "whole API", lambda file: go.read(file).declarations(), is_complete, imports=7 if size == "usual" else 12
+    )
     stubbed = {archive: list(go.split(archive).values()) for archive in wanted}
     yield case("link from stubs", lambda file: go.link(stubbed[file][0], stubbed[file][1:]), has_same_api)
+
+
+def _batch_cases(archives: list[str], copier: Runner) -> Iterator[Case]:
+    for work, merge_types in {"relink": False, "relink, merging types": True}.items():
+        run = partial(go.link_each, archives, merge_types=merge_types)
+
+        def check(run: Callable = run) -> None:
+            for archive, linked in zip(archives, run(), strict=True):
+                assert set(go.read(linked).declarations()) == set(go.read(archive).declarations())
+
+        label = f"{len(archives)} packages at once"
+        yield Case(f"Export data: {work}", label, Runner(run, check), {COPIER: copier}, {COPIER: 2.0})
+
+
+def _comparison_cases(work: Path) -> Iterator[Case]:
+    """Compare the standard library of two releases, command against command.
+
+    This runs only if OBJSMITH_OLD_GO names the `go` of an older release. apidiff comes from GOPATH, by default
+    from Debian 12's golang-golang-x-exp-dev.
+    """
+    old_go = os.environ.get("OBJSMITH_OLD_GO")
+    if old_go is None:
+        return
+    configs = work / "old.importcfg", work / "new.importcfg"
+    template = "{{if .Export}}packagefile {{.ImportPath}}={{.Export}}{{end}}"
+    for config, program in zip(configs, (old_go, tool("go")), strict=True):
+        config.write_text(_go("list", "-export", "-f", template, "std", program=program))
+    source, gopath = Path(__file__).with_name("export_apidiff.go"), os.environ.get("GOPATH", "/usr/share/gocode")
+    _go("build", "-o", work / "apidiff", source, GO111MODULE="off", GOPATH=gopath)
+
+    def run(*command: str | Path) -> str:
+        return subprocess.run([*command, *configs], capture_output=True, text=True, check=False).stdout
+
+    ours = partial(run, sys.executable, "-m", "objsmith", "export", "diff")
+
+    def check() -> None:
+        assert "(compatible: a new function)" in ours()
+
+    peers = {APIDIFF: Runner(partial(run, work / "apidiff"))}
+    yield Case("Export data: compare APIs", "two standard libraries", Runner(ours, check), peers, {APIDIFF: 2.0})
 
 
 def _middle_name(archive: str) -> str:
@@ -59,9 +106,9 @@ def _middle_name(archive: str) -> str:
     return names[len(names) // 2] if names else "Absent"
 
 
-def _go(*arguments: str | Path) -> str:
-    environment = {**os.environ, "CGO_ENABLED": "0", "GOTOOLCHAIN": "local"}
-    return subprocess.check_output([tool("go"), *arguments], text=True, env=environment)
+def _go(*arguments: str | Path, program: str | None = None, **settings: str) -> str:
+    environment = {**os.environ, "CGO_ENABLED": "0", "GOTOOLCHAIN": "local", **settings}
+    return subprocess.check_output([program or tool("go"), *arguments], text=True, env=environment)
 
 
 @cache

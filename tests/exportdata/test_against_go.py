@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from objsmith import exportdata
-from objsmith.exportdata import Complex, GoSection, Reference, Sync, go
+from objsmith.exportdata import GoSection, Reference, Sync, go
 from support import golang
+from support.go_facts import our_facts
 from support.modules import reencoded
 from support.tools import ROOT, need, run
 
@@ -47,9 +48,9 @@ def gos_facts(standard, importer):
     return importer(standard)
 
 
-def compile_fixtures(folder, *flags):
+def compile_fixtures(folder, *flags, names=("base", "units", "shapes")):
     archives = {}
-    for name in ("base", "units", "shapes"):
+    for name in names:
         config, source = (
             golang.write_config(folder / "importcfg", archives),
             golang.FIXTURES / f"source/{name}/{name}.go",
@@ -84,52 +85,6 @@ def split_and_link(archive):
     return go.link(main, imports)
 
 
-def exact(value):
-    """A constant as describe.go prints it."""
-    if isinstance(value, Complex):
-        return f"({exact(value.real)} + {exact(value.imag)}i)"
-    if isinstance(value, str):
-        return value.encode("utf-8", "surrogateescape").hex()
-    return str(value).lower()
-
-
-def our_facts(package):
-    """What describe.go prints, from our values."""
-    spell = go.Printer(package).type
-
-    def note(what, item, text):
-        file, line, _ = item.position or ("", 0, 0)
-        return f"{what} {item.name} {file}:{line if line <= 65536 else 1} {text}"  # go/importer's own limit
-
-    def type_params(params):
-        return [note("typeparam", param, spell(param.constraint)) for param in params]
-
-    def function(what, item, params):
-        listed = [note("param", param, spell(param.type)) for param in item.signature.params + item.signature.results]
-        return [note(what, item, spell(item.signature)), *type_params(params), *listed]
-
-    def facts(item):
-        match item:
-            case go.Const():
-                return [note("const", item, f"{spell(item.type)} = {exact(item.value)}")]
-            case go.Var():
-                return [note("var", item, spell(item.type))]
-            case go.Func():
-                return function("func", item, item.type_params)
-            case go.Alias():
-                return [note("alias", item, spell(item.type)), *type_params(item.type_params)]
-        found = [note("type", item, spell(item.underlying)), *type_params(item.type_params)]
-        found += [note("field", field, field.package) for field in getattr(item.underlying, "fields", ())]
-        for method in item.methods:
-            found += [
-                *function("method", method, ()),
-                note("receiver", method.receiver, spell(method.receiver.type)),
-            ]
-        return found
-
-    return {f"{item.package} {item.name}": facts(item) for item in package.declarations()}
-
-
 def test_every_file_reencodes_to_the_same_bytes(standard):
     for archive in standard.values():
         data = exportdata.read(archive)
@@ -161,6 +116,13 @@ def write_value_by_value(data, element, writer):
         else:
             writer.sync(marker)
     return None
+
+
+def test_linking_many_files_at_once_equals_linking_each(standard):
+    for merge_types in (False, True):
+        together = go.link_each(standard.values(), merge_types=merge_types)
+        alone = [go.link(archive, merge_types=merge_types) for archive in standard.values()]
+        assert [data.to_bytes() for data in together] == [data.to_bytes() for data in alone]
 
 
 def test_every_api_equals_what_go_importer_reads(standard, gos_facts):
@@ -231,6 +193,17 @@ def test_go_inlines_through_stubs_that_real_imports_define(standard, flags, tmp_
     assert any("base.Clamp" in line for line in new_inlined)
 
 
+@pytest.mark.parametrize("flags", [(), ("-d=syncframes=1",)], ids=["plain", "markers"])
+def test_go_compiles_generic_methods_against_relinked_files(flags, importer, tmp_path):
+    golang.need_release("go1.27")
+    archives = compile_fixtures(tmp_path, *flags, names=("streams", "reports"))
+    relinked = rewritten(archives, split_and_link, tmp_path / "relinked")
+    assert importer(relinked) == importer(archives)
+    source, runtime = golang.FIXTURES / "source/reporter/main.go", golang.compile_standard("runtime")
+    program, _ = golang.build_program(source, runtime | relinked, tmp_path / "build")
+    assert run(program).stderr == "4 7 3\n"
+
+
 def test_merged_types_give_the_same_api_and_the_same_machine_code(standard, gos_facts, importer, tmp_path):
     merged = rewritten(standard, go.link, tmp_path / "merged")
     assert importer(merged) == gos_facts
@@ -246,6 +219,8 @@ def test_merged_types_give_the_same_api_and_the_same_machine_code(standard, gos_
 @pytest.mark.skipif(not STUBS.is_dir(), reason="needs the unlinked output of Go's compiler")
 @pytest.mark.parametrize("path", ["errors", "sort", "container/list"])
 def test_the_compilers_own_stubs_link_to_the_same_api(path, standard, gos_facts, importer, tmp_path):
+    if exportdata.read(standard[path]).version != 2:
+        pytest.skip("the stubs are those of Go 1.26")
     unlinked = STUBS / f"{path.replace('/', '_')}.uir"
     imports = [standard[name] for name in go.read(unlinked).imports if name != "unsafe"]
     linked = go.link(unlinked, imports, package=path)

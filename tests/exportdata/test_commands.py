@@ -161,6 +161,13 @@ def test_diff_of_two_versions_of_a_package(export, tmp_path):
     }
 
 
+def test_a_windows_object_carries_export_data(export, tmp_path):
+    writer = objsmith.ObjectWriter(objsmith.WINDOWS_X86_64)
+    writer.export_data(exportdata.read(SHAPES))
+    writer.write(tmp_path / "shapes.obj")
+    assert export("api", tmp_path / "shapes.obj") == export("api", SHAPES)
+
+
 def test_export_data_travels_beside_the_code(export, machine, tmp_path):
     def write(name, blob):
         writer = objsmith.ObjectWriter(machine.target)

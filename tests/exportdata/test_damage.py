@@ -23,12 +23,12 @@ def test_mutated_files_give_only_our_errors():
     check_mutations("exportdata", 200)
 
 
-@pytest.mark.parametrize("number", range(5))
+@pytest.mark.parametrize("number", range(len(FUZZ.seeds())))
 def test_changed_bytes_give_only_our_errors(number):
     """A file that keeps its size gets past the header, to the elements."""
     seed, chance = FUZZ.seeds()[number], random.Random(number)
     FUZZ.check(seed)
-    for _ in range(70):
+    for _ in range(50):
         data = bytearray(seed)
         for _ in range(chance.choice([1, 1, 3])):
             at = chance.randrange(len(data))

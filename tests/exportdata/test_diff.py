@@ -6,7 +6,7 @@ import pytest
 
 from objsmith.exportdata import go
 from support import golang
-from support.go_api_changes import BREAKING, COMPATIBLE
+from support.go_api_changes import BREAKING, BREAKING_WITH_GENERIC_METHODS, COMPATIBLE
 
 pytestmark = pytest.mark.xdist_group("go")
 
@@ -28,10 +28,11 @@ def write_package(folder, case, source, client=None):
 def built(tmp_path_factory):
     """For the old and the new version, the archive of each package that compiles."""
     versions = []
+    cases = BREAKING | COMPATIBLE | (BREAKING_WITH_GENERIC_METHODS if golang.has_release("go1.27") else {})
     for side in (0, 1):
         folder = tmp_path_factory.mktemp("version")
-        for case, entry in (BREAKING | COMPATIBLE).items():
-            write_package(folder, case, entry[side], entry[2] if case in BREAKING else None)
+        for case, entry in cases.items():
+            write_package(folder, case, entry[side], None if case in COMPATIBLE else entry[2])
         versions.append(golang.compile_module(folder, "example.com/m"))
     return versions
 
@@ -40,11 +41,14 @@ def changes_of(built, case, **options):
     return go.diff(*(go.read(archives[f"example.com/m/{case}/p"]) for archives in built), **options)
 
 
-@pytest.mark.parametrize("case", BREAKING)
+@pytest.mark.parametrize("case", BREAKING | BREAKING_WITH_GENERIC_METHODS)
 def test_a_change_that_breaks_a_client(built, case):
+    if case in BREAKING_WITH_GENERIC_METHODS:
+        golang.need_release("go1.27")
+    expected = (BREAKING | BREAKING_WITH_GENERIC_METHODS)[case][3]
     assert [f"example.com/m/{case}/client" in archives for archives in built] == [True, False]
     (blamed,) = {change.name for change in changes_of(built, case) if change.breaking}
-    assert blamed in ((expected,) if isinstance(expected := BREAKING[case][3], str) else expected)
+    assert blamed in ((expected,) if isinstance(expected, str) else expected)
 
 
 @pytest.mark.parametrize("case", COMPATIBLE)
@@ -70,4 +74,4 @@ def test_unexported_names_never_change_a_verdict(built):
 def test_a_module_gets_the_verdicts_of_its_packages(built):
     old, new = ({path: go.read(file) for path, file in side.items() if "/client" not in path} for side in built)
     blamed = {change.package.split("/")[2] for change in go.diff(old, new) if change.breaking}
-    assert blamed == set(BREAKING)
+    assert blamed - set(BREAKING_WITH_GENERIC_METHODS) == set(BREAKING)

@@ -11,6 +11,7 @@ from support.golang import FIXTURES, RELEASES, fixture
 from support.modules import reencoded
 
 SHAPES, UNITS = "example/shapes", "example/units"
+VERSION_OF_RELEASE = dict(zip(RELEASES, (1, 1, 2, 2, 2, 4, 5), strict=True))
 
 
 @pytest.fixture(params=RELEASES)
@@ -30,7 +31,7 @@ def bodies(data):
 
 def test_files_reencode_to_the_same_bytes(release):
     data = exportdata.read(fixture("shapes", release))
-    assert (data.version, data.hash) == ((1, "md5") if release < "go1.24" else (2, "sha256"))
+    assert (data.version, data.hash) == (VERSION_OF_RELEASE[release], "md5" if release < "go1.24" else "sha256")
     assert reencoded(data) == data.to_bytes() == Encoder.editing(data).to_bytes()
 
 
@@ -66,7 +67,10 @@ def test_typed_values(release):
     assert abs((vast.mantissa << vast.exponent) - 10**2000) < 10**1850
     assert package["Grid"].type == go.Array(3, Slice(Pointer(Named(SHAPES, "Box"))))
     assert package["Grid"].type != go.Array(3, Pointer(Slice(Named(SHAPES, "Box"))))
-    assert (package["Größe"].position.file, package["Größe"].position.line) == ("generated.y", 76)
+    assert (package["Größe"].position.file.removeprefix("shapes/"), package["Größe"].position.line) == (
+        "generated.y",
+        76,
+    )
 
     push, top = package["Stack"].methods
     assert push.receiver.type == Pointer(Named(SHAPES, "Stack", (TypeParamUse(0, "E"),)))
@@ -123,6 +127,30 @@ def test_a_plain_relink_of_gos_file_changes_nothing(release):
     data = exportdata.read(fixture("units", release))
     assert by_name(go.link(data)) == by_name(data)
     assert go.link(data, merge_types=False).to_bytes() == data.to_bytes()
+
+
+@pytest.mark.parametrize("merge_types", [False, True])
+def test_files_of_any_form_link_together_as_they_do_alone(merge_types):
+    files = [fixture(package, release) for release in RELEASES for package in ("base", "shapes", "base")]
+    with_garbage = Encoder.editing(exportdata.read(files[1]))
+    with_garbage.element(GoSection.Type).string("unreachable")
+    files.insert(2, with_garbage.finish())
+    together = [data.to_bytes() for data in go.link_each(files, merge_types=merge_types)]
+    assert together == [go.link(file, merge_types=merge_types).to_bytes() for file in files]
+    assert together[1] == together[2]
+    assert go.link_each([]) == []
+    with pytest.raises(LinkError, match="no input defines example/units"):
+        go.link_each([fixture("base"), go.split(fixture("shapes"))[SHAPES]])
+
+
+def test_version_3_is_read_as_version_2():
+    data = exportdata.read(fixture("shapes"))
+    third = b"\3" + data.to_bytes()[1:]
+    assert by_name(third) == by_name(data)
+    own, *imports = go.split(third).values()
+    assert (go.link(own, imports).version, by_name(go.link(own, imports))) == (3, by_name(data))
+    with pytest.raises(LinkError, match=r"is version 2, but .* is version 3"):
+        go.link(own, [fixture("units")])
 
 
 def test_a_missing_import_is_named():

@@ -282,6 +282,46 @@ BREAKING = {
     "generic_alias_tightened": ("type S[E any] = []E", "type S[E comparable] = []E", "var _ p.S[[]int]", "S"),
 }
 
+# The same, for Go 1.27.
+BREAKING_WITH_GENERIC_METHODS = {
+    "method_made_generic": (
+        "type T int; func (T) M(int) {}",
+        "type T int; func (T) M[E any](E) {}",
+        "var _ interface{ M(int) } = p.T(0)",
+        "T.M",
+    ),
+    "method_constraint_tightened": (
+        "type T int; func (T) M[E any]() {}",
+        "type T int; func (T) M[E comparable]() {}",
+        "var _ = p.T(0).M[[]int]",
+        "T.M",
+    ),
+    "own_parameter_for_the_receivers": (
+        "type T[A any] int; func (T[A]) M[B any](A) {}",
+        "type T[A any] int; func (T[A]) M[B any](B) {}",
+        "var _ func(int) = p.T[int](0).M[uint]",
+        "T.M",
+    ),
+    "promoted_generic_method": (
+        "type T struct{ b[int] }; type b[A any] int; func (b[A]) M[S ~[]A](S) {}",
+        "type T struct{ b[uint] }; type b[A any] int; func (b[A]) M[S ~[]A](S) {}",
+        "func _() { p.T{}.M([]int{}) }",
+        "T.M",
+    ),
+    "method_inference_lost": (
+        "type T int; func (T) M[S ~[]E, E any](S) {}",
+        "type T int; func (T) M[S, E any](S) {}",
+        "func _() { p.T(0).M([]int{}) }",
+        "T.M",
+    ),
+    "promoted_key_behind_pointer": (
+        "type T struct{ b }; type b struct{ A int }",
+        "type T struct{ *b }; type b struct{ A int }",
+        "var _ = p.T{A: 1}",
+        "T.A",
+    ),
+}
+
 # name: (old, new, the names that are reported)
 COMPATIBLE = {
     "receiver_parameters_renamed": (

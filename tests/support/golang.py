@@ -4,10 +4,12 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from support.tools import ROOT, need, run
 
 FIXTURES = ROOT / "tests/exportdata/fixtures"
-RELEASES = ("go1.20", "go1.23", "go1.24", "go1.26", "go1.26-markers")
+RELEASES = ("go1.20", "go1.23", "go1.24", "go1.26", "go1.26-markers", "go1.27.0", "go1.27.3")
 ENVIRONMENT = {
     **os.environ,
     "CGO_ENABLED": "0",
@@ -28,6 +30,17 @@ def go(*arguments, **options) -> subprocess.CompletedProcess:
     return run(program, *arguments, env=ENVIRONMENT, **options)
 
 
+def has_release(release):
+    """Tell whether the installed Go is that release, such as "go1.27", or a later one."""
+    return release in go("list", "-f", "{{context.ReleaseTags}}", "unsafe").stdout
+
+
+def need_release(release):
+    """Skip a test that an older Go cannot compile. The fixtures cover the same ground without it."""
+    if not has_release(release):
+        pytest.skip(f"needs {release}: name its `go` in OBJSMITH_GO")
+
+
 def compile_standard(*arguments):
     """Compile standard packages and all that they import, and return their archives by import path."""
     return _list_archives("-deps", *arguments)
@@ -35,7 +48,7 @@ def compile_standard(*arguments):
 
 def compile_module(folder, path):
     """Make `folder` a module, and return the archives of those of its packages that compile."""
-    (folder / "go.mod").write_text(f"module {path}\n\ngo 1.24\n")
+    (folder / "go.mod").write_text(f"module {path}\n\ngo {1.27 if has_release('go1.27') else 1.24}\n")
     return _list_archives("-e", "-trimpath", "./...", cwd=folder)
 
 

@@ -8,9 +8,11 @@ import os
 import objsmith
 from objsmith import exportdata
 from objsmith.cli.printing import print_diagnostics, print_utf8
+from objsmith.coff.identify import is_object as is_coff_object
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, FormatError, ObjsmithError, UsageError, printable
 from objsmith.exportdata import ExportData, GoSection, Section, go, inventory
+from objsmith.exportdata.go.modules import starts_import_config
 from objsmith.exportdata.layout import sections_named
 from objsmith.exportdata.opening import may_be_export_data
 from objsmith.files import refuse_overwriting, reporting, write_bytes
@@ -125,19 +127,14 @@ def _diff(options: argparse.Namespace) -> int:
 
 
 def _open_api(path: str, module: str | None) -> "go.Package | dict[str, go.Package]":
-    if os.path.isdir(path) or _is_import_config(path):
+    if os.path.isdir(path):
         return go.read_module(path, module=module)
+    head, piped = _peek(path)
+    if starts_import_config(head):
+        return go.read_module(piped or path, module=module)
     if module is not None:
         raise UsageError(Diagnostic(path, "is one package, and --module is for a folder or an importcfg file"))
-    return go.read(_open(path))
-
-
-def _is_import_config(path: str) -> bool:
-    """Any text file that is not Go's source will do: `read_module` says which of its lines is wrong."""
-    if not os.path.isfile(path) or path.endswith((".go", ".a", ".x", ".uir")):
-        return False
-    head = _head_of(path)
-    return not (may_be_export_data(head) or head.startswith(elf.MAGIC))
+    return go.read(_open_peeked(path, head, piped, GoSection))
 
 
 def _headline(change: "go.Change", own_path: str | None) -> str:
@@ -155,10 +152,23 @@ def _edits(change: "go.Change") -> list[str]:
 
 
 def _open(path: str, sections: type[Section] | None = GoSection) -> ExportData:
-    if not os.path.isfile(path):  # a pipe can be read only once
-        return exportdata.read(path, sections)
-    head = _head_of(path)
-    if head.startswith(elf.MAGIC):
+    return _open_peeked(path, *_peek(path), sections)
+
+
+def _peek(path: str) -> tuple[bytes, bytes | None]:
+    """Return a file's first bytes. A pipe can be read only once, so return all that it holds too."""
+    with reporting(path, "read"), open(path, "rb") as file:
+        head = file.read(_HEAD_SIZE)
+        if os.path.isfile(path):
+            return head, None
+        # A device may have no end, so read on only in what we know.
+        return head, head + file.read() if may_be_export_data(head) or starts_import_config(head) else head
+
+
+def _open_peeked(path: str, head: bytes, piped: bytes | None, sections: type[Section] | None) -> ExportData:
+    if piped is not None:
+        return exportdata.read(piped, sections, name=path)
+    if head.startswith(elf.MAGIC) or is_coff_object(head):
         return exportdata.read(objsmith.read(path), sections, name=path)
     if not may_be_export_data(head):
         from objsmith.elf.identify import known_other_kind
@@ -166,11 +176,6 @@ def _open(path: str, sections: type[Section] | None = GoSection) -> ExportData:
         if mistake := known_other_kind(path, head):
             raise FormatError(mistake)
     return exportdata.read(path, sections)
-
-
-def _head_of(path: str) -> bytes:
-    with reporting(path, "read"), open(path, "rb") as file:
-        return file.read(_HEAD_SIZE)
 
 
 def _declare(text: str) -> type[Section]:

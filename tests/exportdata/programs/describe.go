@@ -56,7 +56,12 @@ func (d *describer) declaredType(object *types.TypeName) {
 		return
 	}
 	named := object.Type().(*types.Named)
-	d.note("type", object, d.spell(named.Underlying()))
+	// Go 1.27's importer no longer tells `type T any` from `type T interface{}`.
+	if underlying := d.spell(named.Underlying()); underlying == "interface{}" {
+		d.note("type", object, "any")
+	} else {
+		d.note("type", object, underlying)
+	}
 	d.typeParams(named.TypeParams())
 	if fields, ok := named.Underlying().(*types.Struct); ok {
 		for i := 0; i < fields.NumFields(); i++ {

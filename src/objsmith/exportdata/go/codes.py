@@ -42,6 +42,7 @@ BASIC_NAMES = dict(
 )
 
 BUILTIN = "builtin"
+COMMAND_PATH = "main"  # Go compiles every command under this path
 PREDECLARED_PACKAGES = (BUILTIN, "unsafe")  # no file defines their objects
 METHOD_MARK = "."  # in the name of a generic method, such as `Box.Map`
 UNUSED_FLAG_IS_SET = "a flag that Go always leaves false is true"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.exportdata.go.codes import COMMAND_PATH
 from objsmith.exportdata.go.package import Package, read
 from objsmith.exportdata.wrapper import GO_ARCHIVE_START
 from objsmith.files import StrPath, read_bytes, reporting
@@ -13,15 +14,21 @@ _OTHER_DIRECTIVES = ("importmap", "packageshlib", "modinfo")
 _HOW_TO_LIST = "go list -export -f '{{if .Export}}packagefile {{.ImportPath}}={{.Export}}{{end}}' ./... > importcfg"
 
 
-def read_module(source: StrPath, *, module: str | None = None) -> dict[str, Package]:
-    """Open the packages in a folder and its subfolders, or those that an `importcfg` file lists, by import path.
+def read_module(source: StrPath | bytes, *, module: str | None = None) -> dict[str, Package]:
+    """Open the packages in a folder and its subfolders, or those that an `importcfg` lists, by import path.
 
-    With `module`, only packages at or below that path are kept. Without it, all are, except for the
-    standard library where it is listed as a dependency.
+    Bytes are the contents of an `importcfg`. With `module`, only packages at or below that path are kept.
+    Without it, all are, except for commands and for the standard library where it is listed as a dependency.
     """
-    name = os.fspath(source)
+    if isinstance(source, bytes):
+        name, found = "<importcfg>", _in_config(source, "<importcfg>")
+    else:
+        name = os.fspath(source)
+        found = _in_folder(name) if os.path.isdir(name) else _in_config(read_bytes(name), name)
     packages: dict[str, Package] = {}
-    for package in _in_folder(name) if os.path.isdir(name) else _in_config(name):
+    for package in found:
+        if package.path == COMMAND_PATH:
+            continue
         if not package.path:
             what = "does not record its package's import path"
             raise UsageError(Diagnostic(package.data.name, what, "link it first, with --package PATH"))
@@ -30,7 +37,8 @@ def read_module(source: StrPath, *, module: str | None = None) -> dict[str, Pack
             what = f"is package {package.path!r}, and so is {rival.data.name}, which differs"
             raise UsageError(Diagnostic(package.data.name, what, "remove the one that is out of date"))
     if not packages:
-        raise UsageError(Diagnostic(name, "holds no compiled Go package", f"list them with: {_HOW_TO_LIST}"))
+        what = f"cannot find a compiled Go package in this {'folder' if os.path.isdir(name) else 'list'}"
+        raise UsageError(Diagnostic(name, what, f"list them with: {_HOW_TO_LIST}"))
     if module is None:
         standard = _standard_dependencies(packages)
         return {path: package for path, package in packages.items() if path not in standard}
@@ -40,6 +48,12 @@ def read_module(source: StrPath, *, module: str | None = None) -> dict[str, Pack
             Diagnostic(name, f"has no package in the module {module!r}", f"one that it has is {max(packages)}")
         )
     return kept
+
+
+def starts_import_config(head: bytes) -> bool:
+    """Tell whether a file's first bytes are those of an `importcfg`, in whatever encoding."""
+    words = head.decode("ascii", "ignore").replace("\0", "").split()
+    return bool(words) and words[0] in ("#", "packagefile", *_OTHER_DIRECTIVES)
 
 
 def _in_folder(folder: str) -> Iterator[Package]:
@@ -60,8 +74,8 @@ def _is_go_archive(path: str) -> bool:
         return file.read(len(GO_ARCHIVE_START)) == GO_ARCHIVE_START
 
 
-def _in_config(config: str) -> Iterator[Package]:
-    text = read_bytes(config).decode("utf-8-sig", "surrogateescape")
+def _in_config(contents: bytes, config: str) -> Iterator[Package]:
+    text = contents.decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise FormatError(Diagnostic(config, "is not an importcfg file in UTF-8", "if it is in UTF-16, save it again"))
     for number, line in enumerate(text.splitlines(), start=1):
@@ -75,9 +89,7 @@ def _in_config(config: str) -> Iterator[Package]:
         if file:  # `unsafe` has none, and neither has a package of tests alone
             beside = os.path.join(os.path.dirname(config), file)
             package = read(beside if os.path.exists(beside) else file)
-            # Go compiles every command under the path "main", so only the line tells them apart.
-            if package.path != "main":
-                yield package if package.path else read(package.data, package=path)
+            yield package if package.path else read(package.data, package=path)
 
 
 def _standard_dependencies(packages: dict[str, Package]) -> set[str]:

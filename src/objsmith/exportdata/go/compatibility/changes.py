@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.exportdata.go.codes import COMMAND_PATH
 from objsmith.exportdata.go.compatibility.report import Change
 from objsmith.exportdata.go.compatibility.scope import Scope, is_internal
 from objsmith.exportdata.go.compatibility.shapes import Shapes, TooManyShapesError
@@ -80,17 +81,20 @@ def _common_paths(old: list[Package], new: list[Package], *, are_single: bool) -
 
     `m` and `m/v2` are versions of one module. So are any two single packages, whatever their paths.
     """
-    if {package.path for package in old} & {package.path for package in new}:
+    old_paths, new_paths = (
+        {file.path for file in files if are_single or file.path != COMMAND_PATH} for files in (old, new)
+    )
+    if old_paths & new_paths:
         return str, str
-    old_rename, new_rename = _without_major_version(old), _without_major_version(new)
+    old_rename, new_rename = _without_major_version(old_paths), _without_major_version(new_paths)
     if not are_single:
         return old_rename, new_rename
     shared = old_rename(old[0].path)
     return old_rename, cache(lambda path: shared if path == new[0].path else _kept_apart(new_rename(path), shared))
 
 
-def _without_major_version(packages: list[Package]) -> _Rename:
-    shared = posixpath.commonprefix([f"{package.path}/" for package in packages])
+def _without_major_version(paths: set[str]) -> _Rename:
+    shared = posixpath.commonprefix([f"{path}/" for path in paths])
     match = re.match(r"(.*?)[/.]v[0-9]+(?=/)", shared)
     if match is None:
         return str
