@@ -17,7 +17,6 @@ from objsmith.columns.arrays import (
     NONE,
     Ints,
     Mask,
-    bounds_of,
     distinct,
     expand_ranges,
     first_of_group,
@@ -26,7 +25,6 @@ from objsmith.columns.arrays import (
 )
 
 _UNSEEN, _WANTED, _DEFINED = range(3)  # the states of a name
-_FEW_NAMES = 64
 
 
 class Mentions(NamedTuple):
@@ -77,10 +75,16 @@ class Selector:
             _names_of_files(mentions, file_count) for mentions in (definitions, references, offers)
         )
         self._state = np.zeros(name_count, np.uint8)
-        self._offer_count = np.bincount(offers.name, minlength=name_count)
-        self._first_offer, self._file_of_offer = bounds_of(self._offer_count), offers.file[stable_order(offers.name)]
+        # By name: the only file that offers it, or one of two marks. Most names have one.
+        counts = np.bincount(offers.name, minlength=name_count)
+        self._several, self._offerer = file_count, np.full(name_count, file_count + 1)
+        self._offerer[offers.name] = offers.file
+        rows = where((counts > 1).take(offers.name))
+        rows = rows[stable_order(offers.name[rows])]
+        self._contested = Mentions(offers.file[rows], offers.name[rows])  # by name, unlike the others
+        self._offerer[self._contested.name] = self._several
         # A file is flagged when a name that it offers becomes wanted. A bytearray finds the next flag quickly.
-        self._is_candidate = bytearray(file_count)
+        self._is_candidate = bytearray(file_count + 2)
         self._candidate_mask = np.frombuffer(self._is_candidate, np.bool_)
         self._reason = np.full(file_count, NONE)
         self._linked: list[int] = []  # files, in the order in which they were selected
@@ -93,13 +97,15 @@ class Selector:
     def want(self, names: Ints) -> None:
         """Ask for names, as a strong reference does."""
         fresh = names[self._state[names] == _UNSEEN]
-        if len(fresh) > _FEW_NAMES:  # many references to a name that many members offer would multiply
-            fresh = distinct(fresh)
-        if len(fresh):
-            self._state[fresh] = _WANTED
-            self._requests += bool(fresh[0] < self._first_idle or fresh.min() < self._first_idle)
-            offers = expand_ranges(self._first_offer[fresh], self._offer_count[fresh])
-            self._candidate_mask[self._file_of_offer[offers]] = True
+        if not len(fresh):
+            return
+        self._state[fresh] = _WANTED
+        self._requests += bool(fresh[0] < self._first_idle or fresh.min() < self._first_idle)
+        self._candidate_mask[self._offerer[fresh]] = True
+        if self._is_candidate[self._several]:
+            self._is_candidate[self._several], (files, offered), fresh = False, self._contested, distinct(fresh)
+            first = offered.searchsorted(fresh)
+            self._candidate_mask[files[expand_ranges(first, offered.searchsorted(fresh, "right") - first)]] = True
 
     def forget(self, names: Ints) -> None:
         """Stop looking for names, until something asks for them again."""
