@@ -133,10 +133,11 @@ def test_is_among(count):
 
 
 @pytest.mark.parametrize("longest", [1, 5, 200])
-def test_range_numbers(count, longest):
+def test_range_finder(count, longest):
     sizes = numbers(count + 1, longest) + 1
     positions = np.random.default_rng(count).permutation(sizes.sum())
-    assert (arrays.range_numbers(arrays.bounds_of(sizes)[:-1], positions) == arrays.owners(sizes)[positions]).all()
+    find = arrays.range_finder(arrays.bounds_of(sizes)[:-1], sizes.sum())
+    assert (find(positions) == arrays.owners(sizes)[positions]).all()
 
 
 def test_bytes_are_found_and_copied_past_every_threshold():

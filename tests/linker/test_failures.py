@@ -4,13 +4,12 @@ import errno
 import mmap
 import os
 import shutil
-import threading
 from pathlib import Path
 
 import pytest
 
 from objsmith import ObjsmithError
-from objsmith.linker.model import memo
+from objsmith.linker.model import memo, threads
 from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.linker.pipeline import link_file
 
@@ -34,7 +33,7 @@ def fail(error):
 
 def test_a_link_goes_on_without_threads(large, monkeypatch):
     monkeypatch.setattr(memo, "thread_count", lambda: 3)
-    monkeypatch.setattr(threading.Thread, "start", fail(RuntimeError("can't start new thread")))
+    monkeypatch.setattr(threads, "start_new_thread", fail(RuntimeError("can't start new thread")))
     assert link_file(large[0]).to_bytes() == large[1]
 
 

@@ -48,7 +48,7 @@ def symbol_for(row):
 
 def test_fields_equal_gnu_ld(machine, tmp_path):
     """Each row is applied to random instructions with a random value that fits."""
-    generator, obj, code, refs = random.Random(1), objsmith.ObjectWriter(machine.target), b"", []
+    generator, obj, code, refs = random.Random(1), objsmith.ObjectWriter(machine.target, check=False), b"", []
     obj.data("variable", bytes(16), align=16, thread_local=True)
     obj.absolute("zero", 0)
     for row in plain_rows(machine.target):
@@ -59,7 +59,7 @@ def test_fields_equal_gnu_ld(machine, tmp_path):
             value = generator.randrange(lowest, span.stop // 2) // row.align * row.align
             refs.append((len(code), row.name, symbol_for(row), value + len(code) * (symbol_for(row) == "_start")))
             code += (0xD2800000 | generator.getrandbits(5)).to_bytes(8, "little")
-    obj.function("_start", code, refs=refs)
+    obj.function("_start", code, refs=refs, unwind=False)
     (tmp_path / "a.o").write_bytes(obj.to_bytes())
     arguments = [str(tmp_path / "a.o"), "-Ttext=0x800000", "-o"]
     run(machine.tool("ld"), *arguments, tmp_path / "theirs")

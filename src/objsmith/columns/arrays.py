@@ -1,5 +1,6 @@
 """Column types, and idioms for ranges, groups and graphs of rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -76,20 +77,24 @@ def is_among(values: Column, members: Column) -> Mask:
     return is_member
 
 
-def range_numbers(starts: Ints, positions: Ints) -> Ints:
-    """Return which of back-to-back ranges holds each position. `starts` rise strictly, from 0.
+def range_finder(starts: Ints, end: int) -> Callable[[Ints], Ints]:
+    """Return a function from positions to the back-to-back ranges that hold them. `starts` rise strictly, from 0.
 
     It counts the set bits up to each position in a map of the starts: several times as fast as a search.
     """
-    if len(positions) < _FEW_SEARCHES:
-        return starts.searchsorted(positions, "right") - 1
-    last = max(int(starts[-1]), int(positions.max(initial=0)))
-    words = np.zeros((last >> 6) + 1, np.uint64)
+    if len(starts) < _FEW_SEARCHES:
+        return lambda positions: starts.searchsorted(positions, "right") - 1
+    words = np.zeros((end >> 6) + 1, np.uint64)
     np.add.at(words, starts >> 6, np.uint64(1) << (starts & 63).view(np.uint64))
-    word = positions >> 6
-    numbers: Ints = (bounds_of(np.bitwise_count(words)) - 1).take(word)
-    numbers += np.bitwise_count(words.take(word) << (~positions & 63).view(np.uint64))
-    return numbers
+    last_before = bounds_of(np.bitwise_count(words)) - 1
+
+    def find(positions: Ints) -> Ints:
+        word = positions >> 6
+        numbers: Ints = last_before.take(word)
+        numbers += np.bitwise_count(words.take(word) << (~positions & 63).view(np.uint64))
+        return numbers
+
+    return find
 
 
 def next_zeros(data: Bytes, positions: Ints) -> Ints:

@@ -26,7 +26,8 @@ from objsmith.frozen import Frozen
 Hashes = np.ndarray[Any, np.dtype[np.uint64]]
 
 PADDING = 256  # readable bytes that must follow the last string
-_CACHE_BYTES = 1 << 17
+_CACHE_BYTES = 1 << 18
+_BLOCK_ROWS = 1 << 15  # temporary columns of this length stay in the cache, and cause no page faults
 _WIDTH_STEP = 32
 
 
@@ -94,19 +95,19 @@ class Strings(Frozen):
 
 def width_classes(length: Ints) -> Iterator[tuple[Ints, int]]:
     """Split rows into cache-sized batches, each with a width to pad its strings to."""
-    if not len(length):
-        return
-    longest = int(length.max())
-    if longest <= PADDING and longest * len(length) <= _CACHE_BYTES:
-        yield np.arange(len(length)), (longest + 8) & ~7 if longest < PADDING else PADDING
-        return
-    steps = (length + (_WIDTH_STEP - 1)) // _WIDTH_STEP
-    steps += -steps & ((steps > 4) * 3)
-    for step_count, rows in group_rows(steps.astype(np.uint16) if longest < 1 << 20 else steps):
-        width = max(step_count * _WIDTH_STEP, 8)
-        batch = max(_CACHE_BYTES // width, 1)
-        for first in range(0, len(rows), batch):
-            yield rows[first : first + batch], width
+    for first in range(0, len(length), _BLOCK_ROWS):
+        block = length[first : first + _BLOCK_ROWS]
+        longest = int(np.maximum.reduce(block))
+        if longest <= PADDING and longest * len(block) <= _CACHE_BYTES:
+            yield np.arange(first, first + len(block)), min((longest + 8) & ~7, PADDING)
+            continue
+        steps = (block + (_WIDTH_STEP - 1)) // _WIDTH_STEP
+        steps += -steps & ((steps > 4) * 3)  # long strings are rare, so they share wider classes
+        for step_count, rows in group_rows(steps.astype(np.uint8) if longest < 4096 else steps):
+            width = max(step_count * _WIDTH_STEP, 8)
+            batch = max(_CACHE_BYTES // width, 1)
+            for start in range(0, len(rows), batch):
+                yield rows[start : start + batch] + first, width
 
 
 def hash_strings(strings: Strings) -> Hashes:
@@ -120,20 +121,23 @@ def hash_strings(strings: Strings) -> Hashes:
 def intern(strings: Strings, hashes: Hashes) -> tuple[Ints, Ints]:
     """Number distinct strings by first appearance. Return each row's number and each number's first row."""
     index = StringIndex.of(strings, hashes)
-    order = (index.packed & index.row_mask).view(np.int64)
-    is_run_start = run_starts(index.packed & ~index.row_mask)
-    rows = np.arange(len(strings))
-    leader = np.empty_like(rows)
-    leader[order] = order[is_run_start][is_run_start.cumsum() - 1]
+    heads = where(run_starts(index.packed & ~index.row_mask))
+    if len(heads) == len(strings):
+        return heads, heads
+    order = np.bitwise_and(index.packed, index.row_mask, out=index.packed).view(np.int64)
+    first = order.take(heads)
+    leader = np.empty_like(order)  # by row: the first row with the same hash
+    leader[order] = first.repeat(np.append(heads[1:], len(order)) - heads)
 
-    followers = where(leader != rows)
-    if not len(followers):
-        return rows, rows
-    first_with_text: dict[bytes, int] = {}
-    for row in followers[differ(strings.take(followers), strings.take(leader[followers]))].tolist():
-        leader[row] = first_with_text.setdefault(strings[row], row)
-    is_leader = leader == rows
-    return (is_leader.cumsum() - 1)[leader], where(is_leader)
+    first_with_text: dict[bytes, int] = {}  # for strings that only share their hash with their leader
+    for start in range(0, len(leader), _BLOCK_ROWS):
+        block = leader[start : start + _BLOCK_ROWS]
+        rows = start + where(block != np.arange(start, start + len(block)))
+        for row in rows[differ(strings.take(rows), strings.take(leader[rows]))].tolist():
+            leader[row] = first_with_text.setdefault(strings[row], row)
+    first = np.sort(np.concatenate([first, np.array([*first_with_text.values()], np.int64)]))
+    order[first] = np.arange(len(first))  # its memory is free again
+    return order.take(leader), first
 
 
 class StringIndex(Frozen):

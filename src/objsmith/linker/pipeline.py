@@ -19,7 +19,8 @@ from objsmith.frozen import replace
 from objsmith.linker.input.contents import inflate, read_section_relocations
 from objsmith.linker.input.ingest import ingest
 from objsmith.linker.input.join import batch_keys, join
-from objsmith.linker.input.locate import locate
+from objsmith.linker.input.locate import Located, locate
+from objsmith.linker.input.mapping import guarding
 from objsmith.linker.input.sources import in_batches
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.layout.outputs import assign_outputs, sort_by_link_order
@@ -31,7 +32,7 @@ from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import kinds_of
 from objsmith.linker.model.size_classes import batch_step, flag_objects
-from objsmith.linker.model.tables import Span
+from objsmith.linker.model.tables import Buffer, Span
 from objsmith.linker.output.destination import Allocate, OutputFile, in_memory
 from objsmith.linker.output.image import Canvas, chunk_blocks, header_blocks
 from objsmith.linker.relocs.actions import grid_of
@@ -41,7 +42,7 @@ from objsmith.linker.relocs.scan import ScannedBatch, copied_sections, scan
 from objsmith.linker.relocs.slots import collect_slots
 from objsmith.linker.report import checks
 from objsmith.linker.report.warnings import due_warnings, read_warnings
-from objsmith.linker.sections.comdat import keep_sections
+from objsmith.linker.sections.comdat import keep_sections, traced_sections
 from objsmith.linker.sections.flags import unify_flags, with_flags
 from objsmith.linker.sections.merge import cut_pieces, join_merged, merge, merge_alone, merged_sections, move_symbols
 from objsmith.linker.sections.unwind_records import choose_frames, split_frames
@@ -115,7 +116,9 @@ def _link(
     early_reports: list[LinkReport] = []
     try:
         with runner.linking():
-            return _run_passes(options, runner, canvas, allocate, early_reports.append)
+            located = runner.run(locate, options)
+            with guarding(located.sources):
+                return _run_passes(located, runner, canvas, allocate, early_reports.append)
     except LinkError:
         if on_failure and early_reports:
             on_failure(early_reports[0])
@@ -126,16 +129,15 @@ def _link(
 
 
 def _run_passes(
-    options: LinkOptions, runner: Runner, canvas: Canvas, allocate: Allocate, on_resolved: Observer
+    located: Located, runner: Runner, canvas: Canvas, allocate: Allocate, on_resolved: Observer
 ) -> tuple[Bytes, LinkReport]:
     run, run_each, cached, cached_each = runner.run, runner.run_each, runner.cached, runner.cached_each
 
-    # input/: find the files, and read their sections and symbols into tables.
-    located = run(locate, options, runner)
+    # input/: read the files' sections and symbols into tables.
     options, libraries, target = located.options, located.libraries, located.options.target
     if not target or not (linking := target.linking):
         raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
-    runner.prepare_for(sum(source.size for source in located.sources))
+    runner.prepare_for(sum(source.size for source in located.sources), options.max_threads)
     kinds, requests = kinds_of(target, linking), request_object(located, target.machine)
     groups = in_batches((*located.sources, *requests), options.incremental)
     keys = batch_keys(groups)
@@ -145,7 +147,9 @@ def _run_passes(
     # symbols/: choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
     names = cached(intern_names, objects.pool, objects.keys, symbols, objects.versioned, options.wrapped)
     matches = cached(match_libraries, located.graph, names, objects.versioned)
-    selection = cached(select, objects.files, symbols, names, located.operands, located.graph, matches, options)
+    selection = cached(
+        select, objects.files, symbols, names, located.operands, located.graph, matches, options, objects.unlinkable
+    )
     is_selected, no_rows = selection.is_selected, selection.roots[:0]
     kept = cached(keep_sections, objects, names.of_key, is_selected, selection.rank, options, linking)
     resolution = cached(resolve, objects, names, selection, kept.is_kept, located.graph, matches, options)
@@ -164,7 +168,6 @@ def _run_passes(
 
     # Check the chosen objects, and merge their GNU properties.
     findings, selected = checks.Findings(options.fatal_warnings), [is_selected[span.files] for span in spans]
-    run(checks.check_members, objects, names, resolution, selection, located, inputs)
     run(checks.check_definitions, objects, names, resolution, inputs, spans, options, findings)
     run(checks.check_sections, objects, kept, is_selected, options, findings)
     if options.kind != "relocatable":
@@ -182,7 +185,12 @@ def _run_passes(
     if options.kind != "relocatable" and (flags := cached(unify_flags, objects, kept.is_kept)) is not None:
         objects, inputs = with_flags(objects, inputs, spans, flags)
         sections = objects.sections
-    relocations = cached_each(read_section_relocations, keys, zip(inputs, kept_rows, repeat(kinds)))
+    # The relocations of debug sections wait until those are written, unless they are to be kept.
+    may_wait = not (
+        runner.remembers or options.incremental or options.emit_relocations or options.kind == "relocatable"
+    )
+    is_read = kept.is_kept & (traced_sections(sections) | (sections.reloc_count == 0)) if may_wait else kept.is_kept
+    relocations = cached_each(read_section_relocations, keys, zip(inputs, _by_section(is_read, spans), repeat(kinds)))
     frames = cached_each(split_frames, keys, zip(inputs, kept_rows, repeat(kinds)))
     inflated = cached_each(inflate, keys, zip(inputs, kept_rows))
     graph, is_live = None, kept.is_kept
@@ -190,7 +198,9 @@ def _run_passes(
         from objsmith.linker.sections.gc import build_graph, mark_live, root_names, without_garbage
 
         roots = run(root_names, names, resolution, exports, selection.roots, options)
-        graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, relocations, frames, options)
+        graph = cached(
+            build_graph, objects, resolution, kept.is_kept, is_read, roots, spans, relocations, frames, options
+        )
         is_live = cached(mark_live, graph, sections, kept.is_kept)
         if options.kind == "relocatable":
             kept = without_garbage(kept, sections, is_live)
@@ -224,6 +234,8 @@ def _run_passes(
         image = run(encode_relocatable, joined, table, moved, properties, runs_stack, kinds, target, options, allocate)
         return image, replace(report, warnings=tuple(findings.warnings), kept=kept, joined=(homes.index, homes.offset))
     pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live))
+    if has_debug := np.count_nonzero(kept.is_kept) > np.count_nonzero(is_read):
+        run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
     steps: tuple[int, ...] = ()  # by batch: how finely an incremental link rounds its sizes
     if options.incremental:
         is_object = cached(flag_objects, objects.files)
@@ -251,8 +263,8 @@ def _run_passes(
         classes = cached(classify, objects, resolution, exports, *facts, key=mode)
         # The last attempt hands each batch's relocations over, so that they are freed as soon as they are scanned.
         handed = (relocations.pop(0) for _ in keys) if mode is modes[-1] else relocations
-        grids, own_classes = repeat(grid_of(kinds, linking, mode)), _by_symbol(classes, spans)
-        jobs = zip(inputs, handed, frames, live_frames, live, own_classes, pieces, merged.piece_offsets, grids)
+        grid, own_classes = grid_of(kinds, linking, mode), _by_symbol(classes, spans)
+        jobs = zip(inputs, handed, frames, live_frames, live, own_classes, pieces, merged.piece_offsets, repeat(grid))
         scans = cached_each(scan, [(key, mode) for key in keys], jobs)
         if not any(item.needs_fixed_address for item in scans):
             break
@@ -264,7 +276,7 @@ def _run_passes(
     plt = run(plan_plt, slots, notes.is_guarded(properties, options, target, linking), mode, linking)
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
     eh_frame = run(plan_frames, frame_tables, plt_rules, target.unwinding, steps)
-    copied = cached_each(copied_sections, keys, zip(inputs, _by_section(is_copied, spans)))
+    copied = cached_each(copied_sections, keys, zip(inputs, _by_section(is_copied & is_read, spans)))
     record_places = eh_frame.record_offsets, eh_frame.record_bounds
     columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, *record_places, scans
     batches = [follow_labels(eh_frame, number, ScannedBatch(*row), kinds) for number, row in enumerate(zip(*columns))]
@@ -284,8 +296,9 @@ def _run_passes(
     )
     run(checks.check_text_relocations, batches, options, findings)
     findings.stop_on_errors()
-    faults = [item.faults for item in scans]
-    checks.check_relocations(faults, batches, objects, names, resolution, located, kinds)
+    checks.check_relocations(
+        [(batch, batch.scan.faults) for batch in batches], objects, names, resolution, located, kinds
+    )
 
     outputs = cached(assign_outputs, objects, kept.order, is_copied, linking.large_flag, options.incremental)
     got = cached(plan_got, slots, classes, mode, linking.dynamic)
@@ -360,8 +373,18 @@ def _run_passes(
     dynamic_index, redirect = dynsym.indices if dynsym else np.zeros_like, thunks.redirect if thunks else None
     targets = Targets(layout, values, slots, resolution.definition, classes, dynamic_index, redirect)
     applied = run_each(canvas.copy_and_relocate, zip(keys, batches, repeat(targets), repeat(kinds)))
-    faults = [item.faults for item in applied]
-    checks.check_relocations(faults, batches, objects, names, resolution, located, kinds)
+    faults = [(batch, item.faults) for batch, item in zip(batches, applied)]
+    if has_debug:
+        from objsmith.linker.output.debug_sections import in_parts, write_debug_part
+
+        run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
+        parts = [
+            (image, rows, number, batch, pieces[number], merged.piece_offsets[number], eh_frame, grid, targets)
+            for number, batch in enumerate(batches)
+            for rows in in_parts(batch, is_copied & ~is_read)
+        ]
+        faults += zip((part[3] for part in parts), run_each(write_debug_part, parts))
+    checks.check_relocations(faults, objects, names, resolution, located, kinds)
     if thunks:
         run(thunks.write, image)
     if islands and (errata := linking.errata):

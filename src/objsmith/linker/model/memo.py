@@ -37,10 +37,10 @@ class Runner:
         self.seconds, self.threads = defaultdict(float), 1
         yield
 
-    def prepare_for(self, input_bytes: int) -> None:
+    def prepare_for(self, input_bytes: int, max_threads: int | None) -> None:
         """Use threads, and a larger heap, if the link is large."""
         if input_bytes >= _LARGE_INPUT:
-            self.threads = thread_count()
+            self.threads = min(thread_count(), max_threads or thread_count())
             np.empty(_HEAP_BLOCK, np.uint8)
 
     def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:

@@ -1,11 +1,13 @@
 """Sharing batches among threads. They overlap only while NumPy or a page fault has released the interpreter."""
 
-import ctypes
 import os
 import sys
+from _thread import allocate_lock, start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
+
+from objsmith.files import libc
 
 _Result = TypeVar("_Result")
 
@@ -21,7 +23,7 @@ def thread_count() -> int:
 def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list[_Result]:
     """Run the jobs on this thread and some others. As in a plain loop, the first job's error is the one raised.
 
-    Importing `concurrent.futures` would cost more than the threads gain on a link of middle size.
+    This thread waits only for jobs that another has begun, so a helper that starts late, or never, costs nothing.
     """
 
     def run(number: int) -> _Result:
@@ -30,11 +32,9 @@ def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list
 
     if threads == 1 or len(jobs) < 2:
         return list(map(run, range(len(jobs))))
-    import threading
-
     results: dict[int, _Result] = {}
     errors: dict[int, BaseException] = {}
-    numbers = iter(range(len(jobs)))
+    numbers, locks = iter(range(len(jobs))), [allocate_lock() for _ in range(min(threads, len(jobs)) - 1)]
 
     def work() -> None:
         while not errors and (number := next(numbers, None)) is not None:
@@ -43,24 +43,27 @@ def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list
             except BaseException as error:
                 errors[number] = error
 
-    def help_out(busy_processor: int) -> None:
-        # Linux tends to leave a short-lived thread on the processor that started it, where it would gain nothing.
-        if sys.platform == "linux":
-            with suppress(OSError):
-                os.sched_setaffinity(0, os.sched_getaffinity(0) - {busy_processor})
-        work()
+    def help_out(lock: Any, busy_processor: int) -> None:
+        _leave_processor(busy_processor)
+        with lock:
+            work()
 
-    helpers, processor = [], ctypes.CDLL(None).sched_getcpu() if sys.platform == "linux" else 0
-    try:
-        for _ in range(min(threads, len(jobs)) - 1):
-            helper = threading.Thread(target=help_out, args=(processor,), daemon=True)
-            helper.start()
-            helpers.append(helper)
-    except RuntimeError:
-        pass  # the system allows no more threads, so those that there are do all the jobs
+    with suppress(RuntimeError):  # the system allows no more threads
+        for lock in locks:
+            start_new_thread(help_out, (lock, libc().sched_getcpu() if sys.platform == "linux" else 0))
     work()
-    for helper in helpers:
-        helper.join()
+    list(numbers)  # after an error, leave no job for a helper that has yet to start
+    for lock in locks:
+        with lock:
+            pass
     if errors:
         raise errors.pop(min(errors))
-    return [results[number] for number in range(len(jobs))]
+    return [results.pop(number) for number in range(len(jobs))]
+
+
+def _leave_processor(number: int) -> None:
+    """Linux tends to leave a short-lived thread on the processor that started it, where it would gain nothing."""
+    if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {number}):
+        size = (max(others) // 64 + 1) * 8
+        # Unlike `os.sched_setaffinity`, a call through ctypes lets other threads run while this one moves.
+        libc().sched_setaffinity(0, size, sum(1 << other for other in others).to_bytes(size, "little"))

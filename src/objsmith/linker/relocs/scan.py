@@ -99,10 +99,26 @@ def scan(
     piece_offsets: Ints,
     grid: Grid,
 ) -> Scan:
-    """Relax what can be, look up every relocation's action, and resolve references into merged sections."""
-    objects, kinds = batch.objects, grid.kinds
+    """Scan the relocations of a batch's sections, and those of its unwind records."""
+    objects = batch.objects
     relocations = _with_frame_relocations(_with_ctors_reversed(objects, relocations, is_live), frames, len(is_live))
     site = _sites(objects, is_live, frames, live_frames).take(relocations.holder)
+    result = scan_relocations(batch, relocations, site, class_of_symbol, pieces, piece_offsets, grid)
+    faults = _frame_faults(frames, live_frames, len(is_live), grid)
+    return replace(result, faults=(*result.faults, *faults)) if faults else result
+
+
+def scan_relocations(
+    batch: Batch,
+    relocations: Relocations,
+    site: Column,
+    class_of_symbol: Column,
+    pieces: Pieces,
+    piece_offsets: Ints,
+    grid: Grid,
+) -> Scan:
+    """Relax what can be, look up every relocation's action, and resolve references into merged sections."""
+    objects, kinds = batch.objects, grid.kinds
     symbol_class = class_of_symbol.take(relocations.symbol)
     cells, action = grid.look_up(relocations.kind, symbol_class, site)
     applied = grid.applied_kind.take(cells)
@@ -135,10 +151,7 @@ def scan(
         text_relocations=_read_only_holders(relocations.holder, applied, site, kinds)
         if grid.mode.text_relocations
         else (),
-        faults=(
-            *_faults(relocations, noted[action[noted] >= FIRST_FAULT], action),
-            *_frame_faults(frames, live_frames, len(is_live), grid),
-        ),
+        faults=tuple(_faults(relocations, noted[action[noted] >= FIRST_FAULT], action)),
     )
 
 

@@ -1,6 +1,6 @@
 """The checks that a link must pass. Each is cheap; explanations are worked out only on failure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.linker.symbols.selection import Selection
 from objsmith.linker.synthetic.notes import FileProperties, files_with_sections, stack_executors
 from objsmith.targets.model import Target
 
@@ -44,30 +43,6 @@ class Findings:
         """Raise if there are any errors."""
         if self.errors:
             raise LinkError(*self.errors)
-
-
-def check_members(
-    objects: Objects, names: Names, resolution: Resolution, selection: Selection, located: Located, batches: list[Batch]
-) -> None:
-    """Refuse the files that cannot be linked, such as LTO bitcode. An archive member matters only if it is needed."""
-    faults, first = [], 0
-    for batch in batches:
-        for stranger in batch.strangers:
-            defined = names.find(stranger.names)
-            defined = defined[defined != NONE]
-            source, file = first + stranger.source, objects.symbols.file[resolution.symbol[defined]]
-            # It would have been chosen over any later archive or library.
-            is_later = (selection.wanted_name[file] == defined) & (objects.files.source[file] > source)
-            position = np.array([*(use.position for use in located.libraries), 0])[resolution.library[defined]]
-            is_wanted = (resolution.origin[defined] == Origin.UNDEFINED) | (position > source)
-            if (
-                not located.is_lazy[source]
-                or (is_wanted & (resolution.binding[defined] != elf.STB_WEAK) | is_later).any()
-            ):
-                faults.append(stranger.fault)
-        first += batch.source_count
-    if faults:
-        raise LinkError(*faults[:MAX_FAULTS])
 
 
 def check_definitions(
@@ -223,19 +198,17 @@ def check_libraries(
 
 
 def check_relocations(
-    faults: Sequence[Sequence[Fault]],
-    batches: list[ScannedBatch],
+    faults: list[tuple[ScannedBatch, tuple[Fault, ...]]],
     objects: Objects,
     names: Names,
     resolution: Resolution,
     located: Located,
     kinds: Kinds,
 ) -> None:
-    """Refuse the relocations that cannot be applied, which are given by batch."""
-    if any(faults):
+    """Refuse the relocations that cannot be applied."""
+    if found := [(batch, fault) for batch, own in faults for fault in own]:
         from objsmith.linker.report.bad_relocations import explain_faults
 
-        found = [(batch, fault) for batch, own in zip(batches, faults, strict=True) for fault in own]
         raise explain_faults(found, objects, names, resolution, located, kinds)
 
 

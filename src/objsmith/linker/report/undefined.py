@@ -91,7 +91,7 @@ class UndefinedSymbols(Frozen):
         )
         for row in symbols_named(objects, text, is_private):
             yield f"{objects.files.name[symbols.file[row]]} defines it as a local (static) symbol: make it global"
-        for _, fault, names in (stranger for batch in self.batches for stranger in batch.input.strangers):
+        for fault, names in zip(objects.unlinkable.fault, objects.unlinkable.names, strict=True):
             if not names or b"_" + text in names:  # Mach-O puts an underscore in front
                 yield f"perhaps {fault.where} defines it, but {fault.what}: {fault.hint}"
         mangled = re.match(rb"_Z(\d{1,4})", text)

@@ -65,12 +65,12 @@ def _why_file(file: int, objects: Objects, names: Names, selection: Selection, d
     if not selection.is_selected[file]:
         return [f"{files[file]} is not linked: nothing needs what it defines"]
     while selection.wanted_name[file] != NONE:
-        name, referrer = names.text(int(selection.wanted_name[file])), selection.wanted_by[file]
-        cause = "the entry point, an option or a library" if referrer == NONE else files[objects.symbols.file[referrer]]
+        name, referrer = names.text(int(selection.wanted_name[file])), selection.referrer[file]
+        cause = "the entry point, an option or a library" if referrer == NONE else files[referrer]
         lines.append(f"{files[file]} defines {readable(name, demangle)}, needed by {cause}")
         if referrer == NONE:
             return lines
-        file = objects.symbols.file[referrer]
+        file = referrer
     return [*lines, f"{files[file]} is named in the link"]
 
 

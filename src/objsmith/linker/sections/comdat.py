@@ -57,6 +57,12 @@ def keep_sections(
     return Kept(is_kept, order, is_group_kept, lost, kept)
 
 
+def traced_sections(sections: Sections) -> Mask:
+    """Flag the sections whose references keep others alive. Debug information does not; a probe's note does."""
+    is_traced: Mask = (sections.flags & (elf.SHF_ALLOC | elf.SHF_GNU_RETAIN) != 0) | (sections.type == elf.SHT_NOTE)
+    return is_traced
+
+
 def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions, linking: Linking) -> Mask:
     prefixes = _LTO_PREFIXES + _WARNING_PREFIXES * (options.kind != "relocatable")
     is_dropped: Mask = np.array([stem in _DROPPED_NAMES or stem.startswith(prefixes) for stem in stems]).take(

@@ -10,7 +10,7 @@ from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.model.layout_rules import rule_of_input
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Relocations, Sections, Span, Table
-from objsmith.linker.sections.comdat import Kept
+from objsmith.linker.sections.comdat import Kept, traced_sections
 from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
@@ -43,30 +43,28 @@ def root_names(names: Names, resolution: Resolution, exports: Exports, requested
     return roots[where(origin[roots] != Origin.UNUSED)]
 
 
-def traced_sections(sections: Sections) -> Mask:
-    """Flag the sections whose references keep others alive. Debug information does not; a probe's note does."""
-    is_traced: Mask = (sections.flags & (elf.SHF_ALLOC | elf.SHF_GNU_RETAIN) != 0) | (sections.type == elf.SHT_NOTE)
-    return is_traced
-
-
 def build_graph(
     objects: Objects,
     resolution: Resolution,
     is_kept: Mask,
+    is_read: Mask,
     roots: Ints,
     spans: list[Span],
     relocations: list[Relocations],
     frames: list[Frames],
     options: LinkOptions,
 ) -> Graph:
-    """Unwind records are not edges into code; if they were, every function would survive."""
+    """`relocations` are those of the sections in `is_read`.
+
+    Unwind records are not edges into code; if they were, every function would survive.
+    """
     sections = objects.sections
     section_count = len(is_kept)
     nothing = section_count + len(objects.stems)
     is_traced = is_kept & traced_sections(sections)
     node_of_symbol = _node_of_symbol(objects, resolution, is_traced, nothing, options.start_stop_gc)
     counts = np.zeros(nothing + 1, np.int64)
-    counts[:section_count] = sections.reloc_count * (is_kept & (sections.stem != EH_FRAME))
+    counts[:section_count] = sections.reloc_count * (is_read & (sections.stem != EH_FRAME))
     targets = [node_of_symbol[span.symbols].take(table.symbol) for span, table in zip(spans, relocations, strict=True)]
 
     rare = where(is_traced & (sections.stem >= len(KNOWN_STEMS)))

@@ -1,8 +1,11 @@
 """Deduplicate the strings and constants of SHF_MERGE sections."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, group_rows, range_numbers, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, group_rows, range_finder, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
@@ -32,6 +35,11 @@ class Pieces(Table):
     families: tuple[_Family, ...]
     family_sections: tuple[int, ...]  # bounds in `section`
     family_pieces: tuple[int, ...]  # bounds in `pieces`
+
+    @cached_property
+    def piece_at(self) -> Callable[[Ints], Ints]:
+        """From positions in `pieces.data` to the pieces that hold them."""
+        return range_finder(self.pieces.start, len(self.pieces.data))
 
 
 class Merged(Table):
@@ -149,7 +157,7 @@ def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: In
         hint = "refer to the string or constant by a local symbol, not by the section's symbol"
         raise LinkError(Diagnostic(place(objects, section[row]), what, hint))
     start += offset
-    piece = range_numbers(pieces.pieces.start, np.minimum(start, end - 1))
+    piece = pieces.piece_at(np.minimum(start, end - 1))
     return piece_offsets.take(piece) + (start - pieces.pieces.start.take(piece))
 
 

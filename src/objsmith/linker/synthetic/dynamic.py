@@ -117,8 +117,9 @@ def plan_dynamic(
         marks += [tag] * bool(
             np.count_nonzero(dynsym.symbols.records["other"][dynsym.indices(slots.plt_imports)] & bit)
         )
+    marks += [elf.DT_NULL] * (1 + options.spare_dynamic_tags)
     given = [(tag, value) for tag, value in numbers.items() if value]
-    return Dynamic(dynsym.text_entries, hooks, [*given, *((tag, 0) for tag in (*marks, elf.DT_NULL))])
+    return Dynamic(dynsym.text_entries, hooks, [*given, *((tag, 0) for tag in marks)])
 
 
 def fill_dynamic(dynamic: Dynamic, layout: Layout, values: SymbolValues) -> bytes:

@@ -1,0 +1,51 @@
+"""Write debug sections a part at a time.
+
+They hold most of a debug build's relocations, and no pass before layout needs those. Reading, scanning and applying
+them in small parts keeps them in the processor's cache, and out of the link's peak memory.
+"""
+
+import numpy as np
+
+from objsmith.columns.arrays import Bytes, Ints, Mask, run_starts, where
+from objsmith.frozen import replace
+from objsmith.linker.input.contents import copy_sections, read_relocations
+from objsmith.linker.relocs.actions import Grid, Site
+from objsmith.linker.relocs.apply import Targets, apply_relocations
+from objsmith.linker.relocs.scan import Fault, ScannedBatch, scan_relocations
+from objsmith.linker.sections.merge import Pieces
+from objsmith.linker.synthetic.eh_frame import FramePlan, follow_labels
+
+_RELOCATIONS_IN_PART = 1 << 15
+
+
+def in_parts(batch: ScannedBatch, is_wanted: Mask) -> list[Ints]:
+    """Split some of a batch's sections into runs with about the same number of relocations."""
+    rows = where(is_wanted[batch.span.sections])
+    part = batch.input.objects.sections.reloc_count[rows].cumsum() // _RELOCATIONS_IN_PART
+    return np.split(rows, where(run_starts(part)))[1:]
+
+
+def write_debug_part(
+    image: Bytes,
+    rows: Ints,
+    number: int,
+    batch: ScannedBatch,
+    pieces: Pieces,
+    piece_offsets: Ints,
+    eh_frame: FramePlan,
+    grid: Grid,
+    targets: Targets,
+) -> tuple[Fault, ...]:
+    """Copy and relocate the sections `rows` of the batch `number`. Return the relocations that fail."""
+    source, classes = batch.input, targets.class_of_symbol[batch.span.symbols]
+    relocations = read_relocations(source, rows, grid.kinds)
+    site = np.full(len(relocations.kind), Site.UNLOADED, np.uint8)
+    scan = scan_relocations(source, relocations, site, classes, pieces, piece_offsets, grid)
+    if scan.faults:
+        return scan.faults
+    copy_sections(image, targets.layout.offset[batch.span.sections][rows], source, batch.inflated, rows)
+    part = follow_labels(eh_frame, number, replace(batch, scan=scan), grid.kinds)
+    faults = apply_relocations(image, part, targets, grid.kinds).faults
+    first, last = source.objects.sections.file[rows[[0, -1]]]
+    source.buffer.release(int(source.file_position[first]), int(source.file_position[last] + source.file_size[last]))
+    return faults
