@@ -1,131 +1,99 @@
-"""Write and read objects whose functions have 64 bytes, 4 references and 6 unwind rows each.
+"""Write and read objects of random functions, and of g++'s.
 
-Every contender starts from its input ready made (rows, columns or text) and ends with a file.
-ppci writes no unwind tables, and LIEF reads none, so their rows leave them out.
+Every contender starts from its input ready made (rows, columns or text) and ends with a file. GNU as is given the
+unwind rows. ppci writes no unwind tables, and LIEF reads none, so their rows leave them out.
 """
 
 import io
-import random
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks._functions import Function, compiled_source, functions_of, random_source
 from benchmarks.harness import Case, Runner, tool
-from objsmith import X86_64, ELFWriter, ObjectWriter, Ref, cfi, read, read_unwind
+from objsmith import WINDOWS_X86_64, X86_64, Code, ELFWriter, ObjectWriter, Ref, Target, read, read_unwind
 
 COUNTS = {"small": 10, "usual": 1_000, "large": 100_000}
 MOST_FOR_PYELFTOOLS = 10_000  # it would take a quarter of an hour over the rounds of the large input
 
-_CODE = (
-    "55 53 4883ec{frame:02x} 4889fb 488d3d00000000 e800000000 4889c5 488b3500000000 48ba{constant}"
-    " 4889df e800000000 488d842800010000 4883c4{frame:02x} 5b 5d c3"
-)
-_TEXT = """\
-.p2align 4
-.globl {name}
-.type {name},@function
-{name}:
-.cfi_startproc
-push %rbp
-.cfi_def_cfa_offset 16
-.cfi_offset %rbp,-16
-push %rbx
-.cfi_def_cfa_offset 24
-.cfi_offset %rbx,-24
-sub ${frame},%rsp
-.cfi_def_cfa_offset {cfa}
-mov %rdi,%rbx
-lea {0}(%rip),%rdi
-call {1}
-mov %rax,%rbp
-mov {2}@GOTPCREL(%rip),%rsi
-movabs ${constant},%rdx
-mov %rbx,%rdi
-call {3}
-lea 256(%rax,%rbp),%rax
-add ${frame},%rsp
-.cfi_def_cfa_offset 24
-pop %rbx
-pop %rbp
-ret
-.cfi_endproc
-.size {name},64
-"""
+# How the unwind rows come about: what the tables call it, `check=`, and whether they are given.
+MODES = {"`check=False`, rows given": (False, True), "rows derived": (True, False), "rows checked": (True, True)}
 
 
-class Function(NamedTuple):
-    name: str
-    code: bytes
-    refs: list
-    unwind: list
-    text: str
+def random_functions(number: int, work: Path) -> tuple[Path, list[Function]]:
+    source = work / f"random{number}.s"
+    source.write_text(random_source(number))
+    return source, functions_of(source)
 
 
-def make_functions(count: int) -> list[Function]:
-    """Each function calls another one at random, and uses three names from other objects."""
-    rng = random.Random(count)
-    names = [f"module_function_{number}" for number in range(count)]
-    variables, imports = ([f"{kind}_{n}" for n in range(count // 100 + 3)] for kind in ("variable", "import"))
-    functions = []
-    for name in names:
-        frame, constant = rng.randrange(8, 128, 16), rng.getrandbits(63)
-        targets = [rng.choice(pool) for pool in (variables, names, variables, imports)]
-        refs = zip((12, 17, 27, 45), (Ref.ADDRESS, Ref.CALL, Ref.GOT, Ref.CALL), targets, strict=True)
-        unwind = [
-            *((1, op) for op in (cfi.def_cfa_offset(16), cfi.offset("rbp", -16))),
-            *((2, op) for op in (cfi.def_cfa_offset(24), cfi.offset("rbx", -24))),
-            (6, cfi.def_cfa_offset(24 + frame)),
-            (61, cfi.def_cfa_offset(24)),
-        ]
-        code = bytes.fromhex(_CODE.format(frame=frame, constant=constant.to_bytes(8, "little").hex()))
-        text = _TEXT.format(*targets, name=name, frame=frame, cfa=24 + frame, constant=constant)
-        functions.append(Function(name, code, list(refs), unwind, text))
-    return functions
-
-
-def per_call(functions: list[Function], path: Path, with_unwind: bool = True) -> None:
-    obj = ObjectWriter(X86_64)
-    for name, code, refs, unwind, _ in functions:
-        obj.function(name, code, refs=refs, unwind=unwind if with_unwind else None)
+def per_call(
+    functions: list[Function], path: Path, check: bool = False, gives_rows: bool = True, target: Target = X86_64
+) -> None:
+    obj = ObjectWriter(target, check=check)
+    for name, code, refs, unwind in functions:
+        obj.function(name, code, refs=refs, unwind=unwind if gives_rows else None)
     obj.write(path)
 
 
-def from_sections(functions: list[Function], path: Path, with_unwind: bool = True) -> None:
-    obj = ELFWriter(X86_64).add_text_section(b"".join([function.code for function in functions]))
+def without_unwind(functions: list[Function], path: Path) -> None:
+    obj = ObjectWriter(X86_64, check=False)
+    for name, code, refs, _ in functions:
+        obj.function(name, code, refs=refs, unwind=False)
+    obj.write(path)
+
+
+def from_sections(functions: list[Function], path: Path) -> None:
+    padded = [function.code + b"\x90" * (-len(function.code) % 16) for function in functions]
+    obj = ELFWriter(X86_64).add_text_section(b"".join(padded))
+    add = {Ref.CALL: obj.add_text_relocation, Ref.ADDRESS: obj.add_global_relocation, Ref.GOT: obj.add_got_relocation}
     start = 0
-    for name, _, (address, call, got, other_call), unwind, _ in functions:
-        obj.add_global_func(name, start, 64)
-        obj.add_global_relocation(start + address[0], address[2])
-        obj.add_text_relocation(start + call[0], call[2])
-        obj.add_got_relocation(start + got[0], got[2])
-        obj.add_text_relocation(start + other_call[0], other_call[2])
-        if with_unwind:
-            obj.add_unwind(name, unwind)
-        start += 64
+    for (name, code, refs, unwind), whole in zip(functions, padded, strict=True):
+        obj.add_global_func(name, start, len(code))
+        for offset, kind, target in refs:
+            add[kind](start + offset, target)
+        obj.add_unwind(name, unwind)
+        start += len(whole)
     obj.write(path)
 
 
-def as_batch(functions: list[Function], *, by_position: bool) -> Callable[[Path], None]:
-    names, numbers = [function.name for function in functions], np.arange(len(functions))
-    code, sizes = b"".join(function.code for function in functions), np.full(len(functions), 64)
-    offsets, kinds, target_names = zip(*(ref for function in functions for ref in function.refs), strict=True)
-    targets, column = None, list(target_names)
-    if by_position:
+def as_batch(
+    functions: list[Function],
+    check: bool = False,
+    gives_rows: bool = True,
+    target: Target = X86_64,
+    by_name: bool = False,
+) -> Callable[[Path], None]:
+    names, codes, all_refs, all_rows = map(list, zip(*functions, strict=True))
+    numbers, code, sizes = np.arange(len(names)), b"".join(codes), np.array(list(map(len, codes)))
+    offsets, kinds, column, addends = map(list, zip(*((*ref, 0)[:4] for refs in all_refs for ref in refs), strict=True))
+    targets = None
+    if not by_name:
         position_of_name = {name: position for position, name in enumerate(dict.fromkeys([*names, *column]))}
         targets, column = list(position_of_name), np.array([position_of_name[name] for name in column])
-    refs = (numbers.repeat(4), np.array(offsets), np.array(kinds), column)
-    unwind = (numbers.repeat(6), *np.array([row for one in functions for row in one.unwind]).T.copy())
+    refs = (numbers.repeat(list(map(len, all_refs))), np.array(offsets), np.array(kinds), column, np.array(addends))
+    rows = np.array([row for rows in all_rows for row in rows]).T.copy()
+    unwind = (numbers.repeat(list(map(len, all_rows))), *rows) if gives_rows else None
 
     def write(path: Path) -> None:
-        obj = ObjectWriter(X86_64)
+        obj = ObjectWriter(target, check=check)
         obj.functions(names, code, sizes, refs=refs, targets=targets, unwind=unwind)
         obj.write(path)
 
     return write
+
+
+def one_function(number: int, check: bool) -> bytes:
+    """What a JIT does for each function that it compiles. Without `check` it has no unwind record either."""
+    obj, code = ObjectWriter(X86_64, check=check), Code(X86_64)
+    code.emit(b"\x53\xbb" + number.to_bytes(4, "little"))
+    code.emit("488d3d00000000", Ref.ADDRESS, obj.string("hello"))
+    code.emit("e800000000", Ref.CALL, "strlen")
+    obj.function("f", code.emit("01d8 5b c3"), unwind=None if check else False)
+    return obj.to_bytes()
 
 
 def with_ppci(functions: list[Function], path: Path) -> None:
@@ -136,27 +104,35 @@ def with_ppci(functions: list[Function], path: Path) -> None:
     obj = ObjectFile(get_arch("x86_64"))
     text = obj.get_section(".text", create=True)
     ids = {}
+    starts = []
     for function in functions:
         ids[function.name] = len(ids)
-        obj.add_symbol(len(ids) - 1, function.name, "global", text.size, ".text", "func", 64)
+        starts.append(text.size)
+        obj.add_symbol(len(ids) - 1, function.name, "global", text.size, ".text", "func", len(function.code))
         text.add_data(function.code)
-    for number, function in enumerate(functions):
+    for start, function in zip(starts, functions, strict=True):
         for offset, _, target in function.refs:
             if target not in ids:
                 ids[target] = len(ids)
                 obj.add_symbol(len(ids) - 1, target, "global", None, None, "func", 0)
-            obj.add_relocation(RelocationEntry("rel32", ids[target], ".text", 64 * number + offset, -4))
+            obj.add_relocation(RelocationEntry("rel32", ids[target], ".text", start + offset, -4))
     file = io.BytesIO()
     write_elf(obj, file, type="relocatable")
     path.write_bytes(file.getvalue())
 
 
-def meaning(path: Path) -> tuple:
-    """What an object tells a linker, apart from the order of its symbols."""
+def meaning(path: Path) -> dict:
+    """Each function's code, and the relocations in it. Where GNU as pads, it uses other no-ops."""
     obj = read(path)
-    defined = sorted(symbol[:6] for symbol in obj.symbols if symbol.type == "func")
-    relocations = sorted(relocation[:5] for relocation in obj.relocations)
-    return obj.section(".text").data, obj.section(".eh_frame").data, defined, relocations
+    text, records = obj.section(".text").data, read_unwind(path).records
+    relocations = sorted(one[1:5] for one in obj.relocations if one.section == ".text")
+    starts = np.array([record.start for record in records])
+    found = {one.name: [bytes(text[one.start : one.start + one.size])] for one in records}
+    owners = starts.searchsorted([one[0] for one in relocations], "right") - 1
+    for owner, (offset, *rest) in zip(owners.tolist(), relocations, strict=True):
+        if offset < records[owner].start + records[owner].size:
+            found[records[owner].name].append((offset - records[owner].start, *rest))
+    return found
 
 
 def require(is_true: bool, what: str) -> None:
@@ -164,40 +140,70 @@ def require(is_true: bool, what: str) -> None:
         raise SystemExit(f"wrong output: {what}")
 
 
-def writing(functions: list[Function], work: Path) -> Iterator[Case]:
-    label, path, source = f"{len(functions):,} functions", work / "out.o", work / "functions.s"
-    source.write_text("".join(function.text for function in functions))
-    command = [tool("x86_64-linux-gnu-as"), source, "-o", path]
-    subprocess.run(command, check=True)
-    expected = meaning(path)
+def writing(source: Path, functions: list[Function], label: str, work: Path, is_random: bool) -> Iterator[Case]:
+    path = work / "out.o"
+    expected = meaning(source.with_suffix(".o"))
 
     def check_whole() -> None:
-        require(meaning(path) == expected, "it is not GNU as's")
+        found = meaning(path)
+        require(found.items() <= expected.items(), "it is not GNU as's")
+        require(len(found) >= 0.99 * len(expected), "too few functions have an unwind record")
 
     def check_relocations() -> None:
         listing = subprocess.check_output([tool("readelf"), "-rW", path])
-        require(listing.count(b"R_X86_64_") == 4 * len(functions), "the number of relocations")
+        require(listing.count(b"R_X86_64_") == sum(len(one.refs) for one in functions), "the number of relocations")
 
     def runner(work: Callable[[], None] | list, check: Callable[[], None] = check_whole) -> Runner:
         return Runner(work, check, prepare=partial(path.unlink, missing_ok=True))
 
-    gnu_as, ppci = {"GNU as": runner(command)}, {"ppci": runner(partial(with_ppci, functions, path), check_relocations)}
-    for name, write in (("ObjectWriter", per_call), ("ELFWriter", from_sections)):
-        yield Case(f"Write per call, `{name}`", label, runner(partial(write, functions, path)), gnu_as, {"GNU as": 4})
-        ours = runner(partial(write, functions, path, with_unwind=False), check_relocations)
-        yield Case(f"Write per call, `{name}`, no unwind rows", label, ours, ppci, {"ppci": 8})
-    for how, by_position in (("position", True), ("name", False)):
-        ours = runner(partial(as_batch(functions, by_position=by_position), path))
-        yield Case(f"Write as a batch, targets by {how}", label, ours, gnu_as, {"GNU as": 30})
+    gnu_as = {"GNU as": runner([tool("x86_64-linux-gnu-as"), source, "-o", path])}
+    for mode, (check, gives_rows) in MODES.items():
+        ours = runner(partial(per_call, functions, path, check, gives_rows))
+        yield Case(f"Write per call, {mode}", label, ours, gnu_as, {"GNU as": 3 if check else 4})
+        ours = runner(partial(as_batch(functions, check, gives_rows), path))
+        yield Case(f"Write as a batch, {mode}", label, ours, gnu_as, {"GNU as": 8 if check else 30})
+    if not is_random:
+        return
+    ours = runner(partial(as_batch(functions, by_name=True), path))
+    yield Case("Write as a batch, `check=False`, targets by name", label, ours, gnu_as, {"GNU as": 30})
+    yield Case(
+        "Write per call, `ELFWriter`", label, runner(partial(from_sections, functions, path)), gnu_as, {"GNU as": 4}
+    )
+    ppci = {"ppci": runner(partial(with_ppci, functions, path), check_relocations)}
+    ours = runner(partial(without_unwind, functions, path), check_relocations)
+    yield Case("Write per call, `check=False`, no unwind rows", label, ours, ppci, {"ppci": 8})
+
+
+def for_windows(functions: list[Function], label: str, work: Path) -> Iterator[Case]:
+    """COFF is to be as fast as ELF."""
+    path = work / "out.obj"
+
+    def check() -> None:
+        require(len(read_unwind(path)) == len(functions), "the number of unwind records")
+
+    for mode, options in list(MODES.items())[:2]:
+        ours, elf = (partial(as_batch(functions, *options, target), path) for target in (WINDOWS_X86_64, X86_64))
+        yield Case(f"Write COFF as a batch, {mode}", label, Runner(ours, check), {"ELF": Runner(elf)}, {"ELF": 1})
+
+
+def one_at_a_time() -> Case:
+    """Checking and deriving may add 0.15 ms, which about doubles the time."""
+    numbers, peer = count(), "itself, with no checks or unwind record"
+
+    def check() -> None:
+        require(str(read_unwind(one_function(0, True)).rules_at(1).cfa) == "rsp+16", "the unwind record")
+
+    ours, bare = (Runner(lambda checks=checks: one_function(next(numbers), checks), check) for checks in (True, False))
+    return Case("Write one small function from `Code`", "1 function", ours, {peer: bare}, streak=200)
 
 
 def scaling(functions: list[Function], work: Path) -> Iterator[Case]:
     """Ten times the input may cost 13 times as much."""
-    tenth, path = make_functions(len(functions) // 10), work / "scaled.o"
+    tenth, path = random_functions(len(functions) // 10, work)[1], work / "scaled.o"
     label, peer = f"{len(functions):,} functions", f"itself, on {len(tenth):,}"
     for name, large, small in (
-        ("per call", partial(per_call, functions), partial(per_call, tenth)),
-        ("as a batch", as_batch(functions, by_position=True), as_batch(tenth, by_position=True)),
+        ("per call", *(partial(per_call, some, check=True, gives_rows=False) for some in (functions, tenth))),
+        ("as a batch", *(as_batch(some, check=True, gives_rows=False) for some in (functions, tenth))),
     ):
         ours, theirs = (Runner(partial(write, path), prepare=partial(path.unlink, True)) for write in (large, small))
         yield Case(f"Write {name}: ten times the input", label, ours, {peer: theirs}, {peer: 1 / 13})
@@ -249,7 +255,7 @@ def read_with_lief(path: Path) -> tuple:
 
 
 def reading(functions: list[Function], work: Path) -> Iterator[Case]:
-    fewer = functions if len(functions) <= MOST_FOR_PYELFTOOLS else make_functions(MOST_FOR_PYELFTOOLS)
+    fewer = functions[:MOST_FOR_PYELFTOOLS]
     for what, some, our_way, peer, their_way, target in (
         (
             "symbols, relocations and frames",
@@ -270,8 +276,17 @@ def reading(functions: list[Function], work: Path) -> Iterator[Case]:
 
 
 def cases(work: Path, size: str) -> Iterator[Case]:
-    functions = make_functions(COUNTS[size])
-    yield from writing(functions, work)
+    source, functions = random_functions(COUNTS[size], work)
+    label = f"{len(functions):,} random functions"
+    yield from writing(source, functions, label, work, is_random=True)
+    yield from for_windows(functions, label, work)
+    if size == "small":
+        yield one_at_a_time()
+    for level in ("-O0", "-O2") if size == "usual" else ():
+        source = work / f"compiled{level}.s"
+        source.write_text(compiled_source(level))
+        compiled = functions_of(source)
+        yield from writing(source, compiled, f"{len(compiled):,} functions from g++ {level}", work, is_random=False)
     if size == "large":
         yield from scaling(functions, work)
     yield from reading(functions, work)
