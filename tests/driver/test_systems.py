@@ -176,3 +176,16 @@ def test_a_long_lived_process_sees_a_c_library_come_and_go(machine, slim_root, m
     assert str(slim_root / "lib/libc.so.6") in link([hello(machine)]).dependencies
     shutil.rmtree(slim_root)
     assert link([hello(machine)]).to_bytes() == link([hello(machine)], glibc="2.28").to_bytes()
+
+
+def test_what_only_gcc_has_is_taken_when_it_is_named():
+    obj = compiled(X86, "_Decimal64 a = 1.5dd; int main(void) { return a * 4; }")
+    with pytest.raises(LinkError, match=r'libraries=\["gcc"\]'):
+        link([obj])
+    link([obj], "program", libraries=["gcc"])
+    run("./program", status=6)
+
+
+def test_a_name_that_is_newer_than_the_sysroot_says_so(machine):
+    with pytest.raises(LinkError, match=r"getrandom, which needs glibc 2\.25; the system's libraries lack it"):
+        link([calling(machine, "main", "getrandom")], sysroot=system_root(machine, "2.17"))

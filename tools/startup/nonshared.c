@@ -43,6 +43,9 @@ STAT(stat, __xstat, const char *)
 STAT(lstat, __lxstat, const char *)
 STAT(fstat, __fxstat, int)
 STAT_AT(fstatat, __fxstatat)
+STAT(__stat, __xstat, const char *)
+STAT(__lstat, __lxstat, const char *)
+STAT(__fstat, __fxstat, int)
 STAT(stat64, __xstat64, const char *)
 STAT(lstat64, __lxstat64, const char *)
 STAT(fstat64, __fxstat64, int)
@@ -51,6 +54,8 @@ STAT_AT(fstatat64, __fxstatat64)
 FROM_LIBC int __xmknod(int version, const char *, u32, u64 *), __xmknodat(int version, int, const char *, u32, u64 *);
 
 ROUTINE int mknod(const char *path, u32 mode, u64 device) { return __xmknod(MKNOD_VERSION, path, mode, &device); }
+
+ROUTINE int __mknod(const char *path, u32 mode, u64 device) { return mknod(path, mode, device); }
 
 ROUTINE int mknodat(int folder, const char *path, u32 mode, u64 device) {
   return __xmknodat(MKNOD_VERSION, folder, path, mode, &device);

@@ -42,6 +42,8 @@ class CLibrary(Frozen):
         if self.name and name in glibc.MERGED_LIBRARIES:
             own = self.files.get(f"lib{name}.a" if self.is_static else file)
             return own and replace(own, as_needed=False)
+        if name == "gcc" and self.search.folders:
+            search = _with_gcc_folder(search)
         # libm.so and libgcc_s.so are scripts that name development files.
         path = search.file(file) if name in ("m", "gcc_s") and not self.is_static else None
         path = path or search.library(name, static=self.is_static)
@@ -107,12 +109,17 @@ def _change_time(folder: str) -> int:
 
 def _installed(search: Search, libc: Libc | None, static: bool) -> CLibrary | None:
     if static:
-        folder = gcc_folder(search.target, search.root) or gcc_folder(search.target, "")
-        search = replace(search, folders=(*search.folders, *filter(None, [folder])))
+        search = _with_gcc_folder(search)
     # A musl system may have a libc.so.6 that only imitates glibc.
     prefers_musl = not search.root and "musl" in getattr(sys.implementation, "_multiarch", "")
     finders = {"musl": _musl, "glibc": _glibc} if prefers_musl else {"glibc": _glibc, "musl": _musl}
     return next(filter(None, (find(search, static) for name, find in finders.items() if libc in (None, name))), None)
+
+
+def _with_gcc_folder(search: Search) -> Search:
+    """Also look where gcc keeps its own archives. A cross compiler's are outside its sysroot."""
+    folder = gcc_folder(search.target, search.root) or gcc_folder(search.target, "")
+    return replace(search, folders=(*search.folders, folder)) if folder else search
 
 
 def _glibc(search: Search, static: bool) -> CLibrary | None:

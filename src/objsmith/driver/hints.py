@@ -15,9 +15,15 @@ _HINT_OF_CODE = {
     "undefined-in-library": "link the library that defines it",
     "undefined-export": "define it, or take it out of exports (--export)",
 }
-_POSITION_INDEPENDENT = 'compile with -fPIC (in llvmlite, reloc="pic" and codemodel="small")'
-# Mangled names in std, operators new and delete, the ABI's own classes, and its functions.
-_CXX_RUNTIME = re.compile(rb"_Z(T[VIST])?N?K?(S[tabsiod]|10__cxxabiv1)|_Z(nw|na|dl|da)|_ZTI[a-zP]|__cxa_|__gxx_")
+_HINT_OF_UNDEFINED = {
+    # Mangled names in std, operators new and delete, the ABI's own classes and functions, and built-in types' typeinfo.
+    rb"_Z(T[VIST])?N?K?(S[tabsiod]|10__cxxabiv1)|_Z(nw|na|dl|da)|__cxa_|__gxx_|_ZTI[a-zP]": (
+        'C++ code needs its runtime: pass libraries=["stdc++"] (-l stdc++)'
+    ),
+    rb"__atomic_": 'align the variable to its size, at most 16 bytes, or pass libraries=["atomic"] (-l atomic)',
+    # Decimal floats, split stacks and -mcall-ms2sysv-xlogues.
+    rb"__(bid_|dpd_|morestack|splitstack_|(sse|avx)_(sav|res)ms64)": 'only gcc has it: pass libraries=["gcc"] (-l gcc)',
+}
 _NO_MAIN = 'define main, or _start in a freestanding program; for a library, pass kind="shared" (--shared)'
 
 
@@ -33,29 +39,26 @@ def reword(diagnostic: Diagnostic) -> Diagnostic:
     """Return a diagnostic with a hint that the caller of `link()` or `load()` can follow."""
     code, values = diagnostic.code, diagnostic.values
     hint = _HINT_OF_CODE.get(code, diagnostic.hint)
-    if code == "needs-fixed-address":
-        hint = _POSITION_INDEPENDENT + ("" if values["is_shared"] else ", or leave out pie=True (--pie)")
+    if code == "needs-fixed-address" and not values["is_shared"]:
+        hint = f"{values['remedy']}; or leave out pie=True (--pie)"
+    elif code == "undefined-symbol" and values["symbol"] == b"main" and not values["has_guess"]:
+        hint = _NO_MAIN
     elif code == "undefined-symbol":
-        if values["symbol"] == b"main" and not values["has_guess"]:
-            hint = _NO_MAIN
-        elif _CXX_RUNTIME.match(values["symbol"]):
-            hint = 'C++ code needs its runtime: pass libraries=["stdc++"] (-l stdc++)'
-        elif values["symbol"].startswith(b"__atomic_"):
-            hint = 'align the variable to its size, at most 16 bytes, or pass libraries=["atomic"] (-l atomic)'
+        hint = next((text for names, text in _HINT_OF_UNDEFINED.items() if re.match(names, values["symbol"])), hint)
     return diagnostic._replace(hint=hint)
 
 
 def _too_new(diagnostic: Diagnostic, libc: "CLibrary") -> Diagnostic | None:
-    """Explain a symbol that is undefined only because a later glibc brought it."""
-    if not libc.floor or diagnostic.code not in ("undefined-symbol", "undefined-in-library"):
+    """Explain a symbol that is undefined only because a later glibc added it."""
+    if libc.name != "glibc" or libc.is_static or diagnostic.code not in ("undefined-symbol", "undefined-in-library"):
         return None
     symbol = diagnostic.values["symbol"]
     first = glibc.first_floor_with(libc.search.target, symbol)
-    if not first or first <= libc.floor:
+    if not first or first <= (libc.floor or glibc.OLDEST):
         return None
+    ours = f"the link is for 2.{libc.floor}" if libc.floor else "the system's libraries lack it"
     return diagnostic._replace(
-        what=f"undefined symbol: {printable(symbol)}, which needs glibc 2.{first}; the link is for 2.{libc.floor}",
+        what=f"undefined symbol: {printable(symbol)}, which needs glibc 2.{first}; {ours}",
         hint=f'pass glibc="2.{first}" (--glibc 2.{first}), or make the reference weak and test it for null',
-        code="symbol-needs-newer-glibc",
-        values={"symbol": symbol, "glibc": f"2.{first}"},
+        values={**diagnostic.values, "glibc": f"2.{first}"},
     )
