@@ -1,33 +1,35 @@
 """Tell from the inputs which system a link is for, and refuse to guess where a wrong guess would go unnoticed."""
 
 import os
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Generator, Sequence
+from contextlib import closing
 
 from objsmith import targets
 from objsmith.coff.identify import is_windows_input
+from objsmith.columns.arrays import Bytes, where
 from objsmith.elf import constants as elf
-from objsmith.elf.archive import is_archive, read_archive
-from objsmith.elf.headers import read_headers
-from objsmith.elf.records import FILE_HEADER
+from objsmith.elf.archive import THIN_MAGIC, is_archive, read_archive
+from objsmith.elf.headers import headers_of_file
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.input.mapping import opened
 from objsmith.linker.input.peek import guess_target, thin_members
-from objsmith.linker.input.sources import Source
+from objsmith.linker.input.sources import HEAD_SIZE, Source
 from objsmith.linker.model.options import Input
 from objsmith.runtime.search import read_start
 from objsmith.targets.model import Target
 
-_HEAD = FILE_HEADER.itemsize
 _TYPE_AND_MACHINE = slice(16, 20)
 
 
 def target_of(inputs: Sequence[Input]) -> Target:
     """Return the target of the first input that has one."""
     first = inputs[0]
-    head = start_of(first, _HEAD)
-    if is_archive(head):
-        head = next((bytes(data[:_HEAD]) for _, data in _objects_in(first, limit=1)), b"")
+    head = start_of(first, HEAD_SIZE)
+    if head.startswith(elf.MAGIC):
+        inputs = [Input(first.name, data=head)]  # spares reading it again
+    elif is_archive(head):
+        with closing(_objects_in(first, limit=1)) as members:
+            head = next((data[:HEAD_SIZE].tobytes() for _, data in members), b"")
     return targets.by_name("windows_x86_64") if is_windows_input(first.name, head) else guess_target(inputs)
 
 
@@ -46,7 +48,8 @@ def refuse_unknown_convention(inputs: Sequence[Input], target: Target) -> None:
         return
     wanted = elf.ET_REL.to_bytes(2, "little") + target.machine.to_bytes(2, "little")
     for name, data in (found for item in inputs for found in _objects_in(item)):
-        if data[:4] == elf.MAGIC and data[_TYPE_AND_MACHINE] == wanted and not _is_our_layout(name, data):
+        head = data[:HEAD_SIZE].tobytes()
+        if head.startswith(elf.MAGIC) and head[_TYPE_AND_MACHINE] == wanted and not _is_our_layout(name, data):
             what = "an x86-64 ELF object made on Windows may use either system's calling convention"
             hint = (
                 'for Windows, have llvmlite emit COFF: create_target_machine(codemodel="small");'
@@ -55,28 +58,29 @@ def refuse_unknown_convention(inputs: Sequence[Input], target: Target) -> None:
             raise LinkError(Diagnostic(name, what, hint, code="unknown-convention"))
 
 
-def _is_our_layout(name: str, data: memoryview) -> bool:
-    """Our writers lay out section names in the sections' order, and put the symbols' names after the symbols.
+def _is_our_layout(name: str, data: Bytes) -> bool:
+    """Our writers put the symbols' names after the symbols, and last the sections' names, in the sections' order.
 
     LLVM, GNU as and NASM each do otherwise.
     """
-    headers = read_headers(np.frombuffer(data, np.uint8), np.zeros(1, np.int64), np.array([len(data)]), [name])
+    headers = headers_of_file(data, name)
     records = headers.records
-    symbol_tables = np.flatnonzero(headers.type == elf.SHT_SYMTAB)
+    symbol_tables = where(headers.type == elf.SHT_SYMTAB)
     names_rise = (records["name"][1:] > records["name"][:-1]).all()
-    return bool(names_rise and (records["link"][symbol_tables] > symbol_tables).all())
+    names_are_last = headers.names_row[0] == len(records) - 1
+    return bool(names_rise and names_are_last and (records["link"][symbol_tables] > symbol_tables).all())
 
 
-def _objects_in(item: Input, limit: int | None = None) -> Iterator[tuple[str, memoryview]]:
+def _objects_in(item: Input, limit: int | None = None) -> Generator[tuple[str, Bytes], None, None]:
     """Yield the name and contents of an input, or of each member if it is an archive."""
     if item.data is None and not os.path.isfile(item.name):
         return
     source = Source.on_disk(item.name) if item.data is None else Source.in_memory(item.name, item.data)
-    data = source.map().data
-    if not is_archive(bytes(data[:_HEAD])):
-        yield item.name, data
-    elif (archive := read_archive(data, item.name, limit)).is_thin:
-        yield from ((member.name, member.map().data) for member in thin_members(source))
-    else:
-        for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
-            yield f"{item.name}({name})", data[start : start + size]
+    for file in thin_members(source)[:limit] if source.head.startswith(THIN_MAGIC) else [source]:
+        with opened(file) as data:
+            if not is_archive(file.head):
+                yield file.name, data
+                continue
+            archive = read_archive(data.data, file.name, limit)
+            for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
+                yield f"{file.name}({name})", data[start : start + size]
