@@ -4,6 +4,7 @@ import argparse
 import gc
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from objsmith.binary import encode_name
@@ -33,23 +34,30 @@ def run(arguments: list[str]) -> int:
 
 def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dict[str, Any]]:
     """Yield the report on a file, or on each member of an archive."""
-    from objsmith import targets
-    from objsmith.code.files import check_file
+    from objsmith.code.files import check_files, elf_subject
     from objsmith.dump.inputs import Other, open_path
     from objsmith.dwarf.frame_reader import Dialects, read_records
     from objsmith.linking.spelling import demangle
 
     dialects: Dialects = {}
+    files, subjects = [], []
     for file in open_path(path):
-        if isinstance(file, Other):
-            errors += [file.reason] * file.is_error
-            continue
-        if targets.by_machine(file.machine) is None:
-            what = f"cannot decode the code of machine {file.machine}"
-            errors.append(Diagnostic(file.name, what, "objsmith knows x86-64 and AArch64"))
-            continue
-        try:
-            checked = check_file(file, read_records(file, dialects))
+        with _noting(errors):
+            if isinstance(file, Other):
+                errors += [file.reason] * file.is_error
+            elif (subject := elf_subject(file, read_records(file, dialects))).target is None:
+                what = f"cannot decode the code of machine {file.machine}"
+                errors.append(Diagnostic(file.name, what, "objsmith knows x86-64 and AArch64"))
+            else:
+                files.append(file)
+                subjects.append(subject)
+    results = []
+    if len(subjects) > 1:
+        with suppress(ObjsmithError):  # one damaged member must not hide the others, so they are then taken singly
+            results = check_files(subjects)
+    for number, file in enumerate(files):
+        with _noting(errors):
+            checked = results[number] if results else check_files([subjects[number]])[0]
             findings = [
                 {
                     "function": demangle(encode_name(record.name)) if demangles else record.name,
@@ -60,10 +68,15 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
                 }
                 for record, finding in checked.findings
             ]
-        except ObjsmithError as error:
-            errors += error.diagnostics
-            continue
-        yield {"file": file.name, "functions": checked.functions, "findings": findings}
+            yield {"file": file.name, "functions": checked.functions, "findings": findings}
+
+
+@contextmanager
+def _noting(errors: list[Diagnostic]) -> Iterator[None]:
+    try:
+        yield
+    except ObjsmithError as error:
+        errors += error.diagnostics
 
 
 def _lines(reports: list[dict[str, Any]]) -> Iterator[str]:

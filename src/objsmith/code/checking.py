@@ -12,7 +12,7 @@ from objsmith.binary import Cursor
 from objsmith.code.deriving import SAME, describe, style_of
 from objsmith.code.expressions import Expression, parse_expression
 from objsmith.code.forms import IS_CODE, RETURNS, written_registers
-from objsmith.code.frames import CACHE_SIZE, CFA, Frame, Interpreter, base_of, entry_value
+from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
 from objsmith.code.inference import Inference
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf import cfi
@@ -142,7 +142,8 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
                 yield _PLAIN if is_elsewhere else _IF_ALL_SEEN, register
         elif rule.kind == "expression" and (place := parse_expression(rule.expression)) and not place.loads:
             base = frame.values.get(place.register)
-            if base is not None and frame.slots.get(base + place.offset) != value and value in frame.slots.values():
+            is_lost = base is not None and base_of(base) == MOVED and frame.slots.get(base + place.offset) != value
+            if is_lost and value in frame.slots.values():
                 yield _IF_CONSISTENT, register
         elif rule.kind in ("same_value", "register"):
             held = frame.values.get(numbers.get(rule.register, NONE) if rule.register else register)

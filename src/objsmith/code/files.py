@@ -1,7 +1,7 @@
-"""Check the unwind records of an object, program or library against its code."""
+"""Check the unwind records of objects, programs and libraries against their code."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,96 +9,129 @@ import numpy as np
 
 from objsmith import targets
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
-from objsmith.code.records import rows_of_records
+from objsmith.code.records import has_handler, rows_of_records
 from objsmith.code.unwinding import Finding, follow
-from objsmith.columns.arrays import NONE, Bytes, bounds_of
+from objsmith.columns.arrays import NONE, bounds_of
 from objsmith.columns.buffers import as_bytes
-from objsmith.dwarf.frame_reader import Record
+from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.elf import constants as elf
+from objsmith.elf.headers import DAMAGED
 from objsmith.elf.view import File
+from objsmith.errors import Diagnostic, FormatError
 from objsmith.targets.model import Target
 
-_BATCH_SIZE = 4 << 20  # bytes of code that are held decoded at a time
+_BATCH_SIZE = 1 << 20  # bytes of code that are held decoded at a time
 _MAX_OVERLAP = 4  # `.eh_frame` and `.debug_frame` may both cover the code; much more would only cost time
+
+
+class Subject(NamedTuple):
+    """What there is to check in one file, whichever its format. Sections are numbered as its records number them."""
+
+    name: str
+    target: Target | None  # None for a machine that we do not know
+    parts: Sequence[tuple[int, int, bytes]]  # the section, address and bytes of each stretch of code
+    relocated: Mapping[int, Sequence[tuple[int, str]]]  # by section: each relocation's offset and symbol, rising
+    records: Sequence[UnwindRecord]
 
 
 class Checked(NamedTuple):
     """What came of checking one file."""
 
     functions: int  # how many records were compared with their code
-    findings: list[tuple[Record, Finding]]  # the first wrong rule of each record, in the order of the records
+    findings: list[tuple[UnwindRecord, Finding]]  # the first wrong rule of each record, in the order of the records
 
 
-def check_file(file: File, records: Sequence[Record]) -> Checked:
-    """Compare some of a file's records with its code. Nothing is checked for a machine without tables."""
-    target = targets.by_machine(file.machine)
-    if target is None or not target.instructions or not target.convention:
-        return Checked(0, [])
-    count, findings = 0, []
-    for batch, code in decode_records(file, target, records):
-        has_handler = np.array([record.has_lsda for record in batch])
-        followed = follow(code, np.zeros(len(batch), np.bool_), rows_of_records(batch), has_handler)
-        count += len(batch)
-        findings += [(batch[finding.function], finding) for finding in followed.findings]
-    return Checked(count, findings)
+class Batch(NamedTuple):
+    """Some functions, decoded."""
+
+    subjects: list[int]  # by function: the number of its file
+    records: list[UnwindRecord]
+    code: Instructions
 
 
-def decode_records(
-    file: File, target: Target, records: Sequence[Record]
-) -> Iterator[tuple[list[Record], Instructions]]:
-    """Decode the functions that have code and are entered by no signal, a batch at a time."""
-    data, stretches = _code_of(file)
-    kept, places = [], []
-    for record in records:
-        for address, size, position in stretches.get(record.section, ()):
-            if address <= record.start < record.start + record.size <= address + size and not record.signal_frame:
-                kept.append(record)
-                places.append((position + record.start - address, record.size))
-                break
-    if not kept:
-        return
-    start, size = np.array(places).T
-    bounds, fields = bounds_of(size), _relocated_fields(file)
-    if bounds[-1] > _MAX_OVERLAP * len(data):
-        raise file.error("its unwind records cover the same code many times over")
-    for low, high in pairwise(np.unique([*bounds.searchsorted(range(0, bounds[-1], _BATCH_SIZE)), len(kept)]).tolist()):
-        references = _references(fields, kept[low:high]) if fields else None
-        yield kept[low:high], decode(target, data, start[low:high], size[low:high], references)
-
-
-def _code_of(file: File) -> tuple[Bytes, dict[int, list[tuple[int, int, int]]]]:
-    """Return a file's code, and by a record's `section` the address, size and position of each stretch of it."""
+def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
+    """Return what there is to check for some of an ELF file's records."""
+    relocated = {}
     if file.is_object:
         indices = [index for index, section in enumerate(file.sections) if section.flags & elf.SHF_EXECINSTR]
         parts = [(index, 0, file.contents(index)) for index in indices]
+        for index in filter(file.relocation_tables.__contains__, indices):
+            offset, symbol, name = file.view.relocations.offset, file.view.relocations.symbol, file.view.symbols.name
+            rows = (row for table in file.relocation_tables[index] for row in file.relocation_rows(table))
+            relocated[index] = sorted([(offset[row], name[symbol[row]]) for row in rows])
     else:
         segments = [segment for segment in file.segments if segment.type == elf.PT_LOAD and segment.flags & elf.PF_X]
+        if sum(segment.file_size for segment in segments) > _MAX_OVERLAP * file.size:
+            raise file.error("its segments hold the same code many times over")
         parts = [(0, one.address, file.bytes_at(one.offset, one.file_size, "the code")) for one in segments]
+    return Subject(file.name, targets.by_machine(file.machine), parts, relocated, records)
+
+
+def check_file(file: File, records: Sequence[UnwindRecord]) -> Checked:
+    """Compare some of an ELF file's records with its code."""
+    return check_files([elf_subject(file, records)])[0]
+
+
+def check_files(subjects: Sequence[Subject]) -> list[Checked]:
+    """Compare records with code, for many files at once. Nothing is checked for a machine without tables."""
+    counts, findings = [0] * len(subjects), [list[tuple[UnwindRecord, Finding]]() for _ in subjects]
+    for owners, records, code in decode_records(subjects):
+        followed = follow(code, np.zeros(len(records), np.bool_), rows_of_records(records), has_handler(records))
+        for owner in owners:
+            counts[owner] += 1
+        for finding in followed.findings:
+            findings[owners[finding.function]].append((records[finding.function], finding))
+    return list(map(Checked, counts, findings))
+
+
+def decode_records(subjects: Sequence[Subject]) -> Iterator[Batch]:
+    """Decode the functions that have code and are entered by no signal, a batch at a time."""
+    for target in dict.fromkeys(subject.target for subject in subjects):
+        if not (target and target.instructions and target.convention):
+            continue
+        owners: list[int] = []
+        records: list[UnwindRecord] = []
+        starts: list[int] = []
+        parts, position = [], 0
+        for number, subject in enumerate(subjects):
+            if subject.target is target:
+                _locate(subject, position, records, starts)
+                owners += [number] * (len(records) - len(owners))
+                parts += [code for _, _, code in subject.parts]
+                position += sum(len(code) for _, _, code in subject.parts)
+        data, start = as_bytes(b"".join(parts)), np.array(starts, np.int64)
+        size = np.array([record.size for record in records], np.int64)
+        bounds = bounds_of(size)
+        for low, high in pairwise(sorted({*bounds.searchsorted(range(0, bounds[-1], _BATCH_SIZE)), len(records)})):
+            batch = owners[low:high], records[low:high]
+            yield Batch(*batch, decode(target, data, start[low:high], size[low:high], _references(subjects, *batch)))
+
+
+def _locate(subject: Subject, position: int, records: list[UnwindRecord], starts: list[int]) -> None:
+    """Add the records that lie in a file's code, and their starts if its parts lie end to end from `position`."""
     stretches: dict[int, list[tuple[int, int, int]]] = {}
-    position = 0
-    for section, address, code in parts:
-        stretches.setdefault(section, []).append((address, len(code), position))
+    for section, address, code in subject.parts:
+        stretches.setdefault(section, []).append((address, address + len(code), position - address))
         position += len(code)
-    return as_bytes(b"".join(code for _, _, code in parts)), stretches
+    allowance = _MAX_OVERLAP * sum(len(code) for _, _, code in subject.parts)
+    for record in subject.records:
+        for low, high, shift in stretches.get(record.section, ()):
+            if low <= record.start < record.start + record.size <= high and not record.signal_frame:
+                records.append(record)
+                starts.append(record.start + shift)
+                allowance -= record.size
+                break
+    if allowance < 0:
+        raise FormatError(Diagnostic(subject.name, "its unwind records cover the same code many times over", DAMAGED))
 
 
-def _relocated_fields(file: File) -> dict[int, list[tuple[int, bool]]]:
-    """Return the relocations in each code section of an object, rising: the offset, and whether it never returns."""
-    fields: dict[int, list[tuple[int, bool]]] = {}
-    for section, tables in file.relocation_tables.items() if file.is_object else ():
-        if section < len(file.sections) and file.sections[section].flags & elf.SHF_EXECINSTR:
-            offset, symbol, name = file.view.relocations.offset, file.view.relocations.symbol, file.view.symbols.name
-            rows = (row for table in tables for row in file.relocation_rows(table))
-            fields[section] = sorted((offset[row], name[symbol[row]] in NEVER_RETURNING) for row in rows)
-    return fields
-
-
-def _references(fields: dict[int, list[tuple[int, bool]]], records: list[Record]) -> References:
+def _references(subjects: Sequence[Subject], owners: list[int], records: list[UnwindRecord]) -> References:
     rows = []
-    for function, record in enumerate(records):
-        places = fields.get(record.section, [])
-        low, high = (bisect_left(places, (edge,)) for edge in (record.start, record.start + record.size))
-        rows += [(function, offset - record.start, never_returns) for offset, never_returns in places[low:high]]
+    for function, (owner, record) in enumerate(zip(owners, records, strict=True)):
+        if places := subjects[owner].relocated.get(record.section):
+            start = record.start
+            inside = places[bisect_left(places, (start,)) : bisect_left(places, (start + record.size,))]
+            rows += [(function, offset - start, name in NEVER_RETURNING) for offset, name in inside]
     functions, offsets, never_return = np.array(rows, np.int64).reshape(-1, 3).T
     nowhere = np.full(len(rows), NONE)
     return References(functions, offsets, nowhere, nowhere, never_return != 0)

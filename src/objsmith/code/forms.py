@@ -37,7 +37,7 @@ _TRAITS_OF_FLOW = {
 }
 PLAIN_FORM, UNKNOWN_FORM, DATA_FORM, PUSH_FORM = range(4)
 
-_CACHE_BITS = 16
+_CACHE_BITS = 18
 _MULTIPLIER = np.int64(0x5851F42D4C957F2D)
 _FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the cache
 _MAX_KEYS = 1 << 19

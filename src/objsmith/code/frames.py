@@ -251,6 +251,10 @@ class Interpreter:
         slots = {slot: value for slot, value in frame.slots.items() if slot in in_use}
         return self._frame(values, slots, frame.saved, frame.is_signed)
 
+    def at_depth(self, frame: Frame, depth: int) -> Frame:
+        """Return a frame with another stack pointer."""
+        return self._frame(frame.values | {self.stack_pointer: CFA - depth}, frame.slots, frame.saved, frame.is_signed)
+
     def _frame(
         self,
         values: dict[int, int],

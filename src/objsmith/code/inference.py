@@ -174,7 +174,13 @@ class Inference:
             )
             if not fitting and not is_live and node not in self._refuted:  # perhaps a function within the function
                 fitting = self._fitting(node, [entry])
-            if len(fitting) == 1 or (fitting and not is_live):
+            # Code that cannot run may have any rows, but what calls or jumps out looks as if it does run.
+            is_active = any(
+                self.graph.traits[one] & (CALLS | LEAVES) for trial in fitting.values() for one in trial.frames
+            )
+            if len({frame.depth for frame in fitting}) > 1 and is_active and not is_live:
+                self.fault = self.fault or Fault(node, _AMBIGUOUS)
+            elif len(fitting) == 1 or (fitting and not is_live):
                 self._commit(node, next(iter(fitting.values())))
                 self._pass_contested()
             else:
@@ -250,6 +256,7 @@ class _Entries:
         self._graph, self._seen = graph, 0
         self.is_jump: dict[Frame, bool] = {}  # a call leads to other code only if there is a handler
         self.has_jumps = False
+        self._frames: set[Frame] = set()
         self.candidates: list[Frame] = []
 
     def update(self, frames: dict[int, Frame]) -> None:
@@ -258,6 +265,7 @@ class _Entries:
         with_frame_pointer = (graph.interpreter.forms.machine.frame_pointer, *graph.bases)
         for node in list(islice(reversed(frames), len(frames) - self._seen))[::-1]:
             traits, frame = graph.traits[node], frames[node]
+            self._frames.add(frame)
             jumps = bool(traits & JUMPS_INDIRECTLY or (traits & LEAVES and not frame.is_as_on_entry))
             if jumps or traits & CALLS:
                 shape = graph.interpreter.in_body(frame, with_frame_pointer if frame.has_frame_pointer else graph.bases)
@@ -271,8 +279,29 @@ class _Entries:
                 shallowest.setdefault(frozenset(frame.saved.items()), frame)
             kept = set(shallowest.values())
             self.candidates = [frame for frame, jumps in self.is_jump.items() if jumps or frame in kept]
+            self.candidates += [
+                shallower
+                for frame in shallowest.values()
+                if not self.is_jump[frame]
+                for shallower in self._without_arguments(frame)
+            ]
             self.has_jumps = any(self.is_jump.values())
-            graph.spend(len(self.is_jump))
+            graph.spend(len(self.is_jump) + len(shallowest) * len(self._frames) // 8)
+
+    def _without_arguments(self, call: Frame) -> list[Frame]:
+        """Return the frames that a landing pad may have if even the shallowest call seems to have pushed arguments."""
+        interpreter = self._graph.interpreter
+        word, alignment = interpreter.forms.machine.return_address_size, interpreter.forms.machine.call_alignment
+        if not word or call.has_frame_pointer:
+            return []
+        depths = {frame.depth for frame in self._frames if frame.saved == call.saved and frame.depth < call.depth}
+        if call.depth - word not in depths or len(depths) < 2:
+            return []
+        aligned = sorted(depth for depth in depths if depth % alignment == 0) or [call.depth - alignment]
+        shallower = [interpreter.at_depth(call, depth) for depth in aligned]
+        for frame in shallower:
+            self.is_jump.setdefault(frame, False)
+        return shallower
 
 
 def _has_same_shape(first: Frame, second: Frame, graph: Graph) -> bool:

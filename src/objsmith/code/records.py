@@ -7,13 +7,14 @@ import numpy as np
 from objsmith.binary import Cursor
 from objsmith.code.chasing import chase
 from objsmith.code.unwinding import Rows
-from objsmith.columns.arrays import Bytes, Ints, bounds_of, where
+from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.columns.factorize import factorize
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.frame_program import FORM_OF_OPCODE, SIZE_OF_ADVANCE, decode
 from objsmith.dwarf.frame_reader import Dialect, Record
 from objsmith.dwarf.operation import Kind, pack
+from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import ObjsmithError
 
 _WORD = 8
@@ -27,17 +28,26 @@ _OPERANDS[list(FORM_OF_OPCODE)] = [len(letters) for _, letters in FORM_OF_OPCODE
 _OPERANDS[dw.OFFSET : dw.RESTORE] = 1
 
 
-def rows_of_records(records: Sequence[Record]) -> Rows:
-    """Return the rows of all records, as `Record.rows` would."""
-    members: dict[Dialect, list[int]] = {}
-    for number, record in enumerate(records):
-        members.setdefault(record.dialect, []).append(number)
+def has_handler(records: Sequence[UnwindRecord]) -> Mask:
+    """Flag the functions into which exceptions may lead."""
+    return np.array([one.has_lsda if isinstance(one, Record) else one.lsda is not None for one in records], np.bool_)
+
+
+def rows_of_records(records: Sequence[UnwindRecord]) -> Rows:
+    """Return the rows of all records, as their `rows` would."""
+    programs: dict[Dialect, dict[int, bytes]] = {}
     parts, others = [], []
-    for dialect, numbers in members.items():
+    for number, record in enumerate(records):
+        if isinstance(record, Record):
+            programs.setdefault(record.dialect, {})[number] = record.program
+        else:
+            others.append(number)
+    for dialect, program_of_number in programs.items():
+        numbers = list(program_of_number)
         if dialect.moved or len(numbers) <= _FEW_RECORDS:
             others += numbers
         else:
-            owner, offset, op = _read([records[number].program for number in numbers], dialect)
+            owner, offset, op = _read(list(program_of_number.values()), dialect)
             owner = np.array(numbers)[owner]
             unreadable = np.unique(owner[op == _UNREADABLE])
             parts.append(np.array([owner, offset, op])[:, ~np.isin(owner, unreadable)])

@@ -103,6 +103,11 @@ def follow(code: Instructions, wanted: Mask, given: Rows | None = None, has_hand
     return _Collector(code, outlines, outcomes, number).collect(wanted)
 
 
+def forget() -> None:
+    """Forget the outlines that were followed before, as a benchmark of code that is new to the process must."""
+    _remembered.cache_clear()
+
+
 def _place_rows(code: Instructions, given: Rows) -> tuple[Ints, list[bytes]]:
     """Return the instruction from which each given row holds, and each function's operations."""
     function, op = given.function.repeat(given.count), given.op
