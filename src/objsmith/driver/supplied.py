@@ -19,7 +19,7 @@ from objsmith.runtime.stored import stored_archive
 _SMALL = 1 << 17
 _LABELS = {"startup": "<start-up code>", "helpers": "<compiler helpers>"}
 # A string table may store a name as the end of a longer one, so matches overlap.
-_RESERVED_NAME = re.compile(rb"_(?=(_\w{2,40})\0)")
+_RESERVED_NAME = re.compile(rb"_(?=(_\w{2,40}+)\0)")
 
 
 def small_objects(inputs: Sequence[Input]) -> bytes | None:
