@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import re
 import struct
 import subprocess
@@ -9,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from objsmith import AARCH64, X86_64, Line, ObjectWriter, Ref, cfi
+from objsmith import AARCH64, X86_64, Line, ObjectWriter, Ref, cfi, link
 from objsmith.cli.main import main
+from objsmith.dump import code
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.elf.view import File
+from support import wine
 from support.fuzzing import check_mutations
 from support.machines import X86
 from support.tools import ROOT, SCRIPTS, need, need_module, run
@@ -160,7 +161,7 @@ def test_control_characters_and_stray_bytes_are_escaped(dump):
 
 
 def on_a_terminal(*arguments, **environment):
-    leader, follower = pty.openpty()
+    leader, follower = pytest.importorskip("pty").openpty()
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", "PYTHONIOENCODING": "utf-8", **environment}
     subprocess.run([*COMMAND, *arguments], stdout=follower, env=environment, check=True, timeout=60)
     output = os.read(leader, 1 << 16).decode()
@@ -271,22 +272,55 @@ def test_a_file_with_nothing_to_show_says_so(dump):
     assert "the archive has no members" in dump("empty.a")
 
 
+def test_a_rule_that_the_code_contradicts_is_marked(dump):
+    need_module("capstone")
+    obj = ObjectWriter(X86_64, check=False)
+    rows = [(1, cfi.def_cfa_offset(16)), (1, cfi.offset("rbx", -16))]
+    obj.function("right", bytes.fromhex("53 90 5b c3"), unwind=[*rows, (3, cfi.def_cfa_offset(8))])
+    obj.function("stale", bytes.fromhex("53 90 5b c3"), unwind=rows)
+    obj.write("a.o")
+    complaint = "WRONG at 13: the code needs cfa = rsp+8"
+    for options in ([], ["--unwind"], ["-f", "stale"]):
+        marked = [line.split() for line in dump("a.o", *options).splitlines() if "WRONG" in line]
+        assert marked == [["11", "rsp+16", "[cfa-8]", "[cfa-16]", *complaint.split()]]
+    assert re.search(rf"; {re.escape(complaint)}\n +13  c3 +ret\n", dump("a.o", "--code"))
+    assert "WRONG" not in dump("a.o", "--no-check") + dump("a.o", "-f", "right")
+    (file,) = json.loads(dump("a.o", "--unwind", "--code", "--json"))["files"]
+    wrong = {"address": 0x13, "register": "cfa", "given": "rsp+16", "needed": "rsp+8"}
+    assert [record["wrong"] for record in file["unwind"]] == [None, wrong]
+    assert [instruction["wrong"] for instruction in file["code"][1]["instructions"]] == [None, None, None, wrong]
+
+
+def test_capstone_6_has_another_name_for_aarch64(dump, monkeypatch):
+    capstone = need_module("capstone")
+    number = capstone.CS_ARCH_ARM64 if hasattr(capstone, "CS_ARCH_ARM64") else capstone.CS_ARCH_AARCH64
+    monkeypatch.delattr(capstone, "CS_ARCH_ARM64", raising=False)
+    monkeypatch.setattr(capstone, "CS_ARCH_AARCH64", number, raising=False)
+    code._disassembler.cache_clear()
+    obj = ObjectWriter(AARCH64)
+    obj.function("f", bytes.fromhex("c0035fd6"))
+    obj.write("a.o")
+    assert dump("a.o", "--code").endswith("c0035fd6  ret\n")
+
+
 def test_the_manual_names_every_json_key(dump):
     need_module("capstone")
     Path("a.cc").write_text("inline int g() { return 1; }\nint main() { return g(); }\n")
     run(X86.tool("g++"), "-c", "a.cc")
     run(X86.tool("gcc"), "hello.o", "-o", "a")
+    wine.save("b.obj", wine.c('EXPORT const char *text = "x"; int main(void) { return puts(text); }'))
+    link(["b.obj"], "b.exe")
     keys = set()
 
     def note(pairs):
         keys.update(key for key, _ in pairs if not re.fullmatch(r"r\w\w?", key))
 
     for options in ([], ["--lines", "--code", "--sizes"]):
-        json.loads(dump("a.o", "a", "--json", *options), object_pairs_hook=note)
+        json.loads(dump("a.o", "a", "b.obj", "b.exe", "--json", *options), object_pairs_hook=note)
     assert len(keys) > 50
     assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs/dump.md").read_text()))
 
 
 def test_mutations():
     need_module("capstone")
-    check_mutations("dump", 300)
+    check_mutations("dump", 500)

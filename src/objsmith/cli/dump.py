@@ -13,17 +13,21 @@ _HELP_OF_PART = {
     "header": "the kind of file, its machine and entry point",
     "sections": "the section headers",
     "groups": "the section groups, such as COMDATs",
-    "segments": "the program headers, with their sections",
-    "dynamic": "the dynamic entries",
-    "notes": "the notes, such as the build id",
+    "segments": "ELF: the program headers, with their sections",
+    "dynamic": "ELF: the dynamic entries",
+    "notes": "ELF: the notes, such as the build id",
+    "directories": "Windows: where an image's tables are",
+    "directives": "Windows: an object's options for the linker",
+    "imports": "Windows: what is taken from DLLs",
+    "exports": "Windows: what a DLL offers",
     "symbols": "the symbol tables",
     "relocations": "the relocations",
-    "unwind": "each function's unwind rules",
+    "unwind": "each function's unwind rules, with those marked that its code contradicts",
     "lines": "the source line tables",
     "code": "instructions, with their relocations, unwind rules and source lines (needs capstone)",
 }
 _USUAL_PARTS = tuple(part for part in _HELP_OF_PART if part not in ("lines", "code"))
-_FUNCTION_PARTS = ("symbols", "relocations", "unwind", "lines")
+_FUNCTION_PARTS = ("exports", "symbols", "relocations", "unwind", "lines")
 
 
 def run(arguments: list[str]) -> int:
@@ -48,7 +52,8 @@ def _dump(options: argparse.Namespace) -> None:
     from objsmith.dump import as_json, as_text
     from objsmith.dump.inputs import open_path
     from objsmith.dump.layout import Style
-    from objsmith.dump.report import Report, Request
+    from objsmith.dump.parts import Request
+    from objsmith.dump.report import Report
 
     parts = tuple(part for part in _HELP_OF_PART if getattr(options, part))
     if not parts and not options.sizes:
@@ -57,7 +62,8 @@ def _dump(options: argparse.Namespace) -> None:
         from objsmith.dump.code import require_capstone
 
         require_capstone()
-    report = Report(Request(parts, options.function, options.demangle, options.top if options.sizes else None))
+    top = options.top if options.sizes else None
+    report = Report(Request(parts, options.function, options.demangle, top, options.checks))
     files = report.files(file for path in options.files for file in open_path(path))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -78,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("files", nargs="+", metavar="FILE")
     parser.add_argument("-f", "--function", metavar="NAME", help="keep to one function: a name, or 0xADDRESS")
     parser.add_argument("-C", "--demangle", action="store_true", help="show C++ and Rust names as in the source")
+    parser.add_argument("--no-check", dest="checks", action="store_false", help="do not compare unwind rules with code")
     parser.add_argument("--json", action="store_true", help="write one JSON document")
     parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="default: auto")
     parser.add_argument("--top", type=int, default=20, metavar="N", help="symbols that --sizes lists; default: 20")

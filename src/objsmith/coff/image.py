@@ -148,6 +148,24 @@ class Image(Frozen):
             at += size // 2
         return found
 
+    def symbol_table(self) -> bytes:
+        """Return an object that has only the image's section names and symbols. Only GNU's linker leaves symbols."""
+        start, count = self.header["symbols_offset"], self.header["symbol_count"]
+        headers = np.zeros(len(self.sections), records.SECTION_HEADER)
+        headers["name"] = [section.name for section in self.sections]
+        fields = (
+            self.header["machine"],
+            len(headers),
+            0,
+            records.FILE_HEADER.itemsize + headers.nbytes,
+            count * bool(start),
+            0,
+            0,
+        )
+        return (
+            np.array(fields, records.FILE_HEADER).tobytes() + headers.tobytes() + (self.data[start:] if start else b"")
+        )
+
     def error(self, what: str) -> FormatError:
         """Return the error for some damage."""
         return FormatError(Diagnostic(self.label, what, _DAMAGED))

@@ -19,6 +19,7 @@ _STORED_BIAS = np.array([0, 0, 0, 0, 4, 5, 6, 7, 8, 9, 0, 0])
 _UNUSED_BITS = 64 - 8 * FIELD_SIZE
 
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_MAX_SOURCE_NAME = 4096
 _MAX_NAME_SHARING = 64  # names may overlap, but not so much that reading them takes far longer than the file
 
 
@@ -105,6 +106,15 @@ class Objects(Frozen):
     def symbol_name(self, row: int) -> bytes:
         """Return the name of one symbol."""
         return self.symbol_names(np.array([row]))[0]
+
+    def source_name(self, row: int, record_size: int) -> bytes:
+        """Return the name that a `.file` symbol's auxiliary records hold or, from GNU as, point to."""
+        start = self.symbols.record[row] + record_size
+        field = self.data[start : start + int(self.data[start - 1]) * record_size].tobytes()
+        if field.startswith(bytes(4)):
+            start = self.string_tables.start[self.symbols.file[row]] + int.from_bytes(field[4:8], "little")
+            field = self.data[start : start + _MAX_SOURCE_NAME].tobytes()
+        return field.partition(b"\0")[0]
 
     def defined_names(self) -> list[bytes]:
         """Return the global names that the files define, as an archive's index lists them."""

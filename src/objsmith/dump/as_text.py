@@ -1,11 +1,13 @@
 """Show facts as text for people."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import add
 
 from objsmith.dump.layout import (
     DECIMAL,
+    FAULT,
     HEADING,
     HEX,
     KIND,
@@ -22,7 +24,7 @@ from objsmith.dump.report import Report
 from objsmith.dump.table import Facts, Memo, Table
 from objsmith.dwarf.frame_program import Rules
 
-_KIND_OF_TYPE = {"REL": "object", "EXEC": "program", "DYN": "shared library"}
+_KIND_OF_TYPE = {"REL": "object", "EXEC": "program", "DYN": "shared library", "DLL": "library", "IMPORT": "import"}
 _BAR_WIDTH = 30
 _MAX_NOTE_DIGITS = 64
 
@@ -39,8 +41,9 @@ def render(report: Report, files: Iterable[Facts], style: Style) -> Iterator[str
             pieces = page.pieces(facts, report.request.parts)
             first = next(pieces, None)
             if first is None:
-                absent = " or ".join(part for part in report.request.parts if facts[part] is not None)
-                first = f": no {absent}\n" if absent else "\n"
+                absent = " or ".join(part for part in report.request.parts if facts.get(part) is not None)
+                foreign = " or ".join(part for part in report.request.parts if part not in facts)
+                first = f": no {absent}\n" if absent else f": its format has no {foreign} part\n" if foreign else "\n"
             elif not facts.get("header"):
                 first = "\n" + first
             yield separator + title + first
@@ -63,12 +66,14 @@ class _Page:
 
     def pieces(self, facts: Facts, parts: Sequence[str]) -> Iterator[str]:
         for part in parts:
-            if facts[part]:
+            if facts.get(part):
                 text = getattr(self, part)(facts[part])
                 yield from [text] if isinstance(text, str) else text
 
     def header(self, header: Facts) -> str:
         kind = _KIND_OF_TYPE.get(header["type"], "file")
+        if header["format"] != "ELF":
+            return _windows_header(header, kind)
         if header["type"] == "DYN" and header["interpreter"]:
             kind = "position-independent program"
         details = [f"{header['machine']} {kind} ({header['type']})", f"{header['size']:,} bytes"]
@@ -86,18 +91,19 @@ class _Page:
             ("address", HEX, NUMBER, table["address"]),
             ("offset", HEX, NUMBER, table["offset"]),
             ("size", DECIMAL, "", table["size"]),
-            ("align", DECIMAL, "", table["align"]),
-            ("entry", DECIMAL, "", table["entry_size"]),
-            ("link", DECIMAL, "", table["link"]),
-            ("info", DECIMAL, "", table["info"]),
         ]
+        headings = {"file_size": "in file", "align": "align", "entry_size": "entry", "link": "link", "info": "info"}
+        columns += [(heading, DECIMAL, "", table[key]) for key, heading in headings.items() if key in table]
         return self._table("Sections", *columns)
 
     def groups(self, table: Table) -> str:
+        kinds = ["COMDAT" if is_comdat else "plain" for is_comdat in table["is_comdat"]]
+        if "selection" in table:
+            kinds = [f"COMDAT {selection}" for selection in table["selection"]]
         return self._table(
             "Groups",
             ("#", DECIMAL, "", table["index"]),
-            ("kind", TEXT, KIND, ["COMDAT" if is_comdat else "plain" for is_comdat in table["is_comdat"]]),
+            ("kind", TEXT, KIND, kinds),
             ("sections", TEXT, "", [" ".join(map(str, members)) for members in table["sections"]]),
             ("signature", TEXT, NAME, table["signature"]),
         )
@@ -135,9 +141,48 @@ class _Page:
             ("contents", TEXT, "", contents),
         )
 
+    def directories(self, table: Table) -> str:
+        return self._table(
+            "Directories",
+            ("name", TEXT, KIND, table["name"]),
+            ("address", HEX, NUMBER, table["address"]),
+            ("size", DECIMAL, "", table["size"]),
+            ("section", TEXT, NAME, table["section"]),
+        )
+
+    def directives(self, words: list[str]) -> str:
+        return self._table("Linker directives", ("directive", TEXT, "", words))
+
+    def imports(self, table: Table) -> str:
+        names = [name or f"@{ordinal}" for name, ordinal in zip(table["name"], table["ordinal"], strict=True)]
+        columns: list[Column] = [("slot", HEX, NUMBER, table["slot"])] if None not in table["slot"] else []
+        return self._table("Imports", *columns, ("from", TEXT, KIND, table["dll"]), ("name", TEXT, NAME, names))
+
+    def exports(self, table: Table) -> str:
+        pairs = zip(table["name"], table["forward"], strict=True)
+        names = [(name or "(no name)") + (f" = {forward}" if forward else "") for name, forward in pairs]
+        return self._table(
+            "Exports",
+            ("ordinal", DECIMAL, "", table["ordinal"]),
+            ("address", HEX, NUMBER, table["address"]),
+            ("type", TEXT, KIND, table["type"]),
+            ("name", TEXT, NAME, names),
+        )
+
     def symbols(self, tables: list[Facts]) -> Iterator[str]:
         for table in tables:
-            if entries := table["entries"]:
+            if "storage_class" in (entries := table["entries"]):
+                homes = zip(entries["section_index"], entries["section"], strict=True)  # many may share a name
+                yield self._table(
+                    "Symbols",
+                    ("#", DECIMAL, "", entries["index"]),
+                    ("value", HEX, NUMBER, entries["value"]),
+                    ("type", TEXT, KIND, entries["type"]),
+                    ("class", TEXT, "", entries["storage_class"]),
+                    ("section", TEXT, "", [f"{number} {name}" if number else name for number, name in homes]),
+                    ("name", TEXT, NAME, entries["name"]),
+                )
+            elif entries:
                 yield self._table(
                     f"Symbols in {table['section']}",
                     ("#", DECIMAL, "", entries["index"]),
@@ -173,7 +218,15 @@ class _Page:
                     self._rule_tables[key] = table, *self._rule_template(table, width)
                 _, template, offsets = self._rule_tables[key]
                 text += template % tuple(map(start.__add__, offsets))
+                if wrong := record["wrong"]:
+                    text = self._marked(text, bisect_right(offsets, wrong["address"] - start), wrong)
             yield text
+
+    def _marked(self, text: str, row: int, wrong: Facts) -> str:
+        """Add a note to a row of a record's text, where the rows count from 1."""
+        lines = text.split("\n")  # an empty line, the title and the headings come first
+        lines[row + 2] += "  " + self._paint(FAULT, _complaint(wrong))
+        return "\n".join(lines)
 
     def _rule_template(self, table: list[Rules], width: int) -> tuple[str, list[int]]:
         """Return a record's text with a gap for each address, and the offsets that go there."""
@@ -227,6 +280,8 @@ class _Page:
                 saved = [f"{name}={texts[rule]}" for name, rule in rules.registers.items()]
                 words = [f"; CFA={texts[rules.cfa]}", *saved, *["signed"] * rules.is_return_signed]
                 yield indent + paint(HEADING, " ".join(words))
+            if wrong := instruction["wrong"]:
+                yield indent + paint(FAULT, f"; {_complaint(wrong)}")
             address = paint(NUMBER, f"{instruction['address']:{address_width}x}")
             target = f"  <{paint(NAME, instruction['target'])}>" if instruction["target"] else ""
             yield f"  {address}  {instruction['bytes']:{bytes_width}}  {instruction['text']}{target}"
@@ -259,6 +314,22 @@ class _Page:
             (" share", TEXT, "", [f"{size / total:6.1%}" for size in sizes]),
             (heading, DECIMAL, "", sizes),
         ]
+
+
+def _windows_header(header: Facts, kind: str) -> str:
+    details = [f"{header['machine']} {kind} ({header['format']})", f"{header['size']:,} bytes"]
+    if header["format"] == "PE":
+        details += [
+            f"base {header['image_base']:#x}",
+            f"entry {header['entry']:#x}",
+            f"subsystem {header['subsystem']}",
+        ]
+        details += [f"stack {header['stack_reserved']:,}", f"flags {header['flags'] or 'none'}"]
+    return f": {', '.join(details)}\n"
+
+
+def _complaint(wrong: Facts) -> str:
+    return f"WRONG at {wrong['address']:x}: the code needs {wrong['register']} = {wrong['needed']}"
 
 
 def _source(row: Facts) -> str:

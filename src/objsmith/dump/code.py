@@ -1,23 +1,26 @@
 """Disassemble functions, and set their relocations, unwind rules and source lines beside the instructions."""
 
 import os
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, Generic, TypeVar
 
-from objsmith import targets
+from objsmith.dump import names
 from objsmith.dump.functions import Function
+from objsmith.dump.inputs import AnyFile
 from objsmith.dump.table import Facts
-from objsmith.dwarf.frame_reader import Record
 from objsmith.dwarf.line_reader import LineRow
-from objsmith.elf.view import File
+from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import Diagnostic, UsageError, printable
 
 _MAX_SOURCE_SIZE = 1 << 24
 _MAX_SOURCE_LINE = 200
 _BRANCHES = {"call", "jmp", "bl", "b"}
+_RIP_RELATIVE = re.compile(r"qword ptr \[rip ([+-] \w+)\]")
+_RENAMED_IN_CAPSTONE_6 = {"CS_ARCH_ARM64": "CS_ARCH_AARCH64"}
 _Item = TypeVar("_Item")
 
 
@@ -54,18 +57,20 @@ class Listing:
 
     def __init__(
         self,
-        file: File,
+        file: AnyFile,
         relocations: list[tuple[int, Facts]],
-        records: list[Record],
+        records: Sequence[UnwindRecord],
+        findings: dict[UnwindRecord, Facts],
         lines: list[LineRow],
         show: Callable[[str], str],
     ) -> None:
-        target = targets.by_machine(file.machine)
+        target = names.target_of(file.machine)
         if target is None or target.capstone is None:
             raise UsageError(Diagnostic(file.name, f"machine {file.machine} cannot be disassembled"))
         self._file, self._show, self._disassembler = file, show, _disassembler(*target.capstone)
         self._relocations = ByAddress(relocations, lambda item: (item[0], item[1]["offset"]))
         self._records = ByAddress(records, lambda record: (record.section, record.start))
+        self._findings = findings
         self._lines = ByAddress([row for row in lines if not row.is_end], lambda row: row[:2])
 
     def instructions(self, function: Function) -> list[Facts]:
@@ -79,9 +84,12 @@ class Listing:
                     "address": function.start + offset,
                     "bytes": code[offset : offset + size].hex(),
                     "text": f"{mnemonic} {operands}".rstrip(),
-                    "target": self._branch_target(function, operands) if mnemonic in _BRANCHES else None,
+                    "target": self._branch_target(function, operands, address + size)
+                    if mnemonic in _BRANCHES
+                    else None,
                     "relocations": [],
                     "rules": None,
+                    "wrong": None,
                     "lines": [],
                 }
             )
@@ -112,8 +120,13 @@ class Listing:
             first, end = (edge - record.start for edge in function[1:3])
             for rules in record.rules_between(first, end):
                 at(record.start + rules.offset)["rules"] = rules
+            if (finding := self._findings.get(record)) and function.covers(record.section, finding["address"]):
+                at(finding["address"])["wrong"] = finding
 
-    def _branch_target(self, function: Function, operands: str) -> str | None:
+    def _branch_target(self, function: Function, operands: str, following: int) -> str | None:
+        """Name where a branch goes, or the pointer that it goes through."""
+        if through := _RIP_RELATIVE.fullmatch(operands):
+            operands = str(following + int(through[1].replace(" ", ""), 0))
         with suppress(ValueError):
             return self._show(self._file.name_at(function.section, int(operands.removeprefix("#"), 0))) or None
         return None
@@ -122,13 +135,15 @@ class Listing:
 @cache
 def _disassembler(architecture: str, mode: str) -> Any:
     capstone = require_capstone()
+    if not hasattr(capstone, architecture):
+        architecture = _RENAMED_IN_CAPSTONE_6[architecture]
     disassembler = capstone.Cs(getattr(capstone, architecture), getattr(capstone, mode))
     disassembler.skipdata = True
     return disassembler
 
 
 def _source_text(row: LineRow) -> str | None:
-    lines = _source_lines(os.path.join(row.directory, row.file))
+    lines = _source_lines(os.path.abspath(os.path.join(row.directory, row.file)))
     if not 1 <= row.line <= len(lines):
         return None
     text = lines[row.line - 1].decode("utf-8-sig", "surrogateescape")

@@ -4,13 +4,22 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from objsmith.dwarf.frame_reader import Record
-from objsmith.elf import constants as elf
-from objsmith.elf.view import File
+from objsmith.dwarf.unwind_record import UnwindRecord
+
+
+class Label(NamedTuple):
+    """A symbol in code. In an object, `start` counts from the start of `section`; otherwise that is 0."""
+
+    section: int
+    start: int
+    size: int  # 0 if the file does not say
+    limit: int  # where its section ends
+    name: str
+    shown: str  # the name, demangled if that was asked for
 
 
 class Function(NamedTuple):
-    """A stretch of code. `section` and `start` are as in a `Place`."""
+    """A stretch of code. `section` and `start` are as in a `Label`."""
 
     section: int
     start: int
@@ -22,61 +31,37 @@ class Function(NamedTuple):
         return section == self.section and self.start <= address < self.end
 
 
-def all_functions(file: File, records: Iterable[Record]) -> list[Function]:
-    """Return the functions by address, none reaching into the next. A record will do for a symbol."""
+def all_functions(labels: Sequence[Label], records: Iterable[UnwindRecord]) -> list[Function]:
+    """Return the functions by address, none reaching into the next.
+
+    A record will do for a label. Of the labels at one place, the first counts.
+    """
     ends = {(record.section, record.start): record.start + record.size for record in records}
-    sizes = file.view.symbols.size
-    for place, row in file.symbol_at.items():
-        section_end = _end_of_code(file, row)
-        if section_end is not None:
-            ends[place] = place[1] + sizes[row] if sizes[row] else ends.get(place, section_end)
+    label_at = {label[:2]: label for label in reversed(labels)}
+    for place, label in label_at.items():
+        ends[place] = label.start + label.size if label.size else ends.get(place, label.limit)
     places = sorted(ends)
     functions = []
     for place, following in zip(places, [*places[1:], (-1, 0)], strict=False):
         end = min(ends[place], following[1]) if following[0] == place[0] else ends[place]
-        functions.append(Function(*place, end, file.name_at(*place)))
+        functions.append(Function(*place, end, label_at[place].name if place in label_at else ""))
     return functions
 
 
-def select(file: File, wanted: str, names: Sequence[str], records: Callable[[], list[Record]]) -> list[Function]:
-    """Return the functions that have this name, or that hold this address.
-
-    `names` are the symbols' names as they are shown.
-    """
-    symbols = file.view.symbols
-    found: dict[tuple[int, int], int] = {}
-    for row in file.named_symbols():
-        if wanted in (symbols.name[row], names[row]) and _end_of_code(file, row) is not None:
-            found.setdefault(file.place_of(row), row)
+def select(labels: Sequence[Label], wanted: str, functions: Callable[[], list[Function]]) -> list[Function]:
+    """Return the functions that have this name, or that hold this address. `functions` gives all of them."""
+    found = {label[:2]: label for label in labels if wanted in (label.name, label.shown)}
     if found:
         # A symbol with no size, as in hand-written assembly, reaches to the next.
-        is_sized = all(symbols.size[row] for row in found.values())
-        guessed = {} if is_sized else {(f.section, f.start): f.end for f in all_functions(file, records())}
+        is_sized = all(label.size for label in found.values())
+        guessed = {} if is_sized else {function[:2]: function.end for function in functions()}
         return [
-            Function(
-                *place,
-                place[1] + size if (size := symbols.size[row]) else guessed.get(place, 0),
-                symbols.name[row],
-            )
-            for place, row in found.items()
+            Function(*place, label.start + label.size if label.size else guessed.get(place, 0), label.name)
+            for place, label in found.items()
         ]
     if "@" in wanted:  # as the symbol table shows it, with its version
-        return select(file, wanted.partition("@")[0], names, records)
+        return select(labels, wanted.partition("@")[0], functions)
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", wanted):
         address = int(wanted, 16)
-        return [function for function in all_functions(file, records()) if function.start <= address < function.end]
+        return [function for function in functions() if function.start <= address < function.end]
     return []
-
-
-def function_names(file: File) -> list[str]:
-    """Return the names that `select` would find."""
-    return [file.view.symbols.name[row] for row in file.named_symbols() if _end_of_code(file, row) is not None]
-
-
-def _end_of_code(file: File, row: int) -> int | None:
-    """Return where a symbol's section ends, if that holds code."""
-    index = file.view.symbols.section[row]
-    if index >= len(file.sections) or not file.sections[index].flags & elf.SHF_EXECINSTR:
-        return None
-    section = file.sections[index]
-    return section.size + (0 if file.is_object else section.address)

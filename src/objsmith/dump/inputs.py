@@ -1,17 +1,25 @@
-"""Turn a path into the ELF files that it holds, so that one bad member of an archive hides no other."""
+"""Turn a path into the files that it holds, so that one bad member of an archive hides no other."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Union
 
+from objsmith.coff.identify import is_windows_input
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import Archive, is_archive, read_archive
 from objsmith.elf.identify import not_elf
 from objsmith.elf.view import File, View
 from objsmith.errors import Diagnostic, FormatError, ObjsmithError
 from objsmith.files import read_bytes, reporting
+
+if TYPE_CHECKING:
+    from objsmith.code.files import Subject
+    from objsmith.dump.windows_files import WindowsFile
+    from objsmith.dwarf.unwind_record import UnwindRecord
+
+AnyFile = Union[File, "WindowsFile"]
 
 _HEAD_SIZE = 64
 
@@ -25,7 +33,7 @@ class Other(NamedTuple):
     is_error: bool  # an archive may hold files of any kind
 
 
-def open_path(path: str) -> Iterator[File | Other]:
+def open_path(path: str) -> Iterator["AnyFile | Other"]:
     """Yield the file at `path`, or the members of the archive there."""
     try:
         yield from open_bytes(_read(path), path)
@@ -33,10 +41,10 @@ def open_path(path: str) -> Iterator[File | Other]:
         yield Other(path, 0, error.diagnostics[0], True)
 
 
-def open_bytes(data: bytes, path: str) -> Iterator[File | Other]:
+def open_bytes(data: bytes, path: str) -> Iterator["AnyFile | Other"]:
     """Yield the file with these contents, or its members."""
     if not is_archive(data):
-        yield File.of(data, path)
+        yield _open(data, path)
         return
     archive = read_archive(data, path)
     if not archive.names:
@@ -51,12 +59,29 @@ def open_bytes(data: bytes, path: str) -> Iterator[File | Other]:
         try:
             holder = read(os.path.join(os.path.dirname(path), archive.names[number])) if archive.is_thin else data
             member = holder[start : start + size] if start else holder
-            if member.startswith(elf.MAGIC):
-                yield File.of(member, name)
+            if member.startswith(elf.MAGIC) or is_windows_input("", member):
+                yield _open(member, name)
             else:
                 yield Other(name, size, not_elf(name, member[:_HEAD_SIZE]), False)
         except ObjsmithError as error:
             yield Other(name, size, error.diagnostics[0], True)
+
+
+def subject_of(file: AnyFile, records: "Sequence[UnwindRecord]") -> "Subject":
+    """Return what is needed to check some of a file's unwind records against its code."""
+    from objsmith.code.files import Subject, elf_subject
+
+    if isinstance(file, File):
+        return elf_subject(file, records)
+    return Subject(file.name, file.target, file.code_parts(), file.relocated_names(), records)
+
+
+def _open(data: bytes, name: str) -> AnyFile:
+    if not is_windows_input("", data):
+        return File.of(data, name)
+    from objsmith.dump.windows_files import WindowsFile
+
+    return WindowsFile(data, name)
 
 
 def _view_together(data: bytes, archive: Archive, names: list[str]) -> dict[int, File]:
@@ -75,6 +100,6 @@ def _read(path: str) -> bytes:
     """Read a file, but only the start of one that is of no use: it may be huge, or endless."""
     with reporting(path, "read"), open(path, "rb") as file:
         head = file.read(_HEAD_SIZE)
-        if not head.startswith(elf.MAGIC) and not is_archive(head):
+        if not head.startswith(elf.MAGIC) and not is_archive(head) and not is_windows_input("", head):
             return head
         return read_bytes(path) if file.seekable() else head + file.read()

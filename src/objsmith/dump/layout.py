@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 _MAX_WIDTH = 40  # a longer cell pushes the rest of its row aside, and widens no other
 
-TITLE, HEADING, NAME, NUMBER, KIND, SOURCE = "1", "2", "32", "36", "33", "35"
+TITLE, HEADING, NAME, NUMBER, KIND, SOURCE, FAULT = "1", "2", "32", "36", "33", "35", "31"
 HEX, DECIMAL, TEXT = "x", "d", "s"
 
 # A heading, a form (HEX, DECIMAL or TEXT), a colour, and the cells.

@@ -1,4 +1,4 @@
-"""Facts about a file's symbols and relocations."""
+"""Facts about an ELF file's symbols and relocations."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -1,25 +1,32 @@
-"""What ELF's numbers are called. A number with no name is shown in hex."""
+"""What the numbers in a file are called. A number with no name is shown in hex."""
 
 from functools import cache
+from types import ModuleType
 
 from objsmith import targets
+from objsmith.coff.constants import IMAGE_FILE_MACHINE_AMD64
 from objsmith.dump.table import Memo
 from objsmith.elf import constants as elf
+from objsmith.targets.model import Target
 
 
-def _constants(prefix: str, skip: str = " ") -> dict[int, str]:
+def constants(module: ModuleType, prefix: str, skip: str = " ") -> dict[int, str]:
+    """Return the names, without the prefix, of a module's constants that have it."""
     return {
         number: name.removeprefix(prefix)
-        for name, number in vars(elf).items()
+        for name, number in vars(module).items()
         if name.startswith(prefix) and not name.startswith(skip)
     }
 
 
-def _names(known: dict[int, str]) -> Memo:
+def named_numbers(known: dict[int, str]) -> Memo:
+    """Return a table that spells numbers."""
     return Memo(lambda number: known.get(number) or f"{number:#x}")
 
 
-def _flags(known: dict[int, str], separator: str) -> Memo:
+def named_flags(known: dict[int, str], separator: str) -> Memo:
+    """Return a table that spells sets of flags."""
+
     def spell(flags: int) -> str:
         names = separator.join(name for bit, name in known.items() if flags & bit)
         others = flags & ~sum(known)
@@ -28,8 +35,8 @@ def _flags(known: dict[int, str], separator: str) -> Memo:
     return Memo(spell)
 
 
-_BINDINGS, _SYMBOL_TYPES = _constants("STB_"), _constants("STT_")
-_VISIBILITIES = _constants("STV_")
+_BINDINGS, _SYMBOL_TYPES = constants(elf, "STB_"), constants(elf, "STT_")
+_VISIBILITIES = constants(elf, "STV_")
 _OTHER_TAGS = {
     17: "REL",
     18: "RELSZ",
@@ -39,16 +46,16 @@ _OTHER_TAGS = {
     0x6FFFFEF7: "TLSDESC_GOT",
 }
 
-FILE_TYPES = _names({**_constants("ET_"), 4: "CORE"})
-SECTION_TYPES = _names(_constants("SHT_"))
-SEGMENT_TYPES = _names(_constants("PT_"))
-DYNAMIC_TAGS = _names({**_constants("DT_"), **_OTHER_TAGS})
+FILE_TYPES = named_numbers({**constants(elf, "ET_"), 4: "CORE"})
+SECTION_TYPES = named_numbers(constants(elf, "SHT_"))
+SEGMENT_TYPES = named_numbers(constants(elf, "PT_"))
+DYNAMIC_TAGS = named_numbers({**constants(elf, "DT_"), **_OTHER_TAGS})
 DYNAMIC_FLAGS = {
-    elf.DT_FLAGS: _flags(_constants("DF_", skip="DF_1_"), " "),
-    elf.DT_FLAGS_1: _flags(_constants("DF_1_"), " "),
+    elf.DT_FLAGS: named_flags(constants(elf, "DF_", skip="DF_1_"), " "),
+    elf.DT_FLAGS_1: named_flags(constants(elf, "DF_1_"), " "),
 }
-SEGMENT_FLAGS = _flags({elf.PF_R: "R", elf.PF_W: "W", elf.PF_X: "X"}, "")
-SECTION_FLAGS = _flags(
+SEGMENT_FLAGS = named_flags({elf.PF_R: "R", elf.PF_W: "W", elf.PF_X: "X"}, "")
+SECTION_FLAGS = named_flags(
     {
         elf.SHF_WRITE: "W",
         elf.SHF_ALLOC: "A",
@@ -71,8 +78,13 @@ SYMBOL_TYPES = Memo(lambda info: _SYMBOL_TYPES.get(info & 0xF) or f"{info & 0xF:
 VISIBILITIES = Memo(lambda other: _VISIBILITIES[other & 3])
 
 
+def target_of(machine: int) -> Target | None:
+    """Return the target for a header's machine number. ELF has no machine with the number that COFF gives x86-64."""
+    return targets.by_name("windows_x86_64") if machine == IMAGE_FILE_MACHINE_AMD64 else targets.by_machine(machine)
+
+
 @cache
 def relocation_types(machine: int) -> Memo:
     """Return the names of a machine's relocation types."""
-    target = targets.by_machine(machine)
-    return _names({reloc.number: reloc.name for reloc in target.relocations} if target else {})
+    target = target_of(machine)
+    return named_numbers({reloc.number: reloc.name for reloc in target.relocations} if target else {})

@@ -2,13 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
 from objsmith.dump.table import Facts, Table
-from objsmith.elf import constants as elf
-from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER
-from objsmith.elf.view import File
 from objsmith.errors import printable
 
 # With a section for each function or datum, the family is what counts.
@@ -26,29 +23,20 @@ class Sizes:
         self._symbols: list[tuple[int, str, str]] = []
 
     def add_other(self, size: int) -> None:
-        """Count a member of an archive that is no ELF file."""
+        """Count a member of an archive that is of no kind that we read."""
         self._in_file["(other members)"] += size
 
-    def add(self, file: File, shown_names: Sequence[str]) -> None:
-        """Count a file. Aliases count once."""
-        headers = FILE_HEADER.itemsize + SECTION_HEADER.itemsize * len(file.sections)
-        headers += PROGRAM_HEADER.itemsize * len(file.segments)
+    def add(
+        self, size: int, headers: int, sections: Sequence[tuple[str, int, int]], symbols: Iterable[tuple[int, str, str]]
+    ) -> None:
+        """Count a file. A section is (name, size in the file, size in memory); a symbol, (size, name, section)."""
         self._in_file["(headers)"] += headers
-        left = file.size - headers
-        for section in file.sections:
-            name = _family(section.name)
-            if section.type not in (elf.SHT_NULL, elf.SHT_NOBITS):
-                self._in_file[name] += section.size
-                left -= section.size
-            if section.flags & elf.SHF_ALLOC:
-                self._in_memory[name] += section.size
-        self._in_file["(padding)" if file.sections else "(no section)"] += max(left, 0)
-        symbols = file.view.symbols
-        self._symbols += [
-            (symbols.size[row], shown_names[row], _family(file.section_name(symbols.section[row])))
-            for row in file.symbol_at.values()
-            if symbols.size[row]
-        ]
+        for name, in_file, in_memory in sections:
+            self._in_file[_family(name)] += in_file
+            self._in_memory[_family(name)] += in_memory
+        left = size - headers - sum(in_file for _, in_file, _ in sections)
+        self._in_file["(padding)" if sections else "(no section)"] += max(left, 0)
+        self._symbols += [(size, name, _family(section)) for size, name, section in symbols if size]
 
     def facts(self, top: int) -> Facts:
         """Return every section and the `top` largest symbols, largest first."""
@@ -69,5 +57,7 @@ class Sizes:
 
 
 def _family(name: str) -> str:
+    if "$" in name:  # COFF's way
+        return f"{printable(name.partition('$')[0])}$*"
     match = _FAMILY.fullmatch(name)
     return f"{match[1]}.*" if match else printable(name)

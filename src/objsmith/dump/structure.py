@@ -1,4 +1,4 @@
-"""Facts about a file's structure: its header, sections, segments, dynamic entries and notes."""
+"""Facts about an ELF file's structure: its header, sections, segments, dynamic entries and notes."""
 
 from bisect import bisect_left
 from itertools import takewhile
@@ -33,6 +33,7 @@ def header(file: File) -> Facts:
     target, fields = targets.by_machine(file.machine), file.header
     interpreter = _segment_bytes(file, elf.PT_INTERP, "the interpreter's name").partition(b"\0")[0]
     return {
+        "format": "ELF",
         "type": names.FILE_TYPES[fields["type"]],
         "machine": target.name if target else f"{file.machine:#x}",
         "osabi": fields["osabi"],

@@ -29,6 +29,9 @@ class Table:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
     def __getitem__(self, name: str) -> Sequence[Any]:
         return self._columns[name][self._rows.start : self._rows.stop]
 

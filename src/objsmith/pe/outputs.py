@@ -45,7 +45,8 @@ def choose_outputs(kinds: list[tuple[bytes, int]], settings: Settings) -> tuple[
         # Zeros come last, where they take no room in the file.
         members.setdefault(key, {})[name] = (group == ZEROS, group != output, group, name)
 
-    outputs, run_of = [], {}
+    outputs = []
+    run_of: dict[tuple[tuple[bytes, int], bytes], int] = {}
     for key in sorted(members, key=lambda key: (_RANK.get(key[0], 0), key)):
         runs = sorted(members[key], key=members[key].__getitem__)
         outputs.append(Output(key[0], settings.permissions.get(key[0], permissions[key]), runs))
