@@ -143,6 +143,11 @@ def _run_passes(
     keys = batch_keys(groups)
     objects, spans, inputs = join(runner, cached_each(ingest, keys, zip(groups, repeat(target))))
     sections, symbols = objects.sections, objects.symbols
+    may_be_edited, steps = [False] * len(keys), None  # by batch; `steps` say how finely its sizes are rounded up
+    if options.incremental:
+        is_object = cached(flag_objects, objects.files)
+        may_be_edited = [bool(np.count_nonzero(is_object[span.files])) for span in spans]
+        steps = tuple(map(batch_step, may_be_edited))
 
     # symbols/: choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
     names = cached(intern_names, objects.pool, objects.keys, symbols, objects.versioned, options.wrapped)
@@ -190,17 +195,18 @@ def _run_passes(
         runner.remembers or options.incremental or options.emit_relocations or options.kind == "relocatable"
     )
     is_read = kept.is_kept & (traced_sections(sections) | (sections.reloc_count == 0)) if may_wait else kept.is_kept
-    relocations = cached_each(read_section_relocations, keys, zip(inputs, _by_section(is_read, spans), repeat(kinds)))
+    read_rows = _by_section(is_read, spans)
+    relocations = cached_each(read_section_relocations, keys, zip(inputs, read_rows, repeat(kinds)))
     frames = cached_each(split_frames, keys, zip(inputs, kept_rows, repeat(kinds)))
     inflated = cached_each(inflate, keys, zip(inputs, kept_rows))
     graph, is_live = None, kept.is_kept
     if options.gc_sections:
-        from objsmith.linker.sections.gc import build_graph, mark_live, root_names, without_garbage
+        from objsmith.linker.sections.gc import build_graph, list_references, mark_live, root_names, without_garbage
 
         roots = run(root_names, names, resolution, exports, selection.roots, options)
-        graph = cached(
-            build_graph, objects, resolution, kept.is_kept, is_read, roots, spans, relocations, frames, options
-        )
+        own_sections = (batch.objects.sections for batch in inputs)
+        references = cached_each(list_references, keys, zip(own_sections, read_rows, relocations, may_be_edited))
+        graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
         is_live = cached(mark_live, graph, sections, kept.is_kept)
         if options.kind == "relocatable":
             kept = without_garbage(kept, sections, is_live)
@@ -236,13 +242,7 @@ def _run_passes(
     pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live))
     if has_debug := np.count_nonzero(kept.is_kept) > np.count_nonzero(is_read):
         run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
-    steps: tuple[int, ...] = ()  # by batch: how finely an incremental link rounds its sizes
-    if options.incremental:
-        is_object = cached(flag_objects, objects.files)
-        steps = tuple(batch_step(bool(np.count_nonzero(is_object[span.files]))) for span in spans)
-        merged = cached(join_merged, cached_each(merge_alone, keys, zip(pieces, steps)))
-    else:
-        merged = cached(merge, pieces)
+    merged = cached(join_merged, cached_each(merge_alone, keys, zip(pieces, steps))) if steps else cached(merge, pieces)
     merged_symbols = cached_each(move_symbols, keys, zip(inputs, pieces, merged.piece_offsets))
     replaced = merged_sections(spans, pieces, merged)
     is_merged = mask_of(np.concatenate([no_rows, *(rows for rows, _ in replaced)]), len(is_live))
@@ -331,7 +331,7 @@ def _run_passes(
 
     # layout/: give out addresses, again while thunks or packed relocations need more room. Usually once is enough.
     sizes, room, islands, thunks = sections.size, None, None, None
-    if options.incremental:
+    if steps:
         from objsmith.linker.layout.room import find_shares, leave_room
         from objsmith.linker.synthetic.debug_padding import ABBREVIATIONS, fill_gaps
 

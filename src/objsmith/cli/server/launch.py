@@ -14,6 +14,8 @@ from objsmith.errors import ObjsmithError, UsageError
 
 _LISTENER, _FOLDER = 3, 4  # the descriptors that the supervisor finds open
 _BACKLOG = 1024
+# Each relink allocates what the last one freed. Keeping those pages spares it a page fault for each.
+_KEEP_FREED_MEMORY = f"glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={1 << 30}"
 
 
 def launch_for(command: str, arguments: list[str], name: str) -> connection.Socket | None:
@@ -87,6 +89,7 @@ def _become_supervisor(folder: int, name: str, limits: Limits) -> NoReturn:
         os.dup2(number, place)
     os.closerange(_FOLDER + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment["GLIBC_TUNABLES"] = _KEEP_FREED_MEMORY
     os.chdir("/")
     words = ["-P", "-m", "objsmith.cli.server.supervisor", *map(str, (_LISTENER, _FOLDER, name, *limits))]
     os.execve(sys.executable, [sys.executable, "-X", f"utf8={sys.flags.utf8_mode}", *words], environment)

@@ -8,6 +8,7 @@ nothing to keep. Every write marks its pages, so that only those are hashed and 
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
@@ -57,7 +58,8 @@ class _Placed(Frozen):
 class _Relocated(Frozen):
     """The values in a batch's relocated fields, and what they were computed from."""
 
-    symbols: tuple[Column, ...]  # by symbol: address, callee and class. Empty if thunks had a say too
+    symbols: tuple[Column, ...]  # by symbol: address, callee and class
+    uses_thunks: bool
     groups: list[Evaluated]
 
 
@@ -104,31 +106,20 @@ class PatchedCanvas(Canvas):
     def copy_and_relocate(self, key: object, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> Applied:
         """Write a batch's stale sections, and relocate again the sections in which some value has changed."""
         placed, old, rows = self._placed[key], self._relocated.get(key), batch.span.symbols
-        if is_touched := bool(np.count_nonzero(placed.is_stale)):
+        if np.count_nonzero(placed.is_stale):
             self._copy_stale(placed, targets.layout, kinds)
         symbols = targets.values.address[rows], targets.values.callee[rows], targets.class_of_symbol[rows]
-        is_settled = old and old.symbols and not is_touched and not targets.redirect
-        is_settled = is_settled and old and all(map(np.array_equal, symbols, old.symbols))
-
-        groups, is_redone = [], placed.is_stale.copy()
-        for number, fixups in enumerate(batch.scan.fixups):
-            reloc = kinds.types[fixups.kind]
-            if old and is_settled and _follows_from_symbols(reloc) and old.groups[number].values is not None:
-                groups.append(old.groups[number])
-                continue
-            groups.append(group := evaluate(fixups, placed.address, targets, rows, kinds))
-            if old and group.values is not None and len(changed := where(group.values != old.groups[number].values)):
-                is_redone[fixups.holder[changed]] = is_touched = True
-                self._pages.mark_fields(
-                    placed.offset[fixups.holder[changed]] + fixups.offset[changed], reloc.field.size
-                )
+        if old:
+            groups, redone = self._evaluate_changes(placed, old, symbols, targets, kinds)
+        else:
+            groups, redone = [evaluate(item, placed.address, targets, rows, kinds) for item in batch.scan.fixups], None
         # All of a section's fields are stored again, in order, so that even overlapping ones end as in a cold link.
-        for fixups, group in zip(batch.scan.fixups, groups, strict=True) if is_touched else ():
+        for fixups, group in zip(batch.scan.fixups, groups, strict=True) if redone is None or len(redone) else ():
             if group.values is not None:
-                items = where(is_redone.take(fixups.holder)) if old else slice(None)
+                items = slice(None) if redone is None else fixups.rows_in(redone)
                 offsets = placed.offset.take(fixups.holder[items]) + fixups.offset[items]
                 store(kinds.types[fixups.kind].field, self.image, offsets, group.values[items])
-        self._relocated[key] = _Relocated(() if targets.redirect else symbols, groups)
+        self._relocated[key] = _Relocated(symbols, bool(targets.redirect), groups)
         return Applied.of(groups)
 
     def note_moved_code(self, moved: tuple[Ints, Column] | None) -> None:
@@ -212,6 +203,33 @@ class PatchedCanvas(Canvas):
         write_edits(self.image, batch.scan.edits, placed.offset, is_stale)
         self._pages.mark(*placed.extents(is_stale))
 
+    def _evaluate_changes(
+        self, placed: _Placed, old: _Relocated, symbols: tuple[Column, ...], targets: Targets, kinds: Kinds
+    ) -> tuple[list[Evaluated], Ints]:
+        """Bring a batch's values up to date. Return them, and the holders whose fields must be stored."""
+        has_moved = reduce(np.logical_or, map(np.not_equal, symbols, old.symbols))
+        is_any_moved, stale = np.count_nonzero(has_moved), where(placed.is_stale)
+        groups, is_redone, rows = [], placed.is_stale.copy(), placed.batch.span.symbols
+        for fixups, group in zip(placed.batch.scan.fixups, old.groups, strict=True):
+            reloc, values = kinds.types[fixups.kind], group.values
+            if values is None or not _follows_from_symbols(reloc) or old.uses_thunks or targets.redirect:
+                group = evaluate(fixups, placed.address, targets, rows, kinds)
+                changed = stale[:0] if values is None else where(group.values != values)
+            elif is_any_moved or len(stale):
+                is_changed = has_moved.take(fixups.symbol)
+                is_changed[fixups.rows_in(stale)] = True
+                if len(changed := where(is_changed)):
+                    part = evaluate(fixups.take(changed), placed.address, targets, rows, kinds)
+                    group = _updated(group, changed, part)
+            else:
+                changed = stale
+            groups.append(group)
+            if len(changed):
+                holders = fixups.holder[changed]
+                is_redone[holders] = True
+                self._pages.mark_fields(placed.offset[holders] + fixups.offset[changed], reloc.field.size)
+        return groups, where(is_redone)
+
     def _erase(self, starts: Ints, sizes: Ints) -> None:
         """Restore the background."""
         rows = where(sizes)
@@ -226,6 +244,14 @@ class PatchedCanvas(Canvas):
             source[is_inside] = longest + (starts[is_inside] - offset) % len(nop)
         copy_ranges(self._buffer, starts, background, source, sizes)
         self._pages.mark(starts, sizes)
+
+
+def _updated(group: Evaluated, rows: Ints, part: Evaluated) -> Evaluated:
+    """Put the new values of some rows into a group, in place."""
+    for column, news in ((group.values, part.values), (group.dynamic, part.dynamic)):
+        if column is not None:
+            column[rows] = news
+    return Evaluated(group.values, group.dynamic, part.faults)
 
 
 def _follows_from_symbols(reloc: RelocType) -> bool:

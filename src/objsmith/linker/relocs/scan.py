@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, Mask, distinct, group_rows, is_among, where
+from objsmith.columns.arrays import Column, Ints, Mask, distinct, expand_ranges, group_rows, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen, fields_of, replace
@@ -33,10 +33,20 @@ class Fixups(Frozen):
     """The relocations of one kind. Holders and symbols are numbered within the batch."""
 
     kind: int
-    holder: Ints
+    holder: Ints  # never falls
     offset: Ints
     symbol: Ints
     addend: Ints
+
+    def take(self, rows: Ints) -> "Fixups":
+        """Return some rows."""
+        return Fixups(self.kind, self.holder[rows], self.offset[rows], self.symbol[rows], self.addend[rows])
+
+    def rows_in(self, holders: Ints) -> Ints:
+        """Return the rows that change some holders, which must be in rising order."""
+        holders = holders.astype(self.holder.dtype)
+        first = self.holder.searchsorted(holders)
+        return expand_ranges(first, self.holder.searchsorted(holders, side="right") - first)
 
 
 class Fault(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, first_of_group, is_among, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import replace
@@ -15,7 +15,7 @@ from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.linking.reachability import edges_of, reachable
+from objsmith.linking.reachability import Edges, edges_of, reachable
 
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
 
@@ -43,14 +43,25 @@ def root_names(names: Names, resolution: Resolution, exports: Exports, requested
     return roots[where(origin[roots] != Origin.UNUSED)]
 
 
+def list_references(sections: Sections, is_read: Mask, relocations: Relocations, may_be_edited: bool) -> Edges:
+    """Return how many symbols each of a batch's sections refers to, and those symbols.
+
+    A batch that may be edited lists each once. The graph then stays the same while its functions use the same names.
+    """
+    if not may_be_edited:
+        return sections.reloc_count * (is_read & (sections.stem != EH_FRAME)), relocations.symbol
+    rows = where(traced_sections(sections).take(relocations.holder))
+    pairs = distinct(relocations.holder[rows].astype(np.int64) << 32 | relocations.symbol[rows])
+    return np.bincount(pairs >> 32, minlength=len(is_read)), pairs & 0xFFFFFFFF
+
+
 def build_graph(
     objects: Objects,
     resolution: Resolution,
     is_kept: Mask,
-    is_read: Mask,
     roots: Ints,
     spans: list[Span],
-    relocations: list[Relocations],
+    references: list[Edges],
     frames: list[Frames],
     options: LinkOptions,
 ) -> Graph:
@@ -63,9 +74,8 @@ def build_graph(
     nothing = section_count + len(objects.stems)
     is_traced = is_kept & traced_sections(sections)
     node_of_symbol = _node_of_symbol(objects, resolution, is_traced, nothing, options.start_stop_gc)
-    counts = np.zeros(nothing + 1, np.int64)
-    counts[:section_count] = sections.reloc_count * (is_read & (sections.stem != EH_FRAME))
-    targets = [node_of_symbol[span.symbols].take(table.symbol) for span, table in zip(spans, relocations, strict=True)]
+    counts = np.concatenate([*(own for own, _ in references), np.zeros(nothing + 1 - section_count, np.int64)])
+    targets = [node_of_symbol[span.symbols].take(symbols) for span, (_, symbols) in zip(spans, references, strict=True)]
 
     rare = where(is_traced & (sections.stem >= len(KNOWN_STEMS)))
     dependents = where(is_traced & (sections.link != NONE))

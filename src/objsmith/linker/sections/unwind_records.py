@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, distinct, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, distinct, lookup, mask_of, stable_order, where
 from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
@@ -99,7 +99,8 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     function_offset[fdes] = objects.symbols.value[pointers.symbol] + pointers.addend
     pointer_kind = np.zeros(len(start), np.uint8)
     pointer_kind[fdes] = pointers.kind
-    others = replace(relocations, holder=record.astype(np.int32), offset=offset).take(where(~is_function))
+    rest = where(~is_function)
+    others = replace(relocations, holder=record.astype(np.int32), offset=offset).take(rest[stable_order(record[rest])])
     # An empty section's symbols, such as __EH_FRAME_BEGIN__, stay at the start of the whole table.
     labels = where(lookup(mask_of(rows[sections.size[rows] > 0], len(is_kept)), objects.symbols.section, False))
     bases = bounds[rows.searchsorted(objects.symbols.section[labels])]

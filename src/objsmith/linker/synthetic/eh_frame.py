@@ -63,7 +63,7 @@ def plan_frames(
     tables: Sequence[tuple[Frames, LiveFrames]],
     plt_rules: bytes | None,
     unwinding: Unwinding,
-    step_of_batch: tuple[int, ...] = (),
+    step_of_batch: tuple[int, ...] | None = None,
 ) -> FramePlan:
     """Put each distinct CIE first, since an FDE can only point backwards.
 
