@@ -12,7 +12,6 @@ import pytest
 import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.words import read_request, recognise
-from objsmith.cli.ld.words import recognise
 from objsmith.linker import pipeline
 from objsmith.linker.input import sources
 from objsmith.linker.model.memo import Memo

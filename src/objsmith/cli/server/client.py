@@ -80,12 +80,13 @@ def _connect(command: str, arguments: list[str]) -> Socket | None:
 
 
 def _link(server: Socket, command: str, arguments: list[str], session: str) -> int | None:
-    # Open files are sent only once a worker has answered. In a hung server's queue, they would hold pipes open.
-    listener = connection.peer_process(server)
+    listener = connection.peer_process(server)  # the supervisor, and then the worker that it names
     received: list[int] = []
     try:
         connection.send(server, (connection.LINK, session))
         listener = connection.receive(server)[0]
+        # Wait for the worker before sending open files. In a hung one's queue, they would hold pipes open.
+        connection.receive(server)
 
         def pass_on(number: int, _frame: object) -> None:
             received.append(number)

@@ -60,7 +60,7 @@ def server_name() -> str:
     with open("/proc/self/limits", "rb", buffering=0) as limits:
         file_size_limit = [line for line in limits.read().splitlines() if line.startswith(b"Max file size")]
     facts = (
-        (VERSION, __file__, code.st_ino, code.st_ctime_ns, sys.executable, sys.version, sys.getfilesystemencoding()),
+        (VERSION, __file__, code.st_ino, code.st_ctime_ns, sys.prefix, sys.version, sys.getfilesystemencoding()),
         (os.getegid(), os.getgroups(), file_size_limit),
         (root.st_dev, root.st_ino, [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid")]),
     )

@@ -79,6 +79,7 @@ class Supervisor:
             connection.send(caller, self._status())
         elif output not in self._workers or not self._workers[output].is_busy:
             chosen = self._workers[output] = self._workers.pop(output) if output in self._workers else self._fork()
+            connection.send(caller, chosen.process)
             connection.send(chosen.channel, None, [caller.fileno()])
             chosen.is_busy = True
 

@@ -62,7 +62,7 @@ def _link_for(client: socket.socket, commands: dict[str, Callable[[list[str]], i
     """
     try:
         client.settimeout(connection.PATIENCE)
-        connection.send(client, os.getpid())
+        connection.send(client, None)  # ready
         (command, arguments, *settings), descriptors = connection.receive(client)
     except OSError:
         return None
