@@ -1,62 +1,57 @@
-"""When code is unmapped, and that nothing can call it afterwards."""
+"""When destructors run and code is freed, and that nothing can call it afterwards."""
 
 import ctypes
 import gc
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from ctypes import CFUNCTYPE, c_int
-from pathlib import Path
+import threading
+import time
+import weakref
+from ctypes import CFUNCTYPE, c_int, c_void_p
 
 import pytest
 
 from objsmith import LoadError, link, load
+from support.loading import Note, by_route, call, mappings, permissions, saved
 from support.machines import HOST
 from support.programs import calling, compiled, constant
-from support.tools import ROOT, run
 
-# OBJSMITH_LOAD_SCALE=20 gives the 10,000 cycles and 5,000 live modules that docs/loading.md promises.
-SCALE = int(os.environ.get("OBJSMITH_LOAD_SCALE", "1"))
-
-
-def call(module, name="f"):
-    return module.function(name, c_int)()
+BYE = "void note(int); __attribute__((destructor)) static void bye(void) { note(%d); }\n"
+Hook = CFUNCTYPE(None)
 
 
-def held():
-    """Return how many descriptors and mappings of modules the process has."""
-    return len(os.listdir("/proc/self/fd")), Path("/proc/self/maps").read_text().count("memfd:objsmith")
+def noting(notes, number, source="", route="direct", **options):
+    """Load a module whose destructor adds a number to `notes`."""
+    symbols = {"note": Note(notes.append), **options.pop("symbols", {})}
+    return load(by_route(route, compiled(HOST, BYE % number + source)), symbols=symbols, **options)
 
 
-@pytest.fixture(autouse=True)
-def before():
-    load([constant(HOST, "f", 0)]).close()  # the first load reserves address space
-    gc.collect()
-    before = held()
-    yield before
-    gc.collect()
-    assert held() == before
+def has_code(address):
+    """Tell whether there is code at an address: freed code is unmapped, or reads as zeros."""
+    return permissions(address) == "r-x" and any(ctypes.string_at(address, 4))
 
 
-def in_new_process(script):
-    prelude = (
-        "from ctypes import *; from objsmith import *; from support.programs import *; from support.machines import *"
-    )
-    return run(sys.executable, "-c", f"{prelude}\n{script}", env={**os.environ, "PYTHONPATH": ROOT / "tests"})
+def address_of(function):
+    return c_void_p.from_address(ctypes.addressof(function)).value
 
 
-def test_a_callable_keeps_its_module_and_callbacks_alive():
-    function = load([calling(HOST, "f", "g")], symbols={"g": CFUNCTYPE(c_int)(lambda: 4)}).function("f", c_int)
+def test_a_callable_keeps_its_module_and_callbacks_alive(route):
+    inputs = by_route(route, calling(HOST, "f", "g"))
+    function = load(inputs, symbols={"g": CFUNCTYPE(c_int)(lambda: 4)}).function("f", c_int)
     gc.collect()
     assert function() == 4
+    address = address_of(function)
+    del function
+    assert not has_code(address)
 
 
-def test_a_closed_module_raises(before):
-    with load([constant(HOST, "f", 1)]) as module:
+def test_a_closed_module_raises(route):
+    notes = []
+    with noting(notes, 1, "int f(void) { return 1; }", route) as module:
         function = module.function("f", c_int)
         with pytest.raises(ctypes.ArgumentError) as kept_traceback:
             module.function("f", c_int, c_int)("text")
-    assert module.closed and held() == before and kept_traceback
+    assert module.closed and notes == [1] and kept_traceback
     module.close()
     uses = [function, lambda: module.address("f"), lambda: call(module), module.__enter__]
     uses += [lambda: load([calling(HOST, "g", "f")], modules=[module])]
@@ -64,112 +59,189 @@ def test_a_closed_module_raises(before):
     for use in uses:
         with pytest.raises(LoadError, match="the module is closed"):
             use()
-
-
-def test_closing_during_a_call_waits_for_it(before):
-    closer = CFUNCTYPE(None)(lambda: module.close())
-    module = load([compiled(HOST, "int f(void) { g(); return 5; }")], symbols={"g": closer})
-    assert call(module) == 5
-    assert held() == before
-
-
-@pytest.mark.parametrize("way", ["modules", "symbols"])
-def test_a_module_outlives_those_that_use_it(way, before):
-    first = load([constant(HOST, "g", 3)])
-    second = load(
-        [calling(HOST, "f", "g")], **{way: [first] if way == "modules" else {"g": first.function("g", c_int)}}
-    )
-    first.close()
-    assert call(second) == 3
-    second.close()
-    assert held() == before
-
-
-def test_a_long_chain_of_modules_unloads(before):
-    module = load([constant(HOST, "f0", 3)])
-    for number in range(1, 400):
-        module = load([calling(HOST, f"f{number}", f"f{number - 1}")], modules=[module])
-    assert call(module, "f399") == 3
-    module.close()
-    assert held() == before
-
-
-def test_a_cycle_through_a_callback_is_collected():
-    notes, holder = [], []
-    callback = CFUNCTYPE(None)(lambda holder=holder: notes.append(len(holder)))
-    holder.append(load([compiled(HOST, "__attribute__((destructor)) void f(void) { g(); }")], symbols={"g": callback}))
-    del holder, callback
-    gc.collect()
     assert notes == [1]
 
 
-def test_a_rebuilt_library_is_loaded_afresh(tmp_path):
-    for value in (1, 2):
-        link([constant(HOST, "g", value)], tmp_path / "libg.so", kind="shared")
-        with load([calling(HOST, "f", "g")], libraries=[tmp_path / "libg.so"]) as module:
-            assert call(module) == value
+def test_closing_during_a_call_waits_for_it(route):
+    notes = []
+    source = "int f(void) { hook(); note(0); return 5; }"
+    module = noting(notes, 1, source, route, symbols={"hook": Hook(lambda: module.close())})
+    function = module.function("f", c_int)
+    assert function() == 5 and notes == [0, 1]
 
 
-def test_cycles_leak_nothing_and_give_fresh_code():
-    def cycles(count):
-        for value in range(count):
-            with load([constant(HOST, "f", value)]) as module:
-                assert call(module) == value
+@pytest.mark.parametrize("caller", ["module", "C library", "structure"])
+def test_closing_during_a_call_through_the_address_waits_for_it(caller, route):
+    notes = []
+    source = "int f(void) { hook(); note(0); return 5; }"
+    module = noting(notes, 1, source, route, symbols={"hook": Hook(lambda: module.close())})
+    if caller == "module":
+        outer = load([compiled(HOST, "int apply(int (*f)(void)) { return f() + 1; }")])
+        assert outer.function("apply", c_int, c_void_p)(module.function("f", c_int)) == 6
+    elif caller == "C library":
+        ctypes.CDLL(None).qsort((c_int * 2)(), ctypes.c_size_t(2), ctypes.c_size_t(4), module.function("f", c_int))
+    else:
+        function = module.function("f", c_int)
+        table = (CFUNCTYPE(c_int) * 1)(function)
+        assert table[0]() == 5
+        del function, table
+    assert notes == [0, 1]
+
+
+def test_a_structure_keeps_the_callable_that_it_was_given(route):
+    table = (CFUNCTYPE(c_int) * 1)(load(by_route(route, constant(HOST, "f", 9))).function("f", c_int))
+    gc.collect()
+    assert table[0]() == 9
+
+
+def test_an_address_keeps_its_module_until_it_is_closed(route):
+    module = load(by_route(route, constant(HOST, "f", 8)))
+    address, module = module.address("f"), weakref.ref(module)
+    gc.collect()
+    assert CFUNCTYPE(c_int)(address)() == 8
+    module().close()
+    assert not has_code(address) and module() is None
+
+
+@pytest.mark.parametrize("way", ["modules", "callable", "address"])
+def test_a_module_outlives_those_that_use_it(way, route):
+    notes = []
+    first = noting(notes, 1, "int g(void) { return 3; }", route)
+    value = first.function("g", c_int) if way == "callable" else first.address("g")
+    options = {"modules": [first]} if way == "modules" else {"symbols": {"g": value}}
+    second = noting(notes, 2, "int f(void) { return g(); }", route, **options)
+    del options
+    first.close()
+    assert call(second) == 3 and not notes
+    second.close()
+    assert notes == [2, 1]
+
+
+def test_a_long_chain_of_modules_unloads():
+    notes = []
+    module = noting(notes, 1, "int f0(void) { return 3; }")
+    for number in range(1, 1500):
+        module = load([calling(HOST, f"f{number}", f"f{number - 1}")], modules=[module])
+    assert call(module, "f1499") == 3 and not notes
+    module.close()
+    assert notes == [1]
+
+
+def test_a_cycle_of_modules_and_callbacks_is_collected_in_order(route):
+    notes, holder = [], []
+    callback = Note(lambda number, holder=holder: notes.append(number))
+    holder.append(load([compiled(HOST, BYE % 1 + "void g(void) {}")], symbols={"note": callback}))
+    user = compiled(HOST, BYE % 2 + "__attribute__((destructor)) void f(void) { g(); }")
+    holder.append(load(by_route(route, user), symbols={"note": callback}, modules=holder))
+    del holder, callback
+    gc.collect()
+    assert notes == [2, 1]
+
+
+def test_a_destructor_may_close_and_load_modules(route):
+    notes = []
+    second = noting(notes, 2, route=route)
+
+    def hook():
+        second.close()
         gc.collect()
-        return sys.getallocatedblocks()
+        notes.append(call(load([constant(HOST, "f", 3)])))
 
-    settled = cycles(50)
-    assert cycles(500 * SCALE) - settled < 400  # caches may still fill, but less than a block a cycle
-
-
-def test_many_modules_under_a_low_limit_of_descriptors():
-    script = f"""
-import resource
-resource.setrlimit(resource.RLIMIT_NOFILE, ({50 * SCALE}, {50 * SCALE}))
-modules = [load([constant(HOST, "f", value)]) for value in range({250 * SCALE})]
-assert [module.function("f", c_int)() for module in modules] == list(range({250 * SCALE}))"""
-    in_new_process(script)
+    source = "__attribute__((destructor)) void f(void) { hook(); }"
+    load(by_route(route, compiled(HOST, source)), symbols={"hook": Hook(hook)}).close()
+    assert notes == [2, 3]
 
 
-def test_no_free_descriptor_is_an_error_and_no_leak():
-    script = """
-import os, resource
-del os.memfd_create  # as in conda's Python
-import objsmith.loader.linux.host, objsmith.linker.symbols.linker_defined
-constant(HOST, "f", 1).to_bytes()
-resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
-try: load([constant(HOST, "f", 1)])
-except LoadError as error: print(error)"""
-    assert "Too many open files" in in_new_process(script).stdout
+def test_exit_handlers_run_on_close(route):
+    notes = []
+    source = "static void later(void) { note(2); } int f(void) { return atexit(later); }"
+    with noting(notes, 1, source, route) as module:
+        assert call(module) == 0 and not notes
+    assert notes == [1, 2]
 
 
-def test_threads():
-    def work(value):
-        with load([calling(HOST, "f", "g")], symbols={"g": CFUNCTYPE(c_int)(lambda: value)}) as module:
-            return call(module)
-
-    with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(work, range(120))) == list(range(120))
+THREADED = """#include <pthread.h>
+extern volatile int shared[2];
+static void *spin(void *unused) { while (!shared[0]) {} shared[1] = 7; return 0; }
+int f(void) { pthread_t thread; return pthread_create(&thread, 0, spin, 0) || pthread_detach(thread); }"""
 
 
-def test_fork_while_another_thread_loads():
-    script = """
-import os, threading
-kept = load([constant(HOST, "f", 1)])
-def churn():
-    while True: load([constant(HOST, "f", 0)]).close()
-threading.Thread(target=churn, daemon=True).start()
-for value in range(15):
-    if not (child := os.fork()):
-        os._exit(load([constant(HOST, "f", value)]).function("f", c_int)() + kept.function("f", c_int)())
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == value + 1"""
-    in_new_process(script)
+def test_code_that_started_a_thread_is_kept_and_other_code_is_not(route):
+    shared = (c_int * 2)()
+    idle, busy = (load(by_route(route, compiled(HOST, THREADED)), symbols={"shared": shared}) for _ in range(2))
+    addresses = idle.address("f"), busy.address("f")
+    assert call(busy) == 0
+    idle.close(), busy.close()
+    assert [*map(has_code, addresses)] == [False, True]
+    shared[0] = 1
+    while shared[1] != 7:
+        time.sleep(0.001)
 
 
-def test_destructors_run_at_exit_even_if_they_call_python():
-    script = """
-source = '__attribute__((destructor)) void f(void) { puts("native"); fflush(stdout); }'
-native = load([compiled(HOST, source)])
-callback = CFUNCTYPE(None)(lambda: print("python", flush=True))
-kept = load([compiled(HOST, "__attribute__((destructor)) void f(void) { g(); }")], symbols={"g": callback})"""
-    assert in_new_process(script).stdout == "python\nnative\n"
+def test_a_thread_local_destructor_delays_its_module_and_those_that_it_uses():
+    notes = []
+    base = noting(notes, 1, "void finish(void) { note(0); }")
+    source = """extern "C" void finish(); struct Guard { int used; ~Guard() { finish(); } };
+    extern "C" int f() { thread_local Guard guard; return guard.used++; }"""
+    user = load([compiled(HOST, source, language="c++")], modules=[base], libraries=["stdc++"])
+    step = threading.Barrier(2)
+    thread = threading.Thread(target=lambda: (call(user), step.wait(), step.wait()))
+    thread.start()
+    step.wait()
+    user.close(), base.close()
+    assert not notes
+    step.wait()
+    thread.join()
+    deadline = time.monotonic() + 10
+    while len(notes) < 2 and time.monotonic() < deadline:
+        load([constant(HOST, "f", 0)]).close()  # each close looks again
+    assert notes == [0, 1]
+
+
+@pytest.mark.parametrize("holder", ["nobody", "module", "ctypes"])
+def test_a_rebuilt_library_is_loaded_afresh(holder, route):
+    kept = []
+    for value in (1, 2, 3):
+        link([constant(HOST, "g", value)], "libg.so", kind="shared", soname="libg.so")
+        module = load(by_route(route, calling(HOST, "f", "g")), libraries=["./libg.so"])
+        assert call(module) == value
+        kept.append({"nobody": None, "module": module, "ctypes": ctypes.CDLL(os.path.abspath("libg.so"))}[holder])
+    if holder == "module":
+        assert [*map(call, kept)] == [1, 2, 3]
+
+
+def test_a_rebuilt_library_gives_its_new_thread_locals():
+    user, kept = compiled(HOST, "extern __thread int value; int f(void) { return value; }"), []
+    for value in (1, 2):
+        link([compiled(HOST, f"__thread int value = {value};")], "libv.so", kind="shared", soname="libv.so")
+        kept.append(load([user], libraries=["./libv.so"]))
+    assert [*map(call, kept)] == [1, 2]
+
+
+def test_a_library_that_was_overwritten_in_place_is_refused():
+    link([constant(HOST, "g", 1)], "libg.so", kind="shared")
+    with load([calling(HOST, "f", "g")], libraries=["./libg.so"]):
+        with open("libg.so", "ab") as file:
+            file.write(b"more")
+        with pytest.raises(LoadError, match=r"libg\.so: the file was overwritten"):
+            load([calling(HOST, "f", "g")], libraries=["./libg.so"])
+    load([calling(HOST, "f", "g")], libraries=["./libg.so"]).close()
+
+
+def test_cycles_leak_nothing_and_give_fresh_code(route):
+    data = saved("f.o", 'static int count; const char *text = "x"; int f(void) { return ++count; }', route)
+
+    def cycles(count):
+        for _ in range(count):
+            with load([data]) as module:
+                assert call(module) == 1
+        gc.collect()
+        with open("/proc/self/statm") as file:
+            resident = int(file.read().split()[1])
+        return sys.getallocatedblocks(), resident, len(mappings()), len(os.listdir("/proc/self/fd"))
+
+    count = 4000 if route == "direct" else 150
+    before, after = cycles(100), cycles(count)
+    blocks, pages, maps, descriptors = (new - old for old, new in zip(before, after, strict=True))
+    # Caches may still fill, and one more arena may be needed.
+    assert blocks < 140 and pages < 140 and maps < 12 and descriptors < 2

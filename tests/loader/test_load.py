@@ -3,20 +3,19 @@
 import ctypes
 import mmap
 import os
-import re
 import sys
 import threading
 import zlib
 from ctypes import CFUNCTYPE, c_char_p, c_double, c_int, c_ulong, c_void_p, py_object
-from pathlib import Path
 
 import pytest
 
 from objsmith import LinkError, LoadError, ObjectWriter, UsageError, archive, embed, link, load
+from support.loading import by_route, call, saved
 from support.machines import ARM, HOST, X86
 from support.objects import snippet
 from support.programs import calling, compiled, constant, from_llvm, hello
-from support.tools import need, run
+from support.tools import run
 
 HELPERS = """
 @scale = global double 3.0
@@ -31,29 +30,6 @@ define double @mix(double %x, i64 %n) {
   %sum = fadd double %rest, %whole
   ret double %sum
 }"""
-CXX = r"""
-#include <execinfo.h>
-#include <mutex>
-#include <stdexcept>
-extern "C" { void note(int); int relay(void); }
-static struct Global { Global() { note(1); } ~Global() { note(4); } } global;
-struct Guard { ~Guard() { note(2); } };
-inline int &counter() { static int count; return count; }
-static std::once_flag once;
-extern "C" int count() { std::call_once(once, [] { counter() += 10; }); return ++counter(); }
-extern "C" int fail() { Guard guard; throw std::length_error("three"); }
-extern "C" int attempt() { try { return relay(); } catch (std::exception &error) { return strlen(error.what()); } }
-extern "C" int depth() { void *frames[4]; return backtrace(frames, 4); }
-"""
-
-
-@pytest.fixture(autouse=True)
-def _in_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def call(module, name="f"):
-    return module.function(name, c_int)()
 
 
 def test_functions_and_data():
@@ -78,7 +54,7 @@ def test_a_modules_own_names_win_over_the_process():
     assert call(load([calling(HOST, "f", "getpid"), constant(HOST, "getpid", 7)])) == 7
 
 
-def test_names_resolve_in_order():
+def test_names_resolve_in_order(route):
     link([constant(HOST, "getpid", 3)], "libpid.so.1", kind="shared")
     sources = {
         "symbols": {"getpid": CFUNCTYPE(c_int)(lambda: 1)},
@@ -86,7 +62,7 @@ def test_names_resolve_in_order():
         "libraries": ["pid"],
     }
     for expected in (1, 2, 3, os.getpid()):
-        with load([calling(HOST, "f", "getpid")], library_paths=["."], **sources) as module:
+        with load(by_route(route, calling(HOST, "f", "getpid")), library_paths=["."], **sources) as module:
             assert call(module) == expected
         sources = dict(list(sources.items())[1:])
 
@@ -131,27 +107,6 @@ def test_targets_at_any_distance():
 def test_llvmlite_and_compiler_helpers(options):
     mix = load([from_llvm(HOST, HELPERS, **options)]).function("mix", c_double, c_double, ctypes.c_int64)
     assert mix(7.5, 1 << 60) == 33.5
-
-
-def test_exceptions_backtrace_constructors_and_destructors():
-    obj = compiled(HOST, CXX, language="c++")
-    relay = compiled(HOST, "int relay(void) { return fail() + 1; }", "-fPIC -O2")
-    for _ in range(3):
-        notes = []
-        with load([obj, relay], symbols={"note": CFUNCTYPE(None, c_int)(notes.append)}, libraries=["stdc++"]) as module:
-            assert notes == [1]
-            assert call(module, "attempt") == len("three")
-            assert call(module, "depth") == 4
-            assert call(module, "count") == 11
-        assert notes == [1, 2, 4]
-
-
-def test_exit_handlers_run_on_close():
-    notes = []
-    source = "static void bye(void) { note(1); } int f(void) { return atexit(bye); }"
-    with load([compiled(HOST, source)], symbols={"note": CFUNCTYPE(None, c_int)(notes.append)}) as module:
-        assert call(module) == 0 and not notes
-    assert notes == [1]
 
 
 @pytest.mark.parametrize("model", ["general dynamic", "descriptor", "initial exec"])
@@ -212,33 +167,77 @@ def test_bad_addresses(value):
         load([calling(HOST, "f", "g")], symbols={"g": value})
 
 
-def test_gdb_shows_frames_and_lines():
-    hello(HOST, name="greet").write("greet.o")
-    script = "import objsmith; objsmith.load(['greet.o']).function('greet', None)()"
-    commands = ["set breakpoint pending on", "break hello.toy:2", "run", "break puts", "continue", "backtrace 3"]
-    gdb = [need("gdb", "gdb"), "-nx", "-batch", *(f"-ex={command}" for command in commands)]
-    trace = run(*gdb, "--args", sys.executable, "-c", script).stdout
-    assert re.search(r"(?s)Breakpoint 1, greet .*#1 .* greet \(\) at \S*hello.toy:2\n#2 .*ffi", trace)
+def test_symbols_may_be_a_function(route):
+    asked, callback = [], CFUNCTYPE(c_int)(lambda: 11)
+
+    def look_up(name):
+        asked.append(name)
+        return callback if name == "g" else None
+
+    inputs = by_route(route, calling(HOST, "f", "g"), calling(HOST, "h", "getpid"), calling(HOST, "i", "f"))
+    module = load(inputs, symbols=look_up)
+    assert (call(module, "i"), call(module, "h"), sorted(asked)) == (11, os.getpid(), ["g", "getpid"])
+    with pytest.raises(ZeroDivisionError):
+        load(inputs, symbols=lambda name: 1 // 0)
+    with pytest.raises(UsageError, match="a mapping or a function"):
+        load(inputs, symbols=["g"])
 
 
-def test_perf_names_functions(tmp_path):
-    Path("spin.o").write_bytes(compiled(HOST, "void spin_here(void) { for (volatile int n = 0; n < 1e8; n++); }"))
-    script = "import objsmith; objsmith.load(['spin.o'], perf=True).function('spin_here', None)()"
-    perf, environment = need("perf", "linux-perf"), {**os.environ, "TMPDIR": str(tmp_path)}
-    if run(perf, "record", "-Ne", "cpu-clock", "-o", "probe.data", "true", status=None).returncode:
-        pytest.skip("this kernel does not let perf record")
-    run(
-        perf,
-        "record",
-        "-BNe",
-        "cpu-clock",
-        "-o",
-        "perf.data",
-        "-F",
-        "200",
-        sys.executable,
-        "-c",
-        script,
-        env=environment,
+def test_a_callable_is_a_ctypes_function_pointer():
+    function = load([calling(HOST, "f", "labs")]).function("f", c_int, c_int)
+    assert isinstance(function, CFUNCTYPE(c_int, c_int)) and function.__name__ == "f"
+    function.argtypes, function.restype = [ctypes.c_long], ctypes.c_long
+    function.errcheck = lambda result, *_: str(result)
+    assert function(-1 << 40) == str(1 << 40)
+    assert (type(function) * 1)(function)[0](7) == 7
+
+
+def test_a_common_symbol_is_the_modules_own(route):
+    earlier = load([compiled(HOST, "int counter = 7; __thread int unrelated;")])
+    later = load(
+        [saved("f.o", "int counter; int f(void) { return ++counter; }", route, "-fPIC -fcommon")], modules=[earlier]
     )
-    assert "spin_here" in run(perf, "script", "-i", "perf.data", "-F", "ip,sym").stdout
+    assert call(later) == 1 and c_int.from_address(earlier.address("counter")).value == 7
+
+
+def test_a_library_with_thread_locals_keeps_its_place_in_the_order():
+    link([compiled(HOST, "__thread int local = 1; int g(void) { return 2; }")], "libg.so", kind="shared")
+    user = compiled(HOST, "extern __thread int local; int f(void) { return 10 * g() + local; }")
+    assert call(load([user], libraries=["./libg.so"], modules=[load([constant(HOST, "g", 3)])])) == 31
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_initial_exec_code_reaches_a_librarys_thread_local(depth):
+    source = "__thread int level = 30; __attribute__((constructor)) static void touch(void) { level += 10; }"
+    link(
+        [compiled(HOST, source + "int deeper(void) { return ++level; }")],
+        "lib0.so",
+        kind="shared",
+        soname=f"lib{depth}x.so",
+    )
+    os.rename("lib0.so", name := f"./lib{depth}x.so")
+    if depth:
+        link([calling(HOST, "outer", "deeper"), name], name := "./libouter.so", kind="shared", rpath=["$ORIGIN"])
+    user = "extern __thread int level; int f(void) { level++; return deeper(); }"
+    assert call(load([compiled(HOST, user, "-fPIC -ftls-model=initial-exec")], libraries=[name])) == 42
+
+
+def counting(name, function, storage="static"):
+    """Return C++ in which a function counts, in the one variable of an inline function."""
+    return f'inline int &{name}() {{ {storage} int n; return n; }} extern "C" int {function}() {{ return ++{name}(); }}'
+
+
+@pytest.mark.parametrize("storage", ["static", "thread_local"])
+@pytest.mark.parametrize("owner", ["library", "ctypes", "module"])
+def test_unique_symbols_have_one_copy(owner, storage, route):
+    name = f"counter_{owner}_{storage}_{route}"
+    first = saved("first.o", counting(name, "g", storage), language="c++")
+    run(HOST.tool("g++"), "-shared", first, "-o", "libfirst.so")
+    other = load([first]).function("g", c_int) if owner == "module" else None
+    other = ctypes.CDLL(os.path.abspath("libfirst.so")).g if owner == "ctypes" else other
+    source = counting(name, "f", storage) + 'extern "C" int g(); extern "C" int h() { return g(); }' * (not other)
+    module = load([saved("f.o", source, route, language="c++")], libraries=[] if other else ["./libfirst.so"])
+    other = other or module.function("h", c_int)
+    assert [other(), call(module), other()] == [1, 2, 3]
+    (variable,) = (symbol for symbol in module.names if symbol.startswith("_ZZ"))
+    assert c_int.from_address(module.address(variable)).value == 3

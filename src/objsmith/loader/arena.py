@@ -9,6 +9,7 @@ import ctypes
 import mmap
 import threading
 from abc import ABC, abstractmethod
+from operator import add
 from typing import Self
 
 from objsmith.columns.arrays import Ints
@@ -18,7 +19,7 @@ from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace
 
 PAGE = mmap.PAGESIZE
 _USUAL_SIZES = (64 << 20, 16 << 20, 16 << 20)  # by region
-_UNWIND_REACH = 1 << 31
+_REACH = 1 << 31  # of a 32-bit offset
 _PATIENCE = 0.2  # seconds
 
 
@@ -86,7 +87,7 @@ class Arena(ABC):
                 arena.busy.release()
         # Powers of two let an arena that was made for one large module serve the next.
         sizes = [max(usual, 1 << need.bit_length()) for usual, need in zip(_USUAL_SIZES, needs, strict=True)]
-        if sizes[CODE] + 2 * sizes[CONSTANTS] > _UNWIND_REACH:
+        if sizes[CODE] + 2 * sizes[CONSTANTS] > _REACH:
             raise CannotPlace.because("", "the code and constants are too large for 32-bit offsets", "split the module")
         arena = cls(sizes)
         arena.busy.acquire()
@@ -133,8 +134,12 @@ class Arena(ABC):
         self._in_use.remove(start)
 
     def _fits(self, needs: list[int]) -> bool:
-        unused, ends = self._unused, self._ends
-        return unused[0] + needs[0] <= ends[0] and unused[1] + needs[1] <= ends[1] and unused[2] + needs[2] <= ends[2]
+        code, constants, data = map(add, self._unused, needs)
+        code_end, constants_end, data_end = self._ends
+        if code > code_end or constants > constants_end or data > data_end:
+            return False
+        # An arena that was made for huge data must not put another module's out of its code's reach.
+        return data - self.base <= _REACH or self._unused == self._starts
 
     def _stop_sharing(self, region: int) -> None:
         shared, self._shared[region] = self._shared[region], None
@@ -151,3 +156,13 @@ class Arena(ABC):
             self.clear()
             self._unused, self.entry_count = self._starts.copy(), 0
         return True
+
+
+def by_address(functions: Ints, code: range) -> tuple[Ints, Ints]:
+    """Return the order that sorts some functions' addresses, and the result. Those outside `code` are left out."""
+    order = functions.argsort(kind="stable")
+    functions = functions.take(order)
+    if functions.item(0) not in code or functions.item(-1) not in code:
+        first, last = functions.searchsorted([code.start, code.stop]).tolist()
+        return order[first:last], functions[first:last]
+    return order, functions

@@ -3,7 +3,7 @@
 import ctypes
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from objsmith.binary import decode_name
@@ -16,6 +16,7 @@ from objsmith.loader.tripwires import KEEP_POINTERS, behind_tripwire
 
 Symbols = Mapping[str, Any] | Callable[[str], Any]
 
+OUT_OF_REACH = 1 << 62
 _FIRST_PAGE, _ADDRESS_LIMIT = 4096, 1 << 63
 _POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, ctypes._CFuncPtr)  # type: ignore[attr-defined]
 _PYTHON_API = (b"Py", b"_Py")
@@ -25,7 +26,6 @@ class Binder(ABC):
     """Answers for one module, and makes its image hold whatever the answers depend on."""
 
     arena_type: ClassVar[type[Arena]]
-    reached_by_stub: Container[int] = ()  # the addresses of imports for which a stub may stand in any short field
     may_hand_out_pointers = False  # whether the module may give the system a pointer into itself, to keep
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:
@@ -68,6 +68,10 @@ class Binder(ABC):
     @abstractmethod
     def supply(self, names: list[bytes]) -> list[Part]:
         """Return objects of our own for those of some missing names that a compiler's run-time library has."""
+
+    def nearby(self, address: int, stub: int) -> int:
+        """Return what stands for an import in a field of short reach that is not marked as a branch's."""
+        return OUT_OF_REACH  # its true address might fit today and not tomorrow
 
     def check_code(self, arena: Arena, code: range) -> None:  # noqa: B027
         """Raise `CannotPlace` if relocated code must not run where it is."""

@@ -9,6 +9,7 @@ import gc
 import sys
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +17,8 @@ from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
 
 _PYTHON_TYPES: Any = (ctypes._CFuncPtr, ctypes.py_object)  # type: ignore[attr-defined]
+_UNSHARED = 2  # references to `_objects`: the callable's own, and getrefcount's
+_ONE_OWNER = 3  # references to a callable: a list's, getrefcount's, and one more
 
 
 class _Storage(ctypes.c_void_p):
@@ -53,17 +56,14 @@ def _in_native_hands(functions: list[Any]) -> list[Any]:
     ctypes does not report that, but it shows: a structure, array or cast shares a callable's `_objects`, and the
     arguments of a running call are in a tuple. Only a callable with several references is worth the search for one.
     """
+    suspects = [*compress(functions, [count > _ONE_OWNER for count in map(sys.getrefcount, functions)])]
     stored = [function for function in functions if sys.getrefcount(function._objects) > _UNSHARED]
-    suspects = [function for function in functions if sys.getrefcount(function) > _ONE_OWNER]
     if not suspects:
         return stored
-    wanted = {id(function) for function in suspects}
-    tuples = [holder for holder in gc.get_referrers(*suspects) if type(holder) is tuple]
-    return stored + [item for holder in tuples for item in holder if id(item) in wanted]
-
-
-_UNSHARED = 2  # the callable's own reference, and getrefcount's
-_ONE_OWNER = 4  # the list's, the loop's, getrefcount's, and one more
+    wanted = set(map(id, suspects))
+    # `wanted` marks the tuples that are made for this very search.
+    tuples = [holder for holder in gc.get_referrers(wanted, *suspects) if type(holder) is tuple]
+    return stored + [item for holder in tuples if holder[0] is not wanted for item in holder if id(item) in wanted]
 
 
 def _on_target(name: str) -> property:

@@ -111,7 +111,7 @@ def _read(item: Any, number: int, host: _Host) -> File:
 def _texts(items: Iterable[StrPath], argument: str) -> list[str]:
     if items == ():
         return []
-    from objsmith.driver.inputs import as_texts
+    from objsmith.driver.arguments import as_texts
 
     return list(as_texts(items, argument))
 

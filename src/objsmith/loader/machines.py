@@ -15,7 +15,7 @@ ADDRESS = 0  # its address
 NEARBY = 1  # the same, for a field of short reach
 CALLEE = 2  # an address to branch to: an import's is that of its stub
 SLOT = 3  # the address of a GOT slot that holds its address
-GOT = 4  # the address of the first slot
+GOT = 4  # what some fields count from: the first slot, or in COFF the arena's first byte
 VALUE_COUNT = 5
 
 STUB_SIZE = 16
@@ -33,6 +33,7 @@ class Machine(NamedTuple):
     """A few instructions, and a target's relocation rows as tables by type number."""
 
     target: Target
+    origin_name: bytes  # the symbol that stands for the GOT value
     value_of_type: Column  # the last entry of each table stands for all unknown types
     field_size_of_type: Column
     jump: bytes  # to the address in the 8 bytes after it
@@ -43,6 +44,7 @@ class Machine(NamedTuple):
     skips_missing_callee: bool  # whether the ABI makes a call of an undefined weak name do nothing
 
 
+_ORIGIN_OF_FORMAT = {"elf": b"_GLOBAL_OFFSET_TABLE_", "coff": b"__ImageBase"}
 _hex = bytes.fromhex
 _CODE_OF_ARCHITECTURE: dict[str, dict[str, Any]] = {
     "x86_64": {
@@ -73,7 +75,9 @@ def host_machine() -> Machine:
     for reloc in target.relocations:
         if reloc.operand in _VALUE_OF_OPERAND:
             values[reloc.number], sizes[reloc.number] = _value(reloc), reloc.field.size
-    return Machine(target, values, sizes, **_CODE_OF_ARCHITECTURE[target.architecture])
+    return Machine(
+        target, _ORIGIN_OF_FORMAT[target.platform.format], values, sizes, **_CODE_OF_ARCHITECTURE[target.architecture]
+    )
 
 
 def _value(reloc: RelocType) -> int:

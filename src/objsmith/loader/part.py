@@ -79,3 +79,7 @@ class CannotPlace(LoadError):
     def because(cls, label: str, what: str, hint: str = "") -> "CannotPlace":
         """Make the error for one object."""
         return cls(Diagnostic(label, what, hint))
+
+
+class NameClash(CannotPlace):
+    """Several parts define one name. A linker chooses between them, or says why it cannot."""

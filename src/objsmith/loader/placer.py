@@ -22,12 +22,9 @@ from objsmith.loader.arena import Arena
 from objsmith.loader.binding import Binder
 from objsmith.loader.image import Exports
 from objsmith.loader.machines import ADDRESS, GOT, SLOT, STUB_SIZE, VALUE_COUNT, Machine
-from objsmith.loader.part import CODE, CONSTANTS, DATA, Calls, CannotPlace, Part, Relocations
+from objsmith.loader.part import CODE, CONSTANTS, DATA, Calls, CannotPlace, NameClash, Part, Relocations
 
 UNDEFINED_HINT = "define it, or pass it in symbols=, modules= or libraries="
-GOT_NAME = b"_GLOBAL_OFFSET_TABLE_"
-# Stands for an import in a field of short reach. Its true address might fit today and not tomorrow.
-_OUT_OF_REACH = 1 << 62
 _POINTER = 8
 
 
@@ -36,8 +33,8 @@ class Placed(NamedTuple):
 
     exports: Exports
     section_addresses: list[list[int]]  # by part and section number; 0 if it was not placed
-    constructors: list[int]  # in the order in which to call them
-    destructors: list[int]  # in the opposite order
+    constructors: Calls  # with addresses in place of section numbers
+    destructors: Calls
 
 
 class _Plan(NamedTuple):
@@ -53,7 +50,7 @@ class _Plan(NamedTuple):
 
 def place(parts: list[Part], binder: Binder, machine: Machine) -> Placed:
     """Place a module, whose memory then belongs to the binder's image. The binder may add parts of its own."""
-    _bind(parts, binder)
+    _bind(parts, binder, machine)
     sizes, alignments = [0, 0, 0], [STUB_SIZE, _POINTER, 1]
     plans = [_lay_out(part, machine, sizes, alignments) for part in parts]
     sizes[CODE] += 1  # so that even an empty function at the end lies inside the block
@@ -74,32 +71,34 @@ def place(parts: list[Part], binder: Binder, machine: Machine) -> Placed:
             arena.busy.release()
 
 
-def _bind(parts: list[Part], binder: Binder) -> None:
+def _bind(parts: list[Part], binder: Binder, machine: Machine) -> None:
     """Have the binder find every name that no part defines, or supply a part that does."""
     own: dict[bytes, int] = {}
     added, parts[:] = parts.copy(), []
     while added:
         for part in added:
             if own and not own.keys().isdisjoint(part.definitions):
-                raise CannotPlace.because(part.label, "it defines a name that another object defines too")
+                raise NameClash.because(part.label, "it defines a name that another object defines too")
             own = own | part.definitions if own else part.definitions
         parts += added
         missing = [
             name
             for part in added
             for _, name, _, _ in part.imports
-            if name not in own and name != GOT_NAME and binder.bind(name) is None
+            if name not in own and name != machine.origin_name and binder.bind(name) is None
         ]
         if not missing:
             return
         added = [part for part in binder.supply(missing) if own.keys().isdisjoint(part.definitions)]
+        for part in added:
+            part.hidden = list(part.definitions)
         if not added:
             break
     undefined = {
         name: part.label
         for part in reversed(parts)
         for _, name, is_weak, _ in part.imports
-        if not is_weak and name not in own and name != GOT_NAME and binder.bind(name) is None
+        if not is_weak and name not in own and name != machine.origin_name and binder.bind(name) is None
     }
     if undefined:
         raise CannotPlace(*(_undefined(decode_name(name), label) for name, label in sorted(undefined.items())[:20]))
@@ -156,7 +155,7 @@ def _write(
         symbol_addresses.append(columns[0].take(part.symbol_section, mode="clip") + part.symbol_value)
 
     own = _definitions(plans, symbol_addresses)
-    got = starts[CONSTANTS]
+    got = starts[CONSTANTS] if machine.target.linking else arena.base
     unwind = []
     for plan, addresses_of_symbols, columns in zip(plans, symbol_addresses, sections):  # noqa: B905
         part = plan.part
@@ -167,7 +166,7 @@ def _write(
             _write_stubs(part, starts[CODE] + plan.stubs, values, own, binder, machine, arena)
         if relocations := part.relocations:
             targets, offsets = _relocate(plan, relocations, columns, values, got, machine, arena)
-            if part.unwind is not None:
+            if part.unwind is not None and len(part.unwind):
                 unwind.append((targets[part.unwind], offsets[part.unwind]))
 
     code = range(starts[CODE], starts[CODE] + sizes[CODE])
@@ -184,7 +183,7 @@ def _write(
             destructors.append((rank, addresses[section], size))
         for name in plan.part.hidden:
             own.row_of_name.pop(name, None)
-    return Placed(own, section_addresses, functions_in(constructors), functions_in(destructors))
+    return Placed(own, section_addresses, constructors, destructors)
 
 
 def _copy_sections(plan: _Plan, starts: list[int], arena: Arena) -> tuple[list[int], list[int]]:
@@ -221,11 +220,11 @@ def _write_stubs(
     for symbol, name, _, is_pointer in part.imports:
         if name in own.row_of_name:
             address = nearby = callee = int(own.addresses[own.row_of_name[name]])
-        elif name == GOT_NAME:
+        elif name == machine.origin_name:
             address = nearby = callee = values.item(GOT, 0)
         else:
             address, callee = binder.bound[name] or 0, stub
-            nearby = stub if address in binder.reached_by_stub else _OUT_OF_REACH
+            nearby = binder.nearby(address, stub)
         is_skipped = not address and machine.skips_missing_callee
         stubs += machine.do_nothing if is_skipped else machine.jump, address.to_bytes(_POINTER, "little")
         stub += STUB_SIZE
@@ -258,9 +257,7 @@ def _relocate(
     targets += addend
     address -= arena.base
     offsets = np.add(address, offset, out=address, dtype=np.int64, casting="unsafe")
-    target = machine.target
-    origin = got if target.linking else arena.base
-    for row, _ in relocate(arena.array, arena.base, target.reloc_by_number, kind, offsets, targets, origin):
+    for row, _ in relocate(arena.array, arena.base, machine.target.reloc_by_number, kind, offsets, targets, got):
         raise _failure(plan.part, relocations, row, machine, "cannot reach")
     return targets, offsets
 

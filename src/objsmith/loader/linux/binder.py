@@ -124,7 +124,7 @@ class LinuxBinder(Binder):
 def _helper_libraries() -> list[int]:
     """Compilers call maths functions, and the unwinder, on their own."""
     handles = []
-    for name in ("libm.so.6", "libgcc_s.so.1"):
+    for name in ("libm.so.6", "libgcc_s.so.1", "libmvec.so.1"):
         with suppress(LoadError):
             handles.append(dl.open_library(name, name))
     return handles

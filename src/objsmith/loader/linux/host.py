@@ -10,7 +10,7 @@ from objsmith.loader.linux.objects import is_object, view
 from objsmith.loader.linux.running import start
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CannotPlace, File, Part
-from objsmith.loader.placer import place
+from objsmith.loader.placer import functions_in, place
 
 if TYPE_CHECKING:
     from objsmith.loader.linux.libraries import Library
@@ -64,7 +64,7 @@ def _place(parts: list[Part], binder: LinuxBinder) -> Functions | None:
     image.exports = placed.exports
     for part, addresses in zip(parts, placed.section_addresses):  # noqa: B905
         debugger.register(image, part.file, addresses)
-    return placed.constructors, placed.destructors
+    return functions_in(placed.constructors), functions_in(placed.destructors)
 
 
 def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder: LinuxBinder, perf: bool) -> Functions:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
-from objsmith.errors import Diagnostic, LoadError, UsageError
-from objsmith.files import reporting
+from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.library import read_library
 from objsmith.linker.input.sources import Source
 from objsmith.loader.counting import Resource
 from objsmith.loader.linux import dl
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File
+from objsmith.loader.stamps import Stamp
 from objsmith.runtime.search import is_shared, starts_shared, system_search
 
 # The process has the C library with its parts, and the binder knows of the other two.
@@ -24,25 +24,17 @@ _ALWAYS_THERE = frozenset({"c", "pthread", "dl", "rt", "util", "m", "gcc_s"})
 class Library(NamedTuple):
     """A shared library that a module will use."""
 
-    label: str
+    stamp: Stamp
     name: str  # by which the dynamic linker finds this very file
     defined: frozenset[bytes]
-    stamp: tuple[int, int]  # its size and modification time
 
     def open(self, memory: Resource) -> int:
         """Load the library for as long as `memory` lasts, and return its handle."""
-        if (handle := dl.open_if_loaded(self.name)) is None:
-            handle = dl.open_library(self.name, self.label)
-            _stamp_of_handle[handle] = self.stamp
+        handle = dl.open_library(self.name, self.stamp.path)
         memory.cleanups.append((dl.close_library, handle))
-        if os.path.isabs(self.name) and _stamp_of_handle.setdefault(handle, self.stamp) != self.stamp:
-            what = "the file was overwritten while this process had it loaded"
-            hint = "delete a library before writing it anew, or use a new name"
-            raise LoadError(Diagnostic(self.label, what, hint))
+        if os.path.isabs(self.name):
+            self.stamp.check(handle, memory)
         return handle
-
-
-_stamp_of_handle: dict[int, tuple[int, int]] = {}
 
 
 def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tuple[list[File], list[Library]]:
@@ -66,16 +58,14 @@ def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tupl
 
 
 def _library(path: str, *, is_installed: bool) -> Library:
-    with reporting(path, "read"):
-        status = os.stat(path)
-    name, stamp = os.path.abspath(path), (status.st_size, status.st_mtime_ns)
-    soname, defined = _contents(name, status.st_ino, stamp)
+    name, stamp = os.path.abspath(path), Stamp(path)
+    soname, defined = _contents(name, stamp.inode, stamp.version)
     # Two copies of a system library would not share their state, as in a Python that brings its own libstdc++.
     if is_installed and soname and _is_loaded(soname):
         name = soname
     elif _is_loaded(name):
-        name = dl.unique_path(name, status.st_ino)  # what is loaded may be an earlier file at this path
-    return Library(path, name, defined, stamp)
+        name = dl.unique_path(name, stamp.inode)  # what is loaded may be an earlier file at this path
+    return Library(stamp, name, defined)
 
 
 def _is_loaded(name: str) -> bool:
@@ -85,7 +75,7 @@ def _is_loaded(name: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _contents(path: str, _inode: int, _stamp: tuple[int, int]) -> tuple[str, frozenset[bytes]]:
+def _contents(path: str, _inode: int, _version: tuple[int, int]) -> tuple[str, frozenset[bytes]]:
     """Return a library's soname, and the names that it defines in a default version."""
     library = read_library(Source.on_disk(path))
     return decode_name(library.soname or b""), frozenset(library.names.take(where(library.is_default)).tolist())

@@ -31,7 +31,7 @@ from objsmith.loader.linux.objects import is_object
 from objsmith.loader.linux.space import protect
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CODE, File
-from objsmith.loader.placer import GOT_NAME, UNDEFINED_HINT, functions_in
+from objsmith.loader.placer import UNDEFINED_HINT, functions_in
 from objsmith.targets.relocations import Operand
 from objsmith.writer.objects import ObjectWriter
 
@@ -77,7 +77,11 @@ def load_linked(
     undefined = where(table.section == 0)[1:].tolist()
     thread_locals = {table.name[row] for row in undefined if table.info[row] & 0xF == elf.STT_TLS}
     found = {name for name in thread_locals if binder.has_thread_local(name)}
-    others = [name for row in undefined if (name := table.name[row]) not in thread_locals and name != GOT_NAME]
+    others = [
+        name
+        for row in undefined
+        if (name := table.name[row]) not in thread_locals and name != host_machine().origin_name
+    ]
     supplied = binder.objects_for([name for name in others if binder.bind(name) is None])
     contents = link(
         [
@@ -101,7 +105,7 @@ def load_linked(
     library = _Library(contents, image.label)
     arrays = library.take_over_arrays()
     code = library.withhold_execution()
-    handle = _open_on_disk(contents, image) if perf else _open_in_memory(contents, image, library.has_thread_locals)
+    handle = _open_on_disk(contents, image) if perf else _open_in_memory(contents, image, library.offers_thread_locals)
     base = dl.base_of(handle)
     for start, end in code:
         protect(base + start, end - start, CODE)
@@ -147,9 +151,11 @@ class _Library:
         section = self._file.section(".dynamic")
         self._dynamic = np.frombuffer(contents, DYNAMIC, section.size // DYNAMIC.itemsize, section.file_offset)
         self._value_of_tag: dict[int, int] = dict(self._dynamic.tolist())
-        self.has_thread_locals = elf.PT_TLS in self._segments["type"]
-        for section in self._file.sections:
-            self._check(section)
+        table = self._file.dynamic_symbol_table
+        types = table.info[table.section != 0] & 0xF
+        if elf.STT_GNU_IFUNC in types and not dl.IS_GLIBC:
+            raise LoadError(Diagnostic(label, "it has indirect functions (ifunc), which only glibc supports"))
+        self.offers_thread_locals = elf.STT_TLS in types
 
     def take_over_arrays(self) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
         """Hide the constructors and destructors from the dynamic linker, and return where they are.
@@ -197,11 +203,6 @@ class _Library:
         assert linking
         return linking.dynamic.indirect in np.frombuffer(section.data, RELA)["type"]
 
-    def _check(self, section: Section) -> None:
-        if section.flags & elf.SHF_WRITE and section.flags & elf.SHF_EXECINSTR:
-            what = f"section {section.name} is both writable and executable"
-            raise LoadError(Diagnostic(self._label, what, "keep code and variables in separate sections"))
-
 
 def _around_fragments(obj: ObjectFile, inputs: list[Input]) -> list[Input]:
     """Give the code in `.init` and `.fini` the start and the end of a function, as C's start files would."""
@@ -246,9 +247,9 @@ def _open_on_disk(contents: bytearray, image: Image) -> int:
     return handle
 
 
-def _open_in_memory(contents: bytearray, image: Image, has_thread_locals: bool) -> int:
+def _open_in_memory(contents: bytearray, image: Image, offers_thread_locals: bool) -> int:
     handle, descriptor, image.library = dl.open_in_memory(contents, image.label)
-    if has_thread_locals and not dl.IS_GLIBC:
+    if offers_thread_locals and not dl.IS_GLIBC:
         # musl opens the path again when a later module needs this one.
         image.memory.cleanups += (dl.close_library, handle), (os.close, descriptor)
     else:

@@ -19,7 +19,7 @@ from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL, file_header, pack
 from objsmith.errors import Diagnostic, LoadError
-from objsmith.loader.arena import PAGE, Arena
+from objsmith.loader.arena import PAGE, Arena, by_address
 from objsmith.loader.counting import Resource
 from objsmith.loader.linux import debugger, dl
 from objsmith.loader.machines import host_machine
@@ -81,11 +81,7 @@ class LinuxArena(Arena):
 
     def add_unwind(self, memory: Resource, code: range, targets: Ints, offsets: Ints) -> None:
         """The relocations are those that give each FDE its function."""
-        order = targets.argsort(kind="stable")
-        functions = targets.take(order)
-        if functions.item(0) not in code or functions.item(-1) not in code:
-            first, last = functions.searchsorted([code.start, code.stop]).tolist()
-            order, functions = order[first:last], functions[first:last]
+        order, functions = by_address(targets, code)
         start, end = self.entry_count, self.entry_count + len(order)
         self._functions[start:end] = functions - self.base
         self._records[start:end] = offsets.take(order) - _PC_BEGIN

@@ -1,0 +1,1 @@
+"""Loading under Windows: COFF objects, DLLs and the function table."""

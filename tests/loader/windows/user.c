@@ -1,0 +1,7 @@
+extern int counter;
+int bump(void);
+
+int f(void) {
+  int now = bump();
+  return now + counter;
+}
