@@ -260,3 +260,19 @@ def test_help_has_what_libtool_looks_for():
     assert re.search(": supported targets:.* elf", help_text()) and "no-whole-archive" in help_text()
     for linking in (X86_64.linking, AARCH64.linking):
         assert all(name in help_text() for name in (linking.format_name, *linking.emulations))
+
+
+def test_the_last_of_two_options_wins():
+    assert (
+        parse("--no-threads --threads=3").max_threads == 3 and parse("--thread-count 2 --threads").max_threads is None
+    )
+    always, never = parse("-z gcs=never -z gcs=always"), parse("-z gcs=always -z gcs=never")
+    assert (always.features, always.cleared_features) == (never.cleared_features, never.features) == (("gcs",), ())
+    assert not parse("--warn-execstack --no-warn-execstack").warn_executable_stack
+    with pytest.raises(UsageError, match="stack executable"):
+        parse("-z execstack --warn-execstack --error-execstack")
+
+
+def test_groups_nest_and_stay_apart():
+    a, b, c, d = (item.groups for item in parse("a -( b -( c -) -) -( d -)").inputs)
+    assert a == () and len(b) == len(d) == 1 and b != d and c[:1] == b and len(c) == 2

@@ -153,3 +153,14 @@ def test_archive_refuses_mistakes(tmp_path):
     assert not output.exists()
     with pytest.raises(UsageError, match="both an input and the output"):
         objsmith.archive([obj], obj)
+
+
+def test_microsofts_archives():
+    def member(name, data):
+        return b"%-48s%-10d`\n%s" % (name, len(data), data) + b"\n" * (len(data) % 2)
+
+    names = b"x64\\Release\\first.obj\0x64\\Release\\second.obj\0"
+    parts = [(b"/", bytes(4)), (b"/", bytes(8)), (b"//", names), (b"/0", b"1"), (b"/22", b"22"), (b"c.obj/", b"")]
+    archive = read_archive(b"!<arch>\n" + b"".join(member(*part) for part in parts), "a.lib")
+    assert archive.names == ["x64\\Release\\first.obj", "x64\\Release\\second.obj", "c.obj"]
+    assert archive.sizes == [1, 2, 0]

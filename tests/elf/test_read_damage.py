@@ -6,10 +6,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from objsmith import FormatError, ObjsmithError, read
+from objsmith import X86_64, FormatError, ObjsmithError, link, read
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
-from objsmith.elf.objectfile import SymbolTable
+from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, Section, SymbolTable
 from objsmith.elf.records import FILE_HEADER, RELA, SECTION_HEADER, SYMBOL
 from support.fuzzing import check_mutations, load_target
 
@@ -72,6 +72,8 @@ def test_damage_is_named(damage, message, tmp_path):
     (tmp_path / "a.o").write_bytes(file.data)
     with pytest.raises(FormatError, match=rf"a\.o: section \d+: .*{message}"):
         read(tmp_path / "a.o")
+    with pytest.raises(FormatError, match=r"a\.o"):
+        link([tmp_path / "a.o"], kind="relocatable")
 
 
 @pytest.mark.parametrize(
@@ -104,15 +106,17 @@ def test_every_truncation_is_refused():
             read(seed[:size])
 
 
-def test_names_that_share_their_bytes_cannot_fill_memory():
+@pytest.mark.parametrize("use", [read, lambda data: link([bytes(data)], kind="relocatable")])
+def test_names_that_share_their_bytes_cannot_fill_memory(use):
     count, zeros = 20_000, np.zeros(20_000, np.int64)
     names = Strings.of([b"", b"x" * 100_000, *[b""] * (count - 2)])
     plain = read(FUZZ.seeds()[0]).replace(symbol_table=SymbolTable(names, *[zeros] * 5))
     file = Editable(plain.to_bytes())
     file.table(".symtab", SYMBOL)["name"][1:] = 1
+    use(plain.to_bytes())  # so that imports are not counted
     tracemalloc.start()
     with pytest.raises(FormatError, match="names add up to 1999900000 bytes, over 16 times"):
-        read(file.data)
+        use(file.data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * len(file.data)
@@ -138,3 +142,12 @@ def test_mutated_fields():
         except ObjsmithError:
             refused += 1
     assert 400 < refused < 1600
+
+
+def test_section_names_that_share_their_bytes_are_refused_by_the_linker_too():
+    sections = [Section("x" * 100_000 if number == 1 else "", elf.SHT_PROGBITS) for number in range(1, 200)]
+    file = Editable(ObjectFile(X86_64.machine, [NULL_SECTION, *sections]).to_bytes())
+    file.sections["name"][1:200] = np.arange(1, 200)
+    for use in read, lambda data: link([data], kind="relocatable"):
+        with pytest.raises(FormatError, match="section names add up to"):
+            use(bytes(file.data))

@@ -1,11 +1,13 @@
 """What is refused, and what the message says."""
 
 import os
+import pickle
 import shutil
 from pathlib import Path
 
 import pytest
 
+from objsmith import ObjsmithError, link
 from support.linking import MAIN
 from support.tools import need, run
 
@@ -196,3 +198,17 @@ def test_errors_name_the_source_line(shop):
 def test_a_local_symbol_that_is_never_defined(x86):
     x86.compile("a.s", ".globl _start\n_start: jmp helper\n.local helper", compiler="clang")
     x86.refuse("a.o", "'helper' refers to a symbol that lies in no code or data", driver=None)
+
+
+def test_a_program_tells_faults_apart_by_code(x86):
+    def first_fault(*inputs, **options):
+        with pytest.raises(ObjsmithError) as raised:
+            link(inputs, **options)
+        return raised.value.diagnostics[0]
+
+    x86.compile("main.c", "int absent(void); int main(void) { return absent(); }")
+    fault = first_fault("main.o")
+    assert (fault.code, fault.values["symbol"]) == ("undefined-symbol", b"absent")
+    assert {pickle.loads(pickle.dumps(fault))} == {fault}
+    assert first_fault("main.o", "main.o").code == "duplicate-symbol"
+    assert first_fault("missing.o").code == "file"

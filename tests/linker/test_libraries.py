@@ -94,3 +94,15 @@ def test_a_library_that_needs_a_newer_version_of_another(x86):
     build_b("V1")
     x86.refuse("main.o -la -Wl,-rpath-link,.", "liba.so: it needs the version V2, which ./libb.so does not have")
     x86.link("main.o -la -Wl,-rpath-link,.,--allow-shlib-undefined")
+
+
+def test_a_dependency_is_found_through_ld_so_conf(x86):
+    for folder in ("root/etc/conf.d", "root/opt"):
+        Path(folder).mkdir(parents=True)
+    Path("root/etc/ld.so.conf").write_text("# folders\ninclude conf.d/*.conf\ninclude /etc/ld.so.conf\n")
+    Path("root/etc/conf.d/opt.conf").write_text("/opt  # ours\n")
+    x86.library("b", B_CALLS_C, "-nostdlib")
+    x86.library("a", A_CALLS_B, "-nostdlib -lb")
+    Path("libb.so").rename("root/opt/libb.so")
+    x86.start("call a", ".globl c\nc: ret")
+    assert "c" in x86.ld("--sysroot=root -pie start.o liba.so").exports

@@ -145,3 +145,18 @@ def test_more_inputs_than_file_descriptors(x86):
 def test_options_that_other_distributions_pass(arm):
     options = "-mfix-cortex-a53-835769 -Wl,--no-warn-backrefs,--no-call-graph-profile-sort"
     assert arm.program(HELLO, options).run() == "hello\n"
+
+
+@pytest.mark.parametrize(("words", "status"), [("--version", 1), ("-M start.o", 1), ("start.o", 0)])
+def test_closed_standard_output(x86, words, status):
+    x86.start()
+    done = run("sh", "-c", f"'{LINKER}' {words} -o out >&-", status=status)
+    assert "Traceback" not in done.stderr and ("error: standard output" in done.stderr) == bool(status)
+    assert Path("out").exists() == (not status)
+
+
+def test_an_input_that_is_too_large_to_map(x86):
+    x86.start()
+    os.truncate("start.o", 8 << 30)
+    done = run("sh", "-c", f"ulimit -v 4000000 && '{LINKER}' start.o", status=1)
+    assert "error: start.o: cannot map" in done.stderr

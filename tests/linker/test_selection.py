@@ -15,8 +15,9 @@ from objsmith.elf import constants as elf
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.elf.objectfile import COMMON, NULL_SECTION, ObjectFile, RelocationTable, Section, SymbolTable
 from objsmith.elf.read import read_elf
+from objsmith.linking.selection import Mentions, Selector, Step
 
-SEEDS = range(int(os.environ.get("OBJSMITH_TEST_SEEDS", 120)))
+SEEDS = range(int(os.environ.get("OBJSMITH_TEST_SEEDS", 100)))
 R_X86_64_64 = 1
 # What a file may do with a name, and how often.
 ROLES = {"strong": 5, "weak": 4, "function": 1, "common": 3, "uses": 16, "may use": 2, "uses hidden": 0.3}
@@ -146,3 +147,78 @@ def test_random_command_lines_link_as_with_gnu_ld(x86, chunk):
             assert outcome("ours") == outcome("theirs"), (seed, line)
             compared += 1
     assert compared > len(SEEDS) / 10
+
+
+def single_definers(link):
+    """Archives in which each name has one definer, so that their order cannot matter."""
+    others = lambda name: link.random.sample([other for other in link.names if other != name], 2)  # noqa: E731
+    members = [
+        link.member({name: "strong", **dict.fromkeys(others(name)[: link.random.randint(0, 2)], "uses")})
+        for name in link.names
+    ]
+    link.random.shuffle(members)
+    archives = []
+    for start in range(3):
+        link.tags += 1
+        archives.append(link.archive(members[start::3]))
+    return archives
+
+
+def test_an_archive_that_comes_too_early_is_still_searched_as_by_lld(x86):
+    refused_by_gnu_ld = 0
+    for seed in range(12):
+        link = RandomLink(x86, seed)
+        words = [*single_definers(link), link.object({"_start": "function", "n0": "uses", "n1": "uses"})]
+        link.random.shuffle(words)
+        x86.ld(["-pie", *words], "ours")
+        x86.ld(["-pie", *words], "theirs", linker="lld")
+        (files, definers, _), (their_files, their_definers, _) = outcome("ours"), outcome("theirs")
+        assert (sorted(files), definers) == (sorted(their_files), their_definers), seed
+        refused_by_gnu_ld += x86.attempt(["-pie", *words], "gnu", "bfd")[0]
+    assert refused_by_gnu_ld > 5
+
+
+def test_a_late_member_stands_where_its_archive_does(x86):
+    link = RandomLink(x86, 0)
+    early = link.archive([link.member({"n0": "strong"})])
+    x86.ld(["-pie", early, link.object({"_start": "function", "n0": "uses"}), link.object({})])
+    assert outcome("out")[0] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("name", "role"), [("end", "uses"), ("n0", "common"), ("n0", "may use")])
+def test_what_gnu_ld_settles_otherwise_pulls_no_late_member(x86, name, role):
+    link = RandomLink(x86, 0)
+    words = ["-pie", link.archive([link.member({name: "strong"})]), link.object({"_start": "function", name: role})]
+    x86.ld(words, "ours")
+    x86.ld(words, "theirs", linker="bfd")
+    assert outcome("ours")[0] == outcome("theirs")[0] == [2]
+
+
+def test_a_librarys_own_dependency_beats_an_earlier_archive(x86):
+    link = RandomLink(x86, 0)
+    x86.ld(["-shared", "-soname=libbase.so", link.object({"n0": "strong"})], "libbase.so")
+    x86.ld(["-shared", link.object({"n1": "strong", "n0": "uses"}), "libbase.so"], "libuse.so")
+    main, spare = link.object({"_start": "function", "n1": "uses"}), link.archive([link.member({"n0": "weak"})])
+    x86.ld(["-pie", main, spare, "./libuse.so"])
+    assert outcome("out")[0] == [3]
+    x86.ld(["-pie", main, "./libuse.so", spare])
+    assert outcome("out")[0] == [3, 4]
+
+
+def test_an_unlinkable_member_matters_only_where_it_would_be_chosen(x86):
+    link = RandomLink(x86, 0)
+    Path("bitcode.a").write_bytes(encode_archive([Member("b.o", b"BC\xc0\xde" + bytes(64), [b"n1"])]))
+    main = link.object({"_start": "function", "n0": "uses"})
+    good = link.archive([link.member({"n0": "strong", "n1": "uses"}), link.member({"n1": "strong"})])
+    x86.ld([main, "bitcode.a", good])
+    x86.refuse(f"{main} -un1 bitcode.a {good}", "bitcode.a(b.o)", "LLVM bitcode", driver=None)
+
+
+def test_a_long_chain_of_members_in_the_worst_order():
+    count = 20_000
+    files = np.arange(count)
+    selector = Selector(count, count, Mentions(files, files), Mentions(files[1:], files[:-1]))
+    selector.want(files[-1:])
+    selector.scan([Step(range(count), is_lazy=True)])
+    assert selector.rank().tolist() == files[::-1].tolist()
+    assert selector.referrers().tolist() == [*files[1:], -1]

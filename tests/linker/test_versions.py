@@ -176,3 +176,11 @@ def test_a_name_that_is_not_exported_needs_no_version(x86):
     x86.tool("ar rc liba.a a.o")
     library = x86.library("b", "int f(void); int g(void) { return f(); }", "-la -Wl,--exclude-libs=ALL")
     assert library.exports == {"g"}
+
+
+def test_wrap_leaves_a_versioned_reference_alone(x86):
+    x86.compile("f.c", 'int f_1(void) { return 1; } __asm__(".symver f_1, f@@V1"); int __wrap_f(void) { return 2; }')
+    Path("versions").write_text("V1 { global: f; };")
+    source = """int f(void), exact(void); __asm__(".symver exact, f@V1");
+        int main(void) { printf("%d %d", f(), exact()); }"""
+    assert x86.program(source, "f.o -Wl,--wrap=f,--version-script=versions").run() == "2 1"
