@@ -28,7 +28,7 @@ SCRIPT = """if True:
 @pytest.fixture
 def link_while(x86):
     x86.start()
-    embed({"blob": b"A" * (9 << 20)}, x86.machine.target).write("large.o")
+    embed({"blob": b"A" * (9 << 20)}, "large.o", target=x86.machine.target)
     os.mkdir("folder")
     return lambda step, action: run(sys.executable, "-c", SCRIPT.format(step=step, action=action), status=None)
 
@@ -38,7 +38,7 @@ def link_while(x86):
     [
         ("ingest", "os.truncate('large.o', 100)"),
         ("select", "os.truncate('large.o', 0)"),
-        ("copy_and_relocate", "os.truncate('large.o', 5000)"),
+        ("fill_frames", "os.truncate('large.o', 5000)"),
         ("select", "open('large.o', 'r+b', 0).write(b'junk')"),
     ],
 )
@@ -55,7 +55,7 @@ def test_an_input_that_is_replaced_links_as_it_was(link_while):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGBUS])
 def test_a_killed_link_leaves_no_file(link_while, number):
-    done = link_while("copy_and_relocate", f"os.kill(os.getpid(), {number}); os.kill(os.getpid(), {number})")
+    done = link_while("fill_frames", f"os.kill(os.getpid(), {number}); os.kill(os.getpid(), {number})")
     assert (done.returncode, os.listdir("folder")) == (-number, [])
 
 

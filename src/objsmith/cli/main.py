@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from typing import TextIO
 
 from objsmith.cli.printing import print_diagnostics
 from objsmith.errors import Diagnostic, ObjsmithError
@@ -70,14 +71,23 @@ def guarded(program: str, command: Callable[[], int]) -> int:
         return 1
     except KeyboardInterrupt as interrupt:
         return _KILLED_BY + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except BrokenPipeError:
+        return _KILLED_BY + _SIGPIPE
     except OSError as error:  # the failures of named files arrive as our own errors
-        with suppress(OSError):
-            sys.stdout.close()  # or Python would try to write the rest as it exits
-        if isinstance(error, BrokenPipeError):
-            return _KILLED_BY + _SIGPIPE
         print_diagnostics(program, "error", [Diagnostic("standard output", f"cannot write: {error.strerror}")])
         return 1
+    finally:
+        _flush_or_close(sys.stdout)
     return status
+
+
+def _flush_or_close(stream: TextIO) -> None:
+    """Drop what a stream cannot take, or Python would try to write it again as it exits."""
+    try:
+        stream.flush()
+    except OSError:
+        with suppress(OSError):
+            stream.close()
 
 
 @contextmanager

@@ -21,7 +21,6 @@ from objsmith.errors import Diagnostic, FormatError
 # Names may share their bytes, so a small file could hold gigabytes of them.
 MAX_NAME_BYTES_PER_FILE_BYTE = 16
 _WORD_SIZE = 4
-_SCAN_BYTES = 1 << 18  # fits the processor's cache
 # By section type; the last flag stands for all higher types.
 _IS_TABLE = mask_of(
     np.array([elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_REL, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX]),
@@ -45,8 +44,6 @@ class StringPool:
         self.data, bounds = join_ranges(headers.data, headers.position[rows], sizes, PADDING)
         headers.refuse(self.data[bounds[1:] - 1], lambda _: "the string table does not end with a NUL", rows)
         self._headers, self._rows, self._starts = headers, rows, bounds[:-1]
-        ends = [where(self.data[at : at + _SCAN_BYTES] == 0) + at for at in range(0, bounds[-1] + 1, _SCAN_BYTES)]
-        self._ends = ends[0] if len(ends) == 1 else np.concatenate(ends)
 
     def names(self, tables: Ints, counts: Ints, offsets: Column, kind: str) -> Strings:
         """Return the names at `offsets`: the first `counts[0]` from the table at row `tables[0]`, and so on."""
@@ -58,7 +55,7 @@ class StringPool:
             counts,
         )
         start += self._starts[self._rows.searchsorted(tables)].repeat(counts)
-        names = Strings(self.data, start, self._ends.take(self._ends.searchsorted(start)) - start)
+        names = Strings.terminated(self.data, start)
         bounds = bounds_of(names.length)[bounds_of(counts)]
         total, limit = bounds[1:] - bounds[:-1], MAX_NAME_BYTES_PER_FILE_BYTE
         headers.refuse(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from objsmith.cli.ld.request import Request
 from objsmith.cli.printing import as_text, print_diagnostics, print_lines
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.files import refuse_overwriting, write_bytes
+from objsmith.files import refuse_overwriting, reporting, write_bytes
 
 if TYPE_CHECKING:
     from objsmith.linker.linked import LinkReport
@@ -64,8 +64,10 @@ def _print_reports(request: Request, linked: "LinkReport") -> None:
 def _report_success(request: Request, output: str, linked: "LinkReport") -> None:
     if "quiet" not in request.switches:
         print_diagnostics("ld.objsmith", "warning", linked.warnings)
-    _print_reports(request, linked)
-    _write_reports(request, linked, output)
+    with reporting("standard output", "write"):  # named files report their own failures
+        _print_reports(request, linked)
+        _write_reports(request, linked, output)
+        sys.stdout.flush()
 
 
 def _report_failure(request: Request, linked: "LinkReport") -> None:

@@ -291,9 +291,6 @@ KEYWORDS = (
            put(separate_code=True, separate_segments=False)),
     Option("noseparate-code", "do not", put(separate_code=False, separate_segments=False)),
     Option("separate-loadable-segments", "give every segment pages of its own", put(separate_segments=True)),
-    Option("keep-text-section-prefix", "keep .text.hot, .text.unlikely, .text.startup and .text.exit as sections",
-           put(keep_text_prefixes=True)),
-    Option("nokeep-text-section-prefix", "merge them into .text (default)", put(keep_text_prefixes=False)),
     Option("copyreloc", "allow copy relocations (default)", put(copy_relocations=True)),
     Option("nocopyreloc", "refuse them", put(copy_relocations=False)),
     Option("dynamic-undefined-weak", "leave undefined weak symbols to the loader (default)",
@@ -372,7 +369,7 @@ _HINTS = (
 KEYWORD_HINTS = (
     Option("combreloc, nocombreloc", "would only change the order of dynamic relocations"),
     Option("nocommon, noextern-protected-data, noindirect-extern-access, nomark-plt", "always so"),
-    Option("nomemory-seal, nounique, nounique-symbol, sectionheader", "always so"),
+    Option("nomemory-seal, nounique, nounique-symbol, sectionheader, nokeep-text-section-prefix", "always so"),
 )
 
 _REFUSED = (
@@ -396,6 +393,7 @@ _REFUSED = (
     _refused("--no-define-common, --no-strip-discarded"),
 )
 REFUSED_KEYWORDS = (
+    _refused("keep-text-section-prefix", "leave it out: hot and unlikely code are still grouped, within .text"),
     _refused("pac-plt", "use -z now, which makes the GOT read-only"),
     _refused("common, indirect-extern-access, mark-plt, memory-seal, noreloc-overflow, nosectionheader"),
     _refused("lam-u48, lam-u57, report-relative-reloc, unique, unique-symbol"),

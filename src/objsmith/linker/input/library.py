@@ -9,16 +9,16 @@ from objsmith.columns.arrays import Bytes, lookup, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
+from objsmith.elf.dynamic import DynamicTables
 from objsmith.elf.headers import Headers, headers_of_file
 from objsmith.elf.records import SYMBOL
 from objsmith.elf.tables import MAX_NAME_BYTES_PER_FILE_BYTE
 from objsmith.elf.versions import read_definitions, read_needs, string_at
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.input.dynamic_tables import DynamicTables
 from objsmith.linker.input.mapping import opened
 from objsmith.linker.input.sources import Source
 from objsmith.linker.input.stems import WARNING_PREFIX
-from objsmith.linker.model.library import SharedLibrary as SharedLibrary
+from objsmith.linker.model.library import SharedLibrary
 
 _UNKNOWN_ALIGN = 4096  # without section headers, only a symbol's address limits its alignment
 

@@ -15,7 +15,6 @@ from objsmith.linker.input.library import read_library
 from objsmith.linker.input.library_graph import LibraryGraph, library_graph
 from objsmith.linker.input.peek import MAX_SCRIPT_BYTES, file_type, guess_target, thin_members, wrong_machine
 from objsmith.linker.input.search import SearchPath
-from objsmith.linker.input.search import default_folders as default_folders
 from objsmith.linker.input.sources import Source
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Input, LinkOptions
@@ -47,14 +46,13 @@ class Located(Table):
 
     options: LinkOptions  # with what scripts added, and with its target
     sources: tuple[Source, ...]  # objects and archives
-    is_lazy: tuple[bool, ...]
     libraries: tuple[LibraryUse, ...]
     operands: tuple[Operand, ...]
     graph: LibraryGraph  # of the libraries, and then those that only they name
     attempts: tuple[tuple[str, bool], ...]  # each path that was tried, and whether it was there
 
 
-def locate(options: LinkOptions, runner: object = None) -> Located:
+def locate(options: LinkOptions) -> Located:
     """Find every input file and tell objects, archives, libraries and scripts apart."""
     if not options.inputs:
         raise UsageError(Diagnostic("", "no input files", "name at least one object", code="no-inputs"))
@@ -74,7 +72,6 @@ def locate(options: LinkOptions, runner: object = None) -> Located:
     return Located(
         options=replace(finder.options, target=finder.target),
         sources=tuple(finder.sources),
-        is_lazy=tuple(source.is_lazy for source in finder.sources),
         libraries=tuple(finder.libraries.values()),
         operands=tuple(finder.operands),
         graph=library_graph(tuple(libraries), tuple(finder.libraries)),

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from io import FileIO
 from typing import NamedTuple
 
-from objsmith.columns.arrays import Bytes
 from objsmith.elf.archive import is_archive
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic, FileError
@@ -69,12 +68,6 @@ class Source(NamedTuple):
         if len(data) != self.size:
             raise self.changed()
         return data
-
-    def map(self) -> "Bytes":
-        """Superseded by `mapping.opened`."""
-        from objsmith.linker.input.mapping import load
-
-        return load([self])[0].data
 
     def changed(self) -> FileError:
         """Return the error for a file that is no longer in this state."""

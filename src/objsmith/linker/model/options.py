@@ -167,7 +167,6 @@ class LinkOptions(Frozen):
     separate_code: bool | None = None  # None: as is usual on the target
     separate_segments: bool = False  # no two segments share a page of the file
     read_only_segment: bool = True
-    keep_text_prefixes: bool = False  # .text.hot, .text.unlikely and their like stay output sections
     relro: bool = True
     executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused
     stack_size: int = 0

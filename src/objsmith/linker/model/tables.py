@@ -8,7 +8,7 @@ with the batch, where it fits the processor's cache and a session can keep it.
 from collections.abc import Mapping, Sequence
 from ctypes import c_size_t, c_void_p
 from mmap import PAGESIZE
-from typing import Annotated, Any
+from typing import Annotated
 
 from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes, Column, Ints, Mask
@@ -178,14 +178,6 @@ class Batch(Table):
     file_size: Ints
     symbol_bounds: Ints  # by file
     source_count: int  # an archive counts in the batch that has its last share
-
-    @property
-    def strangers(self) -> list[Any]:
-        """Superseded by `Objects.unlinkable`."""
-        from collections import namedtuple
-
-        row = namedtuple("row", "source fault names") if len(self.objects.unlinkable.source) else tuple
-        return [row(*values) for values in zip(*fields_of(self.objects.unlinkable), strict=True)]
 
 
 class Span(Frozen):

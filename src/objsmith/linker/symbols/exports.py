@@ -9,6 +9,7 @@ from objsmith.columns.arrays import Column, Ints, Mask, distinct, lookup, mask_o
 from objsmith.elf import constants as elf
 from objsmith.elf.versions import Version
 from objsmith.errors import Diagnostic, LinkError, printable
+from objsmith.frozen import replace
 from objsmith.linker.input.contents import read_section_relocations
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.options import LinkOptions, SymbolPattern
@@ -110,7 +111,7 @@ def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -
     visibility[pinned[(flags & (elf.SHF_WRITE | elf.SHF_EXECINSTR) != 0) & (visibility[pinned] == elf.STV_DEFAULT)]] = (
         elf.STV_PROTECTED
     )
-    return resolution.replace(visibility=visibility), pinned
+    return replace(resolution, visibility=visibility), pinned
 
 
 def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:

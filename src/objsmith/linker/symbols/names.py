@@ -8,6 +8,7 @@ import numpy as np
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, is_among, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
+from objsmith.frozen import replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.tables import UNDEFINED, Keys, Symbols, Table, Versioned
 
@@ -62,13 +63,13 @@ def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned
         old = names.find([*wrapped, *(f"__real_{name}" for name in wrapped)])
         redirect = _redirection(names, old, names.find([*(f"__wrap_{name}" for name in wrapped), *wrapped]))
         is_reference = symbols.section[names.symbol] == UNDEFINED
-        names = names.replace(of_global=np.where(is_reference, redirect[names.of_global], names.of_global))
+        names = replace(names, of_global=np.where(is_reference, redirect[names.of_global], names.of_global))
     # What defines f@@V also defines f@V. This comes second, because --wrap=f leaves f@V alone.
     if np.count_nonzero(versioned.is_default):
         rows = where(versioned.is_default & (symbols.section[versioned.symbol] != UNDEFINED))
         exact = names.find(versioned.base[rows] + b"@" + versioned.version[rows])
         redirect = _redirection(names, exact, names.of_symbols(versioned.symbol[rows]))
-        names = names.replace(of_global=redirect[names.of_global])
+        names = replace(names, of_global=redirect[names.of_global])
     return names
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, first_of_group, lookup, where
 from objsmith.elf import constants as elf
+from objsmith.frozen import replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import Assignment, LinkOptions
@@ -152,7 +153,7 @@ def _assign(resolution: Resolution, names: Names, assignments: tuple[Assignment,
             value = value.operands[1 if is_defined else 2]
         is_idle = is_defined and (value.operator, value.name) == ("symbol", assignment.name)
         if not is_idle and (not assignment.is_provided or resolution.origin[name] == Origin.UNDEFINED):
-            resolution.assignments.append((name, assignment.replace(value=value)))
+            resolution.assignments.append((name, replace(assignment, value=value)))
             _define(resolution, name, Origin.ASSIGNED, elf.STV_HIDDEN * assignment.is_hidden, elf.STT_NOTYPE)
     texts = {
         name: item.value.name for name, item in dict(resolution.assignments).items() if item.value.operator == "symbol"

@@ -4,7 +4,7 @@ import os
 
 from objsmith.binary import encode_name
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, replace
 from objsmith.linker.input.scripts.lexer import PATH, SYMBOL, Lexer, plain_text
 from objsmith.linker.model.options import Assignment, Expression, Input, SymbolPattern, VersionNode
 
@@ -165,7 +165,7 @@ class _ScriptParser:
         elif word in _WRAPPERS and lexer.accept(b"("):
             plain = _assignment(lexer, lexer.word(SYMBOL, "a symbol"), where)
             lexer.expect(b")")
-            self._assignments.append(plain.replace(is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word))
+            self._assignments.append(replace(plain, is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word))
         elif word and lexer.sees(_ASSIGNING):
             self._assignments.append(_assignment(lexer, word, where))
             if not lexer.accept(b","):
