@@ -35,7 +35,8 @@ def settle_frames(layout: Layout, references: Expanded | None) -> Frames:
         is_kept = _without_overlaps(layout, function, count)
         function, count = function[is_kept], count[is_kept]
     reasons: dict[int, str] = {}
-    if ".cold" in "".join(layout.names):
+    derived_names = map(layout.names.__getitem__, function[count == DERIVED].tolist())
+    if ".cold" in "".join(derived_names):
         cold = [row for row in where(count == DERIVED).tolist() if _COLD_PART.search(layout.names[function[row]])]
         reasons, count = dict.fromkeys(function[cold].tolist(), _COLD_REASON), count.copy()
         count[cold] = UNWANTED

@@ -11,12 +11,12 @@ from objsmith.code.unwinding import Rows, follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.targets.relocations import Base
 from objsmith.writer.draft import DERIVED
 from objsmith.writer.expand import Expanded
 from objsmith.writer.layout import Layout
 
 _MOST_FAULTS = 5
+_ANY_DISTANCE = (1 << 64) - 1
 _ROW_HINT = "mend the row, or leave out unwind= to have the rows derived; check=False writes them as given"
 
 
@@ -63,18 +63,15 @@ def decode_functions(layout: Layout, references: Expanded | None, function: Ints
     given = in_code = labels = None
     if references is not None:
         owner, offset = functions.locate(references.owner, references.offset)
-        addend = references.addend
-        if np.count_nonzero(addend):
-            addend = addend + _distance_to_end(layout, references)
-        given = References(owner, offset, *functions.locate(references.target, addend))
-        ids = layout.draft.ids
-        if never_returning := [ids[name] for name in NEVER_RETURNING if name in ids]:
-            given = given._replace(
-                never_returns=mask_of(np.array(never_returning), len(layout.names))[references.target]
-            )
-        if np.minimum.reduce(owner) == NONE:
+        if np.count_nonzero(owner == NONE):
             in_code = where(owner != NONE)
-            given = References(*(None if column is None else column[in_code] for column in given))
+            owner, offset = owner[in_code], offset[in_code]
+            references = Expanded(*(column[in_code] for column in references))
+        addend, ids = references.addend + layout.draft.kinds.own_field.take(references.code), layout.draft.ids
+        never_returns = None
+        if symbols := [ids[name] for name in NEVER_RETURNING if name in ids]:
+            never_returns = mask_of(np.array(symbols), len(layout.names)).take(references.target)
+        given = References(owner, offset, *functions.locate(references.target, addend), never_returns)
     if layout.draft.code_starts:
         owner, offset = functions.locate(*layout.draft.code_starts.columns())
         labels = owner[owner != NONE], offset[owner != NONE]
@@ -89,44 +86,29 @@ class _Functions:
         self.start, self.size = layout.position(ids), layout.size.take(ids)
         self._number_of_id = np.array([NONE]).repeat(len(layout.names))
         self._number_of_id[ids] = np.arange(len(ids))
-        self._size_of_id = layout.size * (self._number_of_id != NONE)
-        is_code = np.array([section.flags & elf.SHF_EXECINSTR != 0 for section in layout.sections])
-        self._is_in_code = is_code.take(layout.section, mode="clip")
+        # Up to this distance from a symbol, no search is needed: it is a function, or lies outside the code.
+        reach_of_section = [0 if section.flags & elf.SHF_EXECINSTR else _ANY_DISTANCE for section in layout.sections]
+        self._reach_of_id = np.array(reach_of_section, np.uint64).take(layout.section, mode="clip")
+        apart = ids if layout.draft.is_laid_out_by_caller else layout.draft.frames.columns()[0]
+        self._reach_of_id[apart] = layout.size.take(apart)
 
     def locate(self, symbol: Ints, distance: Ints) -> tuple[Ints, Ints]:
         """Return the function that lies at some distance from each symbol, or NONE, and the offset in it."""
         number = self._number_of_id.take(symbol)
-        # As an unsigned number, a negative distance is too large.
-        others = where(
-            (distance.view(np.uint64) >= self._size_of_id.take(symbol).view(np.uint64)) & self._is_in_code.take(symbol)
-        )
+        others = where(distance.view(np.uint64) >= self._reach_of_id.take(symbol))  # a negative one is huge
         if not len(others):
             return number, distance
         layout, symbol = self._layout, symbol[others]
-        position = layout.position(symbol) + distance[others]
+        section = np.maximum(layout.section[symbol], 0)
+        low, high = layout.contents.start[section], layout.contents.start[section + 1]
+        position = low + layout.value[symbol] + distance[others]
         order = np.lexsort((self.size, self.start))
         nearest = order[self.start[order].searchsorted(position, "right") - 1]
-        offset, section = position - self.start[nearest], layout.section[symbol]
-        is_inside = (offset >= 0) & (offset < self.size[nearest])
-        is_inside &= (position >= layout.contents.start[section]) & (position < layout.contents.start[section + 1])
+        offset = position - self.start[nearest]
+        is_inside = (offset >= 0) & (offset < self.size[nearest]) & (position >= low) & (position < high)
         distance = distance.copy()
         number[others], distance[others] = np.where(is_inside, nearest, NONE), offset
         return number, distance
-
-
-def _distance_to_end(layout: Layout, references: Expanded) -> Ints | int:
-    """Return what turns each addend into a distance from the target.
-
-    An x86-64 relocation that is given by its ABI name has an addend that already allows for its own field.
-    """
-    target = layout.target
-    if target.instruction_align > 1:
-        return 0
-    size_of_type = np.zeros(max(target.reloc_by_number) + 1, np.int64)
-    for number in where(np.bincount(references.type)).tolist():
-        reloc = target.reloc_by_number[number]
-        size_of_type[number] = reloc.field.size * (reloc.base == Base.PLACE) - target.stored_bias.get(number, 0)
-    return size_of_type.take(references.type) * (layout.draft.kinds.number.take(references.code) >= 0)
 
 
 def _check_references(

@@ -75,8 +75,7 @@ class Kinds:
             [rule[1:9] for rule in self.rule_of_code], np.int64
         ).T.copy()
         self.is_strict, _, self.is_thread_local, self.is_address = (flag != 0 for flag in flags)
-        kinds = [rule.kind for rule in self.rule_of_code]
-        self.number = np.array([kind if isinstance(kind, Ref) else target.reloc_by_name[kind].number for kind in kinds])
+        self.number, self.own_field = np.array([self._number_and_own_field(rule.kind) for rule in self.rule_of_code]).T.copy()
         self._step_count = np.array([len(expansion.steps) for expansion in self._expansions], np.int64)
         self._first_step = bounds_of(self._step_count)
         steps = [step for expansion in self._expansions for step in expansion.steps]
@@ -152,6 +151,17 @@ class Kinds:
         counts = self._step_count.take(expansion)
         step = expand_ranges(step, counts)
         return owners(counts), self._type.take(step), self._distance.take(step), self._bias.take(step)
+
+    def _number_and_own_field(self, kind: Ref | str) -> tuple[int, int]:
+        """Return a kind as a Ref or a type's number, and what its addend falls short of the distance from the target.
+
+        On x86-64, the addend that goes with an ABI name already allows for counting from the field's end.
+        """
+        if isinstance(kind, Ref):
+            return kind, 0
+        target, reloc = self.target, self.target.reloc_by_name[kind]
+        counts_from_end = reloc.base == Base.PLACE and target.instruction_align == 1
+        return reloc.number, reloc.field.size * counts_from_end - target.stored_bias.get(reloc.number, 0)
 
     def _is_single(self, rule: Rule) -> bool:
         return all(len(one.steps) == 1 and not one.steps[0].distance for one in self.expansions_of(rule))
