@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks._functions import Function, compiled_source, functions_of, random_source
 from benchmarks.harness import Case, Runner, tool
 from objsmith import WINDOWS_X86_64, X86_64, Code, ELFWriter, ObjectWriter, Ref, Target, read, read_unwind
+from objsmith.code.unwinding import forget
 
 COUNTS = {"small": 10, "usual": 1_000, "large": 100_000}
 MOST_FOR_PYELFTOOLS = 10_000  # it would take a quarter of an hour over the rounds of the large input
@@ -89,7 +90,7 @@ def as_batch(
 def one_function(number: int, check: bool) -> bytes:
     """What a JIT does for each function that it compiles. Without `check` it has no unwind record either."""
     obj, code = ObjectWriter(X86_64, check=check), Code(X86_64)
-    code.emit(b"\x53\xbb" + number.to_bytes(4, "little"))
+    code.emit(b"\x53\xbb" + number.to_bytes(4, "little") + b"\xff\xc3" * (number % 97))  # mov ebx; some of inc ebx
     code.emit("488d3d00000000", Ref.ADDRESS, obj.string("hello"))
     code.emit("e800000000", Ref.CALL, "strlen")
     obj.function("f", code.emit("01d8 5b c3"), unwind=None if check else False)
@@ -135,6 +136,12 @@ def meaning(path: Path) -> dict:
     return found
 
 
+def afresh(path: Path) -> None:
+    """Each round is to meet its functions for the first time."""
+    path.unlink(missing_ok=True)
+    forget()
+
+
 def require(is_true: bool, what: str) -> None:
     if not is_true:
         raise SystemExit(f"wrong output: {what}")
@@ -154,7 +161,7 @@ def writing(source: Path, functions: list[Function], label: str, work: Path, is_
         require(listing.count(b"R_X86_64_") == sum(len(one.refs) for one in functions), "the number of relocations")
 
     def runner(work: Callable[[], None] | list, check: Callable[[], None] = check_whole) -> Runner:
-        return Runner(work, check, prepare=partial(path.unlink, missing_ok=True))
+        return Runner(work, check, prepare=partial(afresh, path))
 
     gnu_as = {"GNU as": runner([tool("x86_64-linux-gnu-as"), source, "-o", path])}
     for mode, (check, gives_rows) in MODES.items():
@@ -183,17 +190,26 @@ def for_windows(functions: list[Function], label: str, work: Path) -> Iterator[C
 
     for mode, options in list(MODES.items())[:2]:
         ours, elf = (partial(as_batch(functions, *options, target), path) for target in (WINDOWS_X86_64, X86_64))
-        yield Case(f"Write COFF as a batch, {mode}", label, Runner(ours, check), {"ELF": Runner(elf)}, {"ELF": 1})
+        yield Case(
+            f"Write COFF as a batch, {mode}",
+            label,
+            Runner(ours, check, forget),
+            {"ELF": Runner(elf, None, forget)},
+            {"ELF": 1},
+        )
 
 
 def one_at_a_time() -> Case:
-    """Checking and deriving may add 0.15 ms, which about doubles the time."""
+    """The difference is the cost of checking, deriving and encoding."""
     numbers, peer = count(), "itself, with no checks or unwind record"
 
     def check() -> None:
         require(str(read_unwind(one_function(0, True)).rules_at(1).cfa) == "rsp+16", "the unwind record")
 
-    ours, bare = (Runner(lambda checks=checks: one_function(next(numbers), checks), check) for checks in (True, False))
+    ours, bare = (
+        Runner(lambda: one_function(next(numbers), True), check),
+        Runner(lambda: one_function(next(numbers), False)),
+    )
     return Case("Write one small function from `Code`", "1 function", ours, {peer: bare}, streak=200)
 
 
@@ -205,7 +221,7 @@ def scaling(functions: list[Function], work: Path) -> Iterator[Case]:
         ("per call", *(partial(per_call, some, check=True, gives_rows=False) for some in (functions, tenth))),
         ("as a batch", *(as_batch(some, check=True, gives_rows=False) for some in (functions, tenth))),
     ):
-        ours, theirs = (Runner(partial(write, path), prepare=partial(path.unlink, True)) for write in (large, small))
+        ours, theirs = (Runner(partial(write, path), prepare=partial(afresh, path)) for write in (large, small))
         yield Case(f"Write {name}: ten times the input", label, ours, {peer: theirs}, {peer: 1 / 13})
 
 

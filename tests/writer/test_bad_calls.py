@@ -225,3 +225,21 @@ def test_any_arguments_give_an_object_or_our_error(seed):
             if method != "add_unwind" or arguments[0] == "old":
                 done += bool(read(obj.to_bytes()).symbols)
     assert 200 < done < 800
+
+
+@pytest.mark.parametrize("dtype", ["<i8", "<u2", "<f4", ">u4"])
+@pytest.mark.parametrize("target", [X86_64, AARCH64], ids=repr)
+def test_an_array_of_other_numbers_is_no_code(target, dtype):
+    code, obj = np.zeros(4, dtype), ObjectWriter(target)
+    for call in (
+        lambda: obj.function("f", code),
+        lambda: obj.functions(["f"], [code]),
+        lambda: obj.functions(["f"], code.reshape(1, 4)),
+        lambda: obj.section(".text").append(code),
+        lambda: ELFWriter(target).add_text_section(code),
+    ):
+        with pytest.raises(UsageError, match="each number would become"):
+            call()
+    obj.section(".text").append(code, is_code=False)
+    obj.data("table", code)
+    assert read(obj).symbol("table").size == code.nbytes

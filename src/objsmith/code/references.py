@@ -282,13 +282,14 @@ def _calls_for_own_address(target: Target, code: Instructions, suspects: list[in
     function = code.function_of(rows)
     wanted, nowhere = mask_of(function, len(code.origin)), np.full(len(rows), NONE)
     added = (function, code.start[rows + 1] - _FIELD_SIZE - code.bounds[function], nowhere, nowhere)
-    references = References(*map(np.append, code.references[:4], added), None)
+    owner, offset, target_function, target_offset = map(np.append, code.references[:4], added)
+    references = References(owner, offset, target_function, target_offset)
     with_references = decode(target, code.data, code.bounds[:-1], np.diff(code.bounds), references)
     fails_as_push, fails_as_call = (follow(one, wanted).declined for one in (code, with_references))
     on_purpose = set()
-    for row, owner in zip(rows.tolist(), function.tolist(), strict=True):
+    for row, caller in zip(rows.tolist(), function.tolist(), strict=True):
         is_popped = _POP.match(code.data[code.start[row + 1] :][:2].tobytes())
-        balance = (owner in fails_as_call) - (owner in fails_as_push)
+        balance = (caller in fails_as_call) - (caller in fails_as_push)
         if balance > 0 or (is_popped and not balance):
             on_purpose.add(row)
     return on_purpose

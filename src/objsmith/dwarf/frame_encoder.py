@@ -5,6 +5,7 @@ to 4 bytes, and the last so that the table ends on 8.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -187,6 +188,7 @@ class _Cies:
         return columns[0], columns[1]
 
 
+@lru_cache(maxsize=64)
 def _encode_cie(unwinding: Unwinding, key: int) -> tuple[bytes, int]:
     """Return a CIE, and where its personality field lies if it has one."""
     letters, augmentation = b"z", b""

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from objsmith.binary import Cursor, decode_name
 from objsmith.dwarf import line_opcodes as dw
@@ -30,8 +30,30 @@ class LineRow(NamedTuple):
     is_end: bool  # the first address after a sequence; it has no source
 
 
+class DebugSections(Protocol):
+    """What the line tables need of a file, ELF or not. Sections go by index."""
+
+    def named(self, name: str) -> list[int]:
+        """Return the sections with a name."""
+
+    def contents(self, index: int) -> bytes:
+        """Return a section's bytes."""
+
+    def where(self, index: int) -> str:
+        """Name a section for a message."""
+
+    def pointers(self, index: int) -> dict[int, Place]:
+        """Return what each relocated field of a section refers to, by offset."""
+
+
 def read_lines(file: File) -> list[LineRow]:
     """Return the rows of all line tables, in the file's order, but for those of code that the linker discarded."""
+    live = without_discarded(file, read_sequences(file), lambda rows: (rows[0].address, rows[-1].address))
+    return [row for rows in live for row in rows]
+
+
+def read_sequences(file: DebugSections) -> list[list[LineRow]]:
+    """Return the rows for each stretch of code, in the file's order."""
     sequences: list[list[LineRow]] = []
     strings: dict[int, bytes] = {}
     for index in file.named(".debug_line"):
@@ -46,8 +68,7 @@ def read_lines(file: File) -> list[LineRow]:
                 unit = Cursor(cursor.data, cursor.place, cursor.offset, cursor.offset + length)
                 sequences += _Unit(file, unit, offset_size, pointers, strings).sequences()
             cursor.offset += length
-    live = without_discarded(file, sequences, lambda rows: (rows[0].address, rows[-1].address))
-    return [row for rows in live for row in rows]
+    return sequences
 
 
 class _Unit:
@@ -55,7 +76,7 @@ class _Unit:
 
     def __init__(
         self,
-        file: File,
+        file: DebugSections,
         cursor: Cursor,
         offset_size: int,
         pointers: dict[int, Place],

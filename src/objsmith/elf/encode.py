@@ -5,6 +5,7 @@ from the object's columns, and are appended if they are missing.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -27,6 +28,8 @@ _SYMTAB_SHNDX = Section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, align=4, entry_si
 _STRTAB = Section(".strtab", elf.SHT_STRTAB)
 _SHSTRTAB = Section(".shstrtab", elf.SHT_STRTAB)
 _LINKED_TO_SYMBOLS = frozenset({elf.SHT_RELA, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX})
+# A JIT writes many small objects, and their sizes, which are multiples of _FILE_ALIGN, recur.
+_file_header = lru_cache(maxsize=256)(file_header)
 
 
 def encode(obj: ObjectContents) -> Iterator[Buffer]:
@@ -57,7 +60,7 @@ def encode(obj: ObjectContents) -> Iterator[Buffer]:
         headers.append((name, kind, flags, address, end, size, link, info, align, entry_size))
         if kind != elf.SHT_NOBITS:
             end += size + -size % _FILE_ALIGN
-    header, null_section = file_header(
+    header, null_section = _file_header(
         len(sections), names_index, type=elf.ET_REL, machine=obj.machine, osabi=obj.osabi, flags=obj.flags, shoff=end
     )
 

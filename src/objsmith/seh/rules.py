@@ -1,6 +1,7 @@
 """Turn Windows' unwind codes, and the epilogues that its unwinder recognises, back into rules."""
 
 from collections.abc import Iterable
+from re import Match
 from typing import NamedTuple
 
 from objsmith.binary import Cursor
@@ -14,7 +15,7 @@ ALWAYS = 0  # the offset of a code that holds from the function's start, as thos
 
 _RETURN_ADDRESS = Rule("offset", None, -8)
 _MACHINE_FRAME_SIZE = 40  # what the processor pushes at an interrupt: ss, rsp, rflags, cs and rip
-_REX_B = 0x41
+_REX_B, _LEAVE = 0x41, b"\xc9"
 
 
 class Step(NamedTuple):
@@ -74,12 +75,15 @@ def read_info(cursor: Cursor) -> Info:
 def rules_of(info: Info, code: bytes, starts: Iterable[int]) -> list[Rules]:
     """Return the rules at offset 0 and wherever they change. `starts` are the offsets of the code's instructions."""
     in_prologue = {step.offset for step in info.steps if step.offset < min(info.prologue_size, len(code))}
-    body, table = _after(info.steps), list[Rules]()
+    body, table, epilogue_end = _after(info.steps), list[Rules](), 0
     for offset in sorted({0, *in_prologue, *starts, *[info.prologue_size] * (info.prologue_size < len(code))}):
-        if offset < info.prologue_size:
+        # Microsoft's compiler puts early exits even within the prologue's bytes.
+        if info.steps and (epilogue := _epilogue_at(code, offset, is_under_way=offset < epilogue_end)):
+            rules, epilogue_end = _before(epilogue), epilogue.end()
+        elif offset < info.prologue_size:
             rules = _after([step for step in info.steps if step.offset <= offset])
         else:
-            rules = (info.steps and _in_epilogue(code, offset)) or body
+            rules = body
         if not table or table[-1][1:] != rules[1:]:
             table.append(rules._replace(offset=offset))
     return table
@@ -117,13 +121,19 @@ def _after(steps: list[Step]) -> Rules:
     return Rules(0, cfa or Rule("def_cfa", "rsp", depth), saved)
 
 
-def _in_epilogue(code: bytes, offset: int) -> Rules | None:
-    """Return the rules that emulating the rest of an epilogue gives, if the bytes at `offset` are one."""
+def _epilogue_at(code: bytes, offset: int, *, is_under_way: bool) -> Match[bytes] | None:
+    """Return the rest of the epilogue that the bytes at `offset` are, if they are one."""
     match = compiled(EPILOGUE).match(code, offset)
-    if not match or (
-        match["jump"] and 0 < match.end() + _signed(match["jump"][1:]) < len(code) and any(match["jump"][1:])
-    ):
+    if not match or not (jump := match["jump"]):
+        return match
+    if any(jump[1:]) and 0 < match.end() + _signed(jump[1:]) < len(code):
         return None
+    # A jump with nothing before it that takes the frame down leads to another part of the same function.
+    return match if match.start("jump") > offset or is_under_way or code[offset - 1 : offset] == _LEAVE else None
+
+
+def _before(match: Match[bytes]) -> Rules:
+    """Return the rules that emulating the rest of an epilogue gives."""
     base, freed = "rsp", 0
     if free := match["free"]:
         freed = _signed(free[3:])

@@ -1,11 +1,14 @@
 """From a draft to an assembled object: expand the references, read the code, and add the unwind and line tables."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes
-from objsmith.dwarf.frame_encoder import TABLE_ALIGN, encode_frame_columns
+from objsmith.dwarf.frame_encoder import TABLE_ALIGN, EncodedFrames, encode_frame_columns
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import Section
+from objsmith.targets.model import Target
 from objsmith.writer import windows
 from objsmith.writer.assembled import Assembled, encoded_names
 from objsmith.writer.draft import Draft
@@ -13,6 +16,8 @@ from objsmith.writer.elf_finisher import finish_elf
 from objsmith.writer.expand import expand_references
 from objsmith.writer.frames import Frames, settle_frames
 from objsmith.writer.layout import Layout
+
+_MOST_REMEMBERED_ROWS = 32
 
 
 def assemble(draft: Draft) -> Assembled:
@@ -53,22 +58,23 @@ def assemble(draft: Draft) -> Assembled:
 
 
 def _add_eh_frame(layout: Layout, frames: Frames) -> None:
-    function = frames.function
-    personality = lsda = is_signal = None
+    function, lsda = frames.function, None
+    columns = layout.size.take(function), frames.row_count, frames.offset, frames.op
     if given := layout.draft.handlers:
         handlers = np.zeros((len(layout.names), 3), np.int64)
         handlers[list(given)] = list(given.values())
         personality, lsda, is_signal = handlers[function].T
-    table = encode_frame_columns(
-        layout.target,
-        layout.size[function],
-        frames.row_count,
-        frames.offset,
-        frames.op,
-        personality=None if personality is None else np.where(personality, personality, NONE),
-        has_lsda=None if lsda is None else lsda != 0,
-        is_signal=None if is_signal is None else is_signal != 0,
-    )
+        table = encode_frame_columns(
+            layout.target,
+            *columns,
+            personality=np.where(personality, personality, NONE),
+            has_lsda=lsda != 0,
+            is_signal=is_signal != 0,
+        )
+    elif len(function) == 1 and len(frames.op) <= _MOST_REMEMBERED_ROWS:
+        table = _remembered_table(layout.target, *[column.astype(np.int64, copy=False).tobytes() for column in columns])
+    else:
+        table = encode_frame_columns(layout.target, *columns)
     index = layout.add_sections([_table(".eh_frame", table.data, elf.SHF_ALLOC, TABLE_ALIGN)])
     offset, (symbol, addend) = table.function_field, layout.by_section(function)
     if lsda is not None:
@@ -78,6 +84,12 @@ def _add_eh_frame(layout: Layout, frames: Frames) -> None:
         order = offset.argsort()
         offset, symbol, addend = offset[order], symbol[order], addend[order]
     layout.relocate(index, offset, layout.target.unwinding.pointer_type.number, symbol, addend)
+
+
+@lru_cache(maxsize=4096)
+def _remembered_table(target: Target, *columns: bytes) -> EncodedFrames:
+    """A JIT writes one small function at a time, and few differ in both size and frame."""
+    return encode_frame_columns(target, *[np.frombuffer(column, np.int64) for column in columns])
 
 
 def _add_lines(layout: Layout) -> None:

@@ -75,7 +75,9 @@ class Kinds:
             [rule[1:9] for rule in self.rule_of_code], np.int64
         ).T.copy()
         self.is_strict, _, self.is_thread_local, self.is_address = (flag != 0 for flag in flags)
-        self.number, self.own_field = np.array([self._number_and_own_field(rule.kind) for rule in self.rule_of_code]).T.copy()
+        self.number, self.own_field = np.array(
+            [self._number_and_own_field(rule.kind) for rule in self.rule_of_code]
+        ).T.copy()
         self._step_count = np.array([len(expansion.steps) for expansion in self._expansions], np.int64)
         self._first_step = bounds_of(self._step_count)
         steps = [step for expansion in self._expansions for step in expansion.steps]

@@ -1,11 +1,11 @@
 """A draft's sections in their order, and its symbols as columns, while the generated tables are added."""
 
-from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Ints, bounds_of, mask_of
+from objsmith.columns.arrays import Bytes, Ints, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ABSOLUTE, COMMON, NULL_SECTION, RelocationTable, Section
@@ -22,6 +22,7 @@ class Contents(NamedTuple):
 
     data: Bytes
     start: Ints  # by section
+    position: Ints  # by the id of a symbol that lies in one of those sections
 
 
 class Layout:
@@ -35,7 +36,7 @@ class Layout:
         self.separate_sections = [index for index, section in enumerate(drafts, 1) if section.is_separate]
         self.names = list(draft.ids)
         self._columns = np.zeros((4, len(self.names)), np.int64)
-        self.section, self.value, self.size, self.attributes = self._columns
+        self._name_columns()
         self.section[ABSOLUTE_ID], self.section[COMMON_ID] = ABSOLUTE, COMMON
         for index, section in enumerate(drafts, 1):
             self.section[section.id], self.attributes[section.id] = index, elf.STT_SECTION
@@ -46,22 +47,26 @@ class Layout:
         self.undefined = [symbol for symbol in draft.declared if symbol in draft.ids.undefined]
         self.undefined += sorted(draft.ids.undefined.difference(self.undefined))
         if self.undefined:
-            self.attributes[self.undefined] = [draft.declared.get(one, _UNDEFINED) for one in self.undefined]
+            self.attributes.put(self.undefined, [draft.declared.get(one, _UNDEFINED) for one in self.undefined])
         self._relocations: list[tuple[Ints, ...]] = []
+        self._contents: Contents | None = None
 
-    @cached_property
+    @property
     def contents(self) -> Contents:
         """The draft's code and the bytes that its references lie in."""
-        parts = [section.data if section.flags & elf.SHF_EXECINSTR else b"" for section in self.sections]
-        if self.draft.references:
-            is_patched = mask_of(self.section.take(self.draft.references.columns()[0]), len(parts))
-            for index in is_patched.nonzero()[0].tolist():
-                parts[index] = self.sections[index].data
-        return Contents(as_bytes(b"".join([*parts, _READ_AHEAD])), bounds_of(np.array(list(map(len, parts)))))
+        if self._contents is None:
+            parts = [section.data if section.flags & elf.SHF_EXECINSTR else b"" for section in self.sections]
+            if self.draft.references:
+                for index in where(np.bincount(self.section.take(self.draft.references.columns()[0]))).tolist():
+                    parts[index] = self.sections[index].data
+            start = np.array([0, *accumulate(map(len, parts))])
+            position = start.take(self.section, mode="clip") + self.value
+            self._contents = Contents(as_bytes(b"".join([*parts, _READ_AHEAD])), start, position)
+        return self._contents
 
     def position(self, symbols: Ints) -> Ints:
         """Return where some symbols lie in `contents`."""
-        return self.contents.start.take(self.section.take(symbols)) + self.value.take(symbols)
+        return self.contents.position.take(symbols)
 
     def by_section(self, symbols: Ints) -> tuple[Ints, Ints]:
         """Return each symbol as its section's symbol and an addend, which no other object can override."""
@@ -77,7 +82,7 @@ class Layout:
         self.sections += sections
         symbols = self._add_ids([""] * len(sections))
         self.section_symbols += range(symbols.start, symbols.stop)
-        self.section[symbols], self.attributes[symbols] = range(first, len(self.sections)), elf.STT_SECTION
+        self.section[symbols], self.attributes[symbols] = np.arange(first, len(self.sections)), elf.STT_SECTION
         return first
 
     def add_symbols(self, names: list[str], section: Ints, size: int, attributes: Ints) -> Ints:
@@ -107,8 +112,12 @@ class Layout:
         first = len(self.names)
         self.names += names
         self._columns = np.concatenate([self._columns, np.zeros((4, len(names)), np.int64)], axis=1)
-        self.section, self.value, self.size, self.attributes = self._columns
+        self._name_columns()
         return slice(first, len(self.names))
+
+    def _name_columns(self) -> None:
+        columns = self._columns
+        self.section, self.value, self.size, self.attributes = columns[0], columns[1], columns[2], columns[3]
 
 
 def _header(section: SectionDraft) -> Section:

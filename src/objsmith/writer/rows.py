@@ -8,6 +8,7 @@ from objsmith.columns.arrays import Ints
 
 MOST_PENDING = 2048  # callers pack about this many values, while they are still in the processor's cache
 _INT64 = "n" if calcsize("n") == 8 else "q"  # the first takes large values twice as fast
+_EMPTY = np.zeros(0, np.int64)
 
 
 def packed(values: list[int]) -> bytes:
@@ -45,16 +46,17 @@ class Rows:
         self.pack()
         if self._packed:
             runs = [np.frombuffer(run, np.int64).reshape(-1, self._width).T for run in self._packed]
-            out = np.empty((self._width, sum(run.shape[1] for run in runs)), np.int64)
-            self._chunks.append(list(np.concatenate(runs, axis=1, out=out)))
+            columns = np.empty((self._width, sum(map(len, self._packed)) // (8 * self._width)), np.int64)
+            np.concatenate(runs, axis=1, out=columns)
+            self._chunks.append([columns[field] for field in range(self._width)])  # quicker than iterating
             self._packed.clear()
         return self._chunks
 
     def columns(self) -> list[Ints]:
         """Return all rows as columns, which are not to be changed."""
-        chunks = self.chunks()
+        chunks = self.chunks() if self.pending or self._packed else self._chunks
         if len(chunks) == 1:
             return chunks[0]
         if not chunks:
-            return [np.zeros(0, np.int64)] * self._width
+            return [_EMPTY] * self._width
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
