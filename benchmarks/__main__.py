@@ -1,4 +1,4 @@
-"""Run the benchmarks and print the table that docs/performance.md holds."""
+"""Run the benchmarks, and print a row for each job, input and peer. Times are medians."""
 
 import argparse
 import pkgutil
@@ -23,15 +23,16 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="time to spend on a row")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="where inputs are kept")
     arguments = parser.parse_args()
-    print("| Work | Input | objsmith | Peer | Peer's time | Speed-up | Target | Peak MB: ours, peer's |")
-    print("|---|---|--:|---|--:|--:|---|--:|")
+    print("| Work | Input | objsmith | Its worst | Peer | Peer's time | Speed-up | Target | Peak MB: ours, peer's |")
+    print("|---|---|--:|--:|---|--:|--:|---|--:|")
     for topic in arguments.topics:
         work = arguments.work.resolve() / topic
         work.mkdir(parents=True, exist_ok=True)
         for size in arguments.size or SIZES:
             for case in import_module(f"benchmarks.{topic}").cases(work, size):
                 if arguments.match in f"{case.work} {case.input}":
-                    _print_rows(case, measure([case.ours, *case.peers.values()], arguments.seconds, case.streak))
+                    runners = [case.ours, *case.peers.values()]
+                    _print_rows(case, measure(runners, arguments.seconds, case.streak, case.least_rounds))
 
 
 def _print_rows(case: Case, results: list[Result]) -> None:
@@ -41,12 +42,13 @@ def _print_rows(case: Case, results: list[Result]) -> None:
         goal = case.targets.get(name)
         target = "" if goal is None else f"{goal:.3g}x {'met' if ratio >= goal else '**missed**'}"
         memory = f"{ours.peak_bytes / 1e6:.0f}, {peer.peak_bytes / 1e6:.0f}"
-        cells = [case.work, case.input, _time(ours), name, _time(peer), f"{ratio:.3g}x", target, memory]
+        times = _time(ours.seconds), _time(ours.worst_seconds), name, _time(peer.seconds)
+        cells = [case.work, case.input, *times, f"{ratio:.3g}x", target, memory]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def _time(result: Result) -> str:
-    milliseconds = result.seconds * 1000
+def _time(seconds: float) -> str:
+    milliseconds = seconds * 1000
     return f"{milliseconds:,.0f} ms" if milliseconds >= 100 else f"{milliseconds:.3g} ms"
 
 

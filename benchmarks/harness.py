@@ -42,11 +42,13 @@ class Case:
     peers: Mapping[str, Runner]
     targets: Mapping[str, float] = field(default_factory=dict)  # by peer: its time over ours, at least
     streak: int = 1  # each timing is the mean of this many runs in a row, as when a JIT is at work
+    least_rounds: int = 3
 
 
 @dataclass(frozen=True)
 class Result:
-    seconds: float
+    seconds: float  # the median
+    worst_seconds: float
     peak_bytes: int
 
 
@@ -60,7 +62,7 @@ def tool(name: str) -> str:
     return path
 
 
-def measure(runners: Sequence[Runner], budget_seconds: float, streak: int) -> list[Result]:
+def measure(runners: Sequence[Runner], budget_seconds: float, streak: int, least_rounds: int = 3) -> list[Result]:
     """Return each runner's median time over interleaved rounds, after one round of warming up."""
     for runner in runners:
         _time(runner)
@@ -68,10 +70,13 @@ def measure(runners: Sequence[Runner], budget_seconds: float, streak: int) -> li
             runner.check()
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget_seconds
-    while len(rounds) < 3 or (len(rounds) < 41 and time.perf_counter() < deadline):
+    while len(rounds) < least_rounds or (len(rounds) < 41 and time.perf_counter() < deadline):
         rounds.append([_time(runner, streak) for runner in runners])
-    medians = [sorted(times)[len(times) // 2] for times in zip(*rounds, strict=True)]
-    return [Result(median, _peak_bytes(runner)) for median, runner in zip(medians, runners, strict=True)]
+    series = map(sorted, zip(*rounds, strict=True))
+    return [
+        Result(times[len(times) // 2], times[-1], _peak_bytes(runner))
+        for times, runner in zip(series, runners, strict=True)
+    ]
 
 
 def _time(runner: Runner, streak: int = 1) -> float:
