@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from objsmith import FileError, LinkError, ObjectWriter, Session, UsageError, archive, link
+from objsmith import WINDOWS_X86_64, FileError, LinkError, ObjectWriter, Session, UsageError, archive, link
 from objsmith.cli.main import main
 from support.machines import ARM, X86
 from support.programs import calling, compiled, constant, hello
@@ -120,3 +120,12 @@ def test_command_and_its_reports(machine, capsys):
     assert main(["link", "main.o", "-o", "broken"]) == 1
     assert capsys.readouterr().err.startswith("objsmith: error: undefined symbol: middle")
     assert not os.path.exists("broken")
+
+
+def test_the_command_names_a_windows_output_as_windows_does():
+    obj = ObjectWriter(WINDOWS_X86_64)
+    obj.function("main", bytes.fromhex("31c0 c3"))
+    archive([obj], "main.lib")
+    obj.write("main.obj")
+    assert main(["link", "main.lib"]) == main(["link", "main.obj", "--shared"]) == 0
+    assert Path("a.exe").read_bytes()[:2] == Path("a.dll").read_bytes()[:2] == b"MZ"

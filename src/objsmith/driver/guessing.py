@@ -35,7 +35,7 @@ def target_of(inputs: Sequence[Input]) -> Target:
 
 def start_of(item: Input, size: int) -> bytes:
     """Return an input's first bytes; none if it is a pipe, which can be read only once, or cannot be read."""
-    return read_start(item.name, size) or b"" if item.data is None else item.data[:size]
+    return item.data[:size] if item.data is not None else (read_start(item.name, size) or b"")
 
 
 def refuse_unknown_convention(inputs: Sequence[Input], target: Target) -> None:

@@ -30,7 +30,9 @@ def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
     libc = find_c_library(request)
     options = _plain_options(request, libc)
     if request.kind != "relocatable":
-        options = _with_exports(_with_safe_settings(_with_runtime(options, libc), request, libc), request.exports)
+        options = _with_runtime(options, libc)
+        options = _with_safe_settings(options, request, libc)
+        options = _with_exports(options, request.exports)
     try:
         return (link_file if options.output else link_image)(options, runner)
     except LinkError as error:
@@ -67,11 +69,12 @@ def _plain_options(request: LinkRequest, libc: CLibrary) -> LinkOptions:
 
 
 def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
-    """Add the C library, and then our own code. It stands in for what that lacks, and is preferred to libgcc's."""
+    """Add the C library, our own code and libgcc. Each supplies only what nothing before it defines."""
     target, is_program = libc.search.target, options.kind != "shared"
     if not has_stored_code(target):
         return options
-    objects = None if libc.is_static and libc.name else small_objects(options.inputs)
+    has_static_libc = libc.is_static and libc.name is not None
+    objects = None if has_static_libc else small_objects(options.inputs)
     roots = [encode_name(options.entry_symbol)] if is_program else []
     runtime = [
         *libc.files.values(),
@@ -82,10 +85,10 @@ def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
     return replace(
         options,
         inputs=(*options.inputs, *map(_in_runtime_group, runtime)),
-        # A C compiler's _start comes first, so that `main` may lie in any archive.
+        # Our _start comes after the inputs. Ask for `main` before them, in case it lies in one of their archives.
         undefined=("main",) if is_program and objects is None and not options.entry else (),
-        wrapped=("_dl_relocate_static_pie",) if libc.is_static and libc.name else (),  # see tools/startup
-        interpreter=libc.interpreter or None if is_program else None,
+        wrapped=("_dl_relocate_static_pie",) if has_static_libc else (),  # see tools/startup/constructors.c
+        interpreter=libc.interpreter if is_program and libc.interpreter else None,
     )
 
 
@@ -96,13 +99,12 @@ def _in_runtime_group(item: Input) -> Input:
 
 def _with_safe_settings(options: LinkOptions, request: LinkRequest, libc: CLibrary) -> LinkOptions:
     is_shared = request.kind == "shared"
+    may_be_undefined = _left_to_the_program(request.target, libc.floor, request.allow_undefined)
     return replace(
         options,
         entry=options.entry or (None if is_shared else "_start"),
         undefined_in_objects="error",
-        may_be_undefined=_left_to_the_program(request.target, libc.floor, request.allow_undefined)
-        if is_shared
-        else None,
+        may_be_undefined=may_be_undefined if is_shared else None,
         check_library=_library_check(request.target, libc.floor) if libc.floor else None,
         symbolic="direct" if is_shared else "none",
         bind_now=True,
@@ -111,10 +113,10 @@ def _with_safe_settings(options: LinkOptions, request: LinkRequest, libc: CLibra
     )
 
 
-# These two are cached because a session takes a new function for a changed option.
+# These two are cached because a session compares options: a new function would look like a change.
 @cache
 def _left_to_the_program(target: Target, floor: int | None, allow_undefined: bool) -> Callable[[bytes], bool]:
-    """Return the test of whether a shared library may leave a name undefined. One of a later glibc never may."""
+    """Return the test of whether a shared library may leave a name undefined. A name from a later glibc is refused."""
     if allow_undefined:
         return lambda name: not (floor and glibc.first_floor_with(target, name))
     return lambda name: _PYTHON_API.match(name) is not None

@@ -10,7 +10,6 @@ tools/build_glibc_table.py writes one table for each machine, in groups that ris
 
 import os
 import re
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -40,7 +39,7 @@ LIBRARIES = {
     "resolv": "libresolv.so.2",
 }
 
-_HEADING = re.compile(rb"\[(\S+) (\S+) 2\.(\d+) 2\.(\d+)\]\n")
+_HEADING = re.compile(rb"\[(\S+) (\S+) 2\.(\d+) 2\.(\d+)\]\r?\n")  # git on Windows may add the \r
 # Versions with no symbol, by which a file says that it needs a feature of the dynamic linker.
 _RELEASE_OF_FEATURE = {b"GLIBC_ABI_DT_RELR": 36}
 _VARIABLE_SPACING = 1 << 16  # of the addresses that variables are given; more than any size or alignment
@@ -50,7 +49,14 @@ class _Group(NamedTuple):
     library: str
     version: bytes
     floors: range
-    lines: list[bytes]
+    details_of_name: dict[bytes, bytes]
+
+
+class _Symbol(NamedTuple):
+    name: bytes
+    details: bytes  # the rest of a variable's line
+    version: bytes
+    is_default: bool
 
 
 def parse_floor(text: object) -> int:
@@ -72,18 +78,18 @@ def library_names(target: Target) -> tuple[str, ...]:
 def libraries_at(target: Target, floor: int) -> dict[str, SharedLibrary]:
     """Return each library as a link for `floor` must see it, by file name."""
     groups = [group for group in _groups(target.name) if floor in group.floors]
-    names = [[line.partition(b" ")[0] for line in group.lines] for group in groups]
     # A name means its highest version, even where a later release has stopped offering that one to new programs.
-    last_group = {name: number for number, own in enumerate(names) for name in own}
-    rows: dict[str, list[tuple[bytes, bytes, bytes, bool]]] = {file: [] for file in library_names(target)}
-    for number, (group, own) in enumerate(zip(groups, names, strict=True)):
-        rows[group.library] += [
-            (name, line, group.version, last_group[name] == number) for name, line in zip(own, group.lines, strict=True)
+    last_group = {name: group for group in groups for name in group.details_of_name}
+    symbols: dict[str, list[_Symbol]] = {file: [] for file in library_names(target)}
+    for group in groups:
+        symbols[group.library] += [
+            _Symbol(name, details, group.version, last_group[name] is group)
+            for name, details in group.details_of_name.items()
         ]
     versions = [group.version for group in groups]
     versions += [feature for feature, release in _RELEASE_OF_FEATURE.items() if release <= floor]
     numbers = {version: number for number, version in enumerate(dict.fromkeys(versions), elf.VER_NDX_GLOBAL + 1)}
-    return {file: _library(target, floor, file, own, numbers) for file, own in rows.items()}
+    return {file: _library(target, floor, file, own, numbers) for file, own in symbols.items()}
 
 
 def first_floor_with(target: Target, symbol: bytes) -> int | None:
@@ -117,38 +123,37 @@ def _first_floor_of(target: Target, version: bytes) -> int:
 @cache
 def _groups(machine: str) -> list[_Group]:
     fields = iter(_HEADING.split(read_bytes(os.path.join(DATA, f"glibc-{machine}.txt")))[1:])
-    return [
-        _Group(library.decode(), version, range(int(first), int(last) + 1), body.splitlines())
-        for library, version, first, last, body in zip(*[fields] * 5, strict=True)
-    ]
+    groups = []
+    for library, version, first, last, body in zip(*[fields] * 5, strict=True):
+        details_of_name = dict(line.partition(b" ")[::2] for line in body.splitlines())
+        groups.append(_Group(library.decode(), version, range(int(first), int(last) + 1), details_of_name))
+    return groups
 
 
 @cache
 def _first_floors(machine: str) -> dict[bytes, int]:
-    def spellings() -> Iterator[tuple[bytes, int]]:
-        for group in sorted(_groups(machine), key=lambda group: -group.floors.start):
-            for name in (line.partition(b" ")[0] for line in group.lines):
-                yield name, group.floors.start
-                yield name + b"@" + group.version, group.floors.start
+    return {
+        spelling: group.floors.start
+        for group in sorted(_groups(machine), key=lambda group: -group.floors.start)  # so that the lowest stays
+        for name in group.details_of_name
+        for spelling in (name, name + b"@" + group.version)
+    }
 
-    return dict(spellings())
 
-
-def _library(
-    target: Target, floor: int, file: str, rows: list[tuple[bytes, bytes, bytes, bool]], numbers: dict[bytes, int]
-) -> SharedLibrary:
-    count = len(rows)
-    names = Strings.of([name for name, _, _, _ in rows])
+def _library(target: Target, floor: int, file: str, symbols: list[_Symbol], numbers: dict[bytes, int]) -> SharedLibrary:
+    """Return what the linker would read from a real library. `numbers` are those of the symbol versions."""
+    count = len(symbols)
+    names = Strings.of([symbol.name for symbol in symbols])
     kind = np.full(count, elf.STT_FUNC, np.uint8)
     value, size, align = np.zeros((3, count), np.int64)
     is_read_only = np.zeros(count, np.bool_)
     # The linker knows aliases by their equal addresses, and copies them into a program together.
     address_of_alias: dict[bytes, int] = {}
-    for row, (name, line, _, _) in enumerate(rows):
-        if line != name:
-            _, bytes_, alignment, protection, alias = line.split()
+    for row, symbol in enumerate(symbols):
+        if symbol.details:
+            length, alignment, protection, alias = symbol.details.split()
             value[row] = address_of_alias.setdefault(alias, (len(address_of_alias) + 1) * _VARIABLE_SPACING)
-            kind[row], size[row], align[row] = elf.STT_OBJECT, int(bytes_), int(alignment)
+            kind[row], size[row], align[row] = elf.STT_OBJECT, int(length), int(alignment)
             is_read_only[row] = protection == b"r"
     dynamic_linker = library_names(target)[-1]
     return SharedLibrary(
@@ -164,13 +169,13 @@ def _library(
         names=names,
         hashes=hash_strings(names),
         is_defined=np.ones(count, np.bool_),
-        is_default=np.array([is_default for _, _, _, is_default in rows], np.bool_),
+        is_default=np.array([symbol.is_default for symbol in symbols], np.bool_),
         is_weak=np.zeros(count, np.bool_),
         type=kind,
         other=np.zeros(count, np.uint8),
         value=value,
         size=size,
-        version=np.array([numbers[version] for _, _, version, _ in rows], np.uint16),
+        version=np.array([numbers[symbol.version] for symbol in symbols], np.uint16),
         section=np.ones(count, np.int64),
         section_align=align,
         is_read_only=is_read_only,
