@@ -31,6 +31,9 @@ def test_arithmetic_agrees_with_libgcc(machine):
     assert set(checked) == {name for name in names_of(machine) if not NOT_ARITHMETIC.match(name)}
     assert not set(checked) & set(Elf(machine, "program").dynamic_symbols)
 
+    link([obj, constant(machine, "__popcountdi2", 3)], "wrong", glibc="2.39")
+    assert "differs: __popcountdi2" in run_on(machine, "2.39", "wrong", 10, status=1).stdout
+
 
 def test_overflow_stops_a_program_that_asks_for_that(machine):
     source = 'int main(int count) { return puts(count + 0x7ffffffe > 0 ? "fits" : "wrapped") < 0; }'
