@@ -1,5 +1,5 @@
 """`python -m objsmith` is the `objsmith` command."""
 
-from objsmith.cli.main import main
+from objsmith.cli.scripts import objsmith
 
-raise SystemExit(main())
+objsmith()
