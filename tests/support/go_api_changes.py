@@ -19,7 +19,24 @@ BREAKING = {
     "parameter_becomes_result": ("func F(int) {}", "func F() int { return 0 }", "var _ func(int) = p.F", "F"),
     "array_length": ("var V [2]int", "var V [3]int", "var _ [2]int = p.V", "V"),
     "channel_direction": ("var V <-chan int", "var V chan int", "var _ *<-chan int = &p.V", "V"),
-    "literal_tag": ('var V struct{ A int "a" }', 'var V struct{ A int "b" }', 'var _ struct{ A int "a" } = p.V', "V"),
+    "literal_tag": (
+        'func F(struct{ A int "a" }) {}',
+        'func F(struct{ A int "b" }) {}',
+        'func _() { p.F(struct{ A int "a" }{}) }',
+        "F",
+    ),
+    "shared_literal_grows": (
+        "var V, W struct{ A int }",
+        "var V struct{ A, B int }; var W struct{ A int }",
+        "func _() { p.V = p.W }",
+        "V",
+    ),
+    "aliased_literal_grows_alone": (
+        "type T = struct{ A int }; func F(struct{ A int }) {}",
+        "type T = struct{ A, B int }; func F(struct{ A int }) {}",
+        "func _() { p.F(p.T{}) }",
+        "T",
+    ),
     # Constants
     "string_value": ('const C = "a"', 'const C = "ab"', "var _ [len(p.C)]int = [1]int{}", "C"),
     "rune_to_integer": ("const C = 'a'", "const C = 97", "var x = p.C; var _ rune = x", "C"),
@@ -191,6 +208,12 @@ BREAKING = {
         "type h int; func A() h { return 0 }; func B(h) {}",
         "type h int; type k int; func A() k { return 0 }; func B(h) {}",
         "func _() { p.B(p.A()) }",
+        "A",
+    ),
+    "hidden_instance_leaves_its_generic": (
+        "type b[E any] []E; var A b[int]; func F[E any](b[E]) {}",
+        "type b[E any] []E; type c []int; var A c; func F[E any](b[E]) {}",
+        "func _() { p.F(p.A) }",
         "A",
     ),
     "hidden_type_far_away": (
@@ -400,6 +423,12 @@ COMPATIBLE = {
     ),
     "members_added": ("type T struct{}", "type T struct{ A int }; func (*T) M() {}", ["T.A", "T.M"]),
     "hidden_literal_grows": ("var V struct{ A, b int }", "var V struct{ A, B, c int }", ["V.B"]),
+    "variable_literal_grows": ("var V struct{ OfV int }", "var V struct{ OfV, B int }", ["V.B"]),
+    "aliased_literal_grows": (
+        "type T = struct{ OfT int }; func Use(T) {}",
+        "type T = struct{ OfT, B int }; func Use(T) {}",
+        ["T.B"],
+    ),
     "tag_changed": ('type T struct{ A int "a" }', 'type T struct{ A int "b" }', ["T"]),
     "fields_reordered": ("type T struct{ A, B int }", "type T struct{ B, A int }", ["T"]),
     "made_comparable": ("type T struct{ a []int }", "type T struct{ a *[]int }", ["T"]),

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import json
 import os
 
@@ -31,7 +32,14 @@ def run(arguments: list[str]) -> int:
         options.imports += others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
-    status: int = options.command(options)
+    # Decoding makes many objects and frees none, so looking for garbage would take a third of the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        status: int = options.command(options)
+    finally:
+        if was_collecting:
+            gc.enable()
     return status
 
 

@@ -7,10 +7,13 @@ from functools import cache
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.go.codes import COMMAND_PATH
+from objsmith.exportdata.go.compatibility.comparison import Comparison
+from objsmith.exportdata.go.compatibility.declaration_rules import compare_packages
 from objsmith.exportdata.go.compatibility.report import Change
 from objsmith.exportdata.go.compatibility.scope import Scope, is_internal
+from objsmith.exportdata.go.compatibility.sealed import find_lost_implementations
 from objsmith.exportdata.go.compatibility.shapes import Shapes, TooManyShapesError
-from objsmith.exportdata.go.compatibility.verdicts import Comparison
+from objsmith.exportdata.go.compatibility.type_rules import compare_types, find_lost_conversions
 from objsmith.exportdata.go.package import Package
 
 Api = Package | Mapping[str, Package]
@@ -66,10 +69,19 @@ def _compare(
         for files, rename in zip(versions, renames, strict=True)
     )
     try:
-        return Comparison(old, new).changes()
+        return _apply_rules(Comparison(old, new))
     except (RecursionError, TooManyShapesError):
         where = " or ".join(files[0].data.name + " and others" * (len(files) > 1) for files in versions)
         raise FormatError(Diagnostic(where, "a type contains itself, or types nest too deep to compare")) from None
+
+
+def _apply_rules(comparison: Comparison) -> list[Change]:
+    compare_packages(comparison)
+    for pair in comparison.reached_types():
+        compare_types(comparison, pair)
+    find_lost_conversions(comparison)
+    find_lost_implementations(comparison)
+    return comparison.report.changes
 
 
 def _is_importable(package: Package) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from objsmith.exportdata.go.compatibility.matching import Matcher, Partners
 from objsmith.exportdata.go.compatibility.members import Members
 from objsmith.exportdata.go.compatibility.report import Verdict, breaking, compatible
-from objsmith.exportdata.go.compatibility.shapes import Key, Shape, parameters_in
+from objsmith.exportdata.go.compatibility.shapes import Key, Shape, is_private, parameters_in
 from objsmith.exportdata.go.compatibility.type_sets import Term, TypeSet
 
 # Any other type, such as int64 or float64, is not what Go infers from the constant in `F(1)`.
@@ -19,12 +19,13 @@ class TypeParams(NamedTuple):
     constraints: Sequence[Shape]
     signature: Shape | None = None
     """That of a function or method, whose callers may leave type arguments for Go to infer."""
-    are_methods_own: bool = False
+    of_method: bool = False
+    """Whether they are a generic method's own, which have negative numbers."""
 
     def numbers_in(self, *shapes: Shape) -> set[int]:
         """Return the places, in this list, of the parameters that the shapes mention."""
         numbers = parameters_in(*shapes)
-        return {~number for number in numbers if number < 0} if self.are_methods_own else numbers
+        return {~number for number in numbers if number < 0} if self.of_method else numbers
 
 
 class ConstraintRules:
@@ -112,7 +113,7 @@ class ConstraintRules:
 
 def _exported_part(type_set: TypeSet, old: TypeSet) -> TypeSet:
     """Return a type set with only those of its exported methods that `old` has too."""
-    methods = {key: demand for key, demand in type_set.methods.items() if not key[0] and key in old.methods}
+    methods = {key: demand for key, demand in type_set.methods.items() if not is_private(key) and key in old.methods}
     return type_set._replace(methods=methods)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from objsmith.exportdata.go.compatibility.members import Members
-from objsmith.exportdata.go.compatibility.shapes import Key, Shape, arguments_for, have_same_head
+from objsmith.exportdata.go.compatibility.shapes import Key, Shape, arguments_for, have_same_head, is_private
 
 _Pairs = Iterable[tuple[Shape, Shape]]
 
@@ -54,18 +54,14 @@ class Matcher:
             self.unvisited.append(partners)
         return True
 
-    def is_hidden_literal(self, shape: Shape, members: Members) -> bool:
-        """Tell whether a type has no name, and clients cannot spell it out either."""
-        if members.scope.sees_all:
-            return False
-        if shape.kind == "struct":
-            return any(package for (package, _), _, _ in shape.label)
-        return shape.kind == "interface" and members.type_sets.of(shape).is_sealed
+    def has_met(self, old: Shape) -> bool:
+        """Tell whether an old type was part of any successful match."""
+        return any(shape is old for shape, _ in self._matched)
 
     def _parts_to_match(self, old: Shape, new: Shape, proposed: dict[Shape, Shape], may_rename: bool) -> _Pairs | None:
         if old.kind == "named":
             return self._named(old, new, proposed, may_rename)
-        if self.is_hidden_literal(old, self.old):
+        if is_hidden_literal(old, self.old):
             return self._pair_up(old, new, proposed, may_rename)
         if old.kind == new.kind == "interface":
             # The order of methods does not count, and neither does how they are spread over embedded interfaces.
@@ -83,9 +79,13 @@ class Matcher:
         if name := self.old.scope.public_name(old.label):
             if template is None:
                 template = proposed[generic] = self.new.scope.meaning(name) or generic
-        elif not old.parts or self._partner(old, proposed) or (template is None and not _has_arity_of(old, new)):
+        elif not old.parts:
             return self._pair_up(old, new, proposed, may_rename)
         elif template is None:
+            # A hidden instance may become a plain type, as long as nothing needs the generic type as a whole.
+            has_paired_instance = any(shape.label == old.label for shape in (*self.partners, *proposed))
+            if has_paired_instance or new.kind != "named" or len(new.parts) != len(old.parts):
+                return None if old.has_parameters else self._pair_up(old, new, proposed, may_rename)
             template = shapes.generic(new.label, len(new.parts))
             if self._pair_up(generic, template, proposed, may_rename) is None:
                 return None
@@ -104,5 +104,10 @@ class Matcher:
         return self.partners[old].new if old in self.partners else proposed.get(old)
 
 
-def _has_arity_of(old: Shape, new: Shape) -> bool:
-    return new.kind == "named" and len(new.parts) == len(old.parts)
+def is_hidden_literal(shape: Shape, members: Members) -> bool:
+    """Tell whether a type has no name, and clients cannot or need not spell it out."""
+    if members.scope.sees_all:
+        return False
+    if shape.kind == "struct":
+        return shape in members.scope.unspelled_structs or any(is_private(key) for key, _, _ in shape.label)
+    return shape.kind == "interface" and members.type_sets.of(shape).is_sealed

@@ -1,47 +1,70 @@
-"""The rules for fields and methods. Their types are compared by the caller."""
+"""The rules for fields and methods, promoted ones too."""
 
+from objsmith.exportdata.go.compatibility.comparison import OTHER_SIGNATURE, OTHER_TYPE, Comparison
+from objsmith.exportdata.go.compatibility.constraints import TypeParams
+from objsmith.exportdata.go.compatibility.matching import Partners
 from objsmith.exportdata.go.compatibility.members import Member
-from objsmith.exportdata.go.compatibility.report import Verdict, breaking, compatible
-from objsmith.exportdata.go.compatibility.shapes import Shape
+from objsmith.exportdata.go.compatibility.report import Subject, Verdict, breaking, compatible
+from objsmith.exportdata.go.compatibility.scope import Scope
+from objsmith.exportdata.go.compatibility.shapes import Shape, is_private
 
 
-def kind_of(member: Member) -> str:
-    """Return what messages call a member."""
+def compare_members(comparison: Comparison, pair: Partners) -> None:
+    """Compare all that `x.Name` selects on an old type with what it selects on the new one."""
+    matcher, add = comparison.matcher, comparison.report.add
+    before, after = matcher.old.of(pair.old), matcher.new.of(pair.new)
+    is_interface = comparison.old.underlying(pair.old).kind == "interface"
+    clients_implement = is_interface and not matcher.old.type_sets.of(pair.old).is_sealed
+    path, type_name = pair.name
+    for key in before | after:
+        if is_private(key) and not comparison.old.sees_all:
+            continue
+        old, new, name = before.get(key), after.get(key), key[1]
+        subject = Subject((path, f"{type_name}.{name}"), old and (old, name), new and (new, name))
+        if old and new:
+            _compare_member(comparison, subject, pair.old, old, new)
+        elif old:
+            add(subject, breaking(f"the {_kind_of(old)} is {'ambiguous' if key in after else 'gone'}"))
+        elif new and clients_implement:
+            add(subject, breaking("a new method, which clients' implementations lack"))
+        elif new:
+            add(subject, compatible(f"a new {_kind_of(new)}"))
+
+
+def _compare_member(comparison: Comparison, subject: Subject, holder: Shape, old: Member, new: Member) -> None:
+    if old.is_method != new.is_method:
+        comparison.report.add(subject, breaking(f"was a {_kind_of(old)}, and is a {_kind_of(new)}"))
+    elif not old.is_method:
+        comparison.expect_same(subject, old.type, new.type, OTHER_TYPE, _judge_place(old, new, holder, comparison.old))
+    elif comparison.compare_type_params(
+        subject,
+        TypeParams(old.constraints, old.type, of_method=True),
+        TypeParams(new.constraints, new.type, of_method=True),
+    ):
+        comparison.expect_same(subject, old.type, new.type, OTHER_SIGNATURE, _judge_receiver(old, new))
+
+
+def _kind_of(member: Member) -> str:
     return f"{'promoted ' * member.is_promoted}{'method' if member.is_method else 'field'}"
 
 
-def judge_method(old: Member, new: Member) -> Verdict | None:
-    """Judge the receiver of a method that both versions have."""
+def _judge_receiver(old: Member, new: Member) -> Verdict | None:
     if old.needs_pointer == new.needs_pointer:
         return None
-    if new.needs_pointer:
-        return breaking("only pointers have the method now")
-    return compatible("values have the method too")
-
-
-def judge_field(old: Member, new: Member, *, keys_may_be_promoted: bool, has_literals: bool) -> Verdict | None:
-    """Judge the place of a field that both versions have.
-
-    `has_literals` tells whether clients can write `T{Field: x}`, and `keys_may_be_promoted` whether
-    their Go, like 1.27, allows that for a promoted field.
-    """
-    was_key, is_key = (
-        not field.is_behind_pointer if keys_may_be_promoted else not field.is_promoted for field in (old, new)
+    return (
+        breaking("only pointers have the method now") if new.needs_pointer else compatible("values have the method too")
     )
-    if has_literals and (was_key > is_key or new.is_promoted > old.is_promoted):
-        return breaking("moved into an embedded type, so literals cannot set it")
-    if old.is_behind_pointer > new.is_behind_pointer:
+
+
+def _judge_place(old: Member, new: Member, holder: Shape, scope: Scope) -> Verdict | None:
+    """Judge a field that may have moved into or out of an embedded struct."""
+    if (old.is_promoted, old.is_behind_pointer) == (new.is_promoted, new.is_behind_pointer):
+        return None
+    if old.is_behind_pointer and not new.is_behind_pointer:
         return breaking("no longer behind a pointer, so `m[key].Field = x` fails")
-    if old.is_promoted != new.is_promoted or old.is_behind_pointer != new.is_behind_pointer:
-        return compatible("moved, but is selected as before")
-    return None
-
-
-def judge_layout(old: Shape, new: Shape, *, sees_all: bool) -> Verdict | None:
-    """Judge the tags and the order of the fields that two structs share."""
-    before, after = ({key: tag for key, tag, _ in of.label if sees_all or not key[0]} for of in (old, new))
-    if any(after.get(key, tag) != tag for key, tag in before.items()):
-        return compatible("a field's tag changed")
-    if [key for key in before if key in after] != [key for key in after if key in before]:
-        return compatible("the fields are in another order")
-    return None
+    # Go 1.27, which also brought generic methods, lets a literal set a promoted field unless it is behind a pointer.
+    has_go_1_27 = any(file.data.fields.generic_methods for file in scope.files.values())
+    was_set_by_literals = not old.is_promoted or (has_go_1_27 and new.is_behind_pointer)
+    if was_set_by_literals and scope.has_literals(holder):
+        return breaking("moved into an embedded type, so literals cannot set it")
+    return compatible("moved, but is selected as before")

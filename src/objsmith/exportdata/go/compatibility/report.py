@@ -65,9 +65,11 @@ class Report:
 
     def add(self, subject: Subject, verdict: Verdict | None) -> None:
         """Note a change, if there is one. Of a dependency, only what breaks clients is worth noting."""
+        if verdict is None:
+            return
         path, name = subject.name
         file = self._old.files.get(path, self._new.files.get(path))
-        if verdict is None or not (verdict.breaking or file is not None or is_internal(path)):
+        if not (verdict.breaking or file is not None or is_internal(path)):
             return
         old, new = self._source(subject.old, self._old), self._source(subject.new, self._new)
         kind: Literal["added", "removed", "changed"]

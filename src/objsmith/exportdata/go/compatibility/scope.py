@@ -1,6 +1,7 @@
 """One version of an API: the declarations that its files hold, as shapes, and which of them clients can name."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from objsmith.exportdata.go import model
@@ -46,6 +47,7 @@ class Scope:
         self._mentions: dict[Key, tuple[Package, str]] = {}  # a file that uses the name, and the real path there
         self._found: dict[Key, Found | None] = {}
         self._alias_of_key: dict[Key, Key] = {}
+        self.unspelled_structs: set[Shape] = set()  # literals that clients need not copy, and so may grow
         self._shape_of_type: dict[int, Shape] = {}  # by id; the files keep their types alive
         self._underlying: dict[Shape, Shape] = {}
         self._comparable_if: dict[Shape, frozenset[Shape] | None] = {}
@@ -58,6 +60,14 @@ class Scope:
     def visible_names(self, path: str) -> list[str]:
         """Return the names that a root package offers."""
         return [name for name in self.files[path] if self.sees_all or is_exported(name)]
+
+    def note_aliases(self) -> None:
+        """Learn which unexported and internal types the root packages give a public name."""
+        for path in sorted(self.roots):
+            file = self.files[path]
+            for name in self.visible_names(path):
+                if file.may_be_alias(model.Named(file.path, name)):
+                    self.meaning((path, name))
 
     def find(self, key: Key) -> Found | None:
         """Return a declaration from its own package's file, or else from any file that has a copy."""
@@ -77,6 +87,12 @@ class Scope:
         """Return the name by which a client can spell a declared type: its own, or that of an alias."""
         return key if self._is_public(key) else self._alias_of_key.get(key)
 
+    def has_literals(self, shape: Shape) -> bool:
+        """Tell whether a client can write a literal of a type: by its name, or as in `List{{Field: 1}}`."""
+        if shape.kind == "named":
+            return self.public_name(shape.label) is not None or shape.label in self._inside_public_types
+        return shape in self._inside_public_types
+
     def member_key(self, package: str, name: str) -> Key:
         """Return what tells a field or method from others: unexported names of two packages differ."""
         return ("", name) if is_exported(name) else (self._common_path(package) or BUILTIN, name)
@@ -91,6 +107,8 @@ class Scope:
                 is_whole = shape.kind == "named" and shape is self.shapes.generic(shape.label, len(params))
                 if is_whole and self._is_public(key):
                     self._alias_of_key.setdefault(shape.label, key)
+                elif shape.kind == "struct" and shape.parts and not params and self._is_public(key):
+                    self.unspelled_structs.add(shape)
                 return shape
         return None
 
@@ -135,6 +153,17 @@ class Scope:
                     needs |= more
             self._comparable_if[shape] = needs
         return self._comparable_if[shape]
+
+    @cached_property
+    def _inside_public_types(self) -> set[Key | Shape]:
+        seen: set[Shape] = set()
+        pending = [self.meaning((path, name)) for path in self.roots for name in self.visible_names(path)]
+        while pending:
+            if (shape := pending.pop()) and shape not in seen:
+                seen.add(shape)
+                if (underlying := self.underlying(shape)).kind in ("pointer", "array", "slice", "map"):
+                    pending += underlying.parts
+        return {shape.label if shape.kind == "named" else shape for shape in seen}
 
     def _is_public(self, key: Key) -> bool:
         path, name = key

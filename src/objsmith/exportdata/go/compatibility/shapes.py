@@ -10,6 +10,11 @@ Key = tuple[str, str]
 """A declaration's package and name. For a field or method, the package is empty if the name is exported."""
 
 
+def is_private(member: Key) -> bool:
+    """Tell whether a field or method is unexported."""
+    return member[0] != ""
+
+
 class TooManyShapesError(Exception):
     """Generic types expand without end, which no compiled package's do."""
 

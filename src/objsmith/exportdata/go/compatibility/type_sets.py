@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from objsmith.exportdata.go.compatibility.scope import COMPARABLE, Scope
-from objsmith.exportdata.go.compatibility.shapes import Key, Shape
+from objsmith.exportdata.go.compatibility.shapes import Key, Shape, is_private
 
 
 class Term(NamedTuple):
@@ -30,7 +30,7 @@ class TypeSet(NamedTuple):
     @property
     def is_sealed(self) -> bool:
         """Whether an unexported method keeps other packages from writing an implementation of their own."""
-        return any(package for package, _ in self.methods)
+        return any(map(is_private, self.methods))
 
 
 class TypeSets:
@@ -73,7 +73,14 @@ class TypeSets:
                 terms = embedded.terms
             elif embedded.terms is not None:
                 terms = self._within(terms, embedded.terms) | self._within(embedded.terms, terms)
+        if terms is not None:
+            terms = frozenset(term for term in terms if self._can_fit(term, bool(methods), needs_comparable))
         return TypeSet(methods, terms, needs_comparable)
+
+    def _can_fit(self, term: Term, needs_methods: bool, needs_comparable: bool) -> bool:
+        if needs_methods and not term.tilde and term.shape.kind not in ("named", "pointer", "struct"):
+            return False
+        return not needs_comparable or self._scope.comparable_if(term.shape) is not None
 
     def _within(self, terms: frozenset[Term], others: frozenset[Term]) -> frozenset[Term]:
         """Return those of `terms` whose types `others` all have."""
