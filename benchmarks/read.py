@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks.harness import Case, Runner, tool
 from objsmith.dump.inputs import open_path
-from objsmith.dump.report import Report, Request
+from objsmith.dump.parts import Request
+from objsmith.dump.report import Report
 from objsmith.elf.archive import is_archive, read_archive
 
 _LIBRARIES_OF_SIZE = {
@@ -56,7 +57,7 @@ def _cases(path: str, name: str) -> Iterator[Case]:
     yield Case(
         "`dump`, as a process",
         name,
-        Runner([Path(sys.executable).with_name("objsmith"), "dump", path]),
+        Runner([Path(sys.executable).with_name("objsmith"), "dump", "--no-check", path]),
         {"readelf": Runner([tool("readelf"), "-W", "-hSgldnsr", "--debug-dump=frames-interp,no-follow-links", path])},
     )
 
@@ -69,7 +70,7 @@ def _members(data: bytes) -> list[bytes]:
 
 
 def _with_objsmith(path: str, *parts: str) -> Counts:
-    report = Report(Request(parts))
+    report = Report(Request(parts, checks=False))
     symbols = relocations = records = 0
     for file in report.files(open_path(path)):
         symbols += sum(len(table["entries"]) for table in file["symbols"])

@@ -108,7 +108,8 @@ class RandomLink:
                 words += self.random.sample(seen, min(len(seen), 1))
             elif kind == "archive":
                 seen.append(self.archive([self.member(self.roles(3)) for _ in range(self.random.randint(1, 6))]))
-                words.append(seen[-1])
+                is_whole = self.random.random() < 0.05
+                words += ["--whole-archive", seen[-1], "--no-whole-archive"] if is_whole else seen[-1:]
             else:
                 seen.append(self.library())
                 words += [self.random.choice(["--as-needed", "--as-needed", "--no-as-needed"]), seen[-1]]
@@ -119,7 +120,8 @@ class RandomLink:
         asked = [f"-u{name}" for name in self.names if self.random.random() < 0.05]
         # The last archive defines every name, so that most links succeed.
         defaults = self.archive([self.member({name: "weak"}) for name in self.names])
-        return ["-pie", "-rpath-link=.", *asked, main, *self.operands(self.random.randint(2, 6), []), defaults]
+        kind = self.random.choice(["-pie", "-pie", "-shared"])
+        return [kind, "-rpath-link=.", *asked, main, *self.operands(self.random.randint(2, 6), []), defaults]
 
 
 def outcome(path):

@@ -1,4 +1,4 @@
-"""Find a shared library's tables as a loader does, by its dynamic segment. Section headers are optional."""
+"""Find a shared library's tables as the dynamic linker does, by its dynamic segment. Section headers are optional."""
 
 import numpy as np
 

@@ -25,7 +25,7 @@ _UNKNOWN_ALIGN = 4096  # without section headers, only a symbol's address limits
 
 @lru_cache(maxsize=128)
 def read_library(source: Source) -> SharedLibrary:
-    """Read a shared library, once a process for each state of the file."""
+    """Read a shared library, and keep the result for as long as the file stays unchanged."""
     with opened(source) as data:
         return _read(source, data, headers_of_file(data, source.name))
 

@@ -1,4 +1,4 @@
-"""Input files as values: two are equal only if their contents are known to be."""
+"""Input files as values, and their batches. Two sources are equal only if their contents are known to be."""
 
 import os
 import stat
@@ -102,7 +102,7 @@ def _shares(batch: tuple[Source, ...]) -> list[tuple[Source, ...]]:
 
 
 def _weight(source: Source) -> int:
-    """Only the size's magnitude counts, so that an edit rarely moves the borders between batches."""
+    """Round a file's size down to a power of two, so that an edit rarely moves the borders between batches."""
     return 1 << source.size.bit_length() >> 1
 
 

@@ -29,7 +29,7 @@ def _stem_of_window(window: bytes) -> int:
     return KNOWN_STEMS.index(max(matches, key=len)) if matches else NONE
 
 
-# In sorted order the first bytes of all names with one stem form a few intervals, so one search finds it.
+# All names with one stem are neighbours in sorted order, so a binary search among these borders finds a name's stem.
 _BORDERS = sorted({b"", *(stem + end for stem in KNOWN_STEMS for end in (b"", b"\1", b".", b"/"))})
 _STEM_FROM_BORDER = np.array([NONE, *map(_stem_of_window, _BORDERS)], np.int32)
 _BORDER_ARRAY = np.array(_BORDERS, _WINDOW)

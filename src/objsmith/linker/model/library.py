@@ -33,7 +33,7 @@ class SharedLibrary(Frozen):
     version: Column
     section: Column
     section_align: Ints
-    is_read_only: Mask  # once the loader has relocated it
+    is_read_only: Mask  # once the dynamic linker has relocated it
 
     @cached_property
     def definitions(self) -> StringIndex:

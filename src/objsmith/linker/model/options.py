@@ -65,7 +65,7 @@ class VersionNode(Frozen):
 
 
 class LinkOptions(Frozen):
-    """The options of one link. docs/commands.md gives each one's spelling for `ld.objsmith`."""
+    """The options of one link. docs/ld.md gives each one's spelling for `ld.objsmith`."""
 
     inputs: tuple[Input, ...] = ()
     output: str = "a.out"  # also names the base version, and must be no input
@@ -92,7 +92,7 @@ class LinkOptions(Frozen):
     wrapped: tuple[str, ...] = ()
     # Gives addresses to names that no object defines. They may be anywhere: calls go through the PLT.
     binder: Callable[[bytes, int], int | None] | None = None  # given a name and its STT_ type
-    may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the loader
+    may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the dynamic linker
     gnu_unique: bool = True  # False: STB_GNU_UNIQUE counts as weak
     allow_multiple_definition: bool = False
     warn_common: bool = False

@@ -32,11 +32,14 @@ PoolOffsets = Annotated[Ints, "pool"]
 
 
 class Codes:
-    """A set of named numbers for columns. Against an enum's member, NumPy would widen a whole column."""
+    """Named small integers that are stored in columns.
+
+    It is not an enum, because NumPy would widen a whole column to 64 bits to compare it with an enum's member.
+    """
 
 
 class Table(Frozen):
-    """A record of which a session notes the fields that each pass reads."""
+    """A record of columns. A session notes which of them a pass reads, and skips the pass while those stay equal."""
 
 
 class Files(Table):
@@ -127,7 +130,7 @@ class Objects(Table):
     versioned: Versioned
     unlinkable: Unlinkable
     pool: Bytes  # all string tables, end to end and padded
-    stems: tuple[bytes, ...]  # section names, less a suffix that layout ignores
+    stems: tuple[bytes, ...]  # the distinct section names, with `.text.main` counted as `.text`
 
     @property
     def tables(self) -> list[Table]:
@@ -151,7 +154,7 @@ class Objects(Table):
 
 
 class Buffer:
-    """The bytes of input files. It compares by identity: a mapped file that changed must not be touched."""
+    """The bytes of a batch's files. It compares by identity, since comparing a mapped file that shrank would crash."""
 
     def __init__(self, data: Bytes, mapped: Sequence[tuple[int, int]] = ()) -> None:
         self.data = data
@@ -177,7 +180,7 @@ class Batch(Table):
     file_position: Ints  # by file
     file_size: Ints
     symbol_bounds: Ints  # by file
-    source_count: int  # an archive counts in the batch that has its last share
+    source_count: int  # files on disk; an archive that is split over batches counts in the last
 
 
 class Span(Frozen):
@@ -192,7 +195,7 @@ class Relocations(Table):
     """One row a relocation of a batch."""
 
     holder: Ints  # the section that it changes; past the last section, a record of `.eh_frame`
-    offset: Ints  # in the holder
+    offset: Ints  # in that section or record
     kind: Column  # row of `Kinds.types`
     symbol: Ints
     addend: Ints

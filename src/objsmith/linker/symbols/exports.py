@@ -1,4 +1,7 @@
-"""Decide what the loader sees of each name: whether it is exported, its version, and if it can be preempted."""
+"""Decide what the dynamic linker sees of each name: whether it is exported, its version, and if it is preemptible.
+
+A name is preemptible if another file's definition may take its place at run time, even for this output's references.
+"""
 
 import os
 
@@ -30,7 +33,7 @@ class Exports(Table):
 
     is_local: Mask  # defined here, and hidden by its visibility or by an option
     is_exported: Mask
-    is_preemptible: Mask  # exported, and references from this library go through the loader too
+    is_preemptible: Mask  # exported, and even this library's references are bound at run time
     version: Column  # of an exported name, as .gnu.version has it
     versions: tuple[Version, ...]  # those that the output defines, its base version first
     # `.symver f, f@V` leaves both names in the object; only the versioned one is exported.
@@ -93,14 +96,14 @@ def follow_shadows(resolution: Resolution, exports: Exports) -> Ints:
 
 
 def symbols_reached_directly(batch: Batch, is_kept: Mask, kinds: Kinds) -> Ints:
-    """Return the symbols of a batch whose distance from its code or data is taken."""
+    """Return the symbols that a batch reaches by PC-relative relocations, and not through the GOT or PLT."""
     table = read_section_relocations(batch, is_kept & (batch.objects.sections.flags & elf.SHF_ALLOC != 0), kinds)
     is_distance = np.array([item.operand == Operand.SYMBOL and item.base != Base.ZERO for item in kinds.types])
     return table.symbol[where(is_distance[table.kind])]
 
 
 def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -> tuple[Resolution, Ints]:
-    """Return the names that `symbols` mean and the output defines.
+    """Return those names of `symbols` that the output defines. They are bound within it, and cannot be preempted.
 
     The variables and functions among them become protected, so that no program gives one an address of its own.
     """
@@ -198,7 +201,7 @@ def _apply_symvers(
     versions: tuple[Version, ...],
     options: LinkOptions,
 ) -> tuple[Ints, Ints]:
-    """Give names the versions that .symver asked for. Return the plain names that are only its source, and its own."""
+    """Give names the versions that .symver asked for. Return the names that f@V replaces, and each f@V."""
     versioned, symbols = objects.versioned, objects.symbols
     if not len(versioned.symbol):
         return versioned.symbol, versioned.symbol
@@ -218,7 +221,7 @@ def _apply_symvers(
             what = f"symbol '{base}' has the undefined version {missing}"
             file = objects.files.name[symbols.file[versioned.symbol[row]]]
             raise LinkError(Diagnostic(file, what, "define the version in a version script (--version-script)"))
-    for node in options.versions:  # of the script, only a symbol's own version can still hide it
+    for node in options.versions:  # only a `local:` in f@V's own version V can still hide it
         if node.local and (own := rows_of_version.get(encode_name(node.name))):
             from objsmith.linker.symbols.patterns import LOCAL, match_versions
 

@@ -14,13 +14,13 @@ from objsmith.linker.model.tables import UNDEFINED, Keys, Symbols, Table, Versio
 
 
 class Names(Table):
-    """The distinct names, numbered by first appearance, and who bears them."""
+    """The distinct names of global symbols and COMDAT groups, numbered by first appearance."""
 
     index: StringIndex
     hashes: Hashes
-    of_key: Ints
-    symbol: Ints  # by global: its row in `Symbols`, rising
-    of_global: Ints  # by global: the name that it defines or refers to
+    of_key: Ints  # by row of `Keys`
+    symbol: Ints  # by global symbol: its row in `Symbols`, rising
+    of_global: Ints  # by global symbol: the name that it defines or refers to
 
     @property
     def count(self) -> int:

@@ -19,9 +19,9 @@ def entry_name(options: LinkOptions) -> str | None:
 
 
 def request_object(located: Located, machine: int) -> tuple[Source, ...]:
-    """Return an object that mentions the names that no object may, so that they get numbers like any other."""
+    """Make an object that refers to the names in options and scripts, so that they are numbered like any other."""
     options = located.options
-    # What -u names is linked as a root; here it is weak, because it must not make a library needed.
+    # A -u name pulls in members as a root. Its reference is weak, so that it makes no --as-needed library needed.
     asked = dict.fromkeys(options.undefined, elf.STB_GLOBAL if options.kind == "relocatable" else elf.STB_WEAK)
     asked.update(dict.fromkeys(options.required, elf.STB_GLOBAL))
     wrapped = set(options.wrapped)

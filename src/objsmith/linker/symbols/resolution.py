@@ -1,4 +1,8 @@
-"""Bind every name to one definition."""
+"""Symbol resolution: bind every name to one definition.
+
+A strong definition beats a common symbol, which beats a weak definition; among equals, the first file linked
+wins. A name that no object defines may be the linker's own, or come from a shared library.
+"""
 
 import numpy as np
 
@@ -27,7 +31,7 @@ class Origin(Codes):
     UNUSED = 7  # only files that are not linked have it
 
 
-# Of a name's symbols, the first with the lowest rank wins.
+# Of a name's symbols, the one with the lowest rank wins, and of those the first that is linked.
 _STRONG, _COMMON, _WEAK, _REFERENCE, _WEAK_REFERENCE, _UNUSED = range(6)
 _ORIGIN_OF_RANK = np.array(
     [Origin.OBJECT, Origin.COMMON, Origin.OBJECT, Origin.UNDEFINED, Origin.UNDEFINED, Origin.UNUSED], np.int8
@@ -36,9 +40,9 @@ _STRICTER_VISIBILITY = (elf.STV_PROTECTED, elf.STV_HIDDEN, elf.STV_INTERNAL)
 
 
 class Resolution(Table):
-    """Each name's fate. One of its symbols stands for it from here on, even if that is only a reference."""
+    """What each name resolves to. Its winning symbol represents it; without a definition, its first reference does."""
 
-    definition: Ints  # by symbol: the row that stands for it; a local symbol stands for itself
+    definition: Ints  # by symbol: the row of its name's winning symbol; for a local symbol, its own
     symbol: Ints  # by name, as are the next ones
     origin: Column
     type: Column
@@ -120,7 +124,7 @@ def _rank(symbols: Symbols, rows: Ints, is_kept: Mask) -> Column:
 
 
 def _duplicates(symbols: Symbols, rows: Ints, winner: Ints, rank: Column) -> Ints:
-    """Return the strong definitions that lost, other than those that say the same as the winner."""
+    """Return the strong definitions that lost, other than those at the winner's own address."""
     losers = where((rank == _STRONG) & (winner != rows))
     rows, winner = rows[losers], winner[losers]
     if not len(rows):
@@ -139,6 +143,7 @@ def _define(resolution: Resolution, name: int, origin: int, visibility: int, sym
 
 
 def _assign(resolution: Resolution, names: Names, assignments: tuple[Assignment, ...]) -> None:
+    """Define the names of --defsym and scripts. `x = DEFINED(x) ? x : 1` is settled now, while objects alone count."""
     if not assignments:
         return
     numbers = names.find(assignment.name for assignment in assignments).tolist()
