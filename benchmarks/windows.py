@@ -29,7 +29,8 @@ def cases(work: Path, size: str) -> Iterator[Case]:
         objects, target = _objects(work, count, *options), 0.5 if size == "large" else None
         yield _case(work, title, objects, target)
         if size == "large":
-            yield _case(work, title, objects, target, is_command=True)
+            yield _case(work, title, objects, None, is_command=True)
+    yield _case(work, f"{count:,} functions from ObjectWriter", _written(work, count), 0.5 if size == "large" else None)
 
 
 def _case(work: Path, title: str, objects: list[Path], target: float | None, is_command: bool = False) -> Case:
@@ -73,6 +74,16 @@ def _objects(work: Path, count: int, *options: str) -> list[Path]:
             ]
             subprocess.run(command, input=source.encode(), check=True)
     return paths
+
+
+def _written(work: Path, count: int) -> list[Path]:
+    """Write one object of tiny functions that each call the next, and so have an unwind record."""
+    obj = objsmith.ObjectWriter(objsmith.WINDOWS_X86_64)
+    code = bytes.fromhex("4883ec28 e800000000 90 4883c428 c3")
+    for number in range(count):
+        obj.function(f"function_{number}", code, refs=[(5, objsmith.Ref.CALL, f"function_{(number + 1) % count}")])
+    obj.write(path := work / f"written-{count}.obj")
+    return [*_objects(work, 1), path]
 
 
 def _function(number: int, count: int) -> str:

@@ -24,9 +24,21 @@ from objsmith.coff.tables import (
     Sections,
     StringTables,
     Symbols,
+    blocks,
 )
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, expand_ranges, first_of_group, owners, where
-from objsmith.columns.buffers import as_bytes, at_every_byte, gather
+from objsmith.columns.arrays import (
+    NONE,
+    Bytes,
+    Column,
+    Ints,
+    Mask,
+    bounds_of,
+    expand_ranges,
+    first_of_group,
+    owners,
+    where,
+)
+from objsmith.columns.buffers import at_every_byte, gather
 from objsmith.columns.factorize import factorize
 from objsmith.columns.strings import PADDING
 from objsmith.errors import Diagnostic, FormatError
@@ -90,13 +102,13 @@ def _read_header(label: str, data: bytes | memoryview) -> tuple[int, int, int, i
     return sections, section_count, symbols, record_count, record_size
 
 
-def _string_table(label: str, data: bytes | memoryview, start: int) -> bytes:
-    """Return the table at `start`, ending in a NUL. Offsets count from its size, which is blanked: 0 names nothing."""
+def _string_table(label: str, data: bytes | memoryview, start: int) -> memoryview:
+    """Return the names in the table at `start`, without the size that it begins with."""
     size = int.from_bytes(data[start : start + 4], "little") if start else 0
     if start + size > len(data):
         what = f"the string table ends at {start + size:#x}, past the file's end"
         raise FormatError(Diagnostic(label, what, _REBUILD))
-    return b"".join((bytes(4), data[start + 4 : start + size], b"\0"))
+    return memoryview(data)[start + 4 : start + size]
 
 
 class _Reader:
@@ -108,16 +120,20 @@ class _Reader:
         for label, data in files:
             sections, section_count, symbols, record_count, record_size = _read_header(label, data)
             table = _string_table(label, data, symbols and symbols + record_count * record_size)
+            # Zeros take the place of the table's size, so that offset 0 names nothing. One more ends the last name.
+            table_size = 4 + len(table) + 1
             section_part = start + sections, section_count, first_section
             symbol_part = start + symbols, record_count, first_record, record_size
-            rows.append((start, len(data), *section_part, *symbol_part, strings, len(table)))
-            tables.append(table)
-            start, strings = start + len(data), strings + len(table)
+            rows.append((start, len(data), *section_part, *symbol_part, strings, table_size))
+            tables.append((strings + 4, table))
+            start, strings = start + len(data), strings + table_size
             first_section, first_record = first_section + section_count, first_record + record_count
         self.files = _Files(*np.array(rows, np.int64).reshape(len(rows), len(_Files._fields)).T.copy())
-        self.data: Bytes = as_bytes(b"".join([*(data for _, data in files), *tables, bytes(PADDING)]))
-        terminators = where(self.data[all_strings:strings] == 0) + all_strings
-        self.string_tables = StringTables(self.files.strings_start, terminators)
+        self.data: Bytes = np.zeros(strings + PADDING, np.uint8)
+        memory = self.data.data
+        for start, piece in [*((row[0], data) for row, (_, data) in zip(rows, files, strict=True)), *tables]:
+            memory[start : start + len(piece)] = piece
+        self.string_tables = StringTables(self.files.strings_start, all_strings)
 
     def read(self) -> Objects:
         files = self.files
@@ -212,36 +228,49 @@ class _Reader:
 
     def _symbols(self) -> tuple[Symbols, Column, Ints]:
         """Return the symbols, their counts of auxiliary records, and each record's row (NONE if it is auxiliary)."""
-        files, data = self.files, self.data
-        file = owners(files.record_count)
-        record_size = files.record_size.repeat(files.record_count)
-        place = (files.symbols_start - files.first_record * files.record_size).repeat(files.record_count)
-        place += np.arange(len(file)) * record_size
-        tails = gather(data, place + record_size - _SYMBOL_TAIL.itemsize, _SYMBOL_TAIL)
-        rows = _primary_records(tails["aux_count"])
-        symbol_of_record = np.full(len(file), NONE)
-        symbol_of_record[rows] = np.arange(len(rows))
-        file, place, tails = file[rows], place[rows], tails[rows]
-        aux_count, storage_class = tails["aux_count"].copy(), tails["storage_class"].copy()
-        is_cut_off = rows + aux_count >= (files.first_record + files.record_count)[file]
-        self._refuse(is_cut_off, file, lambda _: "a symbol's auxiliary records pass the end of the symbol table")
+        files = self.files
+        tables = zip(files.symbols_start.tolist(), files.record_count.tolist(), files.record_size.tolist(), strict=True)
+        last_bytes = [self.data[start + size - 1 : start + size * count : size] for start, count, size in tables]
+        aux_count = np.concatenate([self.data[:0], *last_bytes])
+        rows = _primary_records(aux_count)
+        symbol_of_record = np.full(len(aux_count), NONE, np.int32)
+        symbol_of_record[rows] = np.arange(len(rows), dtype=np.int32)
+        ends = rows.searchsorted(files.first_record + files.record_count)
+        file = np.arange(len(ends), dtype=np.int32).repeat(np.diff(ends, prepend=0))
+        kinds = np.int64, np.int32, np.int64, np.uint16, np.uint8, np.bool_, np.bool_
+        columns: list[Column] = [np.empty(len(rows), kind) for kind in kinds]
+        for block in blocks(len(rows)):
+            for column, values in zip(
+                columns, self._symbol_fields(rows[block], file[block].astype(np.int64)), strict=True
+            ):
+                column[block] = values
+        columns.append(np.full(len(rows), NONE, np.int32))  # the fallbacks
+        return Symbols(file, *columns), aux_count.take(rows), symbol_of_record
 
-        heads = gather(data, place, _SYMBOL_HEAD)
+    def _symbol_fields(self, rows: Ints, file: Ints) -> tuple[Column, ...]:
+        """Return the columns of `Symbols` from `record` to `is_weak`, for some records."""
+        files = self.files
+        index, record_size = rows - files.first_record.take(file), files.record_size.take(file)
+        place = files.symbols_start.take(file) + index * record_size
+        heads = gather(self.data, place, _SYMBOL_HEAD)
+        tails = gather(self.data, place + record_size - _SYMBOL_TAIL.itemsize, _SYMBOL_TAIL)
+        is_cut_off = index + tails["aux_count"] >= files.record_count.take(file)
+        self._refuse(is_cut_off, file, lambda _: "a symbol's auxiliary records pass the end of the symbol table")
         offset = heads["name_offset"]
-        is_bad = (heads["name_head"] == 0) & (offset >= files.strings_size[file])
+        is_bad = (heads["name_head"] == 0) & (offset >= files.strings_size.take(file))
         self._refuse(is_bad, file, lambda row: f"a symbol's name at {offset[row]:#x} is not in the string table")
+
         # A usual object's 16 bits are unsigned, except for the negative numbers at their very top.
         narrow = ((heads["section"] - coff.IMAGE_SYM_DEBUG) & 0xFFFF) + coff.IMAGE_SYM_DEBUG
-        number = np.where(record_size[rows] == records.SYMBOL.itemsize, narrow, heads["section"])
-        is_bad = (number > files.section_count[file]) | (number < coff.IMAGE_SYM_DEBUG)
+        number = np.where(record_size == records.SYMBOL.itemsize, narrow, heads["section"])
+        is_bad = (number > files.section_count.take(file)) | (number < coff.IMAGE_SYM_DEBUG)
         self._refuse(is_bad, file, lambda row: f"a symbol is in section {number[row]}, which does not exist")
-        section = files.first_section[file] * (number > 0) + number - 1  # this also gives UNDEFINED, ABSOLUTE and DEBUG
-        value = heads["value"].astype(np.int64)
+        section = files.first_section.take(file) * (number > 0) + number - 1  # also UNDEFINED, ABSOLUTE and DEBUG
+        value, storage_class = heads["value"], tails["storage_class"]
         is_external = (storage_class == coff.IMAGE_SYM_CLASS_EXTERNAL) & (section != DEBUG)
         section[is_external & (section == UNDEFINED) & (value != 0)] = COMMON
         is_weak = storage_class == coff.IMAGE_SYM_CLASS_WEAK_EXTERNAL
-        kinds = tails["type"], storage_class, is_external | is_weak, is_weak
-        return Symbols(file, place, section, value, *kinds, np.full(len(rows), NONE)), aux_count, symbol_of_record
+        return place, section, value, tails["type"], storage_class, is_external | is_weak, is_weak
 
     def _symbol_rows(self, index: Column, file: Ints, symbol_of_record: Ints, user: str) -> Ints:
         """Return the rows for some files' own symbol indices."""
@@ -287,19 +316,30 @@ class _Reader:
         )
         self._refuse_overlap(size, sections.file, "relocations")
 
-        found = gather(self.data, expand_ranges(start, count, step), records.RELOCATION)
-        section, file = owners(count), sections.file.repeat(count)
-        types, place = found["type"].copy(), found["offset"].astype(np.int64)
+        section = np.arange(len(count), dtype=np.int32).repeat(count)
+        columns: list[Column] = [np.empty(len(section), kind) for kind in (np.uint32, np.int32, np.uint16)]
+        table = Relocations(section, *columns)
+        start -= bounds_of(size)[:-1]  # so that a relocation's row, times the step, leads on to its record
+        room = sections.size * (sections.start != NONE)
+        for block in blocks(len(section)):
+            own = section[block].astype(np.int64)
+            found = gather(
+                self.data, start.take(own) + np.arange(block.start * step, block.stop * step, step), records.RELOCATION
+            )
+            table.offset[block], table.type[block] = found["offset"], found["type"]
+            file = sections.file.take(own)
+            self._check_fields(table.offset[block], table.type[block], room.take(own), file)
+            table.symbol[block] = self._symbol_rows(found["symbol"], file, symbol_of_record, "a relocation")
+        return table
+
+    def _check_fields(self, offset: Column, types: Column, room: Ints, file: Ints) -> None:
         is_unknown = types >= len(FIELD_SIZE)
         self._refuse(is_unknown, file, lambda row: f"relocation type {types[row]} is not one of native x86-64 code")
-        room = (sections.size * (sections.start != NONE)).repeat(count)
         self._refuse(
-            place + FIELD_SIZE.take(types) > room,
+            offset + FIELD_SIZE.take(types) > room,
             file,
-            lambda row: f"a relocation at {place[row]:#x} is outside its section, which holds {room[row]} bytes",
+            lambda row: f"a relocation at {offset[row]:#x} is outside its section, which holds {room[row]} bytes",
         )
-        symbol = self._symbol_rows(found["symbol"], file, symbol_of_record, "a relocation")
-        return Relocations(section, place, symbol, types)
 
 
 def _long_name_offset(field: bytes) -> int:

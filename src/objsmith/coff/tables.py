@@ -1,10 +1,12 @@
 """COFF objects as columns. The tables cover any number of files, and rows are numbered across all of them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from objsmith.binary import decode_name
 from objsmith.coff import constants as coff
-from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, next_zeros, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.strings import Strings
 from objsmith.errors import Diagnostic, FormatError
@@ -19,8 +21,14 @@ _STORED_BIAS = np.array([0, 0, 0, 0, 4, 5, 6, 7, 8, 9, 0, 0])
 _UNUSED_BITS = 64 - 8 * FIELD_SIZE
 
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_BLOCK_ROWS = 1 << 13
 _MAX_SOURCE_NAME = 4096
 _MAX_NAME_SHARING = 64  # names may overlap, but not so much that reading them takes far longer than the file
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """Split rows into blocks whose temporary arrays stay in the processor's cache."""
+    return (slice(start, min(start + _BLOCK_ROWS, count)) for start in range(0, count, _BLOCK_ROWS))
 
 
 class Sections(Frozen):
@@ -59,7 +67,7 @@ class Relocations(Frozen):
     """One row for each relocation, by rising section. Each field lies within its section's contents."""
 
     section: Ints
-    offset: Ints
+    offset: Column
     symbol: Ints
     type: Column  # IMAGE_REL_AMD64_*
 
@@ -68,11 +76,11 @@ class StringTables(Frozen):
     """The tables that hold the files' long names."""
 
     start: Ints  # by file, in `Objects.data`
-    terminators: Ints  # where each NUL of the tables is
+    first: int  # where the first table starts; each ends with a NUL
 
     def strings(self, data: Bytes, start: Ints) -> Strings:
         """Return the names that begin at some places in the tables."""
-        length = self.terminators[self.terminators.searchsorted(start)] - start
+        length = next_zeros(data[self.first :], start - self.first) + self.first - start
         if length.sum() > _MAX_NAME_SHARING * len(data):
             what = f"names of {length.sum()} bytes in all share a string table in {len(data)} bytes of COFF objects"
             raise FormatError(Diagnostic("", what, "an object is damaged: rebuild it"))
@@ -92,14 +100,19 @@ class Objects(Frozen):
 
     def symbol_names(self, rows: Ints) -> Strings:
         """Return the names of some symbols."""
-        start = self.symbols.record[rows]
-        field = at_every_byte(self.data, "<u8")[start]
-        # The lowest bit that is set here is in the field's first zero byte.
-        zeros = (field - _LOW_BITS) & ~field & _HIGH_BITS
-        length = (np.bitwise_count(~zeros & (zeros - np.uint64(1))) >> 3).astype(np.int64)
-        if len(long := where(field.astype(np.uint32) == 0)):
-            offset = (field[long] >> np.uint64(32)).view(np.int64)
-            start[long] = self.string_tables.start[self.symbols.file[rows[long]]] + offset
+        start, length = self.symbols.record[rows], np.empty(len(rows), np.int64)
+        is_long = np.empty(len(rows), np.bool_)
+        for block in blocks(len(rows)):
+            field = at_every_byte(self.data, "<u8")[start[block]]
+            # The lowest bit that is set here is in the field's first zero byte.
+            zeros = (field - _LOW_BITS) & ~field & _HIGH_BITS
+            length[block] = np.bitwise_count(~zeros & (zeros - np.uint64(1))) >> 3
+            is_long[block] = field.astype(np.uint32) == 0
+            in_table = self.string_tables.start.take(self.symbols.file[rows[block]]) + (field >> np.uint64(32)).view(
+                np.int64
+            )
+            np.copyto(start[block], in_table, where=is_long[block])
+        if len(long := where(is_long)):
             length[long] = self.string_tables.strings(self.data, start[long]).length
         return Strings(self.data, start, length)
 

@@ -2,7 +2,10 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from functools import cache, partial
+
+import numpy as np
 
 from objsmith.binary import encode_name
 from objsmith.driver.request import LinkRequest
@@ -26,7 +29,8 @@ _RUNTIME_ARCHIVES = {"startup": "<start-up code>", "helpers": "<compiler helpers
 def link_windows(request: LinkRequest) -> LinkedImage:
     """Link a program or a DLL, and write it and its import library if the request has paths for them."""
     folders = request.library_paths
-    files = [_read(item.name) if item.data is None else File(item.name, item.data) for item in request.inputs]
+    on_disk = _read_together([item.name for item in request.inputs if item.data is None])
+    files = [next(on_disk) if item.data is None else File(item.name, item.data) for item in request.inputs]
     files += [file for name in request.libraries for file in named_library(folders, name)]
     if request.soname and os.path.basename(request.soname.replace("\\", "/")) != request.soname:
         raise UsageError(Diagnostic("soname", f"'{request.soname}' is a path", "pass only the DLL's file name"))
@@ -116,6 +120,17 @@ def _search(folders: tuple[str, ...], name: str) -> list[File] | None:
                 if os.path.isfile(path := os.path.join(folder, entry)):
                     return [_read(path)]
     return None
+
+
+def _read_together(paths: list[str]) -> Iterator[File]:
+    """Read files into one array. NumPy asks for huge pages, which saves a page fault for every 4 KiB."""
+    sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
+    memory = np.empty(sum(sizes), np.uint8).data
+    for path, size in zip(paths, sizes, strict=True):
+        with reporting(path, "read"), open(path, "rb") as file:
+            data, rest = memory[: file.readinto(memory[:size])], file.read()  # a pipe has no size
+        yield File(path, b"".join((data, rest)) if rest else data, path)
+        memory = memory[size:]
 
 
 def _read(path: str) -> File:

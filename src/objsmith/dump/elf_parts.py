@@ -9,6 +9,7 @@ from objsmith.dump.parts import Parts, Request
 from objsmith.dump.sizes import Sizes
 from objsmith.dump.table import Facts, Table
 from objsmith.dwarf.frame_reader import Dialects, Record, read_records
+from objsmith.dwarf.line_reader import LineRow, read_lines
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER
 from objsmith.elf.view import File
@@ -44,6 +45,10 @@ class ElfParts(Parts):
     @cached_property
     def records(self) -> list[Record]:
         return read_records(self._file, self._dialects)
+
+    @cached_property
+    def _lines(self) -> list[LineRow]:
+        return read_lines(self._file)
 
     def count_sizes(self, sizes: Sizes) -> None:
         file, symbols, shown = self._file, self._file.view.symbols, self._linkage.symbol_names

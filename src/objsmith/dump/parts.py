@@ -10,7 +10,7 @@ from objsmith.dump.functions import Function, Label, all_functions, select
 from objsmith.dump.inputs import AnyFile, subject_of
 from objsmith.dump.sizes import Sizes
 from objsmith.dump.table import Facts, Table
-from objsmith.dwarf.line_reader import LineRow, read_lines
+from objsmith.dwarf.line_reader import LineRow
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import Diagnostic, ObjsmithError, printable
 
@@ -67,6 +67,11 @@ class Parts(ABC):
     def records(self) -> Sequence[UnwindRecord]:
         """The unwind records."""
 
+    @property
+    @abstractmethod
+    def _lines(self) -> list[LineRow]:
+        """The rows of the line tables."""
+
     @abstractmethod
     def count_sizes(self, sizes: Sizes) -> None:
         """Add the file's sections and symbols to `sizes`."""
@@ -116,10 +121,6 @@ class Parts(ABC):
             for record, finding in checked.findings:
                 rules = {"register": finding.register, "given": finding.given, "needed": finding.needed}
                 one._findings[record] = {"address": record.start + finding.offset, **rules}
-
-    @cached_property
-    def _lines(self) -> list[LineRow]:
-        return read_lines(self._file)
 
     def _section_name(self, section: int) -> str | None:
         return printable(self._file.section_name(section)) if section else None

@@ -18,7 +18,7 @@ from objsmith.dump.parts import Parts
 from objsmith.dump.sizes import Sizes
 from objsmith.dump.table import Facts, Memo, Table, all_printable
 from objsmith.dump.windows_files import WindowsFile
-from objsmith.dwarf.line_reader import LineRow, read_lines
+from objsmith.dwarf.line_reader import LineRow, read_sequences
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import printable
 
@@ -89,7 +89,8 @@ class WindowsParts(Parts):
     @cached_property
     def _lines(self) -> list[LineRow]:
         base = self._file.image.optional["image_base"] if self._file.image else 0
-        return [row._replace(address=row.address - base) for row in read_lines(self._file) if row.address >= base]
+        kept = (rows for rows in read_sequences(self._file) if rows and rows[0].address >= base)  # not discarded
+        return [row._replace(address=row.address - base) for rows in kept for row in rows]
 
     def count_sizes(self, sizes: Sizes) -> None:
         file, sections = self._file, self._file.sections

@@ -36,7 +36,7 @@ def check_defined(link: Resolved, uses: Uses, externals: Externals) -> None:
     is_missing[roots[externals.kind[roots] == Kind.ABSENT]] = True
     targets = where(is_missing)
     if len(targets):
-        names = link.names.text.take(targets - first_external).tolist()
+        names = link.names.texts(targets - first_external)
         references = [uses.row[uses.target == target] for target in targets[:MAX_SHOWN]]
         raise LinkError(*undefined_symbols(link.inputs.objects, names, references, link.missing_libraries))
 

@@ -7,8 +7,8 @@ from objsmith.coff import constants as coff
 from objsmith.coff import image_records as pe
 from objsmith.coff.groups import RESOURCES, THREAD_LOCALS, UNWIND_TABLE, in_groups
 from objsmith.coff.records import RUNTIME_FUNCTION
-from objsmith.coff.tables import Objects
-from objsmith.columns.arrays import NONE, Bytes, Ints, lookup, mask_of, where
+from objsmith.coff.tables import Objects, blocks
+from objsmith.columns.arrays import NONE, Bytes, Ints, is_among, lookup, mask_of, where
 from objsmith.columns.buffers import at_every_byte, copy_ranges
 from objsmith.errors import LinkError
 from objsmith.linking.relocate import relocate
@@ -19,6 +19,7 @@ from objsmith.pe.layout import Layout, put
 from objsmith.pe.outputs import READ
 from objsmith.pe.plan import COMMONS, Plan
 from objsmith.pe.pointers import LOCAL_SLOTS, PATCHES, encode_base_relocations
+from objsmith.pe.scan import Uses
 from objsmith.pe.settings import Settings
 from objsmith.targets.windows_x86_64.relocations import R
 
@@ -49,17 +50,18 @@ def emit(
 ) -> bytes:
     """Return the file. `entry` and `tls` are the targets of the entry point and of the TLS directory, or NONE."""
     base, uses, scanned = image_base(is_dll), plan.uses, plan.scanned
-    places = layout.address_of_section[uses.section] + uses.offset
     pointees = np.array([*plan.externals.pointers.values()], np.int64)
     local_slots = layout.address_of_part.get(LOCAL_SLOTS, 0) + 8 * np.arange(len(pointees))
-    rebased = np.concatenate([places[scanned.rebased], local_slots[plan.externals.kind[pointees] != Kind.NUMBER]])
+    rebased = np.concatenate(
+        [_places(uses.take(scanned.rebased), layout), local_slots[plan.externals.kind[pointees] != Kind.NUMBER]]
+    )
     rebasing, rebasing_at = encode_base_relocations(rebased), align_up(layout.end, PAGE_SIZE)
 
     memory = np.zeros(rebasing_at + align_up(len(rebasing), PAGE_SIZE), np.uint8)
     _copy_sections(memory, objects, plan.sections, layout)
-    _relocate(memory, objects, plan, layout, address, places, base)
+    _relocate(memory, objects, plan, layout, address, base)
     put(memory, layout.address_of_part.get(LOCAL_SLOTS, 0), address[pointees])
-    _write_patches(memory, plan, layout, places)
+    _write_patches(memory, plan, layout)
     put(memory, rebasing_at, rebasing)
     resources_start, resources_end = layout.bounds(RESOURCES)
     directories = {
@@ -86,31 +88,41 @@ def _copy_sections(memory: Bytes, objects: Objects, sections: Ints, layout: Layo
     copy_ranges(memory, layout.address_of_section[stored], objects.data, table.start[stored], table.size[stored])
 
 
-def _relocate(
-    memory: Bytes, objects: Objects, plan: Plan, layout: Layout, address: Ints, places: Ints, base: int
-) -> None:
+def _relocate(memory: Bytes, objects: Objects, plan: Plan, layout: Layout, address: Ints, base: int) -> None:
     uses, scanned = plan.uses, plan.scanned
-    operands = address[uses.target]
-    operands[scanned.to_absent] = base  # the headers are not executable, so such a call faults as one to 0 would
-    if len(rows := where(uses.type >= R["SECTION"].number)):
-        starts = base + np.array([output.address for output in layout.outputs])
-        output = np.maximum(starts.searchsorted(operands[rows], "right"), 1) - 1
-        operands[rows] = np.where(uses.type[rows] == R["SECREL"].number, operands[rows] - starts[output], output + 1)
-    operands += objects.addends(uses.row)
     if len(scanned.replaced):
-        rows = where(~mask_of(scanned.replaced, len(places)))
-        uses, places, operands = uses.take(rows), places[rows], operands[rows]
-    if failures := relocate(memory, base, _TYPES, uses.type, places, operands, base):
-        raise LinkError(*overflows(objects, [(int(uses.row[row]), value) for row, value in failures]))
+        uses = uses.take(where(~mask_of(scanned.replaced, len(uses.row))))
+    output_starts = base + np.array([output.address for output in layout.outputs])
+    failures = []
+    for block in map(uses.take, blocks(len(uses.row))):
+        operands = address.take(block.target)
+        if len(scanned.to_absent):
+            # The headers are not executable, so a call to them faults as one to address 0 would.
+            operands[is_among(block.row, plan.uses.row[scanned.to_absent])] = base
+        if len(rows := where(block.type >= R["SECTION"].number)):
+            output = np.maximum(output_starts.searchsorted(operands[rows], "right"), 1) - 1
+            is_offset = block.type[rows] == R["SECREL"].number
+            operands[rows] = np.where(is_offset, operands[rows] - output_starts[output], output + 1)
+        operands += objects.addends(block.row)
+        misfits = relocate(memory, base, _TYPES, block.type, _places(block, layout), operands, base)
+        failures += [(int(block.row[row]), value) for row, value in misfits]
+    if failures:
+        raise LinkError(*overflows(objects, failures))
 
 
-def _write_patches(memory: Bytes, plan: Plan, layout: Layout, places: Ints) -> None:
-    if len(rows := plan.scanned.patched):
-        slots = plan.imports.slots(layout, plan.uses.target[rows].tolist())
-        outputs = layout.outputs
+def _places(uses: Uses, layout: Layout) -> Ints:
+    """Return the RVAs of some relocations' fields."""
+    places: Ints = layout.address_of_section.take(uses.section) + uses.offset
+    return places
+
+
+def _write_patches(memory: Bytes, plan: Plan, layout: Layout) -> None:
+    if len(plan.scanned.patched):
+        patched, outputs = plan.uses.take(plan.scanned.patched), layout.outputs
+        places, slots = _places(patched, layout), plan.imports.slots(layout, patched.target.tolist())
         is_executable = np.array([output.permissions & coff.IMAGE_SCN_MEM_EXECUTE != 0 for output in outputs])
-        is_in_code = is_executable[np.searchsorted([output.address for output in outputs], places[rows], "right") - 1]
-        put(memory, layout.address_of_part[PATCHES], np.column_stack([places[rows], slots, is_in_code]).astype("<u4"))
+        is_in_code = is_executable[np.searchsorted([output.address for output in outputs], places, "right") - 1]
+        put(memory, layout.address_of_part[PATCHES], np.column_stack([places, slots, is_in_code]).astype("<u4"))
 
 
 def _sort_unwind_table(memory: Bytes, layout: Layout) -> Directories:

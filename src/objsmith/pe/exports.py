@@ -92,7 +92,7 @@ def _exportable(inputs: Inputs, names: Names, resolution: Resolution, settings: 
     has_address = lookup(~in_groups(objects, THREAD_LOCALS), section, False) | (section == COMMON)
     numbers = numbers[has_address & (objects.symbols.file[rows] < inputs.first_runtime_file)]
     hidden = {b"DllMain", settings.entry, *(text for directives in settings.directives for text in directives.hidden)}
-    pairs = zip(names.text.take(numbers).tolist(), numbers.tolist(), strict=True)
+    pairs = zip(names.texts(numbers), numbers.tolist(), strict=True)
     return [(text, number) for text, number in pairs if text not in hidden and not text.startswith(_COMPILER_MADE)]
 
 

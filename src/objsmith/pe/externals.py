@@ -40,8 +40,10 @@ class Externals(Frozen):
     landmarks: dict[int, bytes]  # the names of the image's base and of the bounds of sections
 
 
-def bind_externals(inputs: Inputs, names: Names, resolution: Resolution, sections: Ints, used: Ints) -> Externals:
-    """Classify the targets, given the sections in the image and the targets that are `used`."""
+def bind_externals(
+    inputs: Inputs, names: Names, resolution: Resolution, sections: Ints, used: Ints, roots: Ints
+) -> Externals:
+    """Classify the targets, given the sections in the image and the targets of their relocations and the roots."""
     first_external, objects = resolution.first_external, inputs.objects
     # By section; the codes below 0 count from the end.
     kind_of_section = np.full(len(objects.sections.file) - COMMON, Kind.DROPPED, np.uint8)
@@ -50,8 +52,8 @@ def bind_externals(inputs: Inputs, names: Names, resolution: Resolution, section
     kind = kind_of_section[section_of_targets(inputs, names)]
     externals = Externals(kind, {}, {}, {}, {})
 
-    pending = distinct(used[used >= first_external]).tolist()
-    texts = names.text.take(np.array(pending, np.int64) - first_external).tolist()
+    pending = distinct(np.concatenate([targets[targets >= first_external] for targets in (used, roots)])).tolist()
+    texts = names.texts(np.array(pending, np.int64) - first_external)
     groups: set[bytes] = set()
     for target, text in zip(pending, texts, strict=True):
         name = target - first_external

@@ -59,8 +59,8 @@ def read_inputs(options: Options) -> Inputs:
     import_lists, archives, definitions = [], [], []
     paths = [file.path for file in options.files if file.path]
     for file in options.files:
-        first = len(pieces)
-        if is_archive(file.data):
+        first, start = len(pieces), bytes(file.data[:_HEAD])
+        if is_archive(start):
             imports: dict[bytes, Import] = {}
             for label, data in _members(file, paths):
                 if identify.is_import_member(head := bytes(data[:_HEAD])):
@@ -72,20 +72,20 @@ def read_inputs(options: Options) -> Inputs:
             steps.append(Step(range(first, len(pieces)), True))
             import_lists.append(ImportList(file.label, len(pieces), imports))
             archives.append((steps[-1].files, imports))
-        elif identify.is_object(file.data):
+        elif identify.is_object(start):
             pieces.append((file.label, file.data))
-            start = steps.pop().files.start if steps and not steps[-1].is_lazy else first
-            steps.append(Step(range(start, len(pieces)), False))
+            first = steps.pop().files.start if steps and not steps[-1].is_lazy else first
+            steps.append(Step(range(first, len(pieces)), False))
         elif identify.is_definition_file(file.label):
-            parsed = read_definitions(file.data, file.label)
+            parsed = read_definitions(bytes(file.data), file.label)
             if _describes_output(parsed, options):
                 definitions.append(parsed)
             else:
                 import_lists.append(ImportList(file.label, first, imports_of(parsed.module, parsed.exports)))
-        elif identify.is_image(file.data):
+        elif identify.is_image(start):
             import_lists.append(ImportList(file.label, first, _imports_of_image(file)))
         else:
-            raise _not_for_windows(file.label, file.data[:_HEAD])
+            raise _not_for_windows(file.label, start)
     steps.append(Step(range(len(pieces), len(pieces) + len(options.runtime)), True))
 
     objects = read_objects([*pieces, *options.runtime])
@@ -118,7 +118,7 @@ def _describes_output(definitions: Definitions, options: Options) -> bool:
 
 
 def _imports_of_image(file: File) -> dict[bytes, Import]:
-    name, exports = read_image(file.data, file.label).exports()
+    name, exports = read_image(bytes(file.data), file.label).exports()
     if not exports:
         raise LinkError(Diagnostic(file.label, "the file exports nothing", "pass a DLL with exports, or leave it out"))
     if not name and not file.path:

@@ -1,6 +1,7 @@
 """Give each global name a number, so that later passes compare integers."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -18,13 +19,27 @@ _PREFIX_BITS, _PREFIX_MASK = int.from_bytes(SLOT_PREFIX, "little"), (1 << 8 * le
 class Names(Frozen):
     """The names of the objects' global symbols, and those that options and directives mention."""
 
-    text: Strings  # by name
+    index: StringIndex  # the symbols' names, which have the first numbers
+    added: list[bytes]  # the others
     of_symbol: Ints  # NONE for a local symbol
     of_request: dict[bytes, int]  # the names in directives, and those that were passed to `number_names`
     pointee: Ints  # by name: for `__imp_X`, the number of X; otherwise NONE
 
     def __len__(self) -> int:
-        return len(self.text)
+        return len(self.pointee)
+
+    @cached_property
+    def text(self) -> Strings:
+        """Each name's text."""
+        own = self.index.strings
+        return Strings.concatenate([Strings(*own.to_table(), own.length), Strings.of(self.added)])
+
+    def texts(self, names: Ints) -> list[bytes]:
+        """Return the text of some names."""
+        own = self.index.strings
+        is_own = names < len(own)
+        found = iter(own.take(names[is_own]).tolist())
+        return [next(found) if name < len(own) else self.added[name - len(own)] for name in names.tolist()]
 
     def requested(self, names: Iterable[bytes]) -> Ints:
         """Return the numbers of names that are in `of_request`."""
@@ -37,8 +52,10 @@ class Names(Frozen):
 
     def find(self, names: list[bytes]) -> Ints:
         """Return the numbers of any names, with NONE for those that the link does not mention."""
-        needles = Strings.of(names)
-        return StringIndex.of(self.text, hash_strings(self.text)).find(needles, hash_strings(needles))
+        found = _find(self.index, names)
+        for row in where(found == NONE).tolist():
+            found[row] = self.of_request.get(names[row], NONE)
+        return found
 
 
 def number_names(inputs: Inputs, requests: list[bytes]) -> Names:
@@ -51,20 +68,23 @@ def number_names(inputs: Inputs, requests: list[bytes]) -> Names:
     slots = where(objects.symbols.section[rows] == UNDEFINED)
     prefixes = at_every_byte(own.data, "<i8")[own.start[slots]] & _PREFIX_MASK
     slots = slots[(prefixes == _PREFIX_BITS) & (own.length[slots] > len(SLOT_PREFIX))]
-    pointees = Strings(own.data, own.start[slots] + len(SLOT_PREFIX), own.length[slots] - len(SLOT_PREFIX))
-    mentions = Strings.concatenate([_compacted(own, pointees), Strings.of(requests)])
-    number, first = intern(mentions, hash_strings(mentions))
+    start = np.concatenate([own.start, own.start[slots] + len(SLOT_PREFIX)])
+    mentions = Strings(own.data, start, np.concatenate([own.length, own.length[slots] - len(SLOT_PREFIX)]))
+    hashes = hash_strings(mentions)
+    number, first = intern(mentions, hashes)
 
-    of_symbol, pointee = np.full(len(objects.symbols.file), NONE), np.full(len(first), NONE)
-    first_request = len(rows) + len(slots)
+    distinct_requests = [*dict.fromkeys(requests)]
+    index = StringIndex.of(mentions.take(first), hashes[first])
+    requested = _find(index, distinct_requests)
+    unmentioned = where(requested == NONE)
+    requested[unmentioned] = len(first) + np.arange(len(unmentioned))
+    of_symbol, pointee = np.full(len(objects.symbols.file), NONE), np.full(len(first) + len(unmentioned), NONE)
     of_symbol[rows] = number[: len(rows)]
-    pointee[number[slots]] = number[len(rows) : first_request]
-    of_request = dict(zip(requests, number[first_request:].tolist(), strict=True))
-    return Names(mentions.take(first), of_symbol, of_request, pointee)
+    pointee[number[slots]] = number[len(rows) :]
+    added = [distinct_requests[row] for row in unmentioned.tolist()]
+    return Names(index, added, of_symbol, dict(zip(distinct_requests, requested.tolist(), strict=True)), pointee)
 
 
-def _compacted(first: Strings, second: Strings) -> Strings:
-    """Join two columns that share a buffer, leaving behind the rest of that buffer: the objects' contents."""
-    length = np.concatenate([first.length, second.length])
-    table, start = Strings(first.data, np.concatenate([first.start, second.start]), length).to_table()
-    return Strings(table, start, length)
+def _find(index: StringIndex, names: list[bytes]) -> Ints:
+    needles = Strings.of(names)
+    return index.find(needles, hash_strings(needles))

@@ -10,7 +10,7 @@ class File(NamedTuple):
     """An object, archive, import library, DLL or .def file."""
 
     label: str  # what messages call it
-    data: bytes
+    data: bytes | memoryview
     path: str = ""  # empty if it is only in memory
 
 

@@ -44,7 +44,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
         graph = run(reference_graph, inputs, names, resolution, roots if tls == NONE else np.append(roots, tls))
         sections = sections[run(graph.reached)[sections]]
     uses = run(find_uses, objects, resolution, sections)
-    externals = run(bind_externals, inputs, names, resolution, sections, np.concatenate([uses.target, roots]))
+    externals = run(bind_externals, inputs, names, resolution, sections, uses.target, roots)
     check_defined(link, uses, externals)
     scanned = run(scan, objects, uses, externals, tls)
     check_relocations(link, uses, scanned)

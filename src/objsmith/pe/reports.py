@@ -26,9 +26,7 @@ def link_map(link: Resolved, plan: Plan, layout: Layout, address_of_target: Ints
     target = link.resolution.target_of_name
     kind = plan.externals.kind[target]
     shown = where(((kind == Kind.PLACED) | (kind == Kind.FUNCTION)) & (address_of_target[target] > base))
-    for address, name in zip(
-        address_of_target[target[shown]].tolist(), link.names.text.take(shown).tolist(), strict=True
-    ):
+    for address, name in zip(address_of_target[target[shown]].tolist(), link.names.texts(shown), strict=True):
         entries.append((address, 2, f"{'':18} {decode_name(name)}"))
     lines = [printable(f"{address:16x} {text}") for address, _, text in sorted(entries)]
     return [f"{'Address':>16} {'Size':>10} Out In  Symbol", *lines]
@@ -52,7 +50,7 @@ def _why_file(link: Resolved, file: int) -> list[str]:
     while reasons[file] != NONE:
         user = NONE if referrers[file] == NONE else int(selection.references.file[referrers[file]])
         cause = "the entry point, an option or a directive" if user == NONE else labels[user]
-        lines.append(f"{labels[file]} defines {decode_name(link.names.text[reasons[file]])}, needed by {cause}")
+        lines.append(f"{labels[file]} defines {decode_name(link.names.texts(reasons[[file]])[0])}, needed by {cause}")
         if user == NONE:
             return lines
         file = user

@@ -1,9 +1,11 @@
 """Look at each relocation before addresses are known: is it possible, and what must happen to it at load time?"""
 
+from functools import cached_property
+
 import numpy as np
 
 from objsmith.coff.groups import THREAD_LOCALS, in_groups
-from objsmith.coff.tables import Objects
+from objsmith.coff.tables import Objects, Relocations
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, lookup, mask_of, where
 from objsmith.frozen import Frozen
 from objsmith.pe.externals import Externals, Kind
@@ -56,15 +58,28 @@ FAULTS = {
 class Uses(Frozen):
     """The relocations of the sections in the image."""
 
-    row: Ints  # in `Objects.relocations`
-    section: Ints
-    offset: Ints
-    type: Column
+    relocations: Relocations  # all that were read
+    row: Ints  # in those
     target: Ints
 
-    def take(self, rows: Ints) -> "Uses":
+    @cached_property
+    def section(self) -> Ints:
+        """The section that holds each field."""
+        return self.relocations.section.take(self.row)
+
+    @cached_property
+    def offset(self) -> Column:
+        """Each field's offset in its section."""
+        return self.relocations.offset.take(self.row)
+
+    @cached_property
+    def type(self) -> Column:
+        """IMAGE_REL_AMD64_*."""
+        return self.relocations.type.take(self.row)
+
+    def take(self, rows: Ints | slice) -> "Uses":
         """Return some of the relocations."""
-        return Uses(self.row[rows], self.section[rows], self.offset[rows], self.type[rows], self.target[rows])
+        return Uses(self.relocations, self.row[rows], self.target[rows])
 
 
 class Scanned(Frozen):
@@ -83,8 +98,8 @@ def find_uses(objects: Objects, resolution: Resolution, sections: Ints) -> Uses:
     relocations = objects.relocations
     is_in_image = mask_of(sections, len(objects.sections.file))
     rows = where(is_in_image[relocations.section] & (relocations.type != R["ABSOLUTE"].number))
-    target = resolution.target_of_symbol[relocations.symbol[rows]]
-    return Uses(rows, relocations.section[rows], relocations.offset[rows], relocations.type[rows], target)
+    target_of_symbol = resolution.target_of_symbol.astype(np.int32)
+    return Uses(relocations, rows, target_of_symbol[relocations.symbol.take(rows)])
 
 
 def scan(objects: Objects, uses: Uses, externals: Externals, tls: int) -> Scanned:

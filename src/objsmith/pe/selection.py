@@ -80,7 +80,7 @@ def _further_needs(
     slots = slots[is_offered[names.pointee[slots]]]
     needs = [
         int(names.pointee[slot])
-        for slot, text in zip(slots.tolist(), names.text.take(slots).tolist(), strict=True)
+        for slot, text in zip(slots.tolist(), names.texts(slots), strict=True)
         if not find_import(inputs, text.removeprefix(SLOT_PREFIX))
     ]
     is_wanted = mask_of(wanted, len(names))
