@@ -155,3 +155,9 @@ def test_next_zeros(size, spacing):
     data = np.append(numbers(size - 1, spacing) != 0, False).astype(np.uint8)
     positions, text = numbers(min(size, 3000), size), data.tobytes()
     assert arrays.next_zeros(data, positions).tolist() == [text.index(0, start) for start in positions.tolist()]
+
+
+def test_path_to_root_is_a_shortest_one():
+    graph = searching.edges_of(np.array([3, 0, 1, 0, 2, 5]), np.array([4, 1, 2, 3, 4, 4]), 6)
+    paths = [searching.path_to_root(node, np.array([0]), 6, graph) for node in (0, 2, 4, 5)]
+    assert paths == [[], [1, 0], [3, 0], None]

@@ -4,6 +4,10 @@ import re
 
 import pytest
 
+from objsmith.linker.model.memo import Memo
+from objsmith.linker.model.options import Input, LinkOptions
+from objsmith.linker.output import debug_sections
+from objsmith.linker.pipeline import link_image
 from support.linking import MAIN
 from support.tools import need, run
 
@@ -84,3 +88,24 @@ def test_the_older_form_of_compression(x86):
     assert out.readelf("--debug-dump=info,line").replace(".zdebug", ".debug") == expected
     assert 'Line 6 of "helper.cc"' in gdb("info line helper")
     x86.refuse("user.o joined.o -gz=zlib-gnu -Wl,-q", "--emit-relocs", "zlib-gnu")
+
+
+def test_debug_sections_are_the_same_whether_written_in_parts_or_whole(shop, monkeypatch):
+    """A cold link relocates them late, in parts; a session scans them with all the rest."""
+    monkeypatch.setattr(debug_sections, "_RELOCATIONS_IN_PART", 16)
+    for name in ("main", "other", "third"):
+        source = f"""inline int shared(int n) {{ return n + 1; }} thread_local int local_{name};
+        int unused_{name}() {{ return 1; }} int {name}() {{ return shared(local_{name}) + puts("text"); }}"""
+        shop.compile(f"{name}.cc", source, "-g -gz -ffunction-sections -fPIC", "g++")
+    inputs = tuple(Input(f"{name}.o") for name in ("main", "other", "third"))
+    options = LinkOptions(inputs=inputs, kind="shared", gc_sections=True)
+    cold, kept = link_image(options), link_image(options, Memo())
+    assert "write_debug_part" in cold.seconds and "write_debug_part" not in kept.seconds
+    assert cold.to_bytes() == kept.to_bytes()
+
+
+def test_a_bad_relocation_in_a_debug_section_is_refused(x86):
+    x86.start(rest='.section .debug_info,""\n.long _start@GOTPCREL')
+    x86.refuse("start.o", "start.o:(.debug_info+0x0)", "cannot be used here", driver=None)
+    x86.start(rest='.section .debug_info,""\n.byte _start')
+    x86.refuse("start.o", "start.o:(.debug_info+0x0)", "out of range", driver=None)

@@ -55,7 +55,7 @@ from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.bss import allocate_commons, allocate_copies
 from objsmith.linker.synthetic.dynamic import fill_dynamic, interpreter_chunks, plan_dynamic, text_entries
 from objsmith.linker.synthetic.dynsym import fill_dynamic_symbols, plan_dynamic_symbols
-from objsmith.linker.synthetic.eh_frame import fill_frames, follow_labels, frame_chunks, plan_frames
+from objsmith.linker.synthetic.eh_frame import fill_frames, frame_chunks, plan_frames
 from objsmith.linker.synthetic.got import fill_got, plan_got
 from objsmith.linker.synthetic.plt import fill_plt, plan_plt
 from objsmith.linker.synthetic.rela_dyn import fill_rela_dyn, grow_rela_dyn, plan_rela_dyn
@@ -178,10 +178,8 @@ def _run_passes(
     if options.kind != "relocatable":
         carried = [item for items in cached_each(read_warnings, keys, zip(inputs, selected)) for item in items]
         findings.add("warning", cached(due_warnings, carried, libraries, objects, names, resolution, is_selected))
-    first_files = (span.files.start for span in spans)
-    found = cached_each(
-        notes.read_properties, keys, zip(inputs, first_files, selected, repeat(target), repeat(linking))
-    )
+    firsts = tuple(span.files.start for span in spans)
+    found = cached_each(notes.read_properties, keys, zip(inputs, firsts, selected, repeat(target), repeat(linking)))
     properties_of_file = {file: values for own in found for file, values in own.items()}
     run(checks.check_features, objects, is_selected, properties_of_file, target, options, findings)
     properties = run(notes.merge_properties, properties_of_file, objects, is_selected, options, target, linking)
@@ -215,29 +213,22 @@ def _run_passes(
     live_frames = cached_each(choose_frames, keys, zip(frames, live, _by_symbol(resolution.definition, spans)))
     frame_tables = list(zip(frames, live_frames))
     if options.kind == "relocatable":
-        from objsmith.linker.output.relocatable import (
-            encode_relocatable,
-            follow_frame_labels,
-            join_frames,
-            join_sections,
-            move_relocations,
-        )
+        from objsmith.linker.output import relocatable
         from objsmith.linker.output.relocatable_symbols import list_symbols, place_symbols, wanted_locals
 
         findings.stop_on_errors()
         eh_frame = run(plan_frames, frame_tables, None, target.unwinding)
-        objects, relocations = run(
-            follow_frame_labels, objects, inputs, spans, relocations, frame_tables, eh_frame, kinds
-        )
-        joined, homes = run(join_sections, objects, kept, inputs, spans, inflated, target.nop)
+        labels = eh_frame.labels(inputs, frame_tables)
+        objects, relocations = run(relocatable.move_labels, objects, spans, relocations, labels, kinds)
+        joined, homes = run(relocatable.join_sections, objects, kept, inputs, spans, inflated, target.nop)
         places = run(place_symbols, objects, names, resolution, joined, homes, options, linking)
         uses = [*zip(spans, relocations), *zip(spans, (item.relocations for item in frames))]
         is_wanted = run(wanted_locals, objects, is_selected, is_live, uses, options)
         table = run(list_symbols, objects, names, resolution, is_selected, is_wanted, places, joined, homes)
-        moved = run(move_relocations, objects, spans, relocations, is_live, joined, homes, table, kinds)
-        moved += run(join_frames, spans, frame_tables, eh_frame, joined, homes, table)
+        moved = run(relocatable.move_relocations, objects, spans, relocations, is_live, joined, homes, table, kinds)
+        moved += run(relocatable.join_frames, spans, frame_tables, eh_frame, joined, homes, table)
         runs_stack = len(notes.stack_executors(sections, is_selected)) > 0
-        image = run(encode_relocatable, joined, table, moved, properties, runs_stack, kinds, target, options, allocate)
+        image = run(relocatable.encode, joined, table, moved, properties, runs_stack, kinds, target, options, allocate)
         return image, replace(report, warnings=tuple(findings.warnings), kept=kept, joined=(homes.index, homes.offset))
     pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live))
     if has_debug := np.count_nonzero(kept.is_kept) > np.count_nonzero(is_read):
@@ -277,23 +268,13 @@ def _run_passes(
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
     eh_frame = run(plan_frames, frame_tables, plt_rules, target.unwinding, steps)
     copied = cached_each(copied_sections, keys, zip(inputs, _by_section(is_copied & is_read, spans)))
-    record_places = eh_frame.record_offsets, eh_frame.record_bounds
+    record_places = eh_frame.record_offsets, eh_frame.record_bounds, eh_frame.labels(inputs, frame_tables)
     columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, *record_places, scans
-    batches = [follow_labels(eh_frame, number, ScannedBatch(*row), kinds) for number, row in enumerate(zip(*columns))]
+    batches = [ScannedBatch(*row).with_labels_moved(kinds) for row in zip(*columns)]
     commons = cached(allocate_commons, symbols, names, resolution, linking.large_flag)
     copies = cached(allocate_copies, slots, names, resolution, libraries, options)
     run(checks.check_references, objects, names, resolution, is_selected, located, batches, slots, classes, findings)
-    run(
-        checks.check_libraries,
-        objects,
-        names,
-        resolution,
-        exports,
-        selection.is_loaded,
-        located.graph,
-        options,
-        findings,
-    )
+    run(checks.check_libraries, objects, names, resolution, exports, selection.is_loaded, located, findings)
     run(checks.check_text_relocations, batches, options, findings)
     findings.stop_on_errors()
     checks.check_relocations(
@@ -379,11 +360,11 @@ def _run_passes(
 
         run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
         parts = [
-            (image, rows, number, batch, pieces[number], merged.piece_offsets[number], eh_frame, grid, targets)
-            for number, batch in enumerate(batches)
+            (batch, rows, image, own_pieces, offsets, grid, targets)
+            for batch, own_pieces, offsets in zip(batches, pieces, merged.piece_offsets)
             for rows in in_parts(batch, is_copied & ~is_read)
         ]
-        faults += zip((part[3] for part in parts), run_each(write_debug_part, parts))
+        faults += zip((part[0] for part in parts), run_each(write_debug_part, parts))
     checks.check_relocations(faults, objects, names, resolution, located, kinds)
     if thunks:
         run(thunks.write, image)

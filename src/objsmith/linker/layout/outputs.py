@@ -30,7 +30,7 @@ def assign_outputs(
     # A sort is a stem with these traits: all its sections are placed alike.
     traits = (sections.type[rows] == elf.SHT_NOBITS) << 32 | flags & (PLACEMENT_FLAGS | large_flag)
     sort = sections.stem[rows].astype(np.int64) << 34 | traits
-    # A .ctors without relocations holds only the end marks of old start-up files, which an array must not.
+    # A .ctors without relocations holds only the end marks of old start-up files. In .init_array they would be called.
     is_old = list(map(is_ctors, objects.stems))
     is_end_mark = np.zeros(len(is_copied), np.bool_)
     if any(is_old):

@@ -64,13 +64,11 @@ class _Placer:
             what = f"the segments at {low:#x} and {high:#x} overlap or share a page"
             raise LinkError(Diagnostic("", what, "move the sections' start addresses further apart"))
         if loads[0].address and options.kind == "pie" and not self.has_interpreter:
-            what = (
-                "a static PIE must start at address 0: its start-up code takes its headers' address for the load bias"
-            )
+            what = "a static PIE must start at address 0, or its start-up code would relocate it wrongly"
             raise UsageError(Diagnostic("", what, "leave out the base address, or link with -static"))
         address = loads[0].address + FILE_HEADER.itemsize
         table = FILE_HEADER.itemsize, address, address, self.table_size, self.table_size
-        others = [self._cover(kind, sections) for kind, sections in self.others]
+        others = [self._segment_over(kind, sections) for kind, sections in self.others]
         stack_flags = elf.PF_R | elf.PF_W | elf.PF_X * bool(options.executable_stack)
         return [
             *([Segment(elf.PT_PHDR, elf.PF_R, *table, 8)] if self.has_interpreter else []),
@@ -86,6 +84,7 @@ class _Placer:
         return elf.PF_R | elf.PF_X * bool(flags & elf.SHF_EXECINSTR or not self.options.read_only_segment)
 
     def _group(self) -> list[_Load]:
+        """Start a segment where permissions change, where bytes follow zeros, and at each fixed address."""
         loads = [_Load(self._permissions(0), [])]
         waiting: list[OutputSection] = []  # sections that take no addresses do not start a segment
         for section in self.sections:
@@ -106,26 +105,26 @@ class _Placer:
         return loads
 
     def _other_segments(self) -> list[tuple[int, list[OutputSection]]]:
+        """Return the type of each segment that describes a part of the loaded ones, and its sections."""
         present = [section for section in self.sections if section.size]
         others = [(_SEGMENT_OF_SECTION[item.name], [item]) for item in present if item.name in _SEGMENT_OF_SECTION]
-        previous = None
-        for section in present:
-            if section.type == elf.SHT_NOTE:
-                if (
-                    previous
-                    and previous.type == elf.SHT_NOTE
-                    and previous.align == section.align
-                    and not previous.size % section.align
+        for before, section in pairwise([None, *present]):
+            if section and section.type == elf.SHT_NOTE:
+                # A reader walks a PT_NOTE from note to note, so neighbours share one only if no padding parts them.
+                if before and (before.type, before.align, before.size % before.align) == (
+                    elf.SHT_NOTE,
+                    section.align,
+                    0,
                 ):
                     others[-1][1].append(section)
                 else:
                     others.append((elf.PT_NOTE, [section]))
-            previous = section
         thread_local = [section for section in self.sections if section.flags & elf.SHF_TLS]
         has_tls = any(section.size for section in thread_local)
         return others + [(elf.PT_TLS, thread_local)] * has_tls + [(elf.PT_GNU_RELRO, self.relro)] * bool(self.relro)
 
     def _place_from(self, base: int) -> list[Segment]:
+        """Place the PT_LOADs. An address and its file offset must be equal modulo the segment's alignment."""
         segments: list[Segment] = []
         offset = FILE_HEADER.itemsize + self.table_size
         for load in self.loads:
@@ -165,13 +164,12 @@ class _Placer:
             is_tls = section.flags & elf.SHF_TLS
             section.address = align_up(max(address, tls_end) if is_tls else address, section.align)
             if section.takes_addresses and address == load.start != section.address:
-                what = (
-                    f"{printable(section.name)} cannot start at {address % 2**64:#x}: its alignment is {section.align}"
+                what = f"{printable(section.name)} cannot start at {address % 2**64:#x}"
+                raise UsageError(
+                    Diagnostic("", f"{what}: its alignment is {section.align}", "choose an aligned address")
                 )
-                raise UsageError(Diagnostic("", what, "choose an aligned address"))
-            section.offset = (
-                section.address + to_offset if (section.has_bytes and not is_past_bytes) or is_tls else file_end
-            )
+            is_in_file = (section.has_bytes and not is_past_bytes) or is_tls
+            section.offset = section.address + to_offset if is_in_file else file_end
             if is_tls:
                 tls_end = section.end
             if section.takes_addresses or (section.has_header and not is_tls):
@@ -184,7 +182,7 @@ class _Placer:
         """Put the headers just below the fixed addresses: Linux before 5.18 looks for them in the lowest segment."""
         fixed = next(number for number, load in enumerate(self.loads) if load.start is not None)
         lowest = min(load.address for load in loads[fixed:])
-        # Position-independent code takes the headers' address for the load address, so there they stay if they can.
+        # Position-independent code expects the headers at the load address, so leave them first if nothing is lower.
         follows_text = ".text" in self.options.section_starts and self.options.kind == "program"
         if follows_text or lowest < loads[0].address or self._overlap(loads):
             size = loads[fixed - 1].address + loads[fixed - 1].memory_size - loads[0].address
@@ -195,12 +193,10 @@ class _Placer:
 
     def _overlap(self, loads: list[Segment]) -> tuple[Segment, Segment] | None:
         pairs = pairwise(sorted(loads, key=lambda segment: segment.address))
-        return next(
-            ((low, high) for low, high in pairs if low.address + low.memory_size > high.address & -self.page),
-            None,
-        )
+        clashes = ((low, high) for low, high in pairs if low.address + low.memory_size > high.address & -self.page)
+        return next(clashes, None)
 
-    def _cover(self, kind: int, sections: list[OutputSection]) -> Segment:
+    def _segment_over(self, kind: int, sections: list[OutputSection]) -> Segment:
         first = sections[0]
         file_size = max((item.end for item in sections if item.has_bytes), default=first.address) - first.address
         size, align = sections[-1].end - first.address, first.align

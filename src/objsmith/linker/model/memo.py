@@ -13,6 +13,7 @@ from objsmith.frozen import Frozen, fields_of
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Table
 from objsmith.linker.model.threads import run_all, thread_count
+from objsmith.linking.stopwatch import Stopwatch
 
 _LARGE_INPUT = 8 << 20
 # Once glibc has freed a block of this size, it reuses memory for smaller ones rather than mapping each afresh.
@@ -22,13 +23,13 @@ _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 
-class Runner:
-    """Runs the passes of a link and times them."""
+class Runner(Stopwatch):
+    """Runs the passes of a link. `run` is for those whose result is not worth keeping."""
 
     remembers = False
 
     def __init__(self) -> None:
-        self.seconds: defaultdict[str, float] = defaultdict(float)
+        super().__init__()
         self.threads = 1
 
     @contextmanager
@@ -42,13 +43,6 @@ class Runner:
         if input_bytes >= _LARGE_INPUT:
             self.threads = min(thread_count(), max_threads or thread_count())
             np.empty(_HEAP_BLOCK, np.uint8)
-
-    def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-        """Run a pass whose result is not worth keeping."""
-        start = perf_counter()
-        result = step(*arguments)
-        self.seconds[step.__name__] += perf_counter() - start
-        return result
 
     def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
         """Run a pass for each batch, given its arguments."""

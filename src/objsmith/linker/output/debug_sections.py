@@ -13,7 +13,6 @@ from objsmith.linker.relocs.actions import Grid, Site
 from objsmith.linker.relocs.apply import Targets, apply_relocations
 from objsmith.linker.relocs.scan import Fault, ScannedBatch, scan_relocations
 from objsmith.linker.sections.merge import Pieces
-from objsmith.linker.synthetic.eh_frame import FramePlan, follow_labels
 
 _RELOCATIONS_IN_PART = 1 << 15
 
@@ -26,17 +25,9 @@ def in_parts(batch: ScannedBatch, is_wanted: Mask) -> list[Ints]:
 
 
 def write_debug_part(
-    image: Bytes,
-    rows: Ints,
-    number: int,
-    batch: ScannedBatch,
-    pieces: Pieces,
-    piece_offsets: Ints,
-    eh_frame: FramePlan,
-    grid: Grid,
-    targets: Targets,
+    batch: ScannedBatch, rows: Ints, image: Bytes, pieces: Pieces, piece_offsets: Ints, grid: Grid, targets: Targets
 ) -> tuple[Fault, ...]:
-    """Copy and relocate the sections `rows` of the batch `number`. Return the relocations that fail."""
+    """Copy and relocate some sections of a batch. Return the relocations that fail."""
     source, classes = batch.input, targets.class_of_symbol[batch.span.symbols]
     relocations = read_relocations(source, rows, grid.kinds)
     site = np.full(len(relocations.kind), Site.UNLOADED, np.uint8)
@@ -44,7 +35,7 @@ def write_debug_part(
     if scan.faults:
         return scan.faults
     copy_sections(image, targets.layout.offset[batch.span.sections][rows], source, batch.inflated, rows)
-    part = follow_labels(eh_frame, number, replace(batch, scan=scan), grid.kinds)
+    part = replace(batch, scan=scan).with_labels_moved(grid.kinds)
     faults = apply_relocations(image, part, targets, grid.kinds).faults
     first, last = source.objects.sections.file[rows[[0, -1]]]
     source.buffer.release(int(source.file_position[first]), int(source.file_position[last] + source.file_size[last]))

@@ -23,9 +23,9 @@ from objsmith.linker.output.compress import compressed
 from objsmith.linker.output.destination import Allocate, check_padding, in_memory
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap
 from objsmith.linker.sections.comdat import Kept
-from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, LiveFrames
+from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, Labels, LiveFrames
 from objsmith.linker.synthetic import notes
-from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records, moved_addends, moved_labels
+from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records
 from objsmith.linker.synthetic.symtab import has_gnu_symbols
 from objsmith.linking.packing import pack_sections
 from objsmith.linking.relocate import store
@@ -85,23 +85,17 @@ def join_sections(
     return sections, Homes(index, offset, of_group, len(sections) - 1 if len(frame_rows) else 0)
 
 
-def follow_frame_labels(
-    objects: Objects,
-    batches: list[Batch],
-    spans: list[Span],
-    relocations: list[Relocations],
-    tables: list[tuple[Frames, LiveFrames]],
-    plan: FramePlan,
-    kinds: Kinds,
+def move_labels(
+    objects: Objects, spans: list[Span], relocations: list[Relocations], labels: list[Labels | None], kinds: Kinds
 ) -> tuple[Objects, list[Relocations]]:
-    """Return the tables with the symbols in `.eh_frame`, and the references to them, moved with their records."""
-    value, moved = objects.symbols.value.copy(), []
-    for number, (batch, span, table) in enumerate(zip(batches, spans, relocations, strict=True)):
-        own = plan, number, batch.objects, *tables[number]
-        rows, offsets = moved_labels(*own)
-        value[span.symbols][rows] = offsets
-        bias = kinds.code_bias[table.kind] * (batch.objects.sections.flags[table.holder] & elf.SHF_EXECINSTR != 0)
-        moved.append(replace(table, addend=moved_addends(*own, table.symbol, table.addend, bias)))
+    """Return the tables with the symbols in `.eh_frame`, and the references to them, where their records went."""
+    value, moved = objects.symbols.value.copy(), list(relocations)
+    for number, (span, table, own) in enumerate(zip(spans, relocations, labels, strict=True)):
+        if own:
+            rows, offsets = own.named()
+            value[span.symbols][rows] = offsets
+            addend = own.addends(table.holder, table.symbol, table.addend, kinds.code_bias[table.kind])
+            moved[number] = replace(table, addend=addend)
     return replace(objects, symbols=replace(objects.symbols, value=value)), moved
 
 
@@ -164,7 +158,7 @@ def join_frames(
     return [(np.full(len(rows), homes.frames), offset[rows], kind[rows], symbol[rows], addend[rows])]
 
 
-def encode_relocatable(
+def encode(
     sections: list[Section],
     symbols: SymbolMap,
     relocations: list[_Columns],
@@ -184,7 +178,7 @@ def encode_relocatable(
     is_gnu = has_gnu_symbols(symbols.table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
     osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
 
-    def encode(build_id: str | bytes | None, allocate: Allocate) -> Bytes:
+    def with_notes(build_id: str | bytes | None, allocate: Allocate) -> Bytes:
         chunks = notes.note_chunks(properties, options, build_id)
         extra = [Section(c.key, c.type, c.flags, c.align, c.size, bytes(c.contents or b"")) for c in chunks]
         pieces = list(encode_object(ObjectFile(target.machine, sections + extra, symbols.table, table, osabi=osabi)))
@@ -196,7 +190,9 @@ def encode_relocatable(
         return image
 
     style = options.build_id
-    return encode(notes.build_id(encode(style, in_memory).data, style) if isinstance(style, str) else style, allocate)
+    return with_notes(
+        notes.build_id(with_notes(style, in_memory).data, style) if isinstance(style, str) else style, allocate
+    )
 
 
 def _compressed(section: Section, options: LinkOptions) -> Section:

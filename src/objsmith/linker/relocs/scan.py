@@ -19,7 +19,7 @@ from objsmith.linker.relocs.actions import FIRST_FAULT, NEEDS_FIXED_ADDRESS, SKI
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.relax import Edit, relax
 from objsmith.linker.sections.merge import Pieces, translate
-from objsmith.linker.sections.unwind_records import Frames, LiveFrames
+from objsmith.linker.sections.unwind_records import Frames, Labels, LiveFrames
 from objsmith.targets.relocations import Base
 
 MAX_FAULTS = 20
@@ -87,7 +87,19 @@ class ScannedBatch(Frozen):
     live_frames: LiveFrames
     record_offsets: Ints  # by row of `frames`: its offset in the output's `.eh_frame`
     record_bounds: tuple[int, int]  # there: the start and end of the records that no other batch shares
+    labels: Labels | None
     scan: Scan
+
+    def with_labels_moved(self, kinds: Kinds) -> "ScannedBatch":
+        """Return the batch with its symbols in `.eh_frame`, and the references to them, where their records went."""
+        if not (labels := self.labels):
+            return self
+        fixups = tuple(
+            replace(item, addend=labels.addends(item.holder, item.symbol, item.addend, kinds.code_bias[item.kind]))
+            for item in self.scan.fixups
+        )
+        rows, offsets = map(np.concatenate, zip(self.moved_symbols, labels.named(), strict=True))
+        return replace(self, scan=replace(self.scan, fixups=fixups), moved_symbols=(rows, offsets))
 
     def holder_places(self, layout: Layout) -> tuple[Ints, Ints]:
         """Return the address and the file offset of each holder of relocations: the sections, then unwind records."""

@@ -8,7 +8,6 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Column, Mask, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Located
 from objsmith.linker.model.describe import place, readable
 from objsmith.linker.model.layout import Layout, SymbolValues
@@ -165,11 +164,11 @@ def check_libraries(
     resolution: Resolution,
     exports: Exports,
     is_loaded: Mask,
-    graph: LibraryGraph,
-    options: LinkOptions,
+    located: Located,
     findings: Findings,
 ) -> None:
     """Report the versions and names that the shared libraries need and that nothing provides."""
+    graph, options = located.graph, located.options
 
     def unmet_needs() -> Iterator[Diagnostic]:
         for number, version, other in [row for row in graph.lacking_versions if is_loaded[row[0]]][:MAX_FAULTS]:

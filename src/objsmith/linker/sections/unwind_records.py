@@ -9,17 +9,29 @@ from itertools import pairwise
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, distinct, lookup, mask_of, stable_order, where
+from objsmith.columns.arrays import (
+    NONE,
+    Bytes,
+    Column,
+    Ints,
+    Mask,
+    distinct,
+    is_among,
+    lookup,
+    mask_of,
+    stable_order,
+    where,
+)
 from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import replace
+from objsmith.frozen import Frozen, replace
 from objsmith.linker.input.contents import read_relocations
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Batch, Relocations, Table
+from objsmith.linker.model.tables import Batch, Objects, Relocations, Table
 
 CIE_POINTER, FUNCTION_POINTER = 4, 8  # where these fields are in an FDE
 _read_word = struct.Struct("<I").unpack_from
@@ -49,6 +61,46 @@ class LiveFrames(Table):
     cies: Ints  # one record for each distinct CIE that they use
     cie_keys: tuple[object, ...]  # in step; equal for CIEs that can be shared
     cie_of_fde: Ints  # position in `cies`
+
+
+class Labels(Frozen):
+    """Moves the symbols in a batch's `.eh_frame` sections, and the references to them, along with their records."""
+
+    objects: Objects
+    frames: Frames
+    live: LiveFrames
+    record_offsets: Ints  # these three are in the output's `.eh_frame`
+    end: int  # of this batch's records
+    terminator: int
+
+    def named(self) -> tuple[Ints, Ints]:
+        """Return the named symbols, and their new offsets."""
+        rows = self.frames.labels[self.objects.symbols.type[self.frames.labels] != elf.STT_SECTION]
+        return rows, self._moved(rows, self.objects.symbols.value[rows])
+
+    def addends(self, holder: Ints, symbol: Ints, addend: Ints, code_bias: Ints) -> Ints:
+        """Follow references to local labels, which an assembler writes as the section's symbol plus an offset."""
+        rows = where(is_among(symbol, self.frames.labels) & (self.objects.symbols.type[symbol] == elf.STT_SECTION))
+        is_code = np.append(self.objects.sections.flags & elf.SHF_EXECINSTR != 0, False).take(holder, mode="clip")
+        offsets, addend = (addend + code_bias * is_code)[rows], addend.copy()
+        addend[rows] += self._moved(symbol[rows], offsets) - offsets
+        return addend
+
+    def _moved(self, symbols: Ints, offsets: Ints) -> Ints:
+        """A place in a record moves with it. One in a dropped record, or at a section's end, goes to the next FDE."""
+        frames, fdes, section = self.frames, self.live.fdes, self.objects.symbols.section[symbols]
+        start = np.full(len(frames.cie) + 1, NONE)
+        start[fdes] = self.record_offsets[fdes]
+        start[frames.cie[fdes]] = self.record_offsets[self.live.cies[self.live.cie_of_fde]]
+        position = frames.label_bases[frames.labels.searchsorted(symbols)] + offsets
+        record = (frames.start + frames.size).searchsorted(position, side="right")  # that holds it, or follows
+        within = position - np.append(frames.start, len(frames.data))[record]
+        is_in_record = (within >= 0) & (np.append(frames.section, NONE)[record] == section)
+        is_terminator = ~is_in_record & (offsets >= 0) & (offsets < self.objects.sections.size[section])
+        elsewhere = np.where(
+            is_terminator, self.terminator, np.append(start[fdes], self.end)[fdes.searchsorted(record)]
+        )
+        return np.where(is_in_record & (start[record] != NONE), start[record] + within, elsewhere)
 
 
 def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:

@@ -1,8 +1,10 @@
 """Zero-filled room for symbols that have no input section: common symbols, and the targets of copy relocations."""
 
+from itertools import compress
+
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, aligned_starts, group_rows, is_among, where
+from objsmith.columns.arrays import Column, Ints, aligned_starts, group_rows, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
@@ -19,6 +21,8 @@ from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 
 _USE_THE_GOT = "refer to it through the GOT: recompile with -fPIC, or use Ref.GOT"
+
+_Variable = tuple[int, int, list[tuple[int, int]]]  # size, alignment, and each of its symbols with that one's size
 
 
 class BssBlock(Frozen):
@@ -54,7 +58,7 @@ def common_shapes(symbols: Symbols, names: Names, resolution: Resolution) -> tup
 
 
 def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, large_flag: int) -> tuple[BssBlock, ...]:
-    """Give common symbols their space."""
+    """Give common symbols room in `.bss`."""
     if not len(resolution.commons):
         return ()
     winners, size, align = common_shapes(symbols, names, resolution)
@@ -73,37 +77,29 @@ def allocate_commons(symbols: Symbols, names: Names, resolution: Resolution, lar
 def allocate_copies(
     slots: Slots, names: Names, resolution: Resolution, libraries: tuple[LibraryUse, ...], options: LinkOptions
 ) -> Copies:
-    """Give each copied variable its space. All its names move with it, or the library would use the original."""
+    """Give each copied variable room in `.bss`. All its names move with it, or the library would use the original."""
     if not len(slots.copied) and not len(slots.canonical):
         return Copies((), slots.copied, ())
     _check_not_protected(np.concatenate([slots.copied, slots.canonical]), names, resolution, libraries, options)
-    variables: dict[bool, list[tuple[int, int, list[tuple[int, int]]]]] = {False: [], True: []}
+    variables: dict[bool, list[_Variable]] = {False: [], True: []}  # by whether they are read-only
     relocated, extras = [], []
-    copied_names = names.of_symbols(slots.copied)
-    for number, picks in group_rows(resolution.library[copied_names]):
+    copied = names.of_symbols(slots.copied)
+    for number, picks in group_rows(resolution.library[copied]):
         library = libraries[number].library
-        imported = where(resolution.library == number)
-        symbol_of_row: dict[int, list[int]] = {}
-        for row, symbol in zip(
-            resolution.library_row[imported].tolist(), resolution.symbol[imported].tolist(), strict=True
-        ):
-            symbol_of_row.setdefault(row, []).append(symbol)
-        for rows in _aliases(library, resolution.library_row[copied_names[picks]]):
-            size, align = _shape(library, rows, options)
-            known = [(symbol, int(library.size[row])) for row in rows for symbol in symbol_of_row.get(row, ())]
-            variables[bool(library.is_read_only[rows[0]])].append((size, align, known))
-            relocated.append(max(known, key=lambda pair: pair[1])[0])
-            extras += [
-                (number, row, known[0][0]) for row in rows if row not in symbol_of_row and library.is_default[row]
-            ]
-    found = names.find(libraries[number].library.names[row] for number, row, _ in extras).tolist()
-    extras = [
-        extra
-        for extra, name in zip(extras, found, strict=True)
-        if name == NONE or resolution.origin[name] == Origin.UNUSED
-    ]
+        symbols_of_row: dict[int, list[int]] = {}
+        for name in where(resolution.library == number).tolist():
+            symbols_of_row.setdefault(resolution.library_row.item(name), []).append(resolution.symbol.item(name))
+        for rows in _aliases(library, resolution.library_row[copied[picks]]):
+            known = [(symbol, int(library.size[row])) for row in rows for symbol in symbols_of_row.get(row, ())]
+            variables[bool(library.is_read_only[rows[0]])].append((*_shape(library, rows, options), known))
+            relocated.append(max(known, key=lambda pair: pair[1])[0])  # the dynamic linker copies this one's size
+            unknown = (row for row in rows if row not in symbols_of_row and library.is_default[row])
+            extras += [(number, row, known[0][0]) for row in unknown]
+    # An alias whose name means something else in this link is left out.
+    found = names.find(libraries[number].library.names[row] for number, row, _ in extras)
+    is_free = lookup(resolution.origin, found, Origin.UNUSED) == Origin.UNUSED
     blocks = tuple(_block(items, is_read_only) for is_read_only, items in variables.items() if items)
-    return Copies(blocks, np.array(relocated, np.int64), tuple(extras))
+    return Copies(blocks, np.array(relocated, np.int64), tuple(compress(extras, is_free)))
 
 
 def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
@@ -119,26 +115,19 @@ def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:
 def _shape(library: SharedLibrary, rows: list[int], options: LinkOptions) -> tuple[int, int]:
     size, address = int(library.size[rows].max()), int(library.value[rows[0]])
     if not 0 < size < MAX_SIZE:
-        what = (
-            f"cannot copy '{readable(library.names[rows[0]], options.demangle)}' into the program: its size is {size}"
-        )
-        raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT))
+        what = f"cannot copy '{readable(library.names[rows[0]], options.demangle)}' into the program"
+        raise LinkError(Diagnostic(library.name, f"{what}: its size is {size}", _USE_THE_GOT, code="cannot-copy"))
+    # A symbol states no alignment. It can be no more than that of its address, or of its section.
     limits = address | max(int(library.section_align[rows[0]]), 1)
     return size, limits & -limits
 
 
-def _block(variables: list[tuple[int, int, list[tuple[int, int]]]], is_read_only: bool) -> BssBlock:
+def _block(variables: list[_Variable], is_read_only: bool) -> BssBlock:
     sizes, aligns = np.array([item[:2] for item in variables], np.int64).T
-    offsets = aligned_starts(sizes, aligns)
-    members = [
-        (symbol, offset, size)
-        for offset, item in zip(offsets.tolist(), variables, strict=True)
-        for symbol, size in item[2]
-    ]
-    name = b".bss.rel.ro" if is_read_only else b".bss"
-    chunk = Chunk(
-        f"copies {name.decode()}", name, elf.SHT_NOBITS, WRITABLE, int(aligns.max()), int(offsets[-1] + sizes[-1])
-    )
+    offsets, name = aligned_starts(sizes, aligns).tolist(), b".bss.rel.ro" if is_read_only else b".bss"
+    members = [(row, offset, size) for offset, item in zip(offsets, variables, strict=True) for row, size in item[2]]
+    align, total = int(aligns.max()), offsets[-1] + int(sizes[-1])
+    chunk = Chunk(f"copies {name.decode()}", name, elf.SHT_NOBITS, WRITABLE, align, total)
     return BssBlock(chunk, *np.array(members, np.int64).T)
 
 
@@ -153,4 +142,4 @@ def _check_not_protected(
             if library.other[resolution.library_row[name]] & 3 == elf.STV_PROTECTED:
                 text = readable(names.text(name), options.demangle)
                 what = f"'{text}' is protected, so the program cannot take its address directly"
-                raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT))
+                raise LinkError(Diagnostic(library.name, what, _USE_THE_GOT, code="protected-symbol"))

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from objsmith.binary import align_up, sleb128, uleb128
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, group_rows, is_among, where
+from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
 from objsmith.columns.buffers import at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import replace
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.size_classes import size_class
-from objsmith.linker.model.tables import Objects, Table
+from objsmith.linker.model.tables import Batch, Table
 from objsmith.linker.relocs.scan import ScannedBatch
-from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, LiveFrames
+from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, Labels, LiveFrames
 from objsmith.linking.relocate import field_values, misfits, store
 from objsmith.targets.model import Unwinding
 
@@ -31,32 +30,21 @@ class FramePlan(Table):
     """Where records go in the section."""
 
     record_offsets: list[Ints]  # by batch and record; meaningful for the live ones
-    first_fdes: list[int]  # by batch: where its FDEs start
     record_bounds: list[tuple[int, int]]  # by batch: the start and end of the records that no other batch shares
     end: int  # of the inputs' records
     plt_records: bytes  # they come next: an FDE for the PLT, after its CIE if that is new
     plt_fde: int
     fde_count: int
 
-    def move_labels(
-        self, number: int, objects: Objects, frames: Frames, live: LiveFrames, symbols: Ints, offsets: Ints
-    ) -> Ints:
-        """Turn offsets in a batch's `.eh_frame` sections, named by some `frames.labels`, into offsets in the output's.
-
-        A place in a record moves with it. One in a dropped record, or at a section's end, goes to the next FDE.
-        """
-        section, moved = objects.symbols.section[symbols], np.full(len(frames.cie), NONE)
-        moved[live.fdes] = self.record_offsets[number][live.fdes]
-        moved[frames.cie[live.fdes]] = self.record_offsets[number][live.cies[live.cie_of_fde]]
-        position = frames.label_bases[frames.labels.searchsorted(symbols)] + offsets
-        record = (frames.start + frames.size).searchsorted(position, side="right")  # that holds it, or follows
-        within = position - np.append(frames.start, len(frames.data))[record]
-        is_in_record = (within >= 0) & (np.append(frames.section, NONE)[record] == section)
-        is_terminator = ~is_in_record & (offsets >= 0) & (offsets < objects.sections.size[section])
-        next_fde = self.first_fdes[number] + bounds_of(frames.size[live.fdes] + 3 & ~3)[live.fdes.searchsorted(record)]
-        start = np.append(moved, NONE)[record]
-        elsewhere = np.where(is_terminator, self.end + len(self.plt_records), next_fde)
-        return np.where(is_in_record & (start != NONE), start + within, elsewhere)
+    def labels(self, batches: list[Batch], tables: list[tuple[Frames, LiveFrames]]) -> list[Labels | None]:
+        """Return for each batch where the symbols in its `.eh_frame` sections go, if it has any."""
+        rows = zip(batches, tables, self.record_offsets, self.record_bounds, strict=True)
+        return [
+            Labels(batch.objects, frames, live, offsets, end, self.end + len(self.plt_records))
+            if len(frames.labels)
+            else None
+            for batch, (frames, live), offsets, (_, end) in rows
+        ]
 
 
 def plan_frames(
@@ -70,7 +58,7 @@ def plan_frames(
     An incremental link gives `step_of_batch`. Each batch then has CIEs of its own, and room after its records.
     """
     record_offsets = [np.zeros(len(frames.cie), np.int64) for frames, _ in tables]
-    end, first_fdes, record_bounds = 0, [], []
+    end, record_bounds = 0, []
     for numbers in [[number] for number in range(len(tables))] if step_of_batch else [list(range(len(tables)))]:
         offset_of_cie: dict[object, int] = {}
         start = end
@@ -82,60 +70,20 @@ def plan_frames(
                 record_offsets[number][record] = offset_of_cie[key]
         for number in numbers:
             frames, live = tables[number]
-            first_fdes.append(end)
             bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
             record_offsets[number][live.fdes], end = bounds[:-1], int(bounds[-1])
             if step_of_batch and end > start:
                 end = start + size_class(end - start, step_of_batch[number])
-            record_bounds.append((start if step_of_batch else first_fdes[-1], end))
+            record_bounds.append((start if step_of_batch else int(bounds[0]), end))
     count = sum(len(live.fdes) for _, live in tables)
     if not plt_rules:
-        return FramePlan(record_offsets, first_fdes, record_bounds, end, b"", 0, count)
+        return FramePlan(record_offsets, record_bounds, end, b"", 0, count)
     factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
     cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
     cie_offset = offset_of_cie.get((cie[4:],), end)
     fde_offset = end + len(cie) * (cie_offset == end)
     fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
-    return FramePlan(
-        record_offsets, first_fdes, record_bounds, end, cie[: fde_offset - end] + fde, fde_offset, count + 1
-    )
-
-
-def moved_labels(plan: FramePlan, number: int, objects: Objects, frames: Frames, live: LiveFrames) -> tuple[Ints, Ints]:
-    """Return a batch's named symbols in `.eh_frame`, and their offsets in the output's."""
-    rows = frames.labels[objects.symbols.type[frames.labels] != elf.STT_SECTION]
-    return rows, plan.move_labels(number, objects, frames, live, rows, objects.symbols.value[rows])
-
-
-def moved_addends(
-    plan: FramePlan,
-    number: int,
-    objects: Objects,
-    frames: Frames,
-    live: LiveFrames,
-    symbol: Ints,
-    addend: Ints,
-    bias: Ints | int,
-) -> Ints:
-    """Follow references to local labels, which an assembler writes as the section's symbol plus an offset."""
-    rows = where(is_among(symbol, frames.labels[objects.symbols.type[frames.labels] == elf.STT_SECTION]))
-    offsets, addend = (addend + bias)[rows], addend.copy()
-    addend[rows] += plan.move_labels(number, objects, frames, live, symbol[rows], offsets) - offsets
-    return addend
-
-
-def follow_labels(plan: FramePlan, number: int, batch: ScannedBatch, kinds: Kinds) -> ScannedBatch:
-    """Return a batch whose symbols in `.eh_frame`, and the references to them, have moved with their records."""
-    if not len(batch.frames.labels):
-        return batch
-    tables = plan, number, batch.input.objects, batch.frames, batch.live_frames
-    is_code = np.append(batch.input.objects.sections.flags & elf.SHF_EXECINSTR != 0, False)
-    fixups = []
-    for item in batch.scan.fixups:
-        bias = kinds.code_bias[item.kind] * is_code.take(item.holder, mode="clip")
-        fixups.append(replace(item, addend=moved_addends(*tables, item.symbol, item.addend, bias)))
-    rows, offsets = map(np.concatenate, zip(batch.moved_symbols, moved_labels(*tables), strict=True))
-    return replace(batch, scan=replace(batch.scan, fixups=tuple(fixups)), moved_symbols=(rows, offsets))
+    return FramePlan(record_offsets, record_bounds, end, cie[: fde_offset - end] + fde, fde_offset, count + 1)
 
 
 def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:

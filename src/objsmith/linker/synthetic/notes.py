@@ -1,7 +1,6 @@
 """What describes the output: the merged GNU properties, the build id, the package note, and `.comment`."""
 
 from collections import Counter
-from functools import lru_cache
 
 import numpy as np
 
@@ -46,9 +45,8 @@ def read_properties(
             if is_wanted[row]:
                 parsed[data] = parse_properties(data, place(batch.objects, row))
             elif linking.read_attributes and target.feature_property:
-                parsed[data] = {
-                    target.feature_property: linking.read_attributes(Cursor(data, place(batch.objects, row)))
-                }
+                features = linking.read_attributes(Cursor(data, place(batch.objects, row)))
+                parsed[data] = {target.feature_property: features}
         merged = found.setdefault(file, {})
         for number, value in parsed.get(data, {}).items():
             merged[number] = merged.get(number, 0) | value
@@ -56,7 +54,7 @@ def read_properties(
 
 
 def files_with_sections(objects: Objects, is_selected: Mask) -> Mask:
-    """Flag the files whose properties count."""
+    """Flag the selected files that have sections. The object that the linker makes for the options has none."""
     return is_selected & (np.bincount(objects.sections.file, minlength=len(is_selected)) > 0)
 
 
@@ -98,9 +96,8 @@ def merge_properties(
     ):
         for name in asked:
             if forced is None or name not in known:
-                raise UsageError(
-                    Diagnostic("", f"{target.name} has no feature or level '{name}'", "leave the option out")
-                )
+                what = f"{target.name} has no feature or level '{name}'"
+                raise UsageError(Diagnostic("", what, "leave the option out"))
             merged[forced] = merged.get(forced, 0) | known[name]
     if target.feature_property in merged:
         merged[target.feature_property] &= ~sum({target.features.get(name, 0) for name in options.cleared_features})
@@ -113,7 +110,10 @@ def note_chunks(properties: dict[int, int], options: LinkOptions, style: str | b
     if properties:
         chunks.append(whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
     if style:
-        chunks.append(_build_id_chunk(style if isinstance(style, bytes) else bytes(_SIZE_OF_BUILD_ID[style])))
+        note = encode_note(
+            b"GNU", elf.NT_GNU_BUILD_ID, bytes(_SIZE_OF_BUILD_ID[style]) if isinstance(style, str) else style
+        )
+        chunks.append(whole_section(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, note))
     if options.package_metadata is not None:
         note = encode_note(b"FDO", _NT_FDO_PACKAGING_METADATA, encode_name(options.package_metadata) + b"\0")
         chunks.append(whole_section(".note.package", elf.SHT_NOTE, READ_ONLY, 4, note))
@@ -127,7 +127,7 @@ def build_id_block(layout: Layout, hashed: bytes | memoryview, style: str) -> Bl
 
 
 def build_id(image: bytes | memoryview, style: str) -> bytes:
-    """Return the id of an image in which it is still zeros."""
+    """Return the build id of an image whose note still holds zeros."""
     if style == "uuid":
         import uuid
 
@@ -140,8 +140,3 @@ def build_id(image: bytes | memoryview, style: str) -> bytes:
     import hashlib
 
     return hashlib.new(style, image, usedforsecurity=False).digest()
-
-
-@lru_cache(maxsize=8)
-def _build_id_chunk(identifier: bytes) -> Chunk:
-    return whole_section(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier))

@@ -41,14 +41,12 @@ class SymbolTable(Table):
 
     def index_chunks(self, section_count: int) -> list[Chunk]:
         """Return `.symtab_shndx`, if an output of about so many sections needs it. A few more are added later."""
-        size, kind = 4 * len(self.symbols.records), elf.SHT_SYMTAB_SHNDX
-        return [whole_section(".symtab_shndx", kind, 0, 4, size, 4, ".symtab")] * (
-            section_count + 8 >= elf.SHN_LORESERVE
-        )
+        chunk = whole_section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4 * len(self.symbols.records), 4, ".symtab")
+        return [chunk] if section_count + 8 >= elf.SHN_LORESERVE else []
 
 
 def list_imports(objects: Objects, names: Names, resolution: Resolution, slots: Slots, options: LinkOptions) -> Ints:
-    """Return the symbols that relocations need, and those that objects only declare or options ask for."""
+    """Return the symbols from outside to list: those that relocations use, objects declare, or options ask for."""
     if options.gc_sections:
         return slots.referenced
     origin = resolution.origin
@@ -77,7 +75,7 @@ def plan_symbol_table(
     locals_ = local_symbols(objects, is_placed, is_selected, options)
     is_listed = np.where(origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN)
     if options.retained is not None:
-        is_listed &= mask_of(names.find(options.retained), names.count + 1)[:-1]  # NONE flags the spare last one
+        is_listed &= mask_of(names.find(options.retained), names.count + 1)[:-1]  # the extra flag takes the NONE rows
     used_imports = np.concatenate([imports, *(block.symbol for block in copies.blocks)])
     is_listed |= mask_of(used_imports, len(is_placed) + 1).take(resolution.symbol) & (origin != Origin.UNUSED)
     demoted = where(is_listed & exports.is_local) if options.discard != "all" else locals_[:0]

@@ -1,3 +1,0 @@
-"""Moved to `linking.spelling`."""
-
-from objsmith.linking.spelling import demangle as demangle
