@@ -8,8 +8,6 @@ from objsmith import targets
 from objsmith.driver.guessing import target_of
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
-from objsmith.linker.input.library import read_library
-from objsmith.linker.input.sources import Source
 from objsmith.linker.model.options import Input
 from objsmith.runtime.search import starts_shared
 from objsmith.sources import Linkable, as_list, contents_of, name_of
@@ -57,7 +55,14 @@ def _input(item: Any, number: int, labels: set[str]) -> Input:
     while label in labels:
         label = f"{label[:-1]}, input {number}>"
     labels.add(label)
-    if starts_shared(data) and not read_library(Source.in_memory(label, data)).soname:
+    if starts_shared(data) and not _has_soname(label, data):
         what = "a shared library in memory has no soname, so the output could not name it"
         raise UsageError(Diagnostic(label, what, "pass the library's path"))
     return Input(label, data=data)
+
+
+def _has_soname(label: str, data: bytes) -> bool:
+    from objsmith.linker.input.library import read_library
+    from objsmith.linker.input.sources import Source
+
+    return bool(read_library(Source.in_memory(label, data)).soname)

@@ -1,4 +1,4 @@
-"""`link()` and `Session`."""
+"""`link()` and `Session`. Each platform's linker is imported only when a link needs it."""
 
 import sys
 import threading
@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING
 
 from objsmith.driver.arguments import as_optional_text, as_texts, gather
 from objsmith.driver.guessing import refuse_unknown_convention
-from objsmith.driver.linux import link_linux
 from objsmith.driver.request import Kind, Libc, LinkRequest, Subsystem, check_request
 from objsmith.files import StrPath
-from objsmith.linker.linked import Linked
-from objsmith.linker.model.memo import Memo
 from objsmith.runtime.glibc import parse_floor
 from objsmith.sources import Linkable
 from objsmith.targets.model import Target
 
 if TYPE_CHECKING:
+    from objsmith.linker.linked import Linked
     from objsmith.pe.linked import LinkedImage
 
 
@@ -103,7 +101,9 @@ class _Driver:
             refuse_unknown_convention(files, machine)
         return self._link_linux(request)
 
-    def _link_linux(self, request: LinkRequest) -> Linked:
+    def _link_linux(self, request: LinkRequest) -> "Linked":
+        from objsmith.driver.linux import link_linux
+
         return link_linux(request, None)
 
 
@@ -118,9 +118,13 @@ class Session(_Driver):
     """
 
     def __init__(self) -> None:
+        from objsmith.linker.model.memo import Memo
+
         self._lock = threading.Lock()
         self._memo = Memo()
 
-    def _link_linux(self, request: LinkRequest) -> Linked:
+    def _link_linux(self, request: LinkRequest) -> "Linked":
+        from objsmith.driver.linux import link_linux
+
         with self._lock:
             return link_linux(request, self._memo)
