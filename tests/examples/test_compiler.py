@@ -15,6 +15,7 @@ from examples.toy import CompileError, compile_module
 from examples.toy.interface import Exporter, Interface, Toy
 from examples.toy.parser import Parser
 from examples.toy.scanner import scan
+from support import wine
 from support.debugging import debug
 from support.machines import HOST
 from support.tools import ROOT, run
@@ -281,15 +282,21 @@ class RandomProgram:
         self.add("}", "")
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_programs_agree_with_python(machine, seed):
+def random_program(seed):
+    """Return a program, and what Python says that it prints."""
     program, results = RandomProgram(seed), []
     for module in "abc":
         program.library(module)
     program.main()
     helpers = {"wrap": wrap, "divide": divide, "rest": lambda a, b: a - divide(a, b) * b, "results": results}
     exec("\n".join(program.python), helpers)
-    assert output_of(machine, compile_all(machine, **program.toy)).split() == list(map(str, results))
+    return program, list(map(str, results))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs_agree_with_python(machine, seed):
+    program, results = random_program(seed)
+    assert output_of(machine, compile_all(machine, **program.toy)).split() == results
 
 
 def test_division_never_traps(machine):
@@ -376,3 +383,21 @@ def test_a_bom_and_crlf_change_nothing():
 def test_only_public_names_are_imported():
     text = "".join(path.read_text() for path in (ROOT / "examples/toy").glob("*.py"))
     assert set(re.findall(r"^(?:from|import) (objsmith\S*)", text, re.M)) == {"objsmith", "objsmith.exportdata"}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_programs_agree_with_python_under_windows(seed):
+    program, results = random_program(seed)
+    objects = []
+    for name, text in program.toy.items():
+        Path(f"{name}.toy").write_text(text.replace("%ld", "%lld"), "utf-8")
+        objects.append(compile_module(f"{name}.toy", objsmith.WINDOWS_X86_64, objects))
+    objsmith.link(objects, "program.exe")
+    assert wine.run("program.exe").stdout.split() == results
+
+
+def test_the_examples_run_in_windows_python():
+    assert wine.python("-m", "examples.toy", *SOURCES).stdout == OUTPUT
+    assert re.search(r"(?s)\nhello\n.*unwind table.*rsp\+48", wine.python(ROOT / "examples/hello.py").stdout)
+    text = "x + abs(7 - x * 5000000000)"
+    assert wine.python(ROOT / "examples/jit.py", text).stdout.endswith(f"{[eval(text, {'x': x}) for x in range(5)]}\n")
