@@ -66,6 +66,8 @@ def words(*instructions):
         ("eb00 909090 c3", [(1, Ref.CALL)], "use the form with a 4-byte field"),
         ("488d0508000000 c3", [(3, Ref.ADDRESS)], "field is not zero(?s:.*)08 00 00 00"),
         ("e900000000", [(1, Ref.CALL), (1, Ref.CALL)], "another reference is at the same offset"),
+        ("ffe0 c3 830500000000 01 c3", [(5, Ref.ADDRESS)], "meant Ref.ADDRESS_IMM8"),  # a case of a jump table
+        ("50 ffe0 e800000000 59 c3", [], "has no reference"),
         ("50 e800000000 59 c3", [], r"e8 00 00 00 00.* has no reference(?s:.*)\(2, Ref.CALL, name\)"),
         ("55 4889e5 e800000000 c9 c3", [], "has no reference"),
         ("55 4889e5 e800000000 5d c3", [], "has no reference"),
@@ -87,6 +89,8 @@ def test_x86_mistakes_are_refused_with_what_was_meant(way, target, code, refs, m
         ("55 4889e5 e800000000 58 c9 c3", []),
         ("e900000000 c3", []),  # a jump to the next instruction
         ("eb05 e800000000 c3", []),  # data that looks like a call
+        ("488d0502000000 ffe0 e800000000", []),
+        ("50 e800000000 9090 0000000000000000", [(2, Ref.CALL), (8, Ref.POINTER)]),  # after a call that never returns
         ("eb04 00000000 c3", [(2, Ref.RELATIVE)]),
         ("c3 0000000000000000", [(1, Ref.POINTER)]),
         ("48a1 0000000000000000 c3", [(2, Ref.POINTER)]),
@@ -175,7 +179,7 @@ def test_a_compilers_relocations_are_accepted_and_shifted_ones_are_not(machine, 
 
     assert len(read(write(refs)).relocations) == len(refs) > 10
     rng = random.Random(options)
-    for row in range(4):  # these come before the jump table, which hides what follows it
+    for row in range(len(refs)) if target is X86_64 else range(4):
         offset, *rest = refs[row]
         shift = rng.choice([-2, -1, 1, 2]) if target is X86_64 else 4
         with pytest.raises(UsageError):

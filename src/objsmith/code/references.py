@@ -2,7 +2,7 @@
 
 A linker patches a field without looking at it, so a misplaced reference gives a wrong program and no message. All
 references are checked in bulk, and only the suspects one by one. Where instructions differ in size, bytes that look
-like one may be data, so a suspect is refused only if the function's start leads to its instruction.
+like one may be data, so a suspect is refused only if they are surely code.
 """
 
 import re
@@ -196,8 +196,11 @@ class ReferenceRules:
         size = self.field_size.take(relocations.type if in_code is None else relocations.type[in_code])
         is_on_immediate = (distance == fields.offset + fields.size) & (size == fields.immediate_size)
         is_suspect &= ~(is_on_immediate & (self.fields.take(kind) >> Field.IMMEDIATE & 1 != 0))
+        # A field of data may follow a call that never returns. Its zeros decode as an instruction, which no code has.
+        may_be_data = (kind >= 0) | (kind == Ref.POINTER) | (kind == Ref.RELATIVE)
+        is_suspect &= ~(may_be_data & (code.data[code.start[row]] == 0))
         for suspect in where(is_suspect & (size > 0) & (code.flow[row] < Flow.UNKNOWN)).tolist():
-            if code.is_reached(int(row[suspect])):
+            if is_surely_code(code, int(row[suspect])):
                 relocation = suspect if in_code is None else int(in_code[suspect])
                 explanation = self._explain(code, suspect, int(kind[suspect]), int(relocations.offset[relocation]))
                 yield Fault(relocation, *explanation)
@@ -237,6 +240,21 @@ def reference_rules_of(target: Target) -> ReferenceRules:
     return ReferenceRules(target)
 
 
+def is_surely_code(code: Instructions, row: int) -> bool:
+    """Tell whether a row is an instruction, and no data that looks like one.
+
+    It is if direct branches lead there. An indirect jump may lead anywhere, so there it is enough that the function
+    decodes from end to end and never takes the address of its own bytes, as it would to read data among them.
+    """
+    if code.is_reached(row):
+        return True
+    (function,) = code.function_of(np.array([row])).tolist()
+    first, stop = code.first[function : function + 2].tolist()
+    flow, sources = code.flow[first:stop], code.source[slice(*code.source.searchsorted([first, stop]))]
+    reads_itself = np.count_nonzero(code.fields(sources).kind == Field.PC_RELATIVE)
+    return Flow.INDIRECT_JUMP in flow and flow.max() < Flow.UNKNOWN and not reads_itself
+
+
 def fields_of(code: Instructions, row: int) -> list[tuple[int, int, int, int]]:
     """Return the position, `Field`, size and following immediate's size of each field of one instruction."""
     field, offset, size, immediate_size = (column.item() for column in code.fields(np.array([row])))
@@ -262,7 +280,7 @@ def forgotten_calls(target: Target, code: Instructions, *, are_apart: bool) -> I
     else:
         is_last = rows + 1 == code.first[function + 1]
         is_suspect = np.where(is_last, are_apart, _IS_CALL[flow])
-    suspects = [row for row in rows[is_suspect].tolist() if code.is_reached(row)]
+    suspects = [row for row in rows[is_suspect].tolist() if is_surely_code(code, row)]
     on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, suspects)
     for row in suspects:
         if row not in on_purpose:

@@ -23,6 +23,7 @@ _FORMAT_MASK, _BASE_MASK = 0x0F, 0x70
 _ULEB, _SLEB = 0x01, 0x09
 _UDATA4, _UDATA8 = 0x03, 0x04
 _STRUCT_OF_FORMAT = {form: Struct(f"<{code}") for form, code in zip((0, 2, 3, 4, 10, 11, 12), "QHIQhiq", strict=True)}
+_USUAL_FDE, _USUAL_ENCODING = Struct("<IIiiB"), dw.PE_PCREL | dw.PE_SDATA4
 _AUGMENTATION = re.compile(b"z[PLRSBG]{0,6}|S?")
 _REGISTER_ARGUMENTS = {  # how many arguments, from the first, are registers; otherwise one
     **dict.fromkeys([Kind.DEF_CFA_OFFSET, Kind.DEF_CFA_EXPRESSION, Kind.GNU_ARGS_SIZE], 0),
@@ -174,8 +175,12 @@ class _Table:
 
     def records(self, *, is_open_ended: bool = False) -> Iterator[Record]:
         """Yield the FDEs. A length of zero ends a table whose end is not known otherwise."""
-        cursor, cies = self._cursor, {}
+        cursor, cies = self._cursor, dict[int, _Cie]()
+        is_linked_eh_frame = not self._is_debug and not self._pointers
         while cursor.offset < cursor.end:
+            if is_linked_eh_frame and (record := self._usual_fde(cies)):
+                yield record
+                continue
             start, length, id_form = cursor.offset, _number(cursor, _UDATA4), _UDATA4
             if length == _WIDE_LENGTH:
                 length, id_form = cursor.u64(), _UDATA8 if self._is_debug else _UDATA4
@@ -210,6 +215,22 @@ class _Table:
         # Zero means "none", whatever it counts from.
         is_relative = value and encoding & dw.PE_PCREL
         return Place(0, (value + self._address + field if is_relative else value) & _ADDRESS_MASK)
+
+    def _usual_fde(self, cies: dict[int, _Cie]) -> Record | None:
+        """Read the next record at one go if it has the form of nearly all: a large library has 100,000."""
+        cursor = self._cursor
+        start, program = cursor.offset, cursor.offset + _USUAL_FDE.size
+        if program > cursor.end:
+            return None
+        length, identity, distance, size, augmentation_size = _USUAL_FDE.unpack_from(cursor.data, start)
+        cie, end = cies.get(start + 4 - identity), start + 4 + length
+        if not (cie and cie.has_augmentation and cie.encoding == _USUAL_ENCODING):
+            return None
+        if augmentation_size or not distance or not program <= end <= cursor.end:
+            return None
+        cursor.offset = end
+        place = Place(0, (self._address + start + 8 + distance) & _ADDRESS_MASK)
+        return Record(self._file, cie, place, size, None, Cursor(cursor.data, cursor.place, program, end))
 
     def _fde(self, body: Cursor, cie: _Cie) -> Record:
         place, size, lsda = self.pointer(body, cie.encoding), _number(body, cie.encoding), None

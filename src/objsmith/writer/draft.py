@@ -7,7 +7,7 @@ any table, so `undo` has only names and new sections to forget.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import index
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from objsmith.dwarf.frame_rules import rules_of
 from objsmith.elf import constants as elf
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 Reference = tuple[int, Kind, str] | tuple[int, Kind, str, int]
 UnwindRow = tuple[int, int]  # an offset and a `cfi` operation
 UnwindRows = Iterable[UnwindRow]
-Unwind = UnwindRows | Literal[False] | None  # None: derive the rows; False: write no record
+Unwind = UnwindRows | bool | None  # None or True: derive the rows; False: write no record
 SourceLines = Iterable[Sequence[Any]]
 
 REFERENCE_WIDTH = 5
@@ -226,7 +226,11 @@ class Draft:
         handler: tuple[str | None, str | None, bool] | None = None,
     ) -> None:
         """Check a function's unwind rows and lines, and add them. Nothing may fail after this."""
-        rows = None if unwind is None or unwind is False else self.frame_rules.check_rows(unwind, size, name)
+        rows = (
+            None
+            if unwind is None or unwind is False or unwind is True
+            else self.frame_rules.check_rows(unwind, size, name)
+        )
         line_rows = None if lines is None else self.line_rows().check_rows(lines, size, name)
         if handler:
             if unwind is False:
@@ -238,7 +242,7 @@ class Draft:
             self.frames.pending += (symbol, len(rows) >> 1)
             self.frame_rows.pending += rows
         elif size:
-            self.frames.pending += (symbol, DERIVED if unwind is None else UNWANTED)
+            self.frames.pending += (symbol, UNWANTED if unwind is False else DERIVED)
         if line_rows:
             self.lined.pending.append(symbol)
             self.line_rows().add_rows(line_rows)

@@ -164,8 +164,8 @@ class ELFWriter:
             if symbol in self._unwound:
                 raise Refusal("it already has its unwind rows", "give them all in one call")
             size = self._size_of_function.get(symbol, MAX_FUNCTION_SIZE)
-            if rows is False:  # type: ignore[comparison-overlap]
-                raise Refusal("False is no list of unwind rows", "give rows, or leave the call out")
+            if isinstance(rows, bool):
+                raise Refusal(f"{rows} is no list of unwind rows", "give rows, or leave the call out")
             draft.add_tables(name, symbol, size, () if rows is None else rows, None)
         except BaseException as error:
             raise draft.undo(id_count, error, "function", name) from None

@@ -10,6 +10,7 @@ from operator import not_
 
 import numpy as np
 
+from objsmith.code.references import is_surely_code
 from objsmith.coff.records import RUNTIME_FUNCTION
 from objsmith.columns.arrays import NONE, Ints, distinct, expand_ranges, mask_of, stable_order, where
 from objsmith.elf import constants as elf
@@ -27,6 +28,7 @@ from objsmith.writer.layout import Layout
 
 _RETURN = 0xC3
 _IS_JUMP = mask_of(np.array([Flow.BRANCH, Flow.JUMP, Flow.INDIRECT_JUMP]), len(Flow))
+_FILLERS = (Flow.PADDING, Flow.TRAP)
 _ONE_PROLOGUE = "build the whole frame in one prologue, before the first branch"
 _EPILOGUE_HINT = (
     "end with `add rsp` or `lea rsp`, pops, and `ret` or a tail call (48 ff e0, not ff e0), with nothing between them;"
@@ -122,14 +124,15 @@ def _contradictions(
 
     number, first, rows, part = rows_of(frameless)
     for row in (first - 1)[np.isin(code.flow[first - 1], (Flow.CALL, Flow.INDIRECT_CALL))].tolist():
-        if code.is_reached(row):
+        if is_surely_code(code, row):
             yield fault(row, "would return to an address where its frame is gone", "put int3 (cc) after the call")
     jumps = rows[code.flow[rows] == Flow.JUMP]
     jumped_to, offset = code.destinations(jumps)
     inner_jumps = set(code.start[jumps[(jumped_to == code.function_of(jumps)) & (offset > 0)]].tolist())
     for row, end in zip(rows.tolist(), code.bounds[number[part] + 1].tolist(), strict=True):
         match = compiled(EPILOGUE).match(code.data.data, int(code.start[row]), end)
-        if (not match or match.start("jump") in inner_jumps) and code.is_reached(row):
+        is_filler = code.flow[row] in _FILLERS and not code.is_reached(row)
+        if (not match or match.start("jump") in inner_jumps) and not is_filler and is_surely_code(code, row):
             yield fault(row, "runs without the function's whole frame, and is no part of an epilogue", _EPILOGUE_HINT)
 
     number, _, rows, part = rows_of(late_saves)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Literal
 
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import EXPORT_SECTION
@@ -155,7 +154,7 @@ class ObjectWriter:
         *,
         refs: Columns | None = None,
         targets: Sequence[str] | None = None,
-        unwind: Columns | Literal[False] | None = None,
+        unwind: Columns | bool | None = None,
         lines: Columns | None = None,
         binding: Binding | Sequence[Binding] = "global",
         visibility: Visibility | Sequence[Visibility] = "default",
@@ -177,7 +176,7 @@ class ObjectWriter:
             batch = Batch(draft, names, code, sizes, binding, visibility, align)
             if refs is not None:
                 batch.check_references(refs, targets)
-            if unwind is not None:
+            if unwind is not None and unwind is not True:
                 batch.check_unwind(unwind)
             if lines is not None:
                 batch.check_lines(lines)
