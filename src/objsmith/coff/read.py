@@ -158,16 +158,20 @@ class _Reader:
     def _section_names(self, fields: Ints, file: Ints) -> tuple[list[bytes], Ints]:
         """Return the names, and each section's position among them."""
         distinct, name = factorize(fields)
-        names = [text.partition(b"\0")[0] for text in distinct.view("S8").tolist()]
+        names: list[bytes] = distinct.view("S8").tolist()
         offset_of_name = [_long_name_offset(text) if text[:1] == b"/" else 0 for text in names]
-        if any(offset_of_name):
-            offset = np.array(offset_of_name)[name]
-            is_bad = (offset < 0) | (offset >= self.files.strings_size[file])
-            self._refuse(is_bad, file, lambda row: f"the section name {names[name[row]]!r} is not in the string table")
-            long = where(offset)
-            name[long] = np.arange(len(names), len(names) + len(long))
-            names += self.string_tables.strings(self.data, self.files.strings_start[file[long]] + offset[long]).tolist()
-        return names, name
+        if not any(offset_of_name):
+            return [text.partition(b"\0")[0] for text in names], name
+        offset = np.array(offset_of_name)[name]
+        is_bad = (offset < 0) | (offset >= self.files.strings_size[file])
+        self._refuse(is_bad, file, lambda row: f"the section name {names[name[row]]!r} is not in the string table")
+        # A long name's field means another name in each file, so each such section gets a name of its own.
+        is_short, long = np.array(offset_of_name) == 0, where(offset)
+        short_names = [text.partition(b"\0")[0] for text in distinct[is_short].view("S8").tolist()]
+        name = is_short.cumsum()[name] - 1
+        name[long] = np.arange(len(short_names), len(short_names) + len(long))
+        long_names = self.string_tables.strings(self.data, self.files.strings_start[file[long]] + offset[long])
+        return short_names + long_names.to_table()[0].tobytes().split(b"\0")[:-1], name
 
     def _sections(self, headers: Column, file: Ints, name: Ints, symbols: Symbols, aux_count: Column) -> Sections:
         files = self.files
@@ -345,7 +349,7 @@ class _Reader:
 def _long_name_offset(field: bytes) -> int:
     """Return the offset in a name such as "/123" or "//AAmJaA", or NONE if it is malformed."""
     try:
-        if field.startswith(b"//"):
+        if field[1:2] == b"/":
             return int.from_bytes(base64.b64decode(field[2:].rjust(8, b"A"), validate=True), "big") or NONE
         return int(field[1:]) or NONE
     except ValueError:

@@ -1,6 +1,8 @@
 """COFF objects as columns. The tables cover any number of files, and rows are numbered across all of them."""
 
+import re
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -21,9 +23,16 @@ _STORED_BIAS = np.array([0, 0, 0, 0, 4, 5, 6, 7, 8, 9, 0, 0])
 _UNUSED_BITS = 64 - 8 * FIELD_SIZE
 
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_GROUP = re.compile(rb"([^\0]?[^$.\0]*)[^\0]*\0")
 _BLOCK_ROWS = 1 << 13
 _MAX_SOURCE_NAME = 4096
 _MAX_NAME_SHARING = 64  # names may overlap, but not so much that reading them takes far longer than the file
+
+
+def group_of(name: bytes) -> bytes:
+    """Return a section's name up to its `$` or its second dot: `.text$f` and `.text.startup` are both `.text`."""
+    group: bytes = _GROUP.findall(name + b"\0")[0]
+    return group
 
 
 def blocks(count: int) -> Iterator[slice]:
@@ -98,6 +107,14 @@ class Objects(Frozen):
     symbols: Symbols
     relocations: Relocations
 
+    @cached_property
+    def groups(self) -> tuple[list[bytes], Ints]:
+        """The names of the sections' groups, as `group_of` gives them, and each section's place among those."""
+        of_name = _GROUP.findall(b"\0".join([*self.section_names, b""]))
+        number_of_group = {group: number for number, group in enumerate(dict.fromkeys(of_name))}
+        numbers = np.fromiter(map(number_of_group.__getitem__, of_name), np.int32, len(of_name))
+        return [*number_of_group], numbers.take(self.sections.name)
+
     def symbol_names(self, rows: Ints) -> Strings:
         """Return the names of some symbols."""
         start, length = self.symbols.record[rows], np.empty(len(rows), np.int64)
@@ -149,6 +166,8 @@ class Objects(Frozen):
 
     def sections_named(self, name: bytes) -> Ints:
         """Return the sections with a name."""
+        if name not in self.section_names:
+            return self.sections.name[:0]
         is_match = np.array([other == name for other in self.section_names], np.bool_)
         return where(is_match[self.sections.name])
 

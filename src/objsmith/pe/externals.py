@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from objsmith.coff.groups import group_of
+from objsmith.coff.groups import in_groups
 from objsmith.coff.linkage import SLOT_PREFIX, Import
 from objsmith.coff.tables import ABSOLUTE, COMMON
 from objsmith.columns.arrays import NONE, Column, Ints, distinct
@@ -54,7 +54,6 @@ def bind_externals(
 
     pending = distinct(np.concatenate([targets[targets >= first_external] for targets in (used, roots)])).tolist()
     texts = names.texts(np.array(pending, np.int64) - first_external)
-    groups: set[bytes] = set()
     for target, text in zip(pending, texts, strict=True):
         name = target - first_external
         kind[target] = Kind.PLACED
@@ -71,10 +70,8 @@ def bind_externals(
             continue
         elif text.startswith((START_PREFIX, STOP_PREFIX)):
             # The start-up code's lists, whose names begin with a dot, have bounds even if they are empty.
-            if not (section_name := bounded_name(text)).startswith(b".") and not groups:
-                in_use = distinct(objects.sections.name[sections]).tolist()
-                groups = {group_of(objects.section_names[number]) for number in in_use}
-            if section_name.startswith(b".") or section_name in groups:
+            group = bounded_name(text)
+            if group.startswith(b".") or in_groups(objects, group)[sections].any():
                 externals.landmarks[target] = text
                 continue
         elif source := find_import(inputs, text):

@@ -1,9 +1,9 @@
-"""Decide which output section each input section goes to, and the order within it."""
+"""Decide which output section each group of input sections goes to, and the order of the groups."""
 
 from typing import NamedTuple
 
 from objsmith.coff import constants as coff
-from objsmith.coff.groups import RESOURCES, UNWIND_TABLE, group_of
+from objsmith.coff.groups import RESOURCES, UNWIND_TABLE
 from objsmith.pe.settings import Settings
 
 READ = coff.IMAGE_SCN_MEM_READ
@@ -21,38 +21,37 @@ _OUTPUT_OF_GROUP = {
 
 
 class Output(NamedTuple):
-    """An output section, before it has an address. It holds a *run* for each name: the input sections so named."""
+    """An output section, before it has an address."""
 
     name: bytes
     permissions: int
-    runs: list[bytes]
+    groups: list[bytes]  # in their order
 
 
 def choose_outputs(kinds: list[tuple[bytes, int]], settings: Settings) -> tuple[list[Output], list[int]]:
-    """Sort kinds of input section, each a name and permissions, into outputs.
+    """Sort kinds of input section, each a group and permissions, into outputs.
 
-    Return the outputs, and the run of each kind, counting through all the outputs.
+    Return the outputs, and for each kind the position of its group, counting through all the outputs.
     """
     permissions: dict[tuple[bytes, int], int] = {}
-    members: dict[tuple[bytes, int], dict[bytes, tuple[bool, bool, bytes, bytes]]] = {}
+    members: dict[tuple[bytes, int], dict[bytes, tuple[bool, bool, bytes]]] = {}
     keys = []
-    for name, own in kinds:
-        group = group_of(name)
+    for group, own in kinds:
         output, own = _output_of(group, own, settings)
         # Sections of one name share an output, unless that would change a usual one, or mix code and data.
         keys.append(key := (output, own if output in _STANDARD else own & coff.IMAGE_SCN_MEM_EXECUTE))
         permissions[key] = permissions.get(key, 0) | own
         # Zeros come last, where they take no room in the file.
-        members.setdefault(key, {})[name] = (group == ZEROS, group != output, group, name)
+        members.setdefault(key, {})[group] = (group == ZEROS, group != output, group)
 
     outputs = []
-    run_of: dict[tuple[tuple[bytes, int], bytes], int] = {}
+    position: dict[tuple[tuple[bytes, int], bytes], int] = {}
     for key in sorted(members, key=lambda key: (_RANK.get(key[0], 0), key)):
-        runs = sorted(members[key], key=members[key].__getitem__)
-        outputs.append(Output(key[0], settings.permissions.get(key[0], permissions[key]), runs))
-        for name in runs:
-            run_of[key, name] = len(run_of)
-    return outputs, [run_of[key, name] for key, (name, _) in zip(keys, kinds, strict=True)]
+        groups = sorted(members[key], key=members[key].__getitem__)
+        outputs.append(Output(key[0], settings.permissions.get(key[0], permissions[key]), groups))
+        for group in groups:
+            position[key, group] = len(position)
+    return outputs, [position[key, group] for key, (group, _) in zip(keys, kinds, strict=True)]
 
 
 def _output_of(group: bytes, permissions: int, settings: Settings) -> tuple[bytes, int]:

@@ -155,8 +155,9 @@ def instructions(objects: Objects, uses: Uses) -> tuple[Mask, Mask]:
 
 def _is_reference_pointer(objects: Objects, uses: Uses) -> Mask:
     sections = objects.sections
-    is_named = np.array([name.startswith(_REFERENCE_POINTER) for name in objects.section_names], np.bool_)
+    names = [objects.section_names[name] for name in sections.name[uses.section].tolist()]
+    is_named = np.array([name.startswith(_REFERENCE_POINTER) for name in names], np.bool_)
     is_alone = np.bincount(objects.relocations.section, minlength=len(sections.file))[uses.section] == 1
     is_plain = (uses.offset == 0) & (objects.addends(uses.row) == 0)
-    is_replaced: Mask = is_named[sections.name[uses.section]] & is_alone & is_plain
+    is_replaced: Mask = is_named & is_alone & is_plain
     return is_replaced
