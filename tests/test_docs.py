@@ -12,7 +12,7 @@ import pytest
 
 import objsmith
 from support.machines import X86
-from support.tools import ROOT, run
+from support.tools import ROOT, need_module, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(?P<indent> *)```(?P<language>\w*).*\n(?P<code>(?:.*\n)*?)(?P=indent)```$", re.M)
@@ -115,3 +115,13 @@ def test_public_names_have_docstrings():
     samples = ["link", "cfi.offset", "ObjectWriter.function", "Module.closed", "exportdata.Encoder.editing"]
     assert set(samples) <= set(checked)
     assert [name for name, value in checked.items() if not has_docstring(value)] == []
+
+
+def test_the_api_page_is_current_and_lists_every_public_name():
+    need_module("griffe")
+    from tools import build_api_page
+
+    page = build_api_page.PAGE.read_text("utf-8")
+    assert page == build_api_page.render(), "run: python tools/build_api_page.py"
+    headings = {heading.removeprefix("objsmith.") for heading in re.findall(r"^#+ `(.*)`", page, re.M)}
+    assert [name for name, _ in public_names(objsmith) if name not in headings] == []
