@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith import ObjectWriter, read_unwind
-from objsmith.code.files import decode_records, elf_subject
+from objsmith.code.files import batches_of, elf_subject
 from objsmith.code.unwinding import Rows, follow
 from objsmith.dwarf.frame_reader import read_records
 from objsmith.dwarf.operation import Kind, pack, unpack
 from objsmith.elf.view import File
+from objsmith.targets import by_machine
 from objsmith.targets.instructions import Flow
 from support.tools import run
 
@@ -39,8 +40,8 @@ class Functions:
 
     def __init__(self, path, target):
         file = File.of(path.read_bytes(), str(path))
-        self.target = target
-        self.batches = [batch[1:] for batch in decode_records([elf_subject(file, read_records(file))._replace(target=target)])]
+        self.target, self._elf_target = target, by_machine(file.machine)  # the first may be Windows', for its convention
+        self.batches = [(batch.records, batch.decode()) for batch in batches_of([elf_subject(file, read_records(file))._replace(target=target)])]
         self.records = [record for records, _ in self.batches for record in records]
 
     def derive(self):
@@ -48,7 +49,7 @@ class Functions:
         for records, code in self.batches:
             followed = follow(code, np.ones(len(records), bool), None, np.array([one.has_lsda for one in records]))
             codes = [code.data[start : start + one.size].tobytes() for start, one in zip(code.bounds, records, strict=False)]
-            obj, rows = ObjectWriter(self.target, check=False), followed.rows
+            obj, rows = ObjectWriter(self._elf_target, check=False), followed.rows
             pairs = iter(zip(rows.offset.tolist(), rows.op.tolist(), strict=True))
             for number, count in zip(rows.function.tolist(), rows.count.tolist(), strict=True):
                 obj.function(f"f{number}", codes[number], unwind=[next(pairs) for _ in range(count)])

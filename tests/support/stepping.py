@@ -32,7 +32,6 @@ class Stepper:
         names = [*self.general, *self.vector, self.pc]
         self._ids = {name: getattr(constants, prefix + name.upper()) for name in names}
         self.preserved = [target.unwinding.register_names[number] for number in sorted(target.convention.callee_saved)]
-        self._red_zone = target.convention.red_zone
         self._disassembler = capstone.Cs(*[getattr(capstone, name) for name in target.capstone])
         self.cpu.mem_map(CODE, 0x100000)
         self.cpu.mem_map(STACK - STACK_SIZE, STACK_SIZE + _PAGE)
@@ -62,6 +61,8 @@ class Stepper:
 
     def execute(self, address):
         """Run one instruction, and tell whether it could be run."""
+        if not self._text(address - CODE)[1]:  # the emulator aborts on some bytes that are no instruction
+            return False
         try:
             self.cpu.emu_start(address, RETURN, count=1)
         except self._error:
@@ -126,6 +127,10 @@ class Stepper:
                         break
                     found.add(offset)
         return found
+
+    def mnemonic(self, offset):
+        """Return the name of the instruction at an offset."""
+        return self._text(offset)[1]
 
     def _text(self, offset):
         if offset not in self._texts:

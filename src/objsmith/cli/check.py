@@ -11,6 +11,8 @@ from objsmith.binary import encode_name
 from objsmith.cli.printing import print_lines, print_utf8
 from objsmith.errors import Diagnostic, ObjsmithError
 
+_MAX_PROCESSES = 4
+
 
 def run(arguments: list[str]) -> int:
     """Run the command. Files that can be read are checked before any error is raised."""
@@ -34,9 +36,10 @@ def run(arguments: list[str]) -> int:
 
 def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dict[str, Any]]:
     """Yield the report on a file, or on each member of an archive."""
-    from objsmith.code.files import check_files, elf_subject
-    from objsmith.dump.inputs import Other, open_path
+    from objsmith.code.files import check_files
+    from objsmith.dump.inputs import Other, open_path, subject_of
     from objsmith.dwarf.frame_reader import Dialects, read_records
+    from objsmith.elf.view import File
     from objsmith.linking.spelling import demangle
 
     dialects: Dialects = {}
@@ -45,7 +48,9 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
         with _noting(errors):
             if isinstance(file, Other):
                 errors += [file.reason] * file.is_error
-            elif (subject := elf_subject(file, read_records(file, dialects))).target is None:
+                continue
+            subject = subject_of(file, read_records(file, dialects) if isinstance(file, File) else file.records)
+            if subject.target is None:
                 what = f"cannot decode the code of machine {file.machine}"
                 errors.append(Diagnostic(file.name, what, "objsmith knows x86-64 and AArch64"))
             else:
@@ -54,10 +59,10 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
     results = []
     if len(subjects) > 1:
         with suppress(ObjsmithError):  # one damaged member must not hide the others, so they are then taken singly
-            results = check_files(subjects)
+            results = check_files(subjects, _MAX_PROCESSES)
     for number, file in enumerate(files):
         with _noting(errors):
-            checked = results[number] if results else check_files([subjects[number]])[0]
+            checked = results[number] if results else check_files([subjects[number]], _MAX_PROCESSES)[0]
             findings = [
                 {
                     "function": demangle(encode_name(record.name)) if demangles else record.name,

@@ -167,14 +167,17 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     found = {step: both for step in sorted(frames) if (both := _compare(interpreter, frames[step], rules[step]))}
     if not found:
         return None
-    returning = inference.borne_out
-    start = next((step for step, traits in enumerate(inference.graph.outline.traits) if traits & IS_CODE), 0)
-    if start in found and (inference.fault or not any(inference.graph.traits[step] & RETURNS for step in returning)):
-        return None  # the rows say that no call enters it, and the code does not say otherwise
+    graph = inference.graph
+    if next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0) in found:
+        # The rows say that no call enters the function. Only code that looks wholly like a callee says otherwise.
+        returns = any(graph.traits[step] & RETURNS for step in frames)
+        if inference.fault or not returns or graph.misaligned_call(frames) is not None:
+            return None
     trust = _trust_by_root(inference, rules)
     for step, (sureness, register) in found.items():
         is_sure = trust[inference.root_of[step]]
-        if is_sure is None or not inference.graph.traits[step] & IS_CODE:
+        call = inference.call_of_root.get(inference.root_of[step])
+        if is_sure is None or (call is not None and call < step < graph.landing(call)):  # padding after a call
             continue
         if sureness == _PLAIN:
             return _explain(inference, rules[step].state, step, register)

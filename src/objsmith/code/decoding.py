@@ -14,7 +14,7 @@ from objsmith.frozen import Frozen
 from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
 
-_PART_SIZE = 1 << 15  # bytes that are decoded together; the arrays for them fit the processor's cache
+_PART_SIZE = 48 << 10  # bytes that are decoded together; the arrays for them fit the processor's cache
 _MAX_SWEEPS = 4
 _ENTRY_SIZE = 4  # of a jump table
 # Other calls are found never to return by trial. Knowing these tells landing pads apart where that cannot.
@@ -238,15 +238,15 @@ class _Decoder(NamedTuple):
                 wanted = np.concatenate([destination, self._mark_tables(swept, base, bounds, addressed)])
                 is_code = swept.form[source] != DATA_FORM
                 source, destination = source[is_code], destination[is_code]
-            row = swept.start.searchsorted(wanted)
-            astray = wanted[swept.start[row] != wanted]
+            row_at = np.full(bounds[-1] + 1, NONE, np.int32)
+            row_at[swept.start] = np.arange(len(swept.start), dtype=np.int32)
+            astray = wanted[row_at[wanted] == NONE]
             if not len(astray):
-                break
+                return *swept, unreferenced, source, row_at[destination]
             stops = np.union1d(stops, astray)
-        target = swept.start.searchsorted(destination, "right") - 1 if len(astray) or len(addressed) else row
-        if len(astray):
-            swept.form[source[swept.start[target] != destination]] = UNKNOWN_FORM
-        return *swept, unreferenced, source, target
+        is_astray = row_at[destination] == NONE
+        swept.form[source[is_astray]] = UNKNOWN_FORM
+        return *swept, unreferenced, source[~is_astray], row_at[destination[~is_astray]]
 
     def _distances(self, swept: Swept, base: int, bounds: Ints) -> tuple[Ints, Ints, Ints]:
         """Return the rows that hold a distance themselves; those that stay in their function; and where these lead."""
@@ -263,7 +263,9 @@ class _Decoder(NamedTuple):
             destination = np.where(is_own, _destination(self.forms, swept.start, swept.operand, rows), elsewhere)
         else:
             destination = _destination(self.forms, swept.start, swept.operand, source)
-        stays = bounds.searchsorted(destination, "right") == bounds.searchsorted(swept.start[source], "right")
+        first = swept.start[source].searchsorted(bounds)
+        count = first[1:] - first[:-1]
+        stays = (destination >= bounds[:-1].repeat(count)) & (destination < bounds[1:].repeat(count))
         return unreferenced, source[stays], destination[stays]
 
     def _mark_tables(self, swept: Swept, base: int, bounds: Ints, addressed: Ints) -> Ints:

@@ -1,6 +1,7 @@
 """Check the unwind records of objects, programs and libraries against their code."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,9 +10,10 @@ import numpy as np
 
 from objsmith import targets
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
+from objsmith.code.forks import map_in_forks
 from objsmith.code.records import has_handler, rows_of_records
 from objsmith.code.unwinding import Finding, follow
-from objsmith.columns.arrays import NONE, bounds_of
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of
 from objsmith.columns.buffers import as_bytes
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.elf import constants as elf
@@ -21,6 +23,7 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.targets.model import Target
 
 _BATCH_SIZE = 1 << 20  # bytes of code that are held decoded at a time
+_BATCHES_A_PROCESS = 4  # fewer would not pay for the forms and frames that each process learns anew
 _MAX_OVERLAP = 4  # `.eh_frame` and `.debug_frame` may both cover the code; much more would only cost time
 
 
@@ -42,11 +45,29 @@ class Checked(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Some functions, decoded."""
+    """Some functions that are decoded together."""
 
-    subjects: list[int]  # by function: the number of its file
+    target: Target
+    subjects: Sequence[Subject]
+    data: Bytes
+    # By function.
+    owners: list[int]  # numbers in `subjects`
     records: list[UnwindRecord]
-    code: Instructions
+    start: Ints  # in `data`
+    size: Ints
+
+    def decode(self) -> Instructions:
+        """Decode the functions. In an object, what has a relocation is taken to lead out of them."""
+        rows = []
+        for function, (owner, record) in enumerate(zip(self.owners, self.records, strict=True)):
+            if places := self.subjects[owner].relocated.get(record.section):
+                start = record.start
+                inside = places[bisect_left(places, (start,)) : bisect_left(places, (start + record.size,))]
+                rows += [(function, offset - start, name in NEVER_RETURNING) for offset, name in inside]
+        functions, offsets, never_return = np.array(rows, np.int64).reshape(-1, 3).T
+        nowhere = np.full(len(rows), NONE)
+        references = References(functions, offsets, nowhere, nowhere, never_return != 0)
+        return decode(self.target, self.data, self.start, self.size, references)
 
 
 def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
@@ -67,25 +88,31 @@ def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
     return Subject(file.name, targets.by_machine(file.machine), parts, relocated, records)
 
 
-def check_file(file: File, records: Sequence[UnwindRecord]) -> Checked:
-    """Compare some of an ELF file's records with its code."""
-    return check_files([elf_subject(file, records)])[0]
+def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked]:
+    """Compare records with code, for many files at once. Nothing is checked for a machine without tables.
 
-
-def check_files(subjects: Sequence[Subject]) -> list[Checked]:
-    """Compare records with code, for many files at once. Nothing is checked for a machine without tables."""
+    With several `processes`, much code is shared among forks of this one, which must then have no other threads.
+    """
+    batches = list(batches_of(subjects))
     counts, findings = [0] * len(subjects), [list[tuple[UnwindRecord, Finding]]() for _ in subjects]
-    for owners, records, code in decode_records(subjects):
-        followed = follow(code, np.zeros(len(records), np.bool_), rows_of_records(records), has_handler(records))
-        for owner in owners:
-            counts[owner] += 1
-        for finding in followed.findings:
-            findings[owners[finding.function]].append((records[finding.function], finding))
+    results = map_in_forks(_check, batches, min(processes, len(batches) // _BATCHES_A_PROCESS))
+    for batch, found in zip(batches, results, strict=True):
+        for owner, count in Counter(batch.owners).items():
+            counts[owner] += count
+        for finding in found:
+            findings[batch.owners[finding.function]].append((batch.records[finding.function], finding))
     return list(map(Checked, counts, findings))
 
 
-def decode_records(subjects: Sequence[Subject]) -> Iterator[Batch]:
-    """Decode the functions that have code and are entered by no signal, a batch at a time."""
+def _check(batch: Batch) -> list[Finding]:
+    records = batch.records
+    return follow(
+        batch.decode(), np.zeros(len(records), np.bool_), rows_of_records(records), has_handler(records)
+    ).findings
+
+
+def batches_of(subjects: Sequence[Subject]) -> Iterator[Batch]:
+    """Yield the functions that have code and are entered by no signal."""
     for target in dict.fromkeys(subject.target for subject in subjects):
         if not (target and target.instructions and target.convention):
             continue
@@ -103,8 +130,8 @@ def decode_records(subjects: Sequence[Subject]) -> Iterator[Batch]:
         size = np.array([record.size for record in records], np.int64)
         bounds = bounds_of(size)
         for low, high in pairwise(sorted({*bounds.searchsorted(range(0, bounds[-1], _BATCH_SIZE)), len(records)})):
-            batch = owners[low:high], records[low:high]
-            yield Batch(*batch, decode(target, data, start[low:high], size[low:high], _references(subjects, *batch)))
+            part = slice(low, high)
+            yield Batch(target, subjects, data, owners[part], records[part], start[part], size[part])
 
 
 def _locate(subject: Subject, position: int, records: list[UnwindRecord], starts: list[int]) -> None:
@@ -123,15 +150,3 @@ def _locate(subject: Subject, position: int, records: list[UnwindRecord], starts
                 break
     if allowance < 0:
         raise FormatError(Diagnostic(subject.name, "its unwind records cover the same code many times over", DAMAGED))
-
-
-def _references(subjects: Sequence[Subject], owners: list[int], records: list[UnwindRecord]) -> References:
-    rows = []
-    for function, (owner, record) in enumerate(zip(owners, records, strict=True)):
-        if places := subjects[owner].relocated.get(record.section):
-            start = record.start
-            inside = places[bisect_left(places, (start,)) : bisect_left(places, (start + record.size,))]
-            rows += [(function, offset - start, name in NEVER_RETURNING) for offset, name in inside]
-    functions, offsets, never_return = np.array(rows, np.int64).reshape(-1, 3).T
-    nowhere = np.full(len(rows), NONE)
-    return References(functions, offsets, nowhere, nowhere, never_return != 0)

@@ -18,8 +18,9 @@ LEAVES = 16  # it jumps or branches out of its function, which the form alone do
 IS_UNUSUAL = 32  # an outline of the function would not do it justice
 STOPS = 64  # control does not go on to the next instruction
 IS_EVENT = 128  # it builds or takes down the frame
-OVERWRITES_SCRATCH = 256  # it may overwrite any register that need not be preserved
-_FIRST_REGISTER_BIT, _LAST_BIT = 9, 30  # one for each preserved register that it overwrites
+RELOADS = 256  # it loads a preserved register through the frame pointer, which is an event only near that pointer
+OVERWRITES_SCRATCH = 512  # it may overwrite any register that need not be preserved
+_FIRST_REGISTER_BIT, _LAST_BIT = 10, 30  # one for each preserved register that it overwrites
 OVERWRITES = -OVERWRITES_SCRATCH  # all of these bits
 
 _TRAITS_OF_FLOW = {
@@ -37,8 +38,8 @@ _TRAITS_OF_FLOW = {
 }
 PLAIN_FORM, UNKNOWN_FORM, DATA_FORM, PUSH_FORM = range(4)
 
-_CACHE_BITS = 18
-_MULTIPLIER = np.int64(0x5851F42D4C957F2D)
+_CACHE_BITS = 16
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the cache
 _MAX_KEYS = 1 << 19
 
@@ -66,7 +67,7 @@ class Forms:
         push = Effect(Action.STORE, NONE, stack, -size, other=size), Effect(Action.ADD, stack, stack, -size)
         for form in (Form(), UNKNOWN, Form("data", Flow.DATA), Form("call", effects=push)):
             self._add(form)
-        self._cache: tuple[Ints, Ints] | None = None
+        self._cache: Ints | None = None  # a key and its form's number in each row, by the key's hash
         self._lock = Lock()
 
     def numbers(self, keys: Ints) -> Ints:
@@ -75,19 +76,15 @@ class Forms:
             if len(keys) <= _FEW_KEYS:
                 return self._look_up(keys)
             if self._cache is None:  # a key of all ones is no instruction
-                self._cache = np.full(1 << _CACHE_BITS, -1), np.full(1 << _CACHE_BITS, UNKNOWN_FORM, np.int32)
-            cached_key, cached_number = self._cache
-            slot = keys * _MULTIPLIER
-            slot >>= 64 - _CACHE_BITS
-            slot &= (1 << _CACHE_BITS) - 1
-            numbers: Ints = cached_number.take(slot, mode="clip")
-            missed = where(cached_key.take(slot, mode="clip") != keys)
+                self._cache = np.tile(np.array([-1, UNKNOWN_FORM]), (1 << _CACHE_BITS, 1))
+            slot = keys.view(np.uint64) * _MULTIPLIER
+            slot >>= np.uint64(64 - _CACHE_BITS)
+            cached = self._cache.take(slot.view(np.int64), axis=0)
+            numbers = cached[:, 1].astype(np.int32)
+            missed = where(cached[:, 0] != keys)
             if len(missed):
-                slot, keys = slot[missed], keys[missed]
-                numbers[missed] = found = self._look_up(keys)
-                cached_key[slot] = keys
-                is_kept = cached_key[slot] == keys  # two new keys may want one slot
-                cached_number[slot[is_kept]] = found[is_kept]
+                numbers[missed] = self._look_up(keys[missed])
+                self._cache[slot[missed]] = np.column_stack([keys[missed], numbers[missed]])
             return numbers
 
     def _look_up(self, keys: Ints) -> Ints:
@@ -122,6 +119,8 @@ class Forms:
                 # Where calls push, so do prologues, and a move to or from the stack is nearly always a spill.
                 is_on_stack = source == machine.stack_pointer and not machine.return_address_size
                 is_event = is_on_stack and register in self.bit_of_register
+                if action is Action.LOAD and source == machine.frame_pointer and register in self.bit_of_register:
+                    traits |= RELOADS
             else:
                 is_event = action is Action.SIGN or action is Action.AUTHENTICATE
             if is_event:

@@ -17,6 +17,7 @@ CFA = 1 << _BASE_BITS  # the caller's stack pointer, before the call
 MOVED = 2 << _BASE_BITS  # the stack pointer after it moved by an unknown amount, as in alloca or a realignment
 _FIRST_ENTRY_VALUE = 3 << _BASE_BITS
 _MAX_CONSTANT = 1 << 32
+_NEAR_CFA = range(CFA - 2 * _MAX_CONSTANT, CFA + 2 * _MAX_CONSTANT)  # a quick test for that base
 _SLOT_SIZE = 8
 _MAX_SLOTS = 64  # keeps a frame small, whatever the code does
 _ALWAYS = 1 << SCRATCH + 1  # the bit of no register
@@ -91,6 +92,7 @@ class Interpreter:
         self.stack_pointer = forms.machine.stack_pointer
         self.names = forms.target.unwinding.register_names
         self._entry_top = CFA - forms.machine.return_address_size
+        self._entry_values = [(register, entry_value(register)) for register in forms.preserved]
         self._frames: dict[object, Frame] = {}
         self.registers_of_form = lru_cache(CACHE_SIZE)(self._registers_of_form)
         self.after = lru_cache(CACHE_SIZE)(self._after)
@@ -275,25 +277,25 @@ class Interpreter:
             top, frame_pointer = values.get(self.stack_pointer, 0), self.forms.machine.frame_pointer
             frame.depth = CFA - top if base_of(top) == CFA else NONE
             frame.has_frame_pointer = frame.depth == NONE or values.get(frame_pointer, 0) == saved.get(frame_pointer)
-            changed = [register for register in self.forms.preserved if values.get(register) != entry_value(register)]
+            changed = [register for register, value in self._entry_values if values.get(register) != value]
             frame.fault = self._fault(frame, changed)
-            if self.forms.machine.return_address_size and self._entry_top in slots:
-                changed = [register for register in changed if entry_value(register) != slots[self._entry_top]]
-            frame.is_as_on_entry = not changed and values.get(self.stack_pointer) == self._entry_top
+            is_on_top = slots.get(top) == entry_value(
+                self.forms.return_address
+            )  # the return address, as a call left it
+            pushed = [self.forms.return_address] if is_on_top and self.forms.machine.return_address_size else []
+            frame.is_as_on_entry = top == self._entry_top and changed == pushed
             self._frames[key] = frame
         return frame
 
     def _fault(self, frame: Frame, changed: list[int]) -> str:
-        top = frame.values.get(self.stack_pointer)
-        is_top_known = base_of(top) == CFA
-        if top is not None and is_top_known and top > self._entry_top:
+        if frame.values.get(self.stack_pointer, 0) in range(self._entry_top + 1, CFA + _MAX_CONSTANT):
             return "it pops what it never pushed"
-        is_moved_known = not is_top_known and bool(frame.registers_from(MOVED))
-        if not is_top_known and not frame.registers_from(CFA) and not (is_moved_known and frame.slots_with_cfa()):
+        if frame.depth == NONE and not (
+            frame.registers_from(CFA) or (frame.registers_from(MOVED) and frame.slots_with_cfa())
+        ):
             return "the stack pointer has no fixed distance from the caller's, and there is no frame pointer"
         for register in changed:
-            slot = frame.saved.get(register)
-            if base_of(slot) == CFA:
+            if frame.saved.get(register, 0) in _NEAR_CFA:
                 continue
             slots, holders = frame.copies_of(register, self.stack_pointer)
             if not holders and not any(base_of(slot) == CFA or frame.registers_from(MOVED) for slot in slots):

@@ -162,7 +162,9 @@ class Inference:
         entries, frames = self._entries, self.frames
         starts, unreached = self._unreached()
         unexplained: dict[int, Fault] = {}
-        for node in starts + unreached:  # the middle of a stretch may have another frame than its start
+        for number, node in enumerate(
+            starts + unreached
+        ):  # the middle of a stretch may have another frame than its start
             if node in frames:
                 continue
             entries.update(frames)
@@ -172,7 +174,9 @@ class Inference:
             fitting = self._fitting(
                 node, [one for one in entries.candidates if entries.is_jump[one] or not is_optional]
             )
-            if not fitting and not is_live and node not in self._refuted:  # perhaps a function within the function
+            if (
+                not fitting and not is_live and number < len(starts) and node not in self._refuted
+            ):  # perhaps a function within the function
                 fitting = self._fitting(node, [entry])
             # Code that cannot run may have any rows, but what calls or jumps out looks as if it does run.
             is_active = any(

@@ -16,6 +16,7 @@ import numpy as np
 from objsmith.code.decoding import Instructions
 from objsmith.code.forms import (
     CALLS,
+    IS_CODE,
     IS_EVENT,
     IS_UNUSUAL,
     LEAVES,
@@ -23,11 +24,13 @@ from objsmith.code.forms import (
     OVERWRITES_SCRATCH,
     PLAIN_FORM,
     PUSH_FORM,
+    RELOADS,
     STOPS,
 )
 from objsmith.columns.arrays import Ints, Mask, where
 from objsmith.targets.instructions import Action, Flow
 
+_SAVE_AREA = 56  # the bytes below a frame pointer where prologues push registers
 _COLUMNS = 5
 STEP_SIZE = 4 * _COLUMNS  # in bytes
 _BRANCH, _JUMP, _CALL = int(Flow.BRANCH), int(Flow.JUMP), int(Flow.CALL)
@@ -58,6 +61,11 @@ class Outlines:
         """`ruled` has, for each given unwind row, the first instruction for which it holds."""
         self._code, self._ruled = code, ruled
         self._traits = traits = code.forms.traits.take(code.form, mode="clip")
+        reloads = where((traits & RELOADS).astype(np.bool_))
+        if len(reloads):
+            operand = code.operand[reloads]
+            traits[reloads] ^= RELOADS
+            traits[reloads[(operand < 0) & (operand >= -_SAVE_AREA)]] = IS_CODE | IS_EVENT
         is_jump = (code.flow == _BRANCH) | (code.flow == _JUMP)
         source, target = code.source, code.target
         if len(source):
@@ -107,7 +115,13 @@ class Outlines:
         for source, target in code.edges_of(function).items():
             if flow[source] in (_BRANCH, _JUMP):
                 branches[source] = target
-            elif flow[source] == _CALL and target == source + 1 and forms.machine.return_address_size:
+            elif flow[source] != _CALL:
+                # A place whose address is taken may hold data, so a call before it may never return.
+                before = target - 1
+                while before > 0 and not traits[before]:
+                    before -= 1
+                traits[before] |= STOPS if target and traits[before] & CALLS else 0
+            elif target == source + 1 and forms.machine.return_address_size:
                 form[source], traits[source] = PUSH_FORM, int(forms.traits[PUSH_FORM])  # it takes its own address
         for row in code.fatal_rows[slice(*code.fatal_rows.searchsorted([first, end]))].tolist():
             traits[row - first] |= STOPS if traits[row - first] & CALLS else 0

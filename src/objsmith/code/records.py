@@ -73,7 +73,7 @@ def _read(programs: list[bytes], dialect: Dialect) -> tuple[Ints, Ints, Ints]:
     return owner[rows], offset[rows] - offset[first[owner[rows]]], ops[number[rows]]
 
 
-def _sizes(data: Bytes, count: int) -> Ints:
+def _sizes(data: Bytes, count: int) -> Bytes:
     """Return the size of an instruction that starts at each byte."""
     position = np.arange(len(data))
     number_end = np.minimum.accumulate(np.where(data < 0x80, position + 1, len(data))[::-1])[::-1]
@@ -82,7 +82,7 @@ def _sizes(data: Bytes, count: int) -> Ints:
     for number in (1, 2):
         rows = where(operands >= number)
         end[rows] = number_end[end[rows]]
-    sizes: Ints = end - position[:count]
+    sizes: Bytes = np.minimum(end - position[:count], _WORD).astype(np.uint8)  # a longer one is unreadable anyway
     return sizes
 
 

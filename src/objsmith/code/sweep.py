@@ -31,15 +31,15 @@ def sweep(forms: Forms, code: Bytes, stops: Ints) -> Swept:
         layout = layout.astype(np.int64)
         key, operand = words.astype(np.int64), words.copy()
     else:
-        start = chase(layouts.size.take(layout, mode="clip"), stops)
+        start = chase(layouts.size.take(layout, mode="wrap"), stops)
         first = start[:-1]
-        layout = layout.take(first, mode="clip").astype(np.int64)
-        key = np.ndarray((size + 16,), "<i8", code, 0, (1,))[first + layouts.key_offset.take(layout, mode="clip")]
-        operand = np.ndarray((size + 16,), "<i4", code, 0, (1,))[first + layouts.field_offset.take(layout, mode="clip")]
-        cut = where(start[1:] - first != layouts.size.take(layout, mode="clip"))
-    key |= layouts.key_filler.take(layout, mode="clip")
-    operand <<= layouts.left_shift.take(layout, mode="clip")
-    operand >>= layouts.right_shift.take(layout, mode="clip")
+        layout = layout.take(first, mode="wrap").astype(np.int64)
+        key = np.ndarray((size + 16,), "<i8", code, 0, (1,))[first + layouts.key_offset.take(layout, mode="wrap")]
+        operand = np.ndarray((size + 16,), "<i4", code, 0, (1,))[first + layouts.field_offset.take(layout, mode="wrap")]
+        cut = where(start[1:] - first != layouts.size.take(layout, mode="wrap"))
+    key |= layouts.key_filler.take(layout, mode="wrap")
+    operand <<= layouts.left_shift.take(layout, mode="wrap")
+    operand >>= layouts.right_shift.take(layout, mode="wrap")
     form = forms.numbers(key)
     if cut is not None and len(cut):
         form[cut], layout[cut] = UNKNOWN_FORM, 0

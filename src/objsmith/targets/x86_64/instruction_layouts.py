@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Ints, where
+from objsmith.columns.arrays import Bytes, Column, Ints, where
 from objsmith.targets.instructions import Field, Layout, Layouts
 
 _MAX_SIZE = 15
@@ -160,9 +160,16 @@ def _after(state: _State, byte: int) -> _State | _Tail:
     return _after_modrm(byte, state.immediate_size)
 
 
-def _bits_that_matter(state: _State) -> int:
-    """Bytes that agree in these bits lead to one state, which saves most of the work of making the table."""
-    return {"prefix": 0, "map": 0x1F, "modrm": 0xC7}.get(state.expects, 0xFF)
+@cache
+def _representatives(expects: str, opcode_map: str) -> list[int]:
+    """Return for each byte the first that leads to the same state, which saves most of the work of making the table."""
+    if expects == "opcode":
+        operands = _OPERANDS_OF_MAP[opcode_map]
+        return [byte if text == "p" else operands.index(text) for byte, text in enumerate(operands)]
+    if expects == "sib":
+        return [byte if byte == PLAIN_RSP else 5 * (byte & 7 == 5) for byte in range(256)]
+    bits = {"prefix": 0, "map": 0x1F, "modrm": 0xC7}.get(expects, 0xFF)
+    return [byte & bits for byte in range(256)]
 
 
 def _layout(head: int, tail: _Tail) -> Layout:
@@ -181,8 +188,8 @@ class LayoutFinder:
         number_of: dict[_State | _Tail, int] = {states[0]: 0, _INVALID: ~0}
         rows = []
         for state in states:  # the list grows as states are found
-            bits = _bits_that_matter(state)
-            following = {byte: _after(state, byte) for byte in range(256) if not byte & ~bits}
+            representatives = _representatives(state.expects, state.map)
+            following = {byte: _after(state, byte) for byte in dict.fromkeys(representatives)}
             for new in dict.fromkeys(following.values()):
                 if new in number_of:
                     continue
@@ -192,34 +199,37 @@ class LayoutFinder:
                 else:
                     number_of[new] = len(states)
                     states.append(new)
-            rows.append([number_of[following[byte & bits]] for byte in range(256)])
+            numbers = {byte: number_of[new] for byte, new in following.items()}
+            rows.append([numbers[byte] for byte in representatives])
         self._transitions = np.array(rows, np.int16)  # by state and byte; a tail's number is inverted
         self._first_layout, self._tail_count = len(states), len(tails)
         layouts = [_layout(head, tail) for head in range(1, _MAX_SIZE + 1) for tail in tails]
         self.layouts = Layouts.of([Layout(1, 0)] * len(states) + layouts)
-        self._table = cache(self._make_table)
-        first = self._table(0)[:256].astype(np.int64)
-        self._after_two_bytes = self._table(1)[first + np.arange(256)[:, None]].ravel()
+        self._dense = [self._dense_table(step) for step in range(_DENSE_STEPS)]
+        self._after_two_bytes = self._dense[1][self._dense[0][:256] + np.arange(256)[:, None]].ravel()
 
-    def _make_table(self, step: int) -> Ints:
-        """Return what follows at `state * 256 + byte`, for the byte at offset `step`, times 256 too."""
-        ended = self._first_layout + step * self._tail_count
-        following = np.where(self._transitions < 0, ended + ~self._transitions, self._transitions)
-        # A head that has ended stays as it is.
-        unchanged = np.arange(self._first_layout, ended if step < _DENSE_STEPS else 0).repeat(256)
-        return np.concatenate([following.ravel(), unchanged], dtype=np.int32) << 8
+    def _states(self, step: int, transitions: Ints) -> Ints:
+        """Return the states that some transitions lead to, if they read the byte at offset `step`."""
+        return np.where(transitions < 0, self._first_layout + step * self._tail_count + ~transitions, transitions)
+
+    def _dense_table(self, step: int) -> Column:
+        """Return what follows at `state * 256 + byte`, times 256 too. A head that has ended stays as it is."""
+        ended = np.arange(self._first_layout, self._first_layout + step * self._tail_count).repeat(256)
+        return np.concatenate([self._states(step, self._transitions).ravel(), ended]).astype(np.uint16) << 8
 
     def __call__(self, code: Bytes, size: int) -> Ints:
         """Return the layout of an instruction that starts at each byte."""
-        state: Ints = self._after_two_bytes.take(np.ndarray((size,), "<u2", code, 0, (1,)), mode="clip")
+        state = self._after_two_bytes.take(np.ndarray((size,), "<u2", code, 0, (1,)), mode="wrap")
         for step in range(2, _DENSE_STEPS):
             state += code[step : step + size]
-            state = self._table(step).take(state, mode="clip")
-        unfinished = where(state < self._first_layout << 8)
+            state = self._dense[step].take(state, mode="wrap")
+        state >>= 8
+        unfinished = where(state < self._first_layout)
         for step in range(_DENSE_STEPS, _MAX_SIZE):
             if not len(unfinished):
                 break
-            state[unfinished] = following = self._table(step)[state[unfinished] + code[step:][unfinished]]
-            unfinished = unfinished[following < self._first_layout << 8]
-        state >>= 8
-        return state
+            following = self._states(step, self._transitions[state[unfinished], code[step:][unfinished]])
+            state[unfinished] = following
+            unfinished = unfinished[following < self._first_layout]
+        layouts: Ints = state.view(np.int16)
+        return layouts

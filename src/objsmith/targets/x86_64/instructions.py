@@ -15,28 +15,29 @@ _LEGACY_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3")
 # The registers that each opcode writes, laid out as the opcode maps in Intel's manual are.
 #   r m  the general register in ModRM's reg or rm field     R M  the same, as a byte      v u  as a vector register
 #   o O  the one in the opcode      n N  the one in a vector prefix, general or vector     a b c d  rax, rbx, rcx, rdx
-#   s  rsi and rdi       k  what a system call changes       .  none       ?  we do not follow this instruction
+#   s t  rsi, rdi    x  xmm0    k  what a system call changes       .  none       ?  we do not follow this instruction
 # A word with slashes gives a choice by ModRM's reg field.
 _WRITTEN = {
     0: """
     M m R r a a ? ?   M m R r a a ? ?       M m R r a a ? ?   M m R r a a ? ?
     M m R r a a ? ?   M m R r a a ? ?       M m R r a a ? ?   . . . . . . ? ?
     ? ? ? ? ? ? ? ?   ? ? ? ? ? ? ? ?       ? ? ? ? ? ? ? ?   ? ? ? ? ? ? ? ?
-    ? ? ? r ? ? ? ?   ? r ? r sc sc sc sc   . . . . . . . .   . . . . . . . .
+    ? ? ? r ? ? ? ?   ? r ? r tc tc sc sc   . . . . . . . .   . . . . . . . .
     M/M/M/M/M/M/M/. m/m/m/m/m/m/m/. ? m/m/m/m/m/m/m/. . . RM rm   M m R r m r . ?
     ao ao ao ao ao ao ao ao   a d ? . ? ? . a
-    a a . . sc sc sc sc   . . sc sc asc asc sc sc                 O O O O O O O O   o o o o o o o o
-    M m ? ? ? ? M/?/?/?/?/?/?/. m/?/?/?/?/?/?/?   ? ? ? ? . k ? ?
+    a a . . stc stc stc stc   . . tc tc asc asc tc tc             O O O O O O O O   o o o o o o o o
+    M m ? ? ? ? M/?/?/?/?/?/?/a m/?/?/?/?/?/?/?   ? ? ? ? . k ? ?
     M m M m ? ? ? a   . . . . . . . ././././a/././.               c c c . a a . .   . . ? . a a . .
     ? . ? ? . . ././M/M/a/a/a/a ././m/m/ad/ad/ad/ad   . . . . . . M/M/?/?/?/?/?/? m/m/?/?/?/?/?/?
     """,
     1: """
-    m/m/./././././? acd r r ? k . ?   . . ? . ? . . .             v u v . v v v .   . . . . . . ./m/./././././. .
+    m/m/./././././? acd/acd/acd/acd/m/acd/acd/acd r r ? k . ?   . . ? . ? . . .
+    v u v . v v v .   . . . . . . ./m/./././././. .
     ? ? ? ? ? ? ? ?   v u v . r r . .                             . ad ad ad ? ? ? ?   ? ? ? ? ? ? ? ?
     r r r r r r r r   r r r r r r r r                             r v v v v v v v   v v v v v v v v
     v v v v v v v v   v v v v v v v v                             v u u u v v v .   ? v ? ? v v m u
     . . . . . . . .   . . . . . . . .                             M M M M M M M M   M M M M M M M M
-    ? ? abcd . m m ascd ascd   ? ? ? m m m m/m/./././././. r      aM am r m r r r r   r ? ?/?/?/?/./m/m/m m r r r r
+    ? ? abcd . m m astcd astcd   ? ? ? m m m m/m/./././././. r      aM am r m r r r r   r ? ?/?/?/?/./m/m/m m r r r r
     RM rm v . v r v ?/ad/?/./././m/m   o o o o o o o o            v v v v v v u r   v v v v v v v v
     v v v v v v v .   v v v v v v v v                             v v v v v v v .   v v v v v v v ?
     """,
@@ -52,9 +53,9 @@ _WRITTEN_IN_LATER_MAPS = {
     3: {
         **dict.fromkeys([0x14, 0x15, 0x16, 0x17], "m"),
         **dict.fromkeys([0x19, 0x1B, 0x1D, 0x39, 0x3B], "u"),
-        0x60: ".",
+        0x60: "x",
         0x61: "c",
-        0x62: ".",
+        0x62: "x",
         0x63: "c",
         0xF0: "r",
     },
@@ -74,8 +75,24 @@ _WRITTEN_WITH_VECTOR_PREFIX = {
     0x93: "r",
     0xAE: ".",
 }
+# By map: the comparisons and tests whose result goes to a mask register if they have an EVEX prefix.
+_WRITING_MASKS = {
+    1: (0x64, 0x65, 0x66, 0x74, 0x75, 0x76, 0xC2),
+    2: (0x26, 0x27, 0x29, 0x37, 0x8F),
+    3: (0x1E, 0x1F, 0x3E, 0x3F, 0x66, 0x67, 0xC2),
+}
 _WORDS_OF_MAP = {number: text.split() for number, text in _WRITTEN.items()}
-_FIXED = {"a": (_RAX,), "b": (_RBX,), "c": (_RCX,), "d": (_RDX,), "s": (_RSI, _RDI), "k": (_RAX, _RCX, 11), ".": ()}
+_FIXED = {
+    "a": (_RAX,),
+    "b": (_RBX,),
+    "c": (_RCX,),
+    "d": (_RDX,),
+    "s": (_RSI,),
+    "t": (_RDI,),
+    "k": (_RAX, _RCX, 11),
+    "x": (_VECTOR[0],),
+    ".": (),
+}
 
 
 class _Head(NamedTuple):
@@ -148,11 +165,13 @@ def _take_apart(key: int) -> _Head:
 
 def _letters(head: _Head) -> str:
     """Return an instruction's word in the tables of written registers."""
+    if head.is_evex and head.opcode in _WRITING_MASKS.get(head.map, ()):
+        return "."
     if head.map > 1:
         return _WRITTEN_IN_LATER_MAPS.get(head.map, {}).get(head.opcode, "v")
     if head.map == 1:
         is_scalar = 0xF2 in head.prefixes or 0xF3 in head.prefixes
-        if head.opcode == 0x7E and is_scalar:  # movq xmm, xmm
+        if head.opcode in (0x7E, 0xD6) and is_scalar:  # movq to a vector register
             return "v"
         if head.opcode in (0x2C, 0x2D) and not is_scalar:  # the result goes to an MMX register
             return "."
@@ -222,8 +241,8 @@ def _push_or_pop(head: _Head) -> Form | None:
             return Form("push", effects=_push(_GENERAL[head.in_opcode]))
         case opcode if 0x58 <= opcode < 0x60:
             return Form("pop", effects=_pop(_GENERAL[head.in_opcode]))
-        case 0x68 | 0x6A | 0x9C:
-            return Form("push", effects=_push())
+        case 0x68 | 0x6A | 0x9C as opcode:
+            return Form("pushf" if opcode == 0x9C else "push", effects=_push())
         case 0x9D:
             return Form("popf", effects=_pop(), overwritten=(SCRATCH,))
         case 0xFF if head.extension == 6:

@@ -1,0 +1,152 @@
+"""Given rows are refused on proof, and only then; and `objsmith check` does the same for files."""
+
+# ruff: noqa: E501
+
+import json
+import re
+import sys
+
+import pytest
+
+from objsmith import X86_64
+from objsmith.cli.main import main
+from objsmith.code.records import rows_of_records
+from objsmith.dwarf.operation import unpack
+from support.following import Functions, assemble
+from support.machines import ARM, HOST, X86
+from support.tools import need_file, run
+
+# {right|wrong} marks the directives that differ. Then come the offset, register, given rule and needed rule.
+X86_MISTAKES = [
+    ("{|@def_cfa_offset 16}; push rax; {@def_cfa_offset 16|}; pop rcx; @def_cfa_offset 8; ret", "0 cfa rsp+16 rsp+8"),
+    ("push rax; {@def_cfa_offset 16|}; nop; @def_cfa_offset 16; pop rcx; @def_cfa_offset 8; ret", "1 cfa rsp+8 rsp+16"),
+    ("push rbx; @def_cfa_offset 16; {@offset rbx, -16|}; inc ebx; pop rbx; @def_cfa_offset 8; ret", "3 rbx same [cfa-16]"),
+    ("nop; {|@offset rbx, -16}; push rbx; @def_cfa_offset 16; pop rbx; @def_cfa_offset 8; ret", "1 rbx [cfa-16] same"),
+    ("push rax; @def_cfa_offset 16; {|@offset rcx, -16}; pop rcx; @def_cfa_offset 8; ret", "1 rcx [cfa-16] same"),
+    ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; @def_cfa_register rbp; pop rbp; {@def_cfa rsp, 8|}; ret", "5 cfa rbp+16 rsp+8"),
+    ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; {@def_cfa_register rbp|}; sub rsp, rdi; leave; @def_cfa rsp, 8; ret", "7 cfa rsp+16 rbp+16"),
+    ("push rax; @def_cfa_offset {16|8}; mov rsp, [rsi]; ret", "1 cfa rsp+8 rsp+16"),
+    ("push rax; @def_cfa_offset 16; call g; @def_cfa_offset {16|8}; nop; pop rcx; @def_cfa_offset 8; ret", "7 cfa rsp+8 rsp+16"),
+    ("push rax; @def_cfa_offset 16; jmp rdi; pop rcx; {@def_cfa_offset 8|}; ret", "4 cfa rsp+16 rsp+8"),
+    (
+        """mov rax, rsp; @def_cfa_register rax; and rsp, -16; push rax; @escape 0x0f, 5, 0x77, 0, 6, 0x23, 8
+        push rcx; {@escape 0x0f, 5, 0x77, 8, 6, 0x23, 8|}; mov rsp, [rsp + 8]; @def_cfa rsp, 8; ret""",
+        "9 cfa expr(7700062308) rax+8",
+    ),
+]  # fmt: skip
+ARM_MISTAKES = [
+    ("str x30, [sp, -16]!; @def_cfa_offset 16; {@offset x30, -16|}; bl g; ldr x30, [sp], 16; @def_cfa_offset 0; ret", "4 x30 same [cfa-16]"),
+    ("paciasp; {@negate_ra_state|}; autiasp; @negate_ra_state; ret", "4 ra_sign_state unsigned signed"),
+    ("stp d8, d9, [sp, -16]!; @def_cfa_offset 16; @offset d8, {-16|-8}; ldp d8, d9, [sp], 16; @def_cfa_offset 0; ret", "4 v8 [cfa-8] [cfa-16]"),
+]  # fmt: skip
+UNPROVEN = {
+    "a cold part": "@def_cfa_offset 32; @offset rbx, -16; call g; add rsp, 16; @def_cfa_offset 16; pop rbx; @def_cfa_offset 8; ret",
+    "a cold part that starts with padding": "nop; @def_cfa_offset 32; jmp g",
+    "the outermost frame": "@undefined rip; xor ebp, ebp; pop rsi; and rsp, -16; call g",
+    "other code after a call": "push rax; @def_cfa_offset 16; call die; @def_cfa_offset 48; call g; ud2",
+    "a string after a call": "push rax; @def_cfa_offset 16; lea rdi, [rip + 1f]; call die; 1: .ascii \"PPPP\"",
+    "dead code": "push rax; @def_cfa_offset 16; call g; pop rcx; @def_cfa_offset 8; ret; pop rcx; ret",
+    "code after an unknown instruction": ".byte 0xd5, 0x08, 0x50; @def_cfa_offset 16; pop rax; @def_cfa_offset 8; ret",
+    "a callee that pops its argument": "push rax; @def_cfa_offset 16; call g; @def_cfa_offset 8; nop; ret",
+    "a save that we cannot see": "push rax; @def_cfa_offset 16; movq xmm0, rbx; movq [rsp], xmm0; @offset rbx, -16; inc ebx; pop rbx; @def_cfa_offset 8; ret",
+    "another way to count the CFA": "push rbp; @def_cfa_offset 16; mov rbp, rsp; @offset rbp, -16; pop rbp; @def_cfa_offset 8; ret",
+    "an expression of another shape": "@escape 0x0f, 4, 0x77, 0, 0x38, 0x22; ret",
+}  # fmt: skip
+
+
+def side(source, number):
+    return re.sub(r"\{(.*?)\|(.*?)\}", lambda match: match[number], source)
+
+
+@pytest.mark.parametrize(("machine", "table"), [(X86, X86_MISTAKES), (ARM, ARM_MISTAKES)], ids=["x86_64", "aarch64"])
+def test_a_wrong_row_is_found_and_the_right_one_accepted(machine, table, tmp_path):
+    def findings(number):
+        return Functions(
+            assemble(machine, tmp_path, *(side(code, number) for code, _ in table)), machine.target
+        ).check()
+
+    assert findings(1) == {}
+    found = [f"{one.offset} {one.register} {one.given} {one.needed}" for one in findings(2).values()]
+    assert found == [expected for _, expected in table]
+
+
+def test_nothing_is_refused_without_proof(tmp_path):
+    findings = Functions(assemble(X86, tmp_path, *UNPROVEN.values()), X86_64).check()
+    assert {list(UNPROVEN)[number]: str(finding) for number, finding in findings.items()} == {}
+
+
+def library(machine, name):
+    folder = f"/usr/lib/{machine.name}-linux-gnu" if machine.is_host else machine.sysroot / "lib"
+    return need_file(f"{folder}/{name}", machine.package)
+
+
+@pytest.mark.parametrize("machine", [X86, ARM], ids=lambda machine: machine.name)
+def test_rows_are_read_in_bulk_as_they_are_one_by_one(machine):
+    records = Functions(library(machine, "libc.so.6"), machine.target).records
+    numbers = machine.target.unwinding.registers
+
+    def plain(offset, op):
+        kind, arguments = unpack(op)
+        return offset, kind, [numbers.get(argument, argument) for argument in arguments]
+
+    rows = rows_of_records(records)
+    assert rows.count.tolist() == [len(record.rows) for record in records]
+    assert [*map(plain, rows.offset.tolist(), rows.op.tolist())] == [plain(*row) for one in records for row in one.rows]
+
+
+@pytest.fixture
+def objects(tmp_path):
+    """A right object and a wrong one."""
+    for number, name in enumerate(["right.o", "wrong.o"], 1):
+        assemble(X86, tmp_path, "ret", side(X86_MISTAKES[1][0], number)).rename(tmp_path / name)
+    return tmp_path / "right.o", tmp_path / "wrong.o"
+
+
+def test_the_command_names_each_wrong_function(objects, capsys):
+    right, wrong = objects
+    assert main(["check", str(right)]) == 0
+    assert capsys.readouterr().out == "2 unwind records checked, none wrong\n"
+    assert main(["check", str(right), str(wrong)]) == 1
+    assert capsys.readouterr().out.splitlines() == [
+        f"{wrong}: f1 (.text+0x1): at offset 1 (0x1), 90 (nop), after 50 (push):"
+        " the unwind rows give cfa = rsp+8, but the code needs cfa = rsp+16",
+        "4 unwind records checked, 1 wrong",
+    ]
+
+
+def test_the_command_reads_archives_and_libraries_and_writes_json(objects, tmp_path, capsys):
+    run(X86.tool("ar"), "rc", tmp_path / "both.a", *objects)
+    run(X86.tool("ld"), "-shared", "-o", tmp_path / "wrong.so", objects[1])
+    assert main(["check", "--json", str(tmp_path / "both.a"), str(tmp_path / "wrong.so")]) == 1
+    reports = json.loads(capsys.readouterr().out)["files"]
+    assert [(one["functions"], [finding["function"] for finding in one["findings"]]) for one in reports] == [
+        (2, []),
+        (2, ["f1"]),
+        (2, ["f1"]),
+    ]
+    assert reports[2]["findings"][0].items() >= {"section": None, "given": "rsp+8", "needed": "rsp+16"}.items()
+
+
+def test_a_file_that_cannot_be_read_hides_no_other(objects, tmp_path, capsys):
+    (tmp_path / "text").write_text("hello")
+    (tmp_path / "cut.o").write_bytes(objects[0].read_bytes()[:200])
+    assert main(["check", *(str(tmp_path / name) for name in ("text", "missing", "cut.o", "right.o"))]) == 1
+    output = capsys.readouterr()
+    assert output.out == "2 unwind records checked, none wrong\n"
+    assert all(name in output.err for name in ("text", "missing", "cut.o"))
+
+
+def test_processes_find_what_one_finds():
+    path = library(HOST, "libc.so.6")
+    alone = run(sys.executable, "-m", "objsmith", "check", "--json", path, status=None).stdout
+    program = f"from objsmith.code import files; files._BATCH_SIZE = 50_000; from objsmith.cli.main import main; main(['check', '--json', {str(path)!r}])"
+    assert run(sys.executable, "-c", program).stdout == alone
+    assert json.loads(alone)["files"][0]["functions"] > 3000
+
+
+def test_the_share_of_a_fork_that_dies_is_done_again():
+    program = """import os
+from objsmith.code.forks import map_in_forks
+parent = os.getpid()
+print(map_in_forks(lambda n: n * n if os.getpid() == parent else os._exit(1), range(5), 2))"""
+    assert run(sys.executable, "-c", program).stdout == "[0, 1, 4, 9, 16]\n"

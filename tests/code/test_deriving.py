@@ -1,0 +1,198 @@
+"""Rows for handwritten code: right at every instruction of a real run, or declined with a reason."""
+
+# ruff: noqa: E501
+
+import random
+import time
+
+import numpy as np
+import pytest
+
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64
+from objsmith.code.decoding import decode
+from objsmith.code.unwinding import follow
+from support.following import Functions, assemble
+from support.machines import ARM, X86
+from support.stepping import Stepper
+
+# Each is run with the arguments 0, 1 and 2, which together reach all of its code.
+PROVEN_X86 = {
+    "leaf": "lea rax, [rdi + 1]; ret",
+    "pushes and pops": "push rbx; push r12; push rax; mov ebx, 1; xor r12d, r12d; call g; pop rcx; pop r12; pop rbx; ret",
+    "frame pointer": "push rbp; mov rbp, rsp; push rbx; sub rsp, 8; mov ebx, edi; mov rbx, [rbp - 8]; leave; ret",
+    "enter": "enter 32, 0; call g; leave; ret",
+    "alloca": "push rbp; mov rbp, rsp; shl rdi, 4; sub rsp, rdi; call g; mov rsp, rbp; pop rbp; ret",
+    "alloca in a loop": "push rbp; mov rbp, rsp; inc edi; 1: push rdi; dec edi; jnz 1b; leave; ret",
+    "another base register": "push rbx; mov rbx, rsp; and rsp, -64; call g; mov rsp, rbx; pop rbx; ret",
+    "stack pointer kept on the stack": """mov rax, rsp; push rbx; and rsp, -64; sub rsp, 64; mov [rsp + 8], rax
+        xor ebx, ebx; call g; mov rax, [rsp + 8]; mov rbx, [rax - 8]; mov rsp, rax; ret""",
+    "realigned as gcc does": """lea r10, [rsp + 8]; and rsp, -32; push qword ptr [r10 - 8]; push rbp; mov rbp, rsp
+        push r10; push rbx; mov ebx, 1; call g; pop rbx; pop r10; pop rbp; lea rsp, [r10 - 8]; ret""",
+    "probe loop": """lea r11, [rsp - 0x3000]; 1: sub rsp, 0x1000; or qword ptr [rsp], 0; cmp rsp, r11; jne 1b
+        sub rsp, 8; call g; add rsp, 0x3008; ret""",
+    "probe routine": "mov eax, 0x2008; call __chkstk; sub rsp, rax; call g; add rsp, 0x2008; ret",
+    "saves by moves": "sub rsp, 24; mov [rsp + 8], r15; mov r15d, 1; call g; mov r15, [rsp + 8]; add rsp, 24; ret",
+    "save in the red zone": "mov [rsp - 8], rbx; xor ebx, ebx; mov rbx, [rsp - 8]; ret",
+    "save in a register": "mov r8, rbx; xor eax, eax; cpuid; xchg rbx, r8; ret",
+    "a push that only makes room": "push rbx; mov [rsp], rdi; add qword ptr [rsp], 1; call g; add rsp, 8; ret",
+    "slot reused after its restore": "push rbx; mov ebx, 1; mov rbx, [rsp]; mov [rsp], rdi; pop rax; ret",
+    "own address": "call 1f; 1: pop rax; ret",
+    "high byte registers": "mov ah, 1; mov ch, 2; mov dh, 3; ret",
+    "flags": "pushfq; popfq; ret",
+    "shrink-wrapping": "test edi, edi; jz 1f; push rbx; mov ebx, edi; call g; pop rbx; 1: ret",
+    "several returns": """push rbx; push rbp; push r12; mov ebx, 1; test edi, edi; jnz 1f; pop r12; pop rbp; pop rbx; ret
+        1: cmp edi, 1; je 2f; pop r12; pop rbp; pop rbx; jmp g; 2: call g; pop r12; pop rbp; pop rbx; ret""",
+    "data inside": "push rbx; jmp 1f; .byte 0x50, 0xe8, 0, 0, 0, 0, 0xc3, 0x48; 1: pop rbx; ret",
+    "jump table before its cases": """push rbx; lea rbx, [rip + 4f]; movsxd rax, dword ptr [rbx + rdi * 4]; add rax, rbx
+        jmp rax; 4: .long 1f - 4b, 2f - 4b, 3f - 4b; 1: pop rbx; ret; 2: call g; jmp 1b; 3: nop; pop rbx; jmp g""",
+    "jump table without a frame": """lea rcx, [rip + 4f]; movsxd rax, dword ptr [rcx + rdi * 4]; add rax, rcx; jmp rax
+        1: push rax; call g; ud2; 2: ret; 3: push rbx; call g; pop rbx; ret; 4: .long 1b - 4b, 2b - 4b, 3b - 4b""",
+}
+PROVEN_ARM = {
+    "leaf": "add x0, x0, 1; ret",
+    "frame record": "stp x29, x30, [sp, -32]!; mov x29, sp; str x19, [sp, 16]; mov x19, 1; bl g; ldr x19, [sp, 16]; ldp x29, x30, [sp], 32; ret",
+    "vector registers": "stp d8, d9, [sp, -32]!; str q10, [sp, 16]; movi v8.2d, 0; fmov d10, x0; ldr q10, [sp, 16]; ldp d8, d9, [sp], 32; ret",
+    "alloca": "stp x29, x30, [sp, -16]!; mov x29, sp; sub sp, sp, x0, lsl 4; bl g; mov sp, x29; ldp x29, x30, [sp], 16; ret",
+    "realigned": """stp x29, x30, [sp, -16]!; mov x29, sp; sub x9, sp, 64; and sp, x9, -64; bl g
+        mov sp, x29; ldp x29, x30, [sp], 16; ret""",
+    "large frame": "mov x12, 0x1230; movk x12, 1, lsl 16; sub sp, sp, x12; mov x13, 0x11230 - 0x10000; add sp, sp, x13; add sp, sp, 16, lsl 12; ret",
+    "size as a bit mask": "mov x12, 0x1fff0; sub sp, sp, x12; add sp, sp, x12; ret",
+    "probe loop": """sub x12, sp, 3, lsl 12; 1: sub sp, sp, 1, lsl 12; cmp sp, x12; str xzr, [sp]; b.ne 1b
+        add sp, sp, 3, lsl 12; ret""",
+    "return address in a register": "mov x9, x30; mov x30, 0; mov x30, x9; ret",
+    "signed return address": """cbz x0, 1f; paciasp; str x30, [sp, -16]!; bl g; ldr x30, [sp], 16; autiasp; ret; 1: ret""",
+    "literal pool": "sub sp, sp, 16; ldr x0, 1f; b 2f; 1: .word 0xd10083ff, 0xd65f03c0; 2: add sp, sp, 16; ret",
+    "jump table": """str x30, [sp, -16]!; adr x1, 4f; ldrsw x2, [x1, x0, lsl 2]; add x1, x1, x2; br x1
+        1: ldr x30, [sp], 16; ret; 2: bl g; b 1b; 3: ldr x30, [sp], 16; b g; 4: .word 1b - 4b, 2b - 4b, 3b - 4b""",
+}
+PROVEN_WINDOWS = {
+    "its own callee-saved registers": """push rsi; push rdi; sub rsp, 56; movaps [rsp + 32], xmm6; xor esi, esi; mov edi, 1
+        xorps xmm6, xmm6; call g; movaps xmm6, [rsp + 32]; add rsp, 56; pop rdi; pop rsi; ret""",
+    "home space": "mov [rsp + 8], rbx; sub rsp, 40; xor ebx, ebx; call g; add rsp, 40; mov rbx, [rsp + 8]; ret",
+}
+
+
+@pytest.mark.parametrize(
+    ("machine", "target", "table"),
+    [(X86, X86_64, PROVEN_X86), (ARM, AARCH64, PROVEN_ARM), (X86, WINDOWS_X86_64, PROVEN_WINDOWS)],
+    ids=["x86_64", "aarch64", "windows"],
+)
+def test_derived_rows_are_right_at_every_instruction(machine, target, table, tmp_path):
+    functions, stepper = Functions(assemble(machine, tmp_path, *table.values()), target), Stepper(target)
+    derived = functions.derive()
+    for what, function in zip(table, derived, strict=True):
+        assert function.derived, (what, function.declined)
+        stepper.load(function.code)
+        for argument in range(3):
+            offsets = []
+            for offset in stepper.walk([argument], exits=function.fields):
+                assert not stepper.fault(function.derived, offset), what
+                offsets.append(offset)
+            assert stepper.mnemonic(offsets[-1]) in ("ret", "jmp", "b", "ud2"), what
+    assert not functions.check([function.derived.rows for function in derived])
+
+
+@pytest.mark.parametrize(
+    ("machine", "code", "reason"),
+    [
+        (X86, "pop rax; pop rcx; jmp rax", "pops what it never pushed"),
+        (X86, "push rax; ret", "without having restored the stack pointer"),
+        (X86, "push rbx; call g; ret", "without having restored the stack pointer"),
+        (X86, "push rbx; xor ebx, ebx; pop rax; ret", "without having restored a register"),
+        (X86, "xor ebx, ebx; ret", "rbx is overwritten without having been saved"),
+        (X86, "sub rsp, rdi; add rsp, rdi; ret", "there is no frame pointer"),
+        (X86, "test edi, edi; jz 1f; push rax; 1: ud2", "there is no frame pointer"),
+        (X86, "mov rsp, [rsi]; ret", "there is no frame pointer"),
+        (X86, "mov edi, eax; call abort", "misaligned stack"),
+        (X86, "mov eax, 15; syscall", "runs off its end"),
+        (X86, "push rbx; call 1f; pop rbx; ret; 1: push rax; pop rax; ret", "calls into its own body"),
+        (X86, "nop; .byte 0xd5, 0x08, 0x50; ret", "at offset 1, d5: the instruction is not known"),
+        (X86, "sub rsp, 4; mov [rsp - 8], rbx; xor ebx, ebx; mov rbx, [rsp - 8]; add rsp, 4; ret", "cannot express"),
+        (X86, "test edi, edi; jz 1f; jmp rsi; 1: push rax; jmp rdx; jmp g", "fits more than one frame"),
+        (ARM, "bl g; b g", "the return address is overwritten"),
+        (ARM, "pacibsp; autibsp; ret", "not known"),
+        (ARM, "cbz x0, 1f; paciasp; 1: b g", "signed on only some paths"),
+        (ARM, "addvl sp, sp, -1; addvl sp, sp, 1; ret", "there is no frame pointer"),
+    ],
+)
+def test_what_cannot_be_proven_is_declined(machine, code, reason, tmp_path):
+    (function,) = Functions(assemble(machine, tmp_path, code), machine.target).derive()
+    assert function.derived is None
+    assert reason in function.declined
+
+
+def test_the_code_after_a_call_that_never_returns_has_the_frame_of_the_branch_to_it(tmp_path):
+    code = "push rbx; call g; test eax, eax; jz 1f; push 1; push 2; call die; 1: call g; pop rbx; ret"
+    (function,) = Functions(assemble(X86, tmp_path, code), X86_64).derive()
+    assert [str(function.derived.rules_at(offset).cfa) for offset in (14, 19)] == ["rsp+32", "rsp+16"]
+
+
+def test_a_cold_part_is_declined(tmp_path):
+    hot = "push rbx; test edi, edi; jz f1; js 8f; 9: pop rbx; ret"
+    functions = Functions(assemble(X86, tmp_path, hot, "ud2", "8: inc eax; jmp 9b", "jmp f0"), X86_64).derive()
+    assert [bool(function.derived) for function in functions] == [True, False, False, True]
+
+
+def follow_one(target, code):
+    data = np.frombuffer(code, np.uint8)
+    return follow(decode(target, data, np.array([0]), np.array([len(data)])), np.ones(1, bool))
+
+
+def test_a_true_leaf_has_no_rows_and_is_not_declined():
+    followed = follow_one(X86_64, bytes.fromhex("31c0 c3"))
+    assert (followed.rows.function.tolist(), followed.rows.count.tolist(), followed.declined) == ([0], [0], {})
+
+
+def random_function(rng):
+    """Return code that is often nearly right: a frame with random instructions, branches and mistakes in it."""
+    saved = rng.sample(["rbx", "r12", "r13"], rng.randrange(4))
+    size, has_frame = 8 * rng.randrange(4), rng.random() < 0.4
+    prologue = ["push rbp", "mov rbp, rsp"] * has_frame + [f"push {one}" for one in saved] + [f"sub rsp, {size}"]
+    freeing = f"lea rsp, [rbp - {8 * len(saved)}]" if has_frame else f"add rsp, {size}"
+    epilogue = "; ".join([freeing, *(f"pop {one}" for one in reversed(saved)), *["pop rbp"] * has_frame, "ret"])
+    choices = [
+        *["jz 1f", "jz 2f", "jnz 3f", "jmp 2f", "call g", "push rax; pop rcx", "push rbx; add rsp, 8", epilogue] * 2,
+        *[f"inc {one}" for one in saved] * 2,
+        *["push rdi", "pop rdx", "inc r12", "and rsp, -16", "mov rax, rbx; inc rbx; mov rbx, rax", "xchg rbx, r13"],
+    ]
+    blocks = ["; ".join(rng.choices(choices, k=rng.randrange(4))).replace(f" {n}f", " 3f") for n in (0, 1)]
+    early = rng.choice(["", "jz 4f"])
+    return f"{early}; {'; '.join(prologue)}; {blocks[0]}; 1: {blocks[1]}; 2: nop; 3: {epilogue}; 4: ret"
+
+
+def test_random_functions_get_right_rows_or_none(tmp_path):
+    rng, stepper = random.Random(4), Stepper(X86_64)
+    bodies = [random_function(rng) for _ in range(400)]
+    functions = Functions(assemble(X86, tmp_path, *bodies), X86_64).derive()
+    assert 200 < sum(bool(function.derived) for function in functions) < 390
+    for body, function in zip(bodies, functions, strict=True):
+        stepper.load(function.code)
+        for seed in range(3 if function.derived else 0):
+            for offset in stepper.walk(rng=random.Random(seed), exits=function.fields):
+                if stepper.fault(function.derived, offset):
+                    # Only by never returning could the call before have been part of a working function.
+                    assert stepper.mnemonic(max(offset - 5, 0)) == "call", body
+                    break
+
+
+@pytest.mark.parametrize("target", [X86_64, AARCH64], ids=lambda target: target.name)
+def test_random_bytes_are_declined_or_derived_without_an_error(target):
+    rng = np.random.default_rng(5)
+    size = rng.integers(0, 40, 3000)
+    code = decode(target, rng.integers(0, 256, size.sum(), np.uint8), size.cumsum() - size, size)
+    followed = follow(code, np.ones(len(size), bool), None, rng.random(len(size)) < 0.5)
+    assert sorted([*followed.rows.function.tolist(), *followed.declined]) == list(range(len(size)))
+
+
+@pytest.mark.parametrize(
+    "unit",
+    ["50 7400", "50 ffe0 ", "7402 ffe0 50", "50 e800000001 7400", "90 ffe0 7401"],
+    ids=["branches", "jumps", "frames to choose from", "calls", "cases"],
+)
+def test_tangled_code_takes_linear_time(unit):
+    def seconds(count):
+        start = time.process_time()
+        follow_one(X86_64, bytes.fromhex("55 4889e5" + unit * count + "31db c9 c3"))
+        return time.process_time() - start
+
+    assert seconds(2000) < 30 * seconds(250) + 0.5
