@@ -245,3 +245,14 @@ def test_an_empty_object_links():
     writer().write("empty.obj")
     wine.lld_link("/dll", "/noentry", "empty.obj")
     assert read("empty.obj").symbols[1:] == []
+
+
+def test_a_section_follows_the_comdat_that_it_is_associated_with():
+    obj = writer()
+    obj.function(None, b"\xc3", comdat="table")
+    obj.data("table", b"x", comdat=True)
+    obj.write("a.obj")
+    listing = wine.readobj("--symbols", "a.obj")
+    pairs = re.findall(r"Section: \S+ \((\d+)\)[^}]*AssocSection: \S+ \((\d+)\)", listing)
+    assert (len(pairs), all(int(own) > int(leader) for own, leader in pairs)) == (2, True)
+    wine.lld_link("/dll", "/noentry", "/export:table,DATA", "a.obj", "a.obj")

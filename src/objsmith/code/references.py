@@ -280,21 +280,21 @@ def forgotten_calls(target: Target, code: Instructions, *, are_apart: bool) -> I
     else:
         is_last = rows + 1 == code.first[function + 1]
         is_suspect = np.where(is_last, are_apart, _IS_CALL[flow])
-    suspects = [row for row in rows[is_suspect].tolist() if is_surely_code(code, row)]
+    suspects = rows[is_suspect]
     on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, suspects)
-    for row in suspects:
-        if row not in on_purpose:
+    for row in suspects.tolist():
+        if row not in on_purpose and is_surely_code(code, row):
             (owner,), fields = code.function_of(np.array([row])).tolist(), code.fields(np.array([row]))
             offset = int(code.start[row] - code.bounds[owner]) + (0 if is_word_coded else fields.offset.item())
             yield ForgottenCall(owner, offset, code.show(row), Ref.CALL if fields.kind[0] == Field.BRANCH else Ref.GOT)
 
 
-def _calls_for_own_address(target: Target, code: Instructions, suspects: list[int]) -> set[int]:
+def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints) -> set[int]:
     """Return the calls of the next instruction that are there to push its address.
 
     The stack tells: it is followed once as the code stands, and once as if the calls had their references.
     """
-    rows = np.array([row for row in suspects if code.flow[row] == Flow.CALL], np.int64)
+    rows = suspects[code.flow[suspects] == Flow.CALL]
     if not len(rows):
         return set()
     function = code.function_of(rows)

@@ -5,6 +5,8 @@ and other sections are associated with it. A weak symbol is an undefined name wi
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ABSOLUTE, COMMON, Buffer, Section, Stream
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.writer.arguments import OTHER_SHIFT
+from objsmith.writer.arguments import OTHER_SHIFT, is_local
 from objsmith.writer.assembled import Assembled, encoded_names
 
 HIDDEN_SECTION = ".objsmith.hidden"  # the global names that a DLL is not to export, each followed by a NUL
@@ -44,25 +46,32 @@ def finish_coff(obj: Assembled) -> encode.CoffObject:
     sections = list(map(_section, obj.sections, comdats.selection.tolist(), comdats.associated.tolist()))
     if obj.function_table and np.count_nonzero(comdats.selection):
         patched, offset = _split_function_table(obj, sections)
-    # Microsoft's linker wants a COMDAT before the sections that are associated with it.
-    order = sorted(range(1, len(sections)), key=lambda index: sections[index].associated != 0)
-    number = np.zeros(len(sections), np.int64)
-    number[order] = np.arange(1, len(sections))
-    sections = [
-        one._replace(associated=number.item(one.associated)) if (one := sections[index]).associated else one
-        for index in order
-    ]
+    sections, number = _with_associated_last(sections)
     symbols, row_of_id, source = _symbols(obj, comdats.key, number)
     row_of_id[obj.section_symbols] = -number[: len(obj.section_symbols)]
-    is_hidden = _IS_HIDDEN.take(obj.attributes[obj.defined] >> OTHER_SHIFT) & (
-        _bindings(obj, obj.defined) != elf.STB_LOCAL
-    )
-    if hidden := encode_name("".join(f"{obj.names[symbol]}\0" for symbol in obj.defined[is_hidden].tolist())):
+    if hidden := _hidden_names(obj):
         sections.append(encode.Section(HIDDEN_SECTION, _FOR_LINKER_ONLY, 1, len(hidden), [hidden]))
-    relocations = encode.Relocations(
-        number.take(patched), offset, obj.relocations.type, row_of_id.take(obj.relocations.symbol)
-    )
+    symbol = row_of_id.take(obj.relocations.symbol)
+    relocations = encode.Relocations(number.take(patched), offset, obj.relocations.type, symbol)
     return encode.CoffObject(obj.target.machine, sections, symbols, relocations, source)
+
+
+def _with_associated_last(sections: list[encode.Section]) -> tuple[list[encode.Section], Ints]:
+    """Return the sections without the null one, and each old index's number in the file.
+
+    Microsoft's linker wants a COMDAT before the sections that are associated with it.
+    """
+    number, associated = np.arange(len(sections)), np.array([section.associated for section in sections])
+    if not np.count_nonzero(associated > number):
+        return sections[1:], number
+    order = np.argsort(associated != 0, kind="stable")
+    number[order] = np.arange(len(sections))
+    return [sections[index]._replace(associated=number.item(associated[index])) for index in order[1:].tolist()], number
+
+
+def _hidden_names(obj: Assembled) -> bytes:
+    hidden = obj.defined[_IS_HIDDEN.take(obj.attributes.take(obj.defined) >> OTHER_SHIFT)].tolist()
+    return encode_name("".join(f"{obj.names[one]}\0" for one in hidden if not is_local(obj.attributes[one])))
 
 
 def _bindings(obj: Assembled, symbols: Ints) -> Ints:
@@ -96,12 +105,15 @@ def _with_stored_addends(obj: Assembled) -> list[Section]:
 
 def _with_group_keys(obj: Assembled) -> Assembled:
     """Give a global symbol to each COMDAT group that defines none: linkers tell copies by that symbol."""
-    first_of_signature = {one.group: index for index, one in reversed(list(enumerate(obj.sections))) if one.group}
+    indices = range(len(obj.sections) - 1, 0, -1)
+    first_of_signature = {signature: index for index in indices if (signature := obj.sections[index].group)}
     if not first_of_signature:
         return obj
-    for index in obj.section[obj.defined[_bindings(obj, obj.defined) != elf.STB_LOCAL]].tolist():
-        if index > 0:
-            first_of_signature.pop(obj.sections[index].group, None)
+    homes = obj.section[obj.defined[_bindings(obj, obj.defined) != elf.STB_LOCAL]]
+    for index in where(np.bincount(np.maximum(homes, 0))).tolist():
+        first_of_signature.pop(obj.sections[index].group, None)
+    if not first_of_signature:
+        return obj
     zeros = np.zeros(len(first_of_signature), np.int64)
     return obj._replace(
         names=[*obj.names, *(f".group.{obj.names[signature]}" for signature in first_of_signature)],
@@ -151,19 +163,22 @@ class _Chunks:
 
 
 def _section(section: Section, selection: int, associated: int) -> encode.Section:
-    flags = coff.IMAGE_SCN_MEM_READ | coff.IMAGE_SCN_MEM_WRITE * bool(section.flags & elf.SHF_WRITE)
-    if section.flags & elf.SHF_EXCLUDE:
-        flags = _FOR_LINKER_ONLY
-    elif section.flags & elf.SHF_EXECINSTR:
-        flags |= coff.IMAGE_SCN_CNT_CODE | coff.IMAGE_SCN_MEM_EXECUTE
-    elif section.type == elf.SHT_NOBITS:
-        flags |= coff.IMAGE_SCN_CNT_UNINITIALIZED_DATA
-    else:
-        flags |= coff.IMAGE_SCN_CNT_INITIALIZED_DATA | coff.IMAGE_SCN_MEM_DISCARDABLE * (
-            not section.flags & elf.SHF_ALLOC
-        )
     chunks = _Chunks(section.stream) if section.stream else (section.data,)
+    flags = _flags(section.type, section.flags)
     return encode.Section(section.name, flags, section.align, section.size, chunks, selection, associated)
+
+
+@lru_cache(maxsize=64)
+def _flags(kind: int, elf_flags: int) -> int:
+    if elf_flags & elf.SHF_EXCLUDE:
+        return _FOR_LINKER_ONLY
+    flags = coff.IMAGE_SCN_MEM_READ | coff.IMAGE_SCN_MEM_WRITE * bool(elf_flags & elf.SHF_WRITE)
+    if elf_flags & elf.SHF_EXECINSTR:
+        return flags | coff.IMAGE_SCN_CNT_CODE | coff.IMAGE_SCN_MEM_EXECUTE
+    if kind == elf.SHT_NOBITS:
+        return flags | coff.IMAGE_SCN_CNT_UNINITIALIZED_DATA
+    flags |= coff.IMAGE_SCN_CNT_INITIALIZED_DATA
+    return flags if elf_flags & elf.SHF_ALLOC else flags | coff.IMAGE_SCN_MEM_DISCARDABLE
 
 
 def _split_function_table(obj: Assembled, sections: list[encode.Section]) -> tuple[Ints, Ints]:
@@ -175,17 +190,12 @@ def _split_function_table(obj: Assembled, sections: list[encode.Section]) -> tup
     starts = where(is_first) * entry_size
     whole, data = sections[obj.function_table], obj.sections[obj.function_table].data
     parts = []
-    for code, start, end in zip(
-        code_section[is_first].tolist(), starts.tolist(), [*starts[1:].tolist(), whole.size], strict=True
-    ):
+    bounds = pairwise([*starts.tolist(), whole.size])
+    for code, (start, end) in zip(code_section[is_first].tolist(), bounds, strict=True):
         leader = sections[code].associated or (code if sections[code].selection else 0)
         selection = coff.IMAGE_COMDAT_SELECT_ASSOCIATIVE if leader else 0
         # MinGW's linker drops a function's entry with it only if their names end alike.
-        name = (
-            whole.name + sections[code].name.removeprefix(".text")
-            if sections[code].name.startswith(".text$")
-            else whole.name
-        )
+        name = whole.name + "".join(sections[code].name.partition("$")[1:])
         parts.append(encode.Section(name, whole.flags, whole.align, end - start, (data[start:end],), selection, leader))
     part = (is_first.cumsum() - 1).repeat(3)
     patched, offset = table.section.copy(), table.offset.copy()

@@ -24,7 +24,7 @@ _SLOTS = {
 }
 _THREAD_LOCAL = {*_SLOTS - {Operand.GOT_SLOT}, Operand.TP_OFFSET, Operand.DTP_OFFSET}
 _ADDRESSES = {Operand.SYMBOL, Operand.CALLEE, Operand.GOT_SLOT}
-THROUGH_POINTER = (Ref.GOT, Ref.GOT_IMM8, Ref.GOT_IMM32)
+_THROUGH_POINTER = (Ref.GOT, Ref.GOT_IMM8, Ref.GOT_IMM32)
 _IN_DATA = (Ref.POINTER, Ref.RELATIVE)
 
 
@@ -78,6 +78,7 @@ class Kinds:
         self.number, self.own_field = np.array(
             [self._number_and_own_field(rule.kind) for rule in self.rule_of_code]
         ).T.copy()
+        self.is_through_pointer = np.array([rule.kind in _THROUGH_POINTER for rule in self.rule_of_code])
         self._step_count = np.array([len(expansion.steps) for expansion in self._expansions], np.int64)
         self._first_step = bounds_of(self._step_count)
         steps = [step for expansion in self._expansions for step in expansion.steps]
@@ -172,7 +173,7 @@ class Kinds:
         steps = [step for expansion in expansions for step in expansion.steps]
         first, biases = steps[0].type, [0, *(step.bias for step in steps)]
         # An addend would move to the next slot, not to the next byte of the target.
-        takes_addend = not (isinstance(kind, Ref) and (first.operand in _SLOTS or kind in THROUGH_POINTER))
+        takes_addend = not (isinstance(kind, Ref) and (first.operand in _SLOTS or kind in _THROUGH_POINTER))
         rule = Rule(
             code=len(self._expansions),
             reach=max(step.distance + step.type.field.size for step in steps),

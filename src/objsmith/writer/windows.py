@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from objsmith.coff.constants import MAX_ALIGN
-from objsmith.columns.arrays import Ints, bounds_of, distinct, is_among, mask_of, where
+from objsmith.columns.arrays import Ints, bounds_of, distinct, mask_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ABSOLUTE, COMMON, Section
@@ -14,7 +14,6 @@ from objsmith.seh.epilogue import may_follow_call
 from objsmith.targets.references import Ref
 from objsmith.writer.arguments import check_integer
 from objsmith.writer.draft import Draft
-from objsmith.writer.kinds import THROUGH_POINTER
 from objsmith.writer.layout import Layout
 from objsmith.writer.sections import DEFAULT_PRIORITY, MAX_STORED_ZEROS, RELRO, SHAPE_OF_STEM, A, Shape
 
@@ -78,8 +77,7 @@ def through_pointers(layout: Layout) -> Ints:
     """
     kinds = layout.draft.kinds
     _, _, code, target, _ = layout.draft.references.columns()
-    is_through_pointer = is_among(kinds.number, np.array(THROUGH_POINTER))
-    rows = where(is_through_pointer.take(code))
+    rows = where(kinds.is_through_pointer.take(code))
     if not len(rows):
         return target
     pointed = distinct(target[rows])
