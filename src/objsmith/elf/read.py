@@ -100,7 +100,7 @@ def _relocations(headers: Headers, symbol_count: int, dynamic_symbol_count: int)
     tables, is_object = find_relocations(headers), headers.files["type"][0] == elf.ET_REL
     if is_object:
         check_relocation_tables(headers, tables)
-    rows, counts, patched, symbol_table = tables
+    rows, counts, patched, symbol_table = tables.row, tables.counts, tables.patched, tables.symbol_table
     if not len(rows):
         return NO_RELOCATIONS
     limits = np.where(headers.type[symbol_table] == elf.SHT_DYNSYM, dynamic_symbol_count, symbol_count)

@@ -5,18 +5,18 @@ they refuse the same objects; `dump` shows what it can of a file that breaks the
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import Bytes, Column, Ints, Mask, bounds_of, expand_ranges, mask_of, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, bounds_of, expand_ranges, mask_of, next_zeros, where
 from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED, Headers
 from objsmith.elf.records import RELA, RESERVED_BASE, SYMBOL
 from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import Frozen
 
 # Names may share their bytes, so a small file could hold gigabytes of them.
 MAX_NAME_BYTES_PER_FILE_BYTE = 16
@@ -43,19 +43,23 @@ class StringPool:
         headers.refuse(is_wrong, lambda _: "it is used as a string table but is none", rows)
         self.data, bounds = join_ranges(headers.data, headers.position[rows], sizes, PADDING)
         headers.refuse(self.data[bounds[1:] - 1], lambda _: "the string table does not end with a NUL", rows)
-        self._headers, self._rows, self._starts = headers, rows, bounds[:-1]
+        self._headers, self._start_of_row = headers, np.empty(len(headers.type), np.int64)
+        self._start_of_row[rows] = bounds[:-1]
 
     def names(self, tables: Ints, counts: Ints, offsets: Column, kind: str) -> Strings:
         """Return the names at `offsets`: the first `counts[0]` from the table at row `tables[0]`, and so on."""
-        headers, start = self._headers, offsets.astype(np.int64)
+        headers, sizes, start = self._headers, self._headers.size[tables], offsets.astype(np.int64)
         headers.refuse(
-            start >= headers.size[tables].repeat(counts),
+            start >= sizes.repeat(counts),
             lambda i: f"the name of {kind} {_number(i, counts)} starts at {offsets[i]:#x}, past the table's end",
             tables,
             counts,
         )
-        start += self._starts[self._rows.searchsorted(tables)].repeat(counts)
-        names = Strings.terminated(self.data, start)
+        bases = self._start_of_row[tables]
+        low, high = (int(bases.min()), int((bases + sizes).max())) if len(tables) else (0, 0)
+        start += (bases - low).repeat(counts)
+        length = next_zeros(self.data[low:high], start) - start  # only these tables are scanned
+        names = Strings(self.data, start + low, length)
         bounds = bounds_of(names.length)[bounds_of(counts)]
         total, limit = bounds[1:] - bounds[:-1], MAX_NAME_BYTES_PER_FILE_BYTE
         headers.refuse(
@@ -73,7 +77,7 @@ def read_section_names(headers: Headers, rows: Ints, pool: StringPool) -> String
     return pool.names(headers.names_row[files], counts[files], headers.records["name"][rows], "section")
 
 
-class SymbolEntries(NamedTuple):
+class SymbolEntries(Frozen):
     """The entries of some symbol tables, end to end."""
 
     tables: Ints  # rows of the headers
@@ -139,7 +143,7 @@ def check_symbols(headers: Headers, symbols: SymbolEntries) -> None:
         headers.refuse(symbols.name.length[starts], lambda _: "its first symbol should be the null symbol", tables)
 
 
-class Groups(NamedTuple):
+class Groups(Frozen):
     """The section groups of some files."""
 
     row: Ints  # of the headers
@@ -175,7 +179,7 @@ def read_groups(headers: Headers, symbol_count_of_file: Ints) -> Groups:
     return Groups(rows, words[position], signature, members, np.arange(len(rows)).repeat(counts))
 
 
-class RelocationTables(NamedTuple):
+class RelocationTables(Frozen):
     """The SHT_RELA sections of some files. All but the counts are rows of the headers."""
 
     row: Ints

@@ -148,7 +148,8 @@ class View:
     def relocations(self) -> Relocations:
         """The relocations that have addends, which on our machines are all."""
         headers = self.headers
-        tables, counts, _, linked = find_relocations(headers)
+        found = find_relocations(headers)
+        tables, counts, linked = found.row, found.counts, found.symbol_table
         symbol_bounds = np.array(self.symbols.bounds)
         first, limits = symbol_bounds[linked], np.diff(symbol_bounds)[linked]
         records = read_relocations(

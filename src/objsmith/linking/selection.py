@@ -9,7 +9,6 @@ GNU ld stops there. `sweep` goes on to find the names that stay undefined becaus
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,18 +22,19 @@ from objsmith.columns.arrays import (
     stable_order,
     where,
 )
+from objsmith.frozen import Frozen
 
 _UNSEEN, _WANTED, _DEFINED = range(3)  # the states of a name
 
 
-class Mentions(NamedTuple):
+class Mentions(Frozen):
     """Symbols of one kind, a row each."""
 
     file: Ints  # rising
     name: Ints
 
 
-class Step(NamedTuple):
+class Step(Frozen):
     """Objects to link or, if lazy, the members of one archive. An archive may be searched by several steps."""
 
     files: range
@@ -42,7 +42,7 @@ class Step(NamedTuple):
     position: int = 0  # for the caller, who finds it in `Selector.position_of`
 
 
-class Group(NamedTuple):
+class Group(Frozen):
     """Steps that are repeated until they ask for no new name, as between --start-group and --end-group."""
 
     steps: "Sequence[Step | Group]"
@@ -103,7 +103,8 @@ class Selector:
         self._requests += bool(fresh[0] < self._first_idle or fresh.min() < self._first_idle)
         self._candidate_mask[self._offerer[fresh]] = True
         if self._is_candidate[self._several]:
-            self._is_candidate[self._several], (files, offered), fresh = False, self._contested, distinct(fresh)
+            self._is_candidate[self._several] = False
+            files, offered, fresh = self._contested.file, self._contested.name, distinct(fresh)
             first = offered.searchsorted(fresh)
             self._candidate_mask[files[expand_ranges(first, offered.searchsorted(fresh, "right") - first)]] = True
 

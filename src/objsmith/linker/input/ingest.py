@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, distinct, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, is_among, mask_of, where
 from objsmith.columns.buffers import at_every_byte, gather, holds_byte
 from objsmith.columns.strings import Strings, hash_strings
 from objsmith.elf import constants as elf
@@ -30,8 +30,8 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     members = Members(buffer.data, sources, starts, target)
     headers = members.headers
     symbol_tables, symbol_strings = reader.find_symbol_tables(headers, elf.SHT_SYMTAB)
-    has_sections = headers.bounds[1:] - headers.bounds[:-1] > 1
-    string_tables = distinct(np.concatenate([symbol_strings, headers.names_row[has_sections]]))
+    name_tables = headers.names_row[headers.bounds[1:] - headers.bounds[:-1] > 1]
+    string_tables = np.append(symbol_strings, name_tables[~is_among(name_tables, symbol_strings)])
     pool = reader.StringPool(headers, string_tables)
 
     is_section = reader.has_contents(headers.type)

@@ -128,6 +128,6 @@ def _asked_by_libraries(
 
 
 def _by_file(parts: list[Mentions]) -> Mentions:
-    file, name = (np.concatenate(column) for column in zip(*parts, strict=True))
+    file, name = np.concatenate([part.file for part in parts]), np.concatenate([part.name for part in parts])
     order = file.argsort(kind="stable")  # quick, since each part is in order
     return Mentions(file[order], name[order])
