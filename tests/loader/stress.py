@@ -17,6 +17,7 @@ SLOTS, THREADS, STEPS = 12, 4, 250
 
 def main(seed):
     sys.setswitchinterval(1e-4)
+    threading.stack_size(4 << 20)  # musl gives a thread little
     slots, choices, local = [None] * SLOTS, random.Random(seed), threading.local()
     stopping = []
 
