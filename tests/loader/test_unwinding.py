@@ -84,6 +84,20 @@ def test_gdb_shows_frames_and_lines(route):
     assert re.search(r"(?s)Breakpoint 1, greet .*#1 .* greet \(\) at \S*hello.toy:2\n#2 .*ffi", trace)
 
 
+def test_gdb_shows_the_names_and_frames_of_a_writer_that_never_became_a_file():
+    # sub $0x108, %rsp; call getppid; add $0x108, %rsp; ret. Only its unwind record leads out of such a frame.
+    script = """import objsmith.writer.assembled
+objsmith.writer.assembled.Assembled.to_bytes = None
+obj, code = objsmith.ObjectWriter(objsmith.X86_64), bytes.fromhex("4881ec08010000 e800000000 4881c408010000 c3")
+obj.function("inner", code, refs=[(8, objsmith.Ref.CALL, "getppid")], binding="local")
+obj.function("outer", code, refs=[(8, objsmith.Ref.CALL, "inner")])
+obj.data("variable", bytes([5, 0, 0, 0]))
+objsmith.load([obj]).function("outer", None)()"""
+    commands = ["set breakpoint pending on", "break outer", "run", "break getppid", "continue", "backtrace 4"]
+    shown = gdb([*commands, "print (int) variable"], "--args", sys.executable, "-c", script)
+    assert re.search(r"(?s)Breakpoint 1, .* outer .*#1 .* inner \(\)\n#2 .* outer \(\)\n#3 .*ffi.*\$1 = 5", shown)
+
+
 def test_gdb_stops_in_code_that_is_not_in_text(route):
     Path("answer.o").write_bytes(from_llvm(HOST, WITH_LINES))
     script = f"""import ctypes, objsmith

@@ -9,8 +9,7 @@ import ctypes
 import mmap
 import threading
 from abc import ABC, abstractmethod
-from operator import add
-from typing import Self
+from typing import ClassVar
 
 from objsmith.columns.arrays import Ints
 from objsmith.columns.buffers import as_bytes
@@ -19,14 +18,33 @@ from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace
 
 PAGE = mmap.PAGESIZE
 _USUAL_SIZES = (64 << 20, 16 << 20, 16 << 20)  # by region
+_AHEAD = 16 * PAGE  # pages are made ready in runs, which is cheaper than one by one
 _REACH = 1 << 31  # of a 32-bit offset
 _PATIENCE = 0.2  # seconds
 
 
-class Arena(ABC):
-    """One reservation. A subclass has the calls of an operating system, and the form of its unwind table."""
+class _Region:
+    """What is left of a region."""
 
-    _all: "list[Arena]" = []  # noqa: RUF012
+    def __init__(self, kind: int, start: int, size: int) -> None:
+        self.kind, self.start, self.end = kind, start, start + size
+        self.unused = self.ready = start  # the first page that was never given out, and the first that is not committed
+        self.shared: Resource | None = None  # a page that small blocks share
+        self.shared_unused = self.shared_end = 0
+
+    def stop_sharing(self) -> None:
+        page, self.shared, self.shared_end = self.shared, None, 0
+        if page:
+            page.release()
+
+
+class Arena(ABC):
+    """One reservation. A subclass has the calls of an operating system, and the form of its unwind table.
+
+    A module is placed between `with_room`, which takes the arena's lock, and `finish`.
+    """
+
+    _all: ClassVar[list["Arena"]] = []
 
     def __init__(self, sizes: list[int]) -> None:
         # Unwind records are constants, and none is smaller than its entry in the table.
@@ -35,14 +53,12 @@ class Arena(ABC):
         self.base = self.reserve()
         self.array = as_bytes((ctypes.c_char * self.size).from_address(self.base))
         self.bytes = self.array.data
-        self._starts = [self.base + self.table_size + sum(sizes[:region]) for region in (CODE, CONSTANTS, DATA)]
-        self._ends = [start + size for start, size in zip(self._starts, sizes, strict=True)]
-        self._unused = self._starts.copy()  # by region: the first page that was never given out
-        # By region: a page that small modules share, the first free byte in it, and its end.
-        self._shared: list[tuple[Resource, int, int] | None] = [None, None, None]
-        self._in_use: set[int] = set()  # the first address of each run of pages
         self.entry_count = 0  # in the unwind table
-        self.busy = threading.Lock()
+        first = self.base + self.table_size
+        self._regions = [_Region(kind, first + sum(sizes[:kind]), sizes[kind]) for kind in (CODE, CONSTANTS, DATA)]
+        self._in_use: set[int] = set()  # the first address of each run of pages
+        self._writable: list[tuple[int, int, int]] = []  # the arguments of `protect` for what `finish` must protect
+        self._busy = threading.Lock()
 
     @abstractmethod
     def reserve(self) -> int:
@@ -70,62 +86,80 @@ class Arena(ABC):
 
     @abstractmethod
     def publish_unwind(self) -> None:
-        """Let unwinders see `entry_count` entries. This follows `seal`, whose system call orders it after them."""
+        """Let unwinders see `entry_count` entries."""
 
     @classmethod
-    def with_room(cls, sizes: list[int], alignments: list[int]) -> Self:
-        """Return an arena with room for a module, and with its `busy` lock held.
+    def with_room(cls, sizes: list[int], alignments: list[int]) -> "Arena":
+        """Return an arena with room for a module's blocks, and with its lock held.
 
-        Its holder may be this very thread, interrupted by a finalizer that loads, or one that a fork left behind.
-        So after a short wait, another arena is taken.
+        The lock's holder may be this very thread, interrupted by a finalizer that loads, or one that a fork left
+        behind. So after a short wait, another arena is taken.
         """
-        needs = [size + alignment + PAGE for size, alignment in zip(sizes, alignments)]  # noqa: B905
         for arena in reversed(cls._all):
-            if arena.busy.acquire(True, _PATIENCE):
-                if arena._fits(needs) or (arena._recycle() and arena._fits(needs)):
-                    return arena  # type: ignore[return-value]
-                arena.busy.release()
+            if arena._busy.acquire(True, _PATIENCE):
+                if arena._fits(sizes, alignments) or (arena._recycle() and arena._fits(sizes, alignments)):
+                    return arena
+                arena._busy.release()
         # Powers of two let an arena that was made for one large module serve the next.
+        needs = (size + alignment + PAGE for size, alignment in zip(sizes, alignments, strict=True))
         sizes = [max(usual, 1 << need.bit_length()) for usual, need in zip(_USUAL_SIZES, needs, strict=True)]
         if sizes[CODE] + 2 * sizes[CONSTANTS] > _REACH:
             raise CannotPlace.because("", "the code and constants are too large for 32-bit offsets", "split the module")
         arena = cls(sizes)
-        arena.busy.acquire()
+        arena._busy.acquire()
         cls._all.append(arena)
         return arena
 
-    def allocate(self, memory: Resource, region: int, size: int, alignment: int) -> int:
-        """Return the address of writable zeros, which last as long as `memory`."""
+    def allocate(self, memory: Resource, sizes: list[int], alignments: list[int]) -> list[int]:
+        """Return the address of each region's block of writable zeros, which last as long as `memory`."""
+        code, constants, data = self._regions
         # Code never shares a page: another thread could be running in it, so it could not be made writable.
-        if region == CODE or size + alignment > PAGE // 2:
+        start = self._take_pages(memory, code, sizes[CODE], alignments[CODE])
+        # A region with nothing but empty sections needs no block, but their symbols must still be within reach.
+        return [
+            start,
+            self._take_bytes(memory, constants, sizes[CONSTANTS], alignments[CONSTANTS]) if sizes[CONSTANTS] else start,
+            self._take_bytes(memory, data, sizes[DATA], alignments[DATA]) if sizes[DATA] else start,
+        ]
+
+    def finish(self) -> None:
+        """Give the new blocks their protection, and let other threads have the arena."""
+        try:
+            while self._writable:
+                self.protect(*self._writable.pop())
+            self.publish_unwind()  # after a system call, so that no processor sees the count before the entries
+        finally:
+            self._busy.release()
+
+    def _take_bytes(self, memory: Resource, region: _Region, size: int, alignment: int) -> int:
+        if size + alignment > PAGE // 2:
             return self._take_pages(memory, region, size, alignment)
-        page, start, end = self._shared[region] or (None, 0, 0)
+        page, start = region.shared, region.shared_unused
         start += -start % alignment
-        if page is None or start + size > end:
-            self._stop_sharing(region)
-            page = Resource()
-            start = self._take_pages(page, region, PAGE, PAGE)
-            end = start + PAGE
-        elif region == CONSTANTS:
-            self.protect(end - PAGE, PAGE, DATA)
-        self._shared[region] = page, start + size, end
+        if page is None or start + size > region.shared_end:
+            region.stop_sharing()
+            start = self._take_pages(page := Resource(), region, PAGE, PAGE)
+            region.shared, region.shared_end = page, start + PAGE
+        elif region.kind == CONSTANTS:
+            self.protect(start & -PAGE, PAGE, DATA)
+            self._writable.append((start & -PAGE, PAGE, CONSTANTS))
+        region.shared_unused = start + size
         page.hold()
         memory.needs.append(page)
         return start
 
-    def seal(self, address: int, size: int, region: int) -> None:
-        """Give what `allocate` returned its final protection."""
-        start = address & -PAGE
-        self.protect(start, (address + size - start + PAGE - 1) & -PAGE, region)
-
-    def _take_pages(self, owner: Resource, region: int, size: int, alignment: int) -> int:
-        start = self._unused[region]
-        start += -start % alignment
+    def _take_pages(self, owner: Resource, region: _Region, size: int, alignment: int) -> int:
+        start = region.unused + -region.unused % alignment
         size += -size % PAGE
-        self.commit(start, size, region)
-        self._unused[region] = start + size
+        if start + size > region.ready:
+            first, end = max(start, region.ready), min(start + size + _AHEAD, region.end)
+            self.commit(first, end - first, region.kind)
+            region.ready = end
+        region.unused = start + size
         self._in_use.add(start)
         owner.cleanups.append((self._free_pages, start, size))
+        if region.kind != DATA:
+            self._writable.append((start, size, region.kind))
         return start
 
     def _free_pages(self, start: int, size: int) -> None:
@@ -133,28 +167,27 @@ class Arena(ABC):
         self.discard(start, size)
         self._in_use.remove(start)
 
-    def _fits(self, needs: list[int]) -> bool:
-        code, constants, data = map(add, self._unused, needs)
-        code_end, constants_end, data_end = self._ends
-        if code > code_end or constants > constants_end or data > data_end:
-            return False
-        # An arena that was made for huge data must not put another module's out of its code's reach.
-        return data - self.base <= _REACH or self._unused == self._starts
-
-    def _stop_sharing(self, region: int) -> None:
-        shared, self._shared[region] = self._shared[region], None
-        if shared:
-            shared[0].release()
+    def _fits(self, sizes: list[int], alignments: list[int]) -> bool:
+        code, constants, data = self._regions
+        data_end = data.unused + sizes[DATA] + alignments[DATA] + PAGE
+        return (
+            code.unused + sizes[CODE] + alignments[CODE] + PAGE <= code.end
+            and constants.unused + sizes[CONSTANTS] + alignments[CONSTANTS] + PAGE <= constants.end
+            and data_end <= data.end
+            # An arena that was made for huge data must not put another module's out of its code's reach.
+            and (data_end - self.base <= _REACH or code.unused == code.start)
+        )
 
     def _recycle(self) -> bool:
         """Start again from the lowest addresses, if every module has gone."""
-        self._stop_sharing(CONSTANTS)
-        self._stop_sharing(DATA)
-        if self._in_use:
+        for region in self._regions:
+            region.stop_sharing()
+        if self._in_use or self._regions[CODE].unused == self._regions[CODE].start:
             return False
-        if self._unused != self._starts:
-            self.clear()
-            self._unused, self.entry_count = self._starts.copy(), 0
+        self.clear()
+        self.entry_count = 0
+        for region in self._regions:
+            region.unused = region.ready = region.start
         return True
 
 

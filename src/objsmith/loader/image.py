@@ -4,18 +4,31 @@ import atexit
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple, Self
+from typing import Self
+
+import numpy as np
 
 from objsmith.columns.arrays import Ints
 from objsmith.loader.counting import Resource
 
 
-class Exports(NamedTuple):
+class Exports:
     """The names that a module offers."""
 
-    row_of_name: dict[bytes, int]
-    addresses: Ints | Sequence[int]  # by row
-    types: bytes  # by row: an STT_ number
+    __slots__ = ("addresses", "row_of_name", "types")
+
+    def __init__(self, row_of_name: dict[bytes, int], addresses: Ints | Sequence[int], types: bytes) -> None:
+        self.row_of_name, self.addresses, self.types = row_of_name, addresses, types  # the types are STT_ numbers
+
+    @classmethod
+    def joined(cls, tables: list[Self]) -> Self:
+        """Make one table of several that have no name in common. The first one's dictionary is used up."""
+        row_of_name, first = tables[0].row_of_name, len(tables[0].types)
+        for table in tables[1:]:
+            row_of_name.update({name: first + row for name, row in table.row_of_name.items()})
+            first += len(table.types)
+        addresses = np.concatenate([table.addresses for table in tables])
+        return cls(row_of_name, addresses, b"".join([table.types for table in tables]))
 
     @classmethod
     def of(cls, symbols: Mapping[bytes, tuple[int, int]]) -> Self:

@@ -16,7 +16,7 @@ from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
 from objsmith.loader.module import Module, claim_of
 from objsmith.loader.part import File
-from objsmith.sources import Linkable, as_list, contents_of, name_of
+from objsmith.sources import Linkable, as_list, contents_of, is_writer, name_of
 
 _HOST_OF_PLATFORM = {"linux": "objsmith.loader.linux.host", "win32": "objsmith.loader.windows.host"}
 _HEAD_SIZE = 64
@@ -93,10 +93,12 @@ def _host() -> _Host:
 
 def _read(item: Any, number: int, host: _Host) -> File:
     if type(item) is bytes:
-        return File(f"<input {number}>", memoryview(bytearray(item)))
+        return File(f"<input {number}>", memoryview(item))
     if not isinstance(item, str | os.PathLike):
         where = f"input {number}"
-        return File(name_of(item, where), memoryview(bytearray(contents_of(item, where))))
+        if is_writer(item) and hasattr(item, "assembled"):
+            return File(name_of(item, where), None, assembled=item.assembled())
+        return File(name_of(item, where), memoryview(contents_of(item, where)))
     path = os.fspath(item)
     with reporting(path, "read"), open(path, "rb") as file:
         if not host.is_object(file.peek(_HEAD_SIZE)):

@@ -1,5 +1,6 @@
 """What the placer needs to know of the machine that Python runs on."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ ADDRESS = 0  # its address
 NEARBY = 1  # the same, for a field of short reach
 CALLEE = 2  # an address to branch to: an import's is that of its stub
 SLOT = 3  # the address of a GOT slot that holds its address
-GOT = 4  # what some fields count from: the first slot, or in COFF the arena's first byte
+ORIGIN = 4  # what some fields count from: the first slot, or in COFF the arena's first byte
 VALUE_COUNT = 5
 
 STUB_SIZE = 16
@@ -24,7 +25,7 @@ _VALUE_OF_OPERAND = {
     Operand.SYMBOL: ADDRESS,
     Operand.CALLEE: CALLEE,
     Operand.GOT_SLOT: SLOT,
-    Operand.GOT_BASE: GOT,
+    Operand.GOT_BASE: ORIGIN,
 }
 _UNSUPPORTED = 1 << 62  # as a field's size, it fits no section
 
@@ -33,7 +34,9 @@ class Machine(NamedTuple):
     """A few instructions, and a target's relocation rows as tables by type number."""
 
     target: Target
-    origin_name: bytes  # the symbol that stands for the GOT value
+    relocations: Mapping[int, RelocType]  # by number
+    has_got: bool
+    origin_name: bytes  # the symbol that stands for the ORIGIN value
     value_of_type: Column  # the last entry of each table stands for all unknown types
     field_size_of_type: Column
     jump: bytes  # to the address in the 8 bytes after it
@@ -44,7 +47,6 @@ class Machine(NamedTuple):
     skips_missing_callee: bool  # whether the ABI makes a call of an undefined weak name do nothing
 
 
-_ORIGIN_OF_FORMAT = {"elf": b"_GLOBAL_OFFSET_TABLE_", "coff": b"__ImageBase"}
 _hex = bytes.fromhex
 _CODE_OF_ARCHITECTURE: dict[str, dict[str, Any]] = {
     "x86_64": {
@@ -75,9 +77,9 @@ def host_machine() -> Machine:
     for reloc in target.relocations:
         if reloc.operand in _VALUE_OF_OPERAND:
             values[reloc.number], sizes[reloc.number] = _value(reloc), reloc.field.size
-    return Machine(
-        target, _ORIGIN_OF_FORMAT[target.platform.format], values, sizes, **_CODE_OF_ARCHITECTURE[target.architecture]
-    )
+    has_got, code = target.platform.format == "elf", _CODE_OF_ARCHITECTURE[target.architecture]
+    origin_name = b"_GLOBAL_OFFSET_TABLE_" if has_got else b"__ImageBase"
+    return Machine(target, target.reloc_by_number, has_got, origin_name, values, sizes, **code)
 
 
 def _value(reloc: RelocType) -> int:

@@ -40,13 +40,13 @@ def behind_tripwire(image: Image, address: int, arena_type: type[Arena]) -> int:
         + machine.jump
         + address.to_bytes(8, "little")
     )
-    arena = arena_type.with_room([len(code), 0, 0], [STUB_SIZE, 1, 1])
+    sizes, alignments = [len(code), 0, 0], [STUB_SIZE, 1, 1]
+    arena = arena_type.with_room(sizes, alignments)
     try:
-        start = arena.allocate(image.memory, CODE, len(code), STUB_SIZE)
+        start = arena.allocate(image.memory, sizes, alignments)[CODE]
         ctypes.memmove(start, code, len(code))
-        arena.seal(start, len(code), CODE)
     finally:
-        arena.busy.release()
+        arena.finish()
     image.memory.kept.append(was_called)
     image.cleanups.append((_keep_if, was_called, image.memory))  # it runs after the destructors, which may call it too
     return start

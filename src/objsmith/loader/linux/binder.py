@@ -52,11 +52,7 @@ class LinuxBinder(Binder):
 
     def supply(self, names: list[bytes]) -> list[Part]:
         machine = host_machine()
-        return [
-            *filter(
-                None, (view(label, memoryview(bytearray(data)), machine) for label, data in self.objects_for(names))
-            )
-        ]
+        return [*filter(None, (view(label, memoryview(data), machine) for label, data in self.objects_for(names)))]
 
     def objects_for(self, names: list[bytes]) -> list[tuple[str, bytes]]:
         """Return a label and an object for each of some missing names that is a compiler helper or start-up code."""

@@ -15,9 +15,6 @@ HOOK_NAME, DESCRIPTOR_NAME = b"__jit_debug_register_code", b"__jit_debug_descrip
 _VERSION = 1
 DESCRIPTOR = struct.pack("<3Q", _VERSION, 0, 0)  # of an empty list
 _REGISTER, _UNREGISTER = (action << 32 | _VERSION for action in (1, 2))  # the action shares a word with the version
-_WORD = struct.Struct("<Q")
-_SECTION_TABLE = struct.Struct("<40xQ12xH")  # e_shoff and e_shnum
-_HEADER_SIZE, _SECTION_ADDRESS = 64, 16  # of a section header, and where it has sh_addr
 _Entry = ctypes.c_uint64 * 4
 _NEXT, _PREVIOUS = 0, 1  # an entry's words; the file's address and size follow
 _ACTION, _CHANGED, _FIRST = 0, 1, 2  # the descriptor's
@@ -32,14 +29,8 @@ def offer_interface(descriptor: int, hook: int) -> None:
     _interface.append((descriptor >> 3, ctypes.PYFUNCTYPE(None)(hook)))
 
 
-def register(owner: Resource, file: memoryview, section_addresses: list[int]) -> None:
-    """List an object, which is changed and kept, for as long as `owner` lasts."""
-    table, count = _SECTION_TABLE.unpack_from(file)
-    field = table + _SECTION_ADDRESS
-    for address in section_addresses[:count]:
-        if address:
-            _WORD.pack_into(file, field, address)
-        field += _HEADER_SIZE
+def register(owner: Resource, file: memoryview) -> None:
+    """List a file for as long as `owner` lasts."""
     view = ctypes.c_char.from_buffer(file)
     entry = _Entry(0, 0, ctypes.addressof(view), len(file))
     address = ctypes.addressof(entry)

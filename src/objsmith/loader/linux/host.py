@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 from objsmith.loader.counting import keep_forever
 from objsmith.loader.linux import debugger, dl
 from objsmith.loader.linux.binder import LinuxBinder
-from objsmith.loader.linux.objects import is_object, view
+from objsmith.loader.linux.objects import add_import, function_rows, is_object, view
 from objsmith.loader.linux.running import start
+from objsmith.loader.linux.symbol_files import symbol_file
 from objsmith.loader.machines import host_machine
-from objsmith.loader.part import CannotPlace, File, Part
-from objsmith.loader.placer import functions_in, place
+from objsmith.loader.part import Calls, CannotPlace, File, Part
+from objsmith.loader.placer import constructors_of, destructors_of, place
+from objsmith.loader.written import view_written
 
 if TYPE_CHECKING:
     from objsmith.loader.linux.libraries import Library
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["is_object", "load", "make_binder"]
 make_binder = LinuxBinder
 
-Functions = tuple[list[int], list[int]]  # constructors and destructors
+Arrays = tuple[Calls, Calls]  # of constructors and destructors
 
 
 def load(files: list[File], binder: LinuxBinder, names: list[str], folders: list[str], perf: bool) -> None:
@@ -32,42 +34,42 @@ def load(files: list[File], binder: LinuxBinder, names: list[str], folders: list
         given, (files, libraries) = files, sort_inputs(files, names, folders)
         if files != given and not perf:
             parts = _view(files)
-    functions = None
+    arrays = None
     if parts:
         if libraries:
             binder.open_libraries(libraries)
-        functions = _place(parts, binder)
-    if functions is None:
-        functions = _load_with_linker(files, libraries, binder, perf)
+        arrays = _place(parts, binder)
+    if arrays is None:
+        arrays = _load_with_linker(files, libraries, binder, perf)
     if dl.IS_GLIBC and b"__cxa_atexit" in binder.bound and not binder.has_handle:
         keep_forever(binder.image)  # its exit handlers cannot be told from the process's
-    start(binder.image, *functions)
+    if any(arrays):
+        start(binder.image, *arrays)
 
 
 def _view(files: list[File]) -> list[Part] | None:
     """Return the parts of a module, if every file is a plain object."""
     machine, parts = host_machine(), []
-    for label, data, _ in files:
-        if data is None or (part := view(label, data, machine)) is None:
+    for file in files:
+        part = file.assembled and view_written(file.label, file.assembled, machine, add_import, function_rows)
+        if not part and not ((data := file.contents()) and (part := view(file.label, data, machine))):
             return None
         parts.append(part)
     return parts
 
 
-def _place(parts: list[Part], binder: LinuxBinder) -> Functions | None:
+def _place(parts: list[Part], binder: LinuxBinder) -> Arrays | None:
     """Place a module directly, if that can be done."""
-    image = binder.image
     try:
         placed = place(parts, binder, host_machine())
     except CannotPlace:
         return None
-    image.exports = placed.exports
-    for part, addresses in zip(parts, placed.section_addresses):  # noqa: B905
-        debugger.register(image, part.file, addresses)
-    return functions_in(placed.constructors), functions_in(placed.destructors)
+    for one in placed:
+        debugger.register(binder.image, symbol_file(one.part, one.addresses))
+    return constructors_of(placed), destructors_of(placed)
 
 
-def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder: LinuxBinder, perf: bool) -> Functions:
+def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder: LinuxBinder, perf: bool) -> Arrays:
     """Have the linker make one plain object of the inputs, and place that; or else have it make a library."""
     from objsmith.loader.linux.linked import as_one_object, load_linked, make_room_for_initial_exec
     from objsmith.loader.linux.unique import UniqueNames
@@ -81,6 +83,6 @@ def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder:
     if unique.shared:
         inputs, data, obj = as_one_object([File(label, data)], label)
     parts = None if perf else _view([File(label, data)])
-    functions = (parts and _place(parts, binder)) or load_linked(inputs, obj, binder, perf=perf)
+    arrays = (parts and _place(parts, binder)) or load_linked(inputs, obj, binder, perf=perf)
     unique.publish()
-    return functions
+    return arrays

@@ -48,9 +48,10 @@ def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tupl
         candidates.append((File(path, None, is_path=True), path != name and os.path.dirname(path) in installed))
     objects, libraries = [], []
     for file, is_installed in candidates:
-        if file.data is None and is_shared(file.label):
+        data = None if file.assembled else file.contents()
+        if file.is_path and data is None and is_shared(file.label):
             libraries.append(_library(file.label, is_installed=is_installed))
-        elif file.data and starts_shared(bytes(file.data[:64])):
+        elif data and starts_shared(bytes(data[:64])):
             raise UsageError(Diagnostic(file.label, "a shared library must be in a file", "pass its path"))
         else:
             objects.append(file)

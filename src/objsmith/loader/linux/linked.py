@@ -25,13 +25,13 @@ from objsmith.linker.pipeline import link_image
 from objsmith.loader.arena import PAGE
 from objsmith.loader.counting import lock
 from objsmith.loader.image import Exports, Image
+from objsmith.loader.imports import UNDEFINED_HINT
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.binder import ERRATUM, LinuxBinder
 from objsmith.loader.linux.objects import is_object
 from objsmith.loader.linux.space import protect
 from objsmith.loader.machines import host_machine
-from objsmith.loader.part import CODE, File
-from objsmith.loader.placer import UNDEFINED_HINT, functions_in
+from objsmith.loader.part import CODE, Calls, File
 from objsmith.targets.relocations import Operand
 from objsmith.writer.objects import ObjectWriter
 
@@ -58,20 +58,18 @@ def as_one_object(files: list[File], label: str) -> tuple[list[Input], memoryvie
     """Return the linker's inputs, and one object of all that they give, in which nothing is left to choose."""
     if not files:
         raise UsageError(Diagnostic(label, "there is no object to load", "open a shared library with ctypes.CDLL"))
-    inputs = [Input(file.label, data=None if file.is_path else bytes(file.data or b"")) for file in files]
+    inputs = [Input(file.label, data=None if file.is_path else bytes(file.contents() or b"")) for file in files]
     target, host = target_of(tuple(inputs)), host_machine().target
     if target.name != host.name:
         what = f"the code is for {target.name}, but this process runs on {host.name}"
         raise LoadError(Diagnostic(label, what, f"write it for {host.name}, or link() it and run it under an emulator"))
-    if len(files) == 1 and (data := files[0].data) and is_object(bytes(data[:64])):
-        return inputs, data, read_elf(bytes(data), label)
+    if len(files) == 1 and (data := files[0].contents()) and is_object(bytes(data[:64])):
+        return inputs, memoryview(bytearray(data)), read_elf(bytes(data), label)
     data = memoryview(link(inputs, kind="relocatable", define_common=True))
     return inputs, data, read_elf(bytes(data), label)
 
 
-def load_linked(
-    inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, perf: bool
-) -> tuple[list[int], list[int]]:
+def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, perf: bool) -> tuple[Calls, Calls]:
     """Load inputs, which add up to `obj`, as the binder's image. Return its constructors and destructors."""
     table, image = obj.symbol_table, binder.image
     undefined = where(table.section == 0)[1:].tolist()
@@ -111,9 +109,7 @@ def load_linked(
         protect(base + start, end - start, CODE)
     image.exports = library.exports(handle, base)
     image.find_thread_local = partial(dl.find, handle)
-    constructors, destructors = (
-        functions_in([(0, base + address, size) for address, size in spans]) for spans in arrays
-    )
+    constructors, destructors = ([(0, base + address, size) for address, size in spans] for spans in arrays)
     return constructors, destructors
 
 

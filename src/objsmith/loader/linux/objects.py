@@ -14,7 +14,8 @@ from objsmith.columns.arrays import Column, Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA, SYMBOL
 from objsmith.loader.machines import Machine
-from objsmith.loader.part import CODE, CONSTANTS, DATA, Calls, Part, Placement, Relocations
+from objsmith.loader.part import CODE, CONSTANTS, NotPlain, Part, Placement
+from objsmith.loader.vocabulary import IS_HIDDEN, PLAIN_INFOS, REGION_OF_FLAGS, SECTION_FLAGS, TYPE_OF_INFO
 
 # The fields that are used, of the file header (identity, type, machine, sections) and of a section header.
 _FILE_HEADER = struct.Struct("<6s10xHH20xQ10xHHH")
@@ -27,29 +28,15 @@ _ALLOC, _NOBITS, _RELA, _SYMTAB = elf.SHF_ALLOC, elf.SHT_NOBITS, elf.SHT_RELA, e
 _ALIGNMENTS = {0: 1} | {1 << power: 1 << power for power in range(25)}
 _MAX_SIZE = 1 << 40
 
-_PLACEMENT = elf.SHF_ALLOC | elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_COMPRESSED | elf.SHF_EXCLUDE
-_REGION_OF_FLAGS = {
-    elf.SHF_ALLOC | elf.SHF_EXECINSTR: CODE,
-    elf.SHF_ALLOC: CONSTANTS,
-    elf.SHF_ALLOC | elf.SHF_WRITE: DATA,
-}
 _PLAIN_TYPES = frozenset({elf.SHT_PROGBITS, elf.SHT_NOBITS})
 _UNSUPPORTED_TYPES = frozenset({elf.SHT_SYMTAB, elf.SHT_REL, elf.SHT_CREL, elf.SHT_SYMTAB_SHNDX, elf.SHT_DYNSYM})
 _SPECIAL_NAMES = (b".data.rel.ro", b".init", b".fini", b".ctors", b".dtors", b".preinit_array", b".gnu.linkonce")
 _FRAGMENT_ALIGNMENT = 16
 _LAST = 1 << 16  # the rank of constructors that have no priority
 
-_TYPE_OF_INFO = bytes(info & 0xF for info in range(256))
-_BINDINGS = (elf.STB_LOCAL, elf.STB_GLOBAL, elf.STB_WEAK)
-_PLAIN_INFOS = bytes(binding << 4 | kind for binding in _BINDINGS for kind in range(elf.STT_COMMON + 1))
-_IS_HIDDEN = bytes(other & 3 in (elf.STV_HIDDEN, elf.STV_INTERNAL) for other in range(256))
 _ONE = np.array(1, np.uint16)
 _WORD = np.dtype("<u4")
 _SYMBOL = np.dtype([(name, "<i8" if name == "value" else SYMBOL[name]) for name in SYMBOL.names or ()])
-
-
-class _NotPlain(Exception):
-    """The object needs the linker."""
 
 
 def is_object(head: bytes) -> bool:
@@ -60,19 +47,26 @@ def is_object(head: bytes) -> bool:
 def view(label: str, file: memoryview, machine: Machine) -> Part | None:
     """Return the view of a plain object for a machine, or None."""
     try:
-        return _view(Part(label, file), machine)
-    except (_NotPlain, struct.error, LookupError, ValueError):
+        return _view(Part(label), file, machine)
+    except (NotPlain, struct.error, LookupError, ValueError, TypeError):
         return None
 
 
-def _view(part: Part, machine: Machine) -> Part:
-    file = part.file
+def add_import(part: Part, symbol: int, name: bytes, is_weak: bool) -> None:
+    """Add an undefined symbol, unless only a link can define it."""
+    if name.startswith((b"__start_", b"__stop_")) or name in _linker_defined():
+        raise NotPlain
+    part.imports.append((symbol, name, is_weak, False))
+
+
+def _view(part: Part, file: memoryview, machine: Machine) -> Part:
+    part.file = file
     identity, file_type, own_machine, table, header_size, count, names_index = _FILE_HEADER.unpack_from(file)
     if identity != _IDENTITY or file_type != elf.ET_REL or own_machine != machine.target.machine:
-        raise _NotPlain
+        raise NotPlain
     headers = list(_SECTION_HEADER.iter_unpack(file[table : table + count * header_size]))
     if len(headers) != count:
-        raise _NotPlain
+        raise NotPlain
     _, _, _, offset, size, _, _, _ = headers[names_index]
     names = file[offset : offset + size].tobytes()
     part.section_count = count
@@ -83,22 +77,22 @@ def _view(part: Part, machine: Machine) -> Part:
         if kind != _NOBITS:
             stored += size
             if offset + size > file_size:
-                raise _NotPlain
+                raise NotPlain
         elif size > _MAX_SIZE:
-            raise _NotPlain
+            raise NotPlain
         if flags & _ALLOC:
             contents = b"" if kind == _NOBITS else file[offset : offset + size]
-            section = number, _REGION_OF_FLAGS[flags & _PLACEMENT], _ALIGNMENTS[alignment], size, contents
+            section = number, REGION_OF_FLAGS[flags & SECTION_FLAGS], _ALIGNMENTS[alignment], size, contents
             if not frames and names.startswith(b".eh_frame\0", name):
-                frames = number
-                part.sections.append((number, CONSTANTS, *section[2:]))
+                frames, records_of_frames = number, contents
+                part.sections.append(section)
             elif kind in _PLAIN_TYPES and not names.startswith(_SPECIAL_NAMES, name):
                 part.sections.append(section)
             else:
                 _add_special(part, names[name : names.index(0, name)], kind, section, machine)
         elif kind == _RELA:
             if size % _RELA_SIZE:
-                raise _NotPlain
+                raise NotPlain
             if size and headers[info][2] & _ALLOC:
                 patched.append(info)
                 counts.append(size // _RELA_SIZE)
@@ -106,24 +100,24 @@ def _view(part: Part, machine: Machine) -> Part:
         elif kind == _SYMTAB and not symtab:
             symtab = number
         elif kind in _UNSUPPORTED_TYPES or flags & elf.SHF_EXECINSTR:  # such a note asks for an executable stack
-            raise _NotPlain
+            raise NotPlain
     if stored > file_size or not symtab:
-        raise _NotPlain
+        raise NotPlain
     _add_symbols(part, headers, headers[symtab])
     if tables:
         records = np.frombuffer(b"".join(tables), RELA)
         offsets, section_of_row = records["offset"], np.array(patched).repeat(counts)
-        part.relocations = Relocations(section_of_row, offsets, records["type"], records["symbol"], records["addend"])
+        part.relocations = section_of_row, offsets, records["type"], records["symbol"], records["addend"]
         if frames in patched:
             first = sum(counts[: (index := patched.index(frames))])
-            part.unwind = _function_rows(file, headers[frames], offsets[first : first + counts[index]]) + first
+            part.unwind = function_rows(records_of_frames, offsets[first : first + counts[index]]) + first
     return part
 
 
 def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine: Machine) -> None:
     """Add a section whose name or type has a meaning."""
     number, region, alignment, size, contents = section
-    calls: Calls = part.destructors if kind == elf.SHT_FINI_ARRAY or name == b".fini" else part.constructors
+    calls = []
     if kind in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY):
         priority = name[1:].partition(b".")[2]
         calls += [(min(int(priority), _LAST - 1) if priority else _LAST, number, size)] if size else []
@@ -138,9 +132,13 @@ def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine
         part.sections.append((number, CODE, 0, size, contents))
         part.add_section(CODE, 0, len(machine.leave), machine.leave)
     elif name.startswith(_SPECIAL_NAMES) or kind == elf.SHT_PREINIT_ARRAY:
-        raise _NotPlain
+        raise NotPlain
     else:
         part.sections.append(section)
+    if kind == elf.SHT_FINI_ARRAY or name == b".fini":
+        part.destructors = [*part.destructors, *calls]
+    else:
+        part.constructors = [*part.constructors, *calls]
 
 
 def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
@@ -152,15 +150,15 @@ def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
     find = strings.index
     names = [strings[start : find(0, start)] for start in symbols["name"][first_global:].tolist()]
     part.definitions = definitions = dict(zip(names, range(first_global, len(infos))))  # noqa: B905
-    if infos.translate(None, _PLAIN_INFOS) or len(definitions) != len(names) or b"@" in strings:
-        raise _NotPlain
+    if infos.translate(None, PLAIN_INFOS) or len(definitions) != len(names) or b"@" in strings:
+        raise NotPlain
     if b"_init" in definitions or b"_fini" in definitions:
-        raise _NotPlain
-    is_hidden = table[first_global * _SYMBOL_SIZE + _OTHER :: _SYMBOL_SIZE].translate(_IS_HIDDEN)
+        raise NotPlain
+    is_hidden = table[first_global * _SYMBOL_SIZE + _OTHER :: _SYMBOL_SIZE].translate(IS_HIDDEN)
     if 1 in is_hidden:
         part.hidden = list(compress(names, is_hidden))
     part.symbol_section = section = symbols["shndx"]
-    part.symbol_value, part.symbol_type = symbols["value"], infos.translate(_TYPE_OF_INFO)
+    part.symbol_value, part.symbol_type = symbols["value"], infos.translate(TYPE_OF_INFO)
 
     commons = []
     # Counted from 1 and unsigned, the undefined, reserved and wrong section numbers all come after the right ones.
@@ -168,31 +166,29 @@ def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
         index = section.item(row)
         if not index and row >= first_global:
             name, is_weak = names[row - first_global], infos[row] >> 4 == elf.STB_WEAK
-            if name.startswith((b"__start_", b"__stop_")) or name in _linker_defined():
-                raise _NotPlain
             if is_weak and is_hidden[row - first_global]:
-                raise _NotPlain
-            part.imports.append((row, name, is_weak, False))
+                raise NotPlain
+            add_import(part, row, name, is_weak)
             del definitions[name]
         elif index == elf.SHN_COMMON:
             commons.append(row)
         elif row and index != elf.SHN_ABS:
-            raise _NotPlain
+            raise NotPlain
     if commons:
         # A common symbol's value is its alignment.
         shapes = zip(symbols["value"][commons].tolist(), symbols["size"][commons].tolist(), strict=True)
         part.add_commons(commons, [(_ALIGNMENTS[alignment], min(size, _MAX_SIZE)) for alignment, size in shapes])
 
 
-def _function_rows(file: memoryview, frames: _Header, offsets: Column) -> Ints:
+def function_rows(frames: bytes | memoryview, offsets: Column) -> Ints:
     """Return which of the relocations of `.eh_frame` give an FDE its function.
 
     That field follows the FDE's distance from its CIE. Any other, such as the pointer to an exception table, follows
     a byte that gives its length or encoding, and that would make the distance many megabytes.
     """
-    _, _, _, start, size, _, _, _ = frames
-    word_before = np.ndarray((size,), _WORD, file, start - _WORD.itemsize, (1,))
-    return (word_before[offsets] <= offsets).nonzero()[0]
+    word_at = np.ndarray((len(frames) - 3,), _WORD, frames, 0, (1,))
+    rows: Ints = (word_at[offsets - _WORD.itemsize] <= offsets).nonzero()[0]
+    return rows
 
 
 @cache

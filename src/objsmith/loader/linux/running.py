@@ -13,14 +13,17 @@ from typing import Any
 from objsmith.loader.exits import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
+from objsmith.loader.part import Calls
+from objsmith.loader.placer import functions_in
 
 _Constructor = ctypes.CFUNCTYPE(None, ctypes.c_int, dl.Pointer, dl.Pointer)  # as for `main`
 _at_exit = dl.c_function("__cxa_atexit", ctypes.c_int, dl.Pointer, dl.Pointer, dl.Pointer)
 _finalize = dl.c_function("__cxa_finalize", None, dl.Pointer)
 
 
-def start(image: Image, constructors: list[int], destructors: list[int]) -> None:
+def start(image: Image, constructor_arrays: Calls, destructor_arrays: Calls) -> None:
     """Call the constructors in order. The destructors will be called in the opposite order."""
+    constructors, destructors = functions_in(constructor_arrays), functions_in(destructor_arrays)
     if destructors and dl.IS_GLIBC:
         # As exit handlers, they also run if the module is still open when the process ends, the latest module's first.
         for destructor in destructors:

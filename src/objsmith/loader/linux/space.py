@@ -31,7 +31,6 @@ _libc = ctypes.PyDLL(None, use_errno=True)
 _mprotect, _madvise = _libc.mprotect, _libc.madvise
 _mprotect.argtypes = _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _POPULATE_WRITE = 23  # since Linux 5.14; before that it fails, and the pages come one fault at a time
-_MANY_PAGES = 4 * PAGE
 
 # The library's file is mapped twice, as code at address 0 and as data a page later. The arena follows.
 _HOOK, _DESCRIPTOR, _FRAMES, _DYNAMIC, _HASH, _TABLES = 0x200, 0x220, 0x240, 0x280, 0x300, 0x320
@@ -46,8 +45,25 @@ _COUNT, _ENTRIES = 8, 12  # offsets in the table
 _PC_BEGIN = 8  # its offset in an FDE
 
 
+def protect(address: int, size: int, region: int) -> None:
+    """Give pages the protection of a region.
+
+    The pages of new code have never been executable, so the kernel also brings the instruction cache up to date.
+    """
+    if _mprotect(address, size, _PROTECTION_OF_REGION[region]):
+        code = ctypes.get_errno()
+        hint = (
+            dl.MEMORY_HINT
+            if code == errno.ENOMEM
+            else "the system's security policy must let this process generate code"
+        )
+        raise LoadError(Diagnostic("", f"cannot protect the module's memory: {os.strerror(code)}", hint))
+
+
 class LinuxArena(Arena):
     """It is never unmapped, which musl could not do; once it is full and its modules have gone, it is used again."""
+
+    protect = staticmethod(protect)
 
     def reserve(self) -> int:
         # The descriptor stays open for a debugger that attaches later.
@@ -63,11 +79,8 @@ class LinuxArena(Arena):
         return base
 
     def commit(self, address: int, size: int, region: int) -> None:
-        if size >= _MANY_PAGES and region != DATA:  # most of a large .bss may never be touched
+        if region != DATA:  # most of a large .bss may never be touched
             _madvise(address, size, _POPULATE_WRITE)
-
-    def protect(self, address: int, size: int, region: int) -> None:
-        protect(address, size, region)
 
     def discard(self, address: int, size: int) -> None:
         _madvise(address, size, mmap.MADV_DONTNEED)
@@ -93,21 +106,6 @@ class LinuxArena(Arena):
 
     def _forget(self, start: int, end: int) -> None:
         self._records[start:end] = _EMPTY_FDE
-
-
-def protect(address: int, size: int, region: int) -> None:
-    """Give pages the protection of a region.
-
-    The pages of new code have never been executable, so the kernel also brings the instruction cache up to date.
-    """
-    if _mprotect(address, size, _PROTECTION_OF_REGION[region]):
-        code = ctypes.get_errno()
-        hint = (
-            dl.MEMORY_HINT
-            if code == errno.ENOMEM
-            else "the system's security policy must let this process generate code"
-        )
-        raise LoadError(Diagnostic("", f"cannot protect the module's memory: {os.strerror(code)}", hint))
 
 
 def _library(table_size: int, size: int) -> bytearray:

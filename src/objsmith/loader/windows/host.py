@@ -10,9 +10,10 @@ from objsmith.loader.exits import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls, CannotPlace, File, NameClash
-from objsmith.loader.placer import Placed, functions_in, place
+from objsmith.loader.placer import PlacedPart, constructors_of, functions_in, place
 from objsmith.loader.windows.binder import WindowsBinder
-from objsmith.loader.windows.objects import view
+from objsmith.loader.windows.objects import add_strong_import, function_rows, view
+from objsmith.loader.written import view_written
 
 is_object = identify.is_object
 make_binder = WindowsBinder
@@ -28,42 +29,44 @@ def load(files: list[File], binder: WindowsBinder, names: list[str], folders: li
     if names:
         from objsmith.driver.windows import named_library
 
-        files = files + [File(file.path, None, True) for name in names for file in named_library(tuple(folders), name)]
+        found = [file for name in names for file in named_library(tuple(folders), name)]
+        files = [*files, *(File(file.path, None, is_path=True) for file in found)]
     try:
         placed = _place(files, binder)
     except CannotPlace as error:
         raise LoadError(*error.diagnostics) from None
-    binder.image.exports = placed.exports
-    if placed.constructors:
-        _start(binder.image, placed.constructors)
+    if arrays := constructors_of(placed):
+        _start(binder.image, arrays)
 
 
-def _place(files: list[File], binder: WindowsBinder) -> Placed:
-    parts = [file.data and view(file.label, file.data) for file in files]
-    if not all(parts):
-        kept = [(file, part) for file, part in zip(files, parts, strict=True) if part or not _take_dll(file, binder)]
-        if not kept:
-            raise UsageError(
-                Diagnostic(binder.image.label, "there is no object to load", "open a DLL with ctypes.CDLL")
-            )
-        files, parts = [file for file, _ in kept], [part for _, part in kept]
-    if all(parts):
+def _place(files: list[File], binder: WindowsBinder) -> list[PlacedPart]:
+    machine, parts, objects = host_machine(), [], []
+    for file in files:
+        part = file.assembled and view_written(file.label, file.assembled, machine, add_strong_import, function_rows)
+        if part or ((data := file.contents()) and (part := view(file.label, data))):
+            parts.append(part)
+        elif _take_dll(file, binder):
+            continue
+        objects.append(file)
+    if not objects:
+        raise UsageError(Diagnostic(binder.image.label, "there is no object to load", "open a DLL with ctypes.CDLL"))
+    if len(parts) == len(objects):
         try:
-            return place([*filter(None, parts)], binder, host_machine())
+            return place(parts, binder, machine)
         except NameClash:
             pass
     from objsmith.loader.windows.joined import join
 
-    return place([join(files, binder)], binder, host_machine())
+    return place([join(objects, binder)], binder, machine)
 
 
 def _take_dll(file: File, binder: WindowsBinder) -> bool:
     """Open a file if it is a DLL, and tell whether it was."""
-    if file.data is None:
+    if (data := file.contents()) is None:
         with reporting(file.label, "read"), open(file.label, "rb") as stream:
             head = stream.read(len(MAGIC))
     else:
-        head = file.data[: len(MAGIC)].tobytes()
+        head = data[: len(MAGIC)].tobytes()
     if head == MAGIC:
         # llvmlite's default here is ELF with Windows' calling convention, which cannot be told from code for Linux.
         raise LoadError(Diagnostic(file.label, "the file is ELF, and Windows code must be COFF", _ELF_REMEDY))

@@ -12,7 +12,7 @@ from objsmith.columns.arrays import NONE, Column, Ints, distinct, mask_of, where
 from objsmith.elf.constants import STT_OBJECT
 from objsmith.errors import LinkError
 from objsmith.files import read_bytes
-from objsmith.loader.part import CannotPlace, File, Part, Relocations
+from objsmith.loader.part import CannotPlace, File, Part
 from objsmith.loader.windows.binder import WindowsBinder
 from objsmith.loader.windows.objects import add_import, add_section, function_rows, made_up_names
 from objsmith.pe import options
@@ -37,7 +37,7 @@ def join(files: list[File], binder: WindowsBinder) -> Part:
     resolution = resolve(inputs, names, selection)
     uses = find_uses(objects, resolution, resolution.sections)
 
-    part = Part(binder.image.label, memoryview(b""))
+    part = Part(binder.image.label)
     part.section_count = len(objects.sections.file)
     type_of_section = _add_sections(part, inputs, resolution.sections)
     section = section_of_targets(inputs, names)
@@ -50,21 +50,22 @@ def join(files: list[File], binder: WindowsBinder) -> Part:
 
     defined = where(resolution.target_of_name < resolution.first_external)
     targets = resolution.target_of_name[defined].tolist()
-    part.definitions = dict(zip(names.text.take(defined).tolist(), targets, strict=True))
+    part.definitions = dict(zip(names.texts(defined), targets, strict=True))
     part.hidden = [*made_up_names(part), *(name for found in directives for name in found.hidden)]
-    for target in distinct(uses.target[uses.target >= resolution.first_external]).tolist():
-        name = target - resolution.first_external
-        add_import(part, target, names.text[name], is_weak=not resolution.is_required[name])
+    undefined = distinct(uses.target[uses.target >= resolution.first_external]) - resolution.first_external
+    for number, name in zip(undefined.tolist(), names.texts(undefined), strict=True):
+        add_import(part, resolution.first_external + number, name, not resolution.is_required[number])
     _check_absent(part, inputs, uses, binder)
     if len(uses.row):
-        offsets = uses.offset.astype(np.uint64)
-        part.relocations = Relocations(uses.section, offsets, uses.type, uses.target, objects.addends(uses.row))
-        part.unwind = function_rows(in_groups(objects, UNWIND_TABLE)[uses.section], offsets)
+        part.relocations = uses.section, uses.offset, uses.type, uses.target, objects.addends(uses.row)
+        rows = where(in_groups(objects, UNWIND_TABLE)[uses.section])
+        part.unwind = rows[function_rows(None, uses.offset[rows])]
     return part
 
 
 def _for_linker(file: File) -> options.File:
-    data = read_bytes(file.label) if file.data is None else file.data.tobytes()
+    contents = file.contents()
+    data = read_bytes(file.label) if contents is None else contents.tobytes()
     return options.File(file.label, data, file.label if file.is_path else "")
 
 
