@@ -18,6 +18,7 @@ from support.tools import need_file, run
 
 # {right|wrong} marks the directives that differ. Then come the offset, register, given rule and needed rule.
 X86_MISTAKES = [
+    ("{|@def_cfa_offset 16}; push rax; {@def_cfa_offset 16|}; call die", "0 cfa rsp+16 rsp+8"),
     ("{|@def_cfa_offset 16}; push rax; {@def_cfa_offset 16|}; pop rcx; @def_cfa_offset 8; ret", "0 cfa rsp+16 rsp+8"),
     ("push rax; {@def_cfa_offset 16|}; nop; @def_cfa_offset 16; pop rcx; @def_cfa_offset 8; ret", "1 cfa rsp+8 rsp+16"),
     ("push rbx; @def_cfa_offset 16; {@offset rbx, -16|}; inc ebx; pop rbx; @def_cfa_offset 8; ret", "3 rbx same [cfa-16]"),
@@ -98,7 +99,7 @@ def test_rows_are_read_in_bulk_as_they_are_one_by_one(machine):
 def objects(tmp_path):
     """A right object and a wrong one."""
     for number, name in enumerate(["right.o", "wrong.o"], 1):
-        assemble(X86, tmp_path, "ret", side(X86_MISTAKES[1][0], number)).rename(tmp_path / name)
+        assemble(X86, tmp_path, "ret", side(X86_MISTAKES[2][0], number)).rename(tmp_path / name)
     return tmp_path / "right.o", tmp_path / "wrong.o"
 
 

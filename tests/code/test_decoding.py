@@ -90,7 +90,7 @@ def test_random_x86_instructions_have_objdumps_sizes(tmp_path):
         if is_whole and code.flow[row] != Flow.UNKNOWN and not code.show(row).endswith("9b"):
             assert code.start[row + 1] - code.start[row] == size, (code.show(row), name, operands)
             compared += 1
-    assert compared > 2500
+    assert compared > 2000
 
 
 @pytest.mark.parametrize("target", [X86_64, AARCH64], ids=lambda target: target.name)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from objsmith.binary import Cursor
 from objsmith.code.deriving import SAME, describe, style_of
 from objsmith.code.expressions import Expression, parse_expression
-from objsmith.code.forms import IS_CODE, RETURNS, written_registers
+from objsmith.code.forms import CALLS, IS_CODE, RETURNS, written_registers
 from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
 from objsmith.code.inference import Inference
 from objsmith.columns.arrays import NONE
@@ -168,11 +168,9 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     if not found:
         return None
     graph = inference.graph
-    if next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0) in found:
-        # The rows say that no call enters the function. Only code that looks wholly like a callee says otherwise.
-        returns = any(graph.traits[step] & RETURNS for step in frames)
-        if inference.fault or not returns or graph.misaligned_call(frames) is not None:
-            return None
+    start = next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0)
+    if start in found and not _is_entered_by_call(inference, rules, start):
+        return None
     trust = _trust_by_root(inference, rules)
     for step, (sureness, register) in found.items():
         is_sure = trust[inference.root_of[step]]
@@ -190,9 +188,27 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     return None
 
 
+def _is_entered_by_call(inference: Inference, rules: list[Given], start: int) -> bool:
+    """Tell whether a call enters a function although its first rules say otherwise, as a cold part's rightly do."""
+    graph, frames = inference.graph, inference.frames
+    if inference.fault:
+        return False
+    if any(graph.traits[step] & RETURNS for step in frames) and graph.misaligned_call(frames) is None:
+        return True
+
+    def error(step: int) -> int | None:
+        cfa, depth = rules[step].state.cfa, frames[step].depth
+        is_comparable = cfa.register == graph.interpreter.names[graph.interpreter.stack_pointer] and depth != NONE
+        return cfa.offset - depth if is_comparable else None
+
+    # With another way in, the rules would be off by the same amount throughout.
+    return bool(error(start)) and any(error(step) == 0 for step, root in inference.root_of.items() if not root)
+
+
 def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool | None]:
     """Tell for each trial whether its frames are proven: wholly, but for saves that we did not see, or not (None)."""
     trust: dict[int, bool | None] = {0: True}
+    calling = {root for step, root in inference.root_of.items() if inference.graph.traits[step] & CALLS}
     for root in dict.fromkeys(inference.root_of.values()):  # each comes after the one that leads to it
         call, is_borne_out = inference.call_of_root.get(root), root in inference.borne_out
         if call is not None:
@@ -201,7 +217,8 @@ def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool |
             is_unchanged = rules[call] is rules[inference.graph.landing(call)]
             trust[root] = before if is_unchanged or before is None else False if is_borne_out else None
         elif root:
-            trust[root] = False if inference.has_hidden_entries and is_borne_out and not inference.fault else None
+            is_code = is_borne_out or (inference.has_handler and root in calling)  # and not data
+            trust[root] = False if inference.has_hidden_entries and is_code and not inference.fault else None
     return trust
 
 

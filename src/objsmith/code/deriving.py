@@ -8,6 +8,7 @@ from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURN
 from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
 from objsmith.code.inference import Inference
 from objsmith.code.paths import Fault
+from objsmith.columns.arrays import NONE
 from objsmith.dwarf import cfi
 from objsmith.dwarf.frame_program import Rule
 
@@ -129,7 +130,7 @@ def doubt_about_entry(inference: Inference) -> Fault | None:
     if (call := inference.graph.misaligned_call(inference.frames)) is not None:
         return Fault(call, "it calls with a misaligned stack and never returns, so a call may not be its way in")
     if not reached & (CALLS | STOPS | LEAVES | JUMPS_INDIRECTLY):
-        return Fault(len(inference.graph.outline.node) - 1, "control runs off its end")
+        return Fault(NONE, "control runs off its end")
     return None
 
 

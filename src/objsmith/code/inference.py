@@ -41,7 +41,7 @@ class Inference:
     """The frames of one function, and how each was found."""
 
     def __init__(self, graph: Graph, has_handler: bool, never_returning: set[int]) -> None:
-        self.graph, self._has_handler, self._never_returning = graph, has_handler, never_returning
+        self.graph, self.has_handler, self._never_returning = graph, has_handler, never_returning
         self.frames: dict[int, Frame] = {}  # by node; code that cannot run has none
         self.fault: Fault | None = None  # the first that was found
         self.root_of: dict[int, int] = {}  # by node: where the trial started that first reached it
@@ -72,7 +72,7 @@ class Inference:
     @property
     def has_hidden_entries(self) -> bool:
         """Whether a jump table or an exception may lead into the function."""
-        return self._has_handler or bool(self.graph.all_traits & JUMPS_INDIRECTLY)
+        return self.has_handler or bool(self.graph.all_traits & JUMPS_INDIRECTLY)
 
     @cached_property
     def borne_out(self) -> set[int]:
@@ -168,9 +168,9 @@ class Inference:
             if node in frames:
                 continue
             entries.update(frames)
-            is_live = self._has_handler or entries.has_jumps
+            is_live = self.has_handler or entries.has_jumps
             # Without a handler no call leads here. If the code looks as if one did, it gets that frame all the same.
-            is_optional = not self._has_handler and node in self._refuted
+            is_optional = not self.has_handler and node in self._refuted
             fitting = self._fitting(
                 node, [one for one in entries.candidates if entries.is_jump[one] or not is_optional]
             )
@@ -191,7 +191,7 @@ class Inference:
                 unexplained.setdefault(node, Fault(node, _AMBIGUOUS if fitting else _UNFIT))
         if unexplained:
             entries.update(frames)
-        is_live = self._has_handler or entries.has_jumps
+        is_live = self.has_handler or entries.has_jumps
         for node, fault in (*self._refuted.items(), *(unexplained.items() if is_live else ())):
             if node not in frames and self.graph.traits[node] & IS_CODE:
                 self.fault = self.fault or fault
@@ -204,7 +204,7 @@ class Inference:
             for trial in trials.values():
                 self._blame(trial)
         if len(fitting) > 1:
-            jumps = [] if self._has_handler else [frame for frame in fitting if self._entries.is_jump[frame]]
+            jumps = [] if self.has_handler else [frame for frame in fitting if self._entries.is_jump[frame]]
             fitting = [one for one in fitting if one in jumps or all(one.depth != jump.depth for jump in jumps)]
             strictly = [
                 frame for frame in fitting if self._is_sound(self.graph.spread(root, frame, self.frames, None))
@@ -224,7 +224,7 @@ class Inference:
         """Code that never returns does not bear out its frame, so no other way in may fit it."""
         graph, entries = self.graph, self._entries
         entries.update(self.frames)
-        rivals = [frame for frame in entries.candidates if self._has_handler or entries.is_jump[frame]]
+        rivals = [frame for frame in entries.candidates if self.has_handler or entries.is_jump[frame]]
         if len(entries.is_jump) < 2:
             return
         if graph.outline.is_full:

@@ -26,7 +26,7 @@ _VISITS_A_STEP, _SPARE_VISITS = 100, 4000  # compiled code needs about 2 a step
 class Fault(NamedTuple):
     """Why a function's frames are not proven."""
 
-    step: int
+    step: int  # NONE if it concerns the whole function
     why: str
 
 

@@ -21,6 +21,7 @@ from objsmith.targets.instructions import Flow
 # What to do with a function, as bits.
 _DERIVE, _CHECK, _HAS_HANDLER = 1, 2, 4
 _MAX_REMEMBERED_STEPS = 64  # short outlines recur from one object to the next, as when a JIT is at work
+_MAX_FULL_STEPS = 300_000  # each takes 450 bytes
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -72,6 +73,11 @@ class _Outcome(NamedTuple):
     is_full: bool = False
 
 
+_TOO_LARGE = _Outcome(
+    fault=Fault(NONE, f"its frame is unusual, and it has more than {_MAX_FULL_STEPS:,} instructions"), is_full=True
+)
+
+
 def follow(code: Instructions, wanted: Mask, given: Rows | None = None, has_handler: Mask | None = None) -> Followed:
     """Derive rows for the `wanted` functions, and check the `given` ones. `has_handler` marks those with an LSDA."""
     interpreter, count = interpreter_of(code.forms), len(wanted)
@@ -98,6 +104,9 @@ def follow(code: Instructions, wanted: Mask, given: Rows | None = None, has_hand
     if None in settled:
         for function in where(np.array([outcome is None for outcome in settled])[number]).tolist():
             number[function] = len(outcomes)
+            if code.first[function + 1] - code.first[function] > _MAX_FULL_STEPS:
+                outcomes.append(_TOO_LARGE)
+                continue
             outline = outlines.in_full(function)
             outcomes.append(_follow(interpreter, outline, programs[function], int(job[function])) or _Outcome())
     return _Collector(code, outlines, outcomes, number).collect(wanted)
@@ -139,7 +148,7 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
         return None
     rows = derive_rows(inference) if job & _DERIVE else ([], [])
     fault = rows if isinstance(rows, Fault) else None
-    if fault and not is_full:
+    if fault and fault.step != NONE and not is_full:
         return None
     steps, ops = ([], []) if isinstance(rows, Fault) else rows
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
