@@ -71,10 +71,11 @@ def test_functions_that_ucrtbase_lacks_or_renames(output_of):
     typedef unsigned short wide;
     float fabsf(float), ldexpf(float, int), frexpf(float, int *), hypotf(float, float), exp10f(float);
     float roundevenf(float);
+    void sincos(double, double *, double *), sincosf(float, float *, float *);
     double exp10(double), roundeven(double);
     wide *wmemset(wide *, wide, size_t), *wmemcpy(wide *, const wide *, size_t), *wmemchr(const wide *, wide, size_t);
     int wmemcmp(const wide *, const wide *, size_t), write(int, const void *, unsigned);
-    int strcasecmp(const char *, const char *), setjmp(void *) __attribute__((returns_twice));
+    int strcasecmp(const char *, const char *);
     int jump(void *) __asm__("setjmp") __attribute__((returns_twice));
     void longjmp(void *, int);
     long long time(void *);
@@ -89,12 +90,15 @@ def test_functions_that_ucrtbase_lacks_or_renames(output_of):
       printf("%g %g %g %g %g\n", roundeven(2.5), roundeven(3.5), roundeven(-0.5), roundeven(1e300), roundevenf(-2.6));
       wmemcpy(wmemset(text, 'a', 3), L"b", 1);
       printf("%ls %d %d\n", text, (int)(wmemchr(text, 'a', 3) - text), wmemcmp(text, L"bab", 3) < 0);
+      double sine, cosine;
+      sincos(1, &sine, &cosine), sincosf(2, &fraction, (float *)buffer);
+      printf("%.3f %.3f %.3f %.3f\n", sine, cosine, fraction, *(float *)buffer);
       int landed = jump(buffer);
       if (!landed) longjmp(buffer, 5);
       printf("%d %d %d\n", landed, strcasecmp("A", "a"), time(0) > 1600000000);
     }"""
     lines = output_of([c(source, "-fno-builtin")]).splitlines()
-    assert lines == ["go", "2 48 0.75 4 5 1000 100", "2 4 -0 1e+300 -3", "baa 1 1", "5 0 1"]
+    assert lines == ["go", "2 48 0.75 4 5 1000 100", "2 4 -0 1e+300 -3", "baa 1 1", "0.841 0.540 0.909 -0.416", "5 0 1"]
 
 
 @pytest.mark.parametrize("probe", ["__chkstk", "___chkstk_ms"])

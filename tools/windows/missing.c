@@ -3,7 +3,8 @@
 #include "windows.h"
 
 IMPORTED double ldexp(double value, int exponent), frexp(double value, int *exponent), pow(double base, double power);
-IMPORTED double remainder(double dividend, double divisor);
+IMPORTED double remainder(double dividend, double divisor), sin(double angle), cos(double angle);
+IMPORTED float sinf(float angle), cosf(float angle);
 IMPORTED void *memmove(void *to, const void *from, size_t size);
 
 /* The remainder is exact, is taken from the nearest even quotient, and ignores the rounding mode. */
@@ -16,6 +17,8 @@ ROUTINE float ldexpf(float value, int exponent) { return ldexp(value, exponent);
 ROUTINE float frexpf(float value, int *exponent) { return frexp(value, exponent); }
 ROUTINE double exp10(double power) { return pow(10, power); }
 ROUTINE float exp10f(float power) { return pow(10, power); }
+ROUTINE void sincos(double angle, double *sine, double *cosine) { *sine = sin(angle), *cosine = cos(angle); }
+ROUTINE void sincosf(float angle, float *sine, float *cosine) { *sine = sinf(angle), *cosine = cosf(angle); }
 ROUTINE double roundeven(double value) { return to_nearest_even(value); }
 ROUTINE float roundevenf(float value) { return to_nearest_even(value); }
 

@@ -18,7 +18,7 @@ _TYPES = {row.number: row for row in R.values()}
 _DEFINE_IT = "link the object or archive that defines it; for a DLL's name, link that DLL, its .lib or a .def file"
 _NO_CXX = "C++ exceptions and the C++ library are not supported on Windows; compile with -fno-exceptions -fno-rtti"
 _HINT_OF_PREFIX = {
-    (b"__mingw_", b"__ms_", b"__iob_func"): "the object was compiled for MinGW's msvcrt: compile it with -D_UCRT",
+    (b"__mingw_", b"__ms_", b"__iob_func"): "that is in MinGW's own library: compile with -D_UCRT -D__USE_MINGW_ANSI_STDIO=0",
     (
         b"??",
         b"_Cxx",

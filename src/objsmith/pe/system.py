@@ -32,6 +32,8 @@ UCRT_NAMES = {
     b"_setjmp": b"__intrinsic_setjmp",
     b"_setjmpex": b"__intrinsic_setjmpex",
     b"at_quick_exit": b"_crt_at_quick_exit",
+    b"__mingw_strtod": b"strtod",
+    b"__mingw_strtof": b"strtof",
     b"bcmp": b"memcmp",
     b"strcasecmp": b"_stricmp",
     b"strncasecmp": b"_strnicmp",
