@@ -113,6 +113,16 @@ def test_a_major_version_is_the_same_module(versions):
     assert go.diff(first["example.com/m/user"], second["example.com/m/v2/user"]) == []
 
 
+def test_stubs_of_dependencies_are_taken_as_unchanged_but_internal_ones_are_refused(versions):
+    for archive in (fixture("shapes"), fixture("reports", "go1.27.3")):
+        linked, (stubbed, *_) = go.read(archive), map(go.read, go.split(archive).values())
+        assert go.diff(linked, stubbed) == go.diff(stubbed, linked) == go.diff(stubbed, stubbed) == []
+    parts = {path: go.read(part) for path, part in go.split(versions[0]["example.com/m/kept"]).items()}
+    assert go.diff(parts, parts) == []
+    with pytest.raises(UsageError, match=r"has only a stub of example\.com/m/internal/shared\.T"):
+        go.diff(parts["example.com/m/kept"], parts["example.com/m/kept"])
+
+
 def test_the_standard_library_is_no_part_of_a_module(versions, tmp_path):
     listed = versions[0] | golang.compile_standard("unicode/utf8", "runtime")
     opened = go.read_module(golang.write_config(tmp_path / "importcfg", listed))

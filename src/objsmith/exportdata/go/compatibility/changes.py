@@ -65,8 +65,9 @@ def _compare(
             rename,
             shapes,
             sees_all,
+            others,
         )
-        for files, rename in zip(versions, renames, strict=True)
+        for files, others, rename in zip(versions, versions[::-1], renames, strict=True)
     )
     try:
         return _apply_rules(Comparison(old, new))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from objsmith.errors import Diagnostic, UsageError
 from objsmith.exportdata.go import model
 from objsmith.exportdata.go.codes import BUILTIN
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape, Shapes
@@ -32,6 +33,7 @@ class Scope:
 
     Both versions must call a package by one path, which `common_path` gives. `files` and `roots` go by that path,
     and the roots are the packages that clients import. With `sees_all`, unexported names count as exported.
+    `other_version` stands in for the dependencies of which `files` have only stubs.
     """
 
     def __init__(
@@ -41,9 +43,10 @@ class Scope:
         common_path: Callable[[str], str],
         shapes: Shapes,
         sees_all: bool,
+        other_version: Collection[Package],
     ) -> None:
         self.files, self.roots, self.shapes, self.sees_all = files, roots, shapes, sees_all
-        self._common_path = common_path
+        self._common_path, self._other_version = common_path, other_version
         self._mentions: dict[Key, tuple[Package, str]] = {}  # a file that uses the name, and the real path there
         self._found: dict[Key, Found | None] = {}
         self._alias_of_key: dict[Key, Key] = {}
@@ -72,15 +75,7 @@ class Scope:
     def find(self, key: Key) -> Found | None:
         """Return a declaration from its own package's file, or else from any file that has a copy."""
         if key not in self._found:
-            path, name = key
-            places = [(self.files[path], self.files[path].path)] if path in self.files else []
-            if key in self._mentions:
-                places.append(self._mentions[key])
-            self._found[key] = None
-            for file, real_path in places or [(file, path) for file in self.files.values()]:
-                if declaration := file.lookup(real_path, name):
-                    self._found[key] = Found(declaration, file)
-                    break
+            self._found[key] = self._search(key)
         return self._found[key]
 
     def public_name(self, key: Key) -> Key | None:
@@ -164,6 +159,23 @@ class Scope:
                 if (underlying := self.underlying(shape)).kind in ("pointer", "array", "slice", "map"):
                     pending += underlying.parts
         return {shape.label if shape.kind == "named" else shape for shape in seen}
+
+    def _search(self, key: Key) -> Found | None:
+        path, name = key
+        places = [(self.files[path], self.files[path].path)] if path in self.files else []
+        places += [self._mentions[key]] if key in self._mentions else []
+        for file, real_path in places or [(file, path) for file in self.files.values()]:
+            if declaration := file.lookup(real_path, name):
+                return Found(declaration, file)
+        if key not in self._mentions or path == BUILTIN:
+            return None
+        # A file that was never linked has only a stub. A dependency can be taken as unchanged, but not our own code.
+        file, real_path = self._mentions[key]
+        if is_internal(path):
+            what = f"has only a stub of {real_path}.{name}, which clients may reach"
+            raise UsageError(Diagnostic(file.data.name, what, "link it first, with `objsmith export link`"))
+        copies = (Found(found, file) for file in self._other_version if (found := file.lookup(real_path, name)))
+        return next(copies, None)
 
     def _is_public(self, key: Key) -> bool:
         path, name = key
