@@ -58,7 +58,7 @@ def structs_client(api):
         for name, of in selectors:
             yield f"var _ *{of} = &(&{value}).{name}"
             yield f"func _(x {of}) {{ table({value})[0].{name} = x }}"
-            if "{}" in value:
+            if "{}" in value and "method" not in api[value[2]].get(name, [""])[0]:
                 yield f"func _(x {of}) {{ _ = {value[:-1]}{name}: x}} }}"
         for operand in (value, f"&{value}"):
             yield f"var _ p.I# = {operand}"
@@ -114,16 +114,19 @@ def test_a_change_is_breaking_exactly_if_some_use_stops_compiling(make_case, cou
     ]
     uses = [(number, line) for number, (_, _, client) in enumerate(cases) for line in client]
     (tmp_path / "client.go").write_text("\n".join([PREAMBLE, *(line for _, line in uses)]))
-    packages, refused = [], []
     for side in (0, 1):
         (tmp_path / "p.go").write_text("\n".join(["package p", *(line for case in cases for line in case[side])]))
         golang.go("tool", "compile", "-p", "p", "-o", f"{side}.a", "p.go", cwd=tmp_path)
-        packages.append(go.read(tmp_path / f"{side}.a"))
-        config = golang.write_config(tmp_path / "importcfg", {"p": tmp_path / f"{side}.a"})
-        errors = golang.go("tool", "compile", "-e", "-importcfg", config, "client.go", cwd=tmp_path, status=None).stdout
-        refused.append({uses[int(line) - 2] for line in re.findall(r"^client\.go:(\d+):", errors, re.M)})
 
-    broken = dict(sorted(refused[1] - refused[0]))
+    def refused(side, language):
+        config = golang.write_config(tmp_path / "importcfg", {"p": tmp_path / f"{side}.a"})
+        command = ("tool", "compile", "-e", f"-lang={language}", "-importcfg", config, "client.go")
+        errors = golang.go(*command, cwd=tmp_path, status=None).stdout
+        return {uses[int(line) - 2] for line in re.findall(r"^client\.go:(\d+):", errors, re.M)}
+
+    languages = ["go1.24", "go1.27"] if golang.has_release("go1.27") else ["go1.24"]
+    broken = dict(use for language in languages for use in sorted(refused(1, language) - refused(0, language)))
+    packages = [go.read(tmp_path / f"{side}.a") for side in (0, 1)]
     blamed = {int(re.search(r"\d+", change.name)[0]): change for change in go.diff(*packages) if change.breaking}
     for number in sorted(broken.keys() ^ blamed.keys()):
         old, new, _ = cases[number]

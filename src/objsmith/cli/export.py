@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import gc
 import json
 import os
 
@@ -32,14 +31,7 @@ def run(arguments: list[str]) -> int:
         options.imports += others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
-    # Decoding makes many objects and frees none, so looking for garbage would take a third of the time.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        status: int = options.command(options)
-    finally:
-        if was_collecting:
-            gc.enable()
+    status: int = options.command(options)
     return status
 
 

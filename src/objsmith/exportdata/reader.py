@@ -22,8 +22,8 @@ from objsmith.exportdata.container import Container
 from objsmith.exportdata.layout import MARKED_TABLE, STRINGS, Reference, RelIndex, Section, Sync
 from objsmith.exportdata.markers import calling_frames, describe_mismatch
 
-Table = list[tuple[int, int]]
-"""The section and index in each slot, as the file has them: not yet checked."""
+Table = Sequence[int]
+"""A section and then an index for each slot, as the file has them: not yet checked."""
 
 _SHOWN_FRAMES = 8
 
@@ -44,10 +44,10 @@ class ElementReader:
         self.data, self.section, self.index = data, section, index
         element = data.raw(section, index)
         numbers = element if element.isascii() else _split_numbers(element)
-        self._rest = self.numbers = rest = iter(numbers)
-        if section == STRINGS or not numbers or len(numbers) <= 2 * (count := next(rest)):
+        if section == STRINGS or not numbers or len(numbers) < (end := 2 * numbers[0] + 1):
             self._fail_in_table()
-        self.table = [*islice(zip(rest, rest), count)]  # noqa: B905
+        self.table = numbers[1:end]
+        self._rest = self.numbers = iter(numbers[end:])
 
     @property
     def remaining(self) -> int:
@@ -77,9 +77,9 @@ class ElementReader:
     def ref(self, section: int) -> RelIndex:
         """Read a reference, which must be to an element of `section`."""
         for slot in self._rest:
-            if slot < len(self.table):
-                found, index = self.table[slot]
-                if found == section and index < self.data.counts[section]:
+            if 2 * slot < len(self.table) and self.table[2 * slot] == section:
+                index = self.table[2 * slot + 1]
+                if index < self.data.counts[section]:
                     return index  # type: ignore[return-value]  # calling RelIndex would double the cost
             raise self._wrong_slot(slot, section)
         raise self.ran_out()
@@ -143,9 +143,9 @@ class ElementReader:
         return -value if self.bool() else value
 
     def _target(self, slot: int) -> Reference:
-        if slot >= len(self.table):
-            raise self.error(f"refers to slot {slot} of a table of {len(self.table)}")
-        section, index = self.table[slot]
+        if 2 * slot >= len(self.table):
+            raise self.error(f"refers to slot {slot} of a table of {len(self.table) // 2}")
+        section, index = self.table[2 * slot : 2 * slot + 2]
         if section >= len(self.data.counts) or index >= self.data.counts[section]:
             self._fail_in_table()
         return Reference(self.data.sections(section), RelIndex(index))
@@ -206,7 +206,8 @@ class MarkedReader(ElementReader):
         if len(numbers) < 5 + 8 * count or [*islice(self._rest, 5)] != [*MARKED_TABLE.before_count, count]:
             self._fail_in_table()
         entries = [*islice(self._rest, 8 * count)]
-        self.table = list(zip(entries[4::8], entries[7::8], strict=True))
+        self.table = table = [0] * (2 * count)
+        table[::2], table[1::2] = entries[4::8], entries[7::8]
         entries[4::8] = entries[7::8] = [0] * count
         if entries != [*MARKED_TABLE.before_section, 0, *MARKED_TABLE.before_index, 0] * count:
             self._fail_in_table()

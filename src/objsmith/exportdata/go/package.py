@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from objsmith.errors import FormatError
+from objsmith.exportdata.collector import collector_paused
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.go import model
 from objsmith.exportdata.go.codes import ALIAS, LOCAL_TYPE_MARK, METHOD_MARK, STUB
@@ -92,8 +93,9 @@ class Package(Mapping[str, Declaration]):
     def declarations(self) -> list[Declaration]:
         """Decode every declaration in the file, those of other packages too, in the file's order."""
         self._cache.read_ahead()
-        declarations = {key: self._decode(index) for key, index in self._index_of_key().items()}
-        self._refuse_endless_types(declarations)
+        with collector_paused():
+            declarations = {key: self._decode(index) for key, index in self._index_of_key().items()}
+            self._refuse_endless_types(declarations)
         return list(declarations.values())
 
     @cached_property

@@ -1,15 +1,12 @@
 """From Go's payloads to the values of `model`.
 
-This is the hot path of reading an API, so it makes no call for each value. It takes numbers straight from an
-iterator, and looks up `table[slot]` in a dictionary of what is already decoded. Damage then shows as one of
-`_FAULTS`, which is given its place once for each element. The most common values are made by `_new`, which
-skips a named tuple's Python-level constructor.
+This is the hot path of reading an API, so it takes numbers straight from an iterator, with no call to check each.
+Damage then shows as one of `_FAULTS`, which is given its place once for each element. The most common values are
+made by `_new`, which skips a named tuple's Python-level constructor.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 from objsmith.binary import decode_name
 from objsmith.errors import FormatError
@@ -23,12 +20,12 @@ MAX_TYPE_DEPTH = 64  # of types inside types, not counting those behind a name
 _DERIVED_WORK_PER_BYTE = 16
 
 _TYPE, _OBJ, _OBJ_DICT = GoSection.Type, GoSection.Obj, GoSection.ObjDict
+# Plain integers compare faster than an enum's members.
+_TO_STRING, _TO_POS_BASE, _TO_PKG, _TO_TYPE = map(int, (GoSection.String, GoSection.PosBase, GoSection.Pkg, _TYPE))
 _DIRECTIONS: tuple[Literal["both", "send", "receive"], ...] = ("both", "send", "receive")
 _new: Callable[..., Any] = tuple.__new__
 
 Numbers = Iterator[int]
-_Target = tuple[int, int]  # an entry of a table
-_Value = TypeVar("_Value")
 
 
 class _DamageError(Exception):
@@ -41,7 +38,10 @@ _FAULTS = (_DamageError, StopIteration, IndexError)
 def _placed(fault: Exception, reader: ElementReader) -> FormatError:
     if isinstance(fault, StopIteration):
         return reader.ran_out()
-    return reader.error("refers to a slot past the end of its table" if isinstance(fault, IndexError) else str(fault))
+    if isinstance(fault, IndexError):
+        reader.data.table(reader.section, reader.index)  # raises if an entry names no element
+        return reader.error(f"refers to a slot past the end of a table of {len(reader.table) // 2}")
+    return reader.error(str(fault))
 
 
 def _flag(number: int) -> bool:
@@ -50,28 +50,8 @@ def _flag(number: int) -> bool:
     return number == 1
 
 
-def _index_in(section: GoSection, target: _Target, counts: list[int]) -> RelIndex:
-    found, index = target
-    if found != section:
-        raise _DamageError(f"expected a reference to a {section.name}, found one to section {found}")
-    if index >= counts[section]:
-        raise _DamageError(f"the table names {section.name} {index}; the section has {counts[section]} elements")
-    return index  # type: ignore[return-value]  # calling RelIndex would add half to the cost
-
-
-class _Decoded(dict[_Target, _Value]):
-    """What the elements of one section stand for, each read when it is first looked up."""
-
-    def __init__(self, section: GoSection, counts: list[int], read: Callable[[RelIndex], _Value]) -> None:
-        self._section, self._counts, self._read = section, counts, read
-
-    def __missing__(self, target: _Target) -> _Value:
-        value = self[target] = self._read(_index_in(self._section, target, self._counts))
-        return value
-
-    def fill(self, values: Iterable[_Value]) -> None:
-        """Take the value of every element."""
-        self.update(zip(zip(itertools.repeat(int(self._section)), itertools.count()), values, strict=False))
+def _wrong_section(expected: int, found: int) -> _DamageError:
+    return _DamageError(f"expected a reference to a {GoSection(expected).name}, found one to section {found}")
 
 
 class FileCache:
@@ -81,19 +61,34 @@ class FileCache:
         self.directory = directory
         data = directory.data
         self.reader = MarkedReader if data.markers else ElementReader
-        self.strings = _Decoded(GoSection.String, data.counts, data.string)
-        self.files = _Decoded(GoSection.PosBase, data.counts, directory.file_name)
-        self.packages = _Decoded(GoSection.Pkg, data.counts, directory.package_path)
-        self.type_bytes = _Decoded(_TYPE, data.counts, partial(data.raw, _TYPE))
-        self.types: dict[_Target, Type] = {}
-        self.type_of_bytes: dict[bytes, Type] = {}  # Go writes most types many times over
+        # By index, and None until they are read.
+        self.strings: list[str | None] = [None] * data.counts[_TO_STRING]
+        self.files: list[str | None] = [None] * data.counts[_TO_POS_BASE]
+        self.packages: list[str | None] = [None] * data.counts[_TO_PKG]
+        self.type_bytes: list[bytes | None] = [None] * data.counts[_TO_TYPE]
+        self.type_of_bytes: dict[bytes | None, Type] = {}  # Go writes most types many times over
         # Derived types are decoded anew for each object, so a small file could ask for quadratic work.
         self.derived_work_left = (1 << 16) + _DERIVED_WORK_PER_BYTE * len(data.to_bytes())
 
+    def read_string(self, index: RelIndex) -> str:
+        """Read an entry of `strings`."""
+        text = self.strings[index] = self.directory.data.string(index)
+        return text
+
+    def read_file(self, index: RelIndex) -> str:
+        """Read an entry of `files`."""
+        name = self.files[index] = self.directory.file_name(index)
+        return name
+
+    def read_package(self, index: RelIndex) -> str:
+        """Read an entry of `packages`."""
+        path = self.packages[index] = self.directory.package_path(index)
+        return path
+
     def read_ahead(self) -> None:
         """Cut out all strings and types at once, which is quicker if most will be needed."""
-        self.strings.fill(map(decode_name, self.directory.data.raw_elements(GoSection.String)))
-        self.type_bytes.fill(self.directory.data.raw_elements(_TYPE))
+        self.strings[:] = map(decode_name, self.directory.data.raw_elements(GoSection.String))
+        self.type_bytes[:] = self.directory.data.raw_elements(GoSection.Type)
 
 
 class ObjectDecoder:
@@ -104,18 +99,14 @@ class ObjectDecoder:
 
     def __init__(self, cache: FileCache, index: RelIndex) -> None:
         self._cache, self._index = cache, index
-        # On a subclass of dict, these calls take half the time of brackets.
-        self._string, self._file = cache.strings.__getitem__, cache.files.__getitem__
-        self._package = cache.packages.__getitem__
-        self._types = cache.types
         self._data = cache.directory.data
         self._fields = self._data.fields
         self._open_types: list[RelIndex] = []
         self._is_in_shared_type = False
         self._param_names: list[str] = []
         self._derived: dict[int, Type] = {}
-        self._derived_targets: Table = []
-        self._constraints: list[int | _Target] = []  # a derived type's slot, or any other type's element
+        self._derived_indices: list[RelIndex] = []
+        self._constraints: list[tuple[bool, int]] = []  # whether it is derived, and its slot or its index
         self._receiver_count = 0
 
     def declaration(self) -> Declaration:
@@ -154,7 +145,7 @@ class ObjectDecoder:
                 raise _DamageError("a type lists this object as a generic method, but it is not one")
             head = position, *self._selector(numbers, table)
             receiver_params = self._type_params(numbers, table, 0, self._receiver_count)
-            (receiver,) = self._params(numbers, table, 1)
+            receiver = self._param(numbers, table)
             order = next(numbers) if self._fields.method_order else 0
             own_params = self._type_params(numbers, table, self._receiver_count)
             return order, Method(*head, receiver_params, receiver, self._signature(numbers, table), own_params)
@@ -172,9 +163,12 @@ class ObjectDecoder:
             self._receiver_count = next(numbers) if self._fields.generic_methods else 0
             # Constraints may use derived types and the parameters' names, which come later.
             for _ in range(self._receiver_count + next(numbers)):
-                self._constraints.append(next(numbers) if _flag(next(numbers)) else table[next(numbers)])
+                is_derived = _flag(next(numbers))
+                self._constraints.append(
+                    (is_derived, next(numbers) if is_derived else self._index_in(_TYPE, numbers, table))
+                )
             for _ in range(next(numbers)):
-                self._derived_targets.append(table[next(numbers)])
+                self._derived_indices.append(self._index_in(_TYPE, numbers, table))
                 self._skip_unused_flag(numbers)
         except _FAULTS as fault:
             raise _placed(fault, reader) from None
@@ -190,7 +184,9 @@ class ObjectDecoder:
             heads.append((self._position(numbers, table), self._selector(numbers, table)[1]))
         self._param_names[first:] = [name for _, name in heads]
         self._derived.clear()  # each method's receiver names the type's parameters anew
-        types = [self._derived_type(at) if isinstance(at, int) else self._shared_type(at) for at in constraints]
+        types = [
+            self._derived_type(at) if is_derived else self._shared_type(RelIndex(at)) for is_derived, at in constraints
+        ]
         return tuple([TypeParam(*head, constraint) for head, constraint in zip(heads, types, strict=True)])
 
     def _methods(self, numbers: Numbers, table: Table) -> tuple[Method, ...]:
@@ -199,14 +195,15 @@ class ObjectDecoder:
             order = next(numbers) if has_order else 0
             position = self._position(numbers, table)
             package, name = self._selector(numbers, table)
-            params, (receiver,) = self._type_params(numbers, table), self._params(numbers, table, 1)
+            params = self._type_params(numbers, table) if self._constraints else ()
+            receiver = self._param(numbers, table)
             method = _new(Method, (position, package, name, params, receiver, self._signature(numbers, table), ()))
             ordered.append((order, method))
             if next(numbers):  # the position of the `func` keyword
                 next(numbers), next(numbers), next(numbers)
         if self._fields.generic_methods:
             for _ in range(next(numbers)):
-                index = _index_in(_OBJ, table[next(numbers)], self._data.counts)
+                index = self._index_in(_OBJ, numbers, table)
                 if self._cache.directory.object_name(index)[2] != codes.FUNC:
                     raise _DamageError(f"Obj {index} is listed as a generic method, but is not a function")
                 self._charge(_OBJ, index)
@@ -218,18 +215,43 @@ class ObjectDecoder:
         if (is_known := next(numbers)) != 1:
             _flag(is_known)
             return None
-        position: Position = _new(Position, (self._file(table[next(numbers)]), next(numbers), next(numbers)))
+        if table[entry := 2 * next(numbers)] != _TO_POS_BASE:
+            raise _wrong_section(_TO_POS_BASE, table[entry])
+        file = self._cache.files[table[entry + 1]] or self._cache.read_file(RelIndex(table[entry + 1]))
+        position: Position = _new(Position, (file, next(numbers), next(numbers)))
         return position
 
+    def _string(self, numbers: Numbers, table: Table) -> str:
+        if table[entry := 2 * next(numbers)] != _TO_STRING:
+            raise _wrong_section(_TO_STRING, table[entry])
+        text = self._cache.strings[table[entry + 1]]
+        return self._cache.read_string(RelIndex(table[entry + 1])) if text is None else text
+
     def _selector(self, numbers: Numbers, table: Table) -> tuple[str, str]:
-        return self._package(table[next(numbers)]), self._string(table[next(numbers)])
+        if table[entry := 2 * next(numbers)] != _TO_PKG:
+            raise _wrong_section(_TO_PKG, table[entry])
+        package = self._cache.packages[table[entry + 1]] or self._cache.read_package(RelIndex(table[entry + 1]))
+        return package, self._string(numbers, table)
+
+    def _index_in(self, section: GoSection, numbers: Numbers, table: Table) -> RelIndex:
+        if table[entry := 2 * next(numbers)] != section:
+            raise _wrong_section(section, table[entry])
+        if table[entry + 1] >= self._data.counts[section]:
+            raise IndexError
+        return RelIndex(table[entry + 1])
+
+    def _param(self, numbers: Numbers, table: Table) -> Param:
+        position = self._position(numbers, table)
+        next(numbers)  # the package, which does not tell parameters apart
+        param: Param = _new(Param, (position, self._string(numbers, table), self._type(numbers, table)))
+        return param
 
     def _params(self, numbers: Numbers, table: Table, count: int) -> tuple[Param, ...]:
-        params, string = [], self._string
+        if count == 1:
+            return (self._param(numbers, table),)
+        params = []
         for _ in range(count):
-            position = self._position(numbers, table)
-            next(numbers)  # the package, which does not tell parameters apart
-            params.append(_new(Param, (position, string(table[next(numbers)]), self._type(numbers, table))))
+            params.append(self._param(numbers, table))
         return tuple(params)
 
     def _signature(self, numbers: Numbers, table: Table) -> Signature:
@@ -244,17 +266,18 @@ class ObjectDecoder:
     def _type(self, numbers: Numbers, table: Table) -> Type:
         if (is_derived := next(numbers)) and _flag(is_derived):
             return self._derived_type(next(numbers))
-        target = table[next(numbers)]
-        return self._types.get(target) or self._shared_type(target)
+        if table[entry := 2 * next(numbers)] != _TO_TYPE:
+            raise _wrong_section(_TO_TYPE, table[entry])
+        index = table[entry + 1]
+        return self._cache.type_of_bytes.get(self._cache.type_bytes[index]) or self._shared_type(RelIndex(index))
 
-    def _shared_type(self, target: _Target) -> Type:
-        element = self._cache.type_bytes[target]
+    def _shared_type(self, index: RelIndex) -> Type:
+        element = self._cache.type_bytes[index] = self._cache.type_bytes[index] or self._data.raw(_TYPE, index)
         decoded = self._cache.type_of_bytes.get(element)
         if decoded is None:
             was_in_shared_type, self._is_in_shared_type = self._is_in_shared_type, True
-            decoded = self._cache.type_of_bytes[element] = self._type_element(RelIndex(target[1]))
+            decoded = self._cache.type_of_bytes[element] = self._type_element(index)
             self._is_in_shared_type = was_in_shared_type
-        self._types[target] = decoded
         return decoded
 
     def _derived_type(self, slot: int) -> Type:
@@ -262,9 +285,9 @@ class ObjectDecoder:
             raise _DamageError("a type that is not marked as derived uses a derived type")
         decoded = self._derived.get(slot)
         if decoded is None:
-            if slot >= len(self._derived_targets):
-                raise _DamageError(f"uses derived type {slot}; Obj {self._index} has {len(self._derived_targets)}")
-            index = _index_in(_TYPE, self._derived_targets[slot], self._data.counts)
+            if slot >= len(self._derived_indices):
+                raise _DamageError(f"uses derived type {slot}; Obj {self._index} has {len(self._derived_indices)}")
+            index = self._derived_indices[slot]
             self._charge(_TYPE, index)
             decoded = self._derived[slot] = self._type_element(index)
         return decoded
@@ -305,7 +328,7 @@ class ObjectDecoder:
 
     def _named(self, numbers: Numbers, table: Table) -> Type:
         self._skip_unused_flag(numbers)
-        index = _index_in(_OBJ, table[next(numbers)], self._data.counts)
+        index = self._index_in(_OBJ, numbers, table)
         package, name, kind = self._cache.directory.object_name(index)
         if kind in (codes.CONST, codes.FUNC, codes.VAR):
             raise _DamageError(f"{package}.{name} is used as a type, but is not one")
@@ -333,7 +356,7 @@ class ObjectDecoder:
         for _ in range(next(numbers)):
             position = self._position(numbers, table)
             package, name = self._selector(numbers, table)
-            of, tag = self._type(numbers, table), self._string(table[next(numbers)])
+            of, tag = self._type(numbers, table), self._string(numbers, table)
             fields.append(_new(Field, (position, package, name, of, tag, _flag(next(numbers)))))
         return model.Struct(tuple(fields))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.exportdata.collector import collector_paused
 from objsmith.exportdata.go.codes import COMMAND_PATH
 from objsmith.exportdata.go.compatibility.comparison import Comparison
 from objsmith.exportdata.go.compatibility.declaration_rules import compare_packages
@@ -70,7 +71,8 @@ def _compare(
         for files, others, rename in zip(versions, versions[::-1], renames, strict=True)
     )
     try:
-        return _apply_rules(Comparison(old, new))
+        with collector_paused():
+            return _apply_rules(Comparison(old, new))
     except (RecursionError, TooManyShapesError):
         where = " or ".join(files[0].data.name + " and others" * (len(files) > 1) for files in versions)
         raise FormatError(Diagnostic(where, "a type contains itself, or types nest too deep to compare")) from None

@@ -63,6 +63,7 @@ def _judge_place(old: Member, new: Member, holder: Shape, scope: Scope) -> Verdi
     if old.is_behind_pointer and not new.is_behind_pointer:
         return breaking("no longer behind a pointer, so `m[key].Field = x` fails")
     # Go 1.27, which also brought generic methods, lets a literal set a promoted field unless it is behind a pointer.
+    # A client may still be written in an older Go, so a field that was not promoted must stay so.
     has_go_1_27 = any(file.data.fields.generic_methods for file in scope.files.values())
     was_set_by_literals = not old.is_promoted or (has_go_1_27 and new.is_behind_pointer)
     if was_set_by_literals and scope.has_literals(holder):
