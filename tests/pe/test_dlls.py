@@ -93,6 +93,22 @@ def test_mingws_reference_pointers_become_import_slots(output_of):
     assert "VirtualProtect" not in wine.readobj("--coff-imports", "program.exe")
 
 
+def test_a_variable_that_is_not_known_as_one_is_still_right_through_a_pointer(output_of):
+    shapes_as("dll")
+    unmarked = b"LIBRARY shapes.dll\nEXPORTS area sides"
+    assert output_of([c(USER.replace("IMPORT", ""), triple=GNU), unmarked]) == "125 3"
+    with pytest.raises(LinkError, match="mark it DATA"):
+        link([c(USER.replace("IMPORT", "")), unmarked])
+    with pytest.raises(LinkError, match="has no LIBRARY line"):
+        link([c(USER), save("shapes.def", "EXPORTS area sides DATA")])
+
+
+def test_what_python3_dll_forwards_may_be_a_variable():
+    source = c("extern int _Py_NoneStruct; void *none(void) { return &_Py_NoneStruct; }")
+    with pytest.raises(LinkError, match="it is a variable of a DLL"):
+        link([source, wine.rig_file("cpython/python3.dll")], kind="shared")
+
+
 def test_dllimport_also_finds_a_definition_in_the_link(output_of):
     archive = wine.library("shapes.lib", c(SHAPES))
     user = c("IMPORT int snprintf(), area(int);" + USER.replace("int area(int);", "") + "void f() { snprintf(); }")

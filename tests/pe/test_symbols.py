@@ -259,6 +259,19 @@ def test_without_our_start_up_code_what_needs_it_is_refused():
     assert "is no function" in faults([c("int start = 1;")], entry="start")[0].what
 
 
+def test_tables_that_windows_would_not_find_or_would_misread_are_refused():
+    own_index = c("unsigned _tls_index; _Thread_local int mine; int main(void) { return mine; }")
+    assert "_tls_index but not _tls_used" in faults([own_index])[0].what
+    for section, message in [
+        (".edata", "finished export table"),
+        (".idata$5", "part of an import table"),
+        (".pdata", "no whole number of unwind entries"),
+        (".rsrc", "it holds resources, and so does"),
+    ]:
+        table = assemble(f'.section {section},"dr"\n.quad 0')
+        assert message in faults([c(MAIN), table, table])[0].what
+
+
 def test_limits_are_refused_quickly():
     assert "Windows loads at most" in faults([c(MAIN), assemble(".comm a, 0x70000000; .comm b, 0x70000000")])[0].what
     many = assemble(".macro one\n.globl f\\@\nf\\@: ret\n.endm\n.rept 65536\none\n.endr")

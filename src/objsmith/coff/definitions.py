@@ -23,6 +23,7 @@ _END = ""
 class Definitions(Frozen):
     """A .def file. A size is (reserved, committed) in bytes, with 0 for what the file does not say."""
 
+    label: str
     module: bytes  # the file name of the DLL or program; empty if the file does not say
     exports: list[Export]
     stack: tuple[int, int]
@@ -77,7 +78,7 @@ class _Parser:
                 case _:
                     hint = f"a statement starts with one of {', '.join(_STATEMENTS)}, in capitals"
                     raise self._error(f"unknown statement '{statement[:60]}'", hint)
-        return Definitions(module, exports, stack, heap, version)
+        return Definitions(self.label, module, exports, stack, heap, version)
 
     def _module(self, suffix: bytes) -> bytes:
         name = b"" if self._is_at_statement() or self._peek() == "BASE" else self._name()

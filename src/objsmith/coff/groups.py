@@ -7,7 +7,8 @@ from objsmith.coff.tables import Objects
 from objsmith.coff.tables import group_of as group_of
 from objsmith.columns.arrays import Mask
 
-UNWIND_TABLE, THREAD_LOCALS, RESOURCES, IMPORT_TABLES = b".pdata", b".tls", b".rsrc", b".idata"
+UNWIND_TABLE, THREAD_LOCALS, RESOURCES = b".pdata", b".tls", b".rsrc"
+IMPORT_TABLES, EXPORT_TABLE = b".idata", b".edata"
 
 # Debug information, and tables for Control Flow Guard, which the output does not ask for.
 UNLOADED = (b".debug", b".zdebug", b".drectve", b".llvm", b".gfids", b".giats", b".gljmp", b".gehcont", b".voltbl")

@@ -19,7 +19,7 @@ from objsmith.runtime.stored import stored_archive
 # What these would give is built in, or is part of ucrtbase.dll on Windows.
 _BUILT_IN = frozenset(
     """c m dl pthread rt gcc mingw32 mingwex kernel32 python3 ucrt ucrtbase ucrtd libucrt libucrtd msvcrt msvcrtd libcmt
-    libcmtd oldnames vcruntime vcruntimed libvcruntime libvcruntimed legacy_stdio_definitions uuid""".split()  # noqa: SIM905
+    libcmtd oldnames vcruntime vcruntimed libvcruntime libvcruntimed legacy_stdio_definitions""".split()  # noqa: SIM905
 )
 _SUFFIXES = (".lib", ".dll", ".a", ".def", ".pyd", ".obj", ".o")
 _FILE_NAMES = ("{}.lib", "lib{}.dll.a", "lib{}.a", "lib{}.lib", "{}.dll", "lib{}.dll", "{}.def")

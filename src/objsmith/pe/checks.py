@@ -1,15 +1,14 @@
 """Refuse a link whose image would not work."""
 
 from objsmith.binary import decode_name
-from objsmith.coff.groups import in_groups
-from objsmith.coff.identify import is_definition_file
+from objsmith.coff.groups import THREAD_LOCALS, in_groups
 from objsmith.columns.arrays import NONE, Ints, where
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.pe.diagnostics import MAX_SHOWN, relocation_faults, undefined_symbols
 from objsmith.pe.externals import Externals, Kind
 from objsmith.pe.resolved import Resolved
 from objsmith.pe.scan import FAULTS, Scanned, Uses
-from objsmith.pe.settings import LIST_RUNNER
+from objsmith.pe.settings import LIST_RUNNER, TLS_DIRECTORY, TLS_INDEX
 
 _LISTS = (b".CRT", b".ctors", b".dtors")
 _TLS_CALLBACKS = b".CRT$XL"  # Windows runs these itself
@@ -19,7 +18,7 @@ _FIRST_CONSTRUCTOR = b".CRT$XCA"  # start-up code of the user's own marks the li
 def check_import_lists(link: Resolved) -> None:
     """A .def file that names another DLL gives imports. If it lists our own symbols, that name is a mistake."""
     for offer in link.inputs.import_lists:
-        if is_definition_file(offer.label):
+        if offer.is_text:
             names = link.names.find([*offer.imports])
             if NONE not in names and (link.resolution.target_of_name[names] < link.resolution.first_external).all():
                 dll = decode_name(next(iter(offer.imports.values())).dll)
@@ -38,7 +37,13 @@ def check_defined(link: Resolved, uses: Uses, externals: Externals) -> None:
     if len(targets):
         names = link.names.texts(targets - first_external)
         references = [uses.row[uses.target == target] for target in targets[:MAX_SHOWN]]
-        raise LinkError(*undefined_symbols(link.inputs.objects, names, references, link.missing_libraries))
+        remarks = [f"an object asks for the library {name}, which was not found" for name in link.missing_libraries]
+        remarks += [
+            f"{file.label} has no LIBRARY line, so it lists what the output exports, and no imports"
+            for file in link.inputs.definitions
+            if not file.module and any(export.name in names for export in file.exports)
+        ]
+        raise LinkError(*undefined_symbols(link.inputs.objects, names, references, remarks))
 
 
 def check_relocations(link: Resolved, uses: Uses, scanned: Scanned) -> None:
@@ -59,6 +64,15 @@ def check_entry(link: Resolved, externals: Externals) -> None:
     if externals.kind[target] != Kind.FUNCTION and not objects.is_code(section[section >= 0]).any():
         what = f"the entry point '{decode_name(link.settings.entry)}' is no function"
         raise LinkError(Diagnostic("", what, "name one with entry= (--entry)"))
+
+
+def check_thread_locals(link: Resolved, sections: Ints) -> None:
+    """Windows finds the thread-locals through `_tls_used`. Ours comes with `_tls_index`, unless the user has that."""
+    objects = link.inputs.objects
+    if link.target_of(TLS_INDEX) < link.resolution.first_external <= link.target_of(TLS_DIRECTORY):
+        for section in sections[in_groups(objects, THREAD_LOCALS)[sections]][:1].tolist():
+            what = "it holds thread-locals, and the objects define _tls_index but not _tls_used"
+            raise LinkError(Diagnostic(objects.place(section), what, "leave both to the linker, or define both"))
 
 
 def check_start_up(link: Resolved, sections: Ints, is_dll: bool) -> list[Diagnostic]:

@@ -18,7 +18,11 @@ _TYPES = {row.number: row for row in R.values()}
 _DEFINE_IT = "link the object or archive that defines it; for a DLL's name, link that DLL, its .lib or a .def file"
 _NO_CXX = "C++ exceptions and the C++ library are not supported on Windows; compile with -fno-exceptions -fno-rtti"
 _HINT_OF_PREFIX = {
-    (b"__mingw_", b"__ms_", b"__iob_func"): "that is in MinGW's own library: compile with -D_UCRT -D__USE_MINGW_ANSI_STDIO=0",
+    (
+        b"__mingw_",
+        b"__ms_",
+        b"__iob_func",
+    ): "that is in MinGW's own library: compile with -D_UCRT -D__USE_MINGW_ANSI_STDIO=0",
     (
         b"??",
         b"_Cxx",
@@ -71,7 +75,7 @@ def duplicate_symbols(objects: Objects, first: Ints, second: Ints) -> list[Diagn
 
 
 def undefined_symbols(
-    objects: Objects, names: list[bytes], references: list[Ints], missing_libraries: list[str]
+    objects: Objects, names: list[bytes], references: list[Ints], remarks: list[str]
 ) -> list[Diagnostic]:
     """Describe undefined names. `references` has the relocations that use each of the first MAX_SHOWN."""
 
@@ -81,7 +85,7 @@ def undefined_symbols(
         if len(rows) > len(notes):
             notes.append(f"and {len(rows) - len(notes)} more times")
         notes = notes or ["it is the entry point or an export, or a directive asks for it"]
-        notes += [f"an object asks for the library {library}, which was not found" for library in missing_libraries]
+        notes += remarks
         plain = name.removeprefix(SLOT_PREFIX)
         what = f"undefined symbol: {demangle(plain)}{' (declared dllimport)' * (plain != name)}"
         return Diagnostic("", what, _guess(objects, plain), tuple(notes), "undefined-symbol", {"symbol": plain})

@@ -8,7 +8,7 @@ import numpy as np
 
 from objsmith.binary import decode_name
 from objsmith.coff import image_records as pe
-from objsmith.coff.groups import THREAD_LOCALS, in_groups
+from objsmith.coff.groups import EXPORT_TABLE, THREAD_LOCALS, in_groups
 from objsmith.coff.linkage import MAX_ORDINAL, SLOT_PREFIX, Export
 from objsmith.coff.tables import COMMON
 from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, lookup, where
@@ -24,7 +24,6 @@ from objsmith.pe.outputs import READ
 from objsmith.pe.resolution import Resolution, section_of_targets
 from objsmith.pe.settings import Settings
 
-_TABLE = b".edata"
 # Names that a compiler makes up for constants and pointers.
 _COMPILER_MADE = (b".", SLOT_PREFIX, b"__real@", b"__xmm@", b"__ymm@", b"__zmm@", b"??_C@")
 
@@ -124,13 +123,13 @@ class ExportTable(Frozen):
 
     def parts(self) -> list[Part]:
         """Return the room that the table takes."""
-        return [Part(_TABLE, READ, self._offsets()[-1] + sum(map(len, self._texts())), 4)] if self.entries else []
+        return [Part(EXPORT_TABLE, READ, self._offsets()[-1] + sum(map(len, self._texts())), 4)] if self.entries else []
 
     def write(self, memory: Bytes, layout: Layout, address_of_target: Ints) -> Directories:
         """Fill in the table, given each target's RVA."""
         if not self.entries:
             return {}
-        start, texts = layout.address_of_part[_TABLE], self._texts()
+        start, texts = layout.address_of_part[EXPORT_TABLE], self._texts()
         addresses_at, names_at, positions_at, texts_at = (start + offset for offset in self._offsets())
         text_bounds = texts_at + bounds_of(np.array([*map(len, texts)]))
         ordinal = np.array([export.ordinal for export in self.entries])

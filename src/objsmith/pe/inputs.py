@@ -1,6 +1,7 @@
 """Sort the input files into objects, archives and lists of imports, and read all the objects as one set of tables."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from objsmith.coff.definitions import Definitions, read_definitions
 from objsmith.coff.directives import Directives, read_directives
 from objsmith.coff.image import read_image
 from objsmith.coff.import_libraries import import_table_files, read_gnu_imports, read_import_member
-from objsmith.coff.linkage import Import, imports_of
+from objsmith.coff.linkage import Export, Import, imports_of
 from objsmith.coff.read import read_objects
 from objsmith.coff.tables import Objects
 from objsmith.columns.arrays import Mask
@@ -22,8 +23,10 @@ from objsmith.files import read_bytes
 from objsmith.frozen import Frozen
 from objsmith.linking.selection import Step
 from objsmith.pe.options import File, Options
+from objsmith.pe.system import system_import
 
 _RESOURCES_MAGIC = bytes.fromhex("00000000 20000000 ffff")
+_DEFINITIONS_START = re.compile(rb"\s*(LIBRARY|EXPORTS)\s")  # for one that is passed as bytes
 _HEAD = 64
 
 
@@ -33,6 +36,7 @@ class ImportList(NamedTuple):
     label: str
     position: int  # how many objects and archive members come before it
     imports: dict[bytes, Import]
+    is_text: bool = False  # it is a .def file
 
 
 class Inputs(Frozen):
@@ -76,12 +80,12 @@ def read_inputs(options: Options) -> Inputs:
             pieces.append((file.label, file.data))
             first = steps.pop().files.start if steps and not steps[-1].is_lazy else first
             steps.append(Step(range(first, len(pieces)), False))
-        elif identify.is_definition_file(file.label):
+        elif identify.is_definition_file(file.label) or _DEFINITIONS_START.match(start):
             parsed = read_definitions(bytes(file.data), file.label)
             if _describes_output(parsed, options):
                 definitions.append(parsed)
             else:
-                import_lists.append(ImportList(file.label, first, imports_of(parsed.module, parsed.exports)))
+                import_lists.append(ImportList(file.label, first, imports_of(parsed.module, parsed.exports), True))
         elif identify.is_image(start):
             import_lists.append(ImportList(file.label, first, _imports_of_image(file)))
         else:
@@ -124,7 +128,13 @@ def _imports_of_image(file: File) -> dict[bytes, Import]:
     if not name and not file.path:
         what = "a DLL in memory has no name, so the output could not ask for it"
         raise LinkError(Diagnostic(file.label, what, "link the DLL with soname=, or pass its path"))
-    return imports_of(name or encode_name(os.path.basename(file.path)), [entry.export for entry in exports])
+    return imports_of(name or encode_name(os.path.basename(file.path)), [_with_kind(entry.export) for entry in exports])
+
+
+def _with_kind(export: Export) -> Export:
+    """A DLL does not say whether what it forwards is a variable. python3.dll forwards everything, but is known."""
+    known = system_import(export.forward.rpartition(b".")[2]) if export.forward else None
+    return export._replace(is_data=known.is_data) if known else export
 
 
 def _not_for_windows(label: str, head: bytes) -> FormatError:

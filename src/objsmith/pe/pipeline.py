@@ -4,7 +4,14 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE
 from objsmith.linking.stopwatch import Stopwatch
-from objsmith.pe.checks import check_defined, check_entry, check_import_lists, check_relocations, check_start_up
+from objsmith.pe.checks import (
+    check_defined,
+    check_entry,
+    check_import_lists,
+    check_relocations,
+    check_start_up,
+    check_thread_locals,
+)
 from objsmith.pe.emit import emit, target_addresses
 from objsmith.pe.exports import choose_exports, exported_names, plan_exports
 from objsmith.pe.externals import bind_externals
@@ -51,6 +58,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     if len(scanned.patched) and not included:
         return _link(options, stopwatch, [POINTER_PATCHER])  # rare, and only known now
     check_entry(link, externals)
+    check_thread_locals(link, sections)
     warnings = check_start_up(link, sections, options.is_dll)
 
     dll = options.name or next((item.module for item in inputs.definitions if item.module), b"")

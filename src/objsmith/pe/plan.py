@@ -1,6 +1,6 @@
 """Decide all that the image holds, before anything has an address."""
 
-from objsmith.coff.groups import RESOURCES, UNWIND_TABLE, in_groups
+from objsmith.coff.groups import EXPORT_TABLE, RESOURCES, UNWIND_TABLE, in_groups
 from objsmith.coff.records import RUNTIME_FUNCTION
 from objsmith.coff.tables import Objects
 from objsmith.columns.arrays import Ints, aligned_starts, distinct, mask_of, where
@@ -68,6 +68,9 @@ def _check_tables(objects: Objects, sections: Ints) -> None:
     for row in where(in_groups(objects, UNWIND_TABLE)[sections] & (size % RUNTIME_FUNCTION.itemsize != 0))[:1].tolist():
         what = f"its {size[row]} bytes are no whole number of unwind entries"
         raise LinkError(Diagnostic(objects.place(sections[row]), what, "the object is damaged: rebuild it"))
+    for section in sections[in_groups(objects, EXPORT_TABLE)[sections] & (size != 0)][:1].tolist():
+        what = "the object holds a finished export table, as an .exp file does"
+        raise LinkError(Diagnostic(objects.place(section), what, "pass the .def file in its place"))
     files = distinct(objects.sections.file[sections[in_groups(objects, RESOURCES)[sections] & (size != 0)]])
     if len(files) > 1:
         what = f"it holds resources, and so does {objects.labels[files[0]]}"

@@ -87,7 +87,7 @@ class Scanned(Frozen):
 
     rebased: Ints  # addresses that Windows adjusts when it moves the image
     patched: Ints  # addresses of DLLs' variables, which the start-up code finishes
-    # MinGW's `.refptr.X` is a section that holds the address of X. For a DLL's variable, its slot does just that.
+    # MinGW's `.refptr.X` is a section that holds the address of X. If X is a DLL's, its slot does just that.
     replaced: Ints
     to_absent: Ints  # branches to a weak function that is not there
     faults: dict[str, Ints]  # by code of `FAULTS`
@@ -127,10 +127,17 @@ def scan(objects: Objects, uses: Uses, externals: Externals, tls: int) -> Scanne
         "imported-function": rows[(kind == Kind.FUNCTION) & is_instruction & ~is_branch & ~is_lea],
         "thread-local-pointer": rows[is_variable & is_pointer & is_thread_local[odd.section]],
     }
-    pointers = rows[is_variable & is_pointer]
-    is_replaced = _is_reference_pointer(objects, uses.take(pointers)) if len(pointers) else pointers != 0
-    found = {code: rows for code, rows in faults.items() if len(rows)}
-    return Scanned(rebased, pointers[~is_replaced], pointers[is_replaced], rows[is_absent & is_branch], found)
+    is_replaced = np.zeros(len(uses.row), np.bool_)
+    if len(pointers := rows[(is_variable | (kind == Kind.FUNCTION)) & is_pointer]):
+        is_replaced[pointers] = _is_reference_pointer(objects, uses.take(pointers))
+    patched = rows[is_variable & is_pointer]
+    return Scanned(
+        rebased=rebased[~is_replaced[rebased]],
+        patched=patched[~is_replaced[patched]],
+        replaced=pointers[is_replaced[pointers]],
+        to_absent=rows[is_absent & is_branch],
+        faults={code: rows for code, rows in faults.items() if len(rows)},
+    )
 
 
 def _thread_local_mismatches(objects: Objects, uses: Uses, is_thread_local: Mask, tls: int) -> Ints:

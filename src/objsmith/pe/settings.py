@@ -13,7 +13,7 @@ from objsmith.pe.options import Options
 from objsmith.pe.selection import Selection
 
 DLL_ENTRY = b"_DllMainCRTStartup"
-TLS_DIRECTORY = b"_tls_used"
+TLS_DIRECTORY, TLS_INDEX = b"_tls_used", b"_tls_index"
 POINTER_PATCHER = b"__objsmith_patch_pointers"
 LIST_RUNNER = b"__objsmith_construct"
 
@@ -24,7 +24,7 @@ _DEFAULT_SIZES = 1 << 20, 1 << 12  # of the stack and of the heap: reserved, com
 
 KNOWN_NAMES = [
     *(main + suffix for main in _SUBSYSTEM_OF_MAIN for suffix in (b"", _START_UP)),
-    *(DLL_ENTRY, TLS_DIRECTORY, POINTER_PATCHER, LIST_RUNNER, b"atexit"),
+    *(DLL_ENTRY, TLS_DIRECTORY, TLS_INDEX, POINTER_PATCHER, LIST_RUNNER, b"atexit"),
 ]
 
 
