@@ -3,6 +3,7 @@
 # ruff: noqa: E501
 
 import json
+import random
 import re
 import sys
 
@@ -13,6 +14,7 @@ from objsmith.cli.main import main
 from objsmith.code.records import rows_of_records
 from objsmith.dwarf.operation import unpack
 from support.following import Functions, assemble
+from support.fuzzing import load_target, mutate
 from support.machines import ARM, HOST, X86
 from support.tools import need_file, run
 
@@ -151,3 +153,29 @@ from objsmith.code.forks import map_in_forks
 parent = os.getpid()
 print(map_in_forks(lambda n: n * n if os.getpid() == parent else os._exit(1), range(5), 2))"""
     assert run(sys.executable, "-c", program).stdout == "[0, 1, 4, 9, 16]\n"
+
+
+def test_derived_rows_of_mutated_code_pass_the_check():
+    target, rng = load_target("machine_code"), random.Random(1)
+    seeds = target.seeds()
+    for _ in range(600):
+        data = mutate(seeds, rng)
+        try:
+            target.check(data)
+        except Exception as error:
+            error.add_note(f"input: {data.hex()}")
+            raise
+
+
+def test_a_damaged_file_gives_a_report_or_an_error(tmp_path, capsys):
+    bodies = [side(code, 1) for code, _ in X86_MISTAKES]
+    run(X86.tool("ld"), "-shared", "-n", "-o", tmp_path / "f.so", path := assemble(X86, tmp_path, *bodies))
+    seeds, rng, statuses = [path.read_bytes(), (tmp_path / "f.so").read_bytes()], random.Random(2), set()
+    for _ in range(150):
+        data = bytearray(rng.choice(seeds))
+        for _ in range(4):
+            data[rng.randrange(len(data))] = rng.choice([0, 0x7F, 0x80, 0xFF, rng.randrange(256)])
+        (tmp_path / "damaged").write_bytes(data)
+        statuses.add(main(["check", str(tmp_path / "damaged")]))
+    assert statuses == {0, 1}
+    assert "wrong" in capsys.readouterr().out

@@ -40,15 +40,23 @@ class Functions:
 
     def __init__(self, path, target):
         file = File.of(path.read_bytes(), str(path))
-        self.target, self._elf_target = target, by_machine(file.machine)  # the first may be Windows', for its convention
-        self.batches = [(batch.records, batch.decode()) for batch in batches_of([elf_subject(file, read_records(file))._replace(target=target)])]
+        self.target, self._elf_target = (
+            target,
+            by_machine(file.machine),
+        )  # the first may be Windows', for its convention
+        self.batches = [
+            (batch.records, batch.decode())
+            for batch in batches_of([elf_subject(file, read_records(file))._replace(target=target)])
+        ]
         self.records = [record for records, _ in self.batches for record in records]
 
     def derive(self):
         functions = []
         for records, code in self.batches:
             followed = follow(code, np.ones(len(records), bool), None, np.array([one.has_lsda for one in records]))
-            codes = [code.data[start : start + one.size].tobytes() for start, one in zip(code.bounds, records, strict=False)]
+            codes = [
+                code.data[start : start + one.size].tobytes() for start, one in zip(code.bounds, records, strict=False)
+            ]
             obj, rows = ObjectWriter(self._elf_target, check=False), followed.rows
             pairs = iter(zip(rows.offset.tolist(), rows.op.tolist(), strict=True))
             for number, count in zip(rows.function.tolist(), rows.count.tolist(), strict=True):

@@ -95,7 +95,9 @@ class Stepper:
             size, mnemonic, operands = self._text(offset)
             following = offset + size
             is_branch = mnemonic.startswith(("j", "b.", "cb", "tb")) and mnemonic not in ("jmp", "tbl", "tbx")
-            if mnemonic in ("call", "bl", "blr") and (operands != hex(CODE + following) or following - 4 in exits or self.is_arm):
+            if mnemonic in ("call", "bl", "blr") and (
+                operands != hex(CODE + following) or following - 4 in exits or self.is_arm
+            ):
                 if not self._text(following)[2].startswith("rsp, rax"):  # a probe keeps its argument
                     for name in set(self.general).difference(self.preserved, [self.sp]):
                         self[name] = junk.getrandbits(8)
@@ -141,7 +143,11 @@ class Stepper:
     def fault(self, record, offset):
         """Return what the record's rules get wrong about the caller now, or an empty string."""
         rules = record.rules[bisect_right(record.rules, offset, key=lambda one: one.offset) - 1]
-        cfa = self._evaluate(rules.cfa.expression) if rules.cfa.expression else self[rules.cfa.register] + rules.cfa.offset
+        cfa = (
+            self._evaluate(rules.cfa.expression)
+            if rules.cfa.expression
+            else self[rules.cfa.register] + rules.cfa.offset
+        )
         if cfa != STACK:
             return f"{offset:#x}: cfa = {rules.cfa}"
         for name, value in self._entry.items():

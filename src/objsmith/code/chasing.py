@@ -6,7 +6,6 @@ from objsmith.columns.arrays import Bytes, Column, Ints
 
 _BYTES_A_DOUBLING = 500  # from this size on, and at each double of it, one more doubling pays
 _MAX_DOUBLINGS = 4
-_MAX_SHORT = (1 << 16) - 256
 
 
 def chase(sizes: Bytes, stops: Ints) -> Ints:
@@ -16,7 +15,9 @@ def chase(sizes: Bytes, stops: Ints) -> Ints:
     items; Python follows only the longest, and the starts between are filled in from the shorter ones.
     """
     end = len(sizes)
-    kind = np.uint16 if _BYTES_A_DOUBLING <= end < _MAX_SHORT else np.int64  # short links stay in the cache
+    kind = (
+        np.min_scalar_type(end + 255) if end >= _BYTES_A_DOUBLING else np.dtype(np.int64)
+    )  # small links stay in cache
     following: Column = np.arange(end + 1, dtype=kind)
     links = following[:-1]
     links += sizes

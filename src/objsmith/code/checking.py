@@ -202,7 +202,9 @@ def _is_entered_by_call(inference: Inference, rules: list[Given], start: int) ->
         return cfa.offset - depth if is_comparable else None
 
     # With another way in, the rules would be off by the same amount throughout.
-    return bool(error(start)) and any(error(step) == 0 for step, root in inference.root_of.items() if not root)
+    return bool(error(start)) and any(
+        error(step) == 0 for step, root in inference.root_of.items() if step > start and not root
+    )
 
 
 def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool | None]:
