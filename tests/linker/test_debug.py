@@ -4,10 +4,10 @@ import re
 
 import pytest
 
+from objsmith.linker.api import link_image
 from objsmith.linker.model.memo import Memo
 from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.linker.output import debug_sections
-from objsmith.linker.pipeline import link_image
 from support.linking import MAIN
 from support.tools import need, run
 
@@ -100,7 +100,7 @@ def test_debug_sections_are_the_same_whether_written_in_parts_or_whole(shop, mon
     inputs = tuple(Input(f"{name}.o") for name in ("main", "other", "third"))
     options = LinkOptions(inputs=inputs, kind="shared", gc_sections=True)
     cold, kept = link_image(options), link_image(options, Memo())
-    assert "write_debug_part" in cold.seconds and "write_debug_part" not in kept.seconds
+    assert "_write_debug_part" in cold.seconds and "_write_debug_part" not in kept.seconds
     assert cold.to_bytes() == kept.to_bytes()
 
 

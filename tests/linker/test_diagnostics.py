@@ -3,8 +3,8 @@
 import pytest
 
 from objsmith import LinkError
+from objsmith.linker.api import link_image
 from objsmith.linker.model.options import Input, LinkOptions
-from objsmith.linker.pipeline import link_image
 
 
 @pytest.mark.parametrize(

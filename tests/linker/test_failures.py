@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from objsmith import ObjsmithError
+from objsmith.linker.api import link_file
 from objsmith.linker.model import memo, threads
 from objsmith.linker.model.options import Input, LinkOptions
-from objsmith.linker.pipeline import link_file
 
 
 @pytest.fixture

@@ -38,9 +38,10 @@ def relocate(
     """
     failures = []
     if len(numbers) <= _FEW:
-        for row, number in enumerate(numbers):
-            reloc, offset = types[number], int(offsets[row])
-            value = field_values(reloc, int(targets[row]), address + offset, origin)
+        columns = [item.tolist() if isinstance(item, np.ndarray) else item for item in (numbers, offsets, targets)]
+        for row, (number, offset, target) in enumerate(zip(*columns, strict=True)):
+            reloc = types[number]
+            value = field_values(reloc, target, address + offset, origin)
             if misfits(reloc, value):
                 failures.append((row, value))
             store(reloc.field, image, offset, value)
@@ -89,16 +90,23 @@ def store(field: Field, image: Bytes, offsets: Numbers, values: Numbers) -> None
     """Write `values` into the fields at `offsets`, cutting off the bits that a field has no room for."""
     if not field.size:
         return
-    words = at_every_byte(image, _WORD_OF_SIZE[field.size])
-    if field.bits:
-        old: Any = words.item(offsets) if isinstance(offsets, int) else words[offsets].astype(np.int64)
-        if field.positive_bit is not None:
-            sign = values >> 63
-            old = old & ~(1 << field.positive_bit) | ~sign & (1 << field.positive_bit)
-            values = values ^ sign
-        values = move_bits(field.bits, values, old)
-    # NumPy cuts a column's values to the word, but refuses a Python integer that is too large.
-    words[offsets] = values % (1 << 8 * field.size) if isinstance(values, int) else values.astype(words.dtype)
+    if isinstance(offsets, int):
+        data, size = image.data, field.size
+        if field.bits:
+            values = _merged(field, values, int.from_bytes(data[offsets : offsets + size], "little"))
+        data[offsets : offsets + size] = (values % (1 << 8 * size)).to_bytes(size, "little")
+    else:
+        words = at_every_byte(image, _WORD_OF_SIZE[field.size])
+        words[offsets] = _merged(field, values, words[offsets].astype(np.int64)) if field.bits else values
+
+
+def _merged(field: Field, values: Numbers, old: Numbers) -> Numbers:
+    """Return instructions with `values` in the bits of their fields."""
+    if field.positive_bit is not None:
+        sign = values >> 63
+        old = old & ~(1 << field.positive_bit) | ~sign & (1 << field.positive_bit)
+        values = values ^ sign
+    return move_bits(field.bits, values, old)
 
 
 def move_bits(moves: tuple[Bits, ...], values: Numbers, words: Numbers) -> Numbers:

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Ints
+from objsmith.columns.arrays import NONE
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen, replace
 from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
@@ -17,14 +15,6 @@ from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.targets.linking import Linking
 
 _IMAGE = "the image"
-
-
-def absolute_assignments(
-    symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
-) -> Ints:
-    """Return the assigned names whose values do not move with the image. Made-up addresses serve to find out."""
-    values = evaluate_assignments(symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12)
-    return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
 
 
 def evaluate_assignments(

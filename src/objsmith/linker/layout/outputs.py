@@ -1,4 +1,4 @@
-"""Assign input sections to output sections, and order them within each."""
+"""Assign input sections to output sections, order them within each, and give them their offsets there."""
 
 import numpy as np
 
@@ -17,7 +17,16 @@ from objsmith.linker.model.layout_rules import (
     output_of,
     rule_of,
 )
-from objsmith.linker.model.tables import Objects, Sections
+from objsmith.linker.model.tables import Objects, Sections, Table
+from objsmith.linking.packing import pack_runs
+
+
+class Packed(Table):
+    """The input sections' places within their outputs."""
+
+    offset: Ints  # in step with `Outputs.members`
+    size: list[int]  # by output
+    padding: list[int]  # by output: how much of its size follows its last member
 
 
 def assign_outputs(
@@ -74,6 +83,16 @@ def assign_outputs(
         for (key, (_, kind, bits)), most, named, link in facts
     )
     return Outputs(outputs, members, bounds, align, np.sort(order) if max(described, default=NONE) != NONE else None)
+
+
+def pack(outputs: Outputs, size_of_section: Ints, gaps: tuple[Ints, Ints] | None) -> Packed:
+    """Lay out each output's members. `gaps` are positions in `Outputs.members`, and the room after each."""
+    size = size_of_section.take(outputs.members)
+    if gaps:
+        size[gaps[0]] += gaps[1]
+    offset, totals = pack_runs(size, outputs.align, outputs.bounds)
+    last = outputs.bounds[1:] - 1
+    return Packed(offset, totals.tolist(), (size[last] - size_of_section[outputs.members[last]]).tolist())
 
 
 def sort_by_link_order(outputs: Outputs, sections: Sections, layout: Layout) -> Outputs:

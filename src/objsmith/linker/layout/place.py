@@ -5,7 +5,7 @@ import numpy as np
 from objsmith.binary import align_up
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
-from objsmith.linker.layout.pack import Packed
+from objsmith.linker.layout.outputs import Packed
 from objsmith.linker.layout.segments import place_segments
 from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, Location, Output, Outputs, OutputSection, Replaced

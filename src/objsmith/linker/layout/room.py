@@ -7,13 +7,22 @@ is added, moves no other batch.
 
 import numpy as np
 
-from objsmith.columns.arrays import Ints, Mask, expand_ranges, run_starts, where
+from objsmith.columns.arrays import Ints, expand_ranges, run_starts, where
 from objsmith.elf import constants as elf
-from objsmith.linker.model.layout import Output, Outputs
+from objsmith.linker.model.chunks import Block, Chunk
+from objsmith.linker.model.layout import Layout, Output, Outputs
 from objsmith.linker.model.layout_rules import rule_of
 from objsmith.linker.model.size_classes import MEMBER_STEP, OBJECT_STEP, size_classes
-from objsmith.linker.model.tables import Sections, Table
-from objsmith.linker.synthetic.debug_padding import INFO, LEAST_GAP, LOCLISTS, PADDED_SECTIONS, Gap
+from objsmith.linker.model.tables import Files, Sections, Span, Table
+from objsmith.linker.synthetic.debug_padding import (
+    ABBREVIATIONS,
+    INFO,
+    LEAST_GAP,
+    LOCLISTS,
+    PADDED_SECTIONS,
+    Gap,
+    fill_gaps,
+)
 from objsmith.linking.packing import pack_runs
 
 
@@ -36,11 +45,19 @@ class Room(Table):
     size: Ints  # by input section
     debug_gaps: tuple[Gap, ...]
 
+    def chunks(self) -> list[Chunk]:
+        """Return what the fillers of the debug sections need."""
+        return [ABBREVIATIONS] if self.debug_gaps else []
+
+    def fillers(self, layout: Layout) -> list[Block]:
+        """Return valid DWARF for the gaps."""
+        return fill_gaps(self.debug_gaps, layout)
+
 
 def find_shares(
-    outputs: Outputs, sections: Sections, is_object: Mask, first_files: tuple[int, ...], step_of_batch: tuple[int, ...]
+    outputs: Outputs, sections: Sections, files: Files, spans: list[Span], step_of_batch: tuple[int, ...]
 ) -> Shares:
-    """Cut the outputs into shares. `is_object` flags the files that are no archive members."""
+    """Cut the outputs into shares."""
     names = {output.name for output in outputs.sections if _is_plain_debug(output)}
     # clang's lists are found through a table, so they move cheaply. readelf would want such a table in a filler too.
     padded = set(PADDED_SECTIONS if INFO in names else ()) - ({LOCLISTS} if b".debug_addr" in names else set())
@@ -54,14 +71,14 @@ def find_shares(
     file = sections.file[members]
     file_firsts = where(run_starts(output << 32 | file))
     file, output = file[file_firsts], output[file_firsts]
-    batch = np.searchsorted(first_files, file, side="right") - 1
+    batch = np.searchsorted([span.files.start for span in spans], file, side="right") - 1
     batch_firsts = where(run_starts(output << 32 | batch))
     member_align, align = outputs.align[positions], outputs.align.copy()
     for firsts in (file_firsts, file_firsts[batch_firsts]):
         member_align[firsts] = np.maximum.reduceat(member_align, firsts)
     align[positions] = member_align
     # Only a file's own batch refers into its debug sections, and an edit rewrites the whole batch anyway.
-    file_step = np.where(is_object[file], OBJECT_STEP, MEMBER_STEP) * has_room[output]
+    file_step = np.where((files.archive == "")[file], OBJECT_STEP, MEMBER_STEP) * has_room[output]
     batch, output = batch[batch_firsts], output[batch_firsts]
     debug = where(is_debug[output]).tolist()
     return Shares(

@@ -18,6 +18,18 @@ from objsmith.linker.synthetic.plt import PltPlan, entry_addresses
 from objsmith.targets.linking import Linking
 
 
+def absolute_assignments(
+    symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
+) -> Ints:
+    """Return the assigned names whose values do not move with the image. Made-up addresses serve to find out."""
+    if not resolution.assignments:
+        return np.zeros(0, np.int64)
+    from objsmith.linker.layout.assignments import evaluate_assignments
+
+    values = evaluate_assignments(symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12)
+    return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
+
+
 def compute_values(
     symbols: Symbols,
     names: Names,

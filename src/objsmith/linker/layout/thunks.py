@@ -8,6 +8,7 @@ from objsmith.linker.layout.islands import Islands, write_code
 from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.scan import ScannedBatch
+from objsmith.linker.relocs.slots import Slots
 from objsmith.linking.relocate import misfits
 from objsmith.targets.linking import Template, Thunks
 from objsmith.targets.relocations import RelocType
@@ -57,13 +58,13 @@ def find_thunks(
     layout: Layout,
     values: SymbolValues,
     kinds: Kinds,
-    calls_absolute: bool,
+    slots: Slots,
     is_guarded: bool,
 ) -> ThunkTable | None:
     """Return the thunks for a layout, if it needs any. `is_guarded`: indirect branches must land on a pad (BTI)."""
     code = layout.code_sections()
     extent = max((item.end for item in code), default=0) - min((item.address for item in code), default=0)
-    if not forms or (extent < forms.reach and not calls_absolute):
+    if not forms or (extent < forms.reach and not slots.calls_absolute):
         return None
     found = [np.zeros((2, 0), np.int64)]
     for batch in batches:

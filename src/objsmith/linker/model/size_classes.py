@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from objsmith.columns.arrays import Ints, Mask
-from objsmith.linker.model.tables import Files
+from objsmith.columns.arrays import Ints
+from objsmith.linker.model.tables import Files, Span
 
 # The smallest steps between classes. Archives are edited less often than objects, so they get less room.
 MEMBER_STEP, OBJECT_STEP = 16, 256  # for one file's share of an output section
@@ -32,12 +32,6 @@ def size_class(size: int, least_step: int) -> int:
     return int(size_classes(np.array([size]), np.array([least_step]))[0])
 
 
-def flag_objects(files: Files) -> Mask:
-    """Flag the files that are no archive members."""
-    is_object: Mask = files.archive == ""
-    return is_object
-
-
-def batch_step(has_objects: bool) -> int:
-    """Return the smallest step for a batch's share, given whether it has files that are not archive members."""
-    return OBJECT_BATCH_STEP if has_objects else ARCHIVE_BATCH_STEP
+def batch_steps(files: Files, spans: list[Span]) -> tuple[int, ...]:
+    """Return the smallest step for each batch's share."""
+    return tuple(OBJECT_BATCH_STEP if "" in files.archive[span.files] else ARCHIVE_BATCH_STEP for span in spans)

@@ -9,25 +9,40 @@ import numpy as np
 from objsmith.columns.arrays import Bytes, Ints, Mask, run_starts, where
 from objsmith.frozen import replace
 from objsmith.linker.input.contents import copy_sections, read_relocations
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.tables import Buffer
 from objsmith.linker.relocs.actions import Grid, Site
 from objsmith.linker.relocs.apply import Targets, apply_relocations
 from objsmith.linker.relocs.scan import Fault, ScannedBatch, scan_relocations
-from objsmith.linker.sections.merge import Pieces
+from objsmith.linker.sections.merge import Merged, Pieces
 
 _RELOCATIONS_IN_PART = 1 << 15
 
 
-def in_parts(batch: ScannedBatch, is_wanted: Mask) -> list[Ints]:
-    """Split some of a batch's sections into runs with about the same number of relocations."""
-    rows = where(is_wanted[batch.span.sections])
-    part = batch.input.objects.sections.reloc_count[rows].cumsum() // _RELOCATIONS_IN_PART
-    return np.split(rows, where(run_starts(part)))[1:]
+def write_debug_sections(
+    runner: Runner,
+    image: Bytes,
+    batches: list[ScannedBatch],
+    is_wanted: Mask,
+    pieces: list[Pieces],
+    merged: Merged,
+    grid: Grid,
+    targets: Targets,
+) -> list[tuple[ScannedBatch, tuple[Fault, ...]]]:
+    """Copy and relocate the sections in `is_wanted`. Return the relocations that fail."""
+    runner.run_each(Buffer.release, [(batch.input.buffer,) for batch in batches])
+    jobs = []
+    for batch, own_pieces, offsets in zip(batches, pieces, merged.piece_offsets, strict=True):
+        rows = where(is_wanted[batch.span.sections])
+        part = batch.input.objects.sections.reloc_count[rows].cumsum() // _RELOCATIONS_IN_PART
+        parts = np.split(rows, where(run_starts(part)))[1:]
+        jobs += [(batch, rows, image, own_pieces, offsets, grid, targets) for rows in parts]
+    return list(zip((job[0] for job in jobs), runner.run_each(_write_debug_part, jobs), strict=True))
 
 
-def write_debug_part(
+def _write_debug_part(
     batch: ScannedBatch, rows: Ints, image: Bytes, pieces: Pieces, piece_offsets: Ints, grid: Grid, targets: Targets
 ) -> tuple[Fault, ...]:
-    """Copy and relocate some sections of a batch. Return the relocations that fail."""
     source, classes = batch.input, targets.class_of_symbol[batch.span.symbols]
     relocations = read_relocations(source, rows, grid.kinds)
     site = np.full(len(relocations.kind), Site.UNLOADED, np.uint8)

@@ -15,7 +15,7 @@ from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.layout_rules import THUNKS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.output.destination import MAX_PADDING, Allocate, check_padding
+from objsmith.linker.output.destination import MAX_PADDING, Allocate, check_padding, in_memory
 from objsmith.linker.relocs.apply import Applied, Targets, apply_relocations
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.eh_frame import write_records
@@ -34,14 +34,15 @@ class Canvas:
     image: Bytes
 
     def __init__(self, allocate: Allocate) -> None:
-        self._allocate = allocate
+        self.allocate = allocate
 
     def prepare(
         self, layout: Layout, batches: dict[object, ScannedBatch], islands: "Islands | None", fillers: list[Block],
-        nop: bytes,
+        nop: bytes, options: LinkOptions,
     ) -> Bytes:  # fmt: skip
         """Return the image, ready to be written."""
-        self.image = blank_image(layout, list(batches.values()), nop, self._allocate)
+        allocate = self.allocate if options.compress_debug == "none" else in_memory  # the file will be smaller
+        self.image = blank_image(layout, list(batches.values()), nop, allocate)
         return self.image
 
     def copy_and_relocate(self, key: object, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> Applied:

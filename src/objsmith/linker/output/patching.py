@@ -20,6 +20,7 @@ from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.layout.islands import Islands
 from objsmith.linker.model.chunks import Block
 from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.output.destination import OutputReader, in_memory
 from objsmith.linker.output.image import Canvas, blank_image, block_extents, file_size
@@ -80,7 +81,7 @@ class PatchedCanvas(Canvas):
 
     def prepare(
         self, layout: Layout, batches: dict[object, ScannedBatch], islands: Islands | None, fillers: list[Block],
-        nop: bytes,
+        nop: bytes, options: LinkOptions,
     ) -> Bytes:  # fmt: skip
         """Erase all that cannot stay where it is."""
         size = file_size(layout)
@@ -214,7 +215,7 @@ class PatchedCanvas(Canvas):
             reloc, values = kinds.types[fixups.kind], group.values
             if values is None or not _follows_from_symbols(reloc) or old.uses_thunks or targets.redirect:
                 group = evaluate(fixups, placed.address, targets, rows, kinds)
-                changed = stale[:0] if values is None else where(group.values != values)
+                changed = stale[:0] if values is None or group.values is None else where(group.values != values)
             elif is_any_moved or len(stale):
                 is_changed = has_moved.take(fixups.symbol)
                 is_changed[fixups.rows_in(stale)] = True
@@ -249,7 +250,7 @@ class PatchedCanvas(Canvas):
 def _updated(group: Evaluated, rows: Ints, part: Evaluated) -> Evaluated:
     """Put the new values of some rows into a group, in place."""
     for column, news in ((group.values, part.values), (group.dynamic, part.dynamic)):
-        if column is not None:
+        if column is not None and news is not None:
             column[rows] = news
     return Evaluated(group.values, group.dynamic, part.faults)
 

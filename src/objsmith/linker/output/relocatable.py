@@ -17,24 +17,97 @@ from objsmith.linker.input.stems import EH_FRAME, GNU_COMPRESSED
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout_rules import output_of, tombstone
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.relocation_types import Kinds, kinds_of
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
 from objsmith.linker.output.compress import compressed
 from objsmith.linker.output.destination import Allocate, check_padding, in_memory
-from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap
+from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols, place_symbols, wanted_locals
 from objsmith.linker.sections.comdat import Kept
-from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, Labels, LiveFrames
+from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, LiveFrames, choose_frames
+from objsmith.linker.symbols.names import Names
+from objsmith.linker.symbols.resolution import Resolution
 from objsmith.linker.synthetic import notes
-from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records
+from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records, plan_frames
 from objsmith.linker.synthetic.symtab import has_gnu_symbols
 from objsmith.linking.packing import pack_sections
 from objsmith.linking.relocate import store
-from objsmith.targets.model import Target
 
 _Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
 
 
-def join_sections(
+def write_relocatable(
+    objects: Objects,
+    names: Names,
+    resolution: Resolution,
+    is_selected: Mask,
+    kept: Kept,
+    is_live: Mask,
+    batches: list[Batch],
+    spans: list[Span],
+    relocations: list[Relocations],
+    frames: list[Frames],
+    inflated: list[Inflated],
+    properties: dict[int, int],
+    options: LinkOptions,
+    allocate: Allocate,
+) -> tuple[Bytes, tuple[Ints, Ints]]:
+    """Return the joined object, and each input section's output section and offset there."""
+    target, group = options.target, objects.sections.group
+    assert target and target.linking
+    kinds = kinds_of(target, target.linking)
+    # After garbage collection, a group stays whole or goes whole.
+    is_group_dead = mask_of(group[kept.is_kept & ~is_live & (group != NONE)], len(kept.is_group_kept))
+    is_kept = is_live & ~lookup(is_group_dead, group, False)
+    kept = replace(kept, is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead)
+
+    tables = list(zip(spans, frames, strict=True))
+    live = [choose_frames(own, is_kept[span.sections], resolution.definition[span.symbols]) for span, own in tables]
+    plan = plan_frames(batches, frames, live, None, target.unwinding, ())
+    value, relocations = objects.symbols.value.copy(), list(relocations)
+    for number, (span, table, labels) in enumerate(zip(spans, relocations, plan.labels, strict=True)):
+        if labels:
+            rows, offsets = labels.named()
+            value[span.symbols][rows] = offsets
+            addend = labels.addends(table.holder, table.symbol, table.addend, kinds.code_bias[table.kind])
+            relocations[number] = replace(table, addend=addend)
+    objects = replace(objects, symbols=replace(objects.symbols, value=value))
+
+    sections, homes = _join_sections(objects, kept, batches, spans, inflated, target.nop)
+    places = place_symbols(objects, names, resolution, sections, homes, options, target.linking)
+    uses = [*zip(spans, relocations, strict=True), *((span, own.relocations) for span, own in tables)]
+    is_wanted = wanted_locals(objects, is_selected, is_kept, uses, options)
+    symbols = list_symbols(objects, names, resolution, is_selected, is_wanted, places, sections, homes)
+    moved = _move_relocations(objects, spans, relocations, is_kept, sections, homes, symbols, kinds)
+    moved += _join_frames(tables, live, plan, sections, homes, symbols) if homes.frames else []
+    section, offset, kind, symbol, addend = (np.concatenate(column) for column in zip(*moved, strict=True))
+    joined = RelocationTable(section, offset, kinds.numbers[kind], symbol, addend)
+
+    is_executable = options.executable_stack
+    is_executable = (
+        len(notes.stack_executors(objects.sections, is_selected)) > 0 if is_executable is None else is_executable
+    )
+    sections = [_compressed(item, options) for item in sections]
+    sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
+    is_gnu = has_gnu_symbols(symbols.table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
+    osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
+
+    def encode(build_id: str | bytes | None, allocate: Allocate) -> Bytes:
+        chunks = notes.note_chunks(properties, options, build_id)
+        extra = [Section(c.key, c.type, c.flags, c.align, c.size, bytes(c.contents or b"")) for c in chunks]
+        pieces = list(encode_object(ObjectFile(target.machine, sections + extra, symbols.table, joined, osabi=osabi)))
+        image, end = allocate(sum(map(len, pieces))), 0
+        view = image.data
+        for piece in pieces:
+            view[end : end + len(piece)] = piece
+            end += len(piece)
+        return image
+
+    style = options.build_id
+    build_id = notes.build_id(encode(style, in_memory).data, style) if isinstance(style, str) else style
+    return encode(build_id, allocate), (homes.index, homes.offset)
+
+
+def _join_sections(
     objects: Objects, kept: Kept, batches: list[Batch], spans: list[Span], inflated: list[Inflated], nop: bytes
 ) -> tuple[list[Section], Homes]:
     """Join sections that are alike in name and kind. Members of groups stay with their group."""
@@ -85,21 +158,7 @@ def join_sections(
     return sections, Homes(index, offset, of_group, len(sections) - 1 if len(frame_rows) else 0)
 
 
-def move_labels(
-    objects: Objects, spans: list[Span], relocations: list[Relocations], labels: list[Labels | None], kinds: Kinds
-) -> tuple[Objects, list[Relocations]]:
-    """Return the tables with the symbols in `.eh_frame`, and the references to them, where their records went."""
-    value, moved = objects.symbols.value.copy(), list(relocations)
-    for number, (span, table, own) in enumerate(zip(spans, relocations, labels, strict=True)):
-        if own:
-            rows, offsets = own.named()
-            value[span.symbols][rows] = offsets
-            addend = own.addends(table.holder, table.symbol, table.addend, kinds.code_bias[table.kind])
-            moved[number] = replace(table, addend=addend)
-    return replace(objects, symbols=replace(objects.symbols, value=value)), moved
-
-
-def move_relocations(
+def _move_relocations(
     objects: Objects,
     spans: list[Span],
     relocations: list[Relocations],
@@ -131,19 +190,17 @@ def move_relocations(
     return columns
 
 
-def join_frames(
-    spans: list[Span],
-    tables: list[tuple[Frames, LiveFrames]],
+def _join_frames(
+    tables: list[tuple[Span, Frames]],
+    live_frames: list[LiveFrames],
     plan: FramePlan,
     sections: list[Section],
     homes: Homes,
     symbols: SymbolMap,
 ) -> list[_Columns]:
     """Fill in `.eh_frame`, without the records of discarded functions, and return its relocations."""
-    if not homes.frames:
-        return []
     data, found = np.zeros(plan.end, np.uint8), []
-    for (frames, live), span, offset_of_record in zip(tables, spans, plan.record_offsets, strict=True):
+    for (span, frames), live, offset_of_record in zip(tables, live_frames, plan.record_offsets, strict=True):
         places = copy_records(data, frames, live, offset_of_record) + FUNCTION_POINTER
         function = frames.function[live.fdes] + span.sections.start
         addend = homes.offset[function] + frames.function_offset[live.fdes]
@@ -156,43 +213,6 @@ def join_frames(
     offset, kind, symbol, addend = (np.concatenate(column).astype(np.int64) for column in zip(*found, strict=True))
     rows = np.unique(offset, return_index=True)[1]  # in order, and once for a CIE that batches share
     return [(np.full(len(rows), homes.frames), offset[rows], kind[rows], symbol[rows], addend[rows])]
-
-
-def encode(
-    sections: list[Section],
-    symbols: SymbolMap,
-    relocations: list[_Columns],
-    properties: dict[int, int],
-    wants_executable_stack: bool,
-    kinds: Kinds,
-    target: Target,
-    options: LinkOptions,
-    allocate: Allocate,
-) -> Bytes:
-    """Add the notes, and return the object's bytes."""
-    section, offset, kind, symbol, addend = (np.concatenate(column) for column in zip(*relocations, strict=True))
-    table = RelocationTable(section, offset, kinds.numbers[kind], symbol, addend)
-    is_executable = wants_executable_stack if options.executable_stack is None else options.executable_stack
-    sections = [_compressed(item, options) for item in sections]
-    sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
-    is_gnu = has_gnu_symbols(symbols.table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
-    osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
-
-    def with_notes(build_id: str | bytes | None, allocate: Allocate) -> Bytes:
-        chunks = notes.note_chunks(properties, options, build_id)
-        extra = [Section(c.key, c.type, c.flags, c.align, c.size, bytes(c.contents or b"")) for c in chunks]
-        pieces = list(encode_object(ObjectFile(target.machine, sections + extra, symbols.table, table, osabi=osabi)))
-        image, end = allocate(sum(map(len, pieces))), 0
-        view = image.data
-        for piece in pieces:
-            view[end : end + len(piece)] = piece
-            end += len(piece)
-        return image
-
-    style = options.build_id
-    return with_notes(
-        notes.build_id(with_notes(style, in_memory).data, style) if isinstance(style, str) else style, allocate
-    )
 
 
 def _compressed(section: Section, options: LinkOptions) -> Section:

@@ -42,19 +42,10 @@ class Mode(NamedTuple):
 
     kind: str
     is_dynamic: bool  # it has a dynamic section
-    has_loader: bool  # and does not relocate itself
+    has_loader: bool  # and a dynamic linker loads it, unlike a static PIE, which relocates itself
     relax: bool
     copy_relocations: bool
     text_relocations: bool
-
-    @classmethod
-    def of(cls, options: LinkOptions, has_libraries: bool) -> "Mode":
-        """Derive the traits from the options."""
-        is_dynamic = has_libraries or options.kind != "program"
-        has_loader = is_dynamic and (has_libraries or options.kind == "shared" or options.interpreter != "")
-        # Without a dynamic linker, start-up code and thread-local accesses only work once relaxed.
-        relax = options.relax or not has_loader
-        return cls(options.kind, is_dynamic, has_loader, relax, options.copy_relocations, options.text_relocations)
 
     @property
     def is_pic(self) -> bool:
@@ -74,10 +65,14 @@ class Extent(NamedTuple):
     is_data_near: bool
 
 
-def modes_to_try(options: LinkOptions, mode: Mode) -> list[Mode]:
+def modes_to_try(options: LinkOptions, has_libraries: bool) -> list[Mode]:
     """With `prefer_pie`, try a PIE first, then a fixed-address program. Symbol resolution is the same for both."""
-    is_open = options.prefer_pie and mode.kind == "program" and mode.is_dynamic
-    return [mode._replace(kind="pie"), mode] if is_open else [mode]
+    is_dynamic = has_libraries or options.kind != "program"
+    has_loader = is_dynamic and (has_libraries or options.kind == "shared" or options.interpreter != "")
+    # Without a dynamic linker, start-up code and thread-local accesses only work once relaxed.
+    traits = is_dynamic, has_loader, options.relax or not has_loader, options.copy_relocations, options.text_relocations
+    is_open = options.prefer_pie and options.kind == "program" and is_dynamic
+    return [Mode(kind, *traits) for kind in (("pie", "program") if is_open else (options.kind,))]
 
 
 def estimate_extent(
@@ -94,11 +89,15 @@ def estimate_extent(
     return Extent(is_code_near=not is_scattered, is_data_near=bool(size <= reach) and not is_scattered)
 
 
-def own_functions(resolution: Resolution, exports: Exports, graph: LibraryGraph, matches: Matches) -> Ints:
+def own_functions(
+    resolution: Resolution, exports: Exports, graph: LibraryGraph, matches: Matches, options: LinkOptions
+) -> Ints:
     """Return the names that a library calls directly, but whose addresses it leaves to the dynamic linker.
 
     A name that another library of the link has too is not among them: the dynamic linker might find that one.
     """
+    if options.symbolic != "direct" or options.kind != "shared":
+        return np.zeros(0, np.int64)
     is_own = exports.is_exported & ~exports.is_preemptible & (resolution.visibility == elf.STV_DEFAULT)
     is_own[matches.name[graph.symbols.is_defined[matches.symbol]]] = False
     return where(is_own & (resolution.type == elf.STT_FUNC))

@@ -4,10 +4,10 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, distinct
 from objsmith.frozen import Frozen
-from objsmith.linker.model.tables import Table
+from objsmith.linker.model.tables import Span, Table
 from objsmith.linker.relocs.actions import Action
 from objsmith.linker.relocs.classify import Mode, SymbolClass
-from objsmith.linker.relocs.scan import ACTION_BITS
+from objsmith.linker.relocs.scan import ACTION_BITS, Scan
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.resolution import Resolution
 from objsmith.targets.linking import Linking
@@ -55,16 +55,17 @@ class Slots(Table):
 
 
 def collect_slots(
-    needs: tuple[Ints, ...],
-    first_symbols: tuple[int, ...],
+    scans: list[Scan],
+    spans: list[Span],
     resolution: Resolution,
     exports: Exports,
     class_of_symbol: Column,
     mode: Mode,
     linking: Linking,
 ) -> Slots:
-    """Join the needs of all batches, whose symbols are numbered from `first_symbols`."""
-    joined = np.concatenate([part + (first << ACTION_BITS) for part, first in zip(needs, first_symbols, strict=True)])
+    """Join the needs of all batches."""
+    pairs = zip(scans, spans, strict=True)
+    joined = np.concatenate([scan.needs + (span.symbols.start << ACTION_BITS) for scan, span in pairs])
     joined = distinct(resolution.definition[joined >> ACTION_BITS] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1))
     symbol, action = joined >> ACTION_BITS, joined & ((1 << ACTION_BITS) - 1)
     symbol_class, is_asked = class_of_symbol[symbol], np.bincount(action, minlength=1 << ACTION_BITS).tolist()

@@ -106,9 +106,10 @@ def check_sections(objects: Objects, kept: Kept, is_selected: Mask, options: Lin
 
 
 def check_features(
+    stated: list[FileProperties],
+    spans: list[Span],
     objects: Objects,
     is_selected: Mask,
-    properties: FileProperties,
     target: Target,
     options: LinkOptions,
     findings: Findings,
@@ -117,10 +118,14 @@ def check_features(
     hint = "compile with -fcf-protection or -mbranch-protection=standard"
     for feature, severity in options.feature_reports.items():
         if bit := target.features.get(feature):
-            for file in where(files_with_sections(objects, is_selected)).tolist():
-                if not properties.get(file, {}).get(target.feature_property or NONE, 0) & bit:
-                    fault = objects.files.name[file], f"missing {feature.upper()} property", hint
-                    findings.add(severity, [Diagnostic(*fault, (), "missing-feature", {"feature": feature})])
+            is_lacking = files_with_sections(objects, is_selected)
+            for span, own in zip(spans, stated, strict=True):
+                is_lacking[span.files][
+                    [file for file in own if own[file].get(target.feature_property or 0, 0) & bit]
+                ] = False
+            what, values = f"missing {feature.upper()} property", {"feature": feature}
+            files = objects.files.name[is_lacking]
+            findings.add(severity, (Diagnostic(file, what, hint, (), "missing-feature", values) for file in files))
 
 
 def check_references(

@@ -80,7 +80,7 @@ def link_map(
 
 def joined_map(objects: Objects, kept: Kept, index: Ints, offset: Ints) -> list[str]:
     """List the input sections of a relocatable output, given the section and offset that each went to."""
-    sections, ordered, lines = objects.sections, kept.order[kept.is_kept[kept.order]], [_HEADING]
+    sections, ordered, lines = objects.sections, kept.order[(kept.is_kept & (index != 0))[kept.order]], [_HEADING]
     for _, items in group_rows(index[ordered]):
         rows = ordered[items]
         size = (offset[rows] + sections.size[rows]).max()

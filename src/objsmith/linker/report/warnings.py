@@ -7,6 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, printable
 from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.input.stems import WARNING_PREFIX
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import UNDEFINED, Batch, Objects
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Resolution
@@ -33,14 +34,18 @@ def read_warnings(batch: Batch, is_selected: Mask) -> Carried:
 
 
 def due_warnings(
-    carried: Carried,
+    by_batch: list[Carried],
     libraries: tuple[LibraryUse, ...],
     objects: Objects,
     names: Names,
     resolution: Resolution,
     is_selected: Mask,
+    options: LinkOptions,
 ) -> list[Diagnostic]:
     """Return the warnings about names that a linked object refers to, and those about no name."""
+    if options.kind == "relocatable":  # the warnings' sections are kept, for the final link
+        return []
+    carried = [item for items in by_batch for item in items]
     found = [_warning(file, text) for file, subject, text in carried if not subject]
     about = [(NONE, subject, text) for _, subject, text in carried if subject]
     about += [(number, *item) for number, use in enumerate(libraries) for item in use.library.warnings.items()]

@@ -63,6 +63,14 @@ def traced_sections(sections: Sections) -> Mask:
     return is_traced
 
 
+def sections_to_read(sections: Sections, is_kept: Mask, is_remembered: bool, options: LinkOptions) -> Mask:
+    """Flag the sections whose relocations are read now. Those of debug sections wait, unless they are to be kept."""
+    if is_remembered or options.incremental or options.emit_relocations or options.kind == "relocatable":
+        return is_kept
+    is_read: Mask = is_kept & (traced_sections(sections) | (sections.reloc_count == 0))
+    return is_read
+
+
 def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions, linking: Linking) -> Mask:
     prefixes = _LTO_PREFIXES + _WARNING_PREFIXES * (options.kind != "relocatable")
     is_dropped: Mask = np.array([stem in _DROPPED_NAMES or stem.startswith(prefixes) for stem in stems]).take(

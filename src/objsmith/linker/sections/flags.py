@@ -10,18 +10,21 @@ from objsmith.elf import constants as elf
 from objsmith.frozen import replace
 from objsmith.linker.model.chunks import WRITABLE
 from objsmith.linker.model.layout_rules import PLACEMENT_FLAGS, is_c_identifier, output_of, rule_of
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Span
 
 _FLAG_BITS = PLACEMENT_FLAGS.bit_length()
 _WRITABLE_CODE = elf.SHF_WRITE | elf.SHF_EXECINSTR
 
 
-def unify_flags(objects: Objects, is_kept: Mask) -> Ints | None:
+def unify_flags(objects: Objects, is_kept: Mask, options: LinkOptions) -> Ints | None:
     """Return the sections' flags with the union that each output section needs, or None if they have it already.
 
     This comes before anything that asks whether a section is loaded or writable. Thread-local sections stay apart
     from others of their name. So does code from writable data, unless the section must be in one piece.
     """
+    if options.kind == "relocatable":
+        return None
     sections = objects.sections
     sort = sections.stem.astype(np.int64) << _FLAG_BITS | sections.flags & PLACEMENT_FLAGS
     sorts_of_output: dict[tuple[bytes, int], list[int]] = {}
@@ -41,8 +44,12 @@ def unify_flags(objects: Objects, is_kept: Mask) -> Ints | None:
     return flags
 
 
-def with_flags(objects: Objects, batches: list[Batch], spans: list[Span], flags: Ints) -> tuple[Objects, list[Batch]]:
-    """Return the tables with new section flags."""
+def with_flags(
+    objects: Objects, batches: list[Batch], spans: list[Span], flags: Ints | None
+) -> tuple[Objects, list[Batch]]:
+    """Return the tables with new section flags, if there are any."""
+    if flags is None:
+        return objects, batches
 
     def changed(tables: Objects, rows: slice) -> Objects:
         return replace(tables, sections=replace(tables.sections, flags=flags[rows]))

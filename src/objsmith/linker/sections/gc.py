@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.frozen import replace
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.model.layout_rules import rule_of_input
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Objects, Relocations, Sections, Span, Table
-from objsmith.linker.sections.comdat import Kept, traced_sections
+from objsmith.linker.model.size_classes import OBJECT_BATCH_STEP
+from objsmith.linker.model.tables import Batch, Objects, Relocations, Sections, Span, Table
+from objsmith.linker.sections.comdat import traced_sections
 from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
@@ -43,12 +43,14 @@ def root_names(names: Names, resolution: Resolution, exports: Exports, requested
     return roots[where(origin[roots] != Origin.UNUSED)]
 
 
-def list_references(sections: Sections, is_read: Mask, relocations: Relocations, may_be_edited: bool) -> Edges:
+def list_references(batch: Batch, is_read: Mask, relocations: Relocations, step: int) -> Edges:
     """Return how many symbols each of a batch's sections refers to, and those symbols.
 
-    A batch that may be edited lists each once. The graph then stays the same while its functions use the same names.
+    A batch that an incremental link expects to be edited lists each symbol once. The graph then stays the same
+    while its functions use the same names.
     """
-    if not may_be_edited:
+    sections = batch.objects.sections
+    if step != OBJECT_BATCH_STEP:
         return sections.reloc_count * (is_read & (sections.stem != EH_FRAME)), relocations.symbol
     rows = where(traced_sections(sections).take(relocations.holder))
     pairs = distinct(relocations.holder[rows].astype(np.int64) << 32 | relocations.symbol[rows])
@@ -105,13 +107,6 @@ def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     dependents = where(is_exempt & (sections.link != NONE))
     is_live[dependents] &= is_live[sections.link[dependents]]
     return is_live
-
-
-def without_garbage(kept: Kept, sections: Sections, is_live: Mask) -> Kept:
-    """Return what a relocatable output keeps. There a group stays whole or goes whole."""
-    is_group_dead = mask_of(sections.group[kept.is_kept & ~is_live & (sections.group != NONE)], len(kept.is_group_kept))
-    is_kept = is_live & ~lookup(is_group_dead, sections.group, False)
-    return replace(kept, is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead)
 
 
 def _node_of_symbol(

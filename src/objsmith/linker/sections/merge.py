@@ -137,13 +137,16 @@ def join_merged(batches: list[Merged]) -> Merged:
     return Merged(tuple(chunks), tuple(chunk_of_section), tuple(batch.piece_offsets[0] for batch in batches))
 
 
-def merged_sections(spans: list[Span], batches: list[Pieces], merged: Merged) -> Replaced:
-    """Return the input sections that went into each chunk."""
+def merged_sections(spans: list[Span], batches: list[Pieces], merged: Merged) -> tuple[Replaced, Mask]:
+    """Return the input sections that went into each chunk, and a flag for each section that went into any."""
+    is_merged = np.zeros(spans[-1].sections.stop, np.bool_)
+    for span, pieces in zip(spans, batches, strict=True):
+        is_merged[span.sections][pieces.section] = True
     return [
         (span.sections.start + pieces.section[items], merged.chunks[number].key)
         for span, pieces, chunk_of_section in zip(spans, batches, merged.chunk_of_section, strict=True)
         for number, items in (group_rows(chunk_of_section) if len(chunk_of_section) else ())
-    ]
+    ], is_merged
 
 
 def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: Ints, offset: Ints) -> Ints:

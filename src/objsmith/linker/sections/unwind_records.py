@@ -159,15 +159,21 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, others, labels, bases)
 
 
-def choose_frames(frames: Frames, is_live: Mask, definition: Ints) -> LiveFrames:
-    """Keep the FDEs of live sections and find the distinct CIEs among theirs."""
+def choose_frames(frames: Frames, is_live: Mask, definition: Ints | None) -> LiveFrames:
+    """Keep the FDEs of live sections and find the distinct CIEs among theirs. `definition` is by symbol."""
     fdes = where(lookup(is_live, frames.function, False))
     used = distinct(frames.cie[fdes])
     relocations = frames.relocations
     references: dict[int, list[tuple[int, ...]]] = {}
     if len(relocations.holder):
         own = relocations.take(where(mask_of(used, len(frames.cie))[relocations.holder]))
-        columns = own.holder, own.offset, own.kind, definition[own.symbol], own.addend
+        columns = (
+            own.holder,
+            own.offset,
+            own.kind,
+            own.symbol if definition is None else definition[own.symbol],
+            own.addend,
+        )
         for record, *reference in zip(*(column.tolist() for column in columns), strict=True):
             references.setdefault(record, []).append(tuple(reference))
     data = frames.data.data

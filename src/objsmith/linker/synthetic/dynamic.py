@@ -13,6 +13,7 @@ from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.model.chunks import READ_ONLY, WRITABLE, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, Outputs, SymbolValues
 from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.relocs.scan import Scan
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
@@ -80,16 +81,16 @@ def text_entries(needed: Collection[LibraryUse], options: LinkOptions) -> tuple[
 def plan_dynamic(
     names: Names,
     resolution: Resolution,
+    scans: list[Scan],
     slots: Slots,
     dynsym: DynamicSymbols,
     plt: PltPlan,
     rela_dyn: RelaDyn,
-    has_text_relocations: bool,
     options: LinkOptions,
     linking: Linking,
 ) -> Dynamic:
     """List the entries that do not depend on layout."""
-    is_shared = options.kind == "shared"
+    is_shared, has_text_relocations = options.kind == "shared", any(scan.text_relocations for scan in scans)
     hooks = [
         (tag, int(resolution.symbol[name]))
         for tag, name in zip((elf.DT_INIT, elf.DT_FINI), names.find((options.init, options.fini)), strict=True)

@@ -35,31 +35,25 @@ class FramePlan(Table):
     plt_records: bytes  # they come next: an FDE for the PLT, after its CIE if that is new
     plt_fde: int
     fde_count: int
-
-    def labels(self, batches: list[Batch], tables: list[tuple[Frames, LiveFrames]]) -> list[Labels | None]:
-        """Return for each batch where the symbols in its `.eh_frame` sections go, if it has any."""
-        rows = zip(batches, tables, self.record_offsets, self.record_bounds, strict=True)
-        return [
-            Labels(batch.objects, frames, live, offsets, end, self.end + len(self.plt_records))
-            if len(frames.labels)
-            else None
-            for batch, (frames, live), offsets, (_, end) in rows
-        ]
+    labels: list[Labels | None]  # by batch, if it has symbols in its `.eh_frame` sections
 
 
 def plan_frames(
-    tables: Sequence[tuple[Frames, LiveFrames]],
+    batches: list[Batch],
+    all_frames: list[Frames],
+    live_frames: list[LiveFrames],
     plt_rules: bytes | None,
     unwinding: Unwinding,
-    step_of_batch: tuple[int, ...] | None = None,
+    steps: Sequence[int],
 ) -> FramePlan:
     """Put each distinct CIE first, since an FDE can only point backwards.
 
-    An incremental link gives `step_of_batch`. Each batch then has CIEs of its own, and room after its records.
+    In an incremental link `steps` are not 0. Each batch then has CIEs of its own, and room after its records.
     """
+    tables, is_incremental = list(zip(all_frames, live_frames, strict=True)), any(steps)
     record_offsets = [np.zeros(len(frames.cie), np.int64) for frames, _ in tables]
     end, record_bounds = 0, []
-    for numbers in [[number] for number in range(len(tables))] if step_of_batch else [list(range(len(tables)))]:
+    for numbers in [[number] for number in range(len(tables))] if is_incremental else [list(range(len(tables)))]:
         offset_of_cie: dict[object, int] = {}
         start = end
         for number in numbers:
@@ -70,20 +64,25 @@ def plan_frames(
                 record_offsets[number][record] = offset_of_cie[key]
         for number in numbers:
             frames, live = tables[number]
-            bounds = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
-            record_offsets[number][live.fdes], end = bounds[:-1], int(bounds[-1])
-            if step_of_batch and end > start:
-                end = start + size_class(end - start, step_of_batch[number])
-            record_bounds.append((start if step_of_batch else int(bounds[0]), end))
-    count = sum(len(live.fdes) for _, live in tables)
-    if not plt_rules:
-        return FramePlan(record_offsets, record_bounds, end, b"", 0, count)
-    factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
-    cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
-    cie_offset = offset_of_cie.get((cie[4:],), end)
-    fde_offset = end + len(cie) * (cie_offset == end)
-    fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
-    return FramePlan(record_offsets, record_bounds, end, cie[: fde_offset - end] + fde, fde_offset, count + 1)
+            edges = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
+            record_offsets[number][live.fdes], end = edges[:-1], int(edges[-1])
+            if is_incremental and end > start:
+                end = start + size_class(end - start, steps[number])
+            record_bounds.append((start if is_incremental else int(edges[0]), end))
+    plt_records, fde_offset = b"", 0
+    if plt_rules:
+        factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
+        cie = _record(bytes(4) + b"\1zR\0" + factors + bytes([1, _PCREL_SDATA4]) + unwinding.entry_state)
+        cie_offset = offset_of_cie.get((cie[4:],), end)
+        fde_offset = end + len(cie) * (cie_offset == end)
+        fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
+        plt_records = cie[: fde_offset - end] + fde
+    labels = [
+        Labels(batch.objects, frames, live, offsets, bounds[1], end + len(plt_records)) if len(frames.labels) else None
+        for batch, (frames, live), offsets, bounds in zip(batches, tables, record_offsets, record_bounds, strict=True)
+    ]
+    count = sum(len(live.fdes) for live in live_frames) + bool(plt_rules)
+    return FramePlan(record_offsets, record_bounds, end, plt_records, fde_offset, count, labels)
 
 
 def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:

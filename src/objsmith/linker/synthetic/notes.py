@@ -26,18 +26,16 @@ _GENERIC_RULES = {range(0xB0000000, 0xB0008000): "and", range(0xB0008000, 0xB001
 _NT_FDO_PACKAGING_METADATA = 0xCAFE1A7E
 _SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
 
-FileProperties = dict[int, dict[int, int]]  # by file, for those that have any
+FileProperties = dict[int, dict[int, int]]  # by a file's number in its batch, for those that have any
 
 
-def read_properties(
-    batch: Batch, first_file: int, is_selected: Mask, target: Target, linking: Linking
-) -> FileProperties:
-    """Parse the property notes and build attributes of a batch's selected files, numbered from `first_file`."""
+def read_properties(batch: Batch, is_selected: Mask, target: Target, linking: Linking) -> FileProperties:
+    """Parse the property notes and build attributes of a batch's selected files."""
     sections = batch.objects.sections
     is_wanted = (sections.stem == PROPERTY_NOTE) & (sections.type == elf.SHT_NOTE)
     rows = where(is_wanted | (sections.type == linking.attributes_type) if linking.attributes_type else is_wanted)
     rows = rows[is_selected[sections.file[rows]]]
-    columns = rows, sections.file[rows] + first_file, batch.position[rows], batch.stored_size[rows]
+    columns = rows, sections.file[rows], batch.position[rows], batch.stored_size[rows]
     found: FileProperties = {}
     parsed: dict[bytes, dict[int, int]] = {}
     for row, file, start, size in zip(*(column.tolist() for column in columns), strict=True):
@@ -72,7 +70,7 @@ def is_guarded(properties: dict[int, int], options: LinkOptions, target: Target,
 
 
 def merge_properties(
-    properties: FileProperties,
+    stated: list[FileProperties],
     objects: Objects,
     is_selected: Mask,
     options: LinkOptions,
@@ -80,9 +78,10 @@ def merge_properties(
     linking: Linking,
 ) -> dict[int, int]:
     """Combine the properties of the selected files, and add those that options ask for."""
+    properties = [values for batch in stated for values in batch.values()]
     file_count = np.count_nonzero(files_with_sections(objects, is_selected)) if properties else 0
     rules = {**_GENERIC_RULES, **linking.property_rules}
-    uses = Counter(item for values in properties.values() for item in values.items())
+    uses = Counter(item for values in properties for item in values.items())
     merged = {}
     for number in sorted({number for number, _ in uses}):
         rule = next((rule for numbers, rule in rules.items() if number in numbers), None)

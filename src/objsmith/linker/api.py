@@ -1,0 +1,73 @@
+"""The two ways into the linker. They give the passes somewhere to write, and deliver the result or the failure."""
+
+from collections.abc import Callable
+
+from objsmith.errors import Diagnostic, LinkError
+from objsmith.linker.input.locate import locate
+from objsmith.linker.input.mapping import guarding
+from objsmith.linker.linked import Linked, LinkReport
+from objsmith.linker.model.memo import Runner
+from objsmith.linker.model.options import LinkOptions
+from objsmith.linker.output.destination import OutputFile, in_memory
+from objsmith.linker.output.image import Canvas
+from objsmith.linker.pipeline import run_passes
+
+Observer = Callable[[LinkReport], object] | None
+
+
+def link_image(options: LinkOptions, runner: Runner | None = None) -> Linked:
+    """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
+    if _is_patched(options):
+        return _link_patched(options, runner or Runner(), None, None, None)
+    canvas = Canvas(in_memory)
+    return Linked(**vars(_link(options, runner or Runner(), canvas, None, None)), contents=lambda: canvas.image)
+
+
+def link_file(
+    options: LinkOptions, runner: Runner | None = None, *, on_success: Observer = None, on_failure: Observer = None
+) -> Linked:
+    """Link to `options.output`, which appears all at once, after `on_success` has returned.
+
+    If the link fails after its inputs are chosen, `on_failure` gets the report so far.
+    """
+    if _is_patched(options):
+        return _link_patched(options, runner or Runner(), options.output, on_success, on_failure)
+    with OutputFile(options.output, executable=options.kind != "relocatable") as output:
+        report = _link(options, runner or Runner(), Canvas(output.allocate), on_success, on_failure)
+    return Linked(**vars(report), contents=output.contents)
+
+
+def _is_patched(options: LinkOptions) -> bool:
+    """A relocatable or compressed output has no fixed places to patch."""
+    return options.incremental and options.kind != "relocatable" and options.compress_debug == "none"
+
+
+def _link_patched(
+    options: LinkOptions, runner: Runner, path: str | None, on_success: Observer, on_failure: Observer
+) -> Linked:
+    from objsmith.linker.output.patching import PatchedCanvas
+
+    canvas = runner.lasting(PatchedCanvas)
+    report = _link(options, runner, canvas, on_success, on_failure)
+    return Linked(**vars(report), contents=runner.run(canvas.deliver, path, runner.remembers))
+
+
+def _link(
+    options: LinkOptions, runner: Runner, canvas: Canvas, on_success: Observer, on_failure: Observer
+) -> LinkReport:
+    early_reports: list[LinkReport] = []
+    try:
+        with runner.linking():
+            located = runner.run(locate, options)
+            with guarding(located.sources):
+                report = run_passes(located, runner, canvas, early_reports.append)
+    except LinkError:
+        if on_failure and early_reports:
+            on_failure(early_reports[0])
+        raise
+    except MemoryError:
+        hint = "check the sizes and alignments of the inputs' sections"
+        raise LinkError(Diagnostic(options.output, "out of memory", hint, code="out-of-memory")) from None
+    if on_success:
+        on_success(report)
+    return report
