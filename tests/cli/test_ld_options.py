@@ -276,3 +276,5 @@ def test_the_last_of_two_options_wins():
 def test_groups_nest_and_stay_apart():
     a, b, c, d = (item.groups for item in parse("a -( b -( c -) -) -( d -)").inputs)
     assert a == () and len(b) == len(d) == 1 and b != d and c[:1] == b and len(c) == 2
+    with pytest.raises(UsageError, match="nest more than 100"):
+        parse("-( " * 101)

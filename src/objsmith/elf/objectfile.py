@@ -11,7 +11,6 @@ from objsmith.binary import decode_name
 from objsmith.columns.arrays import Column
 from objsmith.elf import constants as elf
 from objsmith.elf.contents import NO_RELOCATIONS as NO_RELOCATIONS
-from objsmith.elf.contents import NO_SYMBOLS as NO_SYMBOLS
 from objsmith.elf.contents import NULL_SECTION as NULL_SECTION
 from objsmith.elf.contents import Buffer as Buffer
 from objsmith.elf.contents import ObjectContents
@@ -19,7 +18,7 @@ from objsmith.elf.contents import RelocationTable as RelocationTable
 from objsmith.elf.contents import Section as Section
 from objsmith.elf.contents import Stream as Stream
 from objsmith.elf.contents import SymbolTable as SymbolTable
-from objsmith.elf.records import RESERVED_BASE as RESERVED_BASE
+from objsmith.elf.records import RESERVED_BASE
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath, replacing
 

@@ -6,10 +6,10 @@ from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
+from objsmith.elf.contents import NO_SYMBOLS
 from objsmith.elf.headers import Headers, headers_of_file
 from objsmith.elf.objectfile import (
     NO_RELOCATIONS,
-    NO_SYMBOLS,
     NULL_SECTION,
     ObjectFile,
     RelocationTable,

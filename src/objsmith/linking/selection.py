@@ -39,7 +39,7 @@ class Step(Frozen):
 
     files: range
     is_lazy: bool
-    position: int = 0  # for the caller, who finds it in `Selector.position_of`
+    position: int = 0  # any number by which the caller knows the step; see `Selector.position_of`
 
 
 class Group(Frozen):
@@ -75,13 +75,14 @@ class Selector:
             _names_of_files(mentions, file_count) for mentions in (definitions, references, offers)
         )
         self._state = np.zeros(name_count, np.uint8)
-        # By name: the only file that offers it, or one of two marks. Most names have one.
+        # Most names are offered by one file, which `_offerer` gives without a search. Two numbers past the last
+        # file stand for "several", which are then looked up in `_contested`, and for "none".
         counts = np.bincount(offers.name, minlength=name_count)
         self._several, self._offerer = file_count, np.full(name_count, file_count + 1)
         self._offerer[offers.name] = offers.file
         rows = where((counts > 1).take(offers.name))
         rows = rows[stable_order(offers.name[rows])]
-        self._contested = Mentions(offers.file[rows], offers.name[rows])  # by name, unlike the others
+        self._contested = Mentions(offers.file[rows], offers.name[rows])  # sorted by name
         self._offerer[self._contested.name] = self._several
         # A file is flagged when a name that it offers becomes wanted. A bytearray finds the next flag quickly.
         self._is_candidate = bytearray(file_count + 2)

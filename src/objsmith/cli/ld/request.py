@@ -13,6 +13,7 @@ from objsmith.linker.input.scripts import parse
 from objsmith.linker.input.scripts.lexer import plain_text
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern
 
+MAX_GROUP_DEPTH = 100
 _OPTION_OF_KIND = {"pie": "-pie", "shared": "-shared", "relocatable": "-r"}
 _HASHES = ("fast", "md5", "sha1", "sha256", "uuid")
 _SEVERITY_OF_LEVEL = {"none": "ignore", "warning": "warning", "": "warning", "error": "error"}
@@ -141,6 +142,8 @@ class Request:
 
     def start_group(self) -> None:
         """Enter a group."""
+        if len(self._groups) == MAX_GROUP_DEPTH:
+            raise BadOption(f"groups nest more than {MAX_GROUP_DEPTH} deep", "end each with --end-group")
         self._groups += (len(self.fields.get("inputs", ())),)
 
     def end_group(self) -> None:
