@@ -223,9 +223,40 @@ def test_a_library_that_was_overwritten_in_place_is_refused():
     with load([calling(HOST, "f", "g")], libraries=["./libg.so"]):
         with open("libg.so", "ab") as file:
             file.write(b"more")
-        with pytest.raises(LoadError, match=r"libg\.so: the file was overwritten"):
+        with pytest.raises(LoadError, match=r"libg\.so: the file has changed"):
             load([calling(HOST, "f", "g")], libraries=["./libg.so"])
     load([calling(HOST, "f", "g")], libraries=["./libg.so"]).close()
+
+
+def test_a_rebuilt_dependency_of_a_library_is_refused_while_the_old_one_is_in_use():
+    link([constant(HOST, "h", 1)], "libinner.so", kind="shared", soname="libinner.so")
+    link([calling(HOST, "g", "h"), "libinner.so"], "libouter.so", kind="shared", rpath=["$ORIGIN"])
+    first = load([user := calling(HOST, "f", "g")], libraries=["./libouter.so"])
+    link([constant(HOST, "h", 2), constant(HOST, "more", 0)], "libinner.so", kind="shared", soname="libinner.so")
+    with pytest.raises(LoadError, match=r"libinner\.so: the file has changed"):
+        load([user], libraries=["./libouter.so"])
+    first.close()
+    assert call(load([user], libraries=["./libouter.so"])) == 2
+
+
+def test_a_library_that_may_have_started_a_thread_is_not_unloaded():
+    source = THREADED.replace("extern ", "").replace("int f(", "int g(")
+    link([compiled(HOST, source)], "libpool.so", kind="shared", soname="libpool.so")
+    link([calling(HOST, "h", "g"), "libpool.so"], "libuser.so", kind="shared", rpath=["$ORIGIN"])
+    with load(
+        [compiled(HOST, "extern int shared[]; int *f(void) { h(); return shared; }")], libraries=["./libuser.so"]
+    ) as module:
+        shared = module.function("f", ctypes.POINTER(c_int))()
+    shared[0] = 1
+    while shared[1] != 7:
+        time.sleep(0.001)
+
+
+def test_a_function_that_a_module_returns_keeps_it():
+    source = "static int six(void) { return 6; } void *f(void) { return six; }"
+    six = load([compiled(HOST, source)]).function("f", CFUNCTYPE(c_int))()
+    gc.collect()
+    assert six() == 6
 
 
 def test_cycles_leak_nothing_and_give_fresh_code(route):

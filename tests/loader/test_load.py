@@ -241,3 +241,19 @@ def test_unique_symbols_have_one_copy(owner, storage, route):
     assert [other(), call(module), other()] == [1, 2, 3]
     (variable,) = (symbol for symbol in module.names if symbol.startswith("_ZZ"))
     assert c_int.from_address(module.address(variable)).value == 3
+
+
+def test_a_library_that_comes_later_shares_a_modules_unique_symbol(route):
+    module = load([saved("f.o", counting(f"later_{route}", "f"), route, language="c++")])
+    run(HOST.tool("g++"), "-shared", saved("g.o", counting(f"later_{route}", "g"), language="c++"), "-o", "libg.so")
+    other = load([calling(HOST, "f", "g")], libraries=["./libg.so"])
+    assert [call(module), call(other), call(module)] == [1, 2, 3]
+    module.close()
+    assert call(other) == 4
+
+
+def test_vector_maths_comes_from_the_system():
+    source = "#include <math.h>\nvoid f(double *x) { for (int i = 0; i < 4; i++) x[i] = cos(x[i]); }"
+    values = (c_double * 4)()
+    load([compiled(HOST, source, "-fPIC -O3 -ffast-math")]).function("f", None, c_void_p)(values)
+    assert list(values) == [1] * 4

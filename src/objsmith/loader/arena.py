@@ -157,7 +157,7 @@ class Arena(ABC):
             region.ready = end
         region.unused = start + size
         self._in_use.add(start)
-        owner.cleanups.append((self._free_pages, start, size))
+        owner.cleanups.append((Arena._free_pages, self, start, size))
         if region.kind != DATA:
             self._writable.append((start, size, region.kind))
         return start

@@ -16,7 +16,7 @@ from typing import Any
 from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
 
-_PYTHON_TYPES: Any = (ctypes._CFuncPtr, ctypes.py_object)  # type: ignore[attr-defined]
+_FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _UNSHARED = 2  # references to `_objects`: the callable's own, and getrefcount's
 _ONE_OWNER = 3  # references to a callable: a list's, getrefcount's, and one more
 
@@ -68,11 +68,11 @@ def _in_native_hands(functions: list[Any]) -> list[Any]:
 
 def _on_target(name: str) -> property:
     """Return an attribute, such as `errcheck`, that ctypes reads from the pointer that makes the call."""
-    inherited = getattr(ctypes._CFuncPtr, name)  # type: ignore[attr-defined]
+    inherited = getattr(_FunctionPointer, name)
 
     def set_both(function: Any, value: object) -> None:
         inherited.__set__(function, value)
-        if isinstance(function._target, _PYTHON_TYPES):
+        if isinstance(function._target, _FunctionPointer):
             inherited.__set__(function._target, value)
 
     return property(inherited.__get__, set_both)
@@ -90,8 +90,11 @@ def _callable_type(python_api: bool, result: Any, *arguments: Any) -> tuple[Any,
         __call__ = property(attrgetter("_target"))
         __hash__ = object.__hash__
         argtypes, restype, errcheck = map(_on_target, ("argtypes", "restype", "errcheck"))
+        returns_function = isinstance(result, type) and issubclass(result, _FunctionPointer)
         # These serve a pointer that ctypes itself makes of this type, as for a structure's field.
         _target, module = prototype.__call__, None
 
-    passes_python = any(isinstance(kind, type) and issubclass(kind, _PYTHON_TYPES) for kind in arguments)
+    passes_python = any(
+        isinstance(kind, type) and issubclass(kind, (_FunctionPointer, ctypes.py_object)) for kind in arguments
+    )
     return Function, prototype, python_api or passes_python

@@ -90,6 +90,8 @@ class Module:
             hint = "give ctypes types, such as ctypes.c_int"
             raise UsageError(Diagnostic(f"function {name!r}", f"bad signature: {error}", hint)) from None
         function.__name__ = name
+        if function.returns_function:
+            _pinned.add(self)  # what it returns is as good as an address
         self._callables.add(weakref.ref(function, self._callables.discard))
         if self._claim is None:  # another thread has closed it meanwhile
             disable([function], claim, self._refuse)

@@ -22,7 +22,7 @@ class Stamp:
         first = _stamp_of_handle.setdefault(handle, self)
         user.kept.append(first)
         if first.version != self.version:
-            what = "the file was overwritten while this process had it loaded"
+            what = "the file has changed while this process has had it loaded"
             raise LoadError(Diagnostic(self.path, what, "close the modules that use the old one, or use a new name"))
 
 

@@ -44,7 +44,7 @@ class LinuxBinder(Binder):
 
     def open_libraries(self, libraries: "Sequence[Library]") -> None:
         """Load shared libraries for the module to use."""
-        self.libraries = [(library.open(self.image.memory), library.defined) for library in libraries]
+        self.libraries = [(library.open(self.image.memory), library.contents.defined) for library in libraries]
         self.needed += tuple(library.name for library in libraries)
 
     def search(self, name: bytes) -> int | None:

@@ -31,8 +31,7 @@ def offer_interface(descriptor: int, hook: int) -> None:
 
 def register(owner: Resource, file: memoryview) -> None:
     """List a file for as long as `owner` lasts."""
-    view = ctypes.c_char.from_buffer(file)
-    entry = _Entry(0, 0, ctypes.addressof(view), len(file))
+    entry = _Entry(0, 0, ctypes.addressof(ctypes.c_char.from_buffer(file)), len(file))
     address = ctypes.addressof(entry)
     descriptor, hook = _interface[0]
     with lock:
@@ -42,7 +41,7 @@ def register(owner: Resource, file: memoryview) -> None:
         _words[descriptor + _FIRST] = _words[descriptor + _CHANGED] = address
         _words[descriptor + _ACTION] = _REGISTER
         hook()
-    owner.cleanups.append((_unregister, entry, address, view))
+    owner.cleanups.append((_unregister, entry, address, file.obj))
 
 
 def _unregister(entry: Any, address: int, _file: object) -> None:

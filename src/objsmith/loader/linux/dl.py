@@ -126,11 +126,24 @@ def close_library(handle: int) -> None:
         _dlclose(handle)
 
 
+class _LinkMap(ctypes.Structure):
+    _fields_ = (("base", ctypes.c_uint64), ("path", _Text))
+
+
+def _link_map(handle: int) -> _LinkMap:
+    pointer = ctypes.POINTER(_LinkMap)()
+    _dlinfo(handle, _LINK_MAP, ctypes.byref(pointer))
+    return pointer.contents
+
+
 def base_of(handle: int) -> int:
-    """Return the address at which a library was loaded: the first field of its link map."""
-    link_map = ctypes.POINTER(ctypes.c_uint64)()
-    _dlinfo(handle, _LINK_MAP, ctypes.byref(link_map))
-    return int(link_map[0])
+    """Return the address at which a library was loaded."""
+    return int(_link_map(handle).base)
+
+
+def path_of(handle: int) -> str:
+    """Return the path by which a library was first opened."""
+    return os.fsdecode(_link_map(handle).path or b"")
 
 
 def find(handle: int, name: bytes) -> int | None:

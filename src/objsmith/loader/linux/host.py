@@ -29,9 +29,12 @@ def load(files: list[File], binder: LinuxBinder, names: list[str], folders: list
     libraries: Sequence[Library] = ()
     parts = None if perf else _view(files)
     if names or parts is None:
+        from objsmith.loader.linux import unique
         from objsmith.loader.linux.libraries import sort_inputs
 
         given, (files, libraries) = files, sort_inputs(files, names, folders)
+        for library in libraries:
+            unique.offer_to_library(library.contents.defined)
         if files != given and not perf:
             parts = _view(files)
     arrays = None

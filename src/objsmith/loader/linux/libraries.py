@@ -2,7 +2,7 @@
 
 import os
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from objsmith.binary import decode_name
@@ -15,10 +15,19 @@ from objsmith.loader.linux import dl
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File
 from objsmith.loader.stamps import Stamp
-from objsmith.runtime.search import is_shared, starts_shared, system_search
+from objsmith.loader.tripwires import KEEP_POINTERS
+from objsmith.runtime.search import Search, is_shared, starts_shared, system_search
 
 # The process has the C library with its parts, and the binder knows of the other two.
 _ALWAYS_THERE = frozenset({"c", "pthread", "dl", "rt", "util", "m", "gcc_s"})
+_kept_forever: set[int] = set()  # handles
+
+
+class _Contents(NamedTuple):
+    soname: str
+    defined: frozenset[bytes]  # in a default version
+    needed: tuple[bytes, ...]
+    hands_out_pointers: bool  # it may start a thread, as OpenMP's library does, or set a signal handler
 
 
 class Library(NamedTuple):
@@ -26,7 +35,7 @@ class Library(NamedTuple):
 
     stamp: Stamp
     name: str  # by which the dynamic linker finds this very file
-    defined: frozenset[bytes]
+    contents: _Contents
 
     def open(self, memory: Resource) -> int:
         """Load the library for as long as `memory` lasts, and return its handle."""
@@ -34,18 +43,35 @@ class Library(NamedTuple):
         memory.cleanups.append((dl.close_library, handle))
         if os.path.isabs(self.name):
             self.stamp.check(handle, memory)
+        if handle not in _kept_forever:
+            self._check_dependencies(memory)
         return handle
+
+    def _check_dependencies(self, memory: Resource) -> None:
+        """Refuse one that has changed since it was loaded, and never unload one whose code the system may call."""
+        names = [self.name]
+        for name in names:
+            handle = dl.open_if_loaded(name)
+            if not handle:
+                continue
+            memory.cleanups.append((dl.close_library, handle))
+            if os.path.isfile(path := dl.path_of(handle)):
+                contents = _contents_of(stamp := Stamp(path))
+                if not _is_installed(path):
+                    stamp.check(handle, memory)
+                if contents.hands_out_pointers and handle not in _kept_forever:
+                    _kept_forever.add(dl.open_library(name, path))
+                names += {*map(decode_name, contents.needed)}.difference(names)
 
 
 def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tuple[list[File], list[Library]]:
     """Find the named libraries, and separate the shared ones from what is to be linked."""
+    first = (*folders, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    search = _installed().replace(folders=(*first, *_installed().folders))
     candidates = [(file, False) for file in files]
     for name in (name for name in names if name not in _ALWAYS_THERE):
-        search = system_search(host_machine().target)
-        first = (*folders, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-        installed = (*search.folders, os.path.join(sys.base_prefix, "lib"))  # conda keeps its own there
-        path = search.replace(folders=(*first, *installed)).library(name, scripts=False)
-        candidates.append((File(path, None, is_path=True), path != name and os.path.dirname(path) in installed))
+        path = search.library(name, scripts=False)
+        candidates.append((File(path, None, is_path=True), path != name and _is_installed(path)))
     objects, libraries = [], []
     for file, is_installed in candidates:
         data = None if file.assembled else file.contents()
@@ -58,15 +84,25 @@ def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tupl
     return objects, libraries
 
 
+@cache
+def _installed() -> Search:
+    search = system_search(host_machine().target)
+    return search.replace(folders=(*search.folders, os.path.join(sys.base_prefix, "lib")))  # conda's own are there
+
+
+def _is_installed(path: str) -> bool:
+    return os.path.dirname(os.path.normpath(path)) in _installed().folders
+
+
 def _library(path: str, *, is_installed: bool) -> Library:
     name, stamp = os.path.abspath(path), Stamp(path)
-    soname, defined = _contents(name, stamp.inode, stamp.version)
+    contents = _contents_of(stamp)
     # Two copies of a system library would not share their state, as in a Python that brings its own libstdc++.
-    if is_installed and soname and _is_loaded(soname):
-        name = soname
+    if is_installed and contents.soname and _is_loaded(contents.soname):
+        name = contents.soname
     elif _is_loaded(name):
         name = dl.unique_path(name, stamp.inode)  # what is loaded may be an earlier file at this path
-    return Library(stamp, name, defined)
+    return Library(stamp, name, contents)
 
 
 def _is_loaded(name: str) -> bool:
@@ -75,8 +111,13 @@ def _is_loaded(name: str) -> bool:
     return bool(handle)
 
 
+def _contents_of(stamp: Stamp) -> _Contents:
+    return _read(os.path.abspath(stamp.path), stamp.inode, stamp.version)
+
+
 @lru_cache(maxsize=64)
-def _contents(path: str, _inode: int, _version: tuple[int, int]) -> tuple[str, frozenset[bytes]]:
-    """Return a library's soname, and the names that it defines in a default version."""
+def _read(path: str, _inode: int, _version: tuple[int, int]) -> _Contents:
     library = read_library(Source.on_disk(path))
-    return decode_name(library.soname or b""), frozenset(library.names.take(where(library.is_default)).tolist())
+    defined, imported = (library.names.take(where(mask)).tolist() for mask in (library.is_default, ~library.is_defined))
+    soname = decode_name(library.soname or b"")
+    return _Contents(soname, frozenset(defined), library.needed, not KEEP_POINTERS.isdisjoint(imported))

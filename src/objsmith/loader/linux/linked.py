@@ -20,8 +20,8 @@ from objsmith.elf.read import read_elf
 from objsmith.elf.records import DYNAMIC, FILE_HEADER, PROGRAM_HEADER, RELA
 from objsmith.errors import Diagnostic, LinkError, LoadError, UsageError
 from objsmith.files import reporting
+from objsmith.linker.api import link_image
 from objsmith.linker.model.options import Input, LinkOptions
-from objsmith.linker.pipeline import link_image
 from objsmith.loader.arena import PAGE
 from objsmith.loader.counting import lock
 from objsmith.loader.image import Exports, Image
@@ -135,6 +135,17 @@ def make_room_for_initial_exec(obj: ObjectFile, libraries: list[str], image: Ima
     contents = link([Input(image.label, data=primer.to_bytes())], kind="shared", needed=tuple(libraries))
     handle, descriptor, _ = dl.open_in_memory(contents, image.label)
     _keep(handle, descriptor, image)
+
+
+def open_unique_symbols(addresses: dict[bytes, int]) -> int:
+    """Load a library that has only absolute `STB_GNU_UNIQUE` symbols, and return its handle."""
+    obj = ObjectWriter(host_machine().target)
+    for name, address in addresses.items():
+        obj.absolute(decode_name(name), address, binding="unique")
+    contents = link([Input("<unique symbols>", data=obj.to_bytes())], kind="shared")
+    handle, descriptor, _ = dl.open_in_memory(contents, "<unique symbols>")
+    _keep_descriptor(handle, descriptor)
+    return handle
 
 
 class _Library:
@@ -255,6 +266,10 @@ def _open_in_memory(contents: bytearray, image: Image, offers_thread_locals: boo
 
 def _keep(handle: int, descriptor: int, image: Image) -> None:
     image.memory.cleanups += (dl.close_library, handle), (_close_descriptor, handle)
+    _keep_descriptor(handle, descriptor)
+
+
+def _keep_descriptor(handle: int, descriptor: int) -> None:
     limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _MOST_DESCRIPTORS)
     with lock:
         _descriptor_of_handle[handle] = descriptor

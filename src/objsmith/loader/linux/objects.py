@@ -4,6 +4,7 @@ This takes views of the tables where they lie, and explains nothing. Whatever is
 linker, whose reader checks all of it and says what is wrong.
 """
 
+import ctypes
 import struct
 from functools import cache
 from itertools import compress
@@ -35,6 +36,8 @@ _FRAGMENT_ALIGNMENT = 16
 _LAST = 1 << 16  # the rank of constructors that have no priority
 
 _ONE = np.array(1, np.uint16)
+# Given a `c_char_p`: the address in it, and the array of strings that is at that address.
+_ADDRESS_IN, _STRINGS_IN = struct.Struct("<q").unpack, ctypes.POINTER(ctypes.c_char_p).from_buffer
 _WORD = np.dtype("<u4")
 _SYMBOL = np.dtype([(name, "<i8" if name == "value" else SYMBOL[name]) for name in SYMBOL.names or ()])
 
@@ -147,8 +150,7 @@ def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
     _, _, _, offset, size, _, _, _ = headers[strtab]
     strings = part.file[offset : offset + size].tobytes()
     symbols, infos = np.frombuffer(table, _SYMBOL), table[_INFO::_SYMBOL_SIZE]
-    find = strings.index
-    names = [strings[start : find(0, start)] for start in symbols["name"][first_global:].tolist()]
+    names = _strings_at(strings, symbols["name"][first_global:])
     part.definitions = definitions = dict(zip(names, range(first_global, len(infos))))  # noqa: B905
     if infos.translate(None, PLAIN_INFOS) or len(definitions) != len(names) or b"@" in strings:
         raise NotPlain
@@ -178,6 +180,16 @@ def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
         # A common symbol's value is its alignment.
         shapes = zip(symbols["value"][commons].tolist(), symbols["size"][commons].tolist(), strict=True)
         part.add_commons(commons, [(_ALIGNMENTS[alignment], min(size, _MAX_SIZE)) for alignment, size in shapes])
+
+
+def _strings_at(table: bytes, starts: Column) -> list[bytes]:
+    """Return NUL-terminated strings. ctypes reads an array of pointers to them several times as fast as a loop."""
+    if 1 in (starts >= len(table)).tobytes():
+        raise NotPlain
+    # A bytes object is followed by a NUL, so the last string ends even in a damaged table.
+    pointers = np.add(starts, _ADDRESS_IN(ctypes.c_char_p(table))[0], dtype=np.int64).tobytes()
+    strings: list[bytes] = _STRINGS_IN(ctypes.c_char_p(pointers))[: len(starts)]
+    return strings
 
 
 def function_rows(frames: bytes | memoryview, offsets: Column) -> Ints:

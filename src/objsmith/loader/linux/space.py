@@ -99,13 +99,14 @@ class LinuxArena(Arena):
         self._functions[start:end] = functions - self.base
         self._records[start:end] = offsets.take(order) - _PC_BEGIN
         self.entry_count = end
-        memory.cleanups.append((self._forget, start, end))
+        memory.cleanups.append((_forget, self._records, start, end))
 
     def publish_unwind(self) -> None:
         self._count.value = self.entry_count
 
-    def _forget(self, start: int, end: int) -> None:
-        self._records[start:end] = _EMPTY_FDE
+
+def _forget(records: Ints, start: int, end: int) -> None:
+    records[start:end] = _EMPTY_FDE
 
 
 def _library(table_size: int, size: int) -> bytearray:

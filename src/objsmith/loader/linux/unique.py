@@ -9,6 +9,7 @@ from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.elf.records import SYMBOL
+from objsmith.loader.counting import keep_forever
 from objsmith.loader.image import Exports, Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.binder import LinuxBinder
@@ -79,6 +80,25 @@ class UniqueNames:
         self._binder.bound[name] = address
         if symbol_type == elf.STT_TLS and library:
             self._binder.needed += (library,)
+
+
+def offer_to_library(defined: frozenset[bytes]) -> None:
+    """Make a library that is about to be opened use the copies that modules have, of the names that it defines.
+
+    The dynamic linker keeps the first unique symbol of a name that it looks up, and never unloads its library.
+    So it is given a library of absolute symbols, and their modules are kept for as long as the process lasts.
+    """
+    owners = {name: owner for name, owner in list(_owner_of_name.items()) if name in defined}
+    symbols = {name: found for name, owner in owners.items() if (found := owner.exports.find(name)) and owner.holders}
+    addresses = {name: address for name, (address, symbol_type) in symbols.items() if symbol_type != elf.STT_TLS}
+    if not addresses or not dl.IS_GLIBC:
+        return
+    from objsmith.loader.linux.linked import open_unique_symbols
+
+    handle = open_unique_symbols(addresses)
+    for name in addresses:
+        keep_forever(_owner_of_name.pop(name))
+        dl.find(handle, name)
 
 
 def _loaded_libraries() -> Iterator[tuple[str, int]]:

@@ -6,7 +6,6 @@ This takes views of the tables where they lie, and explains nothing. Whatever is
 
 import struct
 from functools import lru_cache
-from itertools import chain
 
 import numpy as np
 
@@ -108,7 +107,7 @@ def _view(part: Part, file: memoryview) -> Part:
     part.section_count = count + 1  # they count from 1
     type_of_section = [STT_OBJECT] * (count + 2)
     patched, starts, counts, tables = [], [], [], []
-    unwind: list[range] = []
+    unwind: list[Ints] = []
     stored = all_flags = first = 0
     headers = _SECTION_HEADER.iter_unpack(file[_FILE_HEADER.size : headers_end])
     for number, (name, size, offset, relocations_at, relocation_count, flags) in enumerate(headers, 1):
@@ -137,7 +136,7 @@ def _view(part: Part, file: memoryview) -> Part:
                 relocation_count = struct.unpack_from("<I", file, relocations_at)[0] - 1
                 relocations_at += _RELOCATION_SIZE
             if name.startswith(UNWIND_TABLE):
-                unwind.append(range(first, first + relocation_count, _FIELDS_OF_ENTRY))
+                unwind.append(np.arange(first, first + relocation_count, _FIELDS_OF_ENTRY))
             tables.append(file[relocations_at : relocations_at + relocation_count * _RELOCATION_SIZE])
             patched.append(number)
             starts.append(offset)
@@ -159,7 +158,7 @@ def _view(part: Part, file: memoryview) -> Part:
         part.relocations = np.array(patched).repeat(counts), offsets, types, records["symbol"], addends
         if unwind:
             # Compilers list the three relocations of each entry in order.
-            part.unwind = np.fromiter(chain(*unwind), np.intp)
+            part.unwind = unwind[0] if len(unwind) == 1 else np.concatenate(unwind)
             if np.count_nonzero(offsets.take(part.unwind) % RUNTIME_FUNCTION.itemsize):
                 raise NotPlain
     return part
