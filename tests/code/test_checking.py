@@ -52,6 +52,7 @@ UNPROVEN = {
     "code after an unknown instruction": ".byte 0xd5, 0x08, 0x50; @def_cfa_offset 16; pop rax; @def_cfa_offset 8; ret",
     "a callee that pops its argument": "push rax; @def_cfa_offset 16; call g; @def_cfa_offset 8; nop; ret",
     "a save that we cannot see": "push rax; @def_cfa_offset 16; movq xmm0, rbx; movq [rsp], xmm0; @offset rbx, -16; inc ebx; pop rbx; @def_cfa_offset 8; ret",
+    "a register that is pushed and never changed": "push rbx; @def_cfa_offset 16; jmp rdi; pop rbx; @def_cfa_offset 8; ret",
     "another way to count the CFA": "push rbp; @def_cfa_offset 16; mov rbp, rsp; @offset rbp, -16; pop rbp; @def_cfa_offset 8; ret",
     "an expression of another shape": "@escape 0x0f, 4, 0x77, 0, 0x38, 0x22; ret",
 }  # fmt: skip

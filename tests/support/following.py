@@ -61,10 +61,10 @@ class Functions:
             pairs = iter(zip(rows.offset.tolist(), rows.op.tolist(), strict=True))
             for number, count in zip(rows.function.tolist(), rows.count.tolist(), strict=True):
                 obj.function(f"f{number}", codes[number], unwind=[next(pairs) for _ in range(count)])
-            table = read_unwind(obj)
+            table = {record.name: record for record in read_unwind(obj)}
             for number, record in enumerate(records):
                 fields = frozenset(code.references.offset[code.references.function == number].tolist())
-                derived = table[f"f{number}"] if f"f{number}" in table else None
+                derived = table.get(f"f{number}")
                 own = slice(*code.first[number : number + 2])
                 is_skipped = np.isin(code.flow[own], (Flow.PADDING, Flow.TRAP))
                 skipped = frozenset((code.start[own][is_skipped] - code.bounds[number]).tolist())

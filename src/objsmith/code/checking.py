@@ -14,6 +14,7 @@ from objsmith.code.expressions import Expression, parse_expression
 from objsmith.code.forms import CALLS, IS_CODE, RETURNS, written_registers
 from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
 from objsmith.code.inference import Inference
+from objsmith.code.paths import Graph
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf import cfi
 from objsmith.dwarf.frame_program import RegisterNames, Rule, State, decode, run
@@ -26,8 +27,9 @@ _NOWHERE = Cursor(b"", "unwind rows")
 # How sure a mismatch is.
 _PLAIN = 0  # whatever else the function does
 _IF_CONSISTENT = 1  # if no register was saved or restored in a way that we cannot see
-_IF_ALL_SEEN = 2  # a slot was not written, if we also know every way to this place
-_IF_JUST_MOVED = 3  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
+_IF_CHANGED = 2  # a register has lost its value, if moreover some instruction changes it
+_IF_ALL_SEEN = 3  # a slot was not written, if we also know every way to this place
+_IF_JUST_MOVED = 4  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
 
 
 class Given:
@@ -149,7 +151,7 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
             held = frame.values.get(numbers.get(rule.register, NONE) if rule.register else register)
             is_findable = value in frame.slots.values() or value in frame.values.values()
             if held != value and is_findable and (held is not None or rule.kind == "same_value"):
-                yield _IF_CONSISTENT if held is None else _PLAIN, register
+                yield _IF_CHANGED if held is None else _PLAIN, register
 
 
 def may_disagree(inference: Inference, rules: list[Given]) -> bool:
@@ -171,7 +173,7 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     start = next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0)
     if start in found and not _is_entered_by_call(inference, rules, start):
         return None
-    trust = _trust_by_root(inference, rules)
+    trust, changed = _trust_by_root(inference, rules), _changed_registers(graph)
     for step, (sureness, register) in found.items():
         is_sure = trust[inference.root_of[step]]
         call = inference.call_of_root.get(inference.root_of[step])
@@ -181,6 +183,7 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
             return _explain(inference, rules[step].state, step, register)
         if not inference.fault and (
             sureness == _IF_CONSISTENT
+            or (sureness == _IF_CHANGED and register in changed)
             or (sureness == _IF_ALL_SEEN and is_sure)
             or (sureness == _IF_JUST_MOVED and _ignores_move(inference, rules, step))
         ):
@@ -210,9 +213,10 @@ def _is_entered_by_call(inference: Inference, rules: list[Given], start: int) ->
 def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool | None]:
     """Tell for each trial whether its frames are proven: wholly, but for saves that we did not see, or not (None)."""
     trust: dict[int, bool | None] = {0: True}
+    borne_out = inference.borne_out()
     calling = {root for step, root in inference.root_of.items() if inference.graph.traits[step] & CALLS}
     for root in dict.fromkeys(inference.root_of.values()):  # each comes after the one that leads to it
-        call, is_borne_out = inference.call_of_root.get(root), root in inference.borne_out
+        call, is_borne_out = inference.call_of_root.get(root), root in borne_out
         if call is not None:
             # Rows that change after a call say that it never returns; the code must prove that it does.
             before = trust[inference.root_of[call]]
@@ -222,6 +226,17 @@ def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool |
             is_code = is_borne_out or (inference.has_handler and root in calling)  # and not data
             trust[root] = False if inference.has_hidden_entries and is_code and not inference.fault else None
     return trust
+
+
+def _changed_registers(graph: Graph) -> set[int]:
+    """Return the registers that a function writes, other than by loading them from its frame."""
+    forms = graph.interpreter.forms
+    bases = {forms.machine.stack_pointer, *graph.bases}
+    changed = {forms.return_address}
+    for form in map(forms.all.__getitem__, set(graph.outline.form)):
+        others = [one for one in form.effects if one.action is not Action.LOAD or one.source not in bases]
+        changed.update(written_registers(form._replace(effects=tuple(others))))
+    return changed
 
 
 def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:

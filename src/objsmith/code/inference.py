@@ -5,10 +5,9 @@ code after a call is followed on trial, and if it does not fit the frame at the 
 that no branch reaches is tried with each frame from which it could be entered, and must fit exactly one.
 """
 
-from functools import cached_property
 from heapq import heappop, heappush
-from itertools import islice
 
+from objsmith.code.entries import Entries
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES
 from objsmith.code.frames import Frame
 from objsmith.code.paths import Fault, Graph, TooTangled, Trial
@@ -38,51 +37,47 @@ def infer(graph: Graph, entry: Frame, has_handler: bool) -> "Inference":
 
 
 class Inference:
-    """The frames of one function, and how each was found."""
+    """The frames of one function, and how each was found. A call's *landing* is the code after it."""
 
     def __init__(self, graph: Graph, has_handler: bool, never_returning: set[int]) -> None:
         self.graph, self.has_handler, self._never_returning = graph, has_handler, never_returning
+        self.has_hidden_entries = has_handler or bool(graph.all_traits & JUMPS_INDIRECTLY)
         self.frames: dict[int, Frame] = {}  # by node; code that cannot run has none
         self.fault: Fault | None = None  # the first that was found
         self.root_of: dict[int, int] = {}  # by node: where the trial started that first reached it
         self.call_of_root: dict[int, int] = {}  # for the roots that follow a call
-        # The calls that are taken to return. A short outline has no edge for a call, so there all are.
+        self.suspects: list[int] = []  # the calls that were assumed to return, and may be to blame for the fault
+        # The calls that are taken to return. A short outline has no step for a call, so there all are.
         self._returning: set[int] | None = set() if graph.outline.is_full else None
-        self.suspects: list[int] = []  # calls that were assumed to return, and may be to blame for the fault
-        self._contested: list[int] = []  # the calls that wait, as a heap
-        self._unlikely: list[int] = []  # the calls before code that saves other registers, which are tried last
-        self._assumed: dict[int, int] = {}  # by a branch's target that was first reached from a call: that call
-        self._refuted: dict[int, Fault] = {}  # by the node after a call: why it does not follow from the call
-        self._entries = _Entries(graph)
+        self._contested: list[int] = []  # a heap of the calls that wait for a branch to decide their landing's frame
+        self._unlikely: list[int] = []  # the calls whose landing saves other registers, which are tried last
+        self._assumed: dict[int, int] = {}  # by a contested landing that no branch decided: its call
+        self._refuted: dict[int, Fault] = {}  # by landing: why it does not follow from its call
+        self._entries = Entries(graph, self.frames, has_handler)
 
     def run(self, entry: Frame) -> None:
-        """Find the frames."""
-        self._commit(0, self.graph.spread(0, entry, self.frames, self._returning, goes_on=True))
+        """Find the frames, from the surest evidence to the least sure."""
+        trial = self.graph.spread(0, entry, self.frames, self._returning, goes_on=True)
+        self.fault = trial.fault
+        self._adopt(0, trial)
+        if self._contested and self.graph.all_traits & JUMPS_INDIRECTLY:
+            self._enter_cases()
+        self._pass_contested()
         if len(self.frames) < len(self.graph.traits):
-            if self._contested and self.graph.all_traits & JUMPS_INDIRECTLY:
-                self._enter_cases()
-            self._pass_contested()
             self._explain_unreached(entry)
         while self._unlikely:
             call = self._unlikely.pop()
-            self._commit(call + 1, self._pass(call))
+            self._adopt(call + 1, self._pass(call))
         if self.has_hidden_entries and not self.fault:
             self._rule_out_other_entries()
 
-    @property
-    def has_hidden_entries(self) -> bool:
-        """Whether a jump table or an exception may lead into the function."""
-        return self.has_handler or bool(self.graph.all_traits & JUMPS_INDIRECTLY)
-
-    @cached_property
     def borne_out(self) -> set[int]:
-        """The nodes from which the function goes on to return, or to a tail call."""
+        """Return the nodes from which the function goes on to return, or to a tail call."""
         return self.graph.leading_to_return(self.frames, self._returning)
 
-    def _commit(self, root: int, trial: Trial | None) -> None:
+    def _adopt(self, root: int, trial: Trial | None) -> None:
         """Adopt a trial's frames, and go on past the calls at which it stopped."""
         graph, frames, calls = self.graph, self.frames, []
-        self.fault = self.fault or (trial and trial.fault)
         while trial:
             for node in trial.frames:
                 self.root_of.setdefault(node, root)
@@ -94,22 +89,23 @@ class Inference:
                 landing = graph.landing(call)
                 if landing in graph.branch_targets and landing not in frames:
                     heappush(self._contested, call)
-                elif landing in frames and frames[landing].saved != frames[call].saved:
-                    self._unlikely.append(call)
-                else:
+                elif not self._postpone(call, landing):
                     root, trial = call + 1, self._pass(call)
 
+    def _postpone(self, call: int, landing: int) -> bool:
+        is_unlikely = landing in self.frames and self.frames[landing].saved != self.frames[call].saved
+        if is_unlikely:
+            self._unlikely.append(call)
+        return is_unlikely
+
     def _pass_contested(self, before: int | None = None) -> None:
-        """Try the calls that are followed by the target of a branch. They wait, so that the branch can decide."""
         while self._contested and (before is None or self._contested[0] < before):
             call = heappop(self._contested)
             landing = self.graph.landing(call)
             if landing not in self.frames:
                 self._assumed[landing] = call
-            elif self.frames[landing].saved != self.frames[call].saved:
-                self._unlikely.append(call)
-                continue
-            self._commit(call + 1, self._pass(call))
+            if not self._postpone(call, landing):
+                self._adopt(call + 1, self._pass(call))
 
     def _pass(self, call: int) -> Trial | None:
         """Follow the code after a call, if it fits."""
@@ -128,8 +124,7 @@ class Inference:
             return trial
         self._returning.remove(call)
         self._refuted[landing] = trial.fault
-        if self._assumed.get(landing) == call:
-            del self._assumed[landing]
+        self._assumed.pop(landing, None)
         if landing not in self.frames and self._blame(trial):
             self.fault = self.fault or trial.fault
         return None
@@ -141,182 +136,88 @@ class Inference:
         return bool(calls)
 
     def _unreached(self) -> tuple[list[int], list[int]]:
-        """Return the nodes without a frame that no other such node leads to, and all without one."""
+        """Return the code without a frame: the nodes that no other such node leads to, and the rest."""
         graph = self.graph
         unreached = [node for node, traits in graph.traits.items() if traits & IS_CODE and node not in self.frames]
         followers = {target for node in unreached for target, _, _ in graph.edges[node]}
-        followers.update(graph.landing(call) for call in self._contested)
-        return [node for node in unreached if node not in followers], unreached
-
-    def _enter_cases(self) -> None:
-        """Follow the cases of jump tables, since their branches too can decide what follows a call."""
-        for node in self._unreached()[0]:
-            self._pass_contested(before=node)
-            self._entries.update(self.frames)
-            if node not in self.frames and self._entries.has_jumps:
-                fitting = self._fitting(node, self._entries.candidates)
-                if len(fitting) == 1 and self._entries.is_jump[next(iter(fitting))]:
-                    self._commit(node, *fitting.values())
-
-    def _explain_unreached(self, entry: Frame) -> None:
-        entries, frames = self._entries, self.frames
-        starts, unreached = self._unreached()
-        unexplained: dict[int, Fault] = {}
-        for number, node in enumerate(
-            starts + unreached
-        ):  # the middle of a stretch may have another frame than its start
-            if node in frames:
-                continue
-            entries.update(frames)
-            is_live = self.has_handler or entries.has_jumps
-            # Without a handler no call leads here. If the code looks as if one did, it gets that frame all the same.
-            is_optional = not self.has_handler and node in self._refuted
-            fitting = self._fitting(
-                node, [one for one in entries.candidates if entries.is_jump[one] or not is_optional]
-            )
-            if (
-                not fitting and not is_live and number < len(starts) and node not in self._refuted
-            ):  # perhaps a function within the function
-                fitting = self._fitting(node, [entry])
-            # Code that cannot run may have any rows, but what calls or jumps out looks as if it does run.
-            is_active = any(
-                self.graph.traits[one] & (CALLS | LEAVES) for trial in fitting.values() for one in trial.frames
-            )
-            if len({frame.depth for frame in fitting}) > 1 and is_active and not is_live:
-                self.fault = self.fault or Fault(node, _AMBIGUOUS)
-            elif len(fitting) == 1 or (fitting and not is_live):
-                self._commit(node, next(iter(fitting.values())))
-                self._pass_contested()
-            else:
-                unexplained.setdefault(node, Fault(node, _AMBIGUOUS if fitting else _UNFIT))
-        if unexplained:
-            entries.update(frames)
-        is_live = self.has_handler or entries.has_jumps
-        for node, fault in (*self._refuted.items(), *(unexplained.items() if is_live else ())):
-            if node not in frames and self.graph.traits[node] & IS_CODE:
-                self.fault = self.fault or fault
+        followers.update(map(graph.landing, self._contested))
+        return [node for node in unreached if node not in followers], [node for node in unreached if node in followers]
 
     def _fitting(self, root: int, candidates: list[Frame]) -> dict[Frame, Trial]:
         """Return the candidates that fit the code at `root`, with their trials."""
         trials = {frame: self.graph.spread(root, frame, self.frames, self._returning) for frame in candidates}
         fitting = [frame for frame, trial in trials.items() if not trial.fault]
-        if not fitting and self._assumed:
+        if len(fitting) > 1:
+            fitting = self._entries.narrow(root, fitting)
+        elif not fitting and self._assumed:
             for trial in trials.values():
                 self._blame(trial)
-        if len(fitting) > 1:
-            jumps = [] if self.has_handler else [frame for frame in fitting if self._entries.is_jump[frame]]
-            fitting = [one for one in fitting if one in jumps or all(one.depth != jump.depth for jump in jumps)]
-            strictly = [
-                frame for frame in fitting if self._is_sound(self.graph.spread(root, frame, self.frames, None))
-            ] or fitting
-            # Unless we know which calls end landing pads, a frame that saves more may have failed only after one.
-            doubted = [] if self.graph.knows_fatal_calls else strictly
-            fitting = [one for one in fitting if one in strictly or any(_saves_more(one, other) for other in doubted)]
-            if not jumps:
-                fitting = [one for one in fitting if not any(_saves_more(other, one) for other in strictly)]
         return {frame: trials[frame] for frame in fitting}
 
-    def _is_sound(self, trial: Trial) -> bool:
-        """The stricter test, for a trial in which all calls return: each has an aligned stack too."""
-        return not trial.fault and self.graph.misaligned_call(trial.frames) is None
+    def _enter_cases(self) -> None:
+        """Follow the cases of jump tables early, since their branches too can decide a contested landing."""
+        entries = self._entries
+        for node in self._unreached()[0]:
+            self._pass_contested(before=node)
+            entries.update()
+            if node not in self.frames:
+                fitting = self._fitting(node, entries.candidates)
+                if len(fitting) == 1 and entries.is_jump(*fitting):
+                    self._adopt(node, *fitting.values())
+
+    def _explain_unreached(self, entry: Frame) -> None:
+        starts, others = self._unreached()
+        is_start = set(starts)
+        unexplained: dict[int, Fault] = {}
+        # The middle of a stretch may have another frame than its start. Each stretch may add candidates for the others.
+        for node in (*starts, *sorted((*starts, *others))):
+            if node not in self.frames and (why := self._explain(node, entry if node in is_start else None)):
+                unexplained.setdefault(node, Fault(node, why))
+        if unexplained:
+            self._entries.update()
+        # Where there is no way in, what is left is data or dead.
+        can_run = self.has_handler or self._entries.usable
+        for node, fault in (*self._refuted.items(), *(unexplained.items() if can_run else ())):
+            if node not in self.frames and self.graph.traits[node] & IS_CODE:
+                self.fault = self.fault or fault
+
+    def _explain(self, node: int, entry: Frame | None) -> str:
+        """Find a frame for unreached code, or return why there is none. With `entry`, it may be another function."""
+        entries = self._entries
+        entries.update()
+        is_refuted, can_run = node in self._refuted, self.has_handler or bool(entries.usable)
+        fitting = self._fitting(node, entries.usable if is_refuted else entries.candidates)
+        if not fitting and entry and not can_run and not is_refuted:
+            fitting = self._fitting(node, [entry])
+        if not fitting or (len(fitting) > 1 and can_run):
+            return _AMBIGUOUS if fitting else _UNFIT
+        trial = next(iter(fitting.values()))
+        if len({frame.depth for frame in fitting}) > 1 and not self.graph.only_traps(trial):
+            self.fault = self.fault or Fault(node, _AMBIGUOUS)  # it looks as if it could run after all
+        self._adopt(node, trial)
+        self._pass_contested()
+        return ""
 
     def _rule_out_other_entries(self) -> None:
         """Code that never returns does not bear out its frame, so no other way in may fit it."""
         graph, entries = self.graph, self._entries
-        entries.update(self.frames)
-        rivals = [frame for frame in entries.candidates if self.has_handler or entries.is_jump[frame]]
-        if len(entries.is_jump) < 2:
+        entries.update()
+        if entries.has_one_shape:
             return
+        borne_out = self.borne_out()
         if graph.outline.is_full:
-            starts = {root: graph.landing(call) for root, call in self.call_of_root.items()}
-            doubtful = [starts.get(root, root) for root in dict.fromkeys(self.root_of.values()) if root]
-            doubtful = [node for node in doubtful if node not in self.borne_out and node not in graph.branch_targets]
-        else:  # a node may hold a call that never returns, and other code after it
-            doubtful = [
-                node
-                for node in self.frames
-                if (graph.traits[node] & CALLS and graph.traits[node] & LEAVES) or node not in self.borne_out
-            ]
+            roots = [root for root in dict.fromkeys(self.root_of.values()) if root]
+            starts = [graph.landing(root - 1) if root in self.call_of_root else root for root in roots]
+            doubtful = [node for node in starts if node not in borne_out and node not in graph.branch_targets]
+        else:  # a node may hold a call that never returns, and after it other code that leaves
+            both = CALLS | LEAVES
+            doubtful = [node for node in self.frames if node not in borne_out or graph.traits[node] & both == both]
         for node in doubtful:
-            frame = self.frames[node]
-            for rival in rivals:
-                if _has_same_shape(rival, frame, graph) or _saves_more(frame, rival):
-                    continue
-                if not graph.outline.is_full or self._is_rival(node, rival):
-                    self.fault = Fault(node, "the code never returns, and fits more than one frame")
-                    return
+            if any(not graph.outline.is_full or self._fits(node, one) for one in entries.rivals_of(self.frames[node])):
+                self.fault = Fault(node, "the code never returns, and fits more than one frame")
+                return
 
-    def _is_rival(self, node: int, frame: Frame) -> bool:
-        trial = self.graph.spread(node, frame, {}, None)
+    def _fits(self, node: int, rival: Frame) -> bool:
+        trial = self.graph.fits_throughout(node, rival, {})
         # Compilers put a trap after a call that never returns.
-        only_traps = not any(self.graph.traits[reached] & (CALLS | LEAVES) for reached in trial.frames)
-        return self._is_sound(trial) and not (only_traps and self.root_of[node] in self.call_of_root)
-
-
-class _Entries:
-    """The frames from which code could be entered without a branch: those of indirect jumps, exits and calls."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._seen = graph, 0
-        self.is_jump: dict[Frame, bool] = {}  # a call leads to other code only if there is a handler
-        self.has_jumps = False
-        self._frames: set[Frame] = set()
-        self.candidates: list[Frame] = []
-
-    def update(self, frames: dict[int, Frame]) -> None:
-        """Take in the frames that are new."""
-        graph, is_changed = self._graph, False
-        with_frame_pointer = (graph.interpreter.forms.machine.frame_pointer, *graph.bases)
-        for node in list(islice(reversed(frames), len(frames) - self._seen))[::-1]:
-            traits, frame = graph.traits[node], frames[node]
-            self._frames.add(frame)
-            jumps = bool(traits & JUMPS_INDIRECTLY or (traits & LEAVES and not frame.is_as_on_entry))
-            if jumps or traits & CALLS:
-                shape = graph.interpreter.in_body(frame, with_frame_pointer if frame.has_frame_pointer else graph.bases)
-                if self.is_jump.get(shape, NONE) < jumps:
-                    self.is_jump[shape], is_changed = jumps, True
-        self._seen = len(frames)
-        if is_changed:
-            # An unwinder pops a call's arguments before it enters a landing pad.
-            shallowest: dict[object, Frame] = {}
-            for frame in sorted(self.is_jump, key=lambda frame: (frame.depth == NONE, frame.depth)):
-                shallowest.setdefault(frozenset(frame.saved.items()), frame)
-            kept = set(shallowest.values())
-            self.candidates = [frame for frame, jumps in self.is_jump.items() if jumps or frame in kept]
-            self.candidates += [
-                shallower
-                for frame in shallowest.values()
-                if not self.is_jump[frame]
-                for shallower in self._without_arguments(frame)
-            ]
-            self.has_jumps = any(self.is_jump.values())
-            graph.spend(len(self.is_jump) + len(shallowest) * len(self._frames) // 8)
-
-    def _without_arguments(self, call: Frame) -> list[Frame]:
-        """Return the frames that a landing pad may have if even the shallowest call seems to have pushed arguments."""
-        interpreter = self._graph.interpreter
-        word, alignment = interpreter.forms.machine.return_address_size, interpreter.forms.machine.call_alignment
-        if not word or call.has_frame_pointer:
-            return []
-        depths = {frame.depth for frame in self._frames if frame.saved == call.saved and frame.depth < call.depth}
-        if call.depth - word not in depths or len(depths) < 2:
-            return []
-        aligned = sorted(depth for depth in depths if depth % alignment == 0) or [call.depth - alignment]
-        shallower = [interpreter.at_depth(call, depth) for depth in aligned]
-        for frame in shallower:
-            self.is_jump.setdefault(frame, False)
-        return shallower
-
-
-def _has_same_shape(first: Frame, second: Frame, graph: Graph) -> bool:
-    machine = graph.interpreter.forms.machine
-    register = machine.frame_pointer if second.has_frame_pointer else machine.stack_pointer
-    return first.saved == second.saved and first.values.get(register) == second.values.get(register)
-
-
-def _saves_more(first: Frame, second: Frame) -> bool:
-    """Tell whether two frames differ only in that the first saves more registers.
-
-    GCC saves some registers only on the paths that change them. A path that never returns gets all the saves.
-    """
-    return first.depth == second.depth and first.saved.items() > second.saved.items()
+        return trial is not None and not (self.root_of[node] in self.call_of_root and self.graph.only_traps(trial))

@@ -114,6 +114,15 @@ class Graph:
         self.spend(self._visits_left - visits_left + 1)
         return Trial(frames, calls, fault)
 
+    def fits_throughout(self, root: int, frame: Frame, known: dict[int, Frame]) -> Trial | None:
+        """Return the trial of a frame if it passes the stricter test: all calls return, and have an aligned stack."""
+        trial = self.spread(root, frame, known, None)
+        return trial if not trial.fault and self.misaligned_call(trial.frames) is None else None
+
+    def only_traps(self, trial: Trial) -> bool:
+        """Tell whether the code of a trial neither calls nor jumps out."""
+        return not any(self.traits[node] & (CALLS | LEAVES) for node in trial.frames)
+
     def spend(self, visits: int) -> None:
         """Count work that is done on the function."""
         self._visits_left -= visits

@@ -1,0 +1,104 @@
+"""The ways into code that no branch leads to: a jump table, a cold part that jumps back, or an exception.
+
+Such code starts with the frame of an indirect jump, of a jump out of the function, or of a call. Those frames are
+the *candidates*, and the code itself shows which of them fit.
+"""
+
+from itertools import islice
+
+from objsmith.code.forms import CALLS, JUMPS_INDIRECTLY, LEAVES
+from objsmith.code.frames import Frame
+from objsmith.code.paths import Graph
+from objsmith.columns.arrays import NONE
+
+
+class Entries:
+    """The candidates among the frames of one function that are known so far."""
+
+    def __init__(self, graph: Graph, frames: dict[int, Frame], has_handler: bool) -> None:
+        self._graph, self._frames, self._has_handler = graph, frames, has_handler
+        self._seen = 0  # how many of the nodes have been looked at
+        self._distinct: set[Frame] = set()
+        self._is_jump: dict[Frame, bool] = {}  # by the shape at each jump and call
+        self.candidates: list[Frame] = []
+        # Without a handler no call leads anywhere. Code that looks as if one did gets that frame all the same.
+        self.usable: list[Frame] = []
+
+    @property
+    def has_one_shape(self) -> bool:
+        """Whether the frame is the same however code is entered."""
+        return len(self._is_jump) <= 1 and len(self.candidates) <= 1
+
+    def is_jump(self, candidate: Frame) -> bool:
+        """Tell whether a candidate is the frame at a jump, and not only at a call."""
+        return self._is_jump.get(candidate, False)
+
+    def update(self) -> None:
+        """Take in the frames that are new."""
+        graph, frames, is_changed = self._graph, self._frames, False
+        with_frame_pointer = (graph.interpreter.forms.machine.frame_pointer, *graph.bases)
+        for node in list(islice(reversed(frames), len(frames) - self._seen))[::-1]:
+            traits, frame = graph.traits[node], frames[node]
+            self._distinct.add(frame)
+            jumps = bool(traits & JUMPS_INDIRECTLY or (traits & LEAVES and not frame.is_as_on_entry))
+            if jumps or traits & CALLS:
+                shape = graph.interpreter.in_body(frame, with_frame_pointer if frame.has_frame_pointer else graph.bases)
+                if shape not in self._is_jump or (jumps and not self._is_jump[shape]):
+                    self._is_jump[shape], is_changed = jumps, True
+        self._seen = len(frames)
+        if is_changed:
+            self._choose_candidates()
+
+    def _choose_candidates(self) -> None:
+        # An unwinder pops a call's arguments before it enters a landing pad, so only the shallowest calls count.
+        shallowest: dict[object, Frame] = {}
+        for frame in sorted(self._is_jump, key=lambda frame: (frame.depth == NONE, frame.depth)):
+            shallowest.setdefault(frozenset(frame.saved.items()), frame)
+        self._graph.spend(len(self._is_jump) + len(shallowest) * len(self._distinct) // 8)
+        jumps = [frame for frame, is_jump in self._is_jump.items() if is_jump]
+        calls = [frame for frame in shallowest.values() if not self._is_jump[frame]]
+        self.candidates = [*jumps, *calls, *[frame for call in calls for frame in self._without_arguments(call)]]
+        self.usable = self.candidates if self._has_handler else jumps
+
+    def _without_arguments(self, call: Frame) -> list[Frame]:
+        """Return the frames that a landing pad may have if even the shallowest call seems to have pushed arguments."""
+        interpreter = self._graph.interpreter
+        word, alignment = interpreter.forms.machine.return_address_size, interpreter.forms.machine.call_alignment
+        if not word or call.has_frame_pointer:
+            return []
+        depths = {frame.depth for frame in self._distinct if frame.depth < call.depth and frame.saved == call.saved}
+        if call.depth - word not in depths or len(depths) < 2:
+            return []
+        aligned = sorted(depth for depth in depths if depth % alignment == 0) or [call.depth - alignment]
+        return [interpreter.at_depth(call, depth) for depth in aligned]
+
+    def narrow(self, root: int, fitting: list[Frame]) -> list[Frame]:
+        """Of several candidates that fit the code at `root` up to its first calls, return those that remain likely."""
+        graph = self._graph
+        jumps = [] if self._has_handler else [frame for frame in fitting if frame in self.usable]
+        fitting = [frame for frame in fitting if frame in jumps or all(frame.depth != jump.depth for jump in jumps)]
+        sound = [frame for frame in fitting if graph.fits_throughout(root, frame, self._frames)] or fitting
+        if not graph.knows_fatal_calls:  # a frame that saves more may have failed only after a call that never returns
+            fitting = [frame for frame in fitting if frame in sound or any(_saves_more(frame, one) for one in sound)]
+        else:
+            fitting = sound
+        return [frame for frame in fitting if jumps or not any(_saves_more(other, frame) for other in sound)]
+
+    def rivals_of(self, frame: Frame) -> list[Frame]:
+        """Return the usable candidates that would give other rules than a frame does."""
+        machine = self._graph.interpreter.forms.machine
+        base = machine.frame_pointer if frame.has_frame_pointer else machine.stack_pointer
+        return [
+            other
+            for other in self.usable
+            if (other.saved != frame.saved or other.values.get(base) != frame.values.get(base))
+            and not _saves_more(frame, other)
+        ]
+
+
+def _saves_more(first: Frame, second: Frame) -> bool:
+    """Tell whether two frames differ only in that the first saves more registers.
+
+    GCC saves some registers only on the paths that change them. A path that never returns gets all the saves.
+    """
+    return first.depth == second.depth and first.saved.items() > second.saved.items()
