@@ -24,12 +24,12 @@ from objsmith.targets.instructions import Action
 _THE_CFA, _THE_SIGNATURE = -2, -3  # in place of a register
 _REMEMBER, _RESTORE = cfi.remember_state(), cfi.restore_state()
 _NOWHERE = Cursor(b"", "unwind rows")
-# How sure a mismatch is.
-_PLAIN = 0  # whatever else the function does
-_IF_CONSISTENT = 1  # if no register was saved or restored in a way that we cannot see
-_IF_CHANGED = 2  # a register has lost its value, if moreover some instruction changes it
-_IF_ALL_SEEN = 3  # a slot was not written, if we also know every way to this place
-_IF_JUST_MOVED = 4  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
+# What it takes for a mismatch to be proof. All but the first need a function that was followed without a fault.
+_NOTHING = 0
+_NO_FAULT = 1
+_AN_IGNORED_MOVE = 2  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
+_A_CHANGE = 3  # a register seems to have lost its value: some instruction must change it
+_EVERY_WAY_IN = 4  # a slot seems not to have been written: no path here may be hidden from us
 
 
 class Given:
@@ -102,13 +102,13 @@ def other_registers(interpreter: Interpreter, rules: list[Given]) -> tuple[int, 
 
 
 @lru_cache(CACHE_SIZE)
-def _compare(interpreter: Interpreter, frame: Frame, given: Given) -> tuple[int, int] | None:
-    """Return how sure the surest mismatch is, and its register."""
+def _compare(interpreter: Interpreter, frame: Frame, given: Given) -> list[tuple[int, int]]:
+    """Return what each mismatch takes to be proof, and its register; the surest comes first."""
     names, forms = interpreter.names, interpreter.forms
     rules = given.state.registers
     if rules.get(names[forms.return_address], SAME).kind == "undefined" or names[interpreter.stack_pointer] in rules:
-        return None  # the rows end the stack here, or describe another one
-    return min(_mismatches(interpreter, frame, given.state), key=lambda found: found[0], default=None)
+        return []  # the rows end the stack here, or describe another one
+    return sorted(_mismatches(interpreter, frame, given.state), key=lambda found: found[0])
 
 
 def _cfa_expression(interpreter: Interpreter, state: State) -> Expression | None:
@@ -128,11 +128,11 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
         value = frame.slots.get(value or NONE) if cfa.loads else value
         if value is not None and base_of(value) == CFA:
             if value + cfa.addend != CFA:
-                yield _PLAIN, _THE_CFA
+                yield _NOTHING, _THE_CFA
         else:
-            yield _IF_CONSISTENT if base_of(value) == entry_value(cfa.register) else _IF_JUST_MOVED, _THE_CFA
+            yield _NO_FAULT if base_of(value) == entry_value(cfa.register) else _AN_IGNORED_MOVE, _THE_CFA
     if frame.is_signed is not None and frame.is_signed != state.is_return_signed:
-        yield _PLAIN, _THE_SIGNATURE
+        yield _NOTHING, _THE_SIGNATURE
     for register in dict.fromkeys([*forms.preserved, *(numbers.get(name, NONE) for name in state.registers)]):
         if register not in forms.bit_of_register and register not in forms.machine.general_registers:
             continue
@@ -141,17 +141,17 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
             held = frame.slots.get(CFA + rule.offset)
             if held != value:
                 is_elsewhere = held is not None or base_of(frame.saved.get(register)) == CFA
-                yield _PLAIN if is_elsewhere else _IF_ALL_SEEN, register
+                yield _NOTHING if is_elsewhere else _EVERY_WAY_IN, register
         elif rule.kind == "expression" and (place := parse_expression(rule.expression)) and not place.loads:
             base = frame.values.get(place.register)
             is_lost = base is not None and base_of(base) == MOVED and frame.slots.get(base + place.offset) != value
             if is_lost and value in frame.slots.values():
-                yield _IF_CONSISTENT, register
+                yield _NO_FAULT, register
         elif rule.kind in ("same_value", "register"):
             held = frame.values.get(numbers.get(rule.register, NONE) if rule.register else register)
             is_findable = value in frame.slots.values() or value in frame.values.values()
             if held != value and is_findable and (held is not None or rule.kind == "same_value"):
-                yield _IF_CHANGED if held is None else _PLAIN, register
+                yield _A_CHANGE if held is None else _NOTHING, register
 
 
 def may_disagree(inference: Inference, rules: list[Given]) -> bool:
@@ -165,29 +165,23 @@ def may_disagree(inference: Inference, rules: list[Given]) -> bool:
 
 def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     """Return the first rule that a function's full outline proves wrong."""
-    interpreter, frames = inference.graph.interpreter, inference.frames
-    found = {step: both for step in sorted(frames) if (both := _compare(interpreter, frames[step], rules[step]))}
-    if not found:
-        return None
-    graph = inference.graph
+    graph, frames = inference.graph, inference.frames
+    found = {step: each for step in sorted(frames) if (each := _compare(graph.interpreter, frames[step], rules[step]))}
     start = next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0)
-    if start in found and not _is_entered_by_call(inference, rules, start):
+    if not found or (start in found and not _is_entered_by_call(inference, rules, start)):
         return None
     trust, changed = _trust_by_root(inference, rules), _changed_registers(graph)
-    for step, (sureness, register) in found.items():
-        is_sure = trust[inference.root_of[step]]
-        call = inference.call_of_root.get(inference.root_of[step])
-        if is_sure is None or (call is not None and call < step < graph.landing(call)):  # padding after a call
+    for step, mismatches in found.items():
+        root = inference.root_of[step]
+        if root in inference.call_of_root and root <= step < graph.landing(root - 1):  # padding after a call
             continue
-        if sureness == _PLAIN:
-            return _explain(inference, rules[step].state, step, register)
-        if not inference.fault and (
-            sureness == _IF_CONSISTENT
-            or (sureness == _IF_CHANGED and register in changed)
-            or (sureness == _IF_ALL_SEEN and is_sure)
-            or (sureness == _IF_JUST_MOVED and _ignores_move(inference, rules, step))
-        ):
-            return _explain(inference, rules[step].state, step, register)
+        for needs, register in mismatches:
+            if needs > (min(trust[root], _NOTHING) if inference.fault else trust[root]):
+                break
+            if (needs != _A_CHANGE or register in changed) and (
+                needs != _AN_IGNORED_MOVE or _ignores_move(inference, rules, step)
+            ):
+                return _explain(inference, rules[step].state, step, register)
     return None
 
 
@@ -210,21 +204,23 @@ def _is_entered_by_call(inference: Inference, rules: list[Given], start: int) ->
     )
 
 
-def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, bool | None]:
-    """Tell for each trial whether its frames are proven: wholly, but for saves that we did not see, or not (None)."""
-    trust: dict[int, bool | None] = {0: True}
-    borne_out = inference.borne_out()
+def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:
+    """Return for each trial the most demanding mismatch that its frames can prove, or NONE."""
+    trust, borne_out = {0: _EVERY_WAY_IN}, inference.borne_out()
     calling = {root for step, root in inference.root_of.items() if inference.graph.traits[step] & CALLS}
-    for root in dict.fromkeys(inference.root_of.values()):  # each comes after the one that leads to it
-        call, is_borne_out = inference.call_of_root.get(root), root in borne_out
+    for root in filter(None, dict.fromkeys(inference.root_of.values())):  # each comes after the one that leads to it
+        call = inference.call_of_root.get(root)
         if call is not None:
             # Rows that change after a call say that it never returns; the code must prove that it does.
-            before = trust[inference.root_of[call]]
             is_unchanged = rules[call] is rules[inference.graph.landing(call)]
-            trust[root] = before if is_unchanged or before is None else False if is_borne_out else None
-        elif root:
-            is_code = is_borne_out or (inference.has_handler and root in calling)  # and not data
-            trust[root] = False if inference.has_hidden_entries and is_code and not inference.fault else None
+            own = _EVERY_WAY_IN if is_unchanged else _A_CHANGE if root in borne_out else NONE
+            trust[root] = min(own, trust[inference.root_of[call]])
+        elif inference.fault or not inference.has_hidden_entries:
+            trust[root] = NONE
+        elif root in borne_out:
+            trust[root] = _A_CHANGE
+        else:  # a landing pad calls, which tells it from data
+            trust[root] = _NO_FAULT if inference.has_handler and root in calling else NONE
     return trust
 
 

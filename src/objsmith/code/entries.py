@@ -77,7 +77,9 @@ class Entries:
         graph = self._graph
         jumps = [] if self._has_handler else [frame for frame in fitting if frame in self.usable]
         fitting = [frame for frame in fitting if frame in jumps or all(frame.depth != jump.depth for jump in jumps)]
-        sound = [frame for frame in fitting if graph.fits_throughout(root, frame, self._frames)] or fitting
+        sound = [frame for frame in fitting if graph.fits_throughout(root, frame, self._frames)]
+        if not sound:
+            return fitting
         if not graph.knows_fatal_calls:  # a frame that saves more may have failed only after a call that never returns
             fitting = [frame for frame in fitting if frame in sound or any(_saves_more(frame, one) for one in sound)]
         else:
