@@ -168,6 +168,28 @@ def test_a_named_type_that_holds_itself():
     encoder.rewrite(GoSection.Type, struct_type).copy(table, data.payload(GoSection.Type, struct_type))
     with pytest.raises(FormatError, match=r"Obj \d+ at \+0x0: the type example/base\.Tag contains itself"):
         go.api(go.read(encoder.finish()))
+    with pytest.raises(FormatError, match="a type contains itself"):
+        go.diff(go.read(data), go.read(encoder.finish()))
+
+
+@pytest.mark.parametrize(
+    ("element", "message"),
+    [
+        (b"\0\2\0", r"\+0x3: truncated"),
+        (b"\0\2\2\0", r"\+0x2: a flag is 2"),
+        (b"\1\5\0\2\0\1", r"\+0x5: refers to a slot past the end of a table of 1"),
+        (b"\1\3\0\2\0\0", r"\+0x5: expected a reference to a Type, found one to section 3"),
+        (b"\1\5\xff\x7f\2\0\0", r"\+0x1: the table names Type 16383"),
+        (b"\0\x0c", r"\+0x1: unknown kind of type 12"),
+    ],
+)
+def test_a_damaged_go_type_names_its_place(element, message):
+    data = exportdata.read(fixture("shapes"))
+    (grid,) = data.referrers(GoSection.Name, Reference(GoSection.String, data.find_string("Grid")))
+    damaged = with_element(data, *data.table(GoSection.Obj, grid)[-1], element)
+    for use in (lambda package: package["Grid"], go.Package.declarations):
+        with pytest.raises(FormatError, match=rf"Type \d+ at {message}"):
+            use(go.read(damaged))
 
 
 def test_nesting_is_limited():

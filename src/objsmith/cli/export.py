@@ -13,8 +13,8 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, FormatError, ObjsmithError, UsageError, printable
 from objsmith.exportdata import ExportData, GoSection, Section, go, inventory
 from objsmith.exportdata.go.modules import starts_import_config
-from objsmith.exportdata.layout import sections_named
 from objsmith.exportdata.opening import may_be_export_data
+from objsmith.exportdata.wire_format import sections_named
 from objsmith.files import refuse_overwriting, reporting, write_bytes
 
 _HEAD_SIZE = 64

@@ -9,35 +9,35 @@ from objsmith.lazy import loader
 
 if TYPE_CHECKING:
     from objsmith.exportdata import go as go
-    from objsmith.exportdata.constants import BigFloat as BigFloat
-    from objsmith.exportdata.constants import Complex as Complex
-    from objsmith.exportdata.constants import Constant as Constant
     from objsmith.exportdata.decoder import ExportData as ExportData
     from objsmith.exportdata.encoder import ElementWriter as ElementWriter
     from objsmith.exportdata.encoder import Encoder as Encoder
-    from objsmith.exportdata.layout import PRIVATE_ROOT as PRIVATE_ROOT
-    from objsmith.exportdata.layout import PUBLIC_ROOT as PUBLIC_ROOT
-    from objsmith.exportdata.layout import AbsIndex as AbsIndex
-    from objsmith.exportdata.layout import GoSection as GoSection
-    from objsmith.exportdata.layout import Reference as Reference
-    from objsmith.exportdata.layout import RelIndex as RelIndex
-    from objsmith.exportdata.layout import Section as Section
-    from objsmith.exportdata.layout import Sync as Sync
     from objsmith.exportdata.linker.pipeline import link as link
     from objsmith.exportdata.linker.schema import Identity as Identity
     from objsmith.exportdata.linker.schema import Schema as Schema
     from objsmith.exportdata.opening import Carrier as Carrier
     from objsmith.exportdata.opening import read as read
     from objsmith.exportdata.reader import ElementReader as ElementReader
+    from objsmith.exportdata.scalars import BigFloat as BigFloat
+    from objsmith.exportdata.scalars import Complex as Complex
+    from objsmith.exportdata.scalars import Constant as Constant
+    from objsmith.exportdata.wire_format import PRIVATE_ROOT as PRIVATE_ROOT
+    from objsmith.exportdata.wire_format import PUBLIC_ROOT as PUBLIC_ROOT
+    from objsmith.exportdata.wire_format import AbsIndex as AbsIndex
+    from objsmith.exportdata.wire_format import GoSection as GoSection
+    from objsmith.exportdata.wire_format import Reference as Reference
+    from objsmith.exportdata.wire_format import RelIndex as RelIndex
+    from objsmith.exportdata.wire_format import Section as Section
+    from objsmith.exportdata.wire_format import Sync as Sync
 else:
     __all__, __getattr__ = loader(
         __name__,
         {
-            "constants": "BigFloat Complex Constant",
+            "scalars": "BigFloat Complex Constant",
             "decoder": "ExportData",
             "encoder": "ElementWriter Encoder",
             "go": "go",
-            "layout": "PRIVATE_ROOT PUBLIC_ROOT AbsIndex GoSection Reference RelIndex Section Sync",
+            "wire_format": "PRIVATE_ROOT PUBLIC_ROOT AbsIndex GoSection Reference RelIndex Section Sync",
             "linker.pipeline": "link",
             "linker.schema": "Identity Schema",
             "reader": "ElementReader",

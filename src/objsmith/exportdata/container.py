@@ -10,8 +10,10 @@ from itertools import pairwise
 
 from objsmith.binary import Cursor, decode_name, encode_name, uleb128
 from objsmith.errors import Diagnostic, FormatError, UsageError
-from objsmith.exportdata import layout
-from objsmith.exportdata.layout import (
+from objsmith.exportdata import wire_format
+from objsmith.exportdata.markers import describe_mismatch
+from objsmith.exportdata.versions import FIELDS_OF_VERSION, HASHES, SUPPORTED, Fields, Hash
+from objsmith.exportdata.wire_format import (
     FINGERPRINT_SIZE,
     META,
     STRINGS,
@@ -21,8 +23,6 @@ from objsmith.exportdata.layout import (
     RelIndex,
     Section,
 )
-from objsmith.exportdata.markers import describe_mismatch
-from objsmith.exportdata.versions import FIELDS_OF_VERSION, HASHES, SUPPORTED, Fields, Hash
 
 
 class Container:
@@ -54,11 +54,11 @@ class Container:
         self._strings: dict[int, str] = {}
         self._index_start = self._read_version()
         self.sections = sections or self._guess_sections()
-        self._members = layout.members_of(self.sections)
+        self._members = wire_format.members_of(self.sections)
         self._read_index()
         if not self.fields.flags_word:
             self.markers = self._tables_start_with_markers()
-        self.table_form = layout.MARKED_TABLE if self.markers else layout.PLAIN_TABLE
+        self.table_form = wire_format.MARKED_TABLE if self.markers else wire_format.PLAIN_TABLE
 
     def __repr__(self) -> str:
         return f"<ExportData {self.name!r}: version {self.version}, {self.section_bounds[-1]} elements>"
@@ -77,7 +77,7 @@ class Container:
         """The hash that yields the fingerprint. None if the file was edited under an old fingerprint."""
         contents = memoryview(self._blob)[:-FINGERPRINT_SIZE]
         for hash in dict.fromkeys([*self.fields.hashes, *HASHES]):
-            if layout.fingerprint_of(hash, contents) == self.fingerprint:
+            if wire_format.fingerprint_of(hash, contents) == self.fingerprint:
                 return hash
         return None
 
@@ -97,7 +97,7 @@ class Container:
     def indices(self, section: Section) -> Iterator[RelIndex]:
         """Return the index of each element of a section."""
         if type(section) is not self.sections:
-            raise layout.foreign_section(section, self.sections, self.name)
+            raise wire_format.foreign_section(section, self.sections, self.name)
         return map(RelIndex, range(self.counts[section]))
 
     def root(self, index: RelIndex) -> Reference:
@@ -117,7 +117,7 @@ class Container:
     def raw(self, section: Section, index: RelIndex) -> bytes:
         """Return an element's bytes: a string, or a table and its payload."""
         if type(section) is not self.sections:
-            raise layout.foreign_section(section, self.sections, self.name)
+            raise wire_format.foreign_section(section, self.sections, self.name)
         if not 0 <= index < self.counts[section]:
             what = f"there is no {section.name} {index}; the section has {self.counts[section]} elements"
             raise UsageError(Diagnostic(self.name, what))
@@ -175,7 +175,7 @@ class Container:
     def _holding(self, section: Section, needle: bytes) -> Iterator[RelIndex]:
         """Yield each element in which an occurrence of `needle` starts."""
         if type(section) is not self.sections:
-            raise layout.foreign_section(section, self.sections, self.name)
+            raise wire_format.foreign_section(section, self.sections, self.name)
         bounds, base = self.element_bounds, self.elements_start
         first = number = self.section_bounds[section]
         last = self.section_bounds[section + 1]
@@ -219,21 +219,21 @@ class Container:
         if not self.fields.flags_word:
             return 4
         (flags,) = self._words(4, 1, "the flags")
-        if flags & ~layout.HAS_MARKERS:
+        if flags & ~wire_format.HAS_MARKERS:
             raise self._error(f"unknown flags {flags:#x}; only bit 0, sync markers, is defined")
         self.markers = bool(flags)
         return 8
 
     def _guess_sections(self) -> type[Section]:
         count = self._count_sections()
-        return GoSection if count is None or count == len(GoSection) else layout.unnamed_sections(count)
+        return GoSection if count is None or count == len(GoSection) else wire_format.unnamed_sections(count)
 
     def _count_sections(self) -> int | None:
         """Return the number of sections with which the index accounts for every byte of the blob, if there is one."""
         if self.hash is None:
             return None  # a file that was cut short could fit some number by chance
         word_count = (len(self._blob) - self._index_start) // 4
-        section_ends = self._words(self._index_start, min(word_count, layout.MAX_SECTIONS), "the section ends")
+        section_ends = self._words(self._index_start, min(word_count, wire_format.MAX_SECTIONS), "the section ends")
         for count, (previous, element_count) in enumerate(pairwise(section_ends), start=2):
             if element_count < previous or count + element_count > word_count:
                 break
@@ -278,7 +278,7 @@ class Container:
     def _tables_start_with_markers(self) -> bool:
         """Version 0 has no flag: Go 1.19 always wrote markers, and later releases never do."""
         starts = self.element_bounds[self.section_bounds[META] : -1]
-        marker = layout.MARKED_TABLE.before_count
+        marker = wire_format.MARKED_TABLE.before_count
         return bool(starts) and all(self._blob.startswith(marker, self.elements_start + at) for at in starts)
 
     def _words(self, offset: int, count: int, what: str) -> tuple[int, ...]:

@@ -1,8 +1,8 @@
 """An opened file, with a reader for each element."""
 
 from objsmith.exportdata.container import Container
-from objsmith.exportdata.layout import PRIVATE_ROOT, PUBLIC_ROOT, RelIndex, Section
 from objsmith.exportdata.reader import ElementReader, MarkedReader
+from objsmith.exportdata.wire_format import PRIVATE_ROOT, PUBLIC_ROOT, RelIndex, Section
 
 
 class ExportData(Container):

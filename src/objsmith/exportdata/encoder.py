@@ -11,8 +11,10 @@ from typing import Self
 
 from objsmith.binary import encode_name, uleb128
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.exportdata import layout
-from objsmith.exportdata.constants import (
+from objsmith.exportdata import wire_format
+from objsmith.exportdata.decoder import ExportData
+from objsmith.exportdata.markers import calling_frames
+from objsmith.exportdata.scalars import (
     MAX_INTEGER_BITS,
     MAX_RATIONAL_BITS,
     BigFloat,
@@ -20,8 +22,8 @@ from objsmith.exportdata.constants import (
     Constant,
     ScalarCode,
 )
-from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import (
+from objsmith.exportdata.versions import DEFAULT_VERSION, FIELDS_OF_VERSION, HASHES, SUPPORTED, Hash
+from objsmith.exportdata.wire_format import (
     MAX_SECTIONS,
     META,
     STRINGS,
@@ -31,8 +33,6 @@ from objsmith.exportdata.layout import (
     Section,
     Sync,
 )
-from objsmith.exportdata.markers import calling_frames
-from objsmith.exportdata.versions import DEFAULT_VERSION, FIELDS_OF_VERSION, HASHES, SUPPORTED, Hash
 
 _BOOL, _INT, _UINT, _STRING, _REF = Sync.Bool, Sync.Int, Sync.Uint, Sync.String, Sync.Ref
 
@@ -63,10 +63,10 @@ class Encoder:
         self.markers = bool(markers)
         self.frames = frames
         self.hash = hash or self.fields.hashes[0]
-        self._members = layout.members_of(sections)
+        self._members = wire_format.members_of(sections)
         # Bytes stand for an element that is already encoded.
         self._elements: list[list[ElementWriter | bytes]] = [[] for _ in self._members]
-        self._table_form = layout.MARKED_TABLE if markers else layout.PLAIN_TABLE
+        self._table_form = wire_format.MARKED_TABLE if markers else wire_format.PLAIN_TABLE
         self._promised: list[tuple[ElementWriter, Reference]] = []  # references to elements not yet made
         self._index_of_string: dict[bytes, RelIndex] = {}
 
@@ -82,12 +82,12 @@ class Encoder:
     @property
     def public_root(self) -> "ElementWriter":
         """The writer of Meta 0, from which importers start."""
-        return self._root(layout.PUBLIC_ROOT)
+        return self._root(wire_format.PUBLIC_ROOT)
 
     @property
     def private_root(self) -> "ElementWriter":
         """The writer of Meta 1, for what only the compiler reads."""
-        return self._root(layout.PRIVATE_ROOT)
+        return self._root(wire_format.PRIVATE_ROOT)
 
     def element(self, section: Section, marker: int | None = None) -> "ElementWriter":
         """Add an element to `section`. It has its index at once, so others can refer to it.
@@ -124,12 +124,12 @@ class Encoder:
             for elements in self._elements
             for element in elements
         ]
-        layout.check_size(sum(map(len, encoded)))
+        wire_format.check_size(sum(map(len, encoded)))
         if not self.fields.flags_word and not self.markers:
             self._refuse_false_markers(encoded[counts[STRINGS] :])
         ends = struct.pack(f"<{len(encoded)}I", *accumulate(map(len, encoded)))
         section_ends = list(accumulate(counts))
-        return layout.assemble(self.version, self.markers, self.hash, section_ends, [ends, *encoded])
+        return wire_format.assemble(self.version, self.markers, self.hash, section_ends, [ends, *encoded])
 
     def finish(self, name: str = "<export data>") -> ExportData:
         """Return the blob, opened for reading or linking. `name` stands for it in messages."""
@@ -147,7 +147,7 @@ class Encoder:
 
     def _elements_of(self, section: Section) -> "list[ElementWriter | bytes]":
         if type(section) is not self.sections:
-            raise layout.foreign_section(section, self.sections, "Encoder")
+            raise wire_format.foreign_section(section, self.sections, "Encoder")
         if section == STRINGS:
             raise UsageError(Diagnostic("Encoder", f"{section.name} holds bare strings", "use intern()"))
         return self._elements[section]
@@ -165,7 +165,7 @@ class Encoder:
         return index
 
     def _refuse_false_markers(self, elements: list[bytes]) -> None:
-        if all(element.startswith(layout.MARKED_TABLE.before_count) for element in elements):
+        if all(element.startswith(wire_format.MARKED_TABLE.before_count) for element in elements):
             what = "every table happens to start like a sync marker, and version 0 has no flag to deny it"
             raise UsageError(Diagnostic("Encoder", what, "write a later version"))
 
@@ -322,7 +322,7 @@ class ElementWriter:
         if not isinstance(target.index, builtins.int) or target.index < 0:
             raise self._error(f"{target.index!r} is not an index")
         if type(target.section) is not self._encoder.sections:
-            raise layout.foreign_section(target.section, self._encoder.sections, str(self.reference))
+            raise wire_format.foreign_section(target.section, self._encoder.sections, str(self.reference))
         if target.index >= len(self._encoder._elements[target.section]):
             self._encoder._promised.append((self, target))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from objsmith.errors import printable
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import FINGERPRINT_SIZE, STRINGS, Reference, Section
+from objsmith.exportdata.wire_format import FINGERPRINT_SIZE, STRINGS, Reference, Section
 
 _SHOWN_CHARACTERS = 40
 _COLUMNS = ("elements", "references", "index", "strings", "tables", "payloads", "total")

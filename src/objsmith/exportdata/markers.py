@@ -4,7 +4,7 @@ import sys
 from enum import IntEnum
 from types import FrameType
 
-from objsmith.exportdata.layout import Sync
+from objsmith.exportdata.wire_format import Sync
 
 
 def calling_frames(count: int, *skipped_modules: str) -> list[str]:

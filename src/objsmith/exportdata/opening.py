@@ -7,7 +7,7 @@ from typing import BinaryIO, Protocol
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata import wrapper
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import GoSection, Section
+from objsmith.exportdata.wire_format import GoSection, Section
 from objsmith.files import StrPath, reporting
 from objsmith.sources import name_of
 

@@ -9,7 +9,9 @@ from typing import NoReturn
 
 from objsmith.binary import Cursor
 from objsmith.errors import Diagnostic, FormatError, UsageError
-from objsmith.exportdata.constants import (
+from objsmith.exportdata.container import Container
+from objsmith.exportdata.markers import calling_frames, describe_mismatch
+from objsmith.exportdata.scalars import (
     MAX_INTEGER_BITS,
     MAX_RATIONAL_BITS,
     BigFloat,
@@ -18,9 +20,7 @@ from objsmith.exportdata.constants import (
     Real,
     ScalarCode,
 )
-from objsmith.exportdata.container import Container
-from objsmith.exportdata.layout import MARKED_TABLE, STRINGS, Reference, RelIndex, Section, Sync
-from objsmith.exportdata.markers import calling_frames, describe_mismatch
+from objsmith.exportdata.wire_format import MARKED_TABLE, STRINGS, Reference, RelIndex, Section, Sync
 
 Table = Sequence[int]
 """A section and then an index for each slot, as the file has them: not yet checked."""

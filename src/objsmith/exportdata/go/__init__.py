@@ -6,41 +6,41 @@ from objsmith.lazy import loader
 
 if TYPE_CHECKING:
     from objsmith.exportdata.go.archive import Archive as Archive
-    from objsmith.exportdata.go.codes import GoSync as GoSync
     from objsmith.exportdata.go.compatibility.changes import diff as diff
-    from objsmith.exportdata.go.compatibility.report import Change as Change
+    from objsmith.exportdata.go.compatibility.findings import Change as Change
+    from objsmith.exportdata.go.gotypes import Alias as Alias
+    from objsmith.exportdata.go.gotypes import Array as Array
+    from objsmith.exportdata.go.gotypes import Basic as Basic
+    from objsmith.exportdata.go.gotypes import Chan as Chan
+    from objsmith.exportdata.go.gotypes import Const as Const
+    from objsmith.exportdata.go.gotypes import Declaration as Declaration
+    from objsmith.exportdata.go.gotypes import Field as Field
+    from objsmith.exportdata.go.gotypes import Func as Func
+    from objsmith.exportdata.go.gotypes import Interface as Interface
+    from objsmith.exportdata.go.gotypes import InterfaceMethod as InterfaceMethod
+    from objsmith.exportdata.go.gotypes import Map as Map
+    from objsmith.exportdata.go.gotypes import Method as Method
+    from objsmith.exportdata.go.gotypes import Named as Named
+    from objsmith.exportdata.go.gotypes import Param as Param
+    from objsmith.exportdata.go.gotypes import Pointer as Pointer
+    from objsmith.exportdata.go.gotypes import Position as Position
+    from objsmith.exportdata.go.gotypes import Signature as Signature
+    from objsmith.exportdata.go.gotypes import Slice as Slice
+    from objsmith.exportdata.go.gotypes import Struct as Struct
+    from objsmith.exportdata.go.gotypes import Term as Term
+    from objsmith.exportdata.go.gotypes import Type as Type
+    from objsmith.exportdata.go.gotypes import TypeDecl as TypeDecl
+    from objsmith.exportdata.go.gotypes import TypeParam as TypeParam
+    from objsmith.exportdata.go.gotypes import TypeParamUse as TypeParamUse
+    from objsmith.exportdata.go.gotypes import Union as Union
+    from objsmith.exportdata.go.gotypes import Var as Var
+    from objsmith.exportdata.go.gotypes import is_exported as is_exported
     from objsmith.exportdata.go.link_rules import link as link
     from objsmith.exportdata.go.link_rules import link_each as link_each
-    from objsmith.exportdata.go.model import Alias as Alias
-    from objsmith.exportdata.go.model import Array as Array
-    from objsmith.exportdata.go.model import Basic as Basic
-    from objsmith.exportdata.go.model import Chan as Chan
-    from objsmith.exportdata.go.model import Const as Const
-    from objsmith.exportdata.go.model import Declaration as Declaration
-    from objsmith.exportdata.go.model import Field as Field
-    from objsmith.exportdata.go.model import Func as Func
-    from objsmith.exportdata.go.model import Interface as Interface
-    from objsmith.exportdata.go.model import InterfaceMethod as InterfaceMethod
-    from objsmith.exportdata.go.model import Map as Map
-    from objsmith.exportdata.go.model import Method as Method
-    from objsmith.exportdata.go.model import Named as Named
-    from objsmith.exportdata.go.model import Param as Param
-    from objsmith.exportdata.go.model import Pointer as Pointer
-    from objsmith.exportdata.go.model import Position as Position
-    from objsmith.exportdata.go.model import Signature as Signature
-    from objsmith.exportdata.go.model import Slice as Slice
-    from objsmith.exportdata.go.model import Struct as Struct
-    from objsmith.exportdata.go.model import Term as Term
-    from objsmith.exportdata.go.model import Type as Type
-    from objsmith.exportdata.go.model import TypeDecl as TypeDecl
-    from objsmith.exportdata.go.model import TypeParam as TypeParam
-    from objsmith.exportdata.go.model import TypeParamUse as TypeParamUse
-    from objsmith.exportdata.go.model import Union as Union
-    from objsmith.exportdata.go.model import Var as Var
-    from objsmith.exportdata.go.model import is_exported as is_exported
     from objsmith.exportdata.go.modules import read_module as read_module
     from objsmith.exportdata.go.package import Package as Package
     from objsmith.exportdata.go.package import read as read
+    from objsmith.exportdata.go.payload_codes import GoSync as GoSync
     from objsmith.exportdata.go.splitting import split as split
     from objsmith.exportdata.go.surface import api as api
     from objsmith.exportdata.go.surface import api_json as api_json
@@ -51,11 +51,11 @@ else:
         __name__,
         {
             "archive": "Archive",
-            "codes": "GoSync",
+            "payload_codes": "GoSync",
             "compatibility.changes": "diff",
-            "compatibility.report": "Change",
+            "compatibility.findings": "Change",
             "link_rules": "link link_each",
-            "model": (
+            "gotypes": (
                 "Alias Array Basic Chan Const Declaration Field Func Interface InterfaceMethod Map "
                 "Method Named Param Pointer Position Signature Slice Struct Term Type TypeDecl "
                 "TypeParam TypeParamUse Union Var is_exported"

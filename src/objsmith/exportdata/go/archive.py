@@ -4,7 +4,7 @@ from io import BytesIO
 from typing import Self
 
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.exportdata.layout import FINGERPRINT_SIZE
+from objsmith.exportdata.wire_format import FINGERPRINT_SIZE
 from objsmith.exportdata.wrapper import CLOSING, HEADER_SIZE, MAGIC, OPENING, SIZE_FIELD, UNIFIED, read_first_member
 from objsmith.files import StrPath, read_bytes
 from objsmith.frozen import Frozen

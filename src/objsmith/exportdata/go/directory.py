@@ -6,10 +6,10 @@ from typing import NamedTuple
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
-from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, UNUSED_FLAG_IS_SET, GoSync
-from objsmith.exportdata.layout import PRIVATE_ROOT, PUBLIC_ROOT, GoSection, Reference, RelIndex, Sync
+from objsmith.exportdata.go.payload_codes import PREDECLARED_PACKAGES, STUB, UNUSED_FLAG_IS_SET, GoSync
 from objsmith.exportdata.reader import ElementReader
 from objsmith.exportdata.versions import SUPPORTED
+from objsmith.exportdata.wire_format import PRIVATE_ROOT, PUBLIC_ROOT, GoSection, Reference, RelIndex, Sync
 
 _PKG, _NAME, _OBJ = GoSection.Pkg, GoSection.Name, GoSection.Obj
 _OBJECT, _OBJECT_PART, _OBJECT_KIND = GoSync.Object, GoSync.ObjectPart, GoSync.ObjectKind

@@ -8,15 +8,15 @@ from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.container import Container
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
-from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.go.directory import OBJECT_SECTIONS, Directory, InlineBody, write_roots
-from objsmith.exportdata.go.model import is_exported
-from objsmith.exportdata.layout import GoSection, Reference, Section
+from objsmith.exportdata.go.gotypes import is_exported
+from objsmith.exportdata.go.payload_codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.pipeline import Attachment, open_inputs, run_link
 from objsmith.exportdata.linker.schema import Identify, Identity, Schema
 from objsmith.exportdata.opening import Source, read
 from objsmith.exportdata.reader import ElementReader
+from objsmith.exportdata.wire_format import GoSection, Reference, Section
 from objsmith.sources import as_list
 
 _BATCH_BYTES = 1 << 19  # the arrays of a larger batch would not fit in the processor's cache

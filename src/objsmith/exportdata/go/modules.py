@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
-from objsmith.exportdata.go.codes import COMMAND_PATH
 from objsmith.exportdata.go.package import Package, read
+from objsmith.exportdata.go.payload_codes import COMMAND_PATH
 from objsmith.exportdata.wrapper import GO_ARCHIVE_START
 from objsmith.files import StrPath, read_bytes, reporting
 

@@ -6,14 +6,14 @@ from functools import cached_property
 from objsmith.errors import FormatError
 from objsmith.exportdata.collector import collector_paused
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.go import model
-from objsmith.exportdata.go.codes import ALIAS, LOCAL_TYPE_MARK, METHOD_MARK, STUB
+from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.directory import Directory
-from objsmith.exportdata.go.model import Declaration
+from objsmith.exportdata.go.gotypes import Declaration
+from objsmith.exportdata.go.payload_codes import ALIAS, LOCAL_TYPE_MARK, METHOD_MARK, STUB
 from objsmith.exportdata.go.payloads import FileCache, ObjectDecoder
-from objsmith.exportdata.layout import GoSection, RelIndex
 from objsmith.exportdata.opening import Source
 from objsmith.exportdata.opening import read as read_container
+from objsmith.exportdata.wire_format import GoSection, RelIndex
 
 _Key = tuple[str, str]  # package path and name
 
@@ -80,12 +80,12 @@ class Package(Mapping[str, Declaration]):
         index = self._find(package, name)
         return None if index is None else self._decode(index)
 
-    def resolve(self, use: model.Named) -> model.TypeDecl | model.Alias | None:
+    def resolve(self, use: gotypes.Named) -> gotypes.TypeDecl | gotypes.Alias | None:
         """Return the declaration of a named type; None for a predeclared type or a stub."""
         declaration = self.lookup(use.package, use.name)
-        return declaration if isinstance(declaration, model.TypeDecl | model.Alias) else None
+        return declaration if isinstance(declaration, gotypes.TypeDecl | gotypes.Alias) else None
 
-    def may_be_alias(self, use: model.Named) -> bool:
+    def may_be_alias(self, use: gotypes.Named) -> bool:
         """Tell, without decoding it, whether a name is an alias or one that the file does not define."""
         index = self._find(use.package, use.name)
         return index is None or self._directory.object_name(index)[2] == ALIAS
@@ -132,7 +132,7 @@ class Package(Mapping[str, Declaration]):
         pending: list[tuple[object, _Key, bool]] = [
             (declaration, key, False)
             for key, declaration in declarations.items()
-            if isinstance(declaration, model.TypeDecl | model.Alias)
+            if isinstance(declaration, gotypes.TypeDecl | gotypes.Alias)
         ]
         while pending:
             value, key, is_leaving = pending.pop()
@@ -141,7 +141,7 @@ class Package(Mapping[str, Declaration]):
             elif id(value) not in is_finished:
                 is_finished[id(value)] = False
                 pending.append((value, key, True))
-                if isinstance(value, model.Named):
+                if isinstance(value, gotypes.Named):
                     key = (value.package, value.name)
                     pending += [(declarations[key], key, False)] if key in declarations else []
                 else:
@@ -154,16 +154,16 @@ class Package(Mapping[str, Declaration]):
         return cursor.error(f"the type {'.'.join(key)} contains itself")
 
 
-_HOLDERS = (model.Named, model.Struct, model.Array, model.Interface)
+_HOLDERS = (gotypes.Named, gotypes.Struct, gotypes.Array, gotypes.Interface)
 
 
-def _held_by_value(value: object) -> tuple[model.Type, ...]:
+def _held_by_value(value: object) -> tuple[gotypes.Type, ...]:
     match value:
-        case model.TypeDecl(underlying=part) | model.Alias(type=part) | model.Array(element=part):
+        case gotypes.TypeDecl(underlying=part) | gotypes.Alias(type=part) | gotypes.Array(element=part):
             return (part,)
-        case model.Struct(fields):
+        case gotypes.Struct(fields):
             return tuple([field.type for field in fields])
-        case model.Interface(embedded=embedded):
+        case gotypes.Interface(embedded=embedded):
             return embedded
     return ()
 

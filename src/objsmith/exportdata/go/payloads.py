@@ -1,4 +1,4 @@
-"""From Go's payloads to the values of `model`.
+"""From Go's payloads to the values of `gotypes`.
 
 This is the hot path of reading an API, so it takes numbers straight from an iterator, with no call to check each.
 Damage then shows as one of `_FAULTS`, which is given its place once for each element. The most common values are
@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from objsmith.binary import decode_name
 from objsmith.errors import FormatError
-from objsmith.exportdata.go import codes, model
+from objsmith.exportdata.go import gotypes, payload_codes
 from objsmith.exportdata.go.directory import Directory
-from objsmith.exportdata.go.model import Declaration, Field, Method, Param, Position, Signature, Type, TypeParam
-from objsmith.exportdata.layout import GoSection, RelIndex
+from objsmith.exportdata.go.gotypes import Declaration, Field, Method, Param, Position, Signature, Type, TypeParam
 from objsmith.exportdata.reader import ElementReader, MarkedReader, Table
+from objsmith.exportdata.wire_format import GoSection, RelIndex
 
 MAX_TYPE_DEPTH = 64  # of types inside types, not counting those behind a name
 _DERIVED_WORK_PER_BYTE = 16
@@ -112,25 +112,25 @@ class ObjectDecoder:
     def declaration(self) -> Declaration:
         """Return the object as a declaration. It must not be a stub."""
         package, name, kind = self._cache.directory.object_name(self._index)
-        if kind not in (codes.CONST, codes.VAR):
+        if kind not in (payload_codes.CONST, payload_codes.VAR):
             self._read_dictionary()
         reader = self._cache.reader(self._data, _OBJ, self._index)
         numbers, table = reader.numbers, reader.table
         try:
             head = package, name, self._position(numbers, table)
-            if kind == codes.CONST:
-                return model.Const(*head, self._type(numbers, table), reader.constant())
-            if kind == codes.VAR:
-                return model.Var(*head, self._type(numbers, table))
-            if kind == codes.ALIAS:
+            if kind == payload_codes.CONST:
+                return gotypes.Const(*head, self._type(numbers, table), reader.constant())
+            if kind == payload_codes.VAR:
+                return gotypes.Var(*head, self._type(numbers, table))
+            if kind == payload_codes.ALIAS:
                 params = self._type_params(numbers, table) if self._fields.alias_type_params else ()
-                return model.Alias(*head, params, self._type(numbers, table))
-            if kind == codes.TYPE:
+                return gotypes.Alias(*head, params, self._type(numbers, table))
+            if kind == payload_codes.TYPE:
                 params, underlying = self._type_params(numbers, table), self._type(numbers, table)
-                return model.TypeDecl(*head, params, underlying, self._methods(numbers, table))
+                return gotypes.TypeDecl(*head, params, underlying, self._methods(numbers, table))
             if self._fields.generic_methods and next(numbers):
                 raise _DamageError(f"{name} is a generic method, but has the name of a function")
-            return model.Func(*head, self._type_params(numbers, table), self._signature(numbers, table))
+            return gotypes.Func(*head, self._type_params(numbers, table), self._signature(numbers, table))
         except _FAULTS as fault:
             raise _placed(fault, reader) from None
 
@@ -204,7 +204,7 @@ class ObjectDecoder:
         if self._fields.generic_methods:
             for _ in range(next(numbers)):
                 index = self._index_in(_OBJ, numbers, table)
-                if self._cache.directory.object_name(index)[2] != codes.FUNC:
+                if self._cache.directory.object_name(index)[2] != payload_codes.FUNC:
                     raise _DamageError(f"Obj {index} is listed as a generic method, but is not a function")
                 self._charge(_OBJ, index)
                 ordered.append(ObjectDecoder(self._cache, index).generic_method())
@@ -258,7 +258,7 @@ class ObjectDecoder:
         params = self._params(numbers, table, count) if (count := next(numbers)) else ()
         results = self._params(numbers, table, count) if (count := next(numbers)) else ()
         variadic = next(numbers)
-        if variadic and _flag(variadic) and not (params and isinstance(params[-1].type, model.Slice)):
+        if variadic and _flag(variadic) and not (params and isinstance(params[-1].type, gotypes.Slice)):
             raise _DamageError("a variadic function's last parameter is not a slice")
         signature: Signature = _new(Signature, (params, results, variadic == 1))
         return signature
@@ -319,37 +319,37 @@ class ObjectDecoder:
 
     def _skip_unused_flag(self, numbers: Numbers) -> None:
         if self._fields.unused_flags and next(numbers):
-            raise _DamageError(codes.UNUSED_FLAG_IS_SET)
+            raise _DamageError(payload_codes.UNUSED_FLAG_IS_SET)
 
     def _basic(self, numbers: Numbers, _: Table) -> Type:
-        if (number := next(numbers)) not in codes.BASIC_NAMES:
+        if (number := next(numbers)) not in payload_codes.BASIC_NAMES:
             raise _DamageError(f"unknown basic type {number}")
-        return model.Basic(codes.BASIC_NAMES[number])
+        return gotypes.Basic(payload_codes.BASIC_NAMES[number])
 
     def _named(self, numbers: Numbers, table: Table) -> Type:
         self._skip_unused_flag(numbers)
         index = self._index_in(_OBJ, numbers, table)
         package, name, kind = self._cache.directory.object_name(index)
-        if kind in (codes.CONST, codes.FUNC, codes.VAR):
+        if kind in (payload_codes.CONST, payload_codes.FUNC, payload_codes.VAR):
             raise _DamageError(f"{package}.{name} is used as a type, but is not one")
-        return model.Named(package, name, self._type_list(numbers, table, next(numbers)))
+        return gotypes.Named(package, name, self._type_list(numbers, table, next(numbers)))
 
     def _pointer(self, numbers: Numbers, table: Table) -> Type:
-        return model.Pointer(self._type(numbers, table))
+        return gotypes.Pointer(self._type(numbers, table))
 
     def _slice(self, numbers: Numbers, table: Table) -> Type:
-        return model.Slice(self._type(numbers, table))
+        return gotypes.Slice(self._type(numbers, table))
 
     def _array(self, numbers: Numbers, table: Table) -> Type:
-        return model.Array(next(numbers), self._type(numbers, table))
+        return gotypes.Array(next(numbers), self._type(numbers, table))
 
     def _chan(self, numbers: Numbers, table: Table) -> Type:
         if (direction := next(numbers)) >= len(_DIRECTIONS):
             raise _DamageError(f"unknown channel direction {direction}")
-        return model.Chan(_DIRECTIONS[direction], self._type(numbers, table))
+        return gotypes.Chan(_DIRECTIONS[direction], self._type(numbers, table))
 
     def _map(self, numbers: Numbers, table: Table) -> Type:
-        return model.Map(self._type(numbers, table), self._type(numbers, table))
+        return gotypes.Map(self._type(numbers, table), self._type(numbers, table))
 
     def _struct(self, numbers: Numbers, table: Table) -> Type:
         fields = []
@@ -358,28 +358,28 @@ class ObjectDecoder:
             package, name = self._selector(numbers, table)
             of, tag = self._type(numbers, table), self._string(numbers, table)
             fields.append(_new(Field, (position, package, name, of, tag, _flag(next(numbers)))))
-        return model.Struct(tuple(fields))
+        return gotypes.Struct(tuple(fields))
 
     def _interface(self, numbers: Numbers, table: Table) -> Type:
         method_count, embedded_count = next(numbers), next(numbers)
         implicit = (method_count, embedded_count) == (0, 1) and _flag(next(numbers))
         methods = [
-            model.InterfaceMethod(
+            gotypes.InterfaceMethod(
                 self._position(numbers, table), *self._selector(numbers, table), self._signature(numbers, table)
             )
             for _ in range(method_count)
         ]
-        return model.Interface(tuple(methods), self._type_list(numbers, table, embedded_count), implicit)
+        return gotypes.Interface(tuple(methods), self._type_list(numbers, table, embedded_count), implicit)
 
     def _union(self, numbers: Numbers, table: Table) -> Type:
-        terms = [model.Term(_flag(next(numbers)), self._type(numbers, table)) for _ in range(next(numbers))]
-        return model.Union(tuple(terms))
+        terms = [gotypes.Term(_flag(next(numbers)), self._type(numbers, table)) for _ in range(next(numbers))]
+        return gotypes.Union(tuple(terms))
 
     def _type_param_use(self, numbers: Numbers, _: Table) -> Type:
         number = next(numbers)
         if self._is_in_shared_type or number >= len(self._param_names):
             raise _DamageError(f"uses type parameter {number}, which is not in scope")
-        return model.TypeParamUse(number, self._param_names[number])
+        return gotypes.TypeParamUse(number, self._param_names[number])
 
 
 # By the code that starts a Type element.

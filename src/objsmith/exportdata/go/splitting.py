@@ -2,13 +2,13 @@
 
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.encoder import Encoder
-from objsmith.exportdata.go.codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.go.directory import OBJECT_SECTIONS, Directory, write_roots
 from objsmith.exportdata.go.link_rules import keyless_schema
-from objsmith.exportdata.layout import GoSection, Reference, RelIndex
+from objsmith.exportdata.go.payload_codes import PREDECLARED_PACKAGES, STUB, GoSync
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.pipeline import run_link
 from objsmith.exportdata.opening import Source, read
+from objsmith.exportdata.wire_format import GoSection, Reference, RelIndex
 
 # Implicit parameters, own parameters, derived types, and the compiler's four lists.
 _DICTIONARY_COUNTS = 7

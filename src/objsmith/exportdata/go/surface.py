@@ -3,19 +3,19 @@
 from collections import Counter
 from typing import Any
 
-from objsmith.exportdata.go import model
-from objsmith.exportdata.go.model import Declaration, Method, is_exported
+from objsmith.exportdata.go import gotypes
+from objsmith.exportdata.go.gotypes import Declaration, Method, is_exported
 from objsmith.exportdata.go.package import Package
 from objsmith.exportdata.go.syntax import Printer, quote
 
 Json = dict[str, Any]
 
 _KINDS = {
-    model.Const: "const",
-    model.Var: "var",
-    model.Func: "func",
-    model.TypeDecl: "type",
-    model.Alias: "alias",
+    gotypes.Const: "const",
+    gotypes.Var: "var",
+    gotypes.Func: "func",
+    gotypes.TypeDecl: "type",
+    gotypes.Alias: "alias",
 }
 
 
@@ -35,7 +35,7 @@ def api(package: Package, *, unexported: bool = False) -> list[Declaration]:
         if not isinstance(value, tuple) or id(value) in seen or _is_hidden(value):
             continue
         seen.add(id(value))
-        if isinstance(value, model.Named) and value.package == package.path:
+        if isinstance(value, gotypes.Named) and value.package == package.path:
             pending.append(own.get(value.name))
         elif isinstance(value, Declaration):
             chosen[value.name] = value
@@ -81,18 +81,18 @@ def api_json(package: Package, *, unexported: bool = False) -> Json:
 
 
 def _with_methods(declaration: Declaration) -> list[Declaration | Method]:
-    methods = declaration.methods if isinstance(declaration, model.TypeDecl) else ()
+    methods = declaration.methods if isinstance(declaration, gotypes.TypeDecl) else ()
     return [declaration, *sorted(methods, key=lambda method: method.name)]
 
 
 def _is_hidden(value: object) -> bool:
-    if isinstance(value, model.Field):
+    if isinstance(value, gotypes.Field):
         return not (value.embedded or is_exported(value.name))
-    return isinstance(value, Method | model.InterfaceMethod) and not is_exported(value.name)
+    return isinstance(value, Method | gotypes.InterfaceMethod) and not is_exported(value.name)
 
 
 def _without_hidden_methods(declaration: Declaration) -> Declaration:
-    if isinstance(declaration, model.TypeDecl):
+    if isinstance(declaration, gotypes.TypeDecl):
         return declaration._replace(methods=tuple(method for method in declaration.methods if not _is_hidden(method)))
     return declaration
 
@@ -105,30 +105,30 @@ class _Describer:
         described = {"kind": _KINDS[type(declaration)], **self._head(declaration)}
         described["exported"] = is_exported(declaration.name)
         described["source"] = self.printer.declaration(declaration)
-        if isinstance(declaration, model.Func | model.TypeDecl | model.Alias):
+        if isinstance(declaration, gotypes.Func | gotypes.TypeDecl | gotypes.Alias):
             described["type_params"] = self._type_params(declaration.type_params)
         match declaration:
-            case model.Const(type=of, value=value):
+            case gotypes.Const(type=of, value=value):
                 return {**described, "type": self.printer.type(of), "value": self.printer.constant(value, of)}
-            case model.Var(type=of) | model.Alias(type=of):
+            case gotypes.Var(type=of) | gotypes.Alias(type=of):
                 return {**described, "type": self.printer.type(of)}
-            case model.Func(signature=signature):
+            case gotypes.Func(signature=signature):
                 return {**described, **self._signature(signature)}
-            case model.TypeDecl(underlying=of, methods=methods):
+            case gotypes.TypeDecl(underlying=of, methods=methods):
                 described |= {"type": self.printer.type(of), **self._members(of)}
                 return {**described, "methods": [self._method(method) for method in methods]}
 
-    def _type_params(self, params: tuple[model.TypeParam, ...]) -> list[Json]:
+    def _type_params(self, params: tuple[gotypes.TypeParam, ...]) -> list[Json]:
         return [{**self._head(param), "constraint": self.printer.type(param.constraint)} for param in params]
 
-    def _members(self, of: model.Type) -> Json:
-        if isinstance(of, model.Struct):
+    def _members(self, of: gotypes.Type) -> Json:
+        if isinstance(of, gotypes.Struct):
             fields = [
                 {**self._typed(field), "tag": self.printer.counted(field.tag), "embedded": field.embedded}
                 for field in of.fields
             ]
             return {"fields": fields}
-        if isinstance(of, model.Interface):
+        if isinstance(of, gotypes.Interface):
             methods = [{**self._head(method), **self._signature(method.signature)} for method in of.methods]
             return {
                 "interface_methods": methods,
@@ -146,7 +146,7 @@ class _Describer:
             **self._signature(method.signature),
         }
 
-    def _signature(self, signature: model.Signature) -> Json:
+    def _signature(self, signature: gotypes.Signature) -> Json:
         return {
             "type": self.printer.type(signature),
             "params": [self._typed(param) for param in signature.params],
@@ -154,11 +154,11 @@ class _Describer:
             "variadic": signature.variadic,
         }
 
-    def _typed(self, item: model.Param | model.Field) -> Json:
+    def _typed(self, item: gotypes.Param | gotypes.Field) -> Json:
         return {**self._head(item), "type": self.printer.type(item.type)}
 
     def _head(
-        self, item: Declaration | Method | model.InterfaceMethod | model.Param | model.Field | model.TypeParam
+        self, item: Declaration | Method | gotypes.InterfaceMethod | gotypes.Param | gotypes.Field | gotypes.TypeParam
     ) -> Json:
         position = item.position and {
             **item.position._asdict(),

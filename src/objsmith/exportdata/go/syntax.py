@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.exportdata.constants import BigFloat, Complex, Constant, Real
-from objsmith.exportdata.go import model
-from objsmith.exportdata.go.codes import BUILTIN
-from objsmith.exportdata.go.model import Declaration, Method, Param, Signature, Type, TypeParam
+from objsmith.exportdata.go import gotypes
+from objsmith.exportdata.go.gotypes import Declaration, Method, Param, Signature, Type, TypeParam
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.payload_codes import BUILTIN
 from objsmith.exportdata.go.payloads import MAX_TYPE_DEPTH
+from objsmith.exportdata.scalars import BigFloat, Complex, Constant, Real
 
 # Elements are shared, so a small file can describe a text of any size.
 _TEXT_ALLOWANCE, _TEXT_PER_BYTE = 1 << 24, 64
@@ -36,26 +36,26 @@ class Printer:
         """Return one declaration. A type's methods are declarations of their own."""
         name = self.name(declaration.name)
         match declaration:
-            case model.Const(type=of, value=value):
-                is_untyped = isinstance(of, model.Basic) and of.name.startswith("untyped")
+            case gotypes.Const(type=of, value=value):
+                is_untyped = isinstance(of, gotypes.Basic) and of.name.startswith("untyped")
                 return f"const {name}{'' if is_untyped else ' ' + self.type(of)} = {self.constant(value, of)}"
-            case model.Var(type=of):
+            case gotypes.Var(type=of):
                 return f"var {name} {self.type(of)}"
-            case model.Func(type_params=params, signature=signature):
+            case gotypes.Func(type_params=params, signature=signature):
                 return f"func {name}{self._type_params(params)}{self.signature(_as_written(signature))}"
-            case model.Method(receiver=receiver, signature=signature, own_type_params=params):
+            case gotypes.Method(receiver=receiver, signature=signature, own_type_params=params):
                 head = f"func ({self._param(receiver)}) {name}{self._type_params(params)}"
                 return f"{head}{self.signature(_as_written(signature))}"
-            case model.Alias(type_params=params, type=of):
+            case gotypes.Alias(type_params=params, type=of):
                 return f"type {name}{self._type_params(params, of_type=True)} = {self._body(of, multiline)}"
-            case model.TypeDecl(type_params=params, underlying=of):
+            case gotypes.TypeDecl(type_params=params, underlying=of):
                 return f"type {name}{self._type_params(params, of_type=True)} {self._body(of, multiline)}"
 
-    def member(self, member: model.Field | model.InterfaceMethod | Method) -> str:
+    def member(self, member: gotypes.Field | gotypes.InterfaceMethod | Method) -> str:
         """Return a field or method as it is declared."""
         if isinstance(member, Method):
             return self.declaration(member)
-        if isinstance(member, model.InterfaceMethod):
+        if isinstance(member, gotypes.InterfaceMethod):
             return self.name(member.name) + self.signature(member.signature)
         text = self.type(member.type) if member.embedded else f"{self.name(member.name)} {self.type(member.type)}"
         return f"{text} {self.counted(quote(member.tag))}" if member.tag else text
@@ -86,7 +86,7 @@ class Printer:
 
     def constant(self, value: Constant, of: Type) -> str:
         """Return a constant expression that has exactly that value, and that kind if `of` is untyped."""
-        kind = of.name if isinstance(of, model.Basic) else ""
+        kind = of.name if isinstance(of, gotypes.Basic) else ""
         match value:
             case bool():
                 text = str(value).lower()
@@ -119,41 +119,41 @@ class Printer:
 
     def _spell(self, of: Type) -> str:
         match of:
-            case model.Named(package, name, arguments):
+            case gotypes.Named(package, name, arguments):
                 prefix = "" if package in (BUILTIN, self._package.path) else self._qualify(package)
                 return prefix + self.name(name) + _bracketed(map(self.type, arguments))
-            case model.Basic("unsafe.Pointer"):
+            case gotypes.Basic("unsafe.Pointer"):
                 return f"{self._qualify('unsafe')}Pointer"
-            case model.Basic(name) | model.TypeParamUse(name=name):
+            case gotypes.Basic(name) | gotypes.TypeParamUse(name=name):
                 return self.name(name)
-            case model.Pointer(element):
+            case gotypes.Pointer(element):
                 return f"*{self.type(element)}"
-            case model.Slice(element):
+            case gotypes.Slice(element):
                 return f"[]{self.type(element)}"
-            case model.Array(length, element):
+            case gotypes.Array(length, element):
                 return f"[{length}]{self.type(element)}"
-            case model.Map(key, element):
+            case gotypes.Map(key, element):
                 return f"map[{self.type(key)}]{self.type(element)}"
-            case model.Chan("both", model.Chan("receive") as element):
+            case gotypes.Chan("both", gotypes.Chan("receive") as element):
                 return f"chan ({self.type(element)})"
-            case model.Chan(direction, element):
+            case gotypes.Chan(direction, element):
                 return _CHANNEL_PREFIXES[direction] + self.type(element)
-            case model.Signature():
+            case gotypes.Signature():
                 return f"func{self.signature(of)}"
-            case model.Union(terms):
+            case gotypes.Union(terms):
                 return " | ".join(["~" * tilde + self.type(term) for tilde, term in terms])
-            case model.Interface(implicit=True):
+            case gotypes.Interface(implicit=True):
                 return self.type(of.embedded[0])
-            case model.Struct() | model.Interface():
+            case gotypes.Struct() | gotypes.Interface():
                 return f"{_keyword(of)}{{{'; '.join(self._members(of))}}}"
 
     def _body(self, of: Type, multiline: bool) -> str:
-        if multiline and isinstance(of, model.Struct | model.Interface) and (members := self._members(of)):
+        if multiline and isinstance(of, gotypes.Struct | gotypes.Interface) and (members := self._members(of)):
             return "\n\t".join([f"{_keyword(of)} {{", *members]) + "\n}"
         return self.type(of)
 
-    def _members(self, of: model.Struct | model.Interface) -> list[str]:
-        if isinstance(of, model.Struct):
+    def _members(self, of: gotypes.Struct | gotypes.Interface) -> list[str]:
+        if isinstance(of, gotypes.Struct):
             return [*map(self.member, of.fields)]
         return [*map(self.member, of.methods), *map(self.type, of.embedded)]
 
@@ -226,8 +226,8 @@ def _number(value: Real) -> str:
     return f"{'-' * (numerator < 0)}{whole}.{places:0{_MAX_DECIMAL_PLACES}}".rstrip("0")
 
 
-def _keyword(of: model.Struct | model.Interface) -> str:
-    return "struct" if isinstance(of, model.Struct) else "interface"
+def _keyword(of: gotypes.Struct | gotypes.Interface) -> str:
+    return "struct" if isinstance(of, gotypes.Struct) else "interface"
 
 
 def _bracketed(items: Iterable[str]) -> str:

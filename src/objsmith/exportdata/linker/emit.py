@@ -8,7 +8,7 @@ import numpy as np
 from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, expand_ranges, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.leb128 import put_leb128, uleb128_sizes
-from objsmith.exportdata import layout
+from objsmith.exportdata import wire_format
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.linker.graph import PADDING, Graph
 
@@ -24,7 +24,7 @@ def emit(graph: Graph, home: Ints, is_live: Mask) -> tuple[list[bytes], Ints]:
     index_of_node = np.empty(graph.node_count, np.int64)
     index_of_node[nodes] = np.arange(len(nodes)) - part_bounds[:-1].repeat(part_bounds[1:] - part_bounds[:-1])
 
-    string_count = part_bounds[layout.META * len(graph.mains)]
+    string_count = part_bounds[wire_format.META * len(graph.mains)]
     with_table = nodes[string_count:]
     counts = graph.edge_counts.take(with_table)
     edges = expand_ranges(graph.edge_bounds.take(with_table), counts)
@@ -56,7 +56,7 @@ def _assemble(mains: Sequence[ExportData], part_bounds: Ints, bounds: Ints, elem
     part_counts, part_sizes = part_bounds[1:] - part_bounds[:-1], byte_bounds[1:] - byte_bounds[:-1]
     # These two have a row for each section, and a column for each output.
     section_ends, byte_ends = (sizes.reshape(-1, len(mains)).cumsum(0) for sizes in (part_counts, part_sizes))
-    layout.check_size(int(byte_ends[-1].max()))
+    wire_format.check_size(int(byte_ends[-1].max()))
     ends = (bounds[1:] + (byte_ends.ravel() - byte_bounds[1:]).repeat(part_counts)).astype("<u4")
     ends_of_part, elements_of_part = _cut(ends.data, part_bounds), _cut(elements.data, byte_bounds)
 
@@ -66,7 +66,7 @@ def _assemble(mains: Sequence[ExportData], part_bounds: Ints, bounds: Ints, elem
         # Only where Go used two hashes is it worth finding the input's. An edited input has none.
         hash = (len(main.fields.hashes) > 1 and main.hash) or main.fields.hashes[0]
         contents = [*ends_of_part[own], *elements_of_part[own]]
-        blobs.append(layout.assemble(main.version, main.markers, hash, own_section_ends, contents))
+        blobs.append(wire_format.assemble(main.version, main.markers, hash, own_section_ends, contents))
     return blobs
 
 

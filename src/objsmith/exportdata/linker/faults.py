@@ -7,11 +7,11 @@ from itertools import islice
 
 from objsmith.columns.arrays import Ints, Mask, owners, where
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.exportdata.layout import META, Reference, Section
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.resolve import Keys, describe_key
 from objsmith.exportdata.linker.schema import Schema
 from objsmith.exportdata.reader import MarkedReader
+from objsmith.exportdata.wire_format import META, Reference, Section
 
 _SHOWN_FAULTS = 20
 _SHOWN_REFERRERS = 3

@@ -11,7 +11,7 @@ from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, expand_ranges,
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.leb128 import get_uleb128
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import META, PUBLIC_ROOT, Reference, RelIndex, TableForm
+from objsmith.exportdata.wire_format import META, PUBLIC_ROOT, Reference, RelIndex, TableForm
 
 PADDING = 32  # so that whole words can be read at the end of the last element
 _LONGEST_NUMBER = 5

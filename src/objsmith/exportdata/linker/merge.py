@@ -6,8 +6,8 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, Mask, bounds_of, owners, run_starts, where
 from objsmith.columns.buffers import at_every_byte
-from objsmith.exportdata.layout import STRINGS
 from objsmith.exportdata.linker.graph import Graph
+from objsmith.exportdata.wire_format import STRINGS
 
 MAX_DEPTH = 32  # of nested elements that are still merged; deeper ones, and cycles, are only copied
 

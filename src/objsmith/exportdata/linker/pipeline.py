@@ -8,7 +8,6 @@ import numpy as np
 from objsmith.columns.arrays import Ints, Mask
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.exportdata.decoder import ExportData
-from objsmith.exportdata.layout import Reference, RelIndex, Section
 from objsmith.exportdata.linker.emit import emit
 from objsmith.exportdata.linker.faults import check_definitions
 from objsmith.exportdata.linker.graph import Graph
@@ -17,6 +16,7 @@ from objsmith.exportdata.linker.reach import spread
 from objsmith.exportdata.linker.resolve import Keys, find_homes, find_leaders, read_keys
 from objsmith.exportdata.linker.schema import Schema
 from objsmith.exportdata.opening import Source, read
+from objsmith.exportdata.wire_format import Reference, RelIndex, Section
 from objsmith.sources import as_list
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from objsmith.columns.arrays import Ints
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.exportdata.layout import Section
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.schema import Identity, Schema
+from objsmith.exportdata.wire_format import Section
 
 
 class Keys(NamedTuple):

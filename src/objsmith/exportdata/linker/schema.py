@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.exportdata.layout import META, Section, foreign_section, members_of
 from objsmith.exportdata.reader import ElementReader
+from objsmith.exportdata.wire_format import META, Section, foreign_section, members_of
 
 
 class Identity(NamedTuple):

@@ -9,7 +9,7 @@ Each file imports only those below it:
     sealed.py              interfaces with unexported methods, and the types that implement them
     comparison.py          what the rules share, and the order in which their checks run
     constraints.py         type parameters
-    report.py              `Change`, with the Go source that it shows
+    findings.py            `Change`, with the Go source that it shows
     matching.py            which type of the new version stands for each type of the old
     members.py             the fields and methods that a type offers, promoted ones too
     type_sets.py           what an interface demands, with all that it embeds

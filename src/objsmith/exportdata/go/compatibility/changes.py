@@ -7,15 +7,15 @@ from functools import cache
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.collector import collector_paused
-from objsmith.exportdata.go.codes import COMMAND_PATH
 from objsmith.exportdata.go.compatibility.comparison import Comparison
 from objsmith.exportdata.go.compatibility.declaration_rules import compare_packages
-from objsmith.exportdata.go.compatibility.report import Change
+from objsmith.exportdata.go.compatibility.findings import Change
 from objsmith.exportdata.go.compatibility.scope import Scope, is_internal
 from objsmith.exportdata.go.compatibility.sealed import find_lost_implementations
 from objsmith.exportdata.go.compatibility.shapes import Shapes, TooManyShapesError
 from objsmith.exportdata.go.compatibility.type_rules import compare_types, find_lost_conversions
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.payload_codes import COMMAND_PATH
 
 Api = Package | Mapping[str, Package]
 _Rename = Callable[[str], str]

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from objsmith.exportdata.go.compatibility.constraints import ConstraintRules, TypeParams
+from objsmith.exportdata.go.compatibility.findings import Report, Subject, Verdict, breaking
 from objsmith.exportdata.go.compatibility.matching import Matcher, Partners
 from objsmith.exportdata.go.compatibility.members import Members
-from objsmith.exportdata.go.compatibility.report import Report, Subject, Verdict, breaking
 from objsmith.exportdata.go.compatibility.scope import Scope
 from objsmith.exportdata.go.compatibility.shapes import Shape
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from objsmith.exportdata.go.compatibility.findings import Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.matching import Matcher, Partners
 from objsmith.exportdata.go.compatibility.members import Members
-from objsmith.exportdata.go.compatibility.report import Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape, is_private, parameters_in
 from objsmith.exportdata.go.compatibility.type_sets import Term, TypeSet
 

@@ -4,22 +4,22 @@ from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
-from objsmith.exportdata.constants import Complex
-from objsmith.exportdata.go import model
-from objsmith.exportdata.go.codes import BUILTIN
+from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.comparison import OTHER_SIGNATURE, OTHER_TYPE, Comparison
 from objsmith.exportdata.go.compatibility.constraints import TypeParams
+from objsmith.exportdata.go.compatibility.findings import Subject, Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.matching import is_hidden_literal
-from objsmith.exportdata.go.compatibility.report import Subject, Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.scope import Scope
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape
+from objsmith.exportdata.go.payload_codes import BUILTIN
+from objsmith.exportdata.scalars import Complex
 
 _KIND_OF_CLASS = {
-    model.Const: "constant",
-    model.Var: "variable",
-    model.Func: "function",
-    model.TypeDecl: "type",
-    model.Alias: "type",
+    gotypes.Const: "constant",
+    gotypes.Var: "variable",
+    gotypes.Func: "function",
+    gotypes.TypeDecl: "type",
+    gotypes.Alias: "type",
 }
 
 
@@ -65,14 +65,14 @@ def _declared(scope: Scope, key: Key) -> _Declared | None:
         return None
     declaration, file = found
     kind = _KIND_OF_CLASS[type(declaration)]
-    if isinstance(declaration, model.Const):
+    if isinstance(declaration, gotypes.Const):
         # Go stores a complex constant with no imaginary part in either form.
         value = declaration.value
         parts = tuple(value) if isinstance(value, Complex) else (value, 0)
         return _Declared(kind, scope.shape(declaration.type, file), (), parts)
-    if isinstance(declaration, model.Var):
+    if isinstance(declaration, gotypes.Var):
         return _Declared(kind, scope.shape(declaration.type, file))
-    shape = scope.shape(declaration.signature, file) if isinstance(declaration, model.Func) else scope.meaning(key)
+    shape = scope.shape(declaration.signature, file) if isinstance(declaration, gotypes.Func) else scope.meaning(key)
     assert shape is not None
     return _Declared(kind, shape, scope.constraints(declaration.type_params, file))
 
@@ -118,7 +118,7 @@ def _judge_merger(comparison: Comparison, subject: Subject, old: Shape, new: Sha
     else:
         found = comparison.old.find(new.label)
         could_name_both = new.label[0] == BUILTIN or (
-            found is not None and isinstance(found.declaration, model.TypeDecl)
+            found is not None and isinstance(found.declaration, gotypes.TypeDecl)
         )
     return (
         breaking("now identical to another type, which a switch may list too") if is_shared or could_name_both else None

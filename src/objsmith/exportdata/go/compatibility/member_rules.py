@@ -2,9 +2,9 @@
 
 from objsmith.exportdata.go.compatibility.comparison import OTHER_SIGNATURE, OTHER_TYPE, Comparison
 from objsmith.exportdata.go.compatibility.constraints import TypeParams
+from objsmith.exportdata.go.compatibility.findings import Subject, Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.matching import Partners
 from objsmith.exportdata.go.compatibility.members import Member
-from objsmith.exportdata.go.compatibility.report import Subject, Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.scope import Scope
 from objsmith.exportdata.go.compatibility.shapes import Shape, is_private
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from objsmith.exportdata.go import model
+from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.scope import Found, Scope
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape
 from objsmith.exportdata.go.compatibility.type_sets import TypeSets
@@ -86,13 +86,13 @@ class Members:
             # No file defines it, so one made-up member stands for whatever it has.
             members["", f"({'.'.join(underlying.label)})"] = Member(True, underlying, shape)
         match shape.kind == "named" and self.scope.find(shape.label):
-            case Found(model.TypeDecl(methods=methods), file):
+            case Found(gotypes.TypeDecl(methods=methods), file):
                 for method in methods:
                     members[self.scope.member_key(method.package, method.name)] = self._method(method, shape, file)
         self._declared[shape] = members, embedded
         return members, embedded
 
-    def _method(self, method: model.Method, owner: Shape, file: Package) -> Member:
+    def _method(self, method: gotypes.Method, owner: Shape, file: Package) -> Member:
         scope, shapes = self.scope, self.scope.shapes
         signature = scope.shape(method.signature, file)
         constraints: tuple[Shape, ...] = ()

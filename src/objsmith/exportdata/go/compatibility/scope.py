@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.exportdata.go import model
-from objsmith.exportdata.go.codes import BUILTIN
+from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape, Shapes
-from objsmith.exportdata.go.model import Declaration, is_exported
+from objsmith.exportdata.go.gotypes import Declaration, is_exported
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.payload_codes import BUILTIN
 
 COMPARABLE: Key = (BUILTIN, "comparable")
 _ERROR: Key = (BUILTIN, "error")
@@ -69,7 +69,7 @@ class Scope:
         for path in sorted(self.roots):
             file = self.files[path]
             for name in self.visible_names(path):
-                if file.may_be_alias(model.Named(file.path, name)):
+                if file.may_be_alias(gotypes.Named(file.path, name)):
                     self.meaning((path, name))
 
     def find(self, key: Key) -> Found | None:
@@ -95,9 +95,9 @@ class Scope:
     def meaning(self, key: Key) -> Shape | None:
         """Return the type that a name stands for, with its type parameters as they are; None if it is no type."""
         match self.find(key):
-            case Found(model.TypeDecl(type_params=params)):
+            case Found(gotypes.TypeDecl(type_params=params)):
                 return self.shapes.generic(key, len(params))
-            case Found(model.Alias(type_params=params, type=of), file):
+            case Found(gotypes.Alias(type_params=params, type=of), file):
                 shape = self.shape(of, file)
                 is_whole = shape.kind == "named" and shape is self.shapes.generic(shape.label, len(params))
                 if is_whole and self._is_public(key):
@@ -107,14 +107,14 @@ class Scope:
                 return shape
         return None
 
-    def shape(self, of: model.Type, file: Package) -> Shape:
+    def shape(self, of: gotypes.Type, file: Package) -> Shape:
         """Return the shape of a type from `file`."""
         shape = self._shape_of_type.get(id(of))
         if shape is None:
             shape = self._shape_of_type[id(of)] = self._convert(of, file)
         return shape
 
-    def constraints(self, params: tuple[model.TypeParam, ...], file: Package) -> tuple[Shape, ...]:
+    def constraints(self, params: tuple[gotypes.TypeParam, ...], file: Package) -> tuple[Shape, ...]:
         """Return the shape of each type parameter's constraint."""
         return tuple([self.shape(param.constraint, file) for param in params])
 
@@ -124,7 +124,7 @@ class Scope:
             return shape
         if shape not in self._underlying:
             found, underlying = self.find(shape.label), shape
-            if found and isinstance(found.declaration, model.TypeDecl):
+            if found and isinstance(found.declaration, gotypes.TypeDecl):
                 declared = self.underlying(self.shape(found.declaration.underlying, found.file))
                 underlying = self.shapes.substitute(declared, shape.parts)
             self._underlying[shape] = underlying
@@ -181,26 +181,26 @@ class Scope:
         path, name = key
         return self.sees_all or path == BUILTIN or (is_exported(name) and (path in self.roots or not is_internal(path)))
 
-    def _convert(self, of: model.Type, file: Package) -> Shape:
+    def _convert(self, of: gotypes.Type, file: Package) -> Shape:
         make, shape = self.shapes.make, self.shape
         match of:
-            case model.Signature(params, results, variadic):
+            case gotypes.Signature(params, results, variadic):
                 parts = tuple([shape(param.type, file) for param in params + results])
                 return make("func", (len(params), variadic), parts)
-            case model.Named():
+            case gotypes.Named():
                 return self._named(of, file)
-            case model.Pointer(element):
+            case gotypes.Pointer(element):
                 return make("pointer", None, (shape(element, file),))
-            case model.Basic(name):
+            case gotypes.Basic(name):
                 return make("basic", name)
-            case model.Struct(fields):
+            case gotypes.Struct(fields):
                 label = tuple([(self.member_key(f.package, f.name), f.tag, f.embedded) for f in fields])
                 return make("struct", label, tuple([shape(field.type, file) for field in fields]))
-            case model.Slice(element):
+            case gotypes.Slice(element):
                 return make("slice", None, (shape(element, file),))
-            case model.TypeParamUse(number):
+            case gotypes.TypeParamUse(number):
                 return make("parameter", number)
-            case model.Interface(methods, embedded):
+            case gotypes.Interface(methods, embedded):
                 signatures = {self.member_key(method.package, method.name): method.signature for method in methods}
                 keys = tuple(sorted(signatures))
                 return make(
@@ -208,17 +208,17 @@ class Scope:
                     keys,
                     tuple([shape(of, file) for of in (*map(signatures.__getitem__, keys), *embedded)]),
                 )
-            case model.Array(length, element):
+            case gotypes.Array(length, element):
                 return make("array", length, (shape(element, file),))
-            case model.Map(key, element):
+            case gotypes.Map(key, element):
                 return make("map", None, (shape(key, file), shape(element, file)))
-            case model.Chan(direction, element):
+            case gotypes.Chan(direction, element):
                 return make("chan", direction, (shape(element, file),))
-            case model.Union(terms):
+            case gotypes.Union(terms):
                 tildes = tuple([term.tilde for term in terms])
                 return make("union", tildes, tuple([shape(term.type, file) for term in terms]))
 
-    def _named(self, use: model.Named, file: Package) -> Shape:
+    def _named(self, use: gotypes.Named, file: Package) -> Shape:
         if predeclared := self._predeclared.get((use.package, use.name)):
             return predeclared
         key = self._common_path(use.package), use.name

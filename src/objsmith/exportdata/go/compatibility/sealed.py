@@ -6,9 +6,9 @@ Open interfaces need no such check, since a change to any of their methods is re
 """
 
 from objsmith.exportdata.go.compatibility.comparison import Comparison, subject_of
+from objsmith.exportdata.go.compatibility.findings import breaking
 from objsmith.exportdata.go.compatibility.matching import Matcher, Partners
 from objsmith.exportdata.go.compatibility.members import Member
-from objsmith.exportdata.go.compatibility.report import breaking
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape, arguments_for, is_private
 from objsmith.exportdata.go.compatibility.type_sets import TypeSet
 

@@ -1,11 +1,11 @@
 """The rules for each type that clients can reach: its underlying type, and what can be done with its values."""
 
-from objsmith.exportdata.go import model
+from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.comparison import Comparison, subject_of
 from objsmith.exportdata.go.compatibility.constraints import ConstraintRules
+from objsmith.exportdata.go.compatibility.findings import Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.matching import Partners
 from objsmith.exportdata.go.compatibility.member_rules import compare_members
-from objsmith.exportdata.go.compatibility.report import Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.scope import Found
 from objsmith.exportdata.go.compatibility.shapes import Shape, is_private
 
@@ -39,10 +39,12 @@ def compare_types(comparison: Comparison, pair: Partners) -> None:
 def find_lost_conversions(comparison: Comparison) -> None:
     """After `type B A`, clients may convert between the two structs. Their fields then have the same positions."""
     old, new = comparison.old, comparison.new
-    twins: dict[tuple[Shape, model.Position], list[Partners]] = {}
+    twins: dict[tuple[Shape, gotypes.Position], list[Partners]] = {}
     for pair in comparison.matcher.partners.values():
         match pair.old.kind == "named" and old.find(pair.old.label):
-            case Found(model.TypeDecl(underlying=model.Struct((model.Field(model.Position() as position), *_)))):
+            case Found(
+                gotypes.TypeDecl(underlying=gotypes.Struct((gotypes.Field(gotypes.Position() as position), *_)))
+            ):
                 twins.setdefault((old.underlying(pair.old), position), []).append(pair)
     for first, *others in twins.values():
         for pair in others:
@@ -85,7 +87,7 @@ def _judge_comparability(comparison: Comparison, pair: Partners) -> Verdict | No
 def _comparable_params(comparison: Comparison, generic: Shape) -> set[Shape]:
     """Return the type parameters of an old type whose constraints let only comparable types in."""
     match generic.kind == "named" and comparison.old.find(generic.label):
-        case Found(model.TypeDecl(type_params=params), file):
+        case Found(gotypes.TypeDecl(type_params=params), file):
             type_sets, constraints = comparison.matcher.old.type_sets, comparison.old.constraints(params, file)
             pairs = zip(generic.parts, map(type_sets.of, constraints), strict=False)
             return {param for param, type_set in pairs if type_sets.is_comparable(type_set)}

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from objsmith.exportdata.go import model
+from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.members import Member
 from objsmith.exportdata.go.compatibility.scope import Found, Scope, is_internal
 from objsmith.exportdata.go.compatibility.shapes import Key
@@ -89,9 +89,13 @@ class Report:
 
     def _member_source(self, member: Member, name: str, scope: Scope) -> str:
         match member.owner.kind == "named" and scope.find(member.owner.label):
-            case Found(model.TypeDecl(underlying=of, methods=methods), file):
+            case Found(gotypes.TypeDecl(underlying=of, methods=methods), file):
                 listed = (
-                    of.fields if isinstance(of, model.Struct) else of.methods if isinstance(of, model.Interface) else ()
+                    of.fields
+                    if isinstance(of, gotypes.Struct)
+                    else of.methods
+                    if isinstance(of, gotypes.Interface)
+                    else ()
                 )
                 for item in (*methods, *listed):
                     if item.name == name:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from objsmith.exportdata.constants import Constant
+from objsmith.exportdata.scalars import Constant
 
 _Class = TypeVar("_Class", bound=type[tuple[Any, ...]])
 
