@@ -6,6 +6,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from support import tools
 
 IS_WINDOWS = os.name == "nt"
@@ -94,3 +96,8 @@ def library(name, *objects):
 def complaints(image):
     """Return pefile's warnings about an image, but for its remark that a small file is mostly padding."""
     return [warning for warning in image.get_warnings() if not warning.startswith("Byte 0x")]
+
+
+def linux_only(reason):
+    """Mark a test that cannot run under Windows' Python, as .ci/run-wine runs the suite."""
+    return pytest.mark.skipif(IS_WINDOWS, reason=f"not on Windows: {reason}")
