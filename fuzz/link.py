@@ -3,8 +3,8 @@
 from functools import cache
 
 from objsmith import AARCH64, X86_64, ObjectWriter, ObjsmithError, Ref, cfi
+from objsmith.linker.api import link_image
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
-from objsmith.linker.pipeline import link_image
 
 _CODE = {
     X86_64: ("55 488d3d00000000 e800000000 488b0500000000 5d c3", 4, 9, 16),

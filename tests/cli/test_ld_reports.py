@@ -31,7 +31,7 @@ def link_file(options, runner, on_success, on_failure):
 @pytest.fixture
 def ld(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "objsmith.linker.pipeline", SimpleNamespace(link_file=link_file))
+    monkeypatch.setitem(sys.modules, "objsmith.linker.api", SimpleNamespace(link_file=link_file))
 
     def command(line, status=0):
         assert ld_main(line.split()) == status

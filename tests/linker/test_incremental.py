@@ -13,11 +13,11 @@ import pytest
 import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.words import read_request, recognise
+from objsmith.linker.api import link_file, link_image
 from objsmith.linker.input import sources
 from objsmith.linker.model.memo import Memo
 from objsmith.linker.model.size_classes import size_classes
 from objsmith.linker.output import pages, patching, spare
-from objsmith.linker.pipeline import link_file, link_image
 from support.debugging import debug
 from support.tools import need, run
 

@@ -13,9 +13,9 @@ import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.words import read_request, recognise
 from objsmith.linker import pipeline
+from objsmith.linker.api import link_image
 from objsmith.linker.input import sources
 from objsmith.linker.model.memo import Memo
-from objsmith.linker.pipeline import link_image
 from objsmith.linker.sections import gc as collector
 from support.linking import Workshop
 from support.tools import run

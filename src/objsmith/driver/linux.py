@@ -11,11 +11,11 @@ from objsmith.driver.request import LinkRequest
 from objsmith.driver.supplied import small_objects, supplied_archive
 from objsmith.errors import LinkError
 from objsmith.frozen import replace
+from objsmith.linker.api import link_file, link_image
 from objsmith.linker.linked import Linked
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
-from objsmith.linker.pipeline import link_file, link_image
 from objsmith.runtime import glibc
 from objsmith.runtime.stored import has_stored_code
 from objsmith.targets.model import Target

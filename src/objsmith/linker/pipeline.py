@@ -10,7 +10,6 @@ imported where they are used, to keep the command's start short.
 
 from collections.abc import Callable
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
@@ -293,9 +292,3 @@ def _by_section(column: Column, spans: list[Span]) -> list[Column]:
 
 def _by_symbol(column: Column, spans: list[Span]) -> list[Column]:
     return [column[span.symbols] for span in spans]
-
-
-def __getattr__(name: str) -> Any:  # until the callers import from `api`
-    from objsmith.linker import api
-
-    return getattr(api, name)

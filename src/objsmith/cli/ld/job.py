@@ -35,7 +35,7 @@ def carry_out(request: Request, runner: "Runner | None" = None) -> None:
         raise UsageError(Diagnostic("", "no input files", "name the objects to link; --help lists the options"))
     refuse_overwriting(options.output, request.files_read)
 
-    from objsmith.linker.pipeline import link_file
+    from objsmith.linker.api import link_file
 
     linked = link_file(
         options,

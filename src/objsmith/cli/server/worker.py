@@ -24,7 +24,7 @@ _INTERRUPTED = {128 + number for number in _STOP_SIGNALS}
 def preload() -> None:
     """Import the linker before the fork, so that no worker has to."""
     limit_numpy()
-    for module in ("cli.ld", "cli.ld.job", "cli.link", "driver.link", "linker.pipeline"):
+    for module in ("cli.ld", "cli.ld.job", "cli.link", "driver.link", "linker.api"):
         import_module(f"objsmith.{module}")
 
 
