@@ -95,7 +95,8 @@ def _class_head(item: griffe.Class) -> str:
 
 
 def _signature(start: str, function: griffe.Function, width: int = _WIDTH) -> str:
-    kinds, words = griffe.ParameterKind, []
+    kinds = griffe.ParameterKind
+    words: list[str] = []
     for parameter in function.parameters:
         if parameter.name in ("self", "cls") or parameter.name.startswith("_"):
             continue

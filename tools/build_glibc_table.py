@@ -28,6 +28,8 @@ RELEASES = (OLDEST, 28, 34, NEWEST)  # those that conda-forge has a system of
 _BRIEFLY_IN_PTHREAD = re.compile(r"pthread_(cond|mutex|rwlock)_clock.*|sem_clockwait|pthread_clockjoin_np")
 # Not for programs; or, as with pthread_atfork, an old form of what the start-up code has.
 _LEFT_OUT = re.compile(r"__.*_version_placeholder|pthread_atfork")
+# These took their arguments by value until 2.31, and by pointer since. An object does not say which it means.
+_CHANGED_SIGNATURE, _CHANGED_IN = re.compile(r"totalorder.*"), 31
 # libgcc_s's versions follow gcc. For each, the first glibc whose manylinux policy allows it on both machines.
 _RELEASE_OF_GCC = {3: OLDEST, 4: OLDEST, 7: 27, 11: 34, 12: 35, 13: 39, 14: 39}
 
@@ -92,6 +94,8 @@ def _exports(machine: str, folder: Path, release: int) -> dict[tuple[str, str], 
             is_public = re.fullmatch(r"(GLIBC|GCC)_[\d.]+", version) and not _LEFT_OUT.fullmatch(name)
             # These systems are Red Hat's, which add symbols of later releases. Their libgcc_s is a recent one.
             if not is_public or name == version or _first_release(version) > release:
+                continue
+            if _CHANGED_SIGNATURE.fullmatch(name) and _first_release(version) < _CHANGED_IN:
                 continue
             variable = None
             if library.type[row] == elf.STT_OBJECT:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from objsmith.errors import ObjsmithError as ObjsmithError
     from objsmith.errors import PositionDependentError as PositionDependentError
     from objsmith.errors import UsageError as UsageError
-    from objsmith.linker.linked import Linked as Linked
+    from objsmith.linking.linked import Linked as Linked
     from objsmith.loader.loading import load as load
     from objsmith.loader.module import Module as Module
     from objsmith.reading.files import read as read
@@ -67,7 +67,7 @@ else:
             "errors": "Diagnostic FileError FormatError LinkError LoadError ObjsmithError"
             " PositionDependentError UsageError",
             "exportdata": "exportdata",
-            "linker.linked": "Linked",
+            "linking.linked": "Linked",
             "loader.loading": "load",
             "loader.module": "Module",
             "reading.files": "read read_unwind",

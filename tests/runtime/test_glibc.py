@@ -86,7 +86,7 @@ def test_the_table_has_what_a_real_release_has(machine, release):
         if file != glibc.LIBGCC and (folder / file).exists():
             listing = run(machine.tool("readelf"), "-W", "--dyn-syms", folder / file).stdout
             for name, version, minor in re.findall(r"\d (\w+)@@(GLIBC_2\.(\d+)\S*)", listing):
-                if int(minor) <= floor:
+                if int(minor) <= floor and not (name.startswith("totalorder") and floor < 31):
                     real.setdefault(name, version)
     for gone in ("malloc_get_state", "malloc_set_state", "pthread_atfork"):
         real.pop(gone, None)
@@ -135,6 +135,12 @@ def test_a_name_newer_than_the_floor_is_refused(machine, options, name, release)
         link(["user.o"], glibc="2.17", **options)
     assert caught.value.diagnostics[0].values["glibc"] == release
     link(["user.o"], glibc=release, **options)
+
+
+def test_a_function_whose_arguments_changed_needs_the_release_that_changed_them(machine):
+    with pytest.raises(LinkError, match=r"totalorder, which needs glibc 2\.31"):
+        link([calling(machine, "main", "totalorder")], glibc="2.28")
+    link([calling(machine, "main", "totalorder")], glibc="2.31")
 
 
 def test_a_weak_reference_is_bound_where_the_name_exists(machine):

@@ -14,8 +14,7 @@ from objsmith.sources import Linkable
 from objsmith.targets.model import Target
 
 if TYPE_CHECKING:
-    from objsmith.linker.linked import Linked
-    from objsmith.pe.linked import LinkedImage
+    from objsmith.linking.linked import Linked
 
 
 class _Driver:
@@ -47,7 +46,7 @@ class _Driver:
         subsystem: Subsystem | None = None,
         import_library: StrPath | None = None,
         stack_size: int | None = None,
-    ) -> "Linked | LinkedImage":
+    ) -> "Linked":
         """Link writers, `ObjectFile`s, bytes and paths, with the start-up code and C library that they need.
 
         The result is written to `output`, if there is one, and returned. `target` is that of the first input

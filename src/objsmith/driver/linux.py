@@ -12,10 +12,10 @@ from objsmith.driver.supplied import small_objects, supplied_archive
 from objsmith.errors import LinkError
 from objsmith.frozen import replace
 from objsmith.linker.api import link_file, link_image
-from objsmith.linker.linked import Linked
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
+from objsmith.linking.linked import Linked
 from objsmith.runtime import glibc
 from objsmith.runtime.stored import has_stored_code
 from objsmith.targets.model import Target

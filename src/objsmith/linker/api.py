@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import replace
 from objsmith.linker.input.locate import locate
 from objsmith.linker.input.mapping import guarding
-from objsmith.linker.linked import Linked, LinkReport
+from objsmith.linker.linked import LinkReport
 from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.output.destination import OutputFile, in_memory
@@ -15,17 +16,17 @@ from objsmith.linker.pipeline import run_passes
 Observer = Callable[[LinkReport], object] | None
 
 
-def link_image(options: LinkOptions, runner: Runner | None = None) -> Linked:
+def link_image(options: LinkOptions, runner: Runner | None = None) -> LinkReport:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
     if _is_patched(options):
         return _link_patched(options, runner or Runner(), None, None, None)
     canvas = Canvas(in_memory)
-    return Linked(**vars(_link(options, runner or Runner(), canvas, None, None)), contents=lambda: canvas.image)
+    return replace(_link(options, runner or Runner(), canvas, None, None), contents=lambda: canvas.image)
 
 
 def link_file(
     options: LinkOptions, runner: Runner | None = None, *, on_success: Observer = None, on_failure: Observer = None
-) -> Linked:
+) -> LinkReport:
     """Link to `options.output`, which appears all at once, after `on_success` has returned.
 
     If the link fails after its inputs are chosen, `on_failure` gets the report so far.
@@ -34,7 +35,7 @@ def link_file(
         return _link_patched(options, runner or Runner(), options.output, on_success, on_failure)
     with OutputFile(options.output, executable=options.kind != "relocatable") as output:
         report = _link(options, runner or Runner(), Canvas(output.allocate), on_success, on_failure)
-    return Linked(**vars(report), contents=output.contents)
+    return replace(report, contents=output.contents)
 
 
 def _is_patched(options: LinkOptions) -> bool:
@@ -44,12 +45,12 @@ def _is_patched(options: LinkOptions) -> bool:
 
 def _link_patched(
     options: LinkOptions, runner: Runner, path: str | None, on_success: Observer, on_failure: Observer
-) -> Linked:
+) -> LinkReport:
     from objsmith.linker.output.patching import PatchedCanvas
 
     canvas = runner.lasting(PatchedCanvas)
     report = _link(options, runner, canvas, on_success, on_failure)
-    return Linked(**vars(report), contents=runner.run(canvas.deliver, path, runner.remembers))
+    return replace(report, contents=runner.run(canvas.deliver, path, runner.remembers))
 
 
 def _link(

@@ -1,11 +1,10 @@
-"""The result of a link."""
+"""The result of an ELF link, with the reports that only `ld.objsmith` prints."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from objsmith.columns.arrays import Bytes, Ints, Mask
 from objsmith.errors import Diagnostic, printable
-from objsmith.files import StrPath, write_bytes
 from objsmith.frozen import Frozen
 from objsmith.linker.input.locate import Located
 from objsmith.linker.model.layout import Layout, SymbolValues
@@ -16,14 +15,14 @@ from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Resolution
 from objsmith.linker.symbols.selection import Selection
-from objsmith.linking.stopwatch import time_lines
+from objsmith.linking.linked import Linked
 
 if TYPE_CHECKING:
     from objsmith.linker.sections.gc import Graph
 
 
-class LinkReport(Frozen):
-    """How an output came to be. Reports are lines of text."""
+class LinkReport(Linked, Frozen):
+    """The tables from which an output came to be."""
 
     options: LinkOptions
     seconds: dict[str, float]  # by pass
@@ -40,13 +39,7 @@ class LinkReport(Frozen):
     is_live: Mask | None = None
     placed: tuple[Layout, SymbolValues, Mask] | None = None  # with the sections that were copied whole
     joined: tuple[Ints, Ints] | None = None  # instead, with -r: each input section's output and offset
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of a {self.kind}>"
-
-    @property
-    def resolved(self) -> "LinkReport":
-        return self
+    contents: Callable[[], Bytes] | None = None  # once the output is delivered
 
     @property
     def kind(self) -> str:
@@ -59,15 +52,16 @@ class LinkReport(Frozen):
         found = [path for path, is_there in self.located.attempts if is_there]
         return tuple(dict.fromkeys(filter(None, found + [source.path for source in self.located.sources])))
 
+    def to_bytes(self) -> bytes:
+        """Return the file's contents."""
+        assert self.contents
+        return self.contents().tobytes()
+
     def why(self, subject: str) -> list[str]:
         """Give the chain of references that pulled in an archive member or kept a symbol."""
         from objsmith.linker.report.why import why
 
         return why(subject, self.objects, self.names, self.resolution, self.selection, self.located, self.graph)
-
-    def pass_times(self) -> list[str]:
-        """Give the time of each pass, in the order in which they first ran."""
-        return time_lines(self.seconds)
 
     def attempts(self) -> list[str]:
         """List every path that was tried."""
@@ -105,17 +99,3 @@ class LinkReport(Frozen):
         from objsmith.linker.report.listings import mentions
 
         return mentions(name, self.objects, self.names, self.resolution, self.selection.is_selected, self.located)
-
-
-class Linked(LinkReport):
-    """An output file, with its report."""
-
-    contents: Callable[[], Bytes]  # type: ignore[misc]  # it has no default, and is always given by name
-
-    def to_bytes(self) -> bytes:
-        """Return the file's contents."""
-        return self.contents().tobytes()
-
-    def write(self, path: StrPath) -> None:
-        """Write the file. It appears all at once, and an old one stays whole if that fails."""
-        write_bytes(path, self.contents().data, executable=self.kind != "relocatable")

@@ -1,7 +1,7 @@
 """Time the passes of a link, for `--stats`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import perf_counter
 from typing import TypeVar, TypeVarTuple
 
@@ -21,9 +21,3 @@ class Stopwatch:
         result = step(*arguments)
         self.seconds[step.__name__] += perf_counter() - start
         return result
-
-
-def time_lines(seconds: Mapping[str, float]) -> list[str]:
-    """List the time of each pass, in the order in which they first ran."""
-    rows = [*seconds.items(), ("all passes", sum(seconds.values()))]
-    return [f"{1000 * time:9.2f} ms  {name.strip('_').replace('_', ' ')}" for name, time in rows]

@@ -4,9 +4,8 @@ from objsmith.binary import decode_name
 from objsmith.columns.arrays import Ints
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.files import StrPath, write_bytes
 from objsmith.frozen import Frozen
-from objsmith.linking.stopwatch import time_lines
+from objsmith.linking.linked import Linked
 from objsmith.pe.headers import image_base
 from objsmith.pe.layout import Layout
 from objsmith.pe.liveness import Graph
@@ -14,8 +13,8 @@ from objsmith.pe.plan import Plan
 from objsmith.pe.resolved import Resolved
 
 
-class LinkedImage(Frozen):
-    """A Windows program or DLL, with the same reports as `Linked`. Reports are lines of text."""
+class LinkedImage(Linked, Frozen):
+    """A Windows program or DLL."""
 
     data: bytes
     is_dll: bool
@@ -26,9 +25,6 @@ class LinkedImage(Frozen):
     plan: Plan
     layout: Layout
     address_of_target: Ints
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of a {'DLL' if self.is_dll else 'program'}>"
 
     @property
     def kind(self) -> str:
@@ -43,10 +39,6 @@ class LinkedImage(Frozen):
     def to_bytes(self) -> bytes:
         """Return the file's contents."""
         return self.data
-
-    def write(self, path: StrPath) -> None:
-        """Write the file. It appears all at once, and an old one stays whole if that fails."""
-        write_bytes(path, self.data, executable=True)
 
     def import_library(self) -> bytes:
         """Return the import library (.lib) with which other linkers can use the exports."""
@@ -70,7 +62,3 @@ class LinkedImage(Frozen):
         from objsmith.pe.reports import link_map
 
         return link_map(self.resolved, self.plan, self.layout, self.address_of_target, image_base(self.is_dll))
-
-    def pass_times(self) -> list[str]:
-        """Give the time of each pass, in the order in which they first ran."""
-        return time_lines(self.seconds)

@@ -7,6 +7,7 @@ from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf import objectfile
 from objsmith.elf.objectfile import Section, SymbolTable
+from objsmith.elf.records import RESERVED_BASE
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
 from objsmith.linker.layout.assignments import evaluate_assignments
@@ -69,7 +70,7 @@ def place_symbols(
             sections.append(Section(chunk.section.decode(), chunk.type, chunk.flags, chunk.align, chunk.size))
     else:
         commons, common_size, common_align = common_shapes(symbols, names, resolution)
-        large = (linking.large_common_index or elf.SHN_COMMON) - objectfile.RESERVED_BASE
+        large = (linking.large_common_index or elf.SHN_COMMON) - RESERVED_BASE
         section[commons] = np.where(symbols.section[commons] == tables.LARGE_COMMON, large, objectfile.COMMON)
         value[commons], size[commons] = common_align, common_size
 

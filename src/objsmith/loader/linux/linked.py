@@ -51,7 +51,7 @@ def link(inputs: list[Input], **options: object) -> bytearray:
         if any(diagnostic.code == "undefined-symbol" for diagnostic in error.diagnostics):
             raise LoadError(*map(_advise, error.diagnostics)) from None
         raise
-    return bytearray(linked.contents().data)
+    return bytearray(linked.to_bytes())
 
 
 def as_one_object(files: list[File], label: str) -> tuple[list[Input], memoryview, ObjectFile]:
