@@ -51,6 +51,7 @@ def cases(work: Path, size: str) -> Iterator[Case]:
         yield _ready_case(1000, 2)
     elif not _IS_WINDOWS:
         yield _libcrypto_case(work)
+        yield _throwing_case(work)
 
 
 def _machine() -> Any:
@@ -185,6 +186,34 @@ def _libcrypto_case(work: Path) -> Case:
     peers = {"llvmlite MCJIT": Runner(mcjit), "llvmlite ORC": Runner(orc)}
     targets = {"llvmlite MCJIT": 3}
     return Case("`load()`, call and close", "all of libcrypto.a, as one object", Runner(ours), peers, targets)
+
+
+def _throwing_case(work: Path) -> Case:
+    """Each side is a process of its own, which waits to be told to throw."""
+    source = """extern "C" int run(int count) {
+      int caught = 0;
+      while (count--) try { throw 1; } catch (int one) { caught += one; }
+      return caught;
+    }"""
+    library = work / "throw.so"
+    subprocess.run([tool("g++"), "-shared", "-fPIC", "-xc++", "-", "-o", library], input=source.encode(), check=True)
+    _written([0]).write(work / "one.o")
+
+    def process(module_count: int) -> Runner:
+        script = f"""import ctypes, sys, objsmith
+run, data = ctypes.CDLL({str(library)!r}).run, open({str(work / "one.o")!r}, "rb").read()
+modules = [objsmith.load([data]) for _ in range({module_count})]
+for _ in sys.stdin: print(run({_CALLS}), flush=True)"""
+        child = subprocess.Popen(
+            [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        assert child.stdin and child.stdout
+        requests, answers = child.stdin, child.stdout
+        return Runner(lambda: (requests.write(b"\n"), _expect(int(answers.readline()), _CALLS)))
+
+    peer = "the same with no module"
+    name = "Throw in a library, with 100,000 modules open"
+    return Case(name, f"{_CALLS:,} exceptions", process(100_000), {peer: process(0)}, {peer: 0.9})
 
 
 if __name__ == "__main__":

@@ -257,3 +257,9 @@ def test_vector_maths_comes_from_the_system():
     values = (c_double * 4)()
     load([compiled(HOST, source, "-fPIC -O3 -ffast-math")]).function("f", None, c_void_p)(values)
     assert list(values) == [1] * 4
+
+
+@pytest.mark.parametrize("supplied", ["atexit(0)", "(int) (_Float16) (double) rand()", "0"])
+def test_an_undefined_name_is_refused_whatever_else_is_supplied(supplied, route):
+    with pytest.raises(LoadError, match="undefined symbol: nowhere"):
+        load([saved("f.o", f"int f(void) {{ return nowhere() + {supplied}; }}", route)])

@@ -39,6 +39,7 @@ class Machine(NamedTuple):
     origin_name: bytes  # the symbol that stands for the ORIGIN value
     value_of_type: Column  # the last entry of each table stands for all unknown types
     field_size_of_type: Column
+    form_of_type: Column  # the first type that is evaluated and stored alike; fewer types are applied faster
     jump: bytes  # to the address in the 8 bytes after it
     do_nothing: bytes  # a whole function, of the same size
     enter: bytes  # the start and the end of a function that calls others
@@ -74,12 +75,15 @@ def host_machine() -> Machine:
     target = host_target()
     count = max(target.reloc_by_number) + 2
     values, sizes = np.zeros(count, np.uint8), np.full(count, _UNSUPPORTED)
+    forms = np.zeros(count, np.uint16)
+    first_of_form: dict[object, int] = {}
     for reloc in target.relocations:
+        forms[reloc.number] = first_of_form.setdefault((reloc.base, reloc.field, reloc.fits, reloc.align), reloc.number)
         if reloc.operand in _VALUE_OF_OPERAND:
             values[reloc.number], sizes[reloc.number] = _value(reloc), reloc.field.size
     has_got, code = target.platform.format == "elf", _CODE_OF_ARCHITECTURE[target.architecture]
     origin_name = b"_GLOBAL_OFFSET_TABLE_" if has_got else b"__ImageBase"
-    return Machine(target, target.reloc_by_number, has_got, origin_name, values, sizes, **code)
+    return Machine(target, target.reloc_by_number, has_got, origin_name, values, sizes, forms, **code)
 
 
 def _value(reloc: RelocType) -> int:

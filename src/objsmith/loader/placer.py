@@ -143,7 +143,8 @@ class PlacedPart:
             raise CannotPlace.because(part.label, "a relocation names a symbol that does not exist") from None
         offsets = self._address_of_section.take(section) - arena.base
         np.add(offsets, offset, offsets, dtype=np.int64, casting="unsafe")
-        for row, _ in relocate(arena.array, arena.base, machine.relocations, self._types, offsets, targets, origin):
+        forms = machine.form_of_type.take(self._types)
+        for row, _ in relocate(arena.array, arena.base, machine.relocations, forms, offsets, targets, origin):
             raise self._failure(row, "cannot reach")
         rows = part.unwind
         return (targets.take(rows), offsets.take(rows)) if rows is not None and len(rows) else None
