@@ -81,24 +81,21 @@ class Entries:
         if not sound:
             return fitting
         if not graph.knows_fatal_calls:  # a frame that saves more may have failed only after a call that never returns
-            fitting = [frame for frame in fitting if frame in sound or any(_saves_more(frame, one) for one in sound)]
+            fitting = [frame for frame in fitting if frame in sound or any(saves_more(frame, one) for one in sound)]
         else:
             fitting = sound
-        return [frame for frame in fitting if jumps or not any(_saves_more(other, frame) for other in sound)]
+        return [frame for frame in fitting if jumps or not any(saves_more(other, frame) for other in sound)]
 
     def rivals_of(self, frame: Frame) -> list[Frame]:
         """Return the usable candidates that would give other rules than a frame does."""
         machine = self._graph.interpreter.forms.machine
         base = machine.frame_pointer if frame.has_frame_pointer else machine.stack_pointer
         return [
-            other
-            for other in self.usable
-            if (other.saved != frame.saved or other.values.get(base) != frame.values.get(base))
-            and not _saves_more(frame, other)
+            one for one in self.usable if one.saved != frame.saved or one.values.get(base) != frame.values.get(base)
         ]
 
 
-def _saves_more(first: Frame, second: Frame) -> bool:
+def saves_more(first: Frame, second: Frame) -> bool:
     """Tell whether two frames differ only in that the first saves more registers.
 
     GCC saves some registers only on the paths that change them. A path that never returns gets all the saves.

@@ -14,7 +14,7 @@ IS_CODE = 1  # neither padding nor data
 CALLS = 2
 RETURNS = 4
 JUMPS_INDIRECTLY = 8
-LEAVES = 16  # it jumps or branches out of its function, which the form alone does not tell
+LEAVES = 16  # it jumps or branches out of its function
 IS_UNUSUAL = 32  # an outline of the function would not do it justice
 STOPS = 64  # control does not go on to the next instruction
 IS_EVENT = 128  # it builds or takes down the frame
@@ -107,6 +107,8 @@ class Forms:
 
     def _traits(self, form: Form) -> int:
         traits, machine = _TRAITS_OF_FLOW[form.flow], self.machine
+        if form.uses_slot:
+            return traits ^ JUMPS_INDIRECTLY | LEAVES
         written = written_registers(form)
         if traits & CALLS and not machine.return_address_size:
             written.append(self.return_address)

@@ -7,9 +7,9 @@ that no branch reaches is tried with each frame from which it could be entered, 
 
 from heapq import heappop, heappush
 
-from objsmith.code.entries import Entries
-from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES
-from objsmith.code.frames import Frame
+from objsmith.code.entries import Entries, saves_more
+from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS
+from objsmith.code.frames import Frame, entry_value
 from objsmith.code.paths import Fault, Graph, TooTangled, Trial
 from objsmith.columns.arrays import NONE
 
@@ -73,7 +73,17 @@ class Inference:
 
     def borne_out(self) -> set[int]:
         """Return the nodes from which the function goes on to return, or to a tail call."""
-        return self.graph.leading_to_return(self.frames, self._returning)
+        graph, frames = self.graph, self.frames
+        exits = RETURNS | LEAVES | JUMPS_INDIRECTLY
+        ends = [node for node, frame in frames.items() if graph.traits[node] & exits and frame.is_as_on_entry]
+        found = graph.leading_to(ends, frames, self._returning)
+        if graph.all_traits & JUMPS_INDIRECTLY:  # the way there may lead through a jump table
+            cases = [frames[root] for root in found.intersection(self.root_of.values()) - {0, *self.call_of_root}]
+            shapes = {(case.depth, frozenset(case.saved.items())) for case in cases}
+            jumps = [node for node in frames if graph.traits[node] & JUMPS_INDIRECTLY and node not in found]
+            jumps = [node for node in jumps if (frames[node].depth, frozenset(frames[node].saved.items())) in shapes]
+            found |= graph.leading_to(jumps, frames, self._returning) if jumps else set()
+        return found
 
     def _adopt(self, root: int, trial: Trial | None) -> None:
         """Adopt a trial's frames, and go on past the calls at which it stopped."""
@@ -204,20 +214,33 @@ class Inference:
         entries.update()
         if entries.has_one_shape:
             return
-        borne_out = self.borne_out()
-        if graph.outline.is_full:
+        borne_out, is_full = self.borne_out(), graph.outline.is_full
+        if is_full:
             roots = [root for root in dict.fromkeys(self.root_of.values()) if root]
             starts = [graph.landing(root - 1) if root in self.call_of_root else root for root in roots]
-            doubtful = [node for node in starts if node not in borne_out and node not in graph.branch_targets]
+            nodes = [node for node in starts if node not in graph.branch_targets]
         else:  # a node may hold a call that never returns, and after it other code that leaves
-            both = CALLS | LEAVES
-            doubtful = [node for node in self.frames if node not in borne_out or graph.traits[node] & both == both]
-        for node in doubtful:
-            if any(not graph.outline.is_full or self._fits(node, one) for one in entries.rivals_of(self.frames[node])):
-                self.fault = Fault(node, "the code never returns, and fits more than one frame")
+            nodes = [node for node in self.frames if node not in borne_out or graph.traits[node] & CALLS]
+            borne_out = {node for node in borne_out if not graph.traits[node] & LEAVES}
+        for node in nodes:
+            frame = self.frames[node]
+            rivals = entries.rivals_of(frame)
+            if node in borne_out:  # but a return does not bear out the save of a register that was never changed
+                rivals = [rival for rival in rivals if _only_omits_idle_saves(frame, rival)]
+            if any(not is_full or self._fits(node, rival) for rival in rivals):
+                self.fault = Fault(node, "a call or a jump table may lead here, and the code fits both frames")
                 return
 
     def _fits(self, node: int, rival: Frame) -> bool:
         trial = self.graph.fits_throughout(node, rival, {})
+        if trial is None:
+            return False
+        if saves_more(self.frames[node], rival):  # then it must go on to return, or to save the rest
+            return any(frame.is_as_on_entry or saves_more(frame, rival) for frame in trial.frames.values())
         # Compilers put a trap after a call that never returns.
-        return trial is not None and not (self.root_of[node] in self.call_of_root and self.graph.only_traps(trial))
+        return not (self.root_of[node] in self.call_of_root and self.graph.only_traps(trial))
+
+
+def _only_omits_idle_saves(frame: Frame, rival: Frame) -> bool:
+    omitted = frame.saved.keys() - rival.saved.keys()
+    return saves_more(frame, rival) and all(frame.values.get(one) == entry_value(one) for one in omitted)

@@ -8,7 +8,6 @@ from objsmith.code.forms import (
     DATA_FORM,
     IS_CODE,
     IS_UNUSUAL,
-    JUMPS_INDIRECTLY,
     LEAVES,
     OVERWRITES,
     OVERWRITES_SCRATCH,
@@ -150,16 +149,14 @@ class Graph:
         calls = (node for node in frames if self.traits[node] & CALLS)
         return next((node for node in calls if max(frames[node].depth, 0) % alignment), None)
 
-    def leading_to_return(self, frames: dict[int, Frame], returning: set[int] | None) -> set[int]:
-        """Return the nodes whose frame is borne out: from them, the function goes on to return or to a tail call."""
+    def leading_to(self, ends: list[int], frames: dict[int, Frame], returning: set[int] | None) -> set[int]:
+        """Return the nodes with a frame from which a path leads to one of `ends`."""
         sources: dict[int, list[int]] = {}
         for node in frames:
             if returning is None or not self.traits[node] & CALLS or node in returning:
                 for target, _, _ in self.edges[node]:
                     sources.setdefault(target, []).append(node)
-        exits = RETURNS | LEAVES | JUMPS_INDIRECTLY
-        pending = [node for node, frame in frames.items() if self.traits[node] & exits and frame.is_as_on_entry]
-        found = set(pending)
+        pending, found = list(ends), set(ends)
         while pending:
             for source in sources.get(pending.pop(), ()):
                 if source not in found:

@@ -79,6 +79,7 @@ class Form(NamedTuple):
     flow: Flow = Flow.NEXT
     effects: tuple[Effect, ...] = ()
     overwritten: tuple[int, ...] = ()  # the registers that then hold a value which no effect describes
+    uses_slot: bool = False  # it jumps through a pointer at a fixed place, as a tail call does and no jump table
 
 
 UNKNOWN = Form(flow=Flow.UNKNOWN)

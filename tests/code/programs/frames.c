@@ -40,7 +40,7 @@ long saves_on_some_paths(long *p, long n) {
     long total = work(n);
     if (total == 9) die(1);
     if (__builtin_expect(total > 50, 0))
-        for (long i = 0, j = 1, k = 2, l = 3; i < n; i++) total += work(j += p[i]) * work(k ^= j) + work(l -= k);
+        for (long i = 0, j = 1, k = 2, l = 3; i < n; j += p[i++], k ^= j, l -= k) total += work(j) * work(k) + work(l);
     if (total == 4) die(2);
     return total;
 }

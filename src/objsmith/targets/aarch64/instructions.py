@@ -226,6 +226,8 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     "11011001..1..........1": lambda word: _writing(_bits(word, 5, 5)),
     # Arithmetic on registers.
     "10101010000.....00000011111": _move_register,
+    "11011010110000010000001111111110": Form("pacia", effects=(Effect(Action.SIGN),)),  # of x30 with sp
+    "11011010110000010001001111111110": Form("autia", effects=(Effect(Action.AUTHENTICATE),)),
     "1..01011001": _add_register,
     "0.001011001": _writes_general_or_sp,
     "..111010010": Form(),  # conditional comparisons
@@ -274,6 +276,7 @@ _LAYOUTS: dict[str, tuple[int, Field, int, int]] = {
     "..111.00..1": (0xFFE00C1F, Field.NONE, 0, 0),
     "10101010000": (_WHOLE, Field.NONE, 0, 0),
     "1..01011001": (_WHOLE, Field.NONE, 0, 0),
+    "11011010110": (_WHOLE, Field.NONE, 0, 0),
     "...11010..0": (0xFFE0FC1F, Field.NONE, 0, 0),
     "....101": (0xFFE0001F, Field.NONE, 0, 0),
     ".0011110": (0xFFE7FC1F, Field.NONE, 0, 0),

@@ -223,8 +223,10 @@ def _control(head: _Head) -> Form | None:
             return Form("loop", Flow.BRANCH, overwritten=(_RCX,))
         case 0, 0xC2 | 0xC3:
             return Form("ret", Flow.RETURN)
-        case 0, 0xFF if head.extension in (2, 4):
-            return Form("call", Flow.INDIRECT_CALL) if head.extension == 2 else Form("jmp", Flow.INDIRECT_JUMP)
+        case 0, 0xFF if head.extension == 2:
+            return Form("call", Flow.INDIRECT_CALL)
+        case 0, 0xFF if head.extension == 4:
+            return Form("jmp", Flow.INDIRECT_JUMP, uses_slot=head.modrm & 0xC7 == 5)
         case (0, 0xF4) | (1, 0x0B | 0xB9 | 0xFF):
             return Form("ud" if head.map else "hlt", Flow.TRAP)
         case 0, 0xCC:
