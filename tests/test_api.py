@@ -3,11 +3,13 @@
 import ast
 import inspect
 import platform
+import sys
+import sysconfig
 
 import pytest
 
 import objsmith
-from objsmith import AARCH64, X86_64, FormatError, LoadError, ObjectWriter, UsageError, exportdata, read
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64, FormatError, LoadError, ObjectWriter, UsageError, exportdata, read
 from support.machines import HOST
 from support.programs import constant, hello
 
@@ -44,18 +46,19 @@ def test_export_data_goes_in_and_out_of_a_writer():
 
 @pytest.mark.parametrize(("count", "label"), [(1, "<0>"), (2, "<0> and <1>"), (4, "<0> and 3 more")])
 def test_a_module_is_named_after_all_its_inputs(count, label):
-    module = objsmith.load([ObjectWriter(HOST.target, source=str(number)) for number in range(count)])
+    module = objsmith.load([ObjectWriter(objsmith.host_target(), source=str(number)) for number in range(count)])
     with pytest.raises(LoadError, match=f"^{label}: the module does not define 'absent'"):
         module.function("absent", None)
 
 
 def test_targets_by_name_and_of_the_host(monkeypatch):
-    assert objsmith.host_target() is HOST.target
-    names = ["x86_64", "AMD64", "aarch64", "arm64", AARCH64]
-    assert list(map(objsmith.target_named, names)) == [X86_64] * 2 + [AARCH64] * 3
+    assert objsmith.host_target() is (WINDOWS_X86_64 if sys.platform == "win32" else HOST.target)
+    names = ["x86_64", "AMD64", "aarch64", "arm64", AARCH64, "Windows-x86_64", "win64"]
+    assert list(map(objsmith.target_named, names)) == [X86_64] * 2 + [AARCH64] * 3 + [WINDOWS_X86_64] * 2
     with pytest.raises(UsageError, match=r"'model' is no target\n.*x86_64 or aarch64"):
         objsmith.target_named("model")
     monkeypatch.setattr(platform, "machine", lambda: "riscv64")
+    monkeypatch.setattr(sysconfig, "get_platform", lambda: "riscv64")
     with pytest.raises(UsageError, match="no target for this machine, which is riscv64"):
         objsmith.host_target()
 

@@ -1,6 +1,7 @@
 """An ordinary mistake gets a message that names its cause, whichever way it comes in."""
 
 import os
+import re
 import signal
 import subprocess
 from functools import cache
@@ -13,17 +14,19 @@ from objsmith import FileError, ObjsmithError, UsageError
 from objsmith.cli.main import main
 from support.golang import FIXTURES
 from support.machines import ARM, HOST, X86
-from support.programs import constant
+from support.programs import constant, native
 from support.tools import SCRIPTS, need, run
+from support.wine import linux_only
 
 SOURCE = b"int main(void) { return 0; }\n"
 OTHER = X86 if ARM.is_host else ARM
+for_linux = linux_only("it needs the files, signals or ELF libraries of Linux")
 
 
 @pytest.fixture(autouse=True)
 def _with_inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    constant(HOST, "main", 0).write("good.o")
+    native("main", 0).write("good.o")
     Path("base.a").write_bytes((FIXTURES / "go1.24/base.a").read_bytes())
 
 
@@ -94,9 +97,10 @@ def test_a_folder_or_nothing_as_input(complaint):
     os.mkdir("build")
     for job in [*READERS, "embed {} -o out", objsmith.exportdata.read]:
         assert "build: cannot " in (message := complaint(job, "build")) and "folder" in message
-        assert "absent: cannot read: No such file" in complaint(job, "absent")
+        assert re.search("absent: cannot read: (No such file|File not found)", complaint(job, "absent"))
 
 
+@for_linux
 def test_mixed_machines(complaint):
     constant(OTHER, "f", 0).write("other.o")
     for job in [READERS[1], lambda path: objsmith.load(["good.o", path]), "link good.o {}"]:
@@ -105,6 +109,7 @@ def test_mixed_machines(complaint):
     assert f"other.o: it is for {OTHER.name}, but good.o is for {HOST.name}" in message
 
 
+@for_linux
 def test_a_missing_library_lists_the_folders(complaint):
     options = {"libraries": ["absent"], "library_paths": ["mine"]}
     calls = [lambda: objsmith.link(["good.o"], **options), lambda: objsmith.load(["good.o"], **options)]
@@ -127,6 +132,7 @@ WRITERS = [
 @pytest.mark.parametrize(
     ("output", "cause"), [("absent/out", "No such file"), (".", "Is a directory"), ("/dev/full", "No space left")]
 )
+@for_linux
 def test_an_output_that_cannot_be_written(complaint, output, cause):
     for _, job in WRITERS:
         assert f"{output}: cannot write: {cause}" in complaint(job, output)
@@ -136,7 +142,7 @@ def test_an_output_that_cannot_be_written(complaint, output, cause):
 def test_an_output_that_is_also_an_input(complaint):
     for source, job in WRITERS:
         before = Path(source).read_bytes()
-        os.symlink(source, "alias")
+        (os.link if os.name == "nt" else os.symlink)(source, "alias")
         for output in (f"./{source}", "alias"):
             assert "both an input and the output" in complaint(job, output)
         assert Path(source).read_bytes() == before
@@ -144,6 +150,7 @@ def test_an_output_that_is_also_an_input(complaint):
 
 
 @pytest.mark.parametrize("words", [job for _, job in WRITERS if isinstance(job, str) and "header" not in job])
+@for_linux
 def test_a_disk_that_fills_up_keeps_the_old_output(words):
     import resource
 
@@ -159,6 +166,7 @@ def test_a_disk_that_fills_up_keeps_the_old_output(words):
     assert Path("out").read_text() == "old" and sorted(os.listdir()) == ["base.a", "good.o", "out"]
 
 
+@for_linux
 def test_an_open_descriptor_as_output_is_written_in_place():
     with open("redirected", "wb") as file:
         objsmith.link(["good.o"], f"/dev/fd/{file.fileno()}")
@@ -186,6 +194,7 @@ def test_ctrl_c_at_the_last_moment_leaves_nothing(words, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("words", ["link pipe", "dump pipe", "export api pipe"])
+@for_linux
 def test_a_signal_while_reading_gives_no_traceback(words):
     os.mkfifo("pipe")
     command = [SCRIPTS / "objsmith", *words.split()]
@@ -195,9 +204,9 @@ def test_a_signal_while_reading_gives_no_traceback(words):
 
 
 def test_names_that_are_not_utf8_and_paths_with_spaces(capsys):
-    name, folder = os.fsdecode(b"caf\xe9"), Path("mes données")
+    name, folder = "caf\udce9", Path("mes données")
     folder.mkdir()
-    constant(HOST, name, 7).write(path := folder / "à la.o")
+    native(name, 7).write(path := folder / "à la.o")
     assert objsmith.read(path).symbol(name).type == "func"
     assert name in objsmith.load([path])
     assert main(["link", "--shared", str(path), "-o", str(library := folder / "lib é.so")]) == 0

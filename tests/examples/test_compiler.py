@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -36,7 +37,7 @@ def in_a_copy_of_the_demo(tmp_path, monkeypatch):
 
 
 def toy(*arguments, status=0):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
     return run(sys.executable, "-m", "examples.toy", *arguments, status=status, env=environment)
 
 
@@ -78,7 +79,7 @@ def test_the_command_runs_a_program_in_its_own_process():
 
 
 def test_python_calls_loaded_functions():
-    with objsmith.load(compile_all(HOST)) as module:
+    with objsmith.load(compile_all(SimpleNamespace(target=objsmith.host_target()))) as module:
         assert module.function("shapes.diagonal", ctypes.c_int64, ctypes.c_int64)(5) == 707
         assert module.function("shapes.unit", ctypes.c_char_p)() == b"cm"
 

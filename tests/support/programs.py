@@ -5,7 +5,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from objsmith import ObjectWriter, Ref, cfi
+from objsmith import ObjectWriter, Ref, cfi, host_target
+from support.machines import HOST
 from support.objects import returning, snippet
 from support.tools import need, need_module
 
@@ -37,6 +38,13 @@ def constant(machine, name, value):
     """Return a writer with a function that returns a 16-bit number."""
     obj = ObjectWriter(machine.target)
     obj.function(name, returning(machine, value), unwind=[])
+    return obj
+
+
+def native(name, value):
+    """The same for the target that this process can load, which may be Windows'."""
+    obj = ObjectWriter(host_target())
+    obj.function(name, returning(HOST, value))
     return obj
 
 

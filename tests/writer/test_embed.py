@@ -44,7 +44,7 @@ def test_programs_see_the_files(machine, tmp_path):
 
 def test_names_and_bytes_of_the_callers_choice():
     Path("file").write_bytes(b"abc")
-    obj = read(embed({"one": "file", "two": b"de"}).to_bytes())
+    obj = read(embed({"one": "file", "two": b"de"}, target="x86_64").to_bytes())
     assert bytes(obj.section(".rodata.one").data) == b"abc\0"
     assert obj.symbol("two_end").value == 2
     assert main(["embed", "file", "--name", "one", "-o", "one.o"]) == 0
