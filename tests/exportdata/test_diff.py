@@ -20,6 +20,7 @@ def write_package(folder, case, source, client=None):
         imports = [
             f'import "example.com/m/{case}/{places[used]}"\n' for used in places if re.search(rf"\b{used}\.", text)
         ]
+        imports += ['import "container/list"\n'] * ("list." in text)
         (folder / case / places[name]).mkdir(parents=True, exist_ok=True)
         (folder / case / places[name] / "source.go").write_text(f"package {name}\n{''.join(imports)}{text}\n")
 

@@ -56,6 +56,12 @@ BREAKING = {
         "B",
     ),
     "defined_to_alias": ("type T int", "type T = int", "func _(x any) { switch x.(type) { case p.T, int: } }", "T"),
+    "merged_with_a_standard_type": (
+        "type T struct{ Value any }",
+        "type T = list.Element",
+        "func _(x any) { switch x.(type) { case p.T, list.Element: } }",
+        "T",
+    ),
     "conversion_lost": (
         "type A struct{ x int }; type B A",
         "type A struct{ x int }; type B struct{ y int }",

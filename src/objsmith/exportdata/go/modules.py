@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.exportdata.go.package import Package, read
+from objsmith.exportdata.go.paths import domain_of, is_within
 from objsmith.exportdata.go.payload_codes import COMMAND_PATH
 from objsmith.exportdata.wrapper import GO_ARCHIVE_START
 from objsmith.files import StrPath, read_bytes, reporting
@@ -42,7 +43,7 @@ def read_module(source: StrPath | bytes, *, module: str | None = None) -> dict[s
     if module is None:
         standard = _standard_dependencies(packages)
         return {path: package for path, package in packages.items() if path not in standard}
-    kept = {path: package for path, package in packages.items() if f"{path}/".startswith(f"{module.rstrip('/')}/")}
+    kept = {path: package for path, package in packages.items() if is_within(path, module.rstrip("/"))}
     if not kept:
         raise UsageError(
             Diagnostic(name, f"has no package in the module {module!r}", f"one that it has is {max(packages)}")
@@ -93,8 +94,8 @@ def _in_config(contents: bytes, config: str) -> Iterator[Package]:
 
 
 def _standard_dependencies(packages: dict[str, Package]) -> set[str]:
-    """Return the packages without a dot in their first element that those with one import, however indirectly."""
-    has_domain = {path for path in packages if "." in path.partition("/")[0]}
+    """Return the packages without a domain that those with one import, however indirectly."""
+    has_domain = {path for path in packages if domain_of(path)}
     pending, reached = [*has_domain, "runtime"] if has_domain else [], set()
     while pending:
         if (path := pending.pop()) in packages and path not in reached:

@@ -79,17 +79,19 @@ class Graph:
 
     def _element_spans(self) -> tuple[Ints, Ints]:
         """Return where each node starts and ends in `source`."""
-        bounds = np.frombuffer(b"".join([data.element_bounds for data in self.inputs]), np.uint32)
-        first_bound, offset, first_bounds, offsets = 0, 0, [], []
+        bounds_of_input, offset = [], 0
         for data in self.inputs:
-            first_bounds.append([first_bound + start for start in data.section_bounds[:-1]])
-            offsets.append(offset + data.elements_start)
-            first_bound += len(data.element_bounds)
+            own_bounds = np.frombuffer(data.element_bounds, np.uint32)
+            bounds_of_input.append(np.add(own_bounds, offset + data.elements_start, dtype=np.int64))
             offset += len(data.to_bytes())
-        run_sizes = np.array(self._run_sizes)
-        bound_of_node = expand_ranges(np.array(first_bounds).T.ravel(), run_sizes)
-        offset_of_node = np.array(offsets * len(first_bounds[0])).repeat(run_sizes)
-        starts, ends = bounds.take(bound_of_node) + offset_of_node, bounds[1:].take(bound_of_node) + offset_of_node
+        if len(self.inputs) == 1:
+            starts, ends = bounds_of_input[0][:-1], bounds_of_input[0][1:]
+        else:
+            bounds = np.concatenate(bounds_of_input)
+            first_bounds = bounds_of(np.array([len(own) for own in bounds_of_input]))[:-1]
+            run_starts = np.array([data.section_bounds[:-1] for data in self.inputs]).T + first_bounds
+            bound_of_node = expand_ranges(run_starts.ravel(), np.array(self._run_sizes))
+            starts, ends = bounds.take(bound_of_node), bounds[1:].take(bound_of_node)
         self._refuse(ends < starts)
         return starts, ends
 

@@ -36,7 +36,8 @@ def merge_equal(graph: Graph, sections: Sequence[int], home: Ints, is_live: Mask
     if not len(nodes):
         return
     sizes, edge_counts = graph.payload_sizes.take(nodes), graph.edge_counts.take(nodes)
-    parts = owners(np.diff(nodes.searchsorted(graph.part_bounds)))
+    part_bounds = nodes.searchsorted(graph.part_bounds)
+    parts = owners(part_bounds[1:] - part_bounds[:-1])
     shapes = sizes + (edge_counts << 32)
     words, edges = _Lists(sizes + 7 >> 3), _Lists(edge_counts)
 
@@ -45,7 +46,7 @@ def merge_equal(graph: Graph, sections: Sequence[int], home: Ints, is_live: Mask
     values &= _MASK_OF_SIZE.take(sizes.take(words.rows) - offsets, mode="clip")
     targets = home.take(graph.target_of_edge.take(graph.edge_bounds.take(nodes).take(edges.rows) + edges.places))
 
-    own_hashes = _mix(_mix(shapes.view(np.uint64) * _ODD) * _weights(parts))
+    own_hashes = _mix(_mix(shapes.view(np.uint64) * _ODD) + parts.view(np.uint64) * _OTHER_ODD)
     np.add.at(own_hashes, words.rows, _mix(_mix(values * _ODD) * _weights(words.places)))
     first = _first_with_hash(_deep_hashes(graph.node_count, nodes, own_hashes, edges, targets))
 

@@ -10,11 +10,12 @@ from objsmith.exportdata.collector import collector_paused
 from objsmith.exportdata.go.compatibility.comparison import Comparison
 from objsmith.exportdata.go.compatibility.declaration_rules import compare_packages
 from objsmith.exportdata.go.compatibility.findings import Change
-from objsmith.exportdata.go.compatibility.scope import Scope, is_internal
+from objsmith.exportdata.go.compatibility.scope import Scope
 from objsmith.exportdata.go.compatibility.sealed import find_lost_implementations
 from objsmith.exportdata.go.compatibility.shapes import Shapes, TooManyShapesError
 from objsmith.exportdata.go.compatibility.type_rules import compare_types, find_lost_conversions
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.paths import is_internal, is_within
 from objsmith.exportdata.go.payload_codes import COMMAND_PATH
 
 Api = Package | Mapping[str, Package]
@@ -117,9 +118,9 @@ def _without_major_version(paths: set[str]) -> _Rename:
 
     @cache
     def rename(path: str) -> str:
-        if f"{path}/".startswith(f"{versioned}/"):
+        if is_within(path, versioned):
             return plain + path.removeprefix(versioned)
-        return _kept_apart(path, path) if f"{path}/".startswith(f"{plain}/") else path
+        return _kept_apart(path, path) if is_within(path, plain) else path
 
     return rename
 

@@ -11,6 +11,7 @@ from objsmith.exportdata.go.compatibility.findings import Subject, Verdict, brea
 from objsmith.exportdata.go.compatibility.matching import is_hidden_literal
 from objsmith.exportdata.go.compatibility.scope import Scope
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape
+from objsmith.exportdata.go.paths import domain_of
 from objsmith.exportdata.go.payload_codes import BUILTIN
 from objsmith.exportdata.scalars import Complex
 
@@ -111,15 +112,19 @@ def _judge_merger(comparison: Comparison, subject: Subject, old: Shape, new: Sha
     """A name now means another type. If clients could name both, a type switch may have a case for each."""
     if old.kind not in ("named", "struct") or not comparison.matcher.match(old, new, subject.name):
         return None
+    if is_shared or _could_be_named(comparison, new, old, subject.name):
+        return breaking("now identical to another type, which a switch may list too")
+    return None
+
+
+def _could_be_named(comparison: Comparison, new: Shape, old: Shape, alias: Key) -> bool:
+    """Tell whether the type that `alias` now means was there for clients to name in the old version."""
     if new.kind != "named":
-        could_name_both = not is_hidden_literal(new, comparison.matcher.new)
-    elif new.label == old.label or not comparison.old.public_name(new.label):
-        could_name_both = False
-    else:
-        found = comparison.old.find(new.label)
-        could_name_both = new.label[0] == BUILTIN or (
-            found is not None and isinstance(found.declaration, gotypes.TypeDecl)
-        )
-    return (
-        breaking("now identical to another type, which a switch may list too") if is_shared or could_name_both else None
-    )
+        return not is_hidden_literal(new, comparison.matcher.new)
+    path, _ = key = new.label
+    if key == old.label or not comparison.old.public_name(key):
+        return False
+    if found := comparison.old.find(key):
+        return isinstance(found.declaration, gotypes.TypeDecl)
+    # The old files do not mention it. A type from elsewhere, such as the standard library, is hardly new.
+    return path == BUILTIN or domain_of(path) != domain_of(alias[0])

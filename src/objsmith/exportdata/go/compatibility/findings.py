@@ -4,9 +4,10 @@ from typing import Literal, NamedTuple
 
 from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.members import Member
-from objsmith.exportdata.go.compatibility.scope import Found, Scope, is_internal
+from objsmith.exportdata.go.compatibility.scope import Found, Scope
 from objsmith.exportdata.go.compatibility.shapes import Key
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.paths import is_internal
 from objsmith.exportdata.go.syntax import Printer
 
 

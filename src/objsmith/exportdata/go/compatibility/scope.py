@@ -9,6 +9,7 @@ from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape, Shapes
 from objsmith.exportdata.go.gotypes import Declaration, is_exported
 from objsmith.exportdata.go.package import Package
+from objsmith.exportdata.go.paths import is_internal
 from objsmith.exportdata.go.payload_codes import BUILTIN
 
 COMPARABLE: Key = (BUILTIN, "comparable")
@@ -21,11 +22,6 @@ class Found(NamedTuple):
 
     declaration: Declaration
     file: Package
-
-
-def is_internal(path: str) -> bool:
-    """Tell whether Go keeps other modules from importing a package."""
-    return "/internal/" in f"/{path}/" or "/vendor/" in f"/{path}"
 
 
 class Scope:
