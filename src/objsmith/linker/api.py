@@ -18,10 +18,11 @@ Observer = Callable[[LinkReport], object] | None
 
 def link_image(options: LinkOptions, runner: Runner | None = None) -> LinkReport:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
+    runner = runner or Runner()
     if _is_patched(options):
-        return _link_patched(options, runner or Runner(), None, None, None)
-    canvas = Canvas(in_memory)
-    return replace(_link(options, runner or Runner(), canvas, None, None), contents=lambda: canvas.image)
+        return _link_patched(options, runner, None, None, None)
+    canvas = Canvas(in_memory, runner.remembers)
+    return replace(_link(options, runner, canvas, None, None), contents=lambda: canvas.image)
 
 
 def link_file(
@@ -31,10 +32,11 @@ def link_file(
 
     If the link fails after its inputs are chosen, `on_failure` gets the report so far.
     """
+    runner = runner or Runner()
     if _is_patched(options):
-        return _link_patched(options, runner or Runner(), options.output, on_success, on_failure)
+        return _link_patched(options, runner, options.output, on_success, on_failure)
     with OutputFile(options.output, executable=options.kind != "relocatable") as output:
-        report = _link(options, runner or Runner(), Canvas(output.allocate), on_success, on_failure)
+        report = _link(options, runner, Canvas(output.allocate, runner.remembers), on_success, on_failure)
     return replace(report, contents=output.contents)
 
 

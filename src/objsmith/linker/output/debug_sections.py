@@ -10,13 +10,12 @@ from objsmith.columns.arrays import Bytes, Ints, Mask, run_starts, where
 from objsmith.frozen import replace
 from objsmith.linker.input.contents import copy_sections, read_relocations
 from objsmith.linker.model.memo import Runner
-from objsmith.linker.model.tables import Buffer
 from objsmith.linker.relocs.actions import Grid, Site
 from objsmith.linker.relocs.apply import Targets, apply_relocations
 from objsmith.linker.relocs.scan import Fault, ScannedBatch, scan_relocations
 from objsmith.linker.sections.merge import Merged, Pieces
 
-_RELOCATIONS_IN_PART = 1 << 15
+_RELOCATIONS_IN_PART = 1 << 16
 
 
 def write_debug_sections(
@@ -30,7 +29,6 @@ def write_debug_sections(
     targets: Targets,
 ) -> list[tuple[ScannedBatch, tuple[Fault, ...]]]:
     """Copy and relocate the sections in `is_wanted`. Return the relocations that fail."""
-    runner.run_each(Buffer.release, [(batch.input.buffer,) for batch in batches])
     jobs = []
     for batch, own_pieces, offsets in zip(batches, pieces, merged.piece_offsets, strict=True):
         rows = where(is_wanted[batch.span.sections])

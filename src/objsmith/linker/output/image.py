@@ -33,8 +33,8 @@ class Canvas:
 
     image: Bytes
 
-    def __init__(self, allocate: Allocate) -> None:
-        self.allocate = allocate
+    def __init__(self, allocate: Allocate, keeps_inputs: bool = True) -> None:
+        self.allocate, self._keeps_inputs = allocate, keeps_inputs
 
     def prepare(
         self, layout: Layout, batches: dict[object, ScannedBatch], islands: "Islands | None", fillers: list[Block],
@@ -50,6 +50,8 @@ class Canvas:
         starts = targets.layout.offset[batch.span.sections][batch.copied]
         copy_sections(self.image, starts, batch.input, batch.inflated, batch.copied)
         write_records(self.image, batch, targets.layout, kinds)
+        if not self._keeps_inputs:  # they would go at exit anyway, but now another thread can work meanwhile
+            batch.input.buffer.release()
         return apply_relocations(self.image, batch, targets, kinds)
 
     def note_moved_code(self, moved: tuple[Ints, Column] | None) -> None:
