@@ -1,4 +1,4 @@
-"""Column types, and idioms for ranges, groups and graphs of rows."""
+"""Column types, and idioms for ranges and groups of rows."""
 
 from collections.abc import Callable
 from typing import Any

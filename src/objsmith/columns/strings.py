@@ -136,7 +136,7 @@ def intern(strings: Strings, hashes: Hashes) -> tuple[Ints, Ints]:
         for row in rows[differ(strings.take(rows), strings.take(leader[rows]))].tolist():
             leader[row] = first_with_text.setdefault(strings[row], row)
     first = np.sort(np.concatenate([first, np.array([*first_with_text.values()], np.int64)]))
-    order[first] = np.arange(len(first))  # its memory is free again
+    order[first] = np.arange(len(first))  # `order` is done with, so reuse it: from a first row to its number
     return order.take(leader), first
 
 

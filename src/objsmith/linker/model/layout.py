@@ -127,7 +127,7 @@ class Layout(Table):
 class SymbolValues(Table):
     """The final values, by symbol row."""
 
-    # What a symbol table shows. Valid for the symbols that stand for their names:
+    # What a symbol table shows. Valid for local symbols and for each name's winning definition:
     value: Ints
     size: Ints
     moved: Ints  # the rows, rising, that are in no input section: commons, copies, imports, the linker's own

@@ -34,7 +34,7 @@ class Runner(Stopwatch):
 
     @contextmanager
     def linking(self) -> Iterator[None]:
-        """Bracket one link."""
+        """Run one link in this block."""
         self.seconds, self.threads = defaultdict(float), 1
         yield
 
@@ -92,7 +92,7 @@ class Memo(Runner):
 
     @contextmanager
     def linking(self) -> Iterator[None]:
-        """Bracket one link; afterwards, forget what neither it nor the last good link used."""
+        """Run one link in this block; afterwards, forget what neither it nor the last good link used."""
         self._used = set()
         try:
             with super().linking():

@@ -31,7 +31,7 @@ def compressed(
 
 
 def compress_debug_sections(image: Bytes, layout: Layout, method: Method, allocate: Allocate) -> tuple[Bytes, Layout]:
-    """Lay out the sections that are not loaded anew, and return the smaller image, still without headers."""
+    """Compress the debug sections, move those after them up, and return the smaller image, still without headers."""
     sections = [section for section in layout.sections if section.flags & elf.SHF_ALLOC]
     end = layout.sections[len(sections)].offset
     pieces = [(0, image[:end])]

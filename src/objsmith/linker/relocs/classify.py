@@ -20,7 +20,7 @@ from objsmith.targets.linking import Linking
 class SymbolClass(Codes):
     """What is known at link time about a symbol's address."""
 
-    ABSOLUTE = 0  # a number
+    ABSOLUTE = 0  # a constant, which does not move with the image
     LOCAL = 1  # in this image
     FAR = 2  # in this image, but perhaps beyond the reach of short instructions
     MERGED = 3  # the symbol of a merged section, whose addend picks the piece
@@ -28,10 +28,10 @@ class SymbolClass(Codes):
     DISCARDED = 5
     BOUND = 6  # an absolute address that code may call, such as one that load() gives
     IFUNC = 7  # in this image, and chosen at load time; its PLT entry is its address
-    ABSENT = 8  # undefined, and zero
+    ABSENT = 8  # undefined, so its address is 0; this is an error unless it is weak
     # From here on, the dynamic linker looks the symbol up.
     UNRESOLVED = 9  # undefined, and left to the dynamic linker
-    IMPORTED_DATA = 10  # in a library, or in this library but preemptible
+    IMPORTED_DATA = 10  # in a library, or in this library but preemptible: another module's definition may override it
     IMPORTED_CODE = 11
     IMPORTED_TLS = 12
     OWN_CODE = 13  # in this library and called directly, but a program's PLT entry may be its address

@@ -1,4 +1,7 @@
-"""Decide what each relocation of a batch needs, and sort them by how they are applied."""
+"""Decide what each relocation of a batch needs, and sort them by how they are applied.
+
+A relocation's *holder* is what it changes: an input section or, numbered after the last section, an unwind record.
+"""
 
 from typing import NamedTuple
 
@@ -33,7 +36,7 @@ class Fixups(Frozen):
     """The relocations of one kind. Holders and symbols are numbered within the batch."""
 
     kind: int
-    holder: Ints  # never falls
+    holder: Ints  # in rising order
     offset: Ints
     symbol: Ints
     addend: Ints

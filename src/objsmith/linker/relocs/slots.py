@@ -33,7 +33,7 @@ class GotRun(Frozen):
 
 
 class Slots(Table):
-    """Rising rows of the symbols that stand for their names, by what they need."""
+    """Symbols by what they need, as rising rows of the symbol table. A global one is there as its name's definition."""
 
     referenced: Ints  # all that need anything, or are not plainly in the image
     got: tuple[GotRun, ...]  # only those that have symbols

@@ -1,4 +1,4 @@
-"""Decide which sections of the selected files take part: COMDAT winners, less what is never copied."""
+"""Decide which sections of the selected files take part: one copy of each COMDAT group, and no mere markers."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Kept(Table):
     is_kept: Mask  # by section
     order: Ints  # the sections of the selected files, in the order in which the files were linked
     is_group_kept: Mask
-    # Debug sections refer into groups by local symbols. If a group loses, they get the winner's like section instead.
+    # Debug sections refer into groups by local symbols. If a group loses, they get the winner's matching section.
     lost_twin: Ints
     kept_twin: Ints
 

@@ -117,7 +117,7 @@ def _node_of_symbol(
     node[resolution.symbol[resolution.origin == Origin.ASSIGNED]] = nothing
     number_of_stem = {stem: number for number, stem in enumerate(objects.stems)}
     for name, builtin in resolution.builtins.items():
-        # glibc before 2.34 relies on its own sections being kept.
+        # glibc before 2.34 reaches its __libc_* sections only through __start_ symbols, so those always keep them.
         if builtin.section in number_of_stem and (not start_stop_gc or builtin.section.startswith(b"__libc_")):
             node[resolution.symbol[name]] = len(is_traced) + number_of_stem[builtin.section]
     return node.take(resolution.definition)
@@ -127,7 +127,7 @@ def _root_sections(objects: Objects, is_traced: Mask, rare: Ints) -> Ints:
     sections = objects.sections
     is_root_stem = np.array([rule_of_input(stem).is_root for stem in objects.stems])
     types = sections.type[rare]
-    # A note that belongs to a group, or describes another section, goes when they go.
+    # A note that belongs to a group, or describes another section, is removed along with that.
     is_tied_note = (types == elf.SHT_NOTE) & ((sections.group[rare] != NONE) | (sections.link[rare] != NONE))
     is_root = (is_root_stem[sections.stem[rare]] | (types[:, None] == _ROOT_TYPES).any(axis=1)) & ~is_tied_note
     return np.concatenate([rare[is_root], where(is_traced & (sections.flags & elf.SHF_GNU_RETAIN != 0))])

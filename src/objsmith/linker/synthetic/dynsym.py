@@ -30,7 +30,7 @@ class DynamicSymbols(Table):
     """`.dynsym` but for its values, and the sections that go with it."""
 
     symbols: SymbolList
-    sorted_rows: Ints  # the symbols that stand for names, rising
+    sorted_rows: Ints  # the listed symbols' rows in the input table, rising
     sorted_indices: Ints  # in step: their places in the table
     text_entries: list[tuple[int, int]]  # of the dynamic section: a tag, and its string's offset in `.dynstr`
     version_counts: tuple[int, int]  # of versions that it defines, and of libraries whose versions it needs
@@ -160,7 +160,7 @@ def _named_entries(
             other[items] |= use.library.other[rows] & 0xFC
     is_hashed = is_defined | is_copied
     if len(slots.canonical):
-        # Other images must find a canonical PLT entry as they find a definition.
+        # A canonical PLT entry is the function's address in all modules, so the dynamic linker must find it by name.
         is_canonical = is_among(row, slots.canonical)
         types[is_canonical], is_hashed = elf.STT_FUNC, is_hashed | is_canonical
     types[types == elf.STT_COMMON] = elf.STT_OBJECT

@@ -2,6 +2,7 @@
 
 from objsmith.binary import Cursor
 from objsmith.errors import printable
+from objsmith.frozen import replace
 from objsmith.targets.aarch64.errata import PERIOD, find_accumulations, find_page_accesses
 from objsmith.targets.aarch64.relocations import R
 from objsmith.targets.linking import (
@@ -55,7 +56,7 @@ _TO_SLOT = ((_ADRP, "TLSIE_ADR_GOTTPREL_PAGE21"), (_LDR, "TLSIE_LD64_GOTTPREL_LO
 # They become two that leave the offset in x0; the rest become no-ops.
 _DESCRIPTOR_STARTS = (("ADR_PAGE21", "LD64_LO12"), ("LD_PREL19", "ADR_PREL21"), ("OFF_G1", "OFF_G0_NC"))
 _DESCRIPTOR_ENDS = ("ADD_LO12", "LDR", "ADD", "CALL")
-# The other dialect is adrp x0; add x0, x0; bl __tls_get_addr; nop. It needs the address in x0, not the offset.
+# Without descriptors, the sequence is adrp x0; add x0, x0; bl __tls_get_addr; nop. It needs the address in x0, not the offset.
 _IS_ADRP_X0 = Pattern.of_word(_ADRP, 0x9F00001F)
 _IS_ADD_AND_CALL = Pattern.of_bytes(0, "00 00/03 00/c0 91  .. .. .. 94/fc  1f 20 03 d5")
 _ADD_THREAD_POINTER = (0xD53BD041, 0x8B000020)  # mrs x1, tpidr_el0; add x0, x1, x0
@@ -65,7 +66,7 @@ def _without_call(shortcut: Shortcut, first: tuple[int, str], second: tuple[int,
     last = _step(shortcut, "TLSGD_ADD_LO12_NC", _IS_ADD_AND_CALL, *second)
     return (
         _step(shortcut, "TLSGD_ADR_PAGE21", _IS_ADRP_X0, *first),
-        last.replace(code=last.code + words(*_ADD_THREAD_POINTER), call_distance=4),
+        replace(last, code=last.code + words(*_ADD_THREAD_POINTER), call_distance=4),
     )
 
 
@@ -74,8 +75,9 @@ _REWRITES = (
     _step(Shortcut.DIRECT, "LD64_GOT_LO12_NC", _IS_LDR, _ADD, "ADD_ABS_LO12_NC", _BOTH_REGISTERS),
     _step(Shortcut.LOCAL_EXEC, "TLSIE_ADR_GOTTPREL_PAGE21", _IS_ADRP, *_TO_OFFSET[0], _DESTINATION),
     # MOVK adds to what MOVZ left, so the load must overwrite its own base register.
-    _step(Shortcut.LOCAL_EXEC, "TLSIE_LD64_GOTTPREL_LO12_NC", _IS_LDR, *_TO_OFFSET[1], _DESTINATION).replace(
-        equal_bits=Bits(0, 5, 5)
+    replace(
+        _step(Shortcut.LOCAL_EXEC, "TLSIE_LD64_GOTTPREL_LO12_NC", _IS_LDR, *_TO_OFFSET[1], _DESTINATION),
+        equal_bits=Bits(0, 5, 5),
     ),
     *(
         _step(shortcut, f"TLSDESC_{name}", _ANY, instruction, becomes)

@@ -24,7 +24,7 @@ _PLT = Plt(
     # The CFA is rsp+16, then rsp+24 in the header; in an entry rsp + 8 + ((rip & 15) >= 11) * 8.
     unwind=_hex("0e10 46 0e18 4a 0f0b 7708 8000 3f 1a 3b 2a 33 24 22"),
 )
-# The form that debuggers and disassemblers recognise.
+# With IBT. It is laid out as by GNU ld, because debuggers and disassemblers recognise entries by their bytes.
 _GUARDED_PLT = Plt(
     header=_PLT.header,
     # endbr64; push $index; jmp header
@@ -82,7 +82,7 @@ def _without_call(
 
 
 def _to_immediate(name: str, old: str, new: str, *, is_step: bool = False) -> Rewrite:
-    """Turn `op slot(%rip), %reg` into `op $offset, %reg`: the register field_shift from ModRM.reg to ModRM.rm."""
+    """Turn `op slot(%rip), %reg` into `op $offset, %reg`: the register moves from ModRM.reg to ModRM.rm."""
     has_rex2 = name.startswith("CODE_4")
     copied_bits = (Bits(10, 1, 8), Bits(14, 1, 12), Bits(27, 3, 24)) if has_rex2 else (Bits(2, 1, 0), Bits(19, 3, 16))
     old_prefix, new_prefix = ("d5 08/bb", "d508") if has_rex2 else ("48/fb", "48")
@@ -103,8 +103,8 @@ _TLS_REWRITES = (
         _without_call(Shortcut.INITIAL_EXEC, "TLSGD", old, f"{_LOAD_THREAD_POINTER} 480305", R["GOTTPOFF"])
         for old in _GENERAL_DYNAMIC
     ),
-    # xor %eax, %eax; mov %fs:(%rax), %rax; add $block, %rax. It yields the block's address as the call
-    # did, so DTPOFF relocations mean the same whether or not their sequence was relaxed.
+    # xor %eax, %eax; mov %fs:(%rax), %rax; add $block, %rax. The result is the block's address, as after
+    # the call. So the DTPOFF relocations that follow are right whether or not this sequence was relaxed.
     *(_without_call(Shortcut.LOCAL_EXEC, "TLSLD", old, "31c0 64488b00 4805", _BLOCK_OFFSET) for old in _LOCAL_DYNAMIC),
     *(
         _to_immediate(name, old, new)
