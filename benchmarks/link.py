@@ -34,7 +34,7 @@ def cases(work: Path, size: str) -> Iterator[Case]:
         yield from _whole_archives(work, "libcrypto.a", [output("gcc", "-print-file-name=libcrypto.a").strip()])
     else:
         llvm = _workloads.llvm()
-        yield _program(work, llvm, {"GNU ld": 3, "gold": 2, "lld": 0.6, "mold": 0.5})
+        yield _program(work, llvm, {"GNU ld": 3, "gold": 2, "lld": 1, "mold": 0.5})
         yield from _whole_archives(work, "LLVM 16's archives", llvm.archives)
 
 

@@ -56,7 +56,7 @@ _TO_SLOT = ((_ADRP, "TLSIE_ADR_GOTTPREL_PAGE21"), (_LDR, "TLSIE_LD64_GOTTPREL_LO
 # They become two that leave the offset in x0; the rest become no-ops.
 _DESCRIPTOR_STARTS = (("ADR_PAGE21", "LD64_LO12"), ("LD_PREL19", "ADR_PREL21"), ("OFF_G1", "OFF_G0_NC"))
 _DESCRIPTOR_ENDS = ("ADD_LO12", "LDR", "ADD", "CALL")
-# Without descriptors, the sequence is adrp x0; add x0, x0; bl __tls_get_addr; nop. It needs the address in x0, not the offset.
+# Without descriptors it is adrp x0; add x0, x0; bl __tls_get_addr; nop, which yields an address, not an offset.
 _IS_ADRP_X0 = Pattern.of_word(_ADRP, 0x9F00001F)
 _IS_ADD_AND_CALL = Pattern.of_bytes(0, "00 00/03 00/c0 91  .. .. .. 94/fc  1f 20 03 d5")
 _ADD_THREAD_POINTER = (0xD53BD041, 0x8B000020)  # mrs x1, tpidr_el0; add x0, x1, x0
