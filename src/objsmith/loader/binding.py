@@ -47,14 +47,10 @@ class Binder(ABC):
         if address and name.startswith(_PYTHON_API):
             self.image.calls_python = True
         if address and name in KEEP_POINTERS:
-            address = self.watch(address)
+            self.may_hand_out_pointers = True
+            address = behind_tripwire(self.image, address, self.arena_type)
         self.bound[name] = address
         return address
-
-    def watch(self, address: int) -> int:
-        """Return what to bind in place of a function that may keep a pointer into the module."""
-        self.may_hand_out_pointers = True
-        return behind_tripwire(self.image, address, self.arena_type)
 
     def take_from(self, image: Image, name: bytes, address: int, symbol_type: int) -> int | None:
         """Use a symbol of an earlier module."""

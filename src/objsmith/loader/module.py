@@ -105,7 +105,7 @@ class Module:
         _pinned.discard(self)
         for address in list(self._addresses or ()):
             if _module_of_address.get(address) is self:
-                del _module_of_address[address]
+                _module_of_address.pop(address, None)
         if self._callables:
             disable([*filter(None, map(weakref.ref.__call__, self._callables.copy()))], claim, self._refuse)
 

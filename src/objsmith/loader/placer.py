@@ -57,14 +57,15 @@ def place(parts: list[Part], binder: Binder, machine: Machine) -> "list[PlacedPa
     return placed
 
 
-def constructors_of(placed: "list[PlacedPart]") -> Calls:
-    """Return a placed module's arrays of constructors, with addresses in place of section numbers."""
-    return [(rank, one.addresses[section], size) for one in placed for rank, section, size in one.part.constructors]
-
-
-def destructors_of(placed: "list[PlacedPart]") -> Calls:
-    """Return the same for its destructors."""
-    return [(rank, one.addresses[section], size) for one in placed for rank, section, size in one.part.destructors]
+def arrays_of(placed: "list[PlacedPart]") -> tuple[Calls, Calls]:
+    """Return a placed module's arrays of constructors and destructors, with addresses in place of section numbers."""
+    constructors, destructors = [], []
+    for one in placed:
+        for rank, section, size in one.part.constructors:
+            constructors.append((rank, one.addresses[section], size))
+        for rank, section, size in one.part.destructors:
+            destructors.append((rank, one.addresses[section], size))
+    return constructors, destructors
 
 
 def functions_in(arrays: Calls) -> list[int]:
@@ -89,7 +90,7 @@ class PlacedPart:
         sizes[CODE] = self._stubs + STUB_SIZE * len(part.imports)
         if part.relocations:
             self._types = part.relocations[2].astype(np.intp)
-            self._wanted = machine.value_of_type.take(self._types, mode="clip")  # by relocation: a symbol's which value
+            self._wanted = machine.value_of_type.take(self._types, mode="clip")  # which of its symbol's values
             self._all_wanted = self._wanted.tobytes()
             if SLOT in self._all_wanted:
                 self._lay_out_slots(part.relocations, sizes)

@@ -11,7 +11,7 @@ from objsmith.loader.linux.running import start
 from objsmith.loader.linux.symbol_files import symbol_file
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls, CannotPlace, File, Part
-from objsmith.loader.placer import constructors_of, destructors_of, place
+from objsmith.loader.placer import arrays_of, place
 from objsmith.loader.written import view_written
 
 if TYPE_CHECKING:
@@ -69,18 +69,20 @@ def _place(parts: list[Part], binder: LinuxBinder) -> Arrays | None:
         return None
     for one in placed:
         debugger.register(binder.image, symbol_file(one.part, one.addresses))
-    return constructors_of(placed), destructors_of(placed)
+    return arrays_of(placed)
 
 
 def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder: LinuxBinder, perf: bool) -> Arrays:
     """Have the linker make one plain object of the inputs, and place that; or else have it make a library."""
-    from objsmith.loader.linux.linked import as_one_object, load_linked, make_room_for_initial_exec
+    from objsmith.loader.linux.initial_exec import open_with_static_tls
+    from objsmith.loader.linux.linked import load_linked
+    from objsmith.loader.linux.linker_calls import as_one_object
     from objsmith.loader.linux.unique import UniqueNames
 
     label = binder.image.label
     inputs, data, obj = as_one_object(files, label)
     if libraries and not binder.libraries:
-        make_room_for_initial_exec(obj, [library.name for library in libraries], binder.image)
+        open_with_static_tls(obj, [library.name for library in libraries], binder.image)
         binder.open_libraries(libraries)
     unique = UniqueNames(obj, data, binder)
     if unique.shared:

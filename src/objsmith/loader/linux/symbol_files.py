@@ -32,7 +32,7 @@ def symbol_file(part: Part, addresses: list[int]) -> memoryview:
         return _summary(part.assembled, part.symbol_names, addresses)
     file = memoryview(bytearray(part.file)) if part.file.readonly else part.file
     table, count = _SECTION_TABLE.unpack_from(file)
-    for number, *_ in part.sections:
+    for number, _, _, _, _ in part.sections:
         if number < count:
             _WORD.pack_into(file, table + number * _HEADER_SIZE + _ADDRESS, addresses[number])
     return file

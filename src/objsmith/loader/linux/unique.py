@@ -5,17 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.elf.records import SYMBOL
-from objsmith.loader.counting import keep_forever
+from objsmith.loader.counting import Resource, keep_forever
 from objsmith.loader.image import Exports, Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.binder import LinuxBinder
 from objsmith.loader.machines import NEARBY, host_machine
 
 _owner_of_name: "weakref.WeakValueDictionary[bytes, Image]" = weakref.WeakValueDictionary()
+_offered: set[bytes] = set()  # to the dynamic linker
 
 
 class UniqueNames:
@@ -40,7 +42,8 @@ class UniqueNames:
         self._own = list(row_of_name)
         wanted = {name: int(table.info[row]) & 0xF for name, row in row_of_name.items() if row not in bound_locally}
         self._find_in_modules(wanted)
-        self._find_in_libraries(wanted)
+        if len(self.shared) < len(wanted):
+            self._find_in_libraries(wanted)
         for name, (_, symbol_type) in self.shared.items():
             row = row_of_name[name]
             symbols[row] = symbols["name"][row], elf.STB_GLOBAL << 4 | symbol_type, 0, elf.SHN_UNDEF, 0, 0
@@ -88,16 +91,26 @@ def offer_to_library(defined: frozenset[bytes]) -> None:
     The dynamic linker keeps the first unique symbol of a name that it looks up, and never unloads its library.
     So it is given a library of absolute symbols, and their modules are kept for as long as the process lasts.
     """
-    owners = {name: owner for name, owner in list(_owner_of_name.items()) if name in defined}
-    symbols = {name: found for name, owner in owners.items() if (found := owner.exports.find(name)) and owner.holders}
-    addresses = {name: address for name, (address, symbol_type) in symbols.items() if symbol_type != elf.STT_TLS}
-    if not addresses or not dl.IS_GLIBC:
+    offers = [
+        (name, found[0], owner)
+        for name, owner in list(_owner_of_name.items())
+        if name in defined and name not in _offered and owner.holders
+        if (found := owner.exports.find(name)) and found[1] != elf.STT_TLS
+    ]
+    if not offers or not dl.IS_GLIBC:
         return
-    from objsmith.loader.linux.linked import open_unique_symbols
+    from objsmith.linker.model.options import Input
+    from objsmith.loader.linux.descriptors import open_until
+    from objsmith.loader.linux.linker_calls import link
+    from objsmith.writer.objects import ObjectWriter
 
-    handle = open_unique_symbols(addresses)
-    for name in addresses:
-        keep_forever(_owner_of_name.pop(name))
+    obj, label = ObjectWriter(host_machine().target), "<unique symbols>"
+    for name, address, owner in offers:
+        obj.absolute(decode_name(name), address, binding="unique")
+        keep_forever(owner)
+    handle, _ = open_until(Resource(), link([Input(label, data=obj.to_bytes())], kind="shared"), label)
+    for name, _, _ in offers:
+        _offered.add(name)
         dl.find(handle, name)
 
 

@@ -10,7 +10,7 @@ from objsmith.loader.exits import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls, CannotPlace, File, NameClash
-from objsmith.loader.placer import PlacedPart, constructors_of, functions_in, place
+from objsmith.loader.placer import PlacedPart, arrays_of, functions_in, place
 from objsmith.loader.windows.binder import WindowsBinder
 from objsmith.loader.windows.objects import add_strong_import, function_rows, view
 from objsmith.loader.written import view_written
@@ -35,7 +35,7 @@ def load(files: list[File], binder: WindowsBinder, names: list[str], folders: li
         placed = _place(files, binder)
     except CannotPlace as error:
         raise LoadError(*error.diagnostics) from None
-    if arrays := constructors_of(placed):
+    if arrays := arrays_of(placed)[0]:
         _start(binder.image, arrays)
 
 

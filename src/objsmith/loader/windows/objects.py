@@ -60,6 +60,7 @@ def add_section(part: Part, number: int, name: bytes, flags: int, alignment: int
     if name.startswith(b".tls"):
         raise no_thread_locals(part.label)
     if size and name.startswith(_CALLED):
+        # The name says when they are called, destructors too.
         part.constructors = [*part.constructors, (name, number, size)]
     part.sections.append((number, region, alignment, size, data))
     return _TYPE_OF_REGION[region]
