@@ -4,41 +4,28 @@ Two tables can differ and both be right: the CFA may count from either pointer, 
 still holds. So a rule is judged by what it would yield, and is wrong only where the code proves that.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from objsmith.binary import Cursor
 from objsmith.code.deriving import SAME, describe, style_of
 from objsmith.code.expressions import Expression, parse_expression
 from objsmith.code.forms import CALLS, IS_CODE, RETURNS, written_registers
 from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
+from objsmith.code.given import Given
 from objsmith.code.inference import Inference
 from objsmith.code.paths import Graph
 from objsmith.columns.arrays import NONE
-from objsmith.dwarf import cfi
-from objsmith.dwarf.frame_program import RegisterNames, Rule, State, decode, run
-from objsmith.dwarf.operation import Kind, unpack
+from objsmith.dwarf.frame_program import State
 from objsmith.targets.instructions import Action
 
 _THE_CFA, _THE_SIGNATURE = -2, -3  # in place of a register
-_REMEMBER, _RESTORE = cfi.remember_state(), cfi.restore_state()
-_NOWHERE = Cursor(b"", "unwind rows")
 # What it takes for a mismatch to be proof. All but the first need a function that was followed without a fault.
 _NOTHING = 0
 _NO_FAULT = 1
 _AN_IGNORED_MOVE = 2  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
 _A_CHANGE = 3  # a register seems to have lost its value: some instruction must change it
 _EVERY_WAY_IN = 4  # a slot seems not to have been written: no path here may be hidden from us
-
-
-class Given:
-    """The rules that given rows put in force. Equal rules are one object."""
-
-    __slots__ = ("state",)
-
-    def __init__(self, cfa: Rule, registers: frozenset[tuple[str, Rule]], *others: object) -> None:
-        self.state = State(cfa, dict(sorted(registers)), *others)  # type: ignore[arg-type]
 
 
 class Mismatch(NamedTuple):
@@ -48,57 +35,6 @@ class Mismatch(NamedTuple):
     register: str  # a name, "cfa" or "ra_sign_state"
     given: str
     needed: str
-
-
-_given = lru_cache(CACHE_SIZE)(Given)
-
-
-def _as_given(state: State) -> Given:
-    return _given(state.cfa, frozenset(item for item in state.registers.items() if item[1] != SAME), *state[2:])
-
-
-@lru_cache(maxsize=8)
-def _on_entry(interpreter: Interpreter) -> Given:
-    unwinding = interpreter.forms.target.unwinding
-    instructions = decode(Cursor(unwinding.entry_state, ""), unwinding.code_factor, unwinding.data_factor)
-    return _as_given(run(instructions, State(), RegisterNames(interpreter.names), _NOWHERE)[1])
-
-
-@lru_cache(CACHE_SIZE)
-def _after_row(interpreter: Interpreter, given: Given, op: int) -> Given:
-    numbers, names = interpreter.forms.target.unwinding.registers, RegisterNames(interpreter.names)
-    kind, arguments = unpack(op) or (Kind.GNU_ARGS_SIZE, (0,))
-    arguments = tuple(numbers[one] if isinstance(one, str) else one for one in arguments)
-    if kind is Kind.RESTORE_STATE:  # a damaged file restores what it never remembered
-        return given
-    if kind is Kind.RESTORE:
-        name = names[arguments[0]]
-        rule = _on_entry(interpreter).state.registers.get(name, SAME)
-        return _as_given(given.state._replace(registers={**given.state.registers, name: rule}))
-    return _as_given(run([(0, kind, arguments)], given.state, names, _NOWHERE)[1])
-
-
-def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Sequence[int]) -> list[Given]:
-    """Return the given rules at each step."""
-    given, remembered, position, rules = _on_entry(interpreter), [], 0, []
-    for count in row_count:
-        if count:
-            for op in ops[position : position + count]:
-                if op == _REMEMBER:
-                    remembered.append(given)
-                else:
-                    given = remembered.pop() if op == _RESTORE and remembered else _after_row(interpreter, given, op)
-            position += count
-        rules.append(given)
-    return rules
-
-
-def other_registers(interpreter: Interpreter, rules: list[Given]) -> tuple[int, ...]:
-    """Return the registers that rules name although no caller needs them preserved."""
-    numbers, machine = interpreter.forms.target.unwinding.registers, interpreter.forms.machine
-    names = {name for given in set(rules) for name in (given.state.cfa.register, *given.state.registers)}
-    others = {numbers[name] for name in names if name and name in numbers}.difference(interpreter.forms.preserved)
-    return tuple(sorted(number for number in others if number in machine.general_registers))
 
 
 @lru_cache(CACHE_SIZE)
@@ -111,11 +47,13 @@ def _compare(interpreter: Interpreter, frame: Frame, given: Given) -> list[tuple
     return sorted(_mismatches(interpreter, frame, given.state), key=lambda found: found[0])
 
 
+def _number(interpreter: Interpreter, name: str | None) -> int:
+    return interpreter.forms.target.unwinding.registers.get(name or "", NONE)
+
+
 def _cfa_expression(interpreter: Interpreter, state: State) -> Expression | None:
     if state.cfa.kind == "def_cfa":
-        return Expression(
-            interpreter.forms.target.unwinding.registers.get(state.cfa.register or "", NONE), state.cfa.offset
-        )
+        return Expression(_number(interpreter, state.cfa.register), state.cfa.offset)
     return parse_expression(state.cfa.expression)
 
 
@@ -255,7 +193,7 @@ def _explain(inference: Inference, state: State, step: int, register: int) -> Mi
         return Mismatch(step, "ra_sign_state", words[state.is_return_signed], words[not state.is_return_signed])
     style = style_of(inference)
     if register == _THE_CFA:
-        base = interpreter.forms.target.unwinding.registers.get(state.cfa.register or "", NONE)
+        base = _number(interpreter, state.cfa.register)
         needed = describe(interpreter, frame, style._replace(bases=(base, *style.bases))).cfa
         return Mismatch(step, "cfa", str(state.cfa), str(needed))
     name, preserved = interpreter.names[register], interpreter.forms.preserved

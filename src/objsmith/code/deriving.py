@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from objsmith.code.expressions import Expression
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS, STOPS
@@ -25,8 +26,6 @@ class Style(NamedTuple):
 class Description:
     """The rules for one frame. Equal rules are one object."""
 
-    __slots__ = ("cfa", "is_signed", "needs_full_outline", "registers")
-
     def __init__(self, cfa: Rule, registers: tuple[Rule, ...], is_signed: bool, needs_full_outline: bool) -> None:
         self.cfa = cfa
         self.registers = registers  # in the order of `Forms.preserved`
@@ -34,7 +33,8 @@ class Description:
         self.needs_full_outline = needs_full_outline  # a rule names a copy, which only every instruction can vouch for
 
 
-_description = lru_cache(CACHE_SIZE)(Description)
+_descriptions: WeakValueDictionary[object, Description] = WeakValueDictionary()
+_rule = lru_cache(maxsize=1024)(Rule)
 
 
 def style_of(inference: Inference) -> Style:
@@ -55,40 +55,51 @@ def style_of(inference: Inference) -> Style:
 @lru_cache(CACHE_SIZE)
 def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Description:
     """Return rules for a frame. Those that it has lost are "undefined"."""
-    names, stack_pointer = interpreter.names, interpreter.stack_pointer
-
-    def best_from(base: int) -> int | None:
-        registers = frame.registers_from(base)
-        return next((one for one in (*style.bases, stack_pointer, *registers) if one in registers), None)
-
-    cfa, moved = Rule("undefined"), best_from(MOVED)
-    if (register := best_from(CFA)) is not None:
-        cfa = Rule("def_cfa", names[register], CFA - frame.values[register])
-    elif moved is not None and (slots := frame.slots_with_cfa()):
-        load = Expression(moved, slots[-1] - frame.values[moved], True, CFA - frame.slots[slots[-1]])
-        cfa = Rule("def_cfa_expression", expression=load.encode())
-
+    preferred = (*style.bases, interpreter.stack_pointer)
+    cfa = _cfa_rule(interpreter, frame, preferred)
     rules, needs_full_outline = [], cfa.kind != "def_cfa"
-    for register in interpreter.forms.preserved:
+    for register, value in interpreter.entry_values:
         slot = frame.saved.get(register)
-        if frame.values.get(register) == entry_value(register) and (slot is None or register not in style.saved):
+        if frame.values.get(register) == value and (slot is None or register not in style.saved):
             rules.append(SAME)
-            continue
-        if slot is not None and base_of(slot) == CFA:
-            rules.append(Rule("offset", None, slot - CFA))
-            continue
-        needs_full_outline = True
-        slots, holders = frame.copies_of(register, stack_pointer)
-        slots = sorted((one for one in slots if base_of(one) == CFA or moved is not None), key=lambda one: one != slot)
-        if slots and base_of(slots[0]) == CFA:
-            rules.append(Rule("offset", None, slots[0] - CFA))
-        elif slots and moved is not None:
-            rules.append(Rule("expression", expression=Expression(moved, slots[0] - frame.values[moved]).encode()))
-        elif holders:
-            rules.append(SAME if register in holders else Rule("register", names[holders[0]]))
+        elif slot is not None and base_of(slot) == CFA:
+            rules.append(_rule("offset", None, slot - CFA))
         else:
-            rules.append(Rule("undefined"))
-    return _description(cfa, tuple(rules), bool(frame.is_signed), needs_full_outline)
+            rules.append(_rule_of_copy(interpreter, frame, register, preferred))
+            needs_full_outline = True
+    parts = cfa, tuple(rules), bool(frame.is_signed), needs_full_outline
+    return _descriptions.get(parts) or _descriptions.setdefault(parts, Description(*parts))
+
+
+def _best_register(frame: Frame, base: int, preferred: tuple[int, ...]) -> int | None:
+    """Return a register whose value counts from a base."""
+    for register in preferred:
+        if base_of(frame.values.get(register)) == base:
+            return register
+    return min(frame.registers_from(base), default=None)
+
+
+def _cfa_rule(interpreter: Interpreter, frame: Frame, preferred: tuple[int, ...]) -> Rule:
+    if (register := _best_register(frame, CFA, preferred)) is not None:
+        return Rule("def_cfa", interpreter.names[register], CFA - frame.values[register])
+    if (register := _best_register(frame, MOVED, preferred)) is not None and (slots := frame.slots_with_cfa()):
+        load = Expression(register, slots[-1] - frame.values[register], True, CFA - frame.slots[slots[-1]])
+        return Rule("def_cfa_expression", expression=load.encode())
+    return Rule("undefined")
+
+
+def _rule_of_copy(interpreter: Interpreter, frame: Frame, register: int, preferred: tuple[int, ...]) -> Rule:
+    """Return the rule for a register that has no save at a fixed distance from the CFA."""
+    slots, holders = frame.copies_of(register, interpreter.stack_pointer)
+    moved = _best_register(frame, MOVED, preferred)
+    for slot in sorted(slots, key=lambda slot: slot != frame.saved.get(register)):
+        if base_of(slot) == CFA:
+            return Rule("offset", None, slot - CFA)
+        if moved is not None:
+            return Rule("expression", expression=Expression(moved, slot - frame.values[moved]).encode())
+    if holders:
+        return SAME if register in holders else Rule("register", interpreter.names[holders[0]])
+    return Rule("undefined")
 
 
 @lru_cache(CACHE_SIZE)

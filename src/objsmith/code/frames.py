@@ -6,10 +6,12 @@ are one object, and each change to one is worked out once.
 """
 
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from objsmith.code.forms import CALLS, OVERWRITES_SCRATCH, Forms, written_registers
 from objsmith.columns.arrays import NONE
-from objsmith.targets.instructions import SCRATCH, Action
+from objsmith.dwarf.frame_program import RegisterNames
+from objsmith.targets.instructions import Action
 
 # A value is its base plus an offset. Constants have the base 0.
 _BASE_BITS = 48
@@ -20,7 +22,6 @@ _MAX_CONSTANT = 1 << 32
 _NEAR_CFA = range(CFA - 2 * _MAX_CONSTANT, CFA + 2 * _MAX_CONSTANT)  # a quick test for that base
 _SLOT_SIZE = 8
 _MAX_SLOTS = 64  # keeps a frame small, whatever the code does
-_ALWAYS = 1 << SCRATCH + 1  # the bit of no register
 CACHE_SIZE = 1 << 16
 
 # A member of an enum is slow to look up.
@@ -40,26 +41,12 @@ def base_of(value: int | None) -> int | None:
 class Frame:
     """What is known at one place. It never changes."""
 
-    __slots__ = (
-        "compared",
-        "depth",
-        "fault",
-        "has_frame_pointer",
-        "is_as_on_entry",
-        "is_signed",
-        "known",
-        "saved",
-        "slots",
-        "values",
-    )
-
     values: dict[int, int]  # by register
     slots: dict[int, int]  # by address
     saved: dict[int, int]  # by preserved register: the slot that it went to, until it is loaded from there
     is_signed: bool | None  # the return address; None if it depends on the path
     compared: int  # the register that the stack pointer has just been compared with, or NONE
     # Worked out from those.
-    known: int  # a bit for each register in `values`, and one more; all if a comparison is pending
     depth: int  # how far the stack pointer is below the CFA, or NONE
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
     fault: str  # why no unwind rules can describe this frame, if they cannot
@@ -67,7 +54,8 @@ class Frame:
 
     def registers_from(self, base: int) -> list[int]:
         """Return the registers whose values count from a base."""
-        return sorted(register for register, value in self.values.items() if base_of(value) == base)
+        low, high = base - 2 * _MAX_CONSTANT, base + 2 * _MAX_CONSTANT
+        return sorted([register for register, value in self.values.items() if low <= value < high])
 
     def slots_with_cfa(self) -> list[int]:
         """Return the slots from which the CFA can be worked out."""
@@ -90,10 +78,10 @@ class Interpreter:
     def __init__(self, forms: Forms) -> None:
         self.forms = forms
         self.stack_pointer = forms.machine.stack_pointer
-        self.names = forms.target.unwinding.register_names
+        self.names = RegisterNames(forms.target.unwinding.register_names)
         self._entry_top = CFA - forms.machine.return_address_size
-        self._entry_values = [(register, entry_value(register)) for register in forms.preserved]
-        self._frames: dict[object, Frame] = {}
+        self.entry_values = [(register, entry_value(register)) for register in forms.preserved]
+        self._frames: WeakValueDictionary[object, Frame] = WeakValueDictionary()
         self.registers_of_form = lru_cache(CACHE_SIZE)(self._registers_of_form)
         self.after = lru_cache(CACHE_SIZE)(self._after)
         self.overwritten = lru_cache(CACHE_SIZE)(self._overwritten)
@@ -112,15 +100,12 @@ class Interpreter:
             saved[self.forms.return_address] = self._entry_top
         return self._frame(values, slots, saved, False)
 
-    def _registers_of_form(self, number: int) -> int:
-        """Return a bit for each register that must be unknown if the instruction is to change no frame."""
+    def _registers_of_form(self, number: int) -> frozenset[int] | None:
+        """Return the registers that must be unknown if the instruction is to change nothing, if there are such."""
         form = self.forms.all[number]
-        if any(effect.source == NONE for effect in form.effects):
-            return -1
-        registers = {*written_registers(form), *[effect.source for effect in form.effects]}
-        if self.stack_pointer in registers or any(effect.action is Action.COMPARE for effect in form.effects):
-            return -1
-        return sum(1 << register for register in registers)
+        registers = frozenset({*written_registers(form), *[effect.source for effect in form.effects]})
+        compares = any(effect.action is Action.COMPARE for effect in form.effects)
+        return None if compares or NONE in registers or self.stack_pointer in registers else registers
 
     def _restorations(self, forms: frozenset[int]) -> tuple[frozenset[int], tuple[int, ...]]:
         """Return the preserved registers that some forms load, and those from which they set the stack pointer."""
@@ -200,7 +185,7 @@ class Interpreter:
             values.pop(self.stack_pointer, None)
             if all(base_of(value) != MOVED for value in (*values.values(), *slots)):
                 values[self.stack_pointer] = MOVED
-        elif before is not None and base_of(before) == base_of(top):
+        elif before is not None and before < top and base_of(before) == base_of(top):
             # A register that was pushed only to make room is not saved once the room is given up.
             for register, slot in list(saved.items()):
                 if before <= slot < top and entry_value(register) in values.values():
@@ -208,32 +193,26 @@ class Interpreter:
 
     def _overwritten(self, frame: Frame, traits: int) -> Frame:
         """Return the frame that holds throughout code with these traits."""
-        bits, scratch, top = (
-            self.forms.bit_of_register,
-            traits & OVERWRITES_SCRATCH,
-            frame.values.get(self.stack_pointer),
-        )
+        bits, scratch = self.forms.bit_of_register, traits & OVERWRITES_SCRATCH
+        top = frame.values.get(self.stack_pointer)
         values = {
             register: value
             for register, value in frame.values.items()
             if register == self.stack_pointer or not (traits & bits[register] if register in bits else scratch)
         }
         slots, saved = frame.slots, frame.saved
-        if traits & CALLS and top is not None:
+        if traits & CALLS and top is not None and min(slots, default=top) < top:
             slots = {slot: value for slot, value in slots.items() if slot >= top or base_of(slot) != base_of(top)}
             saved = {register: slot for register, slot in saved.items() if slot in slots}
+        if len(values) == len(frame.values) and slots is frame.slots and frame.compared == NONE:
+            return frame
         return self._frame(values, slots, saved, frame.is_signed)
 
     def _meet(self, first: Frame, second: Frame) -> Frame:
         """Return what holds on both of two paths: `first` itself, if the other path takes nothing from it."""
-        values, slots, saved = (
-            dict(ours.items() & theirs.items())
-            for ours, theirs in (
-                (first.values, second.values),
-                (first.slots, second.slots),
-                (first.saved, second.saved),
-            )
-        )
+        values = dict(first.values.items() & second.values.items())
+        slots = dict(first.slots.items() & second.slots.items())
+        saved = dict(first.saved.items() & second.saved.items())
         is_signed = first.is_signed if first.is_signed == second.is_signed else None
         compared = first.compared if first.compared == second.compared else NONE
         facts = values, slots, saved, is_signed, compared
@@ -267,25 +246,21 @@ class Interpreter:
     ) -> Frame:
         key = frozenset(values.items()), frozenset(slots.items()), frozenset(saved.values()), is_signed, compared
         frame = self._frames.get(key)
-        if frame is None:
-            if len(self._frames) >= CACHE_SIZE:
-                self._frames.clear()
-            frame = Frame()
-            frame.values, frame.slots, frame.saved = values, slots, saved
-            frame.is_signed, frame.compared = is_signed, compared
-            frame.known = sum([1 << register for register in values], _ALWAYS) if compared == NONE else -1
-            top, frame_pointer = values.get(self.stack_pointer, 0), self.forms.machine.frame_pointer
-            frame.depth = CFA - top if base_of(top) == CFA else NONE
-            frame.has_frame_pointer = frame.depth == NONE or values.get(frame_pointer, 0) == saved.get(frame_pointer)
-            changed = [register for register, value in self._entry_values if values.get(register) != value]
-            frame.fault = self._fault(frame, changed)
-            is_on_top = slots.get(top) == entry_value(
-                self.forms.return_address
-            )  # the return address, as a call left it
-            pushed = [self.forms.return_address] if is_on_top and self.forms.machine.return_address_size else []
-            frame.is_as_on_entry = top == self._entry_top and changed == pushed
-            self._frames[key] = frame
-        return frame
+        if frame is not None:
+            return frame
+        machine, return_address, frame = self.forms.machine, self.forms.return_address, Frame()
+        frame.values, frame.slots, frame.saved = values, slots, saved
+        frame.is_signed, frame.compared = is_signed, compared
+        top = values.get(self.stack_pointer, 0)
+        frame.depth = CFA - top if top in _NEAR_CFA else NONE
+        is_linked = values.get(machine.frame_pointer, 0) == saved.get(machine.frame_pointer)
+        frame.has_frame_pointer = is_linked or frame.depth == NONE
+        changed = [register for register, value in self.entry_values if values.get(register) != value]
+        frame.fault = self._fault(frame, changed)
+        if machine.return_address_size and slots.get(top) == entry_value(return_address):
+            changed.remove(return_address)
+        frame.is_as_on_entry = top == self._entry_top and not changed
+        return self._frames.setdefault(key, frame)
 
     def _fault(self, frame: Frame, changed: list[int]) -> str:
         if frame.values.get(self.stack_pointer, 0) in range(self._entry_top + 1, CFA + _MAX_CONSTANT):

@@ -17,6 +17,7 @@ from objsmith.code.forms import (
 )
 from objsmith.code.frames import Frame, Interpreter
 from objsmith.code.outlines import Outline
+from objsmith.columns.arrays import NONE
 from objsmith.targets.instructions import Action
 
 _VISITS_A_STEP, _SPARE_VISITS = 100, 4000  # compiled code needs about 2 a step
@@ -108,7 +109,8 @@ class Graph:
                 calls.append(node)
                 continue
             for target, form, operand in edges_of[node]:
-                changes = frame.known & registers_of_form(form)
+                registers = registers_of_form(form)
+                changes = registers is None or frame.compared != NONE or not frame.values.keys().isdisjoint(registers)
                 pending.append((target, after(frame, form, operand) if changes else frame))
         self.spend(self._visits_left - visits_left + 1)
         return Trial(frames, calls, fault)

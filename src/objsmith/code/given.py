@@ -1,0 +1,77 @@
+"""Run given unwind rows, to find the rules at each step. Each change to a set of rules is worked out once."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from weakref import WeakValueDictionary
+
+from objsmith.binary import Cursor
+from objsmith.code.deriving import SAME
+from objsmith.code.frames import CACHE_SIZE, Interpreter
+from objsmith.dwarf import cfi
+from objsmith.dwarf.frame_program import State, decode, run
+from objsmith.dwarf.operation import Kind, unpack
+
+_REMEMBER, _RESTORE = cfi.remember_state(), cfi.restore_state()
+_NOWHERE = Cursor(b"", "unwind rows")
+
+
+class Given:
+    """The rules that given rows put in force. Equal rules are one object."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+
+_givens: WeakValueDictionary[object, Given] = WeakValueDictionary()
+
+
+def _as_given(state: State) -> Given:
+    registers = sorted(item for item in state.registers.items() if item[1] != SAME)
+    key = state.cfa, *registers, *state[2:]
+    return _givens.get(key) or _givens.setdefault(key, Given(state._replace(registers=dict(registers))))
+
+
+@lru_cache(maxsize=8)
+def _on_entry(interpreter: Interpreter) -> Given:
+    unwinding = interpreter.forms.target.unwinding
+    instructions = decode(Cursor(unwinding.entry_state, ""), unwinding.code_factor, unwinding.data_factor)
+    return _as_given(run(instructions, State(), interpreter.names, _NOWHERE)[1])
+
+
+@lru_cache(CACHE_SIZE)
+def _after_row(interpreter: Interpreter, given: Given, op: int) -> Given:
+    numbers, names = interpreter.forms.target.unwinding.registers, interpreter.names
+    parts = unpack(op)
+    assert parts
+    kind, arguments = parts
+    arguments = tuple(numbers[one] if isinstance(one, str) else one for one in arguments)
+    if kind is Kind.RESTORE_STATE:  # a damaged file restores what it never remembered
+        return given
+    if kind is Kind.RESTORE:
+        name = names[arguments[0]]
+        rule = _on_entry(interpreter).state.registers.get(name, SAME)
+        return _as_given(given.state._replace(registers={**given.state.registers, name: rule}))
+    return _as_given(run([(0, kind, arguments)], given.state, names, _NOWHERE)[1])
+
+
+def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Sequence[int]) -> list[Given]:
+    """Return the given rules at each step."""
+    given, remembered, position, rules = _on_entry(interpreter), [], 0, []
+    for count in row_count:
+        if count:
+            for op in ops[position : position + count]:
+                if op == _REMEMBER:
+                    remembered.append(given)
+                else:
+                    given = remembered.pop() if op == _RESTORE and remembered else _after_row(interpreter, given, op)
+            position += count
+        rules.append(given)
+    return rules
+
+
+def other_registers(interpreter: Interpreter, rules: list[Given]) -> tuple[int, ...]:
+    """Return the registers that rules name although no caller needs them preserved."""
+    numbers, machine = interpreter.forms.target.unwinding.registers, interpreter.forms.machine
+    names = {name for given in set(rules) for name in (given.state.cfa.register, *given.state.registers)}
+    others = {numbers[name] for name in names if name and name in numbers}.difference(interpreter.forms.preserved)
+    return tuple(sorted(number for number in others if number in machine.general_registers))

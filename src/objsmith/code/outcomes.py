@@ -1,0 +1,150 @@
+"""Give each function its share of what came of following the distinct outlines, at its own offsets."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.code.checking import Mismatch
+from objsmith.code.decoding import Instructions
+from objsmith.code.outlines import Outlines
+from objsmith.code.paths import Fault
+from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, expand_ranges, where
+from objsmith.targets.instructions import Flow
+
+
+class Rows(NamedTuple):
+    """The unwind rows of some functions."""
+
+    function: Ints  # rising
+    count: Ints  # type: ignore[assignment]  # by function
+    offset: Ints  # all rows end to end
+    op: Ints
+
+
+class Finding(NamedTuple):
+    """A given rule that the code contradicts. Rules are spelt as `objsmith dump` shows them."""
+
+    function: int
+    offset: int  # of the first instruction at which the rule is wrong
+    instruction: str
+    previous: str  # the instruction before it, which is the one that a missing row would describe
+    register: str  # a name, "cfa" or "ra_sign_state"
+    given: str
+    needed: str
+
+    def __str__(self) -> str:
+        after = f", after {self.previous}" if self.previous else ""
+        return (
+            f"at offset {self.offset} ({self.offset:#x}), {self.instruction}{after}:"
+            f" the unwind rows give {self.register} = {self.given}, but the code needs {self.register} = {self.needed}"
+        )
+
+
+class Followed(NamedTuple):
+    """What came of following some functions."""
+
+    rows: Rows  # of those that were wanted and are proven; a true leaf has none
+    declined: dict[int, str]  # why each of the other wanted ones is not proven
+    findings: list[Finding]  # the first of each function
+
+
+class Outcome(NamedTuple):
+    """What came of one outline."""
+
+    steps: Sequence[int] = ()  # by derived row
+    ops: Sequence[int] = ()
+    fault: Fault | None = None
+    mismatch: Mismatch | None = None
+    framed_exits: frozenset[int] = frozenset()  # the steps that jump to other code with a frame in place
+    only_jumps_out: bool = False  # it has an exit and no return
+    is_full: bool = False
+
+
+class Collector(NamedTuple):
+    """The outcomes of some functions."""
+
+    code: Instructions
+    outlines: Outlines
+    outcomes: list[Outcome]
+    number: Ints  # by function: its outcome
+
+    def collect(self, wanted: Mask) -> Followed:
+        """Return the rows, reasons and findings by function."""
+        declined: dict[int, str] = {}
+        findings = []
+        has_news = [bool(outcome.fault or outcome.mismatch) for outcome in self.outcomes]
+        for function in where(np.array(has_news)[self.number]).tolist() if any(has_news) else ():
+            outcome = self.outcomes[self.number[function]]
+            if outcome.fault and wanted[function]:
+                step, why = outcome.fault
+                declined[function] = why if step == NONE else self._at(int(self.code.first[function]) + step, why)
+            if outcome.mismatch:
+                findings.append(self._finding(function, outcome.mismatch))
+        if len(wanted) > 1 and len(self.outlines.exits) and wanted.any():
+            declined |= {function: why for function, why in self._entered_by_jumps() if wanted[function]}
+        if declined:
+            wanted = wanted.copy()
+            wanted[list(declined)] = False
+        return Followed(self._rows(where(wanted)), declined, findings)
+
+    def _offset(self, row: int) -> int:
+        code = self.code
+        return int(code.start[row] - code.bounds[code.function_of(np.array([row]))[0]])
+
+    def _at(self, row: int, why: str) -> str:
+        return f"at offset {self._offset(row)}, {self.code.show(row)}: {why}"
+
+    def _finding(self, function: int, mismatch: Mismatch) -> Finding:
+        row = int(self.code.first[function]) + mismatch.step
+        previous = self.code.show(row - 1) if mismatch.step else ""
+        return Finding(function, self._offset(row), self.code.show(row), previous, *mismatch[1:])
+
+    def _entered_by_jumps(self) -> list[tuple[int, str]]:
+        """Find the functions that are part of another, as a compiler's cold parts are."""
+        code, outlines, outcomes = self.code, self.outlines, self.outcomes
+        exits = outlines.exits
+        source = code.function_of(exits)
+        matters = np.array([bool(outcome.framed_exits) or outcome.only_jumps_out for outcome in outcomes])
+        chosen = where(matters[self.number[source]])
+        if not len(chosen):
+            return []
+        exits, source = exits[chosen], source[chosen]
+        target, offset = code.destinations(exits)
+        # Unoptimised code jumps to its own end after a call that never returns.
+        is_last = (code.flow[exits] == Flow.JUMP) & np.isin(code.flow[exits - 1], (Flow.CALL, Flow.INDIRECT_CALL))
+        target[is_last & (code.origin[target] + offset == code.origin[source] + np.diff(code.bounds)[source])] = NONE
+        short_step = outlines.row_of_step.searchsorted(exits, "right") - 1 - outlines.first_step[source]
+        columns = np.array([source, self.number[source], target, offset, short_step, exits - code.first[source]])
+        found = []
+        for function, number, other, place, step, full_step in columns.T[
+            (target != NONE) & (target != source)
+        ].tolist():
+            outcome = outcomes[number]
+            if place and outcome.only_jumps_out and outcomes[self.number[other]].ops:
+                found.append((function, "it jumps into the body of a function with a frame, so it is part of that one"))
+            elif (full_step if outcome.is_full else step) in outcome.framed_exits:
+                found.append((other, "another function jumps into it with a frame in place"))
+        return found
+
+    def _rows(self, functions: Ints) -> Rows:
+        if not len(functions):
+            return Rows(functions, functions, functions, functions)
+        code, outlines, outcomes = self.code, self.outlines, self.outcomes
+        counts = np.array([len(outcome.ops) for outcome in outcomes])
+        steps = np.fromiter(chain.from_iterable([outcome.steps for outcome in outcomes]), np.int64)
+        ops = np.fromiter(chain.from_iterable([outcome.ops for outcome in outcomes]), np.int64)
+        number = self.number[functions]
+        count = counts[number]
+        chosen = expand_ranges(bounds_of(counts)[number], count)
+        first, row_of_step = outlines.first_step[functions], outlines.row_of_step
+        if outcomes[-1].is_full:  # the steps of full outlines are instructions: number them after the others
+            is_full = np.array([outcome.is_full for outcome in outcomes])[number]
+            first = np.where(is_full, len(row_of_step) + code.first[functions], first)
+            position = np.concatenate([code.start[row_of_step], code.start])
+        else:
+            position = code.start[row_of_step]
+        offset = position.take(first.repeat(count) + steps.take(chosen))
+        offset -= code.bounds[functions].repeat(count)
+        return Rows(functions, count, offset, ops.take(chosen))
