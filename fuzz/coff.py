@@ -1,10 +1,8 @@
 """Windows' inputs: objects, import libraries, DLLs and .def files. Each is linked, and the result must read back."""
 
-import tempfile
-from pathlib import Path
-
 from objsmith import WINDOWS_X86_64, ObjectWriter, Ref, link
 from objsmith.coff.image import read_image
+from objsmith.elf.archive import THIN_MAGIC
 
 DEFINITIONS = b'LIBRARY "a.dll" BASE=0x1000\nEXPORTS\n f @2 NONAME ; one\n v DATA\n g = b.g\n h == i\nSTACKSIZE 9,8\n'
 
@@ -38,10 +36,9 @@ def seeds() -> list[bytes]:
 
 def check(data: bytes) -> None:
     """Link `data` into a DLL."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "input.def" if data[1:7] == DEFINITIONS[1:7] else "input")
-        path.write_bytes(data)
-        linked = link([_user(), path], kind="shared", soname="out.dll", gc_sections=len(data) % 2 == 0)
+    if data.startswith(THIN_MAGIC):
+        return  # it would name files to open
+    linked = link([_user(), data], kind="shared", soname="out.dll", gc_sections=len(data) % 2 == 0)
     linked.link_map()
     linked.import_library()
     try:

@@ -161,6 +161,7 @@ def test_system_libraries(machine, name):
 
 
 def test_more_sections_than_sixteen_bits_count(tmp_path):
+    X86.tool("readelf")
     obj = ObjectWriter(X86_64, function_sections=True)
     obj.functions([f"f{n}" for n in range(66_000)], [b"\xc3"] * 66_000)
     obj.write(tmp_path / "a.o")

@@ -137,6 +137,7 @@ def test_sizes_account_for_every_byte(dump):
     assert re.search(r"\n  #{30} +99.4% +4096 +.bss +buffer\n", dump("hello.o", "--sizes"))
 
 
+@wine.linux_only("no file name has a control character")
 def test_control_characters_and_stray_bytes_are_escaped(dump):
     need_module("capstone")
     obj = ObjectWriter(AARCH64, source="s.toy")
@@ -187,6 +188,7 @@ def test_a_closed_pipe_ends_it_quietly():
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
+@wine.linux_only("there is no /dev/full")
 def test_a_full_disk_is_an_error(dump):
     with open("/dev/full", "w") as full:
         done = subprocess.run([*COMMAND, "hello.o"], stdout=full, stderr=subprocess.PIPE, text=True)

@@ -288,7 +288,8 @@ def test_files_of_the_wrong_kind_are_named():
         (c("int f;", "-flto"), "LLVM bitcode"),
         (bytes.fromhex("0000000020000000ffff0000ffff0000"), "compiled resources"),
         (b"", "empty"),
-        (b"text", "not a COFF object"),
+        (b"int main;\n", "but text"),
+        (b"\1\2", "it starts with 01 02"),
     ]:
         (fault,) = faults([c(MAIN), save("wrong.obj", data)], FormatError)
         assert fault.where == "wrong.obj"

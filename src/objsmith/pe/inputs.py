@@ -150,5 +150,7 @@ def _not_for_windows(label: str, head: bytes) -> FormatError:
         return FormatError(Diagnostic(label, what, f"{hint}, without -flto"))
     if other := known_other_kind(label, head):
         return FormatError(other)
-    what = f"not a COFF object, an archive, a DLL or a .def file: it starts with {head[:8].hex(' ')}"
-    return FormatError(Diagnostic(label, what, "check the path"))
+    what = "not a COFF object, an archive, a DLL or a .def file"
+    if re.fullmatch(rb"[\s -~]+", head):
+        return FormatError(Diagnostic(label, f"{what}, but text", "check the path; source code must be compiled first"))
+    return FormatError(Diagnostic(label, f"{what}: it starts with {head[:8].hex(' ')}", "check the path"))

@@ -1,7 +1,6 @@
 """Give each global name a number, so that later passes compare integers."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
@@ -27,12 +26,6 @@ class Names(Frozen):
 
     def __len__(self) -> int:
         return len(self.pointee)
-
-    @cached_property
-    def text(self) -> Strings:
-        """Each name's text."""
-        own = self.index.strings
-        return Strings.concatenate([Strings(*own.to_table(), own.length), Strings.of(self.added)])
 
     def texts(self, names: Ints) -> list[bytes]:
         """Return the text of some names."""
