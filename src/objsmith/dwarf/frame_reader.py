@@ -11,7 +11,7 @@ from objsmith.binary import Cursor
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.discarded import without_discarded
 from objsmith.dwarf.frame_program import Instruction, RegisterNames, Rules, State, decode, run
-from objsmith.dwarf.operation import Kind, Op, pack
+from objsmith.dwarf.operation import Op, pack, register_count
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
@@ -25,10 +25,6 @@ _UDATA4, _UDATA8 = 0x03, 0x04
 _STRUCT_OF_FORMAT = {form: Struct(f"<{code}") for form, code in zip((0, 2, 3, 4, 10, 11, 12), "QHIQhiq", strict=True)}
 _USUAL_FDE, _USUAL_ENCODING = Struct("<IIiiB"), dw.PE_PCREL | dw.PE_SDATA4
 _AUGMENTATION = re.compile(b"z[PLRSBG]{0,6}|S?")
-_REGISTER_ARGUMENTS = {  # how many arguments, from the first, are registers; otherwise one
-    **dict.fromkeys([Kind.DEF_CFA_OFFSET, Kind.DEF_CFA_EXPRESSION, Kind.GNU_ARGS_SIZE], 0),
-    Kind.REGISTER: 2,
-}
 
 
 class Dialect:
@@ -103,7 +99,7 @@ class Record(UnwindRecord):
         dialect = self._cie.dialect
         rows = []
         for offset, kind, arguments in dialect.moved + self._instructions():
-            count = _REGISTER_ARGUMENTS.get(kind, 1)
+            count = register_count(kind)
             registers = [dialect.names.get(number, number) for number in arguments[:count]]
             rows.append((offset, pack(kind, *registers, *arguments[count:])))
         return rows

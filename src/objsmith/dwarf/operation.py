@@ -6,6 +6,7 @@ expression does not fit, so a token made from its checksum stands for it.
 
 from binascii import crc32
 from enum import IntEnum
+from functools import cache
 from operator import index
 from typing import Any
 
@@ -97,6 +98,12 @@ def unpack(op: int) -> tuple[Kind, tuple[Any, ...]] | None:
     }
     arguments = tuple(value_of_letter[letter] for letter in _SIGNATURE[Kind(kind)])
     return None if None in arguments else (Kind(kind), arguments)
+
+
+@cache
+def register_count(kind: Kind) -> int:
+    """Return how many of a kind's arguments, from the first, are registers."""
+    return sum(letter in "rs" for letter in _SIGNATURE[kind])
 
 
 def register_code(register: Any) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from objsmith.binary import Cursor
 from objsmith.dwarf.frame_program import RegisterNames, Rules, State, decode, run
-from objsmith.dwarf.operation import Kind, unpack
+from objsmith.dwarf.operation import register_count, unpack
 from objsmith.seh import codes
 from objsmith.targets.x86_64.unwinding import UNWINDING
 
@@ -22,7 +22,6 @@ NO_ROW = -1
 _NAMES = RegisterNames(UNWINDING.register_names)
 _CURSOR = Cursor(UNWINDING.entry_state, "the unwind rows")
 ENTRY = run(decode(_CURSOR, UNWINDING.code_factor, UNWINDING.data_factor), State(), _NAMES, _CURSOR)[1]
-_NAMES_A_REGISTER = {Kind.DEF_CFA_OFFSET: 0, Kind.DEF_CFA_EXPRESSION: 0, Kind.GNU_ARGS_SIZE: 0, Kind.REGISTER: 2}
 _ONE_PROLOGUE = "save every register and reserve all stack in one prologue, before the first branch"
 
 
@@ -114,7 +113,7 @@ def _frames(ops: tuple[int, ...], starts_offset: tuple[bool, ...]) -> list[_Fram
         parts = unpack(op)
         assert parts is not None, "the rows have been checked"
         kind, arguments = parts
-        count = _NAMES_A_REGISTER.get(kind, 1)
+        count = register_count(kind)
         registers = [UNWINDING.registers.get(register, register) for register in arguments[:count]]
         instructions.append((len(last_rows), kind, (*registers, *arguments[count:])))
     return list(map(_frame, last_rows, run(instructions, ENTRY, _NAMES, _CURSOR)[0][1:]))

@@ -39,7 +39,7 @@ _EPILOGUE_HINT = (
 def add_function_table(layout: Layout, references: Expanded | None, frames: Frames) -> int:
     """Add `.xdata` and `.pdata`, whose entries go by section and offset. Return the index of `.pdata`, or 0."""
     for underived, reason in frames.reason_of_function.items():
-        if reason != UNWANTED_REASON:
+        if reason is not UNWANTED_REASON:
             what = f"no unwind rows can be derived for it, and Windows would take it for a leaf: {reason}"
             hint = "give unwind=; or unwind=False, if it leaves the stack alone or no stack walk will pass through it"
             raise UsageError(

@@ -149,7 +149,7 @@ class SectionDraft:
 
     def rank(self) -> tuple[int, int]:
         """Return the key that sections are sorted by: the kind, then a constructor's priority."""
-        stem = _stem(self.name)
+        stem = stem_of(self.name)
         suffix = self.name[len(stem) + 1 :] if stem.endswith("_array") else ""
         priority = int(suffix[:9]) if suffix.isdecimal() else DEFAULT_PRIORITY
         return _RANK_OF_STEM.get(stem, len(_RANK_OF_STEM)), priority
@@ -159,7 +159,7 @@ def implied_shape(name: str, is_coff: bool) -> Shape | None:
     """Return the attributes that linkers expect of a section of this name, if they expect any."""
     if is_coff and (shape := _SHAPE_OF_COFF_STEM.get(name.partition("$")[0])):
         return shape
-    return Shape(0) if name.startswith(".debug_") else SHAPE_OF_STEM.get(_stem(name))
+    return Shape(0) if name.startswith(".debug_") else SHAPE_OF_STEM.get(stem_of(name))
 
 
 def declared_shape(name: str, flags: Any, kind: Any, entry_size: Any, old: Shape | None, is_coff: bool) -> Shape:
@@ -195,5 +195,6 @@ def _contradicts(shape: Shape, implied: Shape) -> bool:
     return bool(shape.type != implied.type or implied.flags & ~shape.flags or (shape.flags ^ implied.flags) & T)
 
 
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
+    """Return a section's name up to its second dot."""
     return name[: name.find(".", 1)] if "." in name[1:] else name

@@ -15,7 +15,7 @@ from objsmith.targets.references import Ref
 from objsmith.writer.arguments import check_integer
 from objsmith.writer.draft import Draft
 from objsmith.writer.layout import Layout
-from objsmith.writer.sections import DEFAULT_PRIORITY, MAX_STORED_ZEROS, RELRO, SHAPE_OF_STEM, A, Shape
+from objsmith.writer.sections import DEFAULT_PRIORITY, MAX_STORED_ZEROS, RELRO, SHAPE_OF_STEM, A, Shape, stem_of
 
 _POINTER_SIZE = 8
 _MAX_COMMON_ALIGN = 16
@@ -115,13 +115,7 @@ def renamed(sections: list[Section]) -> list[Section]:
 
 def _renamed(section: Section) -> Section:
     name = section.name
-    stem = (
-        RELRO
-        if name == RELRO or name.startswith(f"{RELRO}.")
-        else name[: name.find(".", 1)]
-        if "." in name[1:]
-        else name
-    )
+    stem = RELRO if f"{name}.".startswith(f"{RELRO}.") else stem_of(name)
     if stem in _NAME_OF_STEM:
         plain, prefix = _NAME_OF_STEM[stem]
         name = plain if name == stem or name == ".rodata.str1.1" else prefix + name[len(stem) + 1 :]
