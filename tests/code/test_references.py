@@ -63,7 +63,7 @@ def words(*instructions):
         ("b800000000 c3", [(1, Ref.ADDRESS)], "an immediate"),
         ("b800000000 00000000 c3", [(1, Ref.POINTER)], "an immediate, 4 bytes"),
         ("488d0500000000 c3", [(3, Ref.RELATIVE)], "takes Ref.CALLEE or Ref.ADDRESS"),
-        ("eb00 909090 c3", [(1, Ref.CALL)], "use the form with a 4-byte field"),
+        ("eb00 909090 c3", [(1, Ref.CALL)], "form with a 4-byte field"),
         ("488d0508000000 c3", [(3, Ref.ADDRESS)], "field is not zero(?s:.*)08 00 00 00"),
         ("e900000000", [(1, Ref.CALL), (1, Ref.CALL)], "another reference is at the same offset"),
         ("ffe0 c3 830500000000 01 c3", [(5, Ref.ADDRESS)], "meant Ref.ADDRESS_IMM8"),  # a case of a jump table

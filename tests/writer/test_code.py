@@ -46,6 +46,7 @@ def text_of(code):
         ("48833d00000000 00", Ref.GOT, 3, Ref.GOT_IMM8),
         ("62f17c48100500000000", Ref.ADDRESS, 6, Ref.ADDRESS),
         ("48b8 0000000000000000", Ref.POINTER, 2, Ref.POINTER),
+        ("c7048500000000 00000000", 2, 3, 2),  # by its type's number; the displacement, and not the immediate
     ],
 )
 def test_x86_fields_are_found(target, text, kind, offset, meant):
@@ -181,6 +182,12 @@ def test_a_label_hides_a_symbol_only_in_its_own_code():
     assert [(one.offset, one.symbol) for one in read(obj).relocations if one.section == ".text"] == [(17, "exit")]
 
 
+def test_a_label_says_that_a_zero_distance_is_meant():
+    code = Code(X86_64).emit("488d0500000000", Ref.ADDRESS, "here")
+    code.label("here")
+    assert text_of(code.emit("c3")).hex() == "488d0500000000c3"
+
+
 def twice(code):
     code.label("a")
     code.label("a")
@@ -202,10 +209,15 @@ def in_table(code, times):
         (lambda code: code.emit("90").emit("e8", Ref.CALL, "g"), "code at offset 1: .*cut short"),
         (lambda code: code.emit("e8fcffffff", Ref.CALL, "g"), "no zero field for Ref.CALL"),
         (lambda code: code.emit("e800000000 e800000000", Ref.CALL, "g"), "has 2 fields"),
-        (lambda code: code.emit("488d0500000000", Ref.CALL, "g"), "no zero field"),
+        (lambda code: code.emit("488d0500000000", Ref.CALL, "g"), "does not fit(?s:.*)Ref.ADDRESS"),
+        (lambda code: code.emit("8b048500000000", Ref.ADDRESS, "g"), "with lea from rip.*R_X86_64_32S"),
+        (lambda code: written(code.emit("488d3d00000000 c3")), r"no reference(?s:.*)give emit\(\) Ref.ADDRESS"),
+        (lambda code: written(code.emit("ff2500000000")), r"give emit\(\) Ref.GOT"),
+        (lambda _: written(Code(AARCH64).emit([NOP, 0x90000003, RET])), "90000003.* has no reference.*offset 4"),
+        (lambda _: Code(AARCH64).emit("52800000 d65f03c0"), "spells words"),
         (lambda code: code.emit("e800000000", Ref.CALL), "has no target"),
         (lambda code: code.emit("e800000000", "puts"), "'puts' is no kind of reference"),
-        (lambda code: code.emit("e800000000", Ref.CALL, 5), "target 5 is no string"),
+        (lambda code: code.emit("e800000000", Ref.CALL, 5), "target 0x5 is no name(?s:.*)symbols="),
         (lambda code: code.emit(0x31C0), "byte 12736 is not between 0 and 255"),
         (lambda code: code.emit(np.array([0x31, 0xC0])), "array of int64"),
         (lambda code: code.jump("90", "a"), "no zero field for the distance"),

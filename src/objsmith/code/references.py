@@ -5,26 +5,22 @@ references are checked in bulk, and only the suspects one by one. Where instruct
 like one may be data, so a suspect is refused only if they are surely code.
 """
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.code.decoding import Instructions, References, decode
-from objsmith.code.unwinding import follow
-from objsmith.columns.arrays import NONE, Bytes, Ints, mask_of, where
+from objsmith.code.decoding import Instructions
+from objsmith.columns.arrays import NONE, Bytes, Ints, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
 from objsmith.targets.references import REGISTER_MASK, Ref
-from objsmith.targets.relocations import Base, RelocType
+from objsmith.targets.relocations import Base, Operand, RelocType
 
 _FIELD_SIZE = 4  # of a distance on x86-64
-_POP = re.compile(rb"\x41?[\x58-\x5f]")
-_IS_CALL = mask_of(np.array([Flow.CALL, Flow.INDIRECT_CALL]), len(Flow))
-_MAY_BE_FORGOTTEN = _IS_CALL | mask_of(np.array([Flow.JUMP]), len(Flow))
 _NAME_OF_FIELD = {
     Field.IMMEDIATE: "an immediate",
     Field.DISPLACEMENT: "a displacement from a register",
@@ -53,15 +49,6 @@ class Fault(NamedTuple):
     row: int
     what: str
     hint: str
-
-
-class ForgottenCall(NamedTuple):
-    """A call or jump that goes nowhere."""
-
-    function: int
-    offset: int  # of the reference that it lacks
-    instruction: str
-    kind: Ref
 
 
 class Demand(NamedTuple):
@@ -98,9 +85,12 @@ class ReferenceRules:
         # Each site has two forms of instruction, or one twice.
         self.site_value, self.site_mask = np.zeros((2, 2, count), np.int64)
         self.page_register = np.full(count, NONE)
+        self.zero_page = 0, 0  # the instruction that computes its own page, and the bits of its register
         for number, site in self.sites.items():
             self.site_value[:, number], self.site_mask[:, number] = zip(site.forms[0], site.forms[-1], strict=True)
-            self.page_register[number] = NONE if site.page_register is None else site.page_register.to
+            if site.page_register:
+                self.page_register[number] = site.page_register.to
+                self.zero_page = site.forms[0][0], REGISTER_MASK << site.page_register.to
 
     def faults(
         self, data: Bytes, relocations: Relocations, code: Instructions | None, in_code: Ints | None
@@ -126,6 +116,20 @@ class ReferenceRules:
         family = next((family for family in _FAMILIES if kind in family), ())
         fitting = (one for one in (kind, *family) if one in self.demand_of_kind)
         return next((one for one in fitting if self.demand_of_kind[one].is_met(field, size, immediate_size)), None)
+
+    def hint_for(self, field: int, size: int, immediate_size: int) -> str:
+        """Say which kinds of reference a field takes."""
+        if size < _FIELD_SIZE:
+            return "use the instruction's form with a 4-byte field"
+        if field in (Field.IMMEDIATE, Field.DISPLACEMENT) and size == _FIELD_SIZE:
+            whole = (one for one in self.target.relocations if (one.operand, one.base) == (Operand.SYMBOL, Base.ZERO))
+            names = " or ".join(repr(one.name) for one in whole if one.field.size == size)
+            return (
+                "get the address into a register first, with lea from rip and Ref.ADDRESS; this field can hold only a"
+                f" thread-local's offset, or an address below 2 GiB in a program at a fixed address ({names})"
+            )
+        refs = (ref for ref in self.target.references if self.demand_of_kind[ref].is_met(field, size, immediate_size))
+        return f"that field takes {' or '.join(map(repr, islice(refs, 3)))}"
 
     def _show(self, data: Bytes, position: int, size: int) -> str:
         field = data[position : position + size].tobytes()
@@ -230,8 +234,7 @@ class ReferenceRules:
             return what, f"you probably meant {' and '.join(changes)}"
         if on_field is None:
             return what, "give the offset of the field itself, not of its instruction"
-        fitting = [repr(ref) for ref in self.target.references if self.demand_of_kind[ref].is_met(*on_field)]
-        return what, f"that field takes {' or '.join(fitting[:3])}" if fitting else "use the form with a 4-byte field"
+        return what, self.hint_for(*on_field)
 
 
 @lru_cache(maxsize=8)
@@ -261,56 +264,6 @@ def fields_of(code: Instructions, row: int) -> list[tuple[int, int, int, int]]:
     start = int(code.start[row]) + offset
     both = [(start, field, size, immediate_size), (start + size, Field.IMMEDIATE, immediate_size, 0)]
     return [one for one in both if one[2]]
-
-
-def forgotten_calls(target: Target, code: Instructions, *, are_apart: bool) -> Iterator[ForgottenCall]:
-    """Yield the calls whose distance is zero with no reference to fill it in.
-
-    Unless the functions `are_apart`, a zero in a function's last instruction rightly leads to the next function.
-    """
-    rows = code.unreferenced
-    if not len(rows):
-        return
-    rows = rows[(code.operand[rows] == 0) & _MAY_BE_FORGOTTEN[code.flow[rows]]]
-    if not len(rows):
-        return
-    function, flow, is_word_coded = code.function_of(rows), code.flow[rows], target.instruction_align > 1
-    if is_word_coded:  # a distance counts from the instruction's start, so a jump by zero is an endless loop
-        is_suspect = _IS_CALL[flow]
-    else:
-        is_last = rows + 1 == code.first[function + 1]
-        is_suspect = np.where(is_last, are_apart, _IS_CALL[flow])
-    suspects = rows[is_suspect]
-    on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, suspects)
-    for row in suspects.tolist():
-        if row not in on_purpose and is_surely_code(code, row):
-            (owner,), fields = code.function_of(np.array([row])).tolist(), code.fields(np.array([row]))
-            offset = int(code.start[row] - code.bounds[owner]) + (0 if is_word_coded else fields.offset.item())
-            yield ForgottenCall(owner, offset, code.show(row), Ref.CALL if fields.kind[0] == Field.BRANCH else Ref.GOT)
-
-
-def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints) -> set[int]:
-    """Return the calls of the next instruction that are there to push its address.
-
-    The stack tells: it is followed once as the code stands, and once as if the calls had their references.
-    """
-    rows = suspects[code.flow[suspects] == Flow.CALL]
-    if not len(rows):
-        return set()
-    function = code.function_of(rows)
-    wanted, nowhere = mask_of(function, len(code.origin)), np.full(len(rows), NONE)
-    added = (function, code.start[rows + 1] - _FIELD_SIZE - code.bounds[function], nowhere, nowhere)
-    owner, offset, target_function, target_offset = map(np.append, code.references[:4], added)
-    references = References(owner, offset, target_function, target_offset)
-    with_references = decode(target, code.data, code.bounds[:-1], np.diff(code.bounds), references)
-    fails_as_push, fails_as_call = (follow(one, wanted).declined for one in (code, with_references))
-    on_purpose = set()
-    for row, caller in zip(rows.tolist(), function.tolist(), strict=True):
-        is_popped = _POP.match(code.data[code.start[row + 1] :][:2].tobytes())
-        balance = (caller in fails_as_call) - (caller in fails_as_push)
-        if balance > 0 or (is_popped and not balance):
-            on_purpose.add(row)
-    return on_purpose
 
 
 def _demand(reloc: RelocType, ref: Ref | None, bias: int) -> Demand:

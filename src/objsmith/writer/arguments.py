@@ -126,7 +126,11 @@ def as_contents(contents: Contents) -> bytes:
     except (TypeError, ValueError):
         view = None
     if view is None or view.format == "O":
-        hint = "use str.encode() or bytes.fromhex()" if isinstance(contents, str) else "give bytes"
+        hint = (
+            "use bytes.fromhex() for hexadecimal, or str.encode() for text"
+            if isinstance(contents, str)
+            else "give bytes"
+        )
         hint = "only function() takes a Code" if type(contents).__name__ == "Code" else hint
         raise Refusal(f"{shown(contents)} is of type {type(contents).__name__}, not bytes", hint)
     return view.tobytes()

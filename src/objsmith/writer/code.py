@@ -176,6 +176,8 @@ class Code:
     def _add_use(self, data: bytes, kind: Kind, target: Any, addend: int) -> None:
         if target is None:
             raise Refusal(f"{kind!r} has no target", "give the name of a symbol or a label after it")
+        if isinstance(target, int):
+            raise Refusal(f"the target {target:#x} is no name", "name it, and give load() the address in symbols=")
         if not isinstance(target, Symbol):
             check_name(target, "target")
         if addend or type(addend) is not int:
@@ -195,6 +197,7 @@ class ResolvedCode:
             raise Refusal(f"the Code is for {code.target.name}, but the object is for {target.name}", "use one target")
         self._code, self._bytes = code, code._bytes.copy()
         self._refs: list[Reference] = []
+        self._has_zero_distance = False
         for start, data, kind, name, addend in code._uses:
             try:
                 self._resolve(start, data, kind, name, addend)
@@ -219,6 +222,8 @@ class ResolvedCode:
     def become(self, draft: Draft, function: int) -> None:
         """Record that the code is now a function of `draft`, which is where references to its labels lead."""
         self._code._scope.functions.setdefault(draft.ids.identity, []).append(function)
+        if not self._has_zero_distance:
+            draft.with_labels.pending.append(function)
         for offset in self._code._after_data:
             draft.code_starts.pending += (function, offset)
 
@@ -229,7 +234,7 @@ class ResolvedCode:
             if label.offset is None:
                 raise Refusal(f"label '{label}' was never placed", "call label() where it belongs")
             if field := code._finder.own_distance_field(data, kind):
-                self._fill(start, field, label, label.offset + addend)
+                self._fill(start, field, label, label.offset + addend, is_branch=kind is Ref.CALL)
                 return
         try:
             offset, kind = code._finder.reference_field(data, kind)
@@ -238,8 +243,9 @@ class ResolvedCode:
             raise Refusal(what, "place the label; or use the instruction's form for a full address") from None
         self._refs.append((start + offset, kind, target if label is None else label, addend))
 
-    def _fill(self, start: int, field: Distance, label: Label, destination: int) -> None:
+    def _fill(self, start: int, field: Distance, label: Label, destination: int, *, is_branch: bool) -> None:
         distance = destination - (start + field.origin)
+        self._has_zero_distance |= not distance and not is_branch
         if distance not in field.reach:
             reach = f"from {field.reach.start} to {field.reach.stop - field.align}"
             what = f"label '{label}' is {distance} bytes away, and the instruction reaches {reach}"

@@ -25,6 +25,7 @@ Instructions = str | int | Sequence[int] | Contents
 
 _MOST_KEPT = 1 << 14
 _TO_LABELS = (Ref.CALL, Ref.CALLEE, Ref.ADDRESS, Ref.ADDRESS_IMM8, Ref.ADDRESS_IMM16, Ref.ADDRESS_IMM32)
+_REVERSED_RETURN = bytes.fromhex("d65f03c0")  # AArch64's ret; in this order the bytes are no instruction
 _Found = TypeVar("_Found")
 
 
@@ -82,10 +83,14 @@ class FieldFinder:
 
     def _parse(self, text: str) -> bytes:
         try:
-            return self._whole(bytes.fromhex(text))
+            data = self._whole(bytes.fromhex(text))
         except ValueError:
             hint = 'give the bytes of machine code, as in "31c0 c3"; Code is no assembler'
             raise Refusal(f"{shown(text)} is not pairs of hexadecimal digits", hint) from None
+        if self.unit > 1 and _REVERSED_RETURN in (data[offset : offset + self.unit] for offset in self._offsets(data)):
+            what = f"{shown(text)} spells words, as a disassembler does, but text gives bytes in their order in memory"
+            raise Refusal(what, "give the instructions as numbers, as in emit([0x52800000, 0xD65F03C0])")
+        return data
 
     def _whole(self, data: bytes) -> bytes:
         if len(data) % self.unit:
@@ -108,13 +113,16 @@ class FieldFinder:
             return self._only(offsets if self._target.sites() else offsets[:1], data, f"for {kind!r}")
         rules, rule = reference_rules_of(self._target), self._kinds.rule_of_kind[kind]
         number = kind if isinstance(kind, Ref) else int(self._kinds.number[rule.code])
-        found = []
-        for offset, *field in self._zero_fields(data):
+        fields, found = self._zero_fields(data), dict[int, list[tuple[int, Kind]]]()
+        for offset, *field in fields:
             if (fitting := rules.kind_for(number, *field)) is not None:
-                found.append((field[0], (offset, Ref(fitting) if fitting < 0 else kind)))
-        # Where there is a choice, a distance is what a reference is for, and a zero beside it is just a zero.
-        best = [one for field, one in found if field == Field.PC_RELATIVE] or [one for _, one in found]
-        return self._only(best, data, f"for {kind!r}")
+                found.setdefault(field[0], []).append((offset, Ref(fitting) if fitting < 0 else kind))
+        if fields and not found:
+            _, *widest = max(fields, key=lambda field: (field[2], field[1]))
+            raise Refusal(f"{kind!r} does not fit the zero field of {data.hex(' ')}", rules.hint_for(*widest))
+        # Where there is a choice, an address is what a reference is for, and a zero immediate beside it is a zero.
+        best = found.get(Field.PC_RELATIVE) or found.get(Field.BRANCH) or found.get(Field.DISPLACEMENT)
+        return self._only(best or found.get(Field.IMMEDIATE, []), data, f"for {kind!r}")
 
     def _distance_field(self, data: bytes, kind: Kind | None) -> Distance:
         """Return the field for a label: a branch's, or for a kind that takes an address, that of a load or `lea`."""
@@ -181,9 +189,8 @@ class FieldFinder:
         text = data.hex(" ", self.unit)
         if found:
             raise Refusal(f"{text} has {len(found)} fields {purpose}", "emit the instruction that is meant on its own")
-        hint = "give the whole instruction, with zeros in that field" + "; give adrp and the next one together" * (
-            self.unit > 1
-        )
+        hint = "give the whole instruction, with zeros in that field"
+        hint += "; give adrp and the next one together" if self.unit > 1 else ""
         raise Refusal(f"{text} has no zero field {purpose}", hint)
 
 

@@ -41,7 +41,7 @@ def add_function_table(layout: Layout, references: Expanded | None, frames: Fram
     for underived, reason in frames.reason_of_function.items():
         if reason is not UNWANTED_REASON:
             what = f"no unwind rows can be derived for it, and Windows would take it for a leaf: {reason}"
-            hint = "give unwind=; or unwind=False, if it leaves the stack alone or no stack walk will pass through it"
+            hint = "mend the code; or, if it is right, give unwind=, or unwind=False if no stack walk will cross it"
             raise UsageError(
                 Diagnostic(f"function '{layout.names[underived]}'", what, hint, code="undescribable-frame")
             )

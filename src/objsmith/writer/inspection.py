@@ -6,7 +6,8 @@ from itertools import islice
 import numpy as np
 
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
-from objsmith.code.references import Relocations, forgotten_calls, reference_rules_of
+from objsmith.code.references import Relocations, reference_rules_of
+from objsmith.code.references_missing import missing_references
 from objsmith.code.unwinding import Rows, follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.elf import constants as elf
@@ -132,14 +133,17 @@ def _check_references(
                 break
         _refuse(explained.values())
     if code is not None:
+        has_labels = mask_of(draft.with_labels.columns()[0], len(layout.names))[function] if draft.with_labels else None
         _refuse(
             Diagnostic(
-                _function(layout, function[call.function]),
-                f"{call.instruction} has no reference, so it goes nowhere: its field at offset {call.offset} is zero",
-                f"add the reference ({call.offset}, {call.kind!r}, name)",
+                _function(layout, function[missing.function]),
+                f"{missing.instruction} has no reference, and its field at offset {missing.offset} is zero",
+                f"give emit() {missing.kind!r} and the name of a symbol or a label"
+                if has_labels is not None and has_labels[missing.function]
+                else f"add the reference ({missing.offset}, {missing.kind!r}, name)",
                 code="missing-reference",
             )
-            for call in forgotten_calls(draft.target, code, are_apart=not draft.is_laid_out_by_caller)
+            for missing in missing_references(draft.target, code, has_labels, are_apart=not draft.is_laid_out_by_caller)
         )
 
 

@@ -1,0 +1,101 @@
+"""Find the fields that were left zero for a reference, and got none.
+
+A distance of zero leads to the next instruction on x86-64, and to the same one on AArch64. Code rarely means that.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.code.decoding import Instructions, References, decode
+from objsmith.code.references import is_surely_code, reference_rules_of
+from objsmith.code.unwinding import follow
+from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
+from objsmith.targets.instructions import Field, Flow
+from objsmith.targets.model import Target
+from objsmith.targets.references import Ref
+
+_FIELD_SIZE = 4  # of a call's distance on x86-64
+_POP = re.compile(rb"\x41?[\x58-\x5f]")
+_IS_CALL = mask_of(np.array([Flow.CALL, Flow.INDIRECT_CALL]), len(Flow))
+
+
+class Missing(NamedTuple):
+    """A reference that an instruction lacks."""
+
+    function: int
+    offset: int
+    kind: Ref
+    instruction: str
+
+
+def missing_references(
+    target: Target, code: Instructions, has_labels: Mask | None, *, are_apart: bool
+) -> Iterator[Missing]:
+    """Yield the calls, and the jumps off a function's end, that have a zero distance and no reference.
+
+    In a function that `has_labels`, a label would say that an address in the function is meant, so there an
+    instruction that takes an address is yielded too. Unless the functions `are_apart`, a zero in a last instruction
+    rightly leads to the next function.
+    """
+    is_word_coded = target.instruction_align > 1
+    rows = code.unreferenced
+    if len(rows):
+        rows = rows[code.operand[rows] == 0]
+    if has_labels is not None and is_word_coded:
+        rows = np.concatenate([rows, _unreferenced_pages(target, code)])
+    if not len(rows):
+        return
+    function, flow, field = code.function_of(rows), code.flow[rows], code.fields(rows).kind
+    is_suspect = _IS_CALL[flow]
+    if not is_word_coded:  # where a distance counts from the instruction's start, a jump by zero is an endless loop
+        is_last = rows + 1 == code.first[function + 1]
+        is_suspect = np.where(is_last, are_apart & (is_suspect | (flow == Flow.JUMP)), is_suspect)
+    if has_labels is not None:
+        is_suspect |= has_labels[function] & (field != Field.BRANCH)
+    suspects = where(is_suspect)
+    on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, rows[suspects])
+    for suspect in suspects.tolist():
+        row, owner = int(rows[suspect]), int(function[suspect])
+        if row not in on_purpose and is_surely_code(code, row):
+            offset = int(code.start[row] - code.bounds[owner])
+            offset += 0 if is_word_coded else code.fields(np.array([row])).offset.item()
+            kind = (
+                Ref.CALL if field[suspect] == Field.BRANCH else Ref.ADDRESS if flow[suspect] == Flow.NEXT else Ref.GOT
+            )
+            yield Missing(owner, offset, kind, code.show(row))
+
+
+def _unreferenced_pages(target: Target, code: Instructions) -> Ints:
+    """Return the rows that compute the address of their own page, as `adrp` does with a zero field."""
+    fixed_bits, other_bits = reference_rules_of(target).zero_page
+    words = code.data[: code.bounds[-1]].view("<u4")
+    is_page = words | other_bits == fixed_bits | other_bits
+    is_page[code.reference_position >> 2] = False
+    return code.start.searchsorted(where(is_page) << 2)
+
+
+def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints) -> set[int]:
+    """Return the calls of the next instruction that are there to push its address.
+
+    The stack tells: it is followed once as the code stands, and once as if the calls had their references.
+    """
+    rows = suspects[code.flow[suspects] == Flow.CALL]
+    if not len(rows):
+        return set()
+    function = code.function_of(rows)
+    wanted, nowhere = mask_of(function, len(code.origin)), np.full(len(rows), NONE)
+    added = (function, code.start[rows + 1] - _FIELD_SIZE - code.bounds[function], nowhere, nowhere)
+    owner, offset, target_function, target_offset = map(np.append, code.references[:4], added)
+    references = References(owner, offset, target_function, target_offset)
+    with_references = decode(target, code.data, code.bounds[:-1], np.diff(code.bounds), references)
+    fails_as_push, fails_as_call = (follow(one, wanted).declined for one in (code, with_references))
+    on_purpose = set()
+    for row, caller in zip(rows.tolist(), function.tolist(), strict=True):
+        is_popped = _POP.match(code.data[code.start[row + 1] :][:2].tobytes())
+        balance = (caller in fails_as_call) - (caller in fails_as_push)
+        if balance > 0 or (is_popped and not balance):
+            on_purpose.add(row)
+    return on_purpose
