@@ -7,8 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from objsmith.files import libc
-
 _Result = TypeVar("_Result")
 
 _MOST_THREADS = 3  # more would only wait for the interpreter
@@ -43,14 +41,13 @@ def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list
             except BaseException as error:
                 errors[number] = error
 
-    def help_out(lock: Any, busy_processor: int) -> None:
-        _leave_processor(busy_processor)
+    def help_out(lock: Any) -> None:
         with lock:
             work()
 
     with suppress(RuntimeError):  # the system allows no more threads
         for lock in locks:
-            start_new_thread(help_out, (lock, libc().sched_getcpu() if sys.platform == "linux" else 0))
+            start_new_thread(help_out, (lock,))
     work()
     list(numbers)  # after an error, leave no job for a helper that has yet to start
     for lock in locks:
@@ -59,11 +56,3 @@ def run_all(step: Callable[..., _Result], jobs: list[Any], threads: int) -> list
     if errors:
         raise errors.pop(min(errors))
     return [results.pop(number) for number in range(len(jobs))]
-
-
-def _leave_processor(number: int) -> None:
-    """Linux tends to leave a short-lived thread on the processor that started it, where it would gain nothing."""
-    if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {number}):
-        size = (max(others) // 64 + 1) * 8
-        # Unlike `os.sched_setaffinity`, a call through ctypes lets other threads run while this one moves.
-        libc().sched_setaffinity(0, size, sum(1 << other for other in others).to_bytes(size, "little"))
