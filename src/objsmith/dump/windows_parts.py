@@ -11,8 +11,7 @@ from objsmith.coff import constants as coff
 from objsmith.coff import image_records as pe
 from objsmith.coff import records, tables
 from objsmith.coff.linkage import Import
-from objsmith.columns.arrays import group_rows
-from objsmith.dump import names
+from objsmith.dump import names, windows_structure
 from objsmith.dump.functions import Function, Label, all_functions
 from objsmith.dump.parts import Parts
 from objsmith.dump.sizes import Sizes
@@ -23,27 +22,8 @@ from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import printable
 
 _SPECIAL_SECTIONS = {tables.UNDEFINED: "UND", tables.ABSOLUTE: "ABS", tables.DEBUG: "DEBUG", tables.COMMON: "COMMON"}
-_SUBSYSTEMS = names.named_numbers({number: name for name, number in pe.SUBSYSTEMS.items()})
-_SELECTIONS = names.named_numbers(names.constants(coff, "IMAGE_COMDAT_SELECT_"))
 _STORAGE_CLASSES = names.named_numbers(names.constants(coff, "IMAGE_SYM_CLASS_"))
 _BASE_RELOCATIONS = names.named_numbers(names.constants(pe, "IMAGE_REL_BASED_"))
-_DLL_FLAGS = names.named_flags(names.constants(pe, "IMAGE_DLLCHARACTERISTICS_"), " ")
-_SECTION_FLAGS = names.named_flags(
-    {
-        coff.IMAGE_SCN_MEM_READ: "R",
-        coff.IMAGE_SCN_MEM_WRITE: "W",
-        coff.IMAGE_SCN_MEM_EXECUTE: "X",
-        coff.IMAGE_SCN_MEM_SHARED: "S",
-        coff.IMAGE_SCN_MEM_DISCARDABLE: "D",
-        coff.IMAGE_SCN_LNK_COMDAT: "G",
-        coff.IMAGE_SCN_LNK_INFO: "I",
-        coff.IMAGE_SCN_LNK_REMOVE: "E",
-    },
-    "",
-)
-_SECTION_TYPES = names.named_flags(names.constants(coff, "IMAGE_SCN_CNT_"), " ")
-_CONTENT_FLAGS = sum(names.constants(coff, "IMAGE_SCN_CNT_"))
-_SHOWN_OTHERWISE = _CONTENT_FLAGS | coff.IMAGE_SCN_ALIGN_MASK | coff.IMAGE_SCN_LNK_NRELOC_OVFL
 _PADDING = b"\xcc\x90\0"
 
 
@@ -55,20 +35,12 @@ class WindowsParts(Parts):
 
     @cached_property
     def labels(self) -> list[Label]:
-        file = self._file
-        homes = ((one, file.sections[one.section - 1]) for one in file.names)
-        return [
-            Label(
-                one.section * file.is_object,
-                one.address,
-                0,
-                home.address + home.size,
-                one.name,
-                self._request.show(one.name),
-            )
-            for one, home in homes
-            if home.is_code
-        ]
+        file, labels = self._file, []
+        for name, number, address in file.names:
+            if (home := file.sections[number - 1]).is_code:
+                limit = home.address + home.size
+                labels.append(Label(number * file.is_object, address, 0, limit, name, self._request.show(name)))
+        return labels
 
     @property
     def records(self) -> list[UnwindRecord]:
@@ -117,61 +89,19 @@ class WindowsParts(Parts):
         sizes.add(file.size, headers, rows, symbols)
 
     def header(self) -> Facts:
-        file, image = self._file, self._file.image
-        kind = "IMPORT" if file.imported else "REL" if not image else "DLL" if image.is_dll else "EXEC"
-        facts: Facts = {
-            "format": "PE" if image else "COFF",
-            "type": kind,
-            "machine": file.target.name,
-            "size": file.size,
-        }
-        if image:
-            optional = image.optional
-            facts |= {field: optional[field] for field in ("entry", "image_base", "image_size", "stack_reserved")}
-            facts |= {"subsystem": _SUBSYSTEMS[optional["subsystem"]], "flags": _DLL_FLAGS[optional["dll_flags"]]}
-            facts["timestamp"] = image.header["timestamp"]
-        return facts
+        return windows_structure.header(self._file)
 
     def sections(self) -> Table:
-        rows = [
-            (
-                number,
-                printable(one.name),
-                _SECTION_TYPES[one.flags & _CONTENT_FLAGS],
-                _SECTION_FLAGS[one.flags & ~_SHOWN_OTHERWISE],
-                *one[2:],
-            )
-            for number, one in enumerate(self._file.sections, 1)
-        ]
-        return Table.of_rows("index name type flags address offset size file_size align", rows)
+        return windows_structure.sections(self._file)
 
     def groups(self) -> Table:
-        """Return each COMDAT, with the associative sections that stay or go with it."""
-        sections, shown = self._file.objects.sections, self._shown_names
-        rows = [
-            (
-                index + 1,
-                shown[leader] if (leader := sections.leader[index]) >= 0 else "",
-                True,
-                _SELECTIONS[int(sections.selection[index])],
-                (members + 1).tolist(),
-            )
-            for index, members in (group_rows(sections.parent) if sections.selection.any() else ())
-            if sections.selection[index]
-        ]
-        return Table.of_rows("index signature is_comdat selection sections", rows)
+        return windows_structure.groups(self._file, self._shown_names)
 
     def directories(self) -> Table:
-        image, rows = self._file.image, []
-        for number, (address, size) in zip(pe.Directory, image.directories if image else (), strict=False):
-            # A certificate is not loaded, and its address is an offset in the file.
-            home = image.section_at(address) if image and number != pe.Directory.CERTIFICATE else None
-            rows += [(number.name, address, size, printable(home.name) if home else "")] * bool(size)
-        return Table.of_rows("name address size section", rows)
+        return windows_structure.directories(self._file)
 
     def directives(self) -> list[str]:
-        text = b" ".join(map(self._file.contents, self._file.named(".drectve")))
-        return [printable(word) for word in text.replace(b"\0", b" ").split()]
+        return windows_structure.directives(self._file)
 
     def imports(self) -> Table:
         file = self._file
@@ -185,18 +115,11 @@ class WindowsParts(Parts):
 
     def exports(self) -> Table:
         entries = self._file.image.exports()[1] if self._file.image else []
-        places = {function.start for function in self.chosen or ()}
-        rows = [
-            (
-                one.ordinal,
-                self._request.show(decode_name(one.name)) or None,
-                address,
-                "DATA" if one.is_data else "CODE",
-                printable(one.forward) or None,
-            )
-            for one, address in entries
-            if self.chosen is None or address in places
-        ]
+        starts, rows = {function.start for function in self.chosen or ()}, []
+        for export, address in entries:
+            if self.chosen is None or address in starts:
+                name, kind = self._request.show(decode_name(export.name)), "DATA" if export.is_data else "CODE"
+                rows.append((export.ordinal, name or None, address, kind, printable(export.forward) or None))
         return Table.of_rows("ordinal name address type forward", rows)
 
     @cached_property
@@ -230,15 +153,13 @@ class WindowsParts(Parts):
         )
         if self.chosen is not None:
             places = {function[:2] for function in self.chosen}
-            rows = enumerate(
-                zip(entries["section_index"], entries["value"], entries["name"], entries["section"], strict=True)
-            )
-            kept = [
-                row
-                for row, (index, at, name, home) in rows
-                if index and (index * file.is_object, at) in places and name != home
+            is_kept = [
+                one["section_index"]
+                and (one["section_index"] * file.is_object, one["value"]) in places
+                and one["name"] != one["section"]
+                for one in entries.to_objects()
             ]
-            entries = entries.take(kept)
+            entries = entries.take(np.flatnonzero(is_kept).tolist())
         return [{"section": None, "entries": entries}] if entries else []
 
     def _relocation_tables(self) -> list[Facts]:

@@ -69,7 +69,7 @@ def check_entry(link: Resolved, externals: Externals) -> None:
 def check_thread_locals(link: Resolved, sections: Ints) -> None:
     """Windows finds the thread-locals through `_tls_used`. Ours comes with `_tls_index`, unless the user has that."""
     objects = link.inputs.objects
-    if link.target_of(TLS_INDEX) < link.resolution.first_external <= link.target_of(TLS_DIRECTORY):
+    if link.defines(TLS_INDEX) and not link.defines(TLS_DIRECTORY):
         for section in sections[in_groups(objects, THREAD_LOCALS)[sections]][:1].tolist():
             what = "it holds thread-locals, and the objects define _tls_index but not _tls_used"
             raise LinkError(Diagnostic(objects.place(section), what, "leave both to the linker, or define both"))
@@ -77,7 +77,7 @@ def check_thread_locals(link: Resolved, sections: Ints) -> None:
 
 def check_start_up(link: Resolved, sections: Ints, is_dll: bool) -> list[Diagnostic]:
     """Without our start-up code, nothing runs the lists of constructors. Refuse that, or return a warning."""
-    if link.target_of(LIST_RUNNER) < link.resolution.first_external:
+    if link.defines(LIST_RUNNER):
         return []
     objects, entry = link.inputs.objects, decode_name(link.settings.entry)
     lists = sections[in_groups(objects, *_LISTS)[sections] & (objects.sections.size[sections] != 0)].tolist()

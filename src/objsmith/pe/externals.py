@@ -6,7 +6,7 @@ import numpy as np
 
 from objsmith.coff.groups import in_groups
 from objsmith.coff.linkage import SLOT_PREFIX, Import
-from objsmith.coff.tables import ABSOLUTE, COMMON
+from objsmith.coff.tables import ABSOLUTE, COMMON, Objects
 from objsmith.columns.arrays import NONE, Column, Ints, distinct
 from objsmith.frozen import Frozen
 from objsmith.pe.inputs import Inputs
@@ -52,34 +52,32 @@ def bind_externals(
     kind = kind_of_section[section_of_targets(inputs, names)]
     externals = Externals(kind, {}, {}, {}, {})
 
-    pending = distinct(np.concatenate([targets[targets >= first_external] for targets in (used, roots)])).tolist()
-    texts = names.texts(np.array(pending, np.int64) - first_external)
-    for target, text in zip(pending, texts, strict=True):
+    pending = distinct(np.concatenate([targets[targets >= first_external] for targets in (used, roots)]))
+    for target, text in zip(pending.tolist(), names.texts(pending - first_external), strict=True):
         name = target - first_external
+        is_slot = names.pointee[name] != NONE
+        source = find_import(inputs, text.removeprefix(SLOT_PREFIX) if is_slot else text)
         kind[target] = Kind.PLACED
-        if names.pointee[name] != NONE:
-            if source := find_import(inputs, text.removeprefix(SLOT_PREFIX)):
-                externals.slots[target] = source
-                continue
-            pointee = int(resolution.target_of_name[names.pointee[name]])
-            if pointee < first_external:
-                externals.pointers[target] = pointee
-                continue
-        elif text in IMAGE_BASE_NAMES:
+        if _is_landmark(text, objects, sections):
             externals.landmarks[target] = text
-            continue
-        elif text.startswith((START_PREFIX, STOP_PREFIX)):
-            # The start-up code's lists, whose names begin with a dot, have bounds even if they are empty.
-            group = bounded_name(text)
-            if group.startswith(b".") or in_groups(objects, group)[sections].any():
-                externals.landmarks[target] = text
-                continue
-        elif source := find_import(inputs, text):
+        elif source and is_slot:
+            externals.slots[target] = source
+        elif source:
             externals.imports[target] = source
             kind[target] = Kind.VARIABLE if source.is_data else Kind.FUNCTION
-            continue
-        kind[target] = Kind.UNDEFINED if resolution.is_required[name] else Kind.ABSENT
+        elif is_slot and (pointee := int(resolution.target_of_name[names.pointee[name]])) < first_external:
+            externals.pointers[target] = pointee
+        else:
+            kind[target] = Kind.UNDEFINED if resolution.is_required[name] else Kind.ABSENT
     return externals
+
+
+def _is_landmark(name: bytes, objects: Objects, sections: Ints) -> bool:
+    if not name.startswith((START_PREFIX, STOP_PREFIX)):
+        return name in IMAGE_BASE_NAMES
+    # The start-up code's lists, whose names begin with a dot, have bounds even if they are empty.
+    group = bounded_name(name)
+    return group.startswith(b".") or bool(in_groups(objects, group)[sections].any())
 
 
 def bounded_name(landmark: bytes) -> bytes:

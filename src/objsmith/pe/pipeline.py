@@ -1,4 +1,8 @@
-"""A PE link, as one list of passes."""
+"""A PE link, as one list of passes.
+
+The first half settles names: which archive members are linked, and which definition each name gets. The second
+settles the image: which sections stay, what comes from DLLs, where everything is, and at last the bytes.
+"""
 
 import numpy as np
 
@@ -13,7 +17,8 @@ from objsmith.pe.checks import (
     check_thread_locals,
 )
 from objsmith.pe.emit import emit, target_addresses
-from objsmith.pe.exports import choose_exports, exported_names, plan_exports
+from objsmith.pe.export_table import plan_exports
+from objsmith.pe.exports import choose_exports, exported_names
 from objsmith.pe.externals import bind_externals
 from objsmith.pe.headers import image_base
 from objsmith.pe.inputs import read_inputs
@@ -27,7 +32,7 @@ from objsmith.pe.resolution import resolve
 from objsmith.pe.resolved import Resolved
 from objsmith.pe.scan import find_uses, scan
 from objsmith.pe.selection import select
-from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, TLS_DIRECTORY, choose_entry, settle
+from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, choose_entry, settle
 
 
 def link_image(options: Options) -> LinkedImage:
@@ -39,11 +44,9 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     run = stopwatch.run
     link = _resolve(options, stopwatch, included)
     inputs, names, resolution, settings = link.inputs, link.names, link.resolution, link.settings
-    objects = inputs.objects
+    objects, tls = inputs.objects, link.tls_directory
     check_import_lists(link)
     exports = run(choose_exports, options, inputs, names, resolution, settings)
-    tls = link.target_of(TLS_DIRECTORY)
-    tls = tls if tls < resolution.first_external else NONE
     roots = resolution.target_of_name[np.concatenate([link.roots, exports.name[exports.name != NONE]])]
 
     sections, graph = resolution.sections, None
@@ -56,7 +59,8 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     scanned = run(scan, objects, uses, externals, tls)
     check_relocations(link, uses, scanned)
     if len(scanned.patched) and not included:
-        return _link(options, stopwatch, [POINTER_PATCHER])  # rare, and only known now
+        # Pointers to DLLs' variables need more start-up code. They are rare, so simply start over with it.
+        return _link(options, stopwatch, [POINTER_PATCHER])
     check_entry(link, externals)
     check_thread_locals(link, sections)
     warnings = check_start_up(link, sections, options.is_dll)

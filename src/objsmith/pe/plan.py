@@ -6,7 +6,7 @@ from objsmith.coff.tables import Objects
 from objsmith.columns.arrays import Ints, aligned_starts, distinct, mask_of, where
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
-from objsmith.pe.exports import ExportTable
+from objsmith.pe.export_table import ExportTable
 from objsmith.pe.externals import Externals, Kind
 from objsmith.pe.import_table import ImportTable, plan_imports
 from objsmith.pe.layout import Part

@@ -1,9 +1,13 @@
 """Tell what a link did: where everything is, and why it is there."""
 
+import numpy as np
+
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Ints, where
+from objsmith.columns.arrays import NONE, Ints, lookup, where
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.linking.reachability import path_to_root
+from objsmith.linking.reasons import files_named, why_linked
+from objsmith.linking.spelling import demangle
 from objsmith.pe.diagnostics import symbol_place
 from objsmith.pe.externals import Kind
 from objsmith.pe.layout import Layout
@@ -34,27 +38,22 @@ def link_map(link: Resolved, plan: Plan, layout: Layout, address_of_target: Ints
 
 def why(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[str]:
     """Explain a symbol, an archive member (`f.obj` or `util.lib(f.obj)`) or an object, from it back to a root."""
-    endings = f"/{subject}", f"\\{subject}", f"({subject})"
-    labels = link.inputs.objects.labels
-    files = [file for file, label in enumerate(labels) if label == subject or label.endswith(endings)]
-    selected = [file for file in files if link.selection.is_selected[file]]
-    lines = [line for file in selected or files for line in _why_file(link, file)]
+    files = files_named(subject, link.inputs.objects.labels, link.selection.is_selected)
+    lines = [line for file in files for line in _why_file(link, file)]
     return [*map(printable, lines or _why_symbol(link, plan, graph, subject))]
 
 
 def _why_file(link: Resolved, file: int) -> list[str]:
-    labels, selection, lines = link.inputs.objects.labels, link.selection, []
-    if not selection.is_selected[file]:
-        return [f"{labels[file]} is not linked: nothing needs what it defines"]
-    reasons, referrers = selection.selector.reasons(), selection.selector.referrers()
-    while reasons[file] != NONE:
-        user = NONE if referrers[file] == NONE else int(selection.references.file[referrers[file]])
-        cause = "the entry point, an option or a directive" if user == NONE else labels[user]
-        lines.append(f"{labels[file]} defines {decode_name(link.names.texts(reasons[[file]])[0])}, needed by {cause}")
-        if user == NONE:
-            return lines
-        file = user
-    return [*lines, f"{labels[file]} is named in the link"]
+    selection = link.selection
+    reason, referrer = (
+        selection.selector.reasons(),
+        lookup(selection.references.file, selection.selector.referrers(), NONE),
+    )
+
+    def spell(name: int) -> str:
+        return demangle(link.names.texts(np.array([name]))[0])
+
+    return why_linked(file, link.inputs.objects.labels, selection.is_selected, reason, referrer, spell)
 
 
 def _why_symbol(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[str]:

@@ -52,11 +52,7 @@ def select(inputs: Inputs, names: Names, roots: Ints) -> Selection:
     selector = Selector(len(inputs.objects.labels), len(names), definitions, references, offers)
 
     if inputs.import_lists:
-        offered = [text for offer in inputs.import_lists for text in offer.imports]
-        position = np.array([offer.position for offer in inputs.import_lists for _ in offer.imports])
-        found = names.find(offered)
-        found, position = found[found != NONE], position[found != NONE]
-        selector.define(found[(first_offer[found] == NONE) | (first_offer[found] >= position)])
+        selector.define(_imported_first(inputs, names, first_offer))
 
     alternates: dict[int, int] = {}
     is_asked = np.zeros(len(names), np.bool_)
@@ -69,6 +65,15 @@ def select(inputs: Inputs, names: Names, roots: Ints) -> Selection:
             break
     files = selector.rank().argsort()[: np.count_nonzero(selector.is_selected)]
     return Selection(selector, references, selector.is_selected, files, alternates)
+
+
+def _imported_first(inputs: Inputs, names: Names, first_offer: Ints) -> Ints:
+    """Return the names that a DLL among the inputs offers before any archive does."""
+    found = names.find([text for offer in inputs.import_lists for text in offer.imports])
+    position = np.array([offer.position for offer in inputs.import_lists for _ in offer.imports])
+    found, position = found[found != NONE], position[found != NONE]
+    imported: Ints = found[(first_offer[found] == NONE) | (first_offer[found] >= position)]
+    return imported
 
 
 def _further_needs(
