@@ -11,7 +11,7 @@ from ctypes import CFUNCTYPE, c_int, c_void_p
 
 import pytest
 
-from objsmith import LoadError, link, load
+from objsmith import LoadError, ObjsmithError, link, load
 from support.loading import Note, by_route, call, mappings, permissions, saved
 from support.machines import HOST
 from support.programs import calling, compiled, constant
@@ -51,7 +51,10 @@ def test_a_closed_module_raises(route):
         function = module.function("f", c_int)
         with pytest.raises(ctypes.ArgumentError) as kept_traceback:
             module.function("f", c_int, c_int)("text")
-    assert module.closed and notes == [1] and kept_traceback
+        mistakes = [lambda: module.function("f", int), lambda: module.address("g")]
+        mistakes += [lambda: load([calling(HOST, "g", "nowhere")], modules=[module])]
+        kept_tracebacks = [pytest.raises(ObjsmithError, mistake) for mistake in mistakes]
+    assert module.closed and notes == [1] and kept_traceback and kept_tracebacks
     module.close()
     uses = [function, lambda: module.address("f"), lambda: call(module), module.__enter__]
     uses += [lambda: load([calling(HOST, "g", "f")], modules=[module])]

@@ -10,10 +10,10 @@ from ctypes import CFUNCTYPE, c_char_p, c_double, c_int, c_ulong, c_void_p, py_o
 
 import pytest
 
-from objsmith import LinkError, LoadError, ObjectWriter, UsageError, archive, embed, link, load
+from objsmith import Code, LinkError, LoadError, ObjectWriter, ObjsmithError, UsageError, archive, embed, link, load
 from support.loading import by_route, call, saved
 from support.machines import ARM, HOST, X86
-from support.objects import snippet
+from support.objects import returning, snippet
 from support.programs import calling, compiled, constant, from_llvm, hello
 from support.tools import run
 
@@ -165,6 +165,20 @@ def test_what_cannot_be_loaded():
 def test_bad_addresses(value):
     with pytest.raises(UsageError, match=r"symbols\['g'\]: .* is no address"):
         load([calling(HOST, "f", "g")], symbols={"g": value})
+
+
+def test_the_likeliest_mistakes_get_their_remedy():
+    with pytest.raises(LoadError, match="did you mean 'strlen'"):
+        load([calling(HOST, "f", "strlem")])
+    with pytest.raises(LoadError, match="did you mean 'report'"):
+        load([calling(HOST, "f", "reprot")], symbols={"report": CFUNCTYPE(None)(print)})
+    for body in returning(HOST, 1), Code(HOST.target):
+        with pytest.raises(ObjsmithError, match="put machine code in an ObjectWriter"):
+            load([body])
+    obj = constant(HOST, "first", 0)
+    obj.function("f", **snippet(HOST, "address", "puts"))
+    with pytest.raises(LinkError, match=r"(?s)f\+0x.*cannot reach 'puts', which is outside the module.*Ref\.CALLEE"):
+        load([obj])
 
 
 def test_symbols_may_be_a_function(route):

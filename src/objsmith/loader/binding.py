@@ -29,14 +29,14 @@ class Binder(ABC):
     may_hand_out_pointers = False  # whether the module may give the system a pointer into itself, to keep
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:
-        self.image, self.earlier, self._symbols = image, earlier, symbols
+        self.image, self.earlier, self.symbols = image, earlier, symbols
         self.bound: dict[bytes, int | None] = {}  # each name is looked up once
 
     def bind(self, name: bytes) -> int | None:
         """Return a name's address from `symbols`, `modules` or the system; None if none of them has it."""
         if name in self.bound:
             return self.bound[name]
-        address = None if self._symbols is None else self._given(decode_name(name), self._symbols)
+        address = None if self.symbols is None else self._given(decode_name(name), self.symbols)
         if address is None:
             for image in self.earlier:
                 if found := image.exports.find(name):

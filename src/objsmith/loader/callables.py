@@ -27,10 +27,10 @@ class _Storage(ctypes.c_void_p):
     holds: list[object]
 
 
-def make_callable(owner: object, claim: Claim[Image], address: int, signature: tuple[Any, ...]) -> Any:
-    """Return a callable for a function of `owner`, a module. `signature` is the arguments of `_callable_type`."""
+def make_callable(owner: object, claim: Claim[Image], address: int, types: tuple[Any, Any, bool]) -> Any:
+    """Return a callable for a function of `owner`, a module. `types` is what `callable_types` returned."""
     image = claim.resource
-    callable_type, target_type, passes_python = _callable_type(*signature)
+    callable_type, target_type, passes_python = types
     image.calls_python |= passes_python
     image.memory.hold()
     storage = _Storage(address)
@@ -79,7 +79,7 @@ def _on_target(name: str) -> property:
 
 
 @lru_cache(maxsize=1024)
-def _callable_type(python_api: bool, result: Any, *arguments: Any) -> tuple[Any, Any, bool]:
+def callable_types(python_api: bool, result: Any, *arguments: Any) -> tuple[Any, Any, bool]:
     """Return the types of a callable and of its target, and whether calls can hand over a way into Python."""
     if result is not None and not hasattr(result, "from_param"):
         raise TypeError(f"the result {result!r} is no ctypes type")  # ctypes would call it on a C int

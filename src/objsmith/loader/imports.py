@@ -1,11 +1,9 @@
 """Settle where each undefined symbol of a module's parts comes from, before anything is placed."""
 
-from objsmith.binary import decode_name
-from objsmith.errors import Diagnostic
 from objsmith.loader.binding import Binder
+from objsmith.loader.explain import undefined
 from objsmith.loader.part import CannotPlace, NameClash, Part
 
-UNDEFINED_HINT = "define it, or pass it in symbols=, modules= or libraries="
 _MOST_DIAGNOSTICS = 20
 
 
@@ -28,8 +26,8 @@ def bind_imports(parts: list[Part], binder: Binder, origin_name: bytes) -> None:
                 own = own | supplied.definitions
                 supplied.hidden = list(supplied.definitions)
                 parts.append(supplied)
-    if missing and (undefined := {name: label for name, label in reversed(missing) if name not in own}):
-        raise CannotPlace(*(_undefined(*item) for item in sorted(undefined.items())[:_MOST_DIAGNOSTICS]))
+    if missing and (label_of_name := {name: label for name, label in reversed(missing) if name not in own}):
+        raise CannotPlace(*(undefined(*item) for item in sorted(label_of_name.items())[:_MOST_DIAGNOSTICS]))
 
 
 def _add_definitions(own: dict[bytes, int], part: Part) -> None:
@@ -37,8 +35,3 @@ def _add_definitions(own: dict[bytes, int], part: Part) -> None:
     own.update(part.definitions)
     if len(own) != expected:
         raise NameClash.because(part.label, "it defines a name that another object defines too")
-
-
-def _undefined(name: bytes, label: str) -> Diagnostic:
-    what, notes = f"undefined symbol: {decode_name(name)}", (f"referenced by {label}",)
-    return Diagnostic("", what, UNDEFINED_HINT, notes, "undefined-symbol", {"symbol": name})

@@ -9,10 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from objsmith.errors import Diagnostic, LoadError, UsageError
+from objsmith.errors import Diagnostic, LoadError, ObjsmithError, UsageError
 from objsmith.files import StrPath, reporting
 from objsmith.loader.binding import Binder, Symbols
 from objsmith.loader.counting import Claim
+from objsmith.loader.explain import MACHINE_CODE_HINT, with_advice
 from objsmith.loader.image import Image
 from objsmith.loader.module import Module, claim_of
 from objsmith.loader.part import File
@@ -57,10 +58,10 @@ def load(
     """
     host = _host()
     files: list[File] = []
-    claims = []  # they keep the earlier modules whole during the load, even if another thread closes them
+    earlier: list[Module] = []
     for item in inputs if type(inputs) is list else as_list(inputs, "inputs"):
         if isinstance(item, Module):
-            claims.append(claim_of(item))
+            earlier.append(item)
         else:
             files.append(_read(item, len(files) + 1, host))
     if not files:
@@ -68,18 +69,25 @@ def load(
     for module in () if modules == () else as_list(modules, "modules"):
         if not isinstance(module, Module):
             raise UsageError(Diagnostic("modules", "not every item is a Module", "pass what load() returned"))
-        claims.append(claim_of(module))
+        earlier.append(module)
     if not (symbols is None or isinstance(symbols, dict | Mapping) or callable(symbols)):
         what = f"expected a mapping or a function, not a {type(symbols).__name__}"
         raise UsageError(Diagnostic("symbols", what, "write {name: address}"))
 
+    # These keep the earlier modules whole during the load, even if another thread closes them.
+    claims = [*map(claim_of, earlier)]
     image = Image(_label(files))
+    binder = host.make_binder(image, symbols, [claim.resource for claim in claims])
     try:
-        binder = host.make_binder(image, symbols, [claim.resource for claim in claims])
         host.load(files, binder, _texts(libraries, "libraries"), _texts(library_paths, "library_paths"), perf)
-    except BaseException:
-        image.release()
-        raise
+    except BaseException as error:
+        try:
+            if isinstance(error, ObjsmithError):
+                raise with_advice(error, files, binder) from None
+            raise
+        finally:
+            image.release()
+            claims.clear()  # a traceback would keep them
     return Module(Claim(image), is_pinned=binder.may_hand_out_pointers)
 
 
@@ -98,6 +106,8 @@ def _read(item: Any, number: int, host: _Host) -> File:
         where = f"input {number}"
         if is_writer(item) and hasattr(item, "assembled"):
             return File(name_of(item, where), None, assembled=item.assembled())
+        if hasattr(item, "emit"):
+            raise UsageError(Diagnostic(where, f"a {type(item).__name__} is only a function's body", MACHINE_CODE_HINT))
         return File(name_of(item, where), memoryview(contents_of(item, where)))
     path = os.fspath(item)
     with reporting(path, "read"), open(path, "rb") as file:

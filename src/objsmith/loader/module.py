@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
-from objsmith.loader.callables import disable, make_callable
+from objsmith.loader.callables import callable_types, disable, make_callable
 from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
 
@@ -63,8 +63,8 @@ class Module:
 
         It is valid until `close()`: from now on the module stays loaded even if nothing refers to it.
         """
+        address, symbol_type = self._find(name)
         claim = claim_of(self)
-        address, symbol_type = self._find(claim.resource, name)
         if symbol_type == elf.STT_TLS:
             address = claim.resource.find_thread_local(encode_name(name)) or 0
         if self._addresses is None:
@@ -80,15 +80,18 @@ class Module:
         It keeps the module alive, and raises `LoadError` once the module is closed. Other threads
         run during a call, unless `python_api` says that the function uses CPython's API.
         """
-        claim = self._claim or self._refuse()
-        address, symbol_type = self._find(claim.resource, name)
+        address, symbol_type = self._find(name)
         if not address or symbol_type in _DATA_TYPES:
             raise LoadError(Diagnostic(self._label, f"{name!r} is not a function", "use address() for data"))
         try:
-            function = make_callable(self, claim, address, (python_api, result, *arguments))
+            types = callable_types(python_api, result, *arguments)
         except TypeError as error:
-            hint = "give ctypes types, such as ctypes.c_int"
-            raise UsageError(Diagnostic(f"function {name!r}", f"bad signature: {error}", hint)) from None
+            has_list = any(isinstance(kind, list | tuple) for kind in (result, *arguments))
+            what = f"bad signature: {'it has a list in place of a type' if has_list else error}"
+            hint = "give ctypes types one by one, the result's first: function(name, ctypes.c_int, ctypes.c_char_p)"
+            raise UsageError(Diagnostic(f"function {name!r}", what, hint)) from None
+        claim = self._claim or self._refuse()  # only now, or an error's traceback would keep the module from ending
+        function = make_callable(self, claim, address, types)
         function.__name__ = name
         if function.returns_function:
             _pinned.add(self)  # what it returns is as good as an address
@@ -112,8 +115,8 @@ class Module:
     def _refuse(self, *_: object) -> NoReturn:
         raise LoadError(Diagnostic(self._label, "the module is closed", "use it before close(), or load it again"))
 
-    def _find(self, image: Image, name: str) -> tuple[int, int]:
-        if isinstance(name, str) and (found := image.exports.find(encode_name(name))):
+    def _find(self, name: str) -> tuple[int, int]:
+        if isinstance(name, str) and (found := claim_of(self).resource.exports.find(encode_name(name))):
             return found
         from difflib import get_close_matches
 

@@ -14,11 +14,11 @@ from operator import itemgetter
 
 import numpy as np
 
-from objsmith.binary import decode_name
 from objsmith.columns.arrays import Column, Ints, distinct, where
 from objsmith.linking.relocate import relocate
 from objsmith.loader.arena import Arena
 from objsmith.loader.binding import Binder
+from objsmith.loader.explain import out_of_reach, unusable_relocation
 from objsmith.loader.image import Exports
 from objsmith.loader.imports import bind_imports
 from objsmith.loader.machines import CALLEE, NEARBY, ORIGIN, SLOT, STUB_SIZE, VALUE_COUNT, Machine
@@ -135,7 +135,7 @@ class PlacedPart:
         section, offset, _, symbol, addend = part.relocations
         room = np.array(self._sizes).take(section) - machine.field_size_of_type.take(self._types, mode="clip")
         if 1 in (is_bad := offset > room).tobytes():
-            raise self._failure(int(is_bad.argmax()), "is not supported, or lies outside its section")
+            raise unusable_relocation(part, int(is_bad.argmax()), machine)
         try:
             if self._slot_symbols is not None:
                 self._write_slots(arena, starts[CONSTANTS] + self._slots, self._slot_symbols, values)
@@ -146,7 +146,7 @@ class PlacedPart:
         np.add(offsets, offset, offsets, dtype=np.int64, casting="unsafe")
         forms = machine.form_of_type.take(self._types)
         for row, _ in relocate(arena.array, arena.base, machine.relocations, forms, offsets, targets, origin):
-            raise self._failure(row, "cannot reach")
+            raise out_of_reach(part, row, machine)
         rows = part.unwind
         return (targets.take(rows), offsets.take(rows)) if rows is not None and len(rows) else None
 
@@ -187,15 +187,3 @@ class PlacedPart:
             row = symbol * VALUE_COUNT
             values[row], values[row + NEARBY], values[row + CALLEE] = address, nearby, callee
         arena.bytes[start : stub - arena.base] = b"".join(stubs)
-
-    def _failure(self, row: int, problem: str) -> CannotPlace:
-        assert self.part.relocations
-        section, offset, number, symbol, _ = (int(column[row]) for column in self.part.relocations)
-        reloc = self._machine.relocations.get(number)
-        place = f"{self.part.label}: section {section}+{offset:#x}"
-        what = f"{reloc.name if reloc else f'relocation type {number}'} {problem}"
-        name = next((name for imported, name, _, _ in self.part.imports if imported == symbol), None)
-        if problem != "cannot reach" or name is None:
-            return CannotPlace.because(place, what + " its target" * (problem == "cannot reach"))
-        hint = "it may be at any distance: use Ref.GOT or Ref.POINTER; in C or LLVM, declare it dllimport"
-        return CannotPlace.because(place, f"{what} '{decode_name(name)}'", hint)

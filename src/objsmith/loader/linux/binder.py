@@ -36,6 +36,7 @@ class LinuxBinder(Binder):
     libraries: Sequence[tuple[int, frozenset[bytes]]] = ()  # each one's handle, and the names that it defines
     needed: tuple[str, ...] = ()  # the libraries in which the dynamic linker is to find thread-locals
     has_handle = False  # whether the module has our `__dso_handle`, whose destructor runs its exit handlers
+    out_of_reach: tuple[Diagnostic, ...] = ()  # why the module could not be placed, if an import was too far
     _exit_handlers: ExitHandlers | None = None
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from objsmith.errors import PositionDependentError
 from objsmith.loader.counting import keep_forever
+from objsmith.loader.explain import ImportOutOfReach
 from objsmith.loader.linux import debugger, dl
 from objsmith.loader.linux.binder import LinuxBinder
 from objsmith.loader.linux.objects import add_import, function_rows, is_object, view
@@ -65,7 +67,8 @@ def _place(parts: list[Part], binder: LinuxBinder) -> Arrays | None:
     """Place a module directly, if that can be done."""
     try:
         placed = place(parts, binder, host_machine())
-    except CannotPlace:
+    except CannotPlace as error:
+        binder.out_of_reach = error.diagnostics if isinstance(error, ImportOutOfReach) else ()
         return None
     for one in placed:
         debugger.register(binder.image, symbol_file(one.part, one.addresses))
@@ -88,6 +91,10 @@ def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder:
     if unique.shared:
         inputs, data, obj = as_one_object([File(label, data)], label)
     parts = None if perf else _view([File(label, data)])
-    arrays = (parts and _place(parts, binder)) or load_linked(inputs, obj, binder, perf=perf)
+    try:
+        arrays = (parts and _place(parts, binder)) or load_linked(inputs, obj, binder, perf=perf)
+    except PositionDependentError as error:
+        # The linker takes an import's address for an absolute symbol, so its words would mislead.
+        raise PositionDependentError(*binder.out_of_reach or error.diagnostics) from None
     unique.publish()
     return arrays

@@ -7,7 +7,7 @@ from objsmith.elf.read import read_elf
 from objsmith.errors import Diagnostic, LinkError, LoadError, UsageError
 from objsmith.linker.api import link_image
 from objsmith.linker.model.options import Input, LinkOptions
-from objsmith.loader.imports import UNDEFINED_HINT
+from objsmith.loader.explain import UNDEFINED_HINT
 from objsmith.loader.linux.objects import is_object
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File

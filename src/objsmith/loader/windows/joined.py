@@ -6,8 +6,8 @@ It selects archive members, drops COMDAT copies, and resolves weak externals and
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.coff.groups import UNWIND_TABLE, group_of, in_groups
-from objsmith.coff.tables import ABSOLUTE, COMMON
+from objsmith.coff.groups import UNWIND_TABLE, in_groups
+from objsmith.coff.tables import ABSOLUTE, COMMON, group_of
 from objsmith.columns.arrays import NONE, Column, Ints, distinct, mask_of, where
 from objsmith.elf.constants import STT_OBJECT
 from objsmith.errors import LinkError
