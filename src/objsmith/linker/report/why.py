@@ -14,6 +14,7 @@ from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.symbols.selection import Selection
 from objsmith.linking.reachability import path_to_root
+from objsmith.linking.reasons import files_named, why_linked
 
 
 def why(
@@ -29,13 +30,11 @@ def why(
     symbols, file_names, demangle = objects.symbols, objects.files.name, located.options.demangle
 
     def why_file(file: int) -> list[str]:
-        return list(map(printable, _why_file(file, objects, names, selection, demangle)))
+        chain = file_names, selection.is_selected, selection.wanted_name, selection.referrer
+        return list(map(printable, why_linked(file, *chain, lambda name: readable(names.text(name), demangle))))
 
-    endings = f"/{subject}", f"({subject})"
-    if files := [file for file, name in enumerate(file_names) if name == subject or name.endswith(endings)]:
-        return [
-            line for file in [file for file in files if selection.is_selected[file]] or files for line in why_file(file)
-        ]
+    if files := files_named(subject, file_names, selection.is_selected):
+        return [line for file in files for line in why_file(file)]
     name = names.find([subject])[0]
     origin = Origin.UNUSED if name == NONE else resolution.origin[name]
     if origin == Origin.LIBRARY:
@@ -58,20 +57,6 @@ def why(
             lines += _why_live(int(section), objects, graph, demangle)
         lines += why_file(file)
     return list(map(printable, lines))
-
-
-def _why_file(file: int, objects: Objects, names: Names, selection: Selection, demangle: bool) -> list[str]:
-    files, lines = objects.files.name, []
-    if not selection.is_selected[file]:
-        return [f"{files[file]} is not linked: nothing needs what it defines"]
-    while selection.wanted_name[file] != NONE:
-        name, referrer = names.text(int(selection.wanted_name[file])), selection.referrer[file]
-        cause = "the entry point, an option or a library" if referrer == NONE else files[referrer]
-        lines.append(f"{files[file]} defines {readable(name, demangle)}, needed by {cause}")
-        if referrer == NONE:
-            return lines
-        file = referrer
-    return [*lines, f"{files[file]} is named in the link"]
 
 
 def _why_live(node: int, objects: Objects, graph: Graph, demangle: bool) -> list[str]:
