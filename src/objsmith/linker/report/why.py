@@ -27,7 +27,7 @@ def why(
     graph: Graph | None,
 ) -> list[str]:
     """Explain a symbol, an archive member (`puts.o` or `libc.a(puts.o)`) or an object, from it back to a root."""
-    symbols, file_names, demangle = objects.symbols, objects.files.name, located.options.demangle
+    symbols, file_names, demangle = objects.symbols, objects.files.name.tolist(), located.options.demangle
 
     def why_file(file: int) -> list[str]:
         chain = file_names, selection.is_selected, selection.wanted_name, selection.referrer
