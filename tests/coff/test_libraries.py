@@ -55,6 +55,7 @@ def test_a_def_file_reads_the_same_however_it_is_saved(form):
         (b"EXPORTS f NONAME", "needs an ordinal"),
         (b"EXPORTS f =", "not the end of the file"),
         (b'EXPORTS "f', "no closing quote"),
+        (b"; nothing\n", "has no statement"),
         (b"SECTIONS .a READ", "not supported"),
     ],
 )

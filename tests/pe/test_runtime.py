@@ -165,6 +165,15 @@ def test_the_users_definitions_win_over_ours_and_the_systems(output_of):
     assert output_of([early, c(main, "-fno-builtin"), own]) == "1 2 3"
 
 
+def test_a_tiny_link_gives_the_same_bytes_as_one_that_reads_all_our_objects():
+    source = (
+        'volatile __int128 wide = 7; int main(void) { volatile char big[9000]; printf("%f", (double)wide + *big); }'
+    )
+    idle = wine.library("idle.lib", c("int idle;"))
+    options = {"exports": ["fabsf", "__divti3"]}
+    assert link([c(source)], **options).to_bytes() == link([c(source), idle], **options).to_bytes()
+
+
 def test_every_routine_links():
     """Each one's imports are in the built-in table."""
     names = stored_archive("startup", "windows_x86_64").names | stored_archive("helpers", "windows_x86_64").names

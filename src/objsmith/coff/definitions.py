@@ -55,6 +55,8 @@ class _Parser:
         self.label, self.line = label, 1
 
     def parse(self) -> Definitions:
+        if self._peek() == _END:
+            raise self._error("the file has no statement", "check the step that wrote it")
         module, exports = b"", []
         stack = heap = version = (0, 0)
         while (statement := self._take()) != _END:

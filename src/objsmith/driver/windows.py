@@ -3,17 +3,19 @@
 import os
 import sys
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from objsmith.binary import encode_name
+from objsmith.coff.identify import is_object
 from objsmith.driver.request import LinkRequest
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.files import read_bytes, refuse_overwriting, replacing, reporting
 from objsmith.pe.linked import LinkedImage
 from objsmith.pe.options import File, Options
 from objsmith.pe.pipeline import link_image
+from objsmith.pe.settings import KNOWN_NAMES
 from objsmith.runtime.stored import stored_archive
 
 # What these would give is built in, or is part of ucrtbase.dll on Windows.
@@ -23,7 +25,8 @@ _BUILT_IN = frozenset(
 )
 _SUFFIXES = (".lib", ".dll", ".a", ".def", ".pyd", ".obj", ".o")
 _FILE_NAMES = ("{}.lib", "lib{}.dll.a", "lib{}.a", "lib{}.lib", "{}.dll", "lib{}.dll", "{}.def")
-_RUNTIME_ARCHIVES = {"startup": "<start-up code>", "helpers": "<compiler helpers>"}
+_RUNTIME_ARCHIVES = {"helpers": "<compiler helpers>", "startup": "<start-up code>"}  # the first needs the second
+_TINY = 1 << 13
 
 
 def link_windows(request: LinkRequest) -> LinkedImage:
@@ -37,7 +40,7 @@ def link_windows(request: LinkRequest) -> LinkedImage:
     linked = link_image(
         Options(
             files=files,
-            runtime=_runtime(request.target.name),
+            runtime=_runtime(request, files),
             find_libraries=partial(_default_library, folders),
             name=encode_name(request.soname or os.path.basename(request.output)),
             is_dll=request.kind == "shared",
@@ -68,14 +71,21 @@ def _write(linked: LinkedImage, output: str, import_library: str | None) -> None
             linked.write(output)
 
 
-@cache
-def _runtime(target_name: str) -> list[tuple[str, bytes]]:
-    archives = [(label, stored_archive(kind, target_name)) for kind, label in _RUNTIME_ARCHIVES.items()]
-    return [
-        (f"{label}({member.name})", member.data)
-        for label, archive in archives
-        for member in archive.members_for(archive.names)
-    ]
+def _runtime(request: LinkRequest, files: list[File]) -> list[tuple[str, bytes]]:
+    """Return our objects that the link may need. Reading the idle ones would take half the time of a tiny link."""
+    text = None  # all the names that the inputs and options hold, and much else
+    if sum(len(file.data) for file in files) <= _TINY and all(is_object(bytes(file.data[:8])) for file in files):
+        asked = map(encode_name, (request.entry or "", *(request.exports or ())))
+        text = b"\0".join([*(file.data for file in files), *asked, *KNOWN_NAMES])
+        text = None if b"defaultlib" in text.lower() else text  # that library may need anything
+    objects: list[tuple[str, bytes]] = []
+    for kind, label in _RUNTIME_ARCHIVES.items():
+        archive = stored_archive(kind, request.target.name)
+        names = archive.names if text is None else filter(text.__contains__, archive.names)
+        members = archive.members_for(names)
+        objects = [*((f"{label}({member.name})", member.data) for member in members), *objects]
+        text = text and b"\0".join([text, *(member.data for member in members)])
+    return objects
 
 
 def _system_folders() -> tuple[str, ...]:
