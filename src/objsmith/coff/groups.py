@@ -4,7 +4,6 @@ import numpy as np
 
 from objsmith.coff import constants as coff
 from objsmith.coff.tables import Objects
-from objsmith.coff.tables import group_of as group_of
 from objsmith.columns.arrays import Mask
 
 UNWIND_TABLE, THREAD_LOCALS, RESOURCES = b".pdata", b".tls", b".rsrc"
