@@ -20,7 +20,9 @@ from objsmith.linker.model.size_classes import size_classes
 from objsmith.linker.output import pages, patching, spare
 from support.debugging import debug
 from support.tools import need, run
+from support.wine import linux_only
 
+pytestmark = linux_only("they run Linux programs, and fork")
 MODULES = 6
 # For each machine: code that takes a reference, and where in it the reference goes.
 USES = {

@@ -18,7 +18,9 @@ from objsmith import X86_64, ObjectWriter, Ref
 from objsmith.cli.main import ld_main
 from support.tools import SCRIPTS, need, run
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the server is for Linux")
+if sys.platform != "linux":
+    pytest.skip("the server is for Linux", allow_module_level=True)
+
 LINKER, OBJSMITH = SCRIPTS / "ld.objsmith", SCRIPTS / "objsmith"
 NOBODY = 65534
 

@@ -46,6 +46,15 @@ def need_module(name):
 def run(*command, status=0, **options):
     """Run a command, check its exit status (None: any), and return the finished process."""
     words = [str(word) for word in command]
+    if os.name == "nt" and _is_elf(Path(options.get("cwd") or ".", words[0])):
+        pytest.skip("not on Windows: it runs a Linux program")
     done = subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=240, **options)
     assert status in (None, done.returncode), f"{words} exited {done.returncode}\n{done.stdout}{done.stderr}"
     return done
+
+
+def _is_elf(path):
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"

@@ -57,15 +57,23 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("libraries").add_argument
     add("-l", dest="libraries", action="append", default=[], metavar="NAME", help="link libNAME.so, .a or .so.N")
     add("-L", dest="library_paths", action="append", default=[], metavar="DIR", help="look for libraries here first")
-    add("--rpath", action="append", default=[], metavar="DIR", help="where the output looks for them when it runs")
+    add(
+        "--rpath",
+        "-rpath",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="where the output looks for them when it runs",
+    )
     add("--glibc", metavar="RELEASE", help="run on this glibc, such as 2.17, and later ones; it need not be installed")
     add("--sysroot", metavar="DIR", help="the root of the system that the output is for")
     add("--libc", choices=("glibc", "musl"), help="the C library, where both are installed")
 
     add = parser.add_argument_group("contents").add_argument
     add("-e", "--entry", metavar="NAME", help="where the program starts (default: _start, which calls main)")
-    add("--soname", metavar="NAME", help="the name that programs record for this library")
+    add("--soname", "-soname", metavar="NAME", help="the name that programs record for this library")
     add("--export", dest="exports", action="append", metavar="GLOB", help="export these names, and no others")
+    add("--export-dynamic", "-export-dynamic", dest="exports", action="append_const", const="*", help="export all")
     add("--allow-undefined", action="store_true", help="let a library leave names to the program that loads it")
     add("--gc-sections", action="store_true", help="drop the sections that nothing uses")
     add("-s", "--strip", action="store_true", help="leave out the symbol table and debug information")

@@ -12,7 +12,7 @@ import numpy as np
 
 from objsmith.columns.arrays import Bytes, Ints, Mask, group_rows, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
-from objsmith.targets.linking import Template
+from objsmith.targets.linker_abi import Template
 from objsmith.targets.relocations import Base, Bits, Field, RelocType
 
 Numbers = TypeVar("Numbers", int, Ints)

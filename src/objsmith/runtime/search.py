@@ -43,8 +43,10 @@ class Search(Frozen):
         if found:
             return found
         hint = "install it, or name its folder in library_paths (-L)"
-        if name.startswith("lib") and not is_file_name:
-            hint = f"name it without its prefix, as '{name[3:]}'"
+        if self.notes:  # the system's folders were left out, so installing it would not help
+            hint = "name a copy that was built for the target by its path, or its folder in library_paths (-L)"
+        if name.startswith(("lib", "-l")) and not is_file_name:
+            hint = f"name it without its prefix, as '{name.removeprefix('-l').removeprefix('lib')}'"
         raise LinkError(self.failure(f"cannot find the library '{name}': no {wanted}", hint))
 
     def failure(self, what: str, hint: str) -> Diagnostic:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from objsmith.frozen import Frozen
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 from objsmith.targets.references import Expansion as Expansion
 from objsmith.targets.references import Ref as Ref
 from objsmith.targets.references import Site

@@ -1,6 +1,7 @@
 """From the inputs as named to the files that they mean, with libraries found and scripts and thin archives read."""
 
 import os
+import re
 from typing import NamedTuple
 
 from objsmith.binary import decode_name, encode_name
@@ -20,6 +21,8 @@ from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.linker.model.tables import Table
 
+# How a linker script starts: with a comment, a command or an assignment.
+_SCRIPT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(/\*|#|[A-Z_]+\s*[({]|INCLUDE\s|[\w.$]+\s*=|$)")
 MAX_SCRIPT_DEPTH = 32
 MAX_SCRIPT_USES = 10_000
 
@@ -109,6 +112,12 @@ class _Finder:
         if fault := known_other_kind(source.name, source.head):
             raise FormatError(fault)
         if not source.head.startswith(elf.MAGIC):
+            if item.data is not None and not _SCRIPT_START.match(item.data):
+                what = "these bytes are no object file, archive or library"
+                hint = (
+                    "put machine code into an ObjectWriter, with obj.function(name, code); for LLVM IR, use emit_object"
+                )
+                raise FormatError(Diagnostic(source.name, what, hint, code="not-an-object"))
             return self._add_script(source, item, scripts)
         if file_type(source.head) == elf.ET_DYN:
             return self._add_library(read_library(source), item)

@@ -12,7 +12,7 @@ from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import ABSOLUTE, Symbols
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 _IMAGE = "the image"
 

@@ -12,7 +12,7 @@ from objsmith.linker.model.layout import Layout, Outputs
 from objsmith.linker.model.layout_rules import THUNKS, is_c_identifier, rule_of
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linking.relocate import fill_template
-from objsmith.targets.linking import Template, Thunks
+from objsmith.targets.linker_abi import Template, Thunks
 
 
 class Islands(Frozen):

@@ -13,7 +13,7 @@ from objsmith.linker.model.layout_rules import POSITION_OF_RULE, output_key
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.size_classes import SECTION_STEP, size_class
 from objsmith.linker.sections.comdat import Kept
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 
 def place(

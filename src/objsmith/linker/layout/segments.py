@@ -9,7 +9,7 @@ from objsmith.errors import Diagnostic, LinkError, UsageError, printable
 from objsmith.linker.model.layout import OutputSection
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linking.packing import ADDRESS_LIMIT, too_large
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 _LOWEST_ADDRESS = 0x10000  # Linux maps nothing below it by default
 _SEGMENT_OF_SECTION = {

@@ -15,7 +15,7 @@ from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.bss import BssBlock
 from objsmith.linker.synthetic.plt import PltPlan, entry_addresses
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 
 def absolute_assignments(

@@ -10,7 +10,7 @@ from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linking.relocate import misfits
-from objsmith.targets.linking import Template, Thunks
+from objsmith.targets.linker_abi import Template, Thunks
 from objsmith.targets.relocations import RelocType
 
 

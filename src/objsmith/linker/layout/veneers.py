@@ -11,7 +11,7 @@ from objsmith.linker.model.chunks import CODE
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.tables import Objects
 from objsmith.linker.relocs.scan import ScannedBatch
-from objsmith.targets.linking import Errata
+from objsmith.targets.linker_abi import Errata
 
 
 def veneer_bytes(

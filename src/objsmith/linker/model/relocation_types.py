@@ -6,7 +6,7 @@ import numpy as np
 
 from objsmith.columns.arrays import Column
 from objsmith.frozen import Frozen
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 from objsmith.targets.model import Target
 from objsmith.targets.relocations import BYTE, DOUBLE_WORD, HALF, WORD, Base, Operand, RelocType
 

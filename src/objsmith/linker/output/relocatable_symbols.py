@@ -19,7 +19,7 @@ from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.bss import allocate_commons, common_shapes
 from objsmith.linker.synthetic.notes import files_with_sections
 from objsmith.linker.synthetic.symtab import names_as_written
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 _OFFSET_BITS = 44  # there are no addresses, so expressions see `section index << _OFFSET_BITS | offset`
 

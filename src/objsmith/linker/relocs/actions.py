@@ -12,7 +12,7 @@ from objsmith.columns.arrays import Column, Ints, where
 from objsmith.linker.model.relocation_types import UNKNOWN, Kinds
 from objsmith.linker.model.tables import Codes
 from objsmith.linker.relocs.classify import Mode, SymbolClass
-from objsmith.targets.linking import Linking, Shortcut
+from objsmith.targets.linker_abi import Linking, Shortcut
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 C = SymbolClass

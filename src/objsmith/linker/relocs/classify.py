@@ -14,7 +14,7 @@ from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Matches
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 
 class SymbolClass(Codes):

@@ -8,7 +8,7 @@ from objsmith.frozen import Frozen, replace
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Relocations
 from objsmith.linking.relocate import move_bits
-from objsmith.targets.linking import Linking, Rewrite
+from objsmith.targets.linker_abi import Linking, Rewrite
 
 _SHORTCUT_COUNT = 8
 

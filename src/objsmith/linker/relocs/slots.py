@@ -10,7 +10,7 @@ from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.scan import ACTION_BITS, Scan
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.resolution import Resolution
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 from objsmith.targets.relocations import Operand
 
 # The runs of the GOT, in order: what they serve, the action that asks for them, and the slots for each symbol.

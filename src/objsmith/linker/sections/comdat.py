@@ -7,7 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Sections, Table
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 
 # These only tell the linker something about their own object, or would be wrong if simply concatenated.
 _DROPPED_NAMES = (

@@ -181,7 +181,7 @@ def _apply_script(names: Names, is_visible: Mask, is_defined: Mask, version: Col
         if faults := [
             Diagnostic(
                 pattern.where,
-                f"the version script names '{pattern.text}', which is not defined",
+                f"'{pattern.text}' is to be exported, but is not defined",
                 hint,
                 code="undefined-export",
                 values={"symbol": encode_name(pattern.text)},

@@ -20,7 +20,7 @@ from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.dynsym import DynamicSymbols
 from objsmith.linker.synthetic.plt import PltPlan
 from objsmith.linker.synthetic.rela_dyn import RelaDyn
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 from objsmith.targets.relocations import Operand
 
 _Entries = list[tuple[int, int]]  # tags and values

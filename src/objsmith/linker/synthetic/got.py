@@ -12,7 +12,7 @@ from objsmith.linker.model.tables import Table
 from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.slots import Slots
-from objsmith.targets.linking import DynamicTypes
+from objsmith.targets.linker_abi import DynamicTypes
 from objsmith.targets.relocations import Operand
 
 _Value = Literal["import", "zero", "one", "address", "tp offset", "dtp offset"]

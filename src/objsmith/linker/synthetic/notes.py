@@ -15,7 +15,7 @@ from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Sections
-from objsmith.targets.linking import Linking
+from objsmith.targets.linker_abi import Linking
 from objsmith.targets.model import Target
 from objsmith.version import VERSION
 

@@ -14,7 +14,7 @@ from objsmith.linker.relocs.apply import rela_records
 from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linking.relocate import fill_template
-from objsmith.targets.linking import DynamicTypes, Linking, Plt
+from objsmith.targets.linker_abi import DynamicTypes, Linking, Plt
 
 _RESERVED_SLOTS = 3  # the dynamic section's address, and two for the dynamic linker
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from objsmith.targets.aarch64.linking import LINKING, NOP, words
+from objsmith.targets.aarch64.linker_abi import LINKING, NOP, words
 from objsmith.targets.aarch64.references import REFERENCES, sites
 from objsmith.targets.aarch64.relocations import R
 from objsmith.targets.aarch64.unwinding import UNWINDING

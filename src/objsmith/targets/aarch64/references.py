@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from objsmith.targets.aarch64.linking import words
+from objsmith.targets.aarch64.linker_abi import words
 from objsmith.targets.aarch64.relocations import R
 from objsmith.targets.references import Expansion, Ref, Site, Step
 from objsmith.targets.relocations import Bits, Pattern

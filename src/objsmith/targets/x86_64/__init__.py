@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from objsmith.targets.model import Convention, Target
-from objsmith.targets.x86_64.linking import LINKING
+from objsmith.targets.x86_64.linker_abi import LINKING
 from objsmith.targets.x86_64.references import REFERENCES
 from objsmith.targets.x86_64.relocations import R
 from objsmith.targets.x86_64.unwinding import UNWINDING

@@ -5,7 +5,7 @@ from objsmith.errors import printable
 from objsmith.frozen import replace
 from objsmith.targets.aarch64.errata import PERIOD, find_accumulations, find_page_accesses
 from objsmith.targets.aarch64.relocations import R
-from objsmith.targets.linking import (
+from objsmith.targets.linker_abi import (
     DynamicTypes,
     Errata,
     Erratum,

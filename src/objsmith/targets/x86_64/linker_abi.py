@@ -1,6 +1,6 @@
 """Linking for x86-64: the PLT, and the psABI's GOT and TLS relaxations."""
 
-from objsmith.targets.linking import DynamicTypes, Linking, Patch, Plt, Rewrite, Shortcut, Template
+from objsmith.targets.linker_abi import DynamicTypes, Linking, Patch, Plt, Rewrite, Shortcut, Template
 from objsmith.targets.relocations import WORD, Base, Bits, Operand, Pattern, RelocType, signed
 from objsmith.targets.x86_64.relocations import R
 
