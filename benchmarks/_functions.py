@@ -27,8 +27,8 @@ _STATEMENTS = [
     "cmp %{a},%{b}\njl {label}",
     "test %{a},%{a}\njne {label}",
 ]
-_REF_OF_TYPE = {4: Ref.CALL, 42: Ref.GOT}
-_PC32 = 2
+_GOT_LOAD, _MOV = 42, 0x8B
+_REF_OF_TYPE = {2: Ref.ADDRESS, 4: Ref.CALL, _GOT_LOAD: Ref.GOT}
 _CXX = """
 #include <algorithm>
 #include <deque>
@@ -126,7 +126,8 @@ def functions_of(source: Path) -> list[Function]:
     for section, offset, kind, symbol, addend, _, _ in obj.relocations:
         if section == ".text":
             number = bisect_right(starts, offset) - 1
-            ref = _REF_OF_TYPE.get(kind, Ref.ADDRESS if kind == _PC32 else None) if addend == -4 else None
+            is_plain = addend == -4 and (kind != _GOT_LOAD or text[offset - 2] == _MOV)
+            ref = _REF_OF_TYPE.get(kind) if is_plain else None
             row = (ref, symbol) if ref else (kind, symbol, addend)
             functions[number].refs.append((offset - starts[number], *row))
     return functions

@@ -163,22 +163,24 @@ def writing(source: Path, functions: list[Function], label: str, work: Path, is_
     def runner(work: Callable[[], None] | list, check: Callable[[], None] = check_whole) -> Runner:
         return Runner(work, check, prepare=partial(afresh, path))
 
+    def goal(factor: int, peer: str = "GNU as") -> dict[str, int]:
+        """The goals are for 100,000 functions and for compiled code."""
+        return {peer: factor} if len(functions) == COUNTS["large"] or not is_random else {}
+
     gnu_as = {"GNU as": runner([tool("x86_64-linux-gnu-as"), source, "-o", path])}
     for mode, (check, gives_rows) in MODES.items():
         ours = runner(partial(per_call, functions, path, check, gives_rows))
-        yield Case(f"Write per call, {mode}", label, ours, gnu_as, {"GNU as": 3 if check else 4})
+        yield Case(f"Write per call, {mode}", label, ours, gnu_as, goal(3 if check else 4))
         ours = runner(partial(as_batch(functions, check, gives_rows), path))
-        yield Case(f"Write as a batch, {mode}", label, ours, gnu_as, {"GNU as": 8 if check else 30})
+        yield Case(f"Write as a batch, {mode}", label, ours, gnu_as, goal(8 if check else 30))
     if not is_random:
         return
     ours = runner(partial(as_batch(functions, by_name=True), path))
-    yield Case("Write as a batch, `check=False`, targets by name", label, ours, gnu_as, {"GNU as": 30})
-    yield Case(
-        "Write per call, `ELFWriter`", label, runner(partial(from_sections, functions, path)), gnu_as, {"GNU as": 4}
-    )
+    yield Case("Write as a batch, `check=False`, targets by name", label, ours, gnu_as, goal(30))
+    yield Case("Write per call, `ELFWriter`", label, runner(partial(from_sections, functions, path)), gnu_as, goal(4))
     ppci = {"ppci": runner(partial(with_ppci, functions, path), check_relocations)}
     ours = runner(partial(without_unwind, functions, path), check_relocations)
-    yield Case("Write per call, `check=False`, no unwind rows", label, ours, ppci, {"ppci": 8})
+    yield Case("Write per call, `check=False`, no unwind rows", label, ours, ppci, goal(8, "ppci"))
 
 
 def for_windows(functions: list[Function], label: str, work: Path) -> Iterator[Case]:

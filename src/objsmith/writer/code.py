@@ -195,6 +195,8 @@ class ResolvedCode:
     def __init__(self, code: Code, target: Target) -> None:
         if code.target is not target:
             raise Refusal(f"the Code is for {code.target.name}, but the object is for {target.name}", "use one target")
+        if not len(code):
+            raise Refusal("the Code has no instructions", "emit them before you add it; later ones are not seen")
         self._code, self._bytes = code, code._bytes.copy()
         self._refs: list[Reference] = []
         self._has_zero_distance = False
