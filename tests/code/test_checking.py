@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from objsmith import X86_64
+from objsmith import X86_64, ObjectWriter
 from objsmith.cli.main import main
 from objsmith.code.records import rows_of_records
 from objsmith.dwarf.operation import unpack
@@ -180,3 +180,16 @@ def test_a_damaged_file_gives_a_report_or_an_error(tmp_path, capsys):
         statuses.add(main(["check", str(tmp_path / "damaged")]))
     assert statuses == {0, 1}
     assert "wrong" in capsys.readouterr().out
+
+
+def test_functions_without_a_record_are_counted_and_explained(tmp_path, capsys):
+    obj = ObjectWriter(X86_64)
+    obj.function("bare", bytes.fromhex("c3"), unwind=False)
+    obj.function("broken", bytes.fromhex("55 31c0 c3"))
+    obj.write(path := tmp_path / "f.o")
+    assert main(["check", str(path)]) == 0
+    assert capsys.readouterr().out.splitlines() == [
+        f"{path}: broken (.text+0x10): no record, and none can be derived:"
+        " at offset 3, c3 (ret): it returns without having restored the stack pointer",
+        "0 unwind records checked, none wrong; 2 functions have no record",
+    ]

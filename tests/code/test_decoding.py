@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from objsmith import AARCH64, X86_64
-from objsmith.code import decoding
+from objsmith.code import sweep
 from objsmith.code.chasing import chase
 from objsmith.code.decoding import References, decode
 from objsmith.code.forms import written_registers
@@ -146,7 +146,7 @@ def test_a_reference_overrides_the_field_of_a_branch():
 
 @pytest.mark.parametrize("target", [X86_64, AARCH64], ids=lambda target: target.name)
 def test_functions_decode_alike_together_and_alone(target, monkeypatch):
-    monkeypatch.setattr(decoding, "_PART_SIZE", 1000)
+    monkeypatch.setattr(sweep, "_PART_SIZE", 1000)
     rng = random.Random(3)
     parts = [rng.randbytes(rng.choice([0, 1, 5, 40, 300, 1500])) for _ in range(60)]
     size = np.array([len(part) for part in parts])

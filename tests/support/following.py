@@ -46,7 +46,7 @@ class Functions:
         )  # the first may be Windows', for its convention
         self.batches = [
             (batch.records, batch.decode())
-            for batch in batches_of([elf_subject(file, read_records(file))._replace(target=target)])
+            for batch in batches_of([elf_subject(file, ())._replace(target=target)], [read_records(file)])
         ]
         self.records = [record for records, _ in self.batches for record in records]
 

@@ -5,11 +5,17 @@ import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from objsmith.binary import encode_name
 from objsmith.cli.printing import print_lines, print_utf8
 from objsmith.errors import Diagnostic, ObjsmithError
+
+if TYPE_CHECKING:
+    from objsmith.code.files import Unrecorded
+    from objsmith.dump.windows_files import WindowsFile
+    from objsmith.dwarf.unwind_record import UnwindRecord
+    from objsmith.elf.view import File
 
 _MAX_PROCESSES = 4
 
@@ -36,11 +42,10 @@ def run(arguments: list[str]) -> int:
 
 def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dict[str, Any]]:
     """Yield the report on a file, or on each member of an archive."""
-    from objsmith.code.files import check_files
+    from objsmith.code.files import check_files, unrecorded_functions
     from objsmith.dump.inputs import Other, open_path, subject_of
     from objsmith.dwarf.frame_reader import Dialects, read_records
     from objsmith.elf.view import File
-    from objsmith.linking.spelling import demangle
 
     dialects: Dialects = {}
     files, subjects = [], []
@@ -63,17 +68,24 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
     for number, file in enumerate(files):
         with _noting(errors):
             checked = results[number] if results else check_files([subjects[number]], _MAX_PROCESSES)[0]
-            findings = [
-                {
-                    "function": demangle(encode_name(record.name)) if demangles else record.name,
-                    "section": file.section_name(record.section) if file.is_object else None,
-                    "address": record.start,
-                    **{key: value for key, value in finding._asdict().items() if key != "function"},
-                    "message": str(finding),
-                }
-                for record, finding in checked.findings
-            ]
-            yield {"file": file.name, "functions": checked.functions, "findings": findings}
+            unrecorded = unrecorded_functions(file, subjects[number]) if isinstance(file, File) else []
+            yield {
+                "file": file.name,
+                "functions": checked.functions,
+                "findings": [
+                    finding._asdict() | _function(file, record, demangles) | {"message": str(finding)}
+                    for record, finding in checked.findings
+                ],
+                "without_record": [_function(file, one, demangles) | {"message": one.fault} for one in unrecorded],
+            }
+
+
+def _function(file: "File | WindowsFile", function: "UnwindRecord | Unrecorded", demangles: bool) -> dict[str, Any]:
+    from objsmith.linking.spelling import demangle
+
+    name = demangle(encode_name(function.name)) if demangles else function.name
+    section = file.section_name(function.section) if file.is_object else None
+    return {"function": name, "section": section, "address": function.start}
 
 
 @contextmanager
@@ -87,11 +99,19 @@ def _noting(errors: list[Diagnostic]) -> Iterator[None]:
 def _lines(reports: list[dict[str, Any]]) -> Iterator[str]:
     for report in reports:
         for finding in report["findings"]:
-            place = f"{finding['section']}+" * bool(finding["section"]) + f"{finding['address']:#x}"
-            function = f"{finding['function']} ({place})" if finding["function"] else f"the function at {place}"
-            yield f"{report['file']}: {function}: {finding['message']}"
-    functions, wrong = sum(report["functions"] for report in reports), sum(len(one["findings"]) for one in reports)
-    yield f"{functions:,} unwind record{'s' * (functions != 1)} checked, {f'{wrong:,}' if wrong else 'none'} wrong"
+            yield f"{report['file']}: {_name(finding)}: {finding['message']}"
+        for function in report["without_record"]:
+            if function["message"]:
+                yield f"{report['file']}: {_name(function)}: no record, and none can be derived: {function['message']}"
+    checked, wrong = sum(report["functions"] for report in reports), sum(len(one["findings"]) for one in reports)
+    summary = f"{checked:,} unwind record{'s' * (checked != 1)} checked, {f'{wrong:,}' if wrong else 'none'} wrong"
+    without = sum(len(report["without_record"]) for report in reports)
+    yield summary + f"; {without:,} function{' has' if without == 1 else 's have'} no record" * bool(without)
+
+
+def _name(function: dict[str, Any]) -> str:
+    place = f"{function['section']}+" * bool(function["section"]) + f"{function['address']:#x}"
+    return f"{function['function']} ({place})" if function["function"] else f"the function at {place}"
 
 
 def _parser() -> argparse.ArgumentParser:

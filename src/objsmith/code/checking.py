@@ -4,7 +4,7 @@ Two tables can differ and both be right: the CFA may count from either pointer, 
 still holds. So a rule is judged by what it would yield, and is wrong only where the code proves that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -106,7 +106,7 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     graph, frames = inference.graph, inference.frames
     found = {step: each for step in sorted(frames) if (each := _compare(graph.interpreter, frames[step], rules[step]))}
     start = next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0)
-    if not found or (start in found and not _is_entered_by_call(inference, rules, start)):
+    if not found or (start in found and not _is_entered_by_call(inference, found)):
         return None
     trust, changed = _trust_by_root(inference, rules), _changed_registers(graph)
     for step, mismatches in found.items():
@@ -123,23 +123,16 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     return None
 
 
-def _is_entered_by_call(inference: Inference, rules: list[Given], start: int) -> bool:
+def _is_entered_by_call(inference: Inference, mismatched: Container[int]) -> bool:
     """Tell whether a call enters a function although its first rules say otherwise, as a cold part's rightly do."""
     graph, frames = inference.graph, inference.frames
     if inference.fault:
         return False
     if any(graph.traits[step] & RETURNS for step in frames) and graph.misaligned_call(frames) is None:
         return True
-
-    def error(step: int) -> int | None:
-        cfa, depth = rules[step].state.cfa, frames[step].depth
-        is_comparable = cfa.register == graph.interpreter.names[graph.interpreter.stack_pointer] and depth != NONE
-        return cfa.offset - depth if is_comparable else None
-
-    # With another way in, the rules would be off by the same amount throughout.
-    return bool(error(start)) and any(
-        error(step) == 0 for step, root in inference.root_of.items() if step > start and not root
-    )
+    # With another way in, the rules would seem wrong throughout, and not right once a frame is built.
+    first_steps = (step for step, root in inference.root_of.items() if not root)
+    return any(frames[step].depth > frames[0].depth and step not in mismatched for step in first_steps)
 
 
 def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:

@@ -1,29 +1,24 @@
-"""Decode functions into columns of instructions, and find where their branches go."""
+"""Decode functions into columns of instructions."""
 
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.code.forms import DATA_FORM, STOPS, UNKNOWN_FORM, Forms, forms_of
-from objsmith.code.sweep import PADDING, Swept, sweep
+from objsmith.code.forms import STOPS, Forms, forms_of
+from objsmith.code.sweep import PADDING, Decoder, destination_of
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, mask_of, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.frozen import Frozen
-from objsmith.targets.instructions import Field, Flow
+from objsmith.targets.instructions import Flow
 from objsmith.targets.model import Target
 
-_PART_SIZE = 48 << 10  # bytes that are decoded together; the arrays for them fit the processor's cache
-_MAX_SWEEPS = 4
-_ENTRY_SIZE = 4  # of a jump table
 # Other calls are found never to return by trial. Knowing these tells landing pads apart where that cannot.
 NEVER_RETURNING = frozenset({
     "_Unwind_Resume", "_ZSt9terminatev", "__assert_fail", "__clang_call_terminate", "__cxa_bad_cast",
     "__cxa_call_unexpected", "__cxa_rethrow", "__cxa_throw", "__stack_chk_fail",
 })  # fmt: skip
 _NO_ROWS = np.zeros(0, np.int64)
-_PC_RELATIVE = int(Field.PC_RELATIVE)
 
 
 class References(NamedTuple):
@@ -95,7 +90,7 @@ class Instructions(Frozen):
     def destinations(self, rows: Ints) -> tuple[Ints, Ints]:
         """Return the function that each of some branches goes to, or NONE, and the offset in it."""
         own = self.function_of(rows)
-        place = _destination(self.forms, self.start, self.operand, rows) - self.bounds[own] + self.origin[own]
+        place = destination_of(self.forms, self.start, self.operand, rows) - self.bounds[own] + self.origin[own]
         size = self.bounds[1:] - self.bounds[:-1]
         order = np.lexsort((size, self.origin))
         function = order[self.origin[order].searchsorted(place, "right") - 1]
@@ -113,9 +108,8 @@ class Instructions(Frozen):
         """Return `target` by `source` for one function, both counted from its first row."""
         first = self.first[function]
         low, high = self.source.searchsorted(self.first[function : function + 2])
-        return dict(
-            zip((self.source[low:high] - first).tolist(), (self.target[low:high] - first).tolist(), strict=True)
-        )
+        source, target = self.source[low:high] - first, self.target[low:high] - first
+        return dict(zip(source.tolist(), target.tolist(), strict=True))
 
     def is_reached(self, row: int) -> bool:
         """Tell whether branches and straight code lead to a row from its function's start or a label: it is no data."""
@@ -177,117 +171,12 @@ def decode(
     own = where(references.function == references.target_function)
     redirected = {}
     if len(own):
-        own = own[
-            (references.target_offset[own] > 0) & (references.target_offset[own] < size[references.function[own]])
-        ]
-        destination = bounds[references.function[own]] + references.target_offset[own]
+        function, offset = references.function[own], references.target_offset[own]
+        is_inside = (offset > 0) & (offset < size[function])
+        own, destination = own[is_inside], (bounds[function] + offset)[is_inside]
         redirected = dict(zip(position[own].tolist(), destination.tolist(), strict=True))
     known = _NO_ROWS if labels is None else np.unique(bounds[labels[0]] + labels[1])
-    decoder = _Decoder(forms, code, mask_of(position, len(code)), redirected, _NO_ROWS if unit else known)
-    columns = decoder.part(bounds) if total <= _PART_SIZE else decoder.in_parts(bounds)
+    decoder = Decoder(forms, code, mask_of(position, len(code)), redirected, _NO_ROWS if unit else known)
+    columns = decoder.run(bounds)
     first = columns[0].searchsorted(bounds)
     return Instructions(forms, code, start, bounds, first, references, position, known, *columns)
-
-
-def _destination(forms: Forms, start: Ints, operand: Ints, rows: Ints) -> Ints:
-    """Return where the distances in some instructions lead."""
-    unit = forms.machine.fixed_size
-    destination: Ints = start[rows] + operand[rows] * unit if unit else start[1:][rows] + operand[rows]
-    return destination
-
-
-class _Decoder(NamedTuple):
-    """Makes the columns of `Instructions` from `start` on."""
-
-    forms: Forms
-    code: Bytes
-    is_referenced: Mask  # by position
-    redirected: dict[int, int]  # where the references into their own function lead, by their position
-    labels: Ints
-
-    def in_parts(self, bounds: Ints) -> tuple[Ints, ...]:
-        """Decode many functions, a few at a time."""
-        edges = np.unique([*bounds.searchsorted(np.arange(0, bounds[-1], _PART_SIZE)), len(bounds) - 1]).tolist()
-        parts, count = [], 0
-        for low, high in pairwise(edges):
-            start, layout, form, operand, *rows = self.part(bounds[low : high + 1])
-            start += bounds[low]
-            parts.append((start[:-1], layout.astype(np.int16), form, operand, *[row + count for row in rows]))
-            count += len(form)
-        starts, *others = zip(*parts, strict=True)
-        return np.concatenate([*starts, bounds[-1:]]), *map(np.concatenate, others)
-
-    def part(self, bounds: Ints) -> tuple[Ints, ...]:
-        """Decode the functions between `bounds`. Positions and rows count from the first of them.
-
-        Data between instructions puts a sweep out of step. A distance that leads into the middle of an instruction
-        shows that, and the sweep is repeated with a stop there.
-        """
-        base = int(bounds[0])
-        stops = bounds = bounds - base if base else bounds
-        if len(self.labels):
-            stops = np.union1d(stops, self.labels[slice(*self.labels.searchsorted([base, base + bounds[-1]]))] - base)
-        for _ in range(_MAX_SWEEPS):
-            swept = sweep(self.forms, self.code[base:], stops)
-            unreferenced, source, destination = self._distances(swept, base, bounds)
-            if not len(source):
-                return *swept, unreferenced, source, source
-            addressed = destination[self.forms.machine.layouts.field[swept.layout[source]] == _PC_RELATIVE]
-            wanted = destination
-            if len(addressed):
-                wanted = np.concatenate([destination, self._mark_tables(swept, base, bounds, addressed)])
-                is_code = swept.form[source] != DATA_FORM
-                source, destination = source[is_code], destination[is_code]
-            row_at = np.full(bounds[-1] + 1, NONE, np.int32)
-            row_at[swept.start] = np.arange(len(swept.start), dtype=np.int32)
-            astray = wanted[row_at[wanted] == NONE]
-            if not len(astray):
-                return *swept, unreferenced, source, row_at[destination]
-            stops = np.union1d(stops, astray)
-        is_astray = row_at[destination] == NONE
-        swept.form[source[is_astray]] = UNKNOWN_FORM
-        return *swept, unreferenced, source[~is_astray], row_at[destination[~is_astray]]
-
-    def _distances(self, swept: Swept, base: int, bounds: Ints) -> tuple[Ints, Ints, Ints]:
-        """Return the rows that hold a distance themselves; those that stay in their function; and where these lead."""
-        layouts = self.forms.machine.layouts
-        rows = where(layouts.field.take(swept.layout, mode="clip") >= _PC_RELATIVE)
-        field = swept.start[rows] + layouts.field_offset[swept.layout[rows]]
-        is_own = ~self.is_referenced[base:][field]
-        source = unreferenced = rows[is_own]
-        if not len(source) and not self.redirected:
-            return source, source, source
-        if self.redirected:
-            elsewhere = np.array([self.redirected.get(at, NONE) for at in (field + base).tolist()], np.int64) - base
-            source = rows
-            destination = np.where(is_own, _destination(self.forms, swept.start, swept.operand, rows), elsewhere)
-        else:
-            destination = _destination(self.forms, swept.start, swept.operand, source)
-        first = swept.start[source].searchsorted(bounds)
-        count = first[1:] - first[:-1]
-        stays = (destination >= bounds[:-1].repeat(count)) & (destination < bounds[1:].repeat(count))
-        return unreferenced, source[stays], destination[stays]
-
-    def _mark_tables(self, swept: Swept, base: int, bounds: Ints, addressed: Ints) -> Ints:
-        """Mark as data the jump tables among the places whose address is taken. Return their ends and targets.
-
-        An entry is a distance from the table that stays in the function, which no instruction looks like,
-        or it is zero and has a reference.
-        """
-        places = []
-        for table in np.unique(addressed).tolist():
-            function = int(bounds.searchsorted(table, "right")) - 1
-            low, high = bounds[function : function + 2].tolist()
-            end, limit = table, high
-            while table > low and end + _ENTRY_SIZE <= limit:
-                distance = int.from_bytes(self.code[base + end :][:_ENTRY_SIZE].tobytes(), "little", signed=True)
-                case = table + distance
-                if distance or not self.is_referenced[base + end]:
-                    if not (low <= case < table or end + _ENTRY_SIZE <= case < high):
-                        break
-                    places.append(case - case % (self.forms.machine.fixed_size or 1))
-                    limit = min(limit, case) if case > table else limit
-                end += _ENTRY_SIZE
-            places.append(end)
-            swept.form[slice(*swept.start.searchsorted([table, end]))] = DATA_FORM
-        return np.array(places, np.int64)

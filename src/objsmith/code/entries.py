@@ -88,6 +88,7 @@ class Entries:
 
     def rivals_of(self, frame: Frame) -> list[Frame]:
         """Return the usable candidates that would give other rules than a frame does."""
+        self._graph.spend(len(self.usable) // 8)
         machine = self._graph.interpreter.forms.machine
         base = machine.frame_pointer if frame.has_frame_pointer else machine.stack_pointer
         return [

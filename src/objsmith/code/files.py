@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -44,7 +44,20 @@ class Checked(NamedTuple):
     findings: list[tuple[UnwindRecord, Finding]]  # the first wrong rule of each record, in the order of the records
 
 
-class Batch(NamedTuple):
+class Unrecorded(NamedTuple):
+    """A function without an unwind record."""
+
+    section: int
+    start: int
+    size: int
+    name: str
+    fault: str  # why no record could be derived either; empty if one could
+
+
+_Function = TypeVar("_Function", UnwindRecord, Unrecorded)
+
+
+class Batch(NamedTuple, Generic[_Function]):
     """Some functions that are decoded together."""
 
     target: Target
@@ -52,7 +65,7 @@ class Batch(NamedTuple):
     data: Bytes
     # By function.
     owners: list[int]  # numbers in `subjects`
-    records: list[UnwindRecord]
+    records: list[_Function]
     start: Ints  # in `data`
     size: Ints
 
@@ -93,7 +106,7 @@ def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked
 
     With several `processes`, much code is shared among forks of this one, which must then have no other threads.
     """
-    batches = list(batches_of(subjects))
+    batches = list(batches_of(subjects, [[one for one in each.records if not one.signal_frame] for each in subjects]))
     counts, findings = [0] * len(subjects), [list[tuple[UnwindRecord, Finding]]() for _ in subjects]
     results = map_in_forks(_check, batches, min(processes, len(batches) // _BATCHES_A_PROCESS))
     for batch, found in zip(batches, results, strict=True):
@@ -104,46 +117,68 @@ def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked
     return list(map(Checked, counts, findings))
 
 
-def _check(batch: Batch) -> list[Finding]:
+def _check(batch: Batch[UnwindRecord]) -> list[Finding]:
     records = batch.records
     return follow(
         batch.decode(), np.zeros(len(records), np.bool_), rows_of_records(records), has_handler(records)
     ).findings
 
 
-def batches_of(subjects: Sequence[Subject]) -> Iterator[Batch]:
-    """Yield the functions that have code and are entered by no signal."""
+def unrecorded_functions(file: File, subject: Subject) -> list[Unrecorded]:
+    """Return the functions of an ELF file at which a stack walk would stop, by address."""
+    symbols, covered = file.view.symbols, sorted((one.section, one.start, one.size) for one in subject.records)
+    starts, found = {place[:2] for place in covered}, {}
+    for row in file.symbol_rows():
+        if (
+            symbols.info[row] & 0xF == elf.STT_FUNC
+            and symbols.size[row]
+            and (place := file.place_of(row)) not in starts
+        ):
+            section, start, size = covered[bisect_left(covered, place) - 1] if covered else (NONE, 0, 0)
+            if symbols.section[row] > 0 and not (section == place[0] and 0 <= place[1] - start < size):
+                found[place] = Unrecorded(*place, symbols.size[row], file.name_at(*place), "")
+    functions = []
+    for batch in batches_of([subject], [sorted(found.values())]) if found else ():
+        declined = follow(batch.decode(), np.ones(len(batch.records), np.bool_)).declined
+        functions += [one._replace(fault=declined.get(number, "")) for number, one in enumerate(batch.records)]
+    return functions
+
+
+def batches_of(subjects: Sequence[Subject], functions: Sequence[Sequence[_Function]]) -> Iterator[Batch[_Function]]:
+    """Yield those of each file's functions that lie in its code."""
     for target in dict.fromkeys(subject.target for subject in subjects):
         if not (target and target.instructions and target.convention):
             continue
         owners: list[int] = []
-        records: list[UnwindRecord] = []
+        records: list[_Function] = []
         starts: list[int] = []
         parts, position = [], 0
         for number, subject in enumerate(subjects):
             if subject.target is target:
-                _locate(subject, position, records, starts)
+                _locate(subject, functions[number], position, records, starts)
                 owners += [number] * (len(records) - len(owners))
                 parts += [code for _, _, code in subject.parts]
                 position += sum(len(code) for _, _, code in subject.parts)
         data, start = as_bytes(b"".join(parts)), np.array(starts, np.int64)
         size = np.array([record.size for record in records], np.int64)
-        bounds = bounds_of(size)
+        bounds: Ints = bounds_of(size)
         for low, high in pairwise(sorted({*bounds.searchsorted(range(0, bounds[-1], _BATCH_SIZE)), len(records)})):
             part = slice(low, high)
             yield Batch(target, subjects, data, owners[part], records[part], start[part], size[part])
 
 
-def _locate(subject: Subject, position: int, records: list[UnwindRecord], starts: list[int]) -> None:
+def _locate(
+    subject: Subject, functions: Sequence[_Function], position: int, records: list[_Function], starts: list[int]
+) -> None:
     """Add the records that lie in a file's code, and their starts if its parts lie end to end from `position`."""
     stretches: dict[int, list[tuple[int, int, int]]] = {}
     for section, address, code in subject.parts:
         stretches.setdefault(section, []).append((address, address + len(code), position - address))
         position += len(code)
     allowance = _MAX_OVERLAP * sum(len(code) for _, _, code in subject.parts)
-    for record in subject.records:
+    for record in functions:
         for low, high, shift in stretches.get(record.section, ()):
-            if low <= record.start < record.start + record.size <= high and not record.signal_frame:
+            if low <= record.start < record.start + record.size <= high:
                 records.append(record)
                 starts.append(record.start + shift)
                 allowance -= record.size

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,9 @@ IS_UNUSUAL = 32  # an outline of the function would not do it justice
 STOPS = 64  # control does not go on to the next instruction
 IS_EVENT = 128  # it builds or takes down the frame
 RELOADS = 256  # it loads a preserved register through the frame pointer, which is an event only near that pointer
-OVERWRITES_SCRATCH = 512  # it may overwrite any register that need not be preserved
-_FIRST_REGISTER_BIT, _LAST_BIT = 10, 30  # one for each preserved register that it overwrites
+STORES = 512  # it has a `StackStore`
+OVERWRITES_SCRATCH = 1024  # it may overwrite any register that need not be preserved
+_FIRST_REGISTER_BIT, _LAST_BIT = 11, 30  # one for each preserved register that it overwrites
 OVERWRITES = -OVERWRITES_SCRATCH  # all of these bits
 
 _TRAITS_OF_FLOW = {
@@ -44,6 +46,15 @@ _FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the
 _MAX_KEYS = 1 << 19
 
 
+class StackStore(NamedTuple):
+    """Where an instruction that is no event stores: `size` bytes at `(operand & mask) * scale` from a pointer."""
+
+    base: int  # 0 for the stack pointer, 1 for the frame pointer
+    scale: int
+    mask: int
+    size: int
+
+
 class Forms:
     """One target's forms. Get them from `forms_of`, which shares what they have learnt."""
 
@@ -61,6 +72,7 @@ class Forms:
         self.all: list[Form] = []
         self.flow = np.zeros(256, np.uint8)  # by number, with room to grow
         self.traits = np.zeros(256, np.int32)
+        self.store = np.zeros((256, len(StackStore._fields)), np.int32)
         self._number_of_form: dict[Form, int] = {}
         self._number_of_key: dict[int, int] = {}
         stack, size = self.machine.stack_pointer, self.machine.return_address_size
@@ -101,9 +113,24 @@ class Forms:
         number = self._number_of_form[form] = len(self.all)
         if number == len(self.flow):
             self.flow, self.traits = np.tile(self.flow, 2), np.tile(self.traits, 2)
+            self.store = np.tile(self.store, (2, 1))
         self.flow[number], self.traits[number] = form.flow, self._traits(form)
+        if not self.traits[number] & IS_EVENT and (store := self._stack_store(form)):
+            self.store[number] = store
+            self.traits[number] |= STORES
         self.all.append(form)
         return number
+
+    def _stack_store(self, form: Form) -> StackStore | None:
+        stores, bases = (
+            [one for one in form.effects if one.action is Action.STORE],
+            (self.machine.stack_pointer, self.machine.frame_pointer),
+        )
+        if not stores or stores[0].source not in bases:
+            return None
+        return StackStore(
+            bases.index(stores[0].source), stores[0].scale, stores[0].mask, sum(one.other for one in stores)
+        )
 
     def _traits(self, form: Form) -> int:
         traits, machine = _TRAITS_OF_FLOW[form.flow], self.machine

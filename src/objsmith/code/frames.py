@@ -22,6 +22,7 @@ _MAX_CONSTANT = 1 << 32
 _NEAR_CFA = range(CFA - 2 * _MAX_CONSTANT, CFA + 2 * _MAX_CONSTANT)  # a quick test for that base
 _SLOT_SIZE = 8
 _MAX_SLOTS = 64  # keeps a frame small, whatever the code does
+NO_AREA = _MAX_CONSTANT, _MAX_CONSTANT
 CACHE_SIZE = 1 << 16
 
 # A member of an enum is slow to look up.
@@ -51,6 +52,12 @@ class Frame:
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
     fault: str  # why no unwind rules can describe this frame, if they cannot
     is_as_on_entry: bool  # the function could return now
+
+    def save_area(self, register: int) -> tuple[int, int]:
+        """Return where the saved registers start and end, counted from a register; nowhere if that is not known."""
+        pointer = self.values.get(register, 0)
+        slots = [slot for slot in self.saved.values() if abs(slot - pointer) < _MAX_CONSTANT]
+        return (min(slots) - pointer, max(slots) + _SLOT_SIZE - pointer) if slots else NO_AREA
 
     def registers_from(self, base: int) -> list[int]:
         """Return the registers whose values count from a base."""
@@ -275,7 +282,7 @@ class Interpreter:
             slots, holders = frame.copies_of(register, self.stack_pointer)
             if not holders and not any(base_of(slot) == CFA or frame.registers_from(MOVED) for slot in slots):
                 name = "the return address" if register == self.forms.return_address else self.names[register]
-                return f"{name} is overwritten without having been saved"
+                return f"{name} is overwritten, and no saved copy of it is left"
         return "the return address is signed on only some paths" if frame.is_signed is None else ""
 
 

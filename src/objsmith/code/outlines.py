@@ -26,13 +26,16 @@ from objsmith.code.forms import (
     PUSH_FORM,
     RELOADS,
     STOPS,
+    STORES,
+    Forms,
 )
 from objsmith.columns.arrays import Ints, Mask, where
-from objsmith.targets.instructions import Action, Flow
+from objsmith.targets.instructions import Action, Effect, Flow
 
 _SAVE_AREA = 56  # the bytes below a frame pointer where prologues push registers
-_COLUMNS = 5
-STEP_SIZE = 4 * _COLUMNS  # in bytes
+_MAX_PADDING = 64  # instructions
+_NODE, _TRAITS, _FORM, _OPERAND, _ROW_COUNT = _COLUMNS = range(5)  # of a step, as in `Outline`
+STEP_SIZE = 4 * len(_COLUMNS)  # in bytes
 _BRANCH, _JUMP, _CALL = int(Flow.BRANCH), int(Flow.JUMP), int(Flow.CALL)
 
 
@@ -51,7 +54,8 @@ class Outline(NamedTuple):
     def unpack(cls, steps: bytes) -> "Outline":
         """Return the outline in a slice of `Outlines.steps`."""
         numbers = memoryview(steps).cast("i").tolist()
-        return cls(numbers[::5], numbers[1::5], numbers[2::5], numbers[3::5], numbers[4::5], {})
+        node, traits, form, operand, row_count = [numbers[column :: len(_COLUMNS)] for column in _COLUMNS]
+        return cls(node, traits, form, operand, row_count, {})
 
 
 class Outlines:
@@ -60,20 +64,12 @@ class Outlines:
     def __init__(self, code: Instructions, ruled: Ints | None) -> None:
         """`ruled` has, for each given unwind row, the first instruction for which it holds."""
         self._code, self._ruled = code, ruled
-        self._traits = traits = code.forms.traits.take(code.form, mode="clip")
-        reloads = where((traits & RELOADS).astype(np.bool_))
-        if len(reloads):
-            operand = code.operand[reloads]
-            traits[reloads] ^= RELOADS
-            traits[reloads[(operand < 0) & (operand >= -_SAVE_AREA)]] = IS_CODE | IS_EVENT
+        self._traits = traits = _traits_of(code)
+        self.stores = where((traits & STORES).astype(np.bool_))  # the rows with a store that the outlines leave out
         is_jump = (code.flow == _BRANCH) | (code.flow == _JUMP)
         source, target = code.source, code.target
         if len(source):
             is_inner = is_jump[source]
-            calls = where(code.flow[source] == _CALL)
-            if len(calls):
-                calls = calls[code.first[code.function_of(source[calls])] != target[calls]]
-                traits[source[calls]] |= IS_UNUSUAL
             source, target = source[is_inner], target[is_inner]
             is_jump[source] = False
         self.exits = where(is_jump)  # the rows that jump or branch out of their function
@@ -86,19 +82,19 @@ class Outlines:
             is_first[ruled] = True
         edges = where(is_first)  # by run: its first row; and then the end
         first_run = edges.searchsorted(code.first)
-        runs = np.zeros((len(edges) - 1, _COLUMNS), np.int32)
-        runs[:, 1] = np.bitwise_or.reduceat(traits, edges[:-1])
-        events = where(runs[:, 1] & IS_EVENT)
+        runs = np.zeros((len(edges) - 1, len(_COLUMNS)), np.int32)
+        runs[:, _TRAITS] = np.bitwise_or.reduceat(traits, edges[:-1]) & ~STORES
+        events = where(runs[:, _TRAITS] & IS_EVENT)
         last = edges[1:][events] - 1
-        runs[:, 2][events], runs[:, 3][events] = code.form[last], code.operand[last]
+        runs[:, _FORM][events], runs[:, _OPERAND][events] = code.form[last], code.operand[last]
         if ruled is not None:
-            runs[:, 4] = np.bincount(_run_of(is_first, ruled), minlength=len(edges))[:-1]
+            runs[:, _ROW_COUNT] = np.bincount(_run_of(is_first, ruled), minlength=len(edges))[:-1]
         node = np.arange(len(runs))
         if len(source):
             ends = _run_of(is_first, np.concatenate([source, target]))
             node = _components(node, ends[: len(source)], ends[len(source) :])
             runs, edges, node, first_run = _merge_neighbours(runs, edges, node, first_run)
-        runs[:, 0] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
+        runs[:, _NODE] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
         self.steps = runs.tobytes()
         self.first_step = first_run  # by function, and then the end
         self.row_of_step = edges
@@ -112,33 +108,26 @@ class Outlines:
         traits = np.where(own & CALLS, own, own & ~OVERWRITES).tolist()
         form, operand, flow = code.form[rows].tolist(), code.operand[rows].tolist(), code.flow[rows].tolist()
         branches = {}
+        last_calls = (code.fatal_rows[slice(*code.fatal_rows.searchsorted([first, end]))] - first).tolist()
         for source, target in code.edges_of(function).items():
             if flow[source] in (_BRANCH, _JUMP):
                 branches[source] = target
             elif flow[source] != _CALL:
                 # A place whose address is taken may hold data, so a call before it may never return.
-                before = target - 1
-                while before > 0 and not traits[before]:
-                    before -= 1
-                traits[before] |= STOPS if target and traits[before] & CALLS else 0
+                last_calls += [step for step in range(max(target - _MAX_PADDING, 0), target) if traits[step]][-1:]
             elif target == source + 1 and forms.machine.return_address_size:
                 form[source], traits[source] = PUSH_FORM, int(forms.traits[PUSH_FORM])  # it takes its own address
-        for row in code.fatal_rows[slice(*code.fatal_rows.searchsorted([first, end]))].tolist():
-            traits[row - first] |= STOPS if traits[row - first] & CALLS else 0
-        moves_by_register = False
-        for step in where(own & IS_EVENT).tolist():
-            for effect in forms.all[form[step]].effects:
-                if effect.action in (Action.ADD_REGISTER, Action.SUBTRACT_REGISTER):
-                    moves_by_register = True
-                    if step and effect.action is Action.SUBTRACT_REGISTER:
-                        # A routine that probes the stack, such as __chkstk, leaves the size in its register.
-                        traits[step - 1] &= ~(CALLS | OVERWRITES_SCRATCH)
-                elif effect.action is Action.ADD and effect.source not in (
-                    effect.register,
-                    forms.machine.frame_pointer,
-                ):
-                    moves_by_register = moves_by_register or effect.source != forms.machine.stack_pointer
-        if not moves_by_register:  # constants cannot reach the stack pointer, so they may as well be equal
+        for step in last_calls:
+            traits[step] |= STOPS if traits[step] & CALLS else 0
+        effects = [
+            (step, effect) for step in where(own & IS_EVENT).tolist() for effect in forms.all[form[step]].effects
+        ]
+        for step, effect in effects:
+            if step and effect.action is Action.SUBTRACT_REGISTER:
+                # A routine that probes the stack, such as __chkstk, leaves the size in its register.
+                traits[step - 1] &= ~(CALLS | OVERWRITES_SCRATCH)
+        if not any(_moves_by_register(forms, effect) for _, effect in effects):
+            # No constant can reach the stack pointer, so all may as well be equal: that makes for fewer frames.
             constants = {n for n in set(form) if [one.action for one in forms.all[n].effects] == [Action.CONSTANT]}
             operand = [0 if number in constants else value for number, value in zip(form, operand, strict=True)]
         row_count = [0] * count
@@ -146,6 +135,27 @@ class Outlines:
             ruled = self._ruled[slice(*self._ruled.searchsorted([first, end]))]
             row_count = np.bincount(ruled - first, minlength=count).tolist()
         return Outline(range(count), traits, form, operand, row_count, branches, True)
+
+
+def _traits_of(code: Instructions) -> Ints:
+    """Return each instruction's traits: those of its form, and those that its operand decides."""
+    traits: Ints = code.forms.traits.take(code.form, mode="clip")
+    reloads = where((traits & RELOADS).astype(np.bool_))
+    if len(reloads):
+        operand = code.operand[reloads]
+        traits[reloads] ^= RELOADS
+        traits[reloads[(operand < 0) & (operand >= -_SAVE_AREA)]] = IS_CODE | IS_EVENT
+    if len(code.source) and len(calls := where(code.flow[code.source] == _CALL)):
+        source = code.source[calls]
+        is_recursion = code.first[code.function_of(source)] == code.target[calls]
+        traits[source[~is_recursion]] |= IS_UNUSUAL
+    return traits
+
+
+def _moves_by_register(forms: Forms, effect: Effect) -> bool:
+    if effect.action is Action.ADD:
+        return effect.source not in (forms.machine.stack_pointer, forms.machine.frame_pointer)
+    return effect.action in (Action.ADD_REGISTER, Action.SUBTRACT_REGISTER)
 
 
 def _run_of(is_first: Mask, rows: Ints) -> Ints:
@@ -158,7 +168,7 @@ def _components(lowest: Ints, first: Ints, second: Ints) -> Ints:
     while len(apart := where(first != second)):
         first, second = first[apart], second[apart]
         higher = np.maximum(first, second)
-        lowest[higher] = np.minimum(first, second)
+        np.minimum.at(lowest, higher, np.minimum(first, second))
         while np.count_nonzero((further := lowest[lowest[higher]]) != lowest[higher]):
             lowest[higher] = further
         first, second = lowest[first], lowest[second]
@@ -170,12 +180,12 @@ def _components(lowest: Ints, first: Ints, second: Ints) -> Ints:
 def _merge_neighbours(runs: Ints, edges: Ints, node: Ints, first_run: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     """Merge each run that ends in no event with the next, if that is in the same node and has no given rows."""
     is_kept = np.ones(len(edges), np.bool_)
-    is_kept[1:-1] = (node[1:] != node[:-1]) | (runs[:-1, 2] != PLAIN_FORM) | (runs[1:, 4] != 0)
+    is_kept[1:-1] = (node[1:] != node[:-1]) | (runs[:-1, _FORM] != PLAIN_FORM) | (runs[1:, _ROW_COUNT] != 0)
     kept = where(is_kept)
     if len(kept) == len(edges):
         return runs, edges, node, first_run
     merged = runs.take(kept[1:] - 1, axis=0)
-    merged[:, 1] |= np.bitwise_or.reduceat(runs[:, 1], kept[:-1]) & ~STOPS
-    merged[:, 4] = runs[:, 4][kept[:-1]]
+    merged[:, _TRAITS] |= np.bitwise_or.reduceat(runs[:, _TRAITS], kept[:-1]) & ~STOPS
+    merged[:, _ROW_COUNT] = runs[:, _ROW_COUNT][kept[:-1]]
     step_of_run = np.add.accumulate(is_kept, dtype=np.int64) - 1
     return merged, edges[kept], step_of_run[node[kept[:-1]]], step_of_run[first_run]

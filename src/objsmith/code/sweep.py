@@ -1,14 +1,20 @@
-"""Split a stretch of code into instructions, from its first byte to its last."""
+"""Split code into instructions, from its first byte to its last, and find where the distances in them lead."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from objsmith.code.chasing import chase
-from objsmith.code.forms import UNKNOWN_FORM, Forms
-from objsmith.columns.arrays import Bytes, Ints, where
+from objsmith.code.forms import DATA_FORM, UNKNOWN_FORM, Forms
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, where
+from objsmith.targets.instructions import Field
 
 PADDING = 32  # bytes that must follow the code, since reads of whole words pass its end
+_PART_SIZE = 48 << 10  # bytes that are decoded together; the arrays for them fit the processor's cache
+_MAX_SWEEPS = 4
+_ENTRY_SIZE = 4  # of a jump table
+_PC_RELATIVE = int(Field.PC_RELATIVE)
 
 
 class Swept(NamedTuple):
@@ -44,3 +50,109 @@ def sweep(forms: Forms, code: Bytes, stops: Ints) -> Swept:
     if cut is not None and len(cut):
         form[cut], layout[cut] = UNKNOWN_FORM, 0
     return Swept(start, layout, form, operand)
+
+
+def destination_of(forms: Forms, start: Ints, operand: Ints, rows: Ints) -> Ints:
+    """Return where the distances in some instructions lead."""
+    unit = forms.machine.fixed_size
+    destination: Ints = start[rows] + operand[rows] * unit if unit else start[1:][rows] + operand[rows]
+    return destination
+
+
+class Decoder(NamedTuple):
+    """Makes the columns of `Instructions` from `start` on."""
+
+    forms: Forms
+    code: Bytes
+    is_referenced: Mask  # by position
+    redirected: dict[int, int]  # where the references into their own function lead, by their position
+    labels: Ints
+
+    def run(self, bounds: Ints) -> tuple[Ints, ...]:
+        """Decode the functions between `bounds`, a few at a time."""
+        if bounds[-1] <= _PART_SIZE:
+            return self._part(bounds)
+        edges = np.unique([*bounds.searchsorted(np.arange(0, bounds[-1], _PART_SIZE)), len(bounds) - 1]).tolist()
+        parts, count = [], 0
+        for low, high in pairwise(edges):
+            start, layout, form, operand, *rows = self._part(bounds[low : high + 1])
+            start += bounds[low]
+            parts.append((start[:-1], layout.astype(np.int16), form, operand, *[row + count for row in rows]))
+            count += len(form)
+        starts, *others = zip(*parts, strict=True)
+        return np.concatenate([*starts, bounds[-1:]]), *map(np.concatenate, others)
+
+    def _part(self, bounds: Ints) -> tuple[Ints, ...]:
+        """Decode the functions between `bounds`. Positions and rows count from the first of them.
+
+        Data between instructions puts a sweep out of step. A distance that leads into the middle of an instruction
+        shows that, and the sweep is repeated with a stop there.
+        """
+        base = int(bounds[0])
+        stops = bounds = bounds - base if base else bounds
+        if len(self.labels):
+            stops = np.union1d(stops, self.labels[slice(*self.labels.searchsorted([base, base + bounds[-1]]))] - base)
+        for _ in range(_MAX_SWEEPS):
+            swept = sweep(self.forms, self.code[base:], stops)
+            unreferenced, source, destination = self._distances(swept, base, bounds)
+            if not len(source):
+                return *swept, unreferenced, source, source
+            addressed = destination[self.forms.machine.layouts.field[swept.layout[source]] == _PC_RELATIVE]
+            wanted = destination
+            if len(addressed):
+                wanted = np.concatenate([destination, self._mark_tables(swept, base, bounds, addressed)])
+                is_code = swept.form[source] != DATA_FORM
+                source, destination = source[is_code], destination[is_code]
+            row_at = np.full(bounds[-1] + 1, NONE, np.int32)
+            row_at[swept.start] = np.arange(len(swept.start), dtype=np.int32)
+            astray = wanted[row_at[wanted] == NONE]
+            if not len(astray):
+                return *swept, unreferenced, source, row_at[destination]
+            stops = np.union1d(stops, astray)
+        is_astray = row_at[destination] == NONE
+        swept.form[source[is_astray]] = UNKNOWN_FORM
+        return *swept, unreferenced, source[~is_astray], row_at[destination[~is_astray]]
+
+    def _distances(self, swept: Swept, base: int, bounds: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return the rows that hold a distance themselves; those that stay in their function; and where these lead."""
+        layouts = self.forms.machine.layouts
+        rows = where(layouts.field.take(swept.layout, mode="clip") >= _PC_RELATIVE)
+        field = swept.start[rows] + layouts.field_offset[swept.layout[rows]]
+        is_own = ~self.is_referenced[base:][field]
+        source = unreferenced = rows[is_own]
+        if not len(source) and not self.redirected:
+            return source, source, source
+        if self.redirected:
+            elsewhere = np.array([self.redirected.get(at, NONE) for at in (field + base).tolist()], np.int64) - base
+            source = rows
+            destination = np.where(is_own, destination_of(self.forms, swept.start, swept.operand, rows), elsewhere)
+        else:
+            destination = destination_of(self.forms, swept.start, swept.operand, source)
+        first = swept.start[source].searchsorted(bounds)
+        count = first[1:] - first[:-1]
+        stays = (destination >= bounds[:-1].repeat(count)) & (destination < bounds[1:].repeat(count))
+        return unreferenced, source[stays], destination[stays]
+
+    def _mark_tables(self, swept: Swept, base: int, bounds: Ints, addressed: Ints) -> Ints:
+        """Mark as data the jump tables among the places whose address is taken. Return their ends and targets.
+
+        An entry is a distance from the table that stays in the function, which no instruction looks like,
+        or it is zero and has a reference.
+        """
+        places = []
+        for table, following in pairwise([*np.unique(addressed).tolist(), int(bounds[-1])]):
+            function = int(bounds.searchsorted(table, "right")) - 1
+            low, high = bounds[function : function + 2].tolist()
+            end, limit = table, min(high, following)
+            while table > low and end + _ENTRY_SIZE <= limit:
+                distance = int.from_bytes(self.code[base + end :][:_ENTRY_SIZE].tobytes(), "little", signed=True)
+                case = table + distance
+                if distance or not self.is_referenced[base + end]:
+                    if not (low <= case < table or end + _ENTRY_SIZE <= case < high):
+                        break
+                    places.append(case - case % (self.forms.machine.fixed_size or 1))
+                    limit = min(limit, case) if case > table else limit
+                end += _ENTRY_SIZE
+            places.append(end)
+            swept.form[slice(*swept.start.searchsorted([table, end]))] = DATA_FORM
+        return np.array(places, np.int64)

@@ -17,6 +17,7 @@ from objsmith.code.outcomes import Finding as Finding
 from objsmith.code.outcomes import Rows as Rows
 from objsmith.code.outlines import STEP_SIZE, Outline, Outlines
 from objsmith.code.paths import Fault, Graph
+from objsmith.code.stores import overwriting_saves, save_areas
 from objsmith.columns.arrays import NONE, Ints, Mask, where
 
 # What to do with a function, as bits.
@@ -53,12 +54,16 @@ def follow(code: Instructions, wanted: Mask, given: Rows | None = None, has_hand
     ]
     outcomes = [outcome or Outcome() for outcome in settled]
     number = np.array(numbers, np.int64)
+    unsettled = []
     if None in settled:
-        for function in where(np.array([outcome is None for outcome in settled])[number]).tolist():
-            number[function] = len(outcomes)
-            if code.first[function + 1] - code.first[function] > _MAX_FULL_STEPS:
-                outcomes.append(_TOO_LARGE)
-                continue
+        unsettled = where(np.array([outcome is None for outcome in settled])[number]).tolist()
+    if len(outlines.stores) and any(areas := [outcome.save_areas for outcome in outcomes]):
+        unsettled += sorted(set(overwriting_saves(code, outlines, areas, number).tolist()))
+    for function in unsettled:
+        number[function] = len(outcomes)
+        if code.first[function + 1] - code.first[function] > _MAX_FULL_STEPS:
+            outcomes.append(_TOO_LARGE)
+        else:
             outline = outlines.in_full(function)
             outcomes.append(_follow(interpreter, outline, programs[function], int(job[function])) or Outcome())
     return Collector(code, outlines, outcomes, number).collect(wanted)
@@ -105,7 +110,8 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     steps, ops = ([], []) if isinstance(rows, Fault) else rows
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
     only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
-    return Outcome(steps, ops, fault, mismatch, _framed_exits(inference), only_jumps_out, is_full)
+    areas = save_areas(inference) if job & _DERIVE and not fault and not is_full else b""
+    return Outcome(steps, ops, fault, mismatch, _framed_exits(inference), only_jumps_out, is_full, areas)
 
 
 def _framed_exits(inference: Inference) -> frozenset[int]:

@@ -299,6 +299,8 @@ def _move(head: _Head) -> tuple[str, tuple[Effect, ...]]:
             return _between_registers(head, reg, _GENERAL[head.rm])
         case 0, 0x89 | 0xC7:
             return "mov", head.at_memory(Action.STORE, reg if head.opcode == 0x89 and size == 8 else NONE, size)
+        case 0, 0x88 | 0xC6:
+            return "mov", head.at_memory(Action.STORE, NONE, 1)
         case 0, 0x8B:
             return "mov", head.at_memory(Action.LOAD, reg) if head.is_wide else ()
         case 0, 0x8D:
@@ -307,7 +309,9 @@ def _move(head: _Head) -> tuple[str, tuple[Effect, ...]]:
             is_integer, has_f3 = head.opcode >= 0x6F, 0xF3 in head.prefixes
             is_whole = (has_f3 or 0x66 in head.prefixes) if is_integer else not (has_f3 or 0xF2 in head.prefixes)
             action = Action.STORE if head.opcode in (0x11, 0x29, 0x7F) else Action.LOAD
-            return "vector move", head.at_memory(action, _VECTOR[head.reg], 16) if is_whole else ()
+            if is_whole:
+                return "vector move", head.at_memory(action, _VECTOR[head.reg], 16)
+            return "vector move", head.at_memory(action, NONE, 4) if action is Action.STORE else ()  # 4 bytes at least
     return "", ()
 
 
