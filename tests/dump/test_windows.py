@@ -128,6 +128,11 @@ def test_an_import_library_and_sizes(dump):
     assert re.search(r" 21  \.text +greet", dump("a.obj", "--sizes"))
 
 
+def test_mingws_import_library(dump):
+    run(wine.mingw("dlltool"), "-d", wine.save("a.def", "LIBRARY a.dll\nEXPORTS\none\ntwo\n"), "-l", "liba.a")
+    assert sorted(re.findall(r"name\n +(\w+)\n", dump("liba.a", "--imports"))) == ["one", "two"]
+
+
 def test_a_damaged_table_hides_no_other_part(dump):
     data = bytearray(link([greeting()], kind="shared", soname="a.dll").to_bytes())
     imports = data.index(b"PE\0\0") + 24 + 112 + 8

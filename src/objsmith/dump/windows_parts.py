@@ -107,6 +107,10 @@ class WindowsParts(Parts):
         file = self._file
         found: list[tuple[Import, int | None]] = [(file.imported[1], None)] if file.imported else []
         found += file.image.imports() if file.image else []
+        # GNU dlltool writes an object for each import: two bytes, and then its name. Another member names the DLL.
+        if file.is_object and file.named(".idata$5"):
+            entries = map(file.contents, file.named(".idata$6"))
+            found += [(Import(b"", entry[2:].partition(b"\0")[0]), None) for entry in entries if entry]
         show = self._request.show
         rows = [
             (printable(one.dll), show(decode_name(one.name)) or None, one.ordinal or None, slot) for one, slot in found
