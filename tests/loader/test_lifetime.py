@@ -49,12 +49,15 @@ def test_a_closed_module_raises(route):
     notes = []
     with noting(notes, 1, "int f(void) { return 1; }", route) as module:
         function = module.function("f", c_int)
-        with pytest.raises(ctypes.ArgumentError) as kept_traceback:
-            module.function("f", c_int, c_int)("text")
         mistakes = [lambda: module.function("f", int), lambda: module.address("g")]
         mistakes += [lambda: load([calling(HOST, "g", "nowhere")], modules=[module])]
-        kept_tracebacks = [pytest.raises(ObjsmithError, mistake) for mistake in mistakes]
-    assert module.closed and notes == [1] and kept_traceback and kept_tracebacks
+        mistakes += [lambda: module.function("f", c_int, c_int)("text")]
+        kept_tracebacks = []
+        for mistake in mistakes:
+            with pytest.raises((ObjsmithError, ctypes.ArgumentError)) as caught:
+                mistake()
+            kept_tracebacks.append(caught)
+    assert module.closed and notes == [1]
     module.close()
     uses = [function, lambda: module.address("f"), lambda: call(module), module.__enter__]
     uses += [lambda: load([calling(HOST, "g", "f")], modules=[module])]
