@@ -133,22 +133,27 @@ class PlacedPart:
         if ORIGIN in self._all_wanted:
             values[ORIGIN::VALUE_COUNT] = origin
         section, offset, _, symbol, addend = part.relocations
-        room = np.array(self._sizes).take(section) - machine.field_size_of_type.take(self._types, mode="clip")
+        # The columns are changed in place, since fresh memory costs more than the arithmetic.
+        room = np.array(self._sizes).take(section)
+        room -= machine.field_size_of_type.take(self._types, mode="clip")
         if 1 in (is_bad := offset > room).tobytes():
             raise unusable_relocation(part, int(is_bad.argmax()), machine)
+        rows = np.multiply(symbol, _VALUE_COUNT, room)
+        rows += self._wanted
         try:
             if self._slot_symbols is not None:
                 self._write_slots(arena, starts[CONSTANTS] + self._slots, self._slot_symbols, values)
-            targets = values.take(symbol * _VALUE_COUNT + self._wanted) + addend
+            targets = values.take(rows)
         except IndexError:
             raise CannotPlace.because(part.label, "a relocation names a symbol that does not exist") from None
-        offsets = self._address_of_section.take(section) - arena.base
+        targets += addend
+        offsets = (self._address_of_section - arena.base).take(section, out=rows, mode="clip")
         np.add(offsets, offset, offsets, dtype=np.int64, casting="unsafe")
         forms = machine.form_of_type.take(self._types)
         for row, _ in relocate(arena.array, arena.base, machine.relocations, forms, offsets, targets, origin):
             raise out_of_reach(part, row, machine)
-        rows = part.unwind
-        return (targets.take(rows), offsets.take(rows)) if rows is not None and len(rows) else None
+        unwind = part.unwind
+        return (targets.take(unwind), offsets.take(unwind)) if unwind is not None and len(unwind) else None
 
     def _lay_out_slots(self, relocations: Relocations, sizes: list[int]) -> None:
         _, _, _, symbol, addend = relocations

@@ -26,7 +26,7 @@ _SYMBOL_SIZE, _RELOCATION_SIZE = SYMBOL.itemsize, RELOCATION.itemsize
 _STORAGE_CLASS = 16  # its offset in a symbol
 _IS_EXTERNAL = bytes(number == coff.IMAGE_SYM_CLASS_EXTERNAL for number in range(256))
 _SYMBOL = np.dtype([(name, "S8" if name == "name" else SYMBOL[name]) for name in SYMBOL.names or ()])
-_WORD = np.dtype("<i8")
+_WORD, _NAME_HALF = np.dtype("<i8"), np.dtype("<u4")
 _ALIGNMENTS = (16, *(1 << power for power in range(14)))
 _NOT_LOADED = coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO
 _PROTECTION = coff.IMAGE_SCN_MEM_EXECUTE | coff.IMAGE_SCN_MEM_WRITE
@@ -153,9 +153,13 @@ def _view(part: Part, file: memoryview) -> Part:
     if tables:
         records = np.frombuffer(b"".join(tables), RELOCATION)
         offsets, types = records["offset"].astype(np.int64), records["type"].astype(np.intp)
-        fields = np.ndarray((len(file) - 7,), _WORD, file, 0, (1,))[np.array(starts).repeat(counts) + offsets]
+        fields = np.array(starts).repeat(counts)
+        fields += offsets
+        addends = np.ndarray((len(file) - 7,), _WORD, file, 0, (1,))[fields]
         unused = _UNUSED_BITS.take(types)
-        addends = (fields << unused >> unused) - _STORED_BIAS.take(types)
+        addends <<= unused
+        addends >>= unused
+        addends -= _STORED_BIAS.take(types)
         part.relocations = np.array(patched).repeat(counts), offsets, types, records["symbol"], addends
         if unwind:
             # Compilers list the three relocations of each entry in order.
@@ -187,11 +191,12 @@ def _add_symbols(part: Part, table: bytes, strings: bytes) -> None:
     symbols = np.frombuffer(table, _SYMBOL)
     part.symbol_section, part.symbol_value = symbols["section"], symbols["value"]
     rows = np.frombuffer(classes.translate(_IS_EXTERNAL), np.bool_).nonzero()[0]
-    # A long name is four zeros and then its offset in the string table.
-    names = [
-        name if name[0] else strings[(start := int.from_bytes(name[4:], "little")) : strings.index(0, start)]
-        for name in symbols["name"][rows].tolist()
-    ]
+    names = symbols["name"][rows].tolist()
+    if 0 in b"".join(names):  # a long name is four zeros and then its offset in the string table
+        starts = symbols["name"][rows].view(_NAME_HALF)[1::2].tolist()
+        names = [
+            name if name[0] else strings[at : strings.index(0, at)] for name, at in zip(names, starts, strict=True)
+        ]
     row_list, sections = rows.tolist(), part.symbol_section[rows].tolist()
     part.definitions = dict(zip(names, row_list))  # noqa: B905
     if len(part.definitions) != len(names) or (sections and max(sections) >= part.section_count):

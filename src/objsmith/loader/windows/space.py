@@ -5,6 +5,8 @@
 
 import ctypes
 
+import numpy as np
+
 from objsmith.coff.records import RUNTIME_FUNCTION
 from objsmith.columns.arrays import Ints
 from objsmith.columns.buffers import at_every_byte
@@ -17,6 +19,7 @@ from objsmith.loader.windows import system
 _COMMIT, _RESERVE, _DECOMMIT = 0x1000, 0x2000, 0x4000
 _PROTECTION_OF_REGION = (0x20, 0x02, 0x04)  # PAGE_EXECUTE_READ, PAGE_READONLY, PAGE_READWRITE
 _ENTRY_SIZE = RUNTIME_FUNCTION.itemsize
+_ENTRY = np.dtype(f"V{_ENTRY_SIZE}")
 _old_protection = ctypes.byref(ctypes.c_uint32())
 
 
@@ -52,7 +55,7 @@ class WindowsArena(Arena):
         if (missing := end * _ENTRY_SIZE - self._committed) > 0:
             self.commit(self.base + self._committed, size := missing + -missing % PAGE, DATA)
             self._committed += size
-        entries = at_every_byte(self.array, f"V{_ENTRY_SIZE}")
+        entries = at_every_byte(self.array, _ENTRY)
         entries[start * _ENTRY_SIZE : end * _ENTRY_SIZE : _ENTRY_SIZE] = entries[offsets.take(order)]
         self.entry_count = end
 
