@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from objsmith import X86_64, ObjectWriter
+from objsmith import WINDOWS_X86_64, X86_64, ObjectWriter, Ref
 from objsmith.cli.main import main
 from objsmith.code.records import rows_of_records
 from objsmith.dwarf.operation import unpack
@@ -193,3 +193,25 @@ def test_functions_without_a_record_are_counted_and_explained(tmp_path, capsys):
         " at offset 3, c3 (ret): it returns without having restored the stack pointer",
         "0 unwind records checked, none wrong; 2 functions have no record",
     ]
+
+
+@pytest.mark.parametrize(
+    ("target", "room", "callee", "warning"),
+    [
+        (X86_64, 8, "puts", ""),
+        (X86_64, 16, "puts", "the stack pointer is 8 bytes off a multiple of 16"),
+        (X86_64, 16, "f", ""),
+        (X86_64, 16, "__fentry__", ""),
+        (WINDOWS_X86_64, 40, "puts", ""),
+        (WINDOWS_X86_64, 8, "puts", "the callee may overwrite 32 bytes above the stack pointer, and 8 are free"),
+    ],
+)
+def test_a_call_that_breaks_the_convention_gets_a_warning(target, room, callee, warning, tmp_path, capsys):
+    obj = ObjectWriter(target)
+    obj.function(
+        "f", bytes.fromhex(f"4883ec{room:02x} e800000000 90 4883c4{room:02x} c3"), refs=[(5, Ref.CALL, callee)]
+    )
+    obj.write(path := tmp_path / "f.o")
+    assert main(["check", str(path)]) == 0
+    expected = [f"{path}: f (.text+0x0): warning: at offset 4, the call to puts: {warning}"] * bool(warning)
+    assert capsys.readouterr().out.splitlines()[:-1] == expected

@@ -76,6 +76,7 @@ def _check(path: str, demangles: bool, errors: list[Diagnostic]) -> Iterator[dic
                     finding._asdict() | _function(file, record, demangles) | {"message": str(finding)}
                     for record, finding in checked.findings
                 ],
+                "bad_calls": [_function(file, one, demangles) | {"message": text} for one, text in checked.bad_calls],
                 "without_record": [_function(file, one, demangles) | {"message": one.fault} for one in unrecorded],
             }
 
@@ -100,6 +101,8 @@ def _lines(reports: list[dict[str, Any]]) -> Iterator[str]:
     for report in reports:
         for finding in report["findings"]:
             yield f"{report['file']}: {_name(finding)}: {finding['message']}"
+        for call in report["bad_calls"]:
+            yield f"{report['file']}: {_name(call)}: warning: {call['message']}"
         for function in report["without_record"]:
             if function["message"]:
                 yield f"{report['file']}: {_name(function)}: no record, and none can be derived: {function['message']}"

@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +26,7 @@ from objsmith.targets.model import Target
 
 _BATCH_SIZE = 1 << 20  # bytes of code that are held decoded at a time
 _BATCHES_A_PROCESS = 4  # fewer would not pay for the forms and frames that each process learns anew
+_OWN_CONVENTION = ("__", "mcount")  # compilers call probes and profiling hooks before the frame is built
 _MAX_OVERLAP = 4  # `.eh_frame` and `.debug_frame` may both cover the code; much more would only cost time
 
 
@@ -35,6 +38,7 @@ class Subject(NamedTuple):
     parts: Sequence[tuple[int, int, bytes]]  # the section, address and bytes of each stretch of code
     relocated: Mapping[int, Sequence[tuple[int, str]]]  # by section: each relocation's offset and symbol, rising
     records: Sequence[UnwindRecord]
+    defines: Callable[[str], bool] | None = None  # tells the file's own symbols, whose calls a compiler may misalign
 
 
 class Checked(NamedTuple):
@@ -42,6 +46,7 @@ class Checked(NamedTuple):
 
     functions: int  # how many records were compared with their code
     findings: list[tuple[UnwindRecord, Finding]]  # the first wrong rule of each record, in the order of the records
+    bad_calls: list[tuple[UnwindRecord, str]]  # the first call of each function that breaks the calling convention
 
 
 class Unrecorded(NamedTuple):
@@ -73,10 +78,9 @@ class Batch(NamedTuple, Generic[_Function]):
         """Decode the functions. In an object, what has a relocation is taken to lead out of them."""
         rows = []
         for function, (owner, record) in enumerate(zip(self.owners, self.records, strict=True)):
-            if places := self.subjects[owner].relocated.get(record.section):
-                start = record.start
-                inside = places[bisect_left(places, (start,)) : bisect_left(places, (start + record.size,))]
-                rows += [(function, offset - start, name in NEVER_RETURNING) for offset, name in inside]
+            if self.subjects[owner].relocated:
+                inside = _between(self.subjects[owner], record.section, record.start, record.start + record.size)
+                rows += [(function, offset - record.start, name in NEVER_RETURNING) for offset, name in inside]
         functions, offsets, never_return = np.array(rows, np.int64).reshape(-1, 3).T
         nowhere = np.full(len(rows), NONE)
         references = References(functions, offsets, nowhere, nowhere, never_return != 0)
@@ -98,7 +102,15 @@ def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
         if sum(segment.file_size for segment in segments) > _MAX_OVERLAP * file.size:
             raise file.error("its segments hold the same code many times over")
         parts = [(0, one.address, file.bytes_at(one.offset, one.file_size, "the code")) for one in segments]
-    return Subject(file.name, targets.by_machine(file.machine), parts, relocated, records)
+
+    @cache
+    def own_names() -> set[str]:
+        symbols = file.view.symbols
+        return {symbols.name[row] for row in file.symbol_rows() if symbols.section[row]}
+
+    return Subject(
+        file.name, targets.by_machine(file.machine), parts, relocated, records, lambda name: name in own_names()
+    )
 
 
 def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked]:
@@ -107,35 +119,45 @@ def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked
     With several `processes`, much code is shared among forks of this one, which must then have no other threads.
     """
     batches = list(batches_of(subjects, [[one for one in each.records if not one.signal_frame] for each in subjects]))
-    counts, findings = [0] * len(subjects), [list[tuple[UnwindRecord, Finding]]() for _ in subjects]
+    counts = Counter(chain.from_iterable(batch.owners for batch in batches))
+    checked = [Checked(counts[number], [], []) for number in range(len(subjects))]
     results = map_in_forks(_check, batches, min(processes, len(batches) // _BATCHES_A_PROCESS))
-    for batch, found in zip(batches, results, strict=True):
-        for owner, count in Counter(batch.owners).items():
-            counts[owner] += count
-        for finding in found:
-            findings[batch.owners[finding.function]].append((batch.records[finding.function], finding))
-    return list(map(Checked, counts, findings))
+    for batch, (findings, bad_calls) in zip(batches, results, strict=True):
+        for finding in findings:
+            checked[batch.owners[finding.function]].findings.append((batch.records[finding.function], finding))
+        for function, message in bad_calls.items():
+            checked[batch.owners[function]].bad_calls.append((batch.records[function], message))
+    return checked
 
 
-def _check(batch: Batch[UnwindRecord]) -> list[Finding]:
-    records = batch.records
-    return follow(
-        batch.decode(), np.zeros(len(records), np.bool_), rows_of_records(records), has_handler(records)
-    ).findings
+def _check(batch: Batch[UnwindRecord]) -> tuple[list[Finding], dict[int, str]]:
+    records, code = batch.records, batch.decode()
+    wanted, has_names = np.zeros(len(records), np.bool_), bool(len(code.reference_position))
+    followed = follow(code, wanted, rows_of_records(records), has_handler(records), judges_calls=has_names)
+    bad_calls: dict[int, str] = {}
+    for call in followed.bad_calls:
+        subject, record = batch.subjects[batch.owners[call.function]], records[call.function]
+        # The field of a call comes after its opcode.
+        for _, name in _between(subject, record.section, record.start + call.offset + 1, record.start + call.end):
+            if not name.startswith(_OWN_CONVENTION) and not (subject.defines and subject.defines(name)):
+                bad_calls.setdefault(call.function, f"at offset {call.offset}, the call to {name}: {call.why}")
+    return followed.findings, bad_calls
+
+
+def _between(subject: Subject, section: int, start: int, end: int) -> Sequence[tuple[int, str]]:
+    """Return the relocations in a stretch of code."""
+    places = subject.relocated.get(section, ())
+    return places[bisect_left(places, (start,)) : bisect_left(places, (end,))]
 
 
 def unrecorded_functions(file: File, subject: Subject) -> list[Unrecorded]:
     """Return the functions of an ELF file at which a stack walk would stop, by address."""
-    symbols, covered = file.view.symbols, sorted((one.section, one.start, one.size) for one in subject.records)
+    symbols, covered = file.view.symbols, sorted(map(attrgetter("section", "start", "size"), subject.records))
     starts, found = {place[:2] for place in covered}, {}
-    for row in file.symbol_rows():
-        if (
-            symbols.info[row] & 0xF == elf.STT_FUNC
-            and symbols.size[row]
-            and (place := file.place_of(row)) not in starts
-        ):
+    for row in [row for row in file.symbol_rows() if symbols.info[row] & 0xF == elf.STT_FUNC and symbols.size[row]]:
+        if symbols.section[row] > 0 and (place := file.place_of(row)) not in starts:
             section, start, size = covered[bisect_left(covered, place) - 1] if covered else (NONE, 0, 0)
-            if symbols.section[row] > 0 and not (section == place[0] and 0 <= place[1] - start < size):
+            if not (section == place[0] and 0 <= place[1] - start < size):
                 found[place] = Unrecorded(*place, symbols.size[row], file.name_at(*place), "")
     functions = []
     for batch in batches_of([subject], [sorted(found.values())]) if found else ():

@@ -42,12 +42,22 @@ class Finding(NamedTuple):
         )
 
 
+class BadCall(NamedTuple):
+    """A call that breaks the calling convention."""
+
+    function: int
+    offset: int
+    end: int  # the offset after it
+    why: str
+
+
 class Followed(NamedTuple):
     """What came of following some functions."""
 
     rows: Rows  # of those that were wanted and are proven; a true leaf has none
     declined: dict[int, str]  # why each of the other wanted ones is not proven
     findings: list[Finding]  # the first of each function
+    bad_calls: list[BadCall]  # if they were asked for
 
 
 class Outcome(NamedTuple):
@@ -61,6 +71,7 @@ class Outcome(NamedTuple):
     only_jumps_out: bool = False  # it has an exit and no return
     is_full: bool = False
     save_areas: bytes = b""  # by step of a short outline that got rows: see `overwriting_saves`
+    bad_calls: Sequence[Fault] = ()
 
 
 class Collector(NamedTuple):
@@ -74,8 +85,8 @@ class Collector(NamedTuple):
     def collect(self, wanted: Mask) -> Followed:
         """Return the rows, reasons and findings by function."""
         declined: dict[int, str] = {}
-        findings = []
-        has_news = [bool(outcome.fault or outcome.mismatch) for outcome in self.outcomes]
+        findings, bad_calls = [], []
+        has_news = [bool(outcome.fault or outcome.mismatch or outcome.bad_calls) for outcome in self.outcomes]
         for function in where(np.array(has_news)[self.number]).tolist() if any(has_news) else ():
             outcome = self.outcomes[self.number[function]]
             if outcome.fault and wanted[function]:
@@ -83,12 +94,16 @@ class Collector(NamedTuple):
                 declined[function] = why if step == NONE else self._at(int(self.code.first[function]) + step, why)
             if outcome.mismatch:
                 findings.append(self._finding(function, outcome.mismatch))
+            for step, why in outcome.bad_calls:
+                row = int(self.code.first[function]) + step
+                offset, size = self._offset(row), int(self.code.start[row + 1] - self.code.start[row])
+                bad_calls.append(BadCall(function, offset, offset + size, why))
         if len(wanted) > 1 and len(self.outlines.exits) and wanted.any():
             declined |= {function: why for function, why in self._entered_by_jumps() if wanted[function]}
         if declined:
             wanted = wanted.copy()
             wanted[list(declined)] = False
-        return Followed(self._rows(where(wanted)), declined, findings)
+        return Followed(self._rows(where(wanted)), declined, findings, bad_calls)
 
     def _offset(self, row: int) -> int:
         code = self.code

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from objsmith.code.calls import bad_calls
 from objsmith.code.checking import first_mismatch, may_disagree
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
@@ -21,7 +22,7 @@ from objsmith.code.stores import overwriting_saves, save_areas
 from objsmith.columns.arrays import NONE, Ints, Mask, where
 
 # What to do with a function, as bits.
-_DERIVE, _CHECK, _HAS_HANDLER = 1, 2, 4
+_DERIVE, _CHECK, _HAS_HANDLER, _JUDGE_CALLS = 1, 2, 4, 8
 _MAX_REMEMBERED_STEPS = 64  # short outlines recur from one object to the next, as when a JIT is at work
 _MAX_FULL_STEPS = 300_000  # each takes 450 bytes
 
@@ -31,10 +32,19 @@ _TOO_LARGE = Outcome(
 )
 
 
-def follow(code: Instructions, wanted: Mask, given: Rows | None = None, has_handler: Mask | None = None) -> Followed:
+def follow(
+    code: Instructions,
+    wanted: Mask,
+    given: Rows | None = None,
+    has_handler: Mask | None = None,
+    *,
+    judges_calls: bool = False,
+) -> Followed:
     """Derive rows for the `wanted` functions, and check the `given` ones. `has_handler` marks those with an LSDA."""
     interpreter, count = interpreter_of(code.forms), len(wanted)
     job = wanted.astype(np.uint8)
+    if judges_calls:
+        job |= _JUDGE_CALLS
     if has_handler is not None:
         job[has_handler] |= _HAS_HANDLER
     ruled, programs = None, [b""] * count
@@ -105,13 +115,14 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
         return None
     rows = derive_rows(inference) if job & _DERIVE else ([], [])
     fault = rows if isinstance(rows, Fault) else None
-    if fault and fault.step != NONE and not is_full:
+    calls = bad_calls(inference) if job & _JUDGE_CALLS else []
+    if not is_full and (calls or (fault and fault.step != NONE)):
         return None
     steps, ops = ([], []) if isinstance(rows, Fault) else rows
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
     only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
     areas = save_areas(inference) if job & _DERIVE and not fault and not is_full else b""
-    return Outcome(steps, ops, fault, mismatch, _framed_exits(inference), only_jumps_out, is_full, areas)
+    return Outcome(steps, ops, fault, mismatch, _framed_exits(inference), only_jumps_out, is_full, areas, calls)
 
 
 def _framed_exits(inference: Inference) -> frozenset[int]:
