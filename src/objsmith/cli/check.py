@@ -23,14 +23,22 @@ _MAX_PROCESSES = 4
 def run(arguments: list[str]) -> int:
     """Run the command. Files that can be read are checked before any error is raised."""
     options = _parser().parse_intermixed_args(arguments)
-    errors: list[Diagnostic] = []
     was_collecting = gc.isenabled()
     gc.disable()  # frames and records are many small objects: collecting would only rescan them
     try:
-        reports = [report for path in options.files for report in _check(path, options.demangle, errors)]
+        return _run(options)
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _run(options: argparse.Namespace) -> int:
+    errors: list[Diagnostic] = []
+    reports: list[dict[str, Any]] = []
+    for path in options.files:
+        if reports:
+            gc.collect(0)  # what the file before left behind
+        reports += _check(path, options.demangle, errors)
     if options.json:
         print_utf8([json.dumps({"files": reports, "errors": [str(error) for error in errors]}, indent=1)])
     elif reports:
