@@ -139,7 +139,7 @@ def test_no_free_descriptor_is_an_error():
     saved("f.o", "int f(void) { return 1; }", "linked")
     script = """
 import objsmith, os, resource
-del os.memfd_create  # as in conda's Python
+vars(os).pop("memfd_create", None)  # as in conda's Python
 load([data := open("f.o", "rb").read()]).close()
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 try: load([data])

@@ -5,6 +5,7 @@ import these functions and never call them: each is reached through a few instru
 """
 
 import ctypes
+import struct
 
 from objsmith.loader.arena import Arena
 from objsmith.loader.counting import Resource, keep_forever
@@ -12,6 +13,8 @@ from objsmith.loader.image import Image
 from objsmith.loader.machines import STUB_SIZE, host_machine
 from objsmith.loader.part import CODE
 
+_pack = struct.Struct("<Q").pack
+# The functions that keep such a pointer, under Linux, under Windows and in CPython.
 KEEP_POINTERS = frozenset(
     b"""
     pthread_create thrd_create clone pthread_key_create __pthread_key_create tss_create timer_create on_exit
@@ -33,13 +36,7 @@ def behind_tripwire(image: Image, address: int, arena_type: type[Arena]) -> int:
     """Return the address of code that jumps to a function, and after which the image's memory is kept forever."""
     machine, was_called = host_machine(), ctypes.c_uint64()
     before, after = machine.set_flag
-    code = (
-        before
-        + ctypes.addressof(was_called).to_bytes(8, "little")
-        + after
-        + machine.jump
-        + address.to_bytes(8, "little")
-    )
+    code = b"".join([before, _pack(ctypes.addressof(was_called)), after, machine.jump, _pack(address)])
     sizes, alignments = [len(code), 0, 0], [STUB_SIZE, 1, 1]
     arena = arena_type.with_room(sizes, alignments)
     try:

@@ -77,7 +77,7 @@ class LinuxBinder(Binder):
 
     def has_thread_local(self, name: bytes) -> bool:
         """Tell whether the dynamic linker will find a thread-local, which only it can bind."""
-        if name in self.bound:
+        if self.bound.get(name):
             return True  # it is a unique symbol
         for image in self.earlier:
             if found := image.exports.find(name):
