@@ -234,6 +234,11 @@ def test_data_and_padding_after_an_epilogue_are_no_instructions():
     assert [str(rules.cfa) for rules in read_unwind(obj)["f"].rules][:3] == ["rsp+8", "rsp+16", "rsp+8"]
 
 
+def test_a_pop_that_only_frees_the_frame_restores_nothing():
+    table = read_unwind(one_function("push rax; call g; nop; pop rcx; ret"))
+    assert {name for rules in table["f"].rules for name in rules.registers} == {"rip"}
+
+
 def test_an_image_and_chained_records_are_read():
     source = """.globl f; f: .seh_proc f; .seh_handler handler, @except
         push rbx; .seh_pushreg rbx; sub rsp, 48; .seh_stackalloc 48; .seh_endprologue; nop

@@ -15,6 +15,7 @@ ALWAYS = 0  # the offset of a code that holds from the function's start, as thos
 
 _RETURN_ADDRESS = Rule("offset", None, -8)
 _MACHINE_FRAME_SIZE = 40  # what the processor pushes at an interrupt: ss, rsp, rflags, cs and rip
+_VOLATILE = frozenset({"rax", "rcx", "rdx", "r8", "r9", "r10", "r11"})  # a pop into one only frees its slot
 _REX_B, _LEAVE = 0x41, b"\xc9"
 
 
@@ -143,7 +144,8 @@ def _before(match: Match[bytes]) -> Rules:
     popped = [byte & 7 | (at > 0 and pops[at - 1] == _REX_B) << 3 for at, byte in enumerate(pops) if byte != _REX_B]
     depth = 8 * len(popped) + 8
     saved = {codes.REGISTERS[number]: Rule("offset", None, 8 * slot - depth) for slot, number in enumerate(popped)}
-    return Rules(0, Rule("def_cfa", base, freed + depth), {"rip": _RETURN_ADDRESS, **dict(reversed(saved.items()))})
+    kept = {name: rule for name, rule in reversed(saved.items()) if name not in _VOLATILE}
+    return Rules(0, Rule("def_cfa", base, freed + depth), {"rip": _RETURN_ADDRESS, **kept})
 
 
 def _signed(field: bytes) -> int:
