@@ -19,7 +19,7 @@ from objsmith import targets
 from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.linker.input.library import read_library
-from objsmith.linker.input.sources import Source
+from objsmith.linking.disk.input_files import Source
 from objsmith.runtime.glibc import NEWEST, OLDEST, library_names
 from objsmith.runtime.stored import DATA
 

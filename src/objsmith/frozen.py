@@ -62,3 +62,7 @@ if TYPE_CHECKING:  # mypy checks the names and types of the changes only for a f
     from dataclasses import replace as replace
 else:
     replace = Frozen.replace
+
+
+class Table(Frozen):
+    """A record of columns or options. A session skips a pass while the fields that it read stay equal."""

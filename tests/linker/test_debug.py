@@ -5,9 +5,9 @@ import re
 import pytest
 
 from objsmith.linker.api import link_image
-from objsmith.linker.model.memo import Memo
 from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.linker.output import debug_sections
+from objsmith.linking.memo import Memo
 from support.linking import MAIN
 from support.tools import need, run
 

@@ -10,8 +10,8 @@ import pytest
 
 from objsmith import ObjsmithError
 from objsmith.linker.api import link_file
-from objsmith.linker.model import memo, threads
 from objsmith.linker.model.options import Input, LinkOptions
+from objsmith.linking import memo, threads
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ import objsmith
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.words import read_request, recognise
 from objsmith.linker.api import link_file, link_image
-from objsmith.linker.input import sources
-from objsmith.linker.model.memo import Memo
-from objsmith.linker.model.size_classes import size_classes
-from objsmith.linker.output import pages, patching, spare
+from objsmith.linker.output import patching
+from objsmith.linking.disk import input_files, pages, spare
+from objsmith.linking.memo import Memo
+from objsmith.linking.size_classes import size_classes
 from support.debugging import debug
 from support.tools import need, run
 from support.wine import linux_only
@@ -100,9 +100,9 @@ class Project:
 @pytest.fixture
 def small_scale(monkeypatch):
     """Make small links take the paths of large ones, and trust the times of files that were just written."""
-    monkeypatch.setattr(sources, "BATCH_BYTES", 1 << 13)
+    monkeypatch.setattr(input_files, "BATCH_BYTES", 1 << 13)
     monkeypatch.setattr(spare, "_LARGE_OUTPUT", 0)
-    monkeypatch.setattr(sources, "_FINE_TICK_NS", 0)
+    monkeypatch.setattr(input_files, "_FINE_TICK_NS", 0)
     for module in (pages, patching):
         monkeypatch.setattr(module, "PAGE", 64)
 

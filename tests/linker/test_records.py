@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from objsmith import frozen
-from objsmith.frozen import Frozen, replace
-from objsmith.linker.model.memo import Memo
-from objsmith.linker.model.tables import Table
+from objsmith.frozen import Frozen, Table, replace
+from objsmith.linking.memo import Memo
 from support.tools import SCRIPTS, need_file, run
 
 

@@ -14,9 +14,9 @@ from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, Session
 from objsmith.cli.ld.words import read_request, recognise
 from objsmith.linker import pipeline
 from objsmith.linker.api import link_image
-from objsmith.linker.input import sources
-from objsmith.linker.model.memo import Memo
 from objsmith.linker.sections import gc as collector
+from objsmith.linking.disk import input_files
+from objsmith.linking.memo import Memo
 from support.linking import Workshop
 from support.tools import run
 
@@ -65,7 +65,7 @@ def shop(machine, tmp_path, monkeypatch):
     ("seed", "batch_bytes", "always"), [(1, 1 << 24, []), (2, 1 << 13, []), (3, 1 << 12, ["--incremental"])]
 )
 def test_random_histories(shop, monkeypatch, seed, batch_bytes, always):
-    monkeypatch.setattr(sources, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(input_files, "BATCH_BYTES", batch_bytes)
     generator, memo = random.Random(seed), Memo()
 
     def edit(number, variant):
@@ -149,7 +149,7 @@ def test_a_file_too_fresh_to_trust_its_timestamps_is_read_again(tmp_path, monkey
     path, session = tmp_path / "a.o", Session()
     path.write_bytes(returning(1))
     frozen, real_stat = os.stat(path), os.stat
-    monkeypatch.setattr(sources.time, "time_ns", lambda: frozen.st_ctime_ns + 1000)
+    monkeypatch.setattr(input_files.time, "time_ns", lambda: frozen.st_ctime_ns + 1000)
     monkeypatch.setattr(os, "stat", lambda name, **more: frozen if name == str(path) else real_stat(name, **more))
     first = session.link([path]).to_bytes()
     path.write_bytes(returning(2))

@@ -11,8 +11,8 @@ from objsmith.driver.request import Libc, LinkRequest
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.frozen import Frozen, replace
 from objsmith.linker.input.library import read_library
-from objsmith.linker.input.sources import Source
 from objsmith.linker.model.options import Input
+from objsmith.linking.disk.input_files import Source
 from objsmith.runtime import glibc
 from objsmith.runtime.search import Search, gcc_folder, system_search
 from objsmith.runtime.stored import has_stored_code

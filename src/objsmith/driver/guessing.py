@@ -11,10 +11,10 @@ from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive, read_archive
 from objsmith.elf.headers import headers_of_file
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.input.mapping import opened
 from objsmith.linker.input.peek import guess_target, thin_members
-from objsmith.linker.input.sources import HEAD_SIZE, Source
 from objsmith.linker.model.options import Input
+from objsmith.linking.disk.input_files import HEAD_SIZE, Source
+from objsmith.linking.disk.mapping import opened
 from objsmith.runtime.search import read_start
 from objsmith.targets.model import Target
 

@@ -117,7 +117,7 @@ class Session(_Driver):
     """
 
     def __init__(self) -> None:
-        from objsmith.linker.model.memo import Memo
+        from objsmith.linking.memo import Memo
 
         self._lock = threading.Lock()
         self._memo = Memo()

@@ -13,9 +13,9 @@ from objsmith.errors import LinkError
 from objsmith.frozen import replace
 from objsmith.linker.api import link_file, link_image
 from objsmith.linker.model.library import SharedLibrary
-from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
 from objsmith.linking.linked import Linked
+from objsmith.linking.memo import Runner
 from objsmith.runtime import glibc
 from objsmith.runtime.stored import has_stored_code
 from objsmith.targets.model import Target

@@ -13,6 +13,8 @@ MAX_SIZE = 1 << 32  # of a section's contents, once decompressed
 _STEP = 1 << 24
 GNU_MAGIC = b"ZLIB"
 
+Method = Literal["zlib", "zlib-gnu", "zstd"]
+
 
 def compress(contents: bytes | bytearray | memoryview, align: int, method: Literal["zlib", "zstd"]) -> bytes:
     """Return a compressed section, header included; `align` is that of the contents."""
@@ -25,6 +27,17 @@ def compress(contents: bytes | bytearray | memoryview, align: int, method: Liter
 
         kind, stream = elf.ELFCOMPRESS_ZSTD, zstandard.compress(contents, 1)
     return pack(COMPRESSION_HEADER, type=kind, size=memoryview(contents).nbytes, addralign=align) + stream
+
+
+def compressed(
+    name: bytes, flags: int, align: int, contents: bytes | bytearray | memoryview, method: Method
+) -> tuple[bytes, int, int, bytes]:
+    """Return the name, flags, alignment and contents of a debug section once it is compressed."""
+    if method != "zlib-gnu":
+        return name, flags | elf.SHF_COMPRESSED, 8, compress(contents, align, method)
+    stream = compress(contents, align, "zlib")[COMPRESSION_HEADER.itemsize :]
+    header = GNU_MAGIC + len(contents).to_bytes(8, "big")
+    return b".z" + name.removeprefix(b"."), flags, 1, header + stream
 
 
 def decompress(section: bytes | memoryview, where: str) -> bytes:

@@ -18,18 +18,15 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import replace
 from objsmith.linker.input.contents import inflate, read_section_relocations
 from objsmith.linker.input.ingest import ingest
-from objsmith.linker.input.join import batch_keys, join
+from objsmith.linker.input.join import batch_keys, batch_steps, join
 from objsmith.linker.input.locate import Located
-from objsmith.linker.input.sources import in_batches
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.layout.outputs import assign_outputs, pack, sort_by_link_order
 from objsmith.linker.layout.place import place
 from objsmith.linker.layout.symbol_values import absolute_assignments, compute_values
 from objsmith.linker.linked import LinkReport
-from objsmith.linker.model.memo import Runner
 from objsmith.linker.model.relocation_types import kinds_of
-from objsmith.linker.model.size_classes import batch_steps
-from objsmith.linker.model.tables import Buffer, Span
+from objsmith.linker.model.tables import Span
 from objsmith.linker.output.image import Canvas, chunk_blocks, header_blocks
 from objsmith.linker.relocs.actions import grid_of
 from objsmith.linker.relocs.apply import Targets
@@ -56,6 +53,9 @@ from objsmith.linker.synthetic.got import fill_got, plan_got
 from objsmith.linker.synthetic.plt import fill_plt, plan_plt
 from objsmith.linker.synthetic.rela_dyn import fill_rela_dyn, grow_rela_dyn, plan_rela_dyn
 from objsmith.linker.synthetic.symtab import fill_symbol_table, has_gnu_symbols, list_imports, plan_symbol_table
+from objsmith.linking.disk.input_files import in_batches
+from objsmith.linking.disk.mapping import Buffer
+from objsmith.linking.memo import Runner
 
 
 def run_passes(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import translate
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from objsmith.coff.tables import COMMON
 from objsmith.columns.arrays import NONE, Ints, lookup, where
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
+from objsmith.linking.globs import NameIndex
 from objsmith.pe.inputs import Inputs
 from objsmith.pe.names import Names
 from objsmith.pe.options import Options
@@ -21,7 +21,6 @@ from objsmith.pe.settings import Settings
 
 # Names that a compiler makes up for constants and pointers.
 _COMPILER_MADE = (b".", SLOT_PREFIX, b"__real@", b"__xmm@", b"__ymm@", b"__zmm@", b"??_C@")
-_NOTHING = "(?!)"  # a pattern that matches no text
 
 
 class Exports(Frozen):
@@ -50,11 +49,14 @@ def choose_exports(
     patterns = [b"*"] if options.exports is None and options.is_dll and not chosen else options.exports
     if patterns is not None:
         exact = {pattern: names.of_request[pattern] for pattern in patterns if not is_glob(pattern)}
-        globs = [translate(decode_name(pattern)) for pattern in patterns if is_glob(pattern)]
-        matches = re.compile("|".join(globs) if globs else _NOTHING).match
-        chosen = {text: item for text, item in chosen.items() if text in exact or matches(decode_name(text))}
-        for text, name in [*exact.items(), *(_exportable(inputs, names, resolution, settings) if globs else ())]:
-            if text in exact or matches(decode_name(text)):
+        globs = [decode_name(pattern) for pattern in patterns if is_glob(pattern)]
+        offered = [*exact.items(), *(_exportable(inputs, names, resolution, settings) if globs else ())]
+        texts = [*chosen, *(text for text, _ in offered)]
+        index = NameIndex(list(map(decode_name, texts)))
+        wanted = {*exact, *(texts[row] for glob in globs for row in index.glob(glob))}
+        chosen = {text: item for text, item in chosen.items() if text in wanted}
+        for text, name in offered:
+            if text in wanted:
                 chosen.setdefault(text, (Export(text), name))
     if len(chosen) > MAX_ORDINAL:
         what = f"the output would export {len(chosen)} names; the limit is {MAX_ORDINAL}"

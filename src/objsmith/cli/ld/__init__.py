@@ -6,7 +6,7 @@ from objsmith.cli.ld.response import expand_response_files
 from objsmith.cli.ld.words import read_request, recognise
 
 if TYPE_CHECKING:
-    from objsmith.linker.model.memo import Runner
+    from objsmith.linking.memo import Runner
 
 
 def run(arguments: list[str], runner: "Runner | None" = None) -> int:

@@ -14,7 +14,7 @@ from objsmith.files import refuse_overwriting, reporting, write_bytes
 
 if TYPE_CHECKING:
     from objsmith.linker.linked import LinkReport
-    from objsmith.linker.model.memo import Runner
+    from objsmith.linking.memo import Runner
 
 _STANDARD_OUTPUT = "-"
 

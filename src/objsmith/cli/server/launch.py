@@ -15,7 +15,7 @@ from objsmith.errors import ObjsmithError, UsageError
 _LISTENER, _FOLDER = 3, 4  # the descriptors that the supervisor finds open
 _BACKLOG = 1024
 # Each relink allocates what the last one freed. Keeping those pages spares it a page fault for each.
-_KEEP_FREED_MEMORY = f"glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={1 << 30}"
+_KEEP_FREED_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.malloc.trim_threshold={1 << 30}"
 
 
 def launch_for(command: str, arguments: list[str], name: str) -> connection.Socket | None:

@@ -32,7 +32,7 @@ def serve(channel: socket.socket) -> None:
     """Do each link that the supervisor passes on, until it closes the channel or a link is interrupted."""
     from objsmith import Session
     from objsmith.cli import ld, link
-    from objsmith.linker.model.memo import Memo
+    from objsmith.linking.memo import Memo
 
     commands: dict[str, Callable[[list[str]], int]] = {
         "ld": partial(ld.run, runner=Memo()),

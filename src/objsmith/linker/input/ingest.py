@@ -10,12 +10,12 @@ from objsmith.elf import tables as reader
 from objsmith.elf.headers import Headers, is_bad_alignment
 from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER_SIZE, RESERVED_BASE, SECTION_HEADER
 from objsmith.frozen import replace
-from objsmith.linker.input.mapping import load
 from objsmith.linker.input.members import SLIM_LTO_MARK, Members
-from objsmith.linker.input.sources import Source
 from objsmith.linker.input.stems import GNU_COMPRESSED, find_stems, rows_with_prefix
 from objsmith.linker.model import tables
-from objsmith.linker.model.tables import Batch, Buffer, Groups, Keys, Objects, Sections, Symbols, Versioned
+from objsmith.linker.model.tables import Batch, Groups, Keys, Objects, Sections, Symbols, Versioned
+from objsmith.linking.disk.input_files import Source
+from objsmith.linking.disk.mapping import Buffer, load
 from objsmith.targets.model import Target
 
 MAX_SIZE = 1 << 40  # of one section or common symbol

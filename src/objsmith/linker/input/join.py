@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from objsmith.columns.arrays import Column
-from objsmith.frozen import fields_of, replace
-from objsmith.linker.input.sources import Source
+from objsmith.frozen import Table, fields_of, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model import tables
-from objsmith.linker.model.memo import Runner
-from objsmith.linker.model.tables import Batch, Objects, Span, Table
+from objsmith.linker.model.tables import Batch, Files, Objects, Span
+from objsmith.linking.disk.input_files import Source
+from objsmith.linking.memo import Runner
+from objsmith.linking.size_classes import ARCHIVE_BATCH_STEP, OBJECT_BATCH_STEP
 
 _Table = TypeVar("_Table", bound=Table)
 _Bases = tuple[int, ...]
@@ -27,6 +28,11 @@ def batch_keys(batches: Sequence[Sequence[Source]]) -> list[object]:
         seen[first] = seen.get(first, 0) + 1
         keys.append((first, seen[first]))
     return keys
+
+
+def batch_steps(files: Files, spans: list[Span]) -> tuple[int, ...]:
+    """Return each batch's smallest step between size classes, for an incremental link."""
+    return tuple(OBJECT_BATCH_STEP if "" in files.archive[span.files] else ARCHIVE_BATCH_STEP for span in spans)
 
 
 def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], list[Batch]]:

@@ -15,10 +15,10 @@ from objsmith.elf.records import SYMBOL
 from objsmith.elf.tables import MAX_NAME_BYTES_PER_FILE_BYTE
 from objsmith.elf.versions import read_definitions, read_needs, string_at
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.input.mapping import opened
-from objsmith.linker.input.sources import Source
 from objsmith.linker.input.stems import WARNING_PREFIX
 from objsmith.linker.model.library import SharedLibrary
+from objsmith.linking.disk.input_files import Source
+from objsmith.linking.disk.mapping import opened
 
 _UNKNOWN_ALIGN = 4096  # without section headers, only a symbol's address limits its alignment
 

@@ -11,15 +11,14 @@ from objsmith.elf.archive import THIN_MAGIC, is_archive
 from objsmith.elf.identify import known_other_kind
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
 from objsmith.files import refuse_overwriting
-from objsmith.frozen import Frozen, replace
+from objsmith.frozen import Frozen, Table, replace
 from objsmith.linker.input.library import read_library
 from objsmith.linker.input.library_graph import LibraryGraph, library_graph
 from objsmith.linker.input.peek import MAX_SCRIPT_BYTES, file_type, guess_target, thin_members, wrong_machine
 from objsmith.linker.input.search import SearchPath
-from objsmith.linker.input.sources import Source
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Input, LinkOptions
-from objsmith.linker.model.tables import Table
+from objsmith.linking.disk.input_files import Source
 
 # How a linker script starts: with a comment, a command or an assignment.
 _SCRIPT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(/\*|#|[A-Z_]+\s*[({]|INCLUDE\s|[\w.$]+\s*=|$)")

@@ -14,8 +14,8 @@ from objsmith.elf.identify import is_foreign_code, known_other_kind
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic
 from objsmith.linker.input.peek import file_type, machine_of, wrong_machine
-from objsmith.linker.input.sources import HEAD_SIZE, Source
 from objsmith.linker.model.tables import Files, Unlinkable
+from objsmith.linking.disk.input_files import HEAD_SIZE, Source
 from objsmith.targets.model import Target
 
 SLIM_LTO_MARK = b"__gnu_lto_slim"  # a symbol of gcc's LTO objects that hold no machine code

@@ -10,9 +10,9 @@ from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive
 from objsmith.elf.identify import is_foreign_code, known_other_kind
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.linker.input.mapping import opened
-from objsmith.linker.input.sources import HEAD_SIZE, Source
 from objsmith.linker.model.options import Input
+from objsmith.linking.disk.input_files import HEAD_SIZE, Source
+from objsmith.linking.disk.mapping import opened
 from objsmith.targets.model import Target
 
 MAX_SCRIPT_BYTES = 64 << 20

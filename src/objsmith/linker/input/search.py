@@ -7,9 +7,9 @@ from itertools import chain
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.files import read_bytes
 from objsmith.linker.input.peek import is_for_target
-from objsmith.linker.input.sources import Source
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Input, LinkOptions
+from objsmith.linking.disk.input_files import Source
 from objsmith.targets.model import Target
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, lookup, stable_order
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
-from objsmith.frozen import replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout, Output, Outputs, combined_type
 from objsmith.linker.model.layout_rules import (
@@ -17,7 +17,7 @@ from objsmith.linker.model.layout_rules import (
     output_of,
     rule_of,
 )
-from objsmith.linker.model.tables import Objects, Sections, Table
+from objsmith.linker.model.tables import Objects, Sections
 from objsmith.linking.packing import pack_runs
 
 

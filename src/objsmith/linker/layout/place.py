@@ -11,8 +11,8 @@ from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, Location, Output, Outputs, OutputSection, Replaced
 from objsmith.linker.model.layout_rules import POSITION_OF_RULE, output_key
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.size_classes import SECTION_STEP, size_class
 from objsmith.linker.sections.comdat import Kept
+from objsmith.linking.size_classes import SECTION_STEP, size_class
 from objsmith.targets.linker_abi import Linking
 
 

@@ -8,22 +8,23 @@ is added, moves no other batch.
 import numpy as np
 
 from objsmith.columns.arrays import Ints, expand_ranges, run_starts, where
+from objsmith.dwarf.empty_units import LEAST_SIZE
 from objsmith.elf import constants as elf
+from objsmith.frozen import Table
 from objsmith.linker.model.chunks import Block, Chunk
 from objsmith.linker.model.layout import Layout, Output, Outputs
 from objsmith.linker.model.layout_rules import rule_of
-from objsmith.linker.model.size_classes import MEMBER_STEP, OBJECT_STEP, size_classes
-from objsmith.linker.model.tables import Files, Sections, Span, Table
+from objsmith.linker.model.tables import Files, Sections, Span
 from objsmith.linker.synthetic.debug_padding import (
     ABBREVIATIONS,
     INFO,
-    LEAST_GAP,
     LOCLISTS,
     PADDED_SECTIONS,
     Gap,
     fill_gaps,
 )
 from objsmith.linking.packing import pack_runs
+from objsmith.linking.size_classes import MEMBER_STEP, OBJECT_STEP, size_classes
 
 
 class Shares(Table):
@@ -99,7 +100,7 @@ def leave_room(shares: Shares, size_of_section: Ints) -> Room:
     file_size = pack_runs(size_of_section.take(shares.members), shares.member_align, file_bounds)[1]
     file_class = np.where(shares.file_step, size_classes(file_size, np.maximum(shares.file_step, 1)), file_size)
     batch_size = pack_runs(file_class, shares.member_align[file_bounds[:-1]], batch_bounds)[1]
-    batch_room = size_classes(batch_size + LEAST_GAP, shares.batch_step) - batch_size
+    batch_room = size_classes(batch_size + LEAST_SIZE, shares.batch_step) - batch_size
     last_of_file = shares.members[file_bounds[1:] - 1]
     last_of_batch = last_of_file[batch_bounds[1:] - 1]
     size = size_of_section.astype(np.int64)

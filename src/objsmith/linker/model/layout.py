@@ -10,10 +10,10 @@ from objsmith.binary import align_up
 from objsmith.columns.arrays import NONE, Ints, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, Table
 from objsmith.linker.model.chunks import CODE, Chunk
 from objsmith.linker.model.layout_rules import OutputKey, output_key, rule_of
-from objsmith.linker.model.tables import ABSOLUTE, Table
+from objsmith.linker.model.tables import ABSOLUTE
 
 ABSOLUTE_INDEX = -1  # stands for SHN_ABS, which could be a real index in a large file
 _MERGE_FLAGS = elf.SHF_MERGE | elf.SHF_STRINGS

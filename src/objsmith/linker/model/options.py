@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, Table
 
 if TYPE_CHECKING:
     from objsmith.linker.model.library import SharedLibrary
@@ -64,7 +64,7 @@ class VersionNode(Frozen):
     parents: tuple[str, ...] = ()
 
 
-class LinkOptions(Frozen):
+class LinkOptions(Table):
     """The options of one link. docs/ld.md gives each one's spelling for `ld.objsmith`."""
 
     inputs: tuple[Input, ...] = ()

@@ -5,18 +5,14 @@ joins them into one table each for the whole link. Work on section contents and 
 with the batch, where it fits the processor's cache and a session can keep it.
 """
 
-from collections.abc import Mapping, Sequence
-from ctypes import c_size_t, c_void_p
-from mmap import PAGESIZE
+from collections.abc import Mapping
 from typing import Annotated
 
-from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes, Column, Ints, Mask
 from objsmith.columns.strings import Hashes, Strings
-from objsmith.files import libc
-from objsmith.frozen import Frozen, fields_of
+from objsmith.frozen import Frozen, Table, fields_of
+from objsmith.linking.disk.mapping import Buffer
 
-_MADV_DONTNEED = 4
 # What `Symbols.section` holds in place of a row.
 UNDEFINED, ABSOLUTE, COMMON, LARGE_COMMON, NO_CONTENT = -1, -2, -3, -4, -5
 
@@ -36,10 +32,6 @@ class Codes:
 
     It is not an enum, because NumPy would widen a whole column to 64 bits to compare it with an enum's member.
     """
-
-
-class Table(Frozen):
-    """A record of columns. A session notes which of them a pass reads, and skips the pass while those stay equal."""
 
 
 class Files(Table):
@@ -151,21 +143,6 @@ class Objects(Table):
         while (end := self.pool[start : start + size].tobytes().find(b"\0")) < 0:
             size *= 4
         return self.pool[start : start + end].tobytes()
-
-
-class Buffer:
-    """The bytes of a batch's files. It compares by identity, since comparing a mapped file that shrank would crash."""
-
-    def __init__(self, data: Bytes, mapped: Sequence[tuple[int, int]] = ()) -> None:
-        self.data = data
-        self._mapped = mapped  # the start and end of each file that is mapped
-
-    def release(self, start: int = 0, end: int | None = None) -> None:
-        """Take the mapped files' pages in a range out of this process's memory. They come back if they are touched."""
-        for first, last in self._mapped:
-            first, last = align_up(max(first, start), PAGESIZE), min(last, last if end is None else end) & -PAGESIZE
-            if first < last:
-                libc().madvise(c_void_p(self.data.ctypes.data + first), c_size_t(last - first), _MADV_DONTNEED)
 
 
 class Batch(Table):

@@ -1,33 +1,17 @@
 """--compress-debug-sections."""
 
 from copy import copy
-from typing import Literal
 
 from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
-from objsmith.elf.compression import compress
-from objsmith.elf.records import COMPRESSION_HEADER
+from objsmith.elf.compression import Method, compressed
 from objsmith.frozen import replace
-from objsmith.linker.input.stems import GNU_COMPRESSED
 from objsmith.linker.layout.place import section_names
 from objsmith.linker.model.layout import Layout
-from objsmith.linker.output.destination import Allocate
 from objsmith.linker.output.image import file_size
-
-Method = Literal["zlib", "zlib-gnu", "zstd"]
-
-
-def compressed(
-    name: bytes, flags: int, align: int, contents: bytes | bytearray | memoryview, method: Method
-) -> tuple[bytes, int, int, bytes]:
-    """Return the name, flags, alignment and contents of a debug section once it is compressed."""
-    if method != "zlib-gnu":
-        return name, flags | elf.SHF_COMPRESSED, 8, compress(contents, align, method)
-    stream = compress(contents, align, "zlib")[COMPRESSION_HEADER.itemsize :]
-    header = b"ZLIB" + len(contents).to_bytes(8, "big")
-    return GNU_COMPRESSED + name.removeprefix(b".debug"), flags, 1, header + stream
+from objsmith.linking.disk.destination import Allocate
 
 
 def compress_debug_sections(image: Bytes, layout: Layout, method: Method, allocate: Allocate) -> tuple[Bytes, Layout]:

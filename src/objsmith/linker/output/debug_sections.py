@@ -9,11 +9,11 @@ import numpy as np
 from objsmith.columns.arrays import Bytes, Ints, Mask, run_starts, where
 from objsmith.frozen import replace
 from objsmith.linker.input.contents import copy_sections, read_relocations
-from objsmith.linker.model.memo import Runner
 from objsmith.linker.relocs.actions import Grid, Site
 from objsmith.linker.relocs.apply import Targets, apply_relocations
 from objsmith.linker.relocs.scan import Fault, ScannedBatch, scan_relocations
 from objsmith.linker.sections.merge import Merged, Pieces
+from objsmith.linking.memo import Runner
 
 _RELOCATIONS_IN_PART = 1 << 16
 

@@ -15,11 +15,11 @@ from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.layout_rules import THUNKS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.output.destination import MAX_PADDING, Allocate, check_padding, in_memory
 from objsmith.linker.relocs.apply import Applied, Targets, apply_relocations
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.eh_frame import write_records
 from objsmith.linker.synthetic.notes import build_id_block
+from objsmith.linking.disk.destination import MAX_PADDING, Allocate, check_padding, in_memory
 
 if TYPE_CHECKING:
     from objsmith.linker.layout.islands import Islands

@@ -22,14 +22,14 @@ from objsmith.linker.model.chunks import Block
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.output.destination import OutputReader, in_memory
 from objsmith.linker.output.image import Canvas, blank_image, block_extents, file_size
-from objsmith.linker.output.pages import PAGE, ChangedPages
-from objsmith.linker.output.spare import Publisher, can_have_spare
 from objsmith.linker.relocs.apply import Applied, Evaluated, Targets, evaluate, write_edits
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.eh_frame import write_records
-from objsmith.linker.synthetic.notes import build_id_block
+from objsmith.linker.synthetic.notes import build_id, build_id_block
+from objsmith.linking.disk.destination import OutputReader, in_memory
+from objsmith.linking.disk.pages import PAGE, ChangedPages
+from objsmith.linking.disk.spare import Publisher, can_have_spare
 from objsmith.linking.relocate import store
 from objsmith.targets.relocations import Base, Operand, RelocType
 
@@ -141,7 +141,7 @@ class PatchedCanvas(Canvas):
 
     def write_build_id(self, layout: Layout, style: str) -> None:
         """Hash the hashes of the pages, most of which are known from the last link."""
-        block = build_id_block(layout, self._pages.hashes(self.image, style), style)
+        block = build_id_block(layout, self._pages.hashes(self.image, style, build_id), style)
         super().write_blocks([block])
         self._pages.mark_range(block.offset, len(block.data))
 

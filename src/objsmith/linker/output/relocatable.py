@@ -8,6 +8,7 @@ from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, is_among, lookup, mask_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
+from objsmith.elf.compression import compressed
 from objsmith.elf.encode import encode as encode_object
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section
 from objsmith.errors import Diagnostic, LinkError
@@ -19,8 +20,6 @@ from objsmith.linker.model.layout_rules import output_of, tombstone
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds, kinds_of
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
-from objsmith.linker.output.compress import compressed
-from objsmith.linker.output.destination import Allocate, check_padding, in_memory
 from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols, place_symbols, wanted_locals
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, LiveFrames, choose_frames
@@ -29,6 +28,7 @@ from objsmith.linker.symbols.resolution import Resolution
 from objsmith.linker.synthetic import notes
 from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records, plan_frames
 from objsmith.linker.synthetic.symtab import has_gnu_symbols
+from objsmith.linking.disk.destination import Allocate, check_padding, in_memory
 from objsmith.linking.packing import pack_sections
 from objsmith.linking.relocate import store
 

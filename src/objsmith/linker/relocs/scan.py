@@ -10,14 +10,14 @@ import numpy as np
 from objsmith.columns.arrays import Column, Ints, Mask, distinct, expand_ranges, group_rows, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Frozen, fields_of, replace
+from objsmith.frozen import Frozen, Table, fields_of, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.layout_rules import is_ctors, tombstone
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span, Table
+from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
 from objsmith.linker.relocs.actions import FIRST_FAULT, NEEDS_FIXED_ADDRESS, SKIP, Action, Grid, Site
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.relax import Edit, relax

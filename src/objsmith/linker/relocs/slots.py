@@ -3,8 +3,8 @@
 import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, distinct
-from objsmith.frozen import Frozen
-from objsmith.linker.model.tables import Span, Table
+from objsmith.frozen import Frozen, Table
+from objsmith.linker.model.tables import Span
 from objsmith.linker.relocs.actions import Action
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.scan import ACTION_BITS, Scan

@@ -4,9 +4,10 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, first_of_group, lookup, where
 from objsmith.elf import constants as elf
+from objsmith.frozen import Table
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Objects, Sections, Table
+from objsmith.linker.model.tables import Objects, Sections
 from objsmith.targets.linker_abi import Linking
 
 # These only tell the linker something about their own object, or would be wrong if simply concatenated.

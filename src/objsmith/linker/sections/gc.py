@@ -5,17 +5,18 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
+from objsmith.frozen import Table
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.model.layout_rules import rule_of_input
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.size_classes import OBJECT_BATCH_STEP
-from objsmith.linker.model.tables import Batch, Objects, Relocations, Sections, Span, Table
+from objsmith.linker.model.tables import Batch, Objects, Relocations, Sections, Span
 from objsmith.linker.sections.comdat import traced_sections
 from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linking.reachability import Edges, edges_of, reachable
+from objsmith.linking.size_classes import OBJECT_BATCH_STEP
 
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
 

@@ -10,14 +10,14 @@ from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Replaced
 from objsmith.linker.model.layout_rules import output_of
-from objsmith.linker.model.size_classes import size_class
-from objsmith.linker.model.tables import Batch, Inflated, Objects, Span, Table
+from objsmith.linker.model.tables import Batch, Inflated, Objects, Span
+from objsmith.linking.size_classes import size_class
 
 _MAX_ALIGN = 256  # each piece is padded to the alignment, so a large one would cost more than merging saves
 _DISQUALIFYING = elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_LINK_ORDER

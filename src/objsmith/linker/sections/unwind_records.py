@@ -26,12 +26,12 @@ from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen, replace
+from objsmith.frozen import Frozen, Table, replace
 from objsmith.linker.input.contents import read_relocations
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Batch, Objects, Relocations, Table
+from objsmith.linker.model.tables import Batch, Objects, Relocations
 
 CIE_POINTER, FUNCTION_POINTER = 4, 8  # where these fields are in an FDE
 _read_word = struct.Struct("<I").unpack_from

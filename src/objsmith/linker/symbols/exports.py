@@ -12,12 +12,12 @@ from objsmith.columns.arrays import Column, Ints, Mask, distinct, lookup, mask_o
 from objsmith.elf import constants as elf
 from objsmith.elf.versions import Version
 from objsmith.errors import Diagnostic, LinkError, printable
-from objsmith.frozen import replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.input.contents import read_section_relocations
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.options import LinkOptions, SymbolPattern
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import UNDEFINED, Batch, Objects, Table
+from objsmith.linker.model.tables import UNDEFINED, Batch, Objects
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.targets.relocations import Base, Operand

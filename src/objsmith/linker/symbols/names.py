@@ -8,9 +8,9 @@ import numpy as np
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, is_among, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
-from objsmith.frozen import replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
-from objsmith.linker.model.tables import UNDEFINED, Keys, Symbols, Table, Versioned
+from objsmith.linker.model.tables import UNDEFINED, Keys, Symbols, Versioned
 
 
 class Names(Table):

@@ -1,9 +1,6 @@
 """Match symbol names against version scripts and dynamic lists."""
 
-import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from fnmatch import translate
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +8,7 @@ import numpy as np
 from objsmith.binary import decode_name
 from objsmith.columns.arrays import Ints, Mask
 from objsmith.linker.model.options import SymbolPattern, VersionNode
+from objsmith.linking.globs import NameIndex
 from objsmith.linking.spelling import demangle
 
 UNMATCHED = -1
@@ -54,54 +52,6 @@ def match_any(names: Sequence[bytes], patterns: Sequence[SymbolPattern]) -> Mask
     return is_matched
 
 
-class _Index:
-    """Names, arranged on demand so that a pattern costs only as much as the names that start like it."""
-
-    def __init__(self, names: list[str]) -> None:
-        self._names = names
-
-    @cached_property
-    def rows_of_name(self) -> dict[str, list[int]]:
-        """Several rows may share a name: a constructor's variants demangle alike."""
-        rows: dict[str, list[int]] = {}
-        for row, name in enumerate(self._names):
-            rows.setdefault(name, []).append(row)
-        return rows
-
-    @cached_property
-    def _order(self) -> list[int]:
-        return sorted(range(len(self._names)), key=self._names.__getitem__)
-
-    def glob(self, text: str) -> list[int]:
-        """Return the rows that a glob matches."""
-        names = self._names
-        prefix = re.split(r"[*?[\\]", text, maxsplit=1)[0]
-        rows: Sequence[int] = range(len(names))
-        if prefix:
-
-            def start_of(row: int) -> str:
-                return names[row][: len(prefix)]
-
-            first = bisect_left(self._order, prefix, key=start_of)
-            rows = self._order[first : bisect_right(self._order, prefix, first, key=start_of)]
-        if not rows or text == prefix + "*":
-            return list(rows)
-        matches = re.compile(translate(re.sub(r"\\.|\[[!^]?\]?(?:\\.|[^]])*+\]?", _in_fnmatch_terms, text))).match
-        return [row for row in rows if matches(names[row])]
-
-
-def _in_fnmatch_terms(found: re.Match[str]) -> str:
-    """Python's globs know neither backslash escapes nor [^...]."""
-    piece = found[0]
-    if piece.startswith("\\"):
-        return f"[{piece[1]}]" if piece[1] in "*?[" else piece[1]
-    if len(piece) < 3 or not piece.endswith("]"):
-        return piece
-    negation = "!" * (piece[1] in "!^")
-    members = re.sub(r"\\(.)", r"\1", piece[1 + len(negation) : -1])
-    return f"[{negation}{']' * (']' in members)}{members.replace(']', '')}]"  # only a first ] is a member
-
-
 class _Finder:
     """Finds the rows that patterns match, and demangles only if a pattern asks for it."""
 
@@ -109,12 +59,12 @@ class _Finder:
         self._names = names
 
     @cached_property
-    def _plain(self) -> _Index:
-        return _Index(list(map(decode_name, self._names)))
+    def _plain(self) -> NameIndex:
+        return NameIndex(list(map(decode_name, self._names)))
 
     @cached_property
-    def _demangled(self) -> _Index:
-        return _Index([_respaced(demangle(name)) for name in self._names])
+    def _demangled(self) -> NameIndex:
+        return NameIndex([_respaced(demangle(name)) for name in self._names])
 
     def exact(self, pattern: SymbolPattern) -> Sequence[int]:
         if pattern.is_demangled:

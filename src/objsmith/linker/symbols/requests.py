@@ -7,10 +7,10 @@ from objsmith.columns.arrays import NONE, Ints
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.linker.input.locate import Located
-from objsmith.linker.input.sources import Source
 from objsmith.linker.model.options import Assignment, LinkOptions
 from objsmith.linker.symbols.linker_defined import may_be_builtin
 from objsmith.linker.symbols.names import Names
+from objsmith.linking.disk.input_files import Source
 
 
 def entry_name(options: LinkOptions) -> str | None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, first_of_group, lookup, where
 from objsmith.elf import constants as elf
-from objsmith.frozen import replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import Assignment, LinkOptions
-from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects, Symbols, Table
+from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects, Symbols
 from objsmith.linker.symbols.linker_defined import Builtin, builtins
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.selection import Selection

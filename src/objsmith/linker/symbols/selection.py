@@ -11,10 +11,11 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, lookup, where
 from objsmith.errors import LinkError
+from objsmith.frozen import Table
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Operand
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Files, Symbols, Table, Unlinkable
+from objsmith.linker.model.tables import Files, Symbols, Unlinkable
 from objsmith.linker.symbols.linker_defined import is_linker_defined
 from objsmith.linker.symbols.mentions import ElfMentions
 from objsmith.linker.symbols.names import Matches, Names

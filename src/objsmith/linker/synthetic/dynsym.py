@@ -5,22 +5,22 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, distinct, is_among, mask_of, stable_order, where
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
+from objsmith.elf.hash_tables import gnu_bucket_count, gnu_hash_table, gnu_hashes, sysv_hash_table
 from objsmith.elf.records import SYMBOL
 from objsmith.elf.versions import Version, encode_definitions, encode_needs
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import fields_of, replace
+from objsmith.frozen import Table, fields_of, replace
 from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Objects, Table
+from objsmith.linker.model.tables import Objects
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.exports import MAX_VERSIONS, Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.bss import Copies
-from objsmith.linker.synthetic.hashes import gnu_bucket_count, gnu_hash_table, gnu_hashes, sysv_hash_table
 from objsmith.linker.synthetic.symtab import SymbolList, fill_symbols
 
 _RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # needing it stops a glibc that is too old to know DT_RELR

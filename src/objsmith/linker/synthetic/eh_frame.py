@@ -9,15 +9,16 @@ from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
 from objsmith.columns.buffers import at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import Table
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.size_classes import size_class
-from objsmith.linker.model.tables import Batch, Table
+from objsmith.linker.model.tables import Batch
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, Labels, LiveFrames
 from objsmith.linking.relocate import field_values, misfits, store
+from objsmith.linking.size_classes import size_class
 from objsmith.targets.model import Unwinding
 
 _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B

@@ -6,9 +6,8 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints
 from objsmith.elf import constants as elf
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, Table
 from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
-from objsmith.linker.model.tables import Table
 from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.slots import Slots

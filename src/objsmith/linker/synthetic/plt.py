@@ -6,10 +6,9 @@ from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE, Chunk, Contents, whole_section
 from objsmith.linker.model.layout import Layout
-from objsmith.linker.model.tables import Table
 from objsmith.linker.relocs.apply import rela_records
 from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.relocs.slots import Slots

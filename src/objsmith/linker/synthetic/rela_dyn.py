@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, bounds_of, distinct, run_starts
+from objsmith.columns.arrays import Column
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
+from objsmith.elf.relr import EMPTY_BITMAP, pack_relative
 from objsmith.frozen import Frozen, replace
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.got import Got
-
-_WORDS_IN_BITMAP = 63
-_EMPTY_BITMAP = 1
 
 
 class RelaDyn(Frozen):
@@ -71,22 +69,9 @@ def fill_rela_dyn(room: RelaDyn, groups: list[Column], dynamic_symbols: Column, 
         is_packed = (joined["type"] == relative) & (joined["offset"] % 8 == 0)
         words, rest = pack_relative(joined["offset"][is_packed].astype(np.int64)), joined[~is_packed]
         # An earlier round of layout may have asked for more room. Empty bitmaps and R_*_NONE fill it up.
-        spare = np.full(room.word_count - len(words), _EMPTY_BITMAP)
+        spare = np.full(room.word_count - len(words), EMPTY_BITMAP)
         contents[".relr.dyn"] = np.concatenate([words, spare]).astype("<i8").tobytes()
         groups = [rest, np.zeros(room.relative_count + room.other_count - len(rest), RELA)]
     if groups:
         contents[".rela.dyn"] = np.concatenate([group.view(np.uint8) for group in groups])
     return contents
-
-
-def pack_relative(places: Ints) -> Ints:
-    """Encode aligned addresses as RELR: an address, then odd words whose other bits mark the words after it."""
-    word = distinct(places) >> 3
-    is_address = np.ones(len(word), np.bool_)
-    is_address[1:] = word[1:] - word[:-1] > _WORDS_IN_BITMAP
-    run = is_address.cumsum() - 1
-    bitmap, bit = np.divmod(word - word[is_address][run] - 1, _WORDS_IN_BITMAP)  # an address counts as bitmap -1
-    entry = bounds_of(is_address | run_starts(bitmap))[1:] - 1
-    entries = np.zeros(entry[-1] + 1 if len(entry) else 0, np.int64)
-    np.bitwise_or.at(entries, entry, np.where(is_address, word << 3, 2 << bit | _EMPTY_BITMAP))
-    return entries

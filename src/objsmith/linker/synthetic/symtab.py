@@ -10,11 +10,12 @@ from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
 from objsmith.errors import Diagnostic, LinkError
+from objsmith.frozen import Table
 from objsmith.linker.model.chunks import Chunk, Contents, whole_section
 from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
 from objsmith.linker.model.layout_rules import OutputKey
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects, Table
+from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names

@@ -9,7 +9,7 @@ from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.library import read_library
-from objsmith.linker.input.sources import Source
+from objsmith.linking.disk.input_files import Source
 from objsmith.loader.counting import Resource
 from objsmith.loader.linux import dl
 from objsmith.loader.machines import host_machine

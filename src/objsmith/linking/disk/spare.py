@@ -7,16 +7,18 @@ over the output. The spare has no name until then (O_TMPFILE), so nothing stays 
 
 import os
 import threading
+import time
 import weakref
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from objsmith.columns.arrays import Bytes
 from objsmith.files import claim_blocks, replacing, reporting, write_bytes
-from objsmith.linker.output.pages import ChangedPages
+from objsmith.linking.disk.pages import ChangedPages
 
 _LARGE_OUTPUT = 2 << 20  # a smaller file is quicker to write whole
 _MODE = 0o777
+_HEAD_START_SECONDS = 0.005  # lets the link's caller finish before the copy competes for a processor
 
 
 def can_have_spare(path: str, size: int) -> bool:
@@ -87,6 +89,7 @@ class _Spare:
         return open(_path_of(self._descriptor), "r+b", buffering=0)
 
     def _fill(self, image: Bytes, old_files: ExitStack) -> None:
+        time.sleep(_HEAD_START_SECONDS)
         old_files.close()
         with suppress(OSError), self.open() as file:
             claim_blocks(file, len(image))

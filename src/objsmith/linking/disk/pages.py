@@ -1,9 +1,10 @@
 """Which pages of a kept image have changed: since they were hashed, and since the image was last written out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from objsmith.columns.arrays import Bytes, Ints, expand_ranges, where
-from objsmith.linker.synthetic.notes import build_id
 
 PAGE = 1 << 14  # the unit of change; it need not be the processor's page size
 _UNHASHED, _UNWRITTEN = 1, 2
@@ -52,14 +53,14 @@ class ChangedPages:
             differs |= len(pieces) > 0
         return differs
 
-    def hashes(self, image: Bytes, style: str) -> bytes:
-        """Return the hashes of all pages, end to end."""
+    def hashes(self, image: Bytes, style: str, digest: Callable[[memoryview, str], bytes]) -> bytes:
+        """Return the hashes of all pages, end to end. `digest` makes one in a given style."""
         count = -(-len(image) // PAGE)
         if style != self._style:
             self._state |= _UNHASHED
             self._style = style
         for page in where(self._state[:count] & _UNHASHED).tolist():
-            self._hashes[page] = build_id(image.data[page * PAGE : (page + 1) * PAGE], style)
+            self._hashes[page] = digest(image.data[page * PAGE : (page + 1) * PAGE], style)
         self._state[:count] &= _UNWRITTEN
         return b"".join(self._hashes[:count])
 

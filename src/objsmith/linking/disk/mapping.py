@@ -22,8 +22,7 @@ from objsmith.binary import align_up
 from objsmith.columns.arrays import Bytes
 from objsmith.columns.buffers import as_bytes
 from objsmith.files import libc, reporting
-from objsmith.linker.input.sources import MAPPED_BYTES, Source
-from objsmith.linker.model.tables import Buffer
+from objsmith.linking.disk.input_files import MAPPED_BYTES, Source
 
 _MAP_FIXED, _SIGBUS = 0x10, 7
 
@@ -32,6 +31,26 @@ _zeroed: set[object] = set()  # states of files: a copy that keeps its original'
 _guards: list[object] = []
 _guards_lock = allocate_lock()
 _outer_action = ctypes.create_string_buffer(256)  # a struct sigaction, which is only saved and restored
+
+
+class Buffer:
+    """The bytes of a batch's files. It compares by identity, since comparing a mapped file that shrank would crash."""
+
+    def __init__(self, data: Bytes, mapped: Sequence[tuple[int, int]] = ()) -> None:
+        self.data = data
+        self._mapped = mapped  # the start and end of each file that is mapped
+
+    def release(self, start: int = 0, end: int | None = None) -> None:
+        """Take the mapped files' pages in a range out of this process's memory. They come back if they are touched."""
+        for first, last in self._mapped:
+            first, last = (
+                align_up(max(first, start), mmap.PAGESIZE),
+                min(last, last if end is None else end) & -mmap.PAGESIZE,
+            )
+            if first < last:
+                libc().madvise(
+                    ctypes.c_void_p(self.data.ctypes.data + first), ctypes.c_size_t(last - first), mmap.MADV_DONTNEED
+                )
 
 
 def load(sources: Sequence[Source]) -> tuple[Buffer, list[int]]:

@@ -8,7 +8,6 @@ from functools import lru_cache
 import numpy as np
 
 from objsmith.columns.arrays import Ints
-from objsmith.linker.model.tables import Files, Span
 
 # The smallest steps between classes. Archives are edited less often than objects, so they get less room.
 MEMBER_STEP, OBJECT_STEP = 16, 256  # for one file's share of an output section
@@ -30,8 +29,3 @@ def size_classes(sizes: Ints, least_steps: Ints) -> Ints:
 def size_class(size: int, least_step: int) -> int:
     """As `size_classes`, for one size."""
     return int(size_classes(np.array([size]), np.array([least_step]))[0])
-
-
-def batch_steps(files: Files, spans: list[Span]) -> tuple[int, ...]:
-    """Return the smallest step for each batch's share."""
-    return tuple(OBJECT_BATCH_STEP if "" in files.archive[span.files] else ARCHIVE_BATCH_STEP for span in spans)

@@ -9,11 +9,9 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
-from objsmith.frozen import Frozen, fields_of
-from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Table
-from objsmith.linker.model.threads import run_all, thread_count
+from objsmith.frozen import Frozen, Table, fields_of
 from objsmith.linking.stopwatch import Stopwatch
+from objsmith.linking.threads import run_all, thread_count
 
 _LARGE_INPUT = 8 << 20
 # Once glibc has freed a block of this size, it reuses memory for smaller ones rather than mapping each afresh.
@@ -157,7 +155,7 @@ def _view_class(table: type[Frozen]) -> type:
 
 def _watch(value: Any) -> tuple[Any, Any]:
     """Return what to hand to a pass in place of `value`, and the record of what it depends on."""
-    if isinstance(value, Table | LinkOptions):
+    if isinstance(value, Table):
         kind: Any = type(value)
         view: Any = object.__new__(_view_class(kind))
         reads = view.__dict__["_reads"] = _Reads(value)
