@@ -200,7 +200,7 @@ def test_exports_soname_and_rpath(machine, build):
     program = build([main], libraries=["api"], library_paths=["."], rpath=["$ORIGIN"], exports=["main"])
     machine.run(program.path, status=4)
     assert " main" in program.readelf("--dyn-syms")
-    with pytest.raises(LinkError, match="'api_three', which is not defined"):
+    with pytest.raises(LinkError, match="'api_three' is to be exported, but is not defined"):
         build(objects, kind="shared", exports=["api_three"])
 
 
