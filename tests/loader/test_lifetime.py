@@ -245,6 +245,15 @@ def test_a_rebuilt_dependency_of_a_library_is_refused_while_the_old_one_is_in_us
     assert call(load([user], libraries=["./libouter.so"])) == 2
 
 
+def test_a_rebuilt_dependency_is_refused_if_ctypes_has_the_old_one():
+    link([constant(HOST, "h", 1)], "libheld.so", kind="shared", soname="libheld.so")
+    link([calling(HOST, "g", "h"), "libheld.so"], "libtop.so", kind="shared", rpath=["$ORIGIN"])
+    assert ctypes.CDLL(os.path.abspath("libheld.so")).h() == 1
+    link([constant(HOST, "h", 2)], "libheld.so", kind="shared", soname="libheld.so")
+    with pytest.raises(LoadError, match=r"libheld\.so: the file has changed"):
+        load([calling(HOST, "f", "g")], libraries=["./libtop.so"])
+
+
 def test_a_library_that_may_have_started_a_thread_is_not_unloaded():
     source = THREADED.replace("extern ", "").replace("int f(", "int g(")
     link([compiled(HOST, source)], "libpool.so", kind="shared", soname="libpool.so")

@@ -22,8 +22,12 @@ class Stamp:
         first = _stamp_of_handle.setdefault(handle, self)
         user.kept.append(first)
         if first.version != self.version:
-            what = "the file has changed while this process has had it loaded"
-            raise LoadError(Diagnostic(self.path, what, "close the modules that use the old one, or use a new name"))
+            raise self.refusal()
+
+    def refusal(self) -> LoadError:
+        """Return the error for a file of which the process has an earlier version."""
+        what = "the file has changed while this process has had it loaded"
+        return LoadError(Diagnostic(self.path, what, "close the modules that use the old one, or use a new name"))
 
 
 _stamp_of_handle: "weakref.WeakValueDictionary[int, Stamp]" = weakref.WeakValueDictionary()

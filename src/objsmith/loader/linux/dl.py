@@ -146,6 +146,13 @@ def path_of(handle: int) -> str:
     return os.fsdecode(_link_map(handle).path or b"")
 
 
+def mapped_files() -> dict[int, str]:
+    """Return the path of each file that the process has mapped from its start, by that mapping's address."""
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        rows = [line.rstrip("\n").split(maxsplit=5) for line in maps if " 00000000 " in line and "/" in line]
+    return {int(row[0].partition("-")[0], 16): row[-1] for row in rows}
+
+
 def find(handle: int, name: bytes) -> int | None:
     """Return the address of a name, which may end in @VERSION, in a library or those that it needs."""
     plain, _, version = name.partition(b"@")

@@ -59,6 +59,9 @@ class Library(NamedTuple):
                 contents = _contents_of(stamp := Stamp(path))
                 if not _is_installed(path):
                     stamp.check(handle, memory)
+                    # No module need be using the old one: ctypes may have it, or it could not be unloaded.
+                    if name != self.name and dl.mapped_files().get(dl.base_of(handle), "").endswith(" (deleted)"):
+                        raise stamp.refusal()
                 if contents.hands_out_pointers and handle not in _kept_forever:
                     _kept_forever.add(dl.open_library(name, path))
                 names += {*map(decode_name, contents.needed)}.difference(names)

@@ -119,8 +119,7 @@ def _loaded_libraries() -> Iterator[tuple[str, int]]:
 
     `dl_iterate_phdr` would call back into Python with the dynamic linker's lock held, which can deadlock.
     """
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        rows = [line.rstrip("\n").split(maxsplit=5) for line in maps if "xp " in line and "/" in line]
-    for path in dict.fromkeys(["", *(row[-1] for row in rows if not row[-1].startswith("/memfd:"))]):
+    paths = [path for path in dl.mapped_files().values() if not path.startswith(("/memfd:", "/dev/"))]
+    for path in dict.fromkeys(["", *paths]):
         if handle := dl.open_if_loaded(path):
             yield path, handle
