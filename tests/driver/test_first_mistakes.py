@@ -2,7 +2,7 @@
 
 import pytest
 
-from objsmith import X86_64, ObjectWriter, ObjsmithError, link
+from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, archive, link
 from objsmith.cli.main import main
 from support.linking import Elf
 from support.machines import X86
@@ -56,3 +56,22 @@ def test_options_as_ld_spells_them(obj):
     )
     library = Elf(X86, "a.so")
     assert (library.dynamic["RUNPATH"], library.dynamic["SONAME"], library.exports) == (["/x"], ["b.so"], {"main"})
+
+
+def test_a_large_archive_of_few_members_is_found_by_name(obj):
+    obj.rodata("large", bytes(200_001))
+    archive([obj], "libfew.a")
+    assert "main" in "".join(
+        link([ObjectWriter(X86_64)], libraries=["few"], library_paths=["."], glibc="2.17").why("main")
+    )
+
+
+@pytest.mark.parametrize("name", ["rand", "__divti3"])
+def test_the_callers_archive_beats_what_the_link_adds_wherever_it_stands(obj, name):
+    own, user = ObjectWriter(X86_64), ObjectWriter(X86_64)
+    own.function(name, bytes.fromhex("b82a000000 c3"))
+    user.function("main", bytes.fromhex("e900000000"), refs=[(1, Ref.CALL, name)])
+    archive([own], "libown.a")
+    for inputs in (["libown.a", user], [user, "libown.a"]):
+        link(inputs, "out", glibc="2.17")
+        X86.run("./out", status=42)

@@ -320,6 +320,15 @@ def test_sysv_hashes_of_few_long_names_and_many_short_ones(x86):
     assert [ctypes.c_int.in_dll(library, name).value for name in names] == list(range(len(names)))
 
 
+def test_an_ifunc_in_a_library_from_link_has_one_address(shop):
+    source = """static int one(void) { return 1; } static void *choose(void) { return one; }
+    int f(void) __attribute__((ifunc("choose"))); void *inside(void) { return f; }"""
+    shop.compile("f.c", source, "-fPIC")
+    objsmith.link(["f.o"], "libf.so", kind="shared")
+    user = "int f(void); void *inside(void); int main(void) { return f() + (inside() == f); }"
+    shop.program(user, "-lf", kind="no-pie").run(status=2)
+
+
 def test_a_library_that_binds_its_own_calls_shares_its_function_addresses(shop):
     source = """int own(void) { return 1; } void *table[] = {own}; void *inside(void) { return own; }
     int calls(void) { return own(); } int error(void) { return 7; } int (*volatile also_in_libc)(void) = error;"""

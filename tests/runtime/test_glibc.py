@@ -143,6 +143,11 @@ def test_a_function_whose_arguments_changed_needs_the_release_that_changed_them(
     link([calling(machine, "main", "totalorder")], glibc="2.31")
 
 
+def test_the_resolver_has_its_old_names_on_an_old_release(machine):
+    link([calling(machine, "main", "res_query")], "program", glibc="2.28")
+    assert "__res_query" in imports(machine, "program")
+
+
 def test_a_weak_reference_is_bound_where_the_name_exists(machine):
     source = "__attribute__((weak)) long getrandom(); int main(void) { return !!getrandom; }"
     link([compiled(machine, source)], "program", glibc="2.17")

@@ -13,6 +13,13 @@
 /* From 2.28, with _FILE_OFFSET_BITS=64. */
 RENAMED(fcntl64, fcntl)
 
+/* From 2.34. Older headers put __ before these names. */
+#define RESOLVER(name) RENAMED(name, __##name)
+RESOLVER(dn_comp) RESOLVER(dn_expand) RESOLVER(dn_skipname)
+RESOLVER(res_dnok) RESOLVER(res_hnok) RESOLVER(res_mailok) RESOLVER(res_ownok)
+RESOLVER(res_mkquery) RESOLVER(res_query) RESOLVER(res_querydomain) RESOLVER(res_search) RESOLVER(res_send)
+RESOLVER(res_nmkquery) RESOLVER(res_nquery) RESOLVER(res_nquerydomain) RESOLVER(res_nsearch) RESOLVER(res_nsend)
+
 /* From 2.38, with _GNU_SOURCE or C23. They differ from the old ones only in reading "0b" as a prefix. */
 #define C23(name) RENAMED(__isoc23_##name, name)
 #define C23_SCAN(name) RENAMED(__isoc23_##name, __isoc99_##name)

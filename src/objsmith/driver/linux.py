@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from objsmith.binary import encode_name
@@ -22,7 +22,6 @@ from objsmith.targets.model import Target
 
 # An extension finds these in the interpreter that imports it.
 _PYTHON_API = re.compile(rb"_Py|Py[A-Z_]")
-_RUNTIME_GROUP = (1,)
 
 
 def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
@@ -84,7 +83,7 @@ def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
     ]
     return replace(
         options,
-        inputs=(*options.inputs, *map(_in_runtime_group, runtime)),
+        inputs=(*(options.inputs if objects else _as_group(options.inputs, 1)), *_as_group(runtime, 2)),
         # Our _start comes after the inputs. Ask for `main` before them, in case it lies in one of their archives.
         undefined=("main",) if is_program and objects is None and not options.entry else (),
         wrapped=("_dl_relocate_static_pie",) if has_static_libc else (),  # see tools/startup/constructors.c
@@ -92,9 +91,12 @@ def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
     )
 
 
-def _in_runtime_group(item: Input) -> Input:
-    """These files need each other, so they are searched again until nothing new is needed, as by --start-group."""
-    return replace(item, groups=_RUNTIME_GROUP)
+def _as_group(inputs: Sequence[Input], number: int) -> list[Input]:
+    """Have files searched again until nothing new is needed, as by --start-group.
+
+    The C library's files need each other. The caller's archives, in any order, then come before all of those.
+    """
+    return [replace(item, groups=(number,)) for item in inputs]
 
 
 def _with_safe_settings(options: LinkOptions, request: LinkRequest, libc: CLibrary) -> LinkOptions:

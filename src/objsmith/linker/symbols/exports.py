@@ -82,6 +82,10 @@ def decide_exports(
     is_preemptible = np.zeros(names.count, np.bool_)
     if options.kind == "shared":
         is_open = is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
+        if options.symbolic == "direct":  # only the dynamic linker can give an IFUNC the address that a program sees
+            is_ifunc = resolution.type == elf.STT_GNU_IFUNC
+            is_ifunc[matches.name[graph.symbols.is_defined[matches.symbol]]] = False
+            is_open |= is_ifunc
         is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
         is_preemptible[pinned] = False
     return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions, shadowed, shadowing)

@@ -115,7 +115,7 @@ def guarding(sources: Sequence[Source]) -> Iterator[None]:
 def opened(source: Source) -> Iterator[Bytes]:
     """Give a file's contents for the length of the block."""
     with guarding([source]):
-        yield load([source])[0].data
+        yield load([source])[0].data[: source.size]
 
 
 def _is_mapped(source: Source) -> bool:
