@@ -50,7 +50,7 @@ class Instructions(Frozen):
     first: Ints  # the same as rows
     references: References
     reference_position: Ints
-    labels: Ints  # rising positions at which an instruction is known to start
+    labels: Ints  # rising positions to which a jump table, or other code, may lead
     # By row.
     start: Ints  # with one more entry: where the last instruction ends
     layout: Ints
@@ -176,7 +176,8 @@ def decode(
         own, destination = own[is_inside], (bounds[function] + offset)[is_inside]
         redirected = dict(zip(position[own].tolist(), destination.tolist(), strict=True))
     known = _NO_ROWS if labels is None else np.unique(bounds[labels[0]] + labels[1])
-    decoder = Decoder(forms, code, mask_of(position, len(code)), redirected, _NO_ROWS if unit else known)
+    decoder = Decoder(forms, code, mask_of(position, len(code)), redirected, _NO_ROWS if unit else known, [])
     columns = decoder.run(bounds)
+    known = np.union1d(known, decoder.cases) if decoder.cases else known
     first = columns[0].searchsorted(bounds)
     return Instructions(forms, code, start, bounds, first, references, position, known, *columns)

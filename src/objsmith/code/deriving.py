@@ -62,7 +62,7 @@ def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Descriptio
         slot = frame.saved.get(register)
         if frame.values.get(register) == value and (slot is None or register not in style.saved):
             rules.append(SAME)
-        elif slot is not None and base_of(slot) == CFA:
+        elif slot is not None and interpreter.is_safe(frame, slot):
             rules.append(_rule("offset", None, slot - CFA))
         else:
             rules.append(_rule_of_copy(interpreter, frame, register, preferred))

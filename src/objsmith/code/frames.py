@@ -87,6 +87,7 @@ class Interpreter:
         self.stack_pointer = forms.machine.stack_pointer
         self.names = RegisterNames(forms.target.unwinding.register_names)
         self._entry_top = CFA - forms.machine.return_address_size
+        self._red_zone = forms.target.convention.red_zone if forms.target.convention else 0
         self.entry_values = [(register, entry_value(register)) for register in forms.preserved]
         self._frames: WeakValueDictionary[object, Frame] = WeakValueDictionary()
         self.registers_of_form = lru_cache(CACHE_SIZE)(self._registers_of_form)
@@ -135,7 +136,8 @@ class Interpreter:
             if action is _STORE:
                 if base_of(value) in (CFA, MOVED):
                     self._store(slots, saved, values[source] + amount, other, values.get(register))
-                compared = frame.compared  # a probe may stand between a comparison and its jump
+                # A probe may stand between a comparison and its jump. Moves have names, and leave the flags alone.
+                compared = frame.compared if form.name else NONE
                 continue
             if action is _LOAD:
                 address = NONE if value is None else value + amount
@@ -269,6 +271,14 @@ class Interpreter:
         frame.is_as_on_entry = top == self._entry_top and not changed
         return self._frames.setdefault(key, frame)
 
+    def is_safe(self, frame: Frame, slot: int | None) -> bool:
+        """Tell whether a slot lies at a fixed distance from the CFA, where no signal handler overwrites it."""
+        return (
+            slot is not None
+            and slot in _NEAR_CFA
+            and (frame.depth == NONE or CFA - slot <= frame.depth + self._red_zone)
+        )
+
     def _fault(self, frame: Frame, changed: list[int]) -> str:
         if frame.values.get(self.stack_pointer, 0) in range(self._entry_top + 1, CFA + _MAX_CONSTANT):
             return "it pops what it never pushed"
@@ -277,7 +287,7 @@ class Interpreter:
         ):
             return "the stack pointer has no fixed distance from the caller's, and there is no frame pointer"
         for register in changed:
-            if frame.saved.get(register, 0) in _NEAR_CFA:
+            if self.is_safe(frame, frame.saved.get(register)):
                 continue
             slots, holders = frame.copies_of(register, self.stack_pointer)
             if not holders and not any(base_of(slot) == CFA or frame.registers_from(MOVED) for slot in slots):

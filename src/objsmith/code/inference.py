@@ -68,6 +68,9 @@ class Inference:
         while self._unlikely:
             call = self._unlikely.pop()
             self._adopt(call + 1, self._pass(call))
+        if self.graph.outline.labels and self.graph.all_traits & JUMPS_INDIRECTLY:
+            while not self.fault and self._enter_labels():
+                pass
         if self.has_hidden_entries and not self.fault:
             self._rule_out_other_entries()
 
@@ -79,9 +82,9 @@ class Inference:
         found = graph.leading_to(ends, frames, self._returning)
         if graph.all_traits & JUMPS_INDIRECTLY:  # the way there may lead through a jump table
             cases = [frames[root] for root in found.intersection(self.root_of.values()) - {0, *self.call_of_root}]
-            shapes = {(case.depth, frozenset(case.saved.items())) for case in cases}
+            shapes = set(map(_shape, cases))
             jumps = [node for node in frames if graph.traits[node] & JUMPS_INDIRECTLY and node not in found]
-            jumps = [node for node in jumps if (frames[node].depth, frozenset(frames[node].saved.items())) in shapes]
+            jumps = [node for node in jumps if _shape(frames[node]) in shapes]
             found |= graph.leading_to(jumps, frames, self._returning) if jumps else set()
         return found
 
@@ -208,6 +211,27 @@ class Inference:
         self._pass_contested()
         return ""
 
+    def _enter_labels(self) -> bool:
+        """Let indirect jumps lead to the labels that have a frame already. Tell whether that changed any frame.
+
+        A jump is taken to lead to the labels with its own shape. If no code has that, it may lead to any.
+        """
+        graph, frames, is_changed = self.graph, self.frames, False
+        jumps: dict[object, Frame] = {}
+        for node, frame in frames.items():
+            if graph.traits[node] & JUMPS_INDIRECTLY:
+                jumps[_shape(frame)] = graph.interpreter.meet(jumps.get(_shape(frame), frame), frame)
+        labels = [label for label in graph.outline.labels if label in frames]
+        cases = {_shape(frames[root]) for root in {*self.root_of.values()} - {0, *self.call_of_root}}
+        graph.spend(len(frames) + len(jumps) * len(labels))
+        for shape, frame in jumps.items():
+            alike = [label for label in labels if _shape(frames[label]) == shape]
+            for label in alike or ([] if shape in cases or frame.is_as_on_entry else labels):
+                trial = graph.spread(label, frame, frames, self._returning)
+                self.fault, is_changed = self.fault or trial.fault, is_changed or bool(trial.frames)
+                frames.update(trial.frames)
+        return is_changed
+
     def _rule_out_other_entries(self) -> None:
         """Code that never returns does not bear out its frame, so no other way in may fit it."""
         graph, entries = self.graph, self._entries
@@ -239,6 +263,10 @@ class Inference:
             return any(frame.is_as_on_entry or saves_more(frame, rival) for frame in trial.frames.values())
         # Compilers put a trap after a call that never returns.
         return not (self.root_of[node] in self.call_of_root and self.graph.only_traps(trial))
+
+
+def _shape(frame: Frame) -> object:
+    return frame.depth, frozenset(frame.saved.items())
 
 
 def _only_omits_idle_saves(frame: Frame, rival: Frame) -> bool:

@@ -19,6 +19,7 @@ from objsmith.code.forms import (
     IS_CODE,
     IS_EVENT,
     IS_UNUSUAL,
+    JUMPS_INDIRECTLY,
     LEAVES,
     OVERWRITES,
     OVERWRITES_SCRATCH,
@@ -49,6 +50,7 @@ class Outline(NamedTuple):
     row_count: Sequence[int]  # the given rows that come into force at its start
     branches: dict[int, int]  # where a step may go besides the next
     is_full: bool = False
+    labels: Sequence[int] = ()  # the steps whose address is taken; in a short outline, they are in the jumps' node
 
     @classmethod
     def unpack(cls, steps: bytes) -> "Outline":
@@ -72,6 +74,10 @@ class Outlines:
             is_inner = is_jump[source]
             source, target = source[is_inner], target[is_inner]
             is_jump[source] = False
+        self._labels = source[:0]  # the rows whose address is known to be taken
+        if len(code.labels) or len(source) < len(code.source):
+            self._labels = _labels_of(code)
+            source, target = np.concatenate([[source, target], *_jumps_to(code, self._labels, traits)], axis=1)
         self.exits = where(is_jump)  # the rows that jump or branch out of their function
         traits[self.exits] |= LEAVES
 
@@ -134,7 +140,8 @@ class Outlines:
         if self._ruled is not None:
             ruled = self._ruled[slice(*self._ruled.searchsorted([first, end]))]
             row_count = np.bincount(ruled - first, minlength=count).tolist()
-        return Outline(range(count), traits, form, operand, row_count, branches, True)
+        labels = (self._labels[slice(*self._labels.searchsorted([first, end]))] - first).tolist()
+        return Outline(range(count), traits, form, operand, row_count, branches, True, labels)
 
 
 def _traits_of(code: Instructions) -> Ints:
@@ -150,6 +157,23 @@ def _traits_of(code: Instructions) -> Ints:
         is_recursion = code.first[code.function_of(source)] == code.target[calls]
         traits[source[~is_recursion]] |= IS_UNUSUAL
     return traits
+
+
+def _labels_of(code: Instructions) -> Ints:
+    """Return the rows inside functions whose address is taken, by code or by a jump table, rising."""
+    rows = np.union1d(code.start.searchsorted(code.labels), code.target[code.flow[code.source] == Flow.NEXT])
+    labels: Ints = np.setdiff1d(rows, code.first)
+    return labels
+
+
+def _jumps_to(code: Instructions, labels: Ints, traits: Ints) -> list[Ints]:
+    """Return edges that connect all labels and indirect jumps of each function that has both, as pairs of rows."""
+    jumps, edges = where(traits & JUMPS_INDIRECTLY), []
+    for ours, others in ((labels, jumps), (jumps, labels)):
+        function = code.function_of(ours)
+        first_other = np.append(others, code.first[-1])[others.searchsorted(code.first[function])]
+        edges.append(np.array([ours, first_other])[:, first_other < code.first[function + 1]])
+    return edges
 
 
 def _moves_by_register(forms: Forms, effect: Effect) -> bool:

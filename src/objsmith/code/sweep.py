@@ -67,6 +67,7 @@ class Decoder(NamedTuple):
     is_referenced: Mask  # by position
     redirected: dict[int, int]  # where the references into their own function lead, by their position
     labels: Ints
+    cases: list[int]  # gets the positions to which the jump tables in the code lead
 
     def run(self, bounds: Ints) -> tuple[Ints, ...]:
         """Decode the functions between `bounds`, a few at a time."""
@@ -151,6 +152,7 @@ class Decoder(NamedTuple):
                     if not (low <= case < table or end + _ENTRY_SIZE <= case < high):
                         break
                     places.append(case - case % (self.forms.machine.fixed_size or 1))
+                    self.cases.append(base + places[-1])
                     limit = min(limit, case) if case > table else limit
                 end += _ENTRY_SIZE
             places.append(end)

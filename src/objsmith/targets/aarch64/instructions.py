@@ -175,7 +175,9 @@ def _structures(word: int) -> Form:
     else:
         count = {7: 1, 8: 2, 10: 2, 4: 3, 6: 3}.get(_bits(word, 12, 4), 4)
     loaded = [_V0 + (word + number) % 32 for number in range(count)] if word >> 22 & 1 else []
-    return _writing(*loaded, _bits(word, 5, 5) if word >> 23 & 1 else NONE)
+    base = _bits(word, 5, 5)
+    stored = () if loaded else (Effect(Action.STORE, NONE, base, other=1 if word >> 24 & 1 else 8 * count),)
+    return _writing(*loaded, base if word >> 23 & 1 else NONE)._replace(effects=stored)
 
 
 # The first pattern that matches gives the form.

@@ -299,8 +299,6 @@ def _move(head: _Head) -> tuple[str, tuple[Effect, ...]]:
             return _between_registers(head, reg, _GENERAL[head.rm])
         case 0, 0x89 | 0xC7:
             return "mov", head.at_memory(Action.STORE, reg if head.opcode == 0x89 and size == 8 else NONE, size)
-        case 0, 0x88 | 0xC6:
-            return "mov", head.at_memory(Action.STORE, NONE, 1)
         case 0, 0x8B:
             return "mov", head.at_memory(Action.LOAD, reg) if head.is_wide else ()
         case 0, 0x8D:
@@ -309,10 +307,19 @@ def _move(head: _Head) -> tuple[str, tuple[Effect, ...]]:
             is_integer, has_f3 = head.opcode >= 0x6F, 0xF3 in head.prefixes
             is_whole = (has_f3 or 0x66 in head.prefixes) if is_integer else not (has_f3 or 0xF2 in head.prefixes)
             action = Action.STORE if head.opcode in (0x11, 0x29, 0x7F) else Action.LOAD
-            if is_whole:
-                return "vector move", head.at_memory(action, _VECTOR[head.reg], 16)
-            return "vector move", head.at_memory(action, NONE, 4) if action is Action.STORE else ()  # 4 bytes at least
+            return "vector move", head.at_memory(action, _VECTOR[head.reg], 16) if is_whole else ()
     return "", ()
+
+
+def _other_store(head: _Head, letters: str) -> tuple[Effect, ...]:
+    """Return the effect of an instruction whose result may go to memory, with the least size that it can have."""
+    # Probes and fences "or" or add zero to the top of the stack, and so change nothing.
+    is_idle = head.map == 0 and head.opcode in (0x80, 0x81, 0x83) and (head.extension == 1 or 0xF0 in head.prefixes)
+    if is_idle or head.is_evex or not {"m", "M", "u"}.intersection(letters):
+        return ()
+    is_general = head.map == 0 and "m" in letters and head.opcode != 0x8C
+    size = (8 if head.is_wide else 2 if head.is_short else 4) if is_general else 4 if "u" in letters else 1
+    return head.at_memory(Action.STORE, NONE, size)
 
 
 def form_of_key(key: int) -> Form:
@@ -331,7 +338,8 @@ def form_of_key(key: int) -> Form:
     name, effects = _move(head)
     if effects:
         return Form(name, effects=effects, overwritten=(SCRATCH,) if name == "xchg" else ())
-    return Form(name, overwritten=tuple(register for letter in letters for register in _written(head, letter)))
+    overwritten = tuple(register for letter in letters for register in _written(head, letter))
+    return Form(name, effects=_other_store(head, letters), overwritten=overwritten)
 
 
 _FINDER = LayoutFinder()
