@@ -106,7 +106,12 @@ def test_unusual_x86_code_is_accepted(way, code, refs):
 def test_a_last_jump_by_zero_is_forgotten_unless_the_caller_laid_out_the_section():
     with pytest.raises(UsageError, match=r"\(1, Ref.CALL, name\)"):
         by_call(X86_64, bytes.fromhex("e900000000"), []).to_bytes()
-    assert by_section(X86_64, bytes.fromhex("e900000000"), []).to_bytes()
+    obj = by_section(X86_64, bytes.fromhex("e900000000"), [])
+    assert obj.to_bytes()
+    text = obj.section(".text")
+    text.define("last", text.append(bytes.fromhex("e900000000")), 5)
+    with pytest.raises(UsageError, match="function 'last'"):
+        obj.to_bytes()
 
 
 @ways
@@ -120,6 +125,7 @@ def test_a_last_jump_by_zero_is_forgotten_unless_the_caller_laid_out_the_section
         ([ADRP | 3, LDR | 4 << 5, RET], [(0, Ref.GOT)], "page in x3.*counts from x4"),
         ([ADRP, LDR | 1 << 10, RET], [(0, Ref.ADDRESS)], "field is not zero"),
         ([LDR, RET], [(0, "R_AARCH64_LDST32_ABS_LO12_NC")], "must be a 32-bit load or store"),
+        ([0xF2800000, RET], [(0, "R_AARCH64_MOVW_UABS_G1_NC")], "movk with lsl 16"),
         ([ADD, ADD, RET], [(0, Ref.TLS_LOCAL_EXEC)], "must be add with lsl 12"),
         ([ADRP, ADD, RET], [(0, Ref.ADDRESS), (4, "R_AARCH64_ADD_ABS_LO12_NC")], "same offset"),
         ([NOP, BL, RET], [], r"94000000.* has no reference(?s:.*)\(4, Ref.CALL"),

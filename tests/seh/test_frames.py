@@ -184,6 +184,12 @@ def test_codes_are_the_assemblers():
             "push rbp; mov rbp, rsp; sub rsp, 512; mov [rsp], rbx; mov ebx, 1; mov rbx, [rsp]; leave; ret",
             "512 bytes above",
         ),
+        ("push rbp; mov rbp, rsp; push rbx; mov ebx, 1; pop rbx; sub rsp, 32; call g; leave; ret", "restored early"),
+        (
+            "sub rsp, 56; mov [rsp+32], rbx; cpuid; mov rbx, [rsp+32]; mov [rsp+32], rax; call g; nop;"
+            " add rsp, 56; ret",
+            "rbx is restored early",
+        ),
         ("mov rsp, rcx; ret", "no unwind rows can be derived(?s:.*)take it for a leaf"),
     ],
 )
@@ -232,6 +238,13 @@ def test_a_return_address_stays_inside_its_function_and_its_frame():
 def test_data_and_padding_after_an_epilogue_are_no_instructions():
     obj = one_function("push rbx; mov ebx, [rip+1f]; mov eax, ebp; pop rbx; ret; .p2align 4; 1: .long 0x12345678")
     assert [str(rules.cfa) for rules in read_unwind(obj)["f"].rules][:3] == ["rsp+8", "rsp+16", "rsp+8"]
+
+
+def test_a_register_may_be_restored_early_if_its_slot_is_left_alone():
+    source = (
+        "sub rsp, 56; mov [rsp+40], rbx; cpuid; mov rbx, [rsp+40]; mov [rsp+32], rax; call g; nop; add rsp, 56; ret"
+    )
+    assert str(read_unwind(one_function(source)).rules_at(22).registers["rbx"]) == "[cfa-24]"
 
 
 def test_a_pop_that_only_frees_the_frame_restores_nothing():

@@ -188,6 +188,17 @@ def test_a_label_says_that_a_zero_distance_is_meant():
     assert text_of(code.emit("c3")).hex() == "488d0500000000c3"
 
 
+def test_data_is_no_forgotten_reference():
+    assert written(Code(X86_64).emit("ff2500000000").data(bytes(8), Ref.POINTER, "g"))
+    assert written(Code(X86_64).emit("50 e800000000", Ref.CALL, "abort").data((0xE8).to_bytes(8, "little")))
+    assert written(Code(X86_64).emit("e800000000 58 c3"))
+
+
+def after_a_label(code, text):
+    code.jump("eb00", "a").label("a")
+    written(code.emit(text))
+
+
 def twice(code):
     code.label("a")
     code.label("a")
@@ -216,6 +227,12 @@ def in_table(code, times):
         (lambda _: written(Code(AARCH64).emit([NOP, 0x90000003, RET])), "90000003.* has no reference.*offset 4"),
         *((lambda code, op=op: code.emit(f"{op}0500000000", Ref.GOT, "g"), "64 bits") for op in ("8b", "488d", "4889")),
         (written, "has no instructions"),
+        *(
+            (lambda code, text=text: after_a_label(code, text), "no ref")
+            for text in ("e900000000 c3", "0f8400000000 c3", "55 4889e5 5050 e800000000 5959 c9 c3")
+        ),
+        (lambda code: written(code.emit("50 e800000000").data(b"after")), "no reference"),
+        (lambda _: written(Code(AARCH64).emit(0x14000000)), "no reference"),
         (lambda _: Code(AARCH64).emit("52800000 d65f03c0"), "spells words"),
         (lambda code: code.emit("e800000000", Ref.CALL), "has no target"),
         (lambda code: code.emit("e800000000", "puts"), "'puts' is no kind of reference"),

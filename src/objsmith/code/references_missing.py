@@ -31,35 +31,54 @@ class Missing(NamedTuple):
     instruction: str
 
 
+class Intent(NamedTuple):
+    """What is known of functions whose author had labels, and so has no need to leave a distance zero."""
+
+    has_labels: Mask  # by function
+    # The parts of those in which a zero is meant all the same: data, and the branches to the next instruction.
+    function: Ints
+    start: Ints
+    end: Ints
+
+
 def missing_references(
-    target: Target, code: Instructions, has_labels: Mask | None, *, are_apart: bool
+    target: Target, code: Instructions, ends_alone: Mask | bool, intent: Intent | None
 ) -> Iterator[Missing]:
     """Yield the calls, and the jumps off a function's end, that have a zero distance and no reference.
 
-    In a function that `has_labels`, a label would say that an address in the function is meant, so there an
-    instruction that takes an address is yielded too. Unless the functions `are_apart`, a zero in a last instruction
-    rightly leads to the next function.
+    In a function that has labels, yield every such instruction. `ends_alone` flags the functions that no other is
+    meant to follow; in the rest, a zero in the last instruction rightly leads to the next function.
     """
     is_word_coded = target.instruction_align > 1
     rows = code.unreferenced
     if len(rows):
         rows = rows[code.operand[rows] == 0]
-    if has_labels is not None and is_word_coded:
+    if intent and is_word_coded:
         rows = np.concatenate([rows, _unreferenced_pages(target, code)])
+    if intent and len(rows) and len(intent.function):
+        starts, ends = (np.sort(code.bounds[intent.function] + edge) for edge in (intent.start, intent.end))
+        # An instruction that takes an address may also mean the data that follows it.
+        takes_address = (code.fields(rows).kind == Field.PC_RELATIVE) & (not is_word_coded)
+        is_meant = starts.searchsorted(code.start[rows + 1] + takes_address) > ends.searchsorted(
+            code.start[rows], "right"
+        )
+        rows = rows[~is_meant]
     if not len(rows):
         return
     function, flow, field = code.function_of(rows), code.flow[rows], code.fields(rows).kind
+    has_labels = intent.has_labels[function] if intent else np.zeros(len(rows), np.bool_)
     is_suspect = _IS_CALL[flow]
     if not is_word_coded:  # where a distance counts from the instruction's start, a jump by zero is an endless loop
-        is_last = rows + 1 == code.first[function + 1]
-        is_suspect = np.where(is_last, are_apart & (is_suspect | (flow == Flow.JUMP)), is_suspect)
-    if has_labels is not None:
-        is_suspect |= has_labels[function] & (field != Field.BRANCH)
-    suspects = where(is_suspect)
-    on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, rows[suspects])
+        is_last, is_alone = (
+            rows + 1 == code.first[function + 1],
+            np.broadcast_to(ends_alone, len(code.origin))[function],
+        )
+        is_suspect = np.where(is_last, is_alone & (is_suspect | (flow == Flow.JUMP)), is_suspect)
+    suspects = where(is_suspect | has_labels)
+    on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, rows[suspects], has_labels[suspects])
     for suspect in suspects.tolist():
         row, owner = int(rows[suspect]), int(function[suspect])
-        if row not in on_purpose and is_surely_code(code, row):
+        if row not in on_purpose and (has_labels[suspect] or is_surely_code(code, row)):
             offset = int(code.start[row] - code.bounds[owner])
             offset += 0 if is_word_coded else code.fields(np.array([row])).offset.item()
             kind = (
@@ -77,12 +96,13 @@ def _unreferenced_pages(target: Target, code: Instructions) -> Ints:
     return code.start.searchsorted(where(is_page) << 2)
 
 
-def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints) -> set[int]:
+def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints, has_labels: Mask) -> set[int]:
     """Return the calls of the next instruction that are there to push its address.
 
     The stack tells: it is followed once as the code stands, and once as if the calls had their references.
     """
-    rows = suspects[code.flow[suspects] == Flow.CALL]
+    is_call = code.flow[suspects] == Flow.CALL
+    rows, needs_proof = suspects[is_call], set(suspects[is_call & has_labels].tolist())
     if not len(rows):
         return set()
     function = code.function_of(rows)
@@ -96,6 +116,6 @@ def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints) -
     for row, caller in zip(rows.tolist(), function.tolist(), strict=True):
         is_popped = _POP.match(code.data[code.start[row + 1] :][:2].tobytes())
         balance = (caller in fails_as_call) - (caller in fails_as_push)
-        if balance > 0 or (is_popped and not balance):
+        if balance > 0 or (is_popped and not balance and row not in needs_proof):
             on_purpose.add(row)
     return on_purpose

@@ -1,5 +1,6 @@
 """Encode `.xdata` for many functions. Most share their operations, so each distinct sequence is worked out once."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class EncodedUnwind(NamedTuple):
     info: Ints  # by function: where its UNWIND_INFO lies in `data`
     framed: Ints  # the functions that have a frame
     frameless: Ranges  # must be epilogues
+    restored: Ranges  # must leave the slots of the restored registers alone
     early_saves: Ranges  # must change no saved register
     late_saves: Ranges  # must not be left by a branch
 
@@ -76,15 +78,20 @@ def encode_unwind(size: Ints, row_count: Ints, offset: Ints, op: Ints) -> Encode
         end = np.where(end_row == NO_ROW, size.take(function), offset.take(base + end_row))
         return Ranges(function, np.where(start_row == NO_ROW, 0, offset.take(base + start_row)), end)
 
-    counts = np.array([len(one.frameless) for one in prologues])
-    pairs = np.array([pair for one in prologues for pair in one.frameless], np.int64).reshape(-1, 2)
-    pair = expand_ranges(bounds_of(counts).take(shape), counts := counts.take(shape))
+    def stretches(pairs_of_shape: list[tuple[tuple[int, int], ...]]) -> Ranges:
+        if not any(pairs_of_shape):
+            return Ranges(shape[:0], shape[:0], shape[:0])
+        counts, pairs = np.array(list(map(len, pairs_of_shape))), np.array(list(chain(*pairs_of_shape)))
+        pair = expand_ranges(bounds_of(counts).take(shape), counts := counts.take(shape))
+        return ranges(owners(counts), *pairs.take(pair, axis=0).T)
+
     early, late = where((early_save_row != NO_ROW).take(shape)), where(has_skippable_save.take(shape))
     return EncodedUnwind(
         as_bytes(b"".join(start_of_info)),
         np.array([start_of_info[info] for info in infos]).take(number),
         where(has_frame.take(shape)),
-        ranges(owners(counts), *pairs.take(pair, axis=0).T),
+        stretches([one.frameless for one in prologues]),
+        stretches([one.restored for one in prologues]),
         ranges(early, early_save_row[shape[early]], settled_row[shape[early]]),
         ranges(late, settled_row[shape[late]], building_rows[shape[late]] - 1),
     )

@@ -5,7 +5,7 @@ be in place everywhere but in an epilogue. So the rows are split into those that
 and the rest, which must either keep that frame or lie over an epilogue.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from struct import pack
@@ -50,6 +50,7 @@ class Prologue(NamedTuple):
     has_frame: bool
     # From the first row of each pair up to the second, or to the end at NO_ROW, the frame is not in place.
     frameless: tuple[tuple[int, int], ...]
+    restored: tuple[tuple[int, int], ...]  # in the same way, where the frame is in place but a register is not saved
     settled_row: int  # from here on, the address that saves count from stays as it is
     early_save_row: int  # the first save before that, whose code has to wait until then; or NO_ROW
     has_skippable_save: bool  # whether a branch between `settled_row` and the prologue's end could pass a save by
@@ -85,7 +86,8 @@ def prologue_of(ops: tuple[int, ...], starts_offset: tuple[bool, ...]) -> Prolog
         frame_field,
         body.row + 1,
         count > 1,
-        _frameless(rest, body),
+        _stretches(rest, lambda frame: frame[1:3] != body[1:3]),
+        _stretches(rest, lambda frame: frame[1:3] == body[1:3] and len(frame.saved) < len(body.saved)),
         settled.row,
         next((row for row, _, _ in saves if row < settled.row), NO_ROW),
         any(late_saves - frame.saved.keys() for frame in framed),
@@ -203,11 +205,11 @@ def _save(row: int, name: str, offset: int) -> bytes:
     return pack("<BH", near | number << 4, offset // unit)
 
 
-def _frameless(frames: list[_Frame], body: _Frame) -> tuple[tuple[int, int], ...]:
-    edges, was_framed = [], True
+def _stretches(frames: list[_Frame], is_in: Callable[[_Frame], bool]) -> tuple[tuple[int, int], ...]:
+    """Return the rows at which each run of some frames starts and ends."""
+    edges: list[int] = []
     for frame in frames:
-        if (frame[1:3] == body[1:3]) != was_framed:
+        if is_in(frame) != len(edges) % 2:
             edges.append(frame.row)
-            was_framed = not was_framed
     edges += [NO_ROW] * (len(edges) % 2)
     return tuple(zip(edges[::2], edges[1::2], strict=True))

@@ -45,6 +45,7 @@ class Code:
         self._unwind: list[UnwindRow] = []
         self._is_in_data = False
         self._after_data: list[int] = []  # where instructions follow data
+        self._data_ranges: list[tuple[int, int]] = []
         self._align = 1
 
     def __len__(self) -> int:
@@ -149,6 +150,7 @@ class Code:
         except Refusal as refusal:
             raise self._error(start, refusal) from None
         self._bytes += data
+        self._data_ranges.append((start, len(self._bytes)))
         self._is_in_data = True
         return self
 
@@ -199,7 +201,7 @@ class ResolvedCode:
             raise Refusal("the Code has no instructions", "emit them before you add it; later ones are not seen")
         self._code, self._bytes = code, code._bytes.copy()
         self._refs: list[Reference] = []
-        self._has_zero_distance = False
+        self._meant_zeros = code._data_ranges.copy()
         for start, data, kind, name, addend in code._uses:
             try:
                 self._resolve(start, data, kind, name, addend)
@@ -224,8 +226,9 @@ class ResolvedCode:
     def become(self, draft: Draft, function: int) -> None:
         """Record that the code is now a function of `draft`, which is where references to its labels lead."""
         self._code._scope.functions.setdefault(draft.ids.identity, []).append(function)
-        if not self._has_zero_distance:
-            draft.with_labels.pending.append(function)
+        draft.with_labels.pending.append(function)
+        for start, end in self._meant_zeros:
+            draft.meant_zeros.pending += (function, start, end)
         for offset in self._code._after_data:
             draft.code_starts.pending += (function, offset)
 
@@ -236,7 +239,7 @@ class ResolvedCode:
             if label.offset is None:
                 raise Refusal(f"label '{label}' was never placed", "call label() where it belongs")
             if field := code._finder.own_distance_field(data, kind):
-                self._fill(start, field, label, label.offset + addend, is_branch=kind is Ref.CALL)
+                self._fill(start, field, label, label.offset + addend)
                 return
         try:
             offset, kind = code._finder.reference_field(data, kind)
@@ -245,9 +248,10 @@ class ResolvedCode:
             raise Refusal(what, "place the label; or use the instruction's form for a full address") from None
         self._refs.append((start + offset, kind, target if label is None else label, addend))
 
-    def _fill(self, start: int, field: Distance, label: Label, destination: int, *, is_branch: bool) -> None:
+    def _fill(self, start: int, field: Distance, label: Label, destination: int) -> None:
         distance = destination - (start + field.origin)
-        self._has_zero_distance |= not distance and not is_branch
+        if not distance:
+            self._meant_zeros.append((start + field.offset, start + field.offset + field.size))
         if distance not in field.reach:
             reach = f"from {field.reach.start} to {field.reach.stop - field.align}"
             what = f"label '{label}' is {distance} bytes away, and the instruction reaches {reach}"

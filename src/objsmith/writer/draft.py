@@ -81,7 +81,8 @@ class Draft:
         self.references = Rows(REFERENCE_WIDTH)  # id of the symbol that it lies in, offset, code, id, addend
         self.frames = Rows(2)  # each function's id, and its number of unwind rows
         self.frame_rows = Rows(2)  # offset, operation
-        self.with_labels = Rows(1)  # id of each function in which a zero distance cannot be meant: it came from a Code
+        self.with_labels = Rows(1)  # id of each function that came from a Code
+        self.meant_zeros = Rows(3)  # id of one of those, and the offsets between which a zero distance is meant
         self.code_starts = Rows(2)  # id of a function, and an offset in it at which instructions follow data
         self.handlers: dict[int, Handler] = {}  # by function's id
         self.lined = Rows(1)  # id of each function that `lines` has

@@ -7,7 +7,7 @@ import numpy as np
 
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
 from objsmith.code.references import Relocations, reference_rules_of
-from objsmith.code.references_missing import missing_references
+from objsmith.code.references_missing import Intent, missing_references
 from objsmith.code.unwinding import Rows, follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.elf import constants as elf
@@ -35,10 +35,12 @@ def inspect_code(
         chosen = where(wanted)
         function, wanted = function[chosen], wanted[chosen]
     code, in_code = decode_functions(layout, references, function) if len(function) else (None, None)
-    if draft.checks:
-        _check_references(layout, references, function, code, in_code)
+    if draft.checks and references is not None:
+        _check_references(layout, references, code, in_code)
     if code is None:
         return Rows(function, function, function, function), {}
+    if draft.checks:
+        _check_for_missing(layout, function, code)
 
     given = has_handler = None
     is_given = count >= 0
@@ -112,39 +114,40 @@ class _Functions:
         return number, distance
 
 
-def _check_references(
-    layout: Layout, references: Expanded | None, function: Ints, code: Instructions | None, in_code: Ints | None
-) -> None:
-    draft = layout.draft
-    if references is not None:
-        position = layout.position(references.owner)
-        position += references.offset
-        relocations = Relocations(
-            position, references.offset, draft.kinds.number.take(references.code), references.type
+def _check_references(layout: Layout, references: Expanded, code: Instructions | None, in_code: Ints | None) -> None:
+    position, kind = layout.position(references.owner), layout.draft.kinds.number.take(references.code)
+    position += references.offset
+    relocations = Relocations(position, references.offset, kind, references.type)
+    explained: dict[int, Diagnostic] = {}
+    for row, what, hint in reference_rules_of(layout.target).faults(layout.contents.data, relocations, code, in_code):
+        explained.setdefault(row, Diagnostic(*_reference(layout, references, row, what), hint, code="wrong-reference"))
+        if len(explained) == _MOST_FAULTS:
+            break
+    _refuse(explained.values())
+
+
+def _check_for_missing(layout: Layout, function: Ints, code: Instructions) -> None:
+    draft, intent = layout.draft, None
+    if draft.with_labels:
+        number_of_id = np.zeros(len(layout.names), np.int64)
+        number_of_id[function] = np.arange(len(function))
+        has_labels = mask_of(draft.with_labels.columns()[0], len(layout.names))[function]
+        owner, start, end = draft.meant_zeros.columns()
+        intent = Intent(has_labels, number_of_id[owner], start, end)
+    ends_alone: Mask | bool = True
+    if draft.is_laid_out_by_caller:
+        ends_alone = code.origin + layout.size[function] == layout.contents.start[layout.section[function] + 1]
+    _refuse(
+        Diagnostic(
+            _function(layout, function[missing.function]),
+            f"{missing.instruction} has no reference, and its field at offset {missing.offset} is zero",
+            f"give emit() {missing.kind!r} and the name of a symbol or a label"
+            if intent and intent.has_labels[missing.function]
+            else f"add the reference ({missing.offset}, {missing.kind!r}, name)",
+            code="missing-reference",
         )
-        explained: dict[int, Diagnostic] = {}
-        for row, what, hint in reference_rules_of(draft.target).faults(
-            layout.contents.data, relocations, code, in_code
-        ):
-            explained.setdefault(
-                row, Diagnostic(*_reference(layout, references, row, what), hint, code="wrong-reference")
-            )
-            if len(explained) == _MOST_FAULTS:
-                break
-        _refuse(explained.values())
-    if code is not None:
-        has_labels = mask_of(draft.with_labels.columns()[0], len(layout.names))[function] if draft.with_labels else None
-        _refuse(
-            Diagnostic(
-                _function(layout, function[missing.function]),
-                f"{missing.instruction} has no reference, and its field at offset {missing.offset} is zero",
-                f"give emit() {missing.kind!r} and the name of a symbol or a label"
-                if has_labels is not None and has_labels[missing.function]
-                else f"add the reference ({missing.offset}, {missing.kind!r}, name)",
-                code="missing-reference",
-            )
-            for missing in missing_references(draft.target, code, has_labels, are_apart=not draft.is_laid_out_by_caller)
-        )
+        for missing in missing_references(draft.target, code, ends_alone, intent)
+    )
 
 
 def _reference(layout: Layout, references: Expanded, row: int, what: str) -> tuple[str, str]:

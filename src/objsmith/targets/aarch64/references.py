@@ -76,7 +76,10 @@ _SITE_OF_NAME = {
     },
     "LDST128_": Site("a 128-bit load or store", ((0x3D800000, 0xFF800000),), base_register=_RN),
     "(^|_)LD_": Site("ldr of a literal", ((0x18000000, 0x3B000000),)),
-    "MOVW_|_OFF_G": Site("movz, movn or movk", ((0x12800000, 0x1F800000),), is_whole=False),
+    **{
+        f"_G{n}": Site(f"movz, movn or movk with lsl {16 * n}", ((0x12800000 | n << 21, 0x1FE00000),), is_whole=False)
+        for n in range(4)
+    },
     "CALL26|JUMP26": Site("bl or b", ((0x14000000, 0x7C000000),)),
     "CONDBR19": Site("b.cond, cbz or cbnz", ((0x54000000, 0xFF000000), (0x34000000, 0x7E000000))),
     "TSTBR14": Site("tbz or tbnz", ((0x36000000, 0x7E000000),)),

@@ -1,0 +1,146 @@
+"""Check that functions are what their Windows unwind codes take for granted.
+
+The codes describe one prologue. They are right elsewhere only if the frame stays as that prologue left it, up to an
+epilogue that the unwinder can recognise. Patterns of bytes settle this for nearly all functions, and only those that
+they leave in doubt are decoded.
+"""
+
+from collections.abc import Iterator
+from itertools import compress, repeat
+from operator import not_
+
+import numpy as np
+
+from objsmith.binary import Cursor
+from objsmith.code.decoding import Instructions
+from objsmith.code.references import is_surely_code
+from objsmith.code.unwinding import Rows, follow
+from objsmith.columns.arrays import NONE, Ints, distinct, expand_ranges, mask_of, owners
+from objsmith.seh import epilogue
+from objsmith.seh.encoder import EncodedUnwind, FrameError, Ranges
+from objsmith.seh.epilogue import compiled
+from objsmith.seh.rules import read_info, rows_of, rules_of
+from objsmith.targets.instructions import Flow
+from objsmith.writer.expand import Expanded
+from objsmith.writer.inspection import decode_functions
+from objsmith.writer.layout import Layout
+
+_RETURN = 0xC3
+_IS_CALL = mask_of(np.array([Flow.CALL, Flow.INDIRECT_CALL]), len(Flow))
+_IS_JUMP = mask_of(np.array([Flow.BRANCH, Flow.JUMP, Flow.INDIRECT_JUMP]), len(Flow))
+_FILLERS = (Flow.PADDING, Flow.TRAP)
+_ONE_PROLOGUE = "build the whole frame in one prologue, before the first branch"
+_KEEP_SLOTS = "leave a saved register in its slot until the epilogue"
+_EPILOGUE_HINT = (
+    "end with `add rsp` or `lea rsp`, pops, and `ret` or a tail call (48 ff e0, not ff e0), with nothing between them;"
+    f" {_ONE_PROLOGUE}; and set a frame pointer if the stack pointer moves after that"
+)
+
+_Range = tuple[int, int, int]  # a function, and the offsets that a part of it starts and ends at
+
+
+def contradictions(
+    layout: Layout, references: Expanded | None, ids: Ints, start: Ints, size: Ints, table: EncodedUnwind
+) -> Iterator[FrameError]:
+    """Yield the places where the table would be wrong. `start` is each function's position in the layout's contents."""
+    data = layout.contents.data
+
+    def unmatched(pattern: bytes, ranges: Ranges) -> list[_Range]:
+        if not len(ranges.function):
+            return []
+        base = start.take(ranges.function)
+        lows, highs = (base + ranges.start).tolist(), (base + ranges.end).tolist()
+        matches = map(compiled(pattern).fullmatch, repeat(data.data), lows, highs)
+        rows = list(compress(range(len(base)), map(not_, matches)))
+        return list(zip(*(column[rows].tolist() for column in ranges), strict=True)) if rows else []
+
+    for function, low, high in unmatched(epilogue.FRAME_BUILDING, table.early_saves):
+        what = f"a register is saved here, but other work is done before the frame is complete at offset {high}"
+        yield FrameError(function, low, what, "reserve the stack and set any frame pointer first")
+    open_ended = table.framed[data.take((start + size).take(table.framed) - 1) != _RETURN]
+    frameless = unmatched(epilogue.PLAIN_EPILOGUE, table.frameless)
+    frameless += unmatched(epilogue.NOT_AFTER_CALL, Ranges(open_ended, size[open_ended], size[open_ended]))
+    late_saves = unmatched(epilogue.FRAME_BUILDING, table.late_saves)
+    restored = unmatched(epilogue.RESTORING, table.restored)
+    if all_ranges := frameless + late_saves + restored:
+        functions = distinct(np.array([function for function, _, _ in all_ranges]))
+        doubted = _Doubted(functions, decode_functions(layout, references, ids[functions])[0])
+        yield from doubted.outside_epilogues(frameless)
+        yield from doubted.skipped_saves(late_saves)
+        yield from doubted.reused_slots(restored, table)
+
+
+class _Doubted:
+    """Some decoded functions. `code` numbers them by their position in `functions`."""
+
+    def __init__(self, functions: Ints, code: Instructions) -> None:
+        self._functions, self._code = functions, code
+
+    def outside_epilogues(self, frameless: list[_Range]) -> Iterator[FrameError]:
+        """Yield the instructions that run without the frame and are in no epilogue, and the calls that return there."""
+        code = self._code
+        first, rows, _ = self._rows(frameless)
+        for row in (first - 1)[_IS_CALL[code.flow[first - 1]]].tolist():
+            if is_surely_code(code, row):
+                what = "would return to an address where its frame is gone"
+                yield self._fault(row, what, "put int3 (cc) after the call")
+        jumps = rows[code.flow[rows] == Flow.JUMP]
+        jumped_to, offset = code.destinations(jumps)
+        inner_jumps = set(code.start[jumps[(jumped_to == code.function_of(jumps)) & (offset > 0)]].tolist())
+        for row, end in zip(rows.tolist(), code.bounds[code.function_of(rows) + 1].tolist(), strict=True):
+            match = compiled(epilogue.EPILOGUE).match(code.data.data, int(code.start[row]), end)
+            is_filler = code.flow[row] in _FILLERS and not code.is_reached(row)
+            if (not match or match.start("jump") in inner_jumps) and not is_filler and is_surely_code(code, row):
+                what = "runs without the function's whole frame, and is no part of an epilogue"
+                yield self._fault(row, what, _EPILOGUE_HINT)
+
+    def skipped_saves(self, late_saves: list[_Range]) -> Iterator[FrameError]:
+        """Yield the branches that leave a prologue before its last save."""
+        code = self._code
+        _, rows, part = self._rows(late_saves)
+        is_jump = _IS_JUMP[code.flow[rows]]
+        rows, part = rows[is_jump], part[is_jump]
+        jumped_to, offset = code.destinations(rows)
+        prologue_end = np.array([high for _, _, high in late_saves], np.int64)[part]
+        leaves = (code.flow[rows] == Flow.INDIRECT_JUMP) | (jumped_to == NONE) | (offset >= prologue_end)
+        for row in rows[leaves].tolist():
+            yield self._fault(row, "passes by a register's save, so that only some paths save it", _ONE_PROLOGUE)
+
+    def reused_slots(self, restored: list[_Range], table: EncodedUnwind) -> Iterator[FrameError]:
+        """Yield the places where a restored register's slot, which Windows goes on reading, no longer holds it.
+
+        The codes are turned back into rows, and those are checked against the code as a caller's would be.
+        """
+        code, functions = self._code, sorted({function for function, _, _ in restored})
+        numbers = self._functions.searchsorted(functions)
+        first, rows, part = self._rows(restored)
+        is_call = _IS_CALL[code.flow[rows]]
+        for row, restoring in zip(rows[is_call].tolist(), code.start[first[part[is_call]] - 1].tolist(), strict=True):
+            if compiled(epilogue.POP).match(code.data.data, restoring):  # a pop gives the slot up
+                yield self._fault(row, "may overwrite the slot of a register that is restored early", _KEEP_SLOTS)
+        tables = []
+        for function, number in zip(functions, numbers.tolist(), strict=True):
+            low, high = code.bounds[number : number + 2].tolist()
+            starts = code.start[code.first[number] : code.first[number + 1]] - low
+            info = read_info(Cursor(table.data.data, ".xdata", int(table.info[function])))
+            tables.append(rows_of(rules_of(info, code.data[low:high].tobytes(), starts.tolist())))
+        if not tables:
+            return
+        offset, op = np.array([row for rows in tables for row in rows], np.int64).reshape(-1, 2).T.copy()
+        given = Rows(numbers, np.array(list(map(len, tables))), offset, op)
+        for finding in follow(code, np.zeros(len(self._functions), np.bool_), given).findings:
+            what = f"{finding.register} is restored early, and its slot no longer holds it at {finding.instruction}"
+            yield FrameError(int(self._functions[finding.function]), finding.offset, what, _KEEP_SLOTS)
+
+    def _rows(self, ranges: list[_Range]) -> tuple[Ints, Ints, Ints]:
+        """Return each range's first row; and each row in the ranges, with the number of its range."""
+        function, low, high = np.array(ranges, np.int64).reshape(-1, 3).T
+        base = self._code.bounds[self._functions.searchsorted(function)]
+        first, stop = (self._code.start.searchsorted(base + edge) for edge in (low, high))
+        return first, expand_ranges(first, stop - first), owners(stop - first)
+
+    def _fault(self, row: int, what: str, hint: str) -> FrameError:
+        code = self._code
+        number = int(code.function_of(np.array([row]))[0])
+        offset = int(code.start[row] - code.bounds[number])
+        return FrameError(int(self._functions[number]), offset, f"{code.show(row)} {what}", hint)
