@@ -28,6 +28,7 @@ X86_MISTAKES = [
     ("push rax; @def_cfa_offset 16; {|@offset rcx, -16}; pop rcx; @def_cfa_offset 8; ret", "1 rcx [cfa-16] same"),
     ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; @def_cfa_register rbp; pop rbp; {@def_cfa rsp, 8|}; ret", "5 cfa rbp+16 rsp+8"),
     ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; {@def_cfa_register rbp|}; sub rsp, rdi; leave; @def_cfa rsp, 8; ret", "7 cfa rsp+16 rbp+16"),
+    ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; {|@def_cfa_register rbp}; mov rbp, rdx; pop rbp; @def_cfa rsp, 8; ret", "7 cfa rbp+16 rsp+16"),
     ("push rax; @def_cfa_offset {16|8}; mov rsp, [rsi]; ret", "1 cfa rsp+8 rsp+16"),
     ("push rax; @def_cfa_offset 16; call g; @def_cfa_offset {16|8}; nop; pop rcx; @def_cfa_offset 8; ret", "7 cfa rsp+8 rsp+16"),
     ("push rax; @def_cfa_offset 16; jmp rdi; pop rcx; {@def_cfa_offset 8|}; ret", "4 cfa rsp+16 rsp+8"),
@@ -53,6 +54,8 @@ UNPROVEN = {
     "a callee that pops its argument": "push rax; @def_cfa_offset 16; call g; @def_cfa_offset 8; nop; ret",
     "a save that we cannot see": "push rax; @def_cfa_offset 16; movq xmm0, rbx; movq [rsp], xmm0; @offset rbx, -16; inc ebx; pop rbx; @def_cfa_offset 8; ret",
     "a register that is pushed and never changed": "push rbx; @def_cfa_offset 16; jmp rdi; pop rbx; @def_cfa_offset 8; ret",
+    "a save with an index": "xor eax, eax; mov [rsp + rax - 8], rbx; @offset rbx, -16; nop; @restore rbx; ret",
+    "a nested enter": "enter 8, 1; @def_cfa_offset 32; @offset rbp, -16; leave; @def_cfa_offset 8; ret",
     "another way to count the CFA": "push rbp; @def_cfa_offset 16; mov rbp, rsp; @offset rbp, -16; pop rbp; @def_cfa_offset 8; ret",
     "an expression of another shape": "@escape 0x0f, 4, 0x77, 0, 0x38, 0x22; ret",
 }  # fmt: skip

@@ -39,6 +39,8 @@ PROVEN_X86 = {
     "computed jump back": "mov r8, rsp; 1: sub edi, 1; js 2f; push rcx; lea rax, [rip + 1b]; jmp rax; 2: mov rsp, r8; ret",
     "computed jump after a change": "mov r8, rbx; 1: sub edi, 1; js 2f; lea rbx, [rip + 1b]; jmp rbx; 2: mov rbx, r8; ret",
     "probe of a saved register": "push rbx; inc ebx; or qword ptr [rsp], 0; lock add dword ptr [rsp], 0; pop rbx; ret",
+    "many stretches of data": "push rbx; .rept 20; jmp 1f; .byte 0xb8; 1:; .endr; pop rbx; ret",
+    "a constant that looks like a table": "push rbx; mov eax, [rip + 1f]; jmp 2f; 1: .long 5; 2: mov ebx, 1; pop rbx; ret",
     "own address": "call 1f; 1: pop rax; ret",
     "high byte registers": "mov ah, 1; mov ch, 2; mov dh, 3; ret",
     "flags": "pushfq; popfq; ret",

@@ -17,7 +17,7 @@ from objsmith.code.inference import Inference
 from objsmith.code.paths import Graph
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf.frame_program import State
-from objsmith.targets.instructions import Action
+from objsmith.targets.instructions import Action, Flow
 
 _THE_CFA, _THE_SIGNATURE = -2, -3  # in place of a register
 # What it takes for a mismatch to be proof. All but the first need a function that was followed without a fault.
@@ -109,6 +109,7 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     if not found or (start in found and not _is_entered_by_call(inference, found)):
         return None
     trust, changed = _trust_by_root(inference, rules), _changed_registers(graph)
+    saved_unseen = set()
     for step, mismatches in found.items():
         root = inference.root_of[step]
         if root in inference.call_of_root and root <= step < graph.landing(root - 1):  # padding after a call
@@ -116,9 +117,12 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
         for needs, register in mismatches:
             if needs > (min(trust[root], _NOTHING) if inference.fault else trust[root]):
                 break
-            if (needs != _A_CHANGE or register in changed) and (
-                needs != _AN_IGNORED_MOVE or _ignores_move(inference, rules, step)
-            ):
+            if needs == _EVERY_WAY_IN and (register in saved_unseen or _follows_unseen_save(inference, step, register)):
+                saved_unseen.add(register)
+                continue
+            if needs == _A_CHANGE and register not in changed:
+                continue
+            if needs != _AN_IGNORED_MOVE or _ignores_move(inference, rules, step):
                 return _explain(inference, rules[step].state, step, register)
     return None
 
@@ -166,17 +170,31 @@ def _changed_registers(graph: Graph) -> set[int]:
     return changed
 
 
+def _follows_unseen_save(inference: Inference, step: int, register: int) -> bool:
+    """Tell whether the instruction before a step may have saved a register by a way that we do not track."""
+    forms, before = inference.graph.interpreter.forms, inference.frames.get(step - 1)
+    if not before or any(register in frame.saved for frame in inference.frames.values()):
+        return False
+    form = forms.all[inference.graph.outline.form[step - 1]]
+    stores = [effect for effect in form.effects if effect.action is Action.STORE]
+    if not stores:  # such as a store with an index
+        return form.flow is Flow.NEXT and not form.effects and not form.overwritten
+    is_plain = all(one.register in forms.machine.general_registers and one.source in before.values for one in stores)
+    return not is_plain and form.name != "push"
+
+
 def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:
-    """Tell whether a rule for the CFA that was right stays as it is after arithmetic on its register."""
+    """Tell whether a rule for the CFA that was right stays as it is after a change to its register."""
     interpreter, state, before = inference.graph.interpreter, rules[step].state, inference.frames.get(step - 1)
     if not before or rules[step - 1].state.cfa != state.cfa or _compare(interpreter, before, rules[step - 1]):
         return False
     cfa, form = _cfa_expression(interpreter, state), interpreter.forms.all[inference.graph.outline.form[step - 1]]
     if not cfa or cfa.register not in written_registers(form):
         return False
-    # What comes from memory or from another register could be the value that it had.
+    # A stack pointer that comes from memory or from another register could have the value that it had.
     effects = [effect for effect in form.effects if effect.register == cfa.register]
-    return not any(one.action is Action.LOAD or one.source != cfa.register for one in effects)
+    is_copy = any(one.action is Action.LOAD or one.source != cfa.register for one in effects)
+    return not (is_copy and cfa.register == interpreter.stack_pointer)
 
 
 def _explain(inference: Inference, state: State, step: int, register: int) -> Mismatch:

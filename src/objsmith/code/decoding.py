@@ -51,6 +51,7 @@ class Instructions(Frozen):
     references: References
     reference_position: Ints
     labels: Ints  # rising positions to which a jump table, or other code, may lead
+    cases: Ints  # the positions to which what looks like a jump table in the code leads
     # By row.
     start: Ints  # with one more entry: where the last instruction ends
     layout: Ints
@@ -178,6 +179,6 @@ def decode(
     known = _NO_ROWS if labels is None else np.unique(bounds[labels[0]] + labels[1])
     decoder = Decoder(forms, code, mask_of(position, len(code)), redirected, _NO_ROWS if unit else known, [])
     columns = decoder.run(bounds)
-    known = np.union1d(known, decoder.cases) if decoder.cases else known
+    cases = np.array(decoder.cases) if decoder.cases else _NO_ROWS
     first = columns[0].searchsorted(bounds)
-    return Instructions(forms, code, start, bounds, first, references, position, known, *columns)
+    return Instructions(forms, code, start, bounds, first, references, position, known, cases, *columns)

@@ -75,6 +75,7 @@ class Entries:
     def narrow(self, root: int, fitting: list[Frame]) -> list[Frame]:
         """Of several candidates that fit the code at `root` up to its first calls, return those that remain likely."""
         graph = self._graph
+        graph.spend(len(fitting) ** 2)
         jumps = [] if self._has_handler else [frame for frame in fitting if frame in self.usable]
         fitting = [frame for frame in fitting if frame in jumps or all(frame.depth != jump.depth for jump in jumps)]
         sound = [frame for frame in fitting if graph.fits_throughout(root, frame, self._frames)]

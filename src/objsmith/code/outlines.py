@@ -161,7 +161,8 @@ def _traits_of(code: Instructions) -> Ints:
 
 def _labels_of(code: Instructions) -> Ints:
     """Return the rows inside functions whose address is taken, by code or by a jump table, rising."""
-    rows = np.union1d(code.start.searchsorted(code.labels), code.target[code.flow[code.source] == Flow.NEXT])
+    known = code.start.searchsorted(np.concatenate([code.labels, code.cases]))
+    rows = np.union1d(known, code.target[code.flow[code.source] == Flow.NEXT])
     labels: Ints = np.setdiff1d(rows, code.first)
     return labels
 

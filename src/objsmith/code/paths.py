@@ -136,7 +136,9 @@ class Graph:
             return f"it returns without having restored {'a register' if is_balanced else 'the stack pointer'}"
         if self.traits[node] & CALLS:
             return "it calls into its own body"
-        return "control reaches data" if self.outline.form[node] == DATA_FORM else "the instruction is not known"
+        if self.outline.form[node] == DATA_FORM:
+            return "instructions and data cannot be told apart here: mark the data with Code.data()"
+        return "the instruction is not known"
 
     def landing(self, call: int) -> int:
         """Return the first step after a call that is no padding, or is the target of a branch."""

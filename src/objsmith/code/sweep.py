@@ -8,11 +8,11 @@ import numpy as np
 from objsmith.code.chasing import chase
 from objsmith.code.forms import DATA_FORM, UNKNOWN_FORM, Forms
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, where
-from objsmith.targets.instructions import Field
+from objsmith.targets.instructions import Field, Flow
 
 PADDING = 32  # bytes that must follow the code, since reads of whole words pass its end
 _PART_SIZE = 48 << 10  # bytes that are decoded together; the arrays for them fit the processor's cache
-_MAX_SWEEPS = 4
+_FEWEST_SWEEPS, _MOST_SWEEPS = 4, 200  # each stretch of data in a function may take one more
 _ENTRY_SIZE = 4  # of a jump table
 _PC_RELATIVE = int(Field.PC_RELATIVE)
 
@@ -93,7 +93,7 @@ class Decoder(NamedTuple):
         stops = bounds = bounds - base if base else bounds
         if len(self.labels):
             stops = np.union1d(stops, self.labels[slice(*self.labels.searchsorted([base, base + bounds[-1]]))] - base)
-        for _ in range(_MAX_SWEEPS):
+        for _ in range(min(_FEWEST_SWEEPS + 8 * _PART_SIZE // (int(bounds[-1]) + 1), _MOST_SWEEPS)):
             swept = sweep(self.forms, self.code[base:], stops)
             unreferenced, source, destination = self._distances(swept, base, bounds)
             if not len(source):
@@ -111,7 +111,7 @@ class Decoder(NamedTuple):
                 return *swept, unreferenced, source, row_at[destination]
             stops = np.union1d(stops, astray)
         is_astray = row_at[destination] == NONE
-        swept.form[source[is_astray]] = UNKNOWN_FORM
+        swept.form[source[is_astray]] = DATA_FORM
         return *swept, unreferenced, source[~is_astray], row_at[destination[~is_astray]]
 
     def _distances(self, swept: Swept, base: int, bounds: Ints) -> tuple[Ints, Ints, Ints]:
@@ -137,15 +137,16 @@ class Decoder(NamedTuple):
     def _mark_tables(self, swept: Swept, base: int, bounds: Ints, addressed: Ints) -> Ints:
         """Mark as data the jump tables among the places whose address is taken. Return their ends and targets.
 
-        An entry is a distance from the table that stays in the function, which no instruction looks like,
-        or it is zero and has a reference.
+        The function must have an indirect jump. An entry is a distance from the table that stays in the function,
+        which no instruction looks like, or it is zero and has a reference.
         """
-        places = []
+        jumps = swept.start[:-1][self.forms.flow[swept.form] == Flow.INDIRECT_JUMP]
+        jumping, places = set((bounds.searchsorted(jumps, "right") - 1).tolist()), []
         for table, following in pairwise([*np.unique(addressed).tolist(), int(bounds[-1])]):
             function = int(bounds.searchsorted(table, "right")) - 1
             low, high = bounds[function : function + 2].tolist()
             end, limit = table, min(high, following)
-            while table > low and end + _ENTRY_SIZE <= limit:
+            while function in jumping and table > low and end + _ENTRY_SIZE <= limit:
                 distance = int.from_bytes(self.code[base + end :][:_ENTRY_SIZE].tobytes(), "little", signed=True)
                 case = table + distance
                 if distance or not self.is_referenced[base + end]:

@@ -19,27 +19,40 @@ _LEGACY_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3")
 # A word with slashes gives a choice by ModRM's reg field.
 _WRITTEN = {
     0: """
-    M m R r a a ? ?   M m R r a a ? ?       M m R r a a ? ?   M m R r a a ? ?
-    M m R r a a ? ?   M m R r a a ? ?       M m R r a a ? ?   . . . . . . ? ?
-    ? ? ? ? ? ? ? ?   ? ? ? ? ? ? ? ?       ? ? ? ? ? ? ? ?   ? ? ? ? ? ? ? ?
-    ? ? ? r ? ? ? ?   ? r ? r tc tc sc sc   . . . . . . . .   . . . . . . . .
-    M/M/M/M/M/M/M/. m/m/m/m/m/m/m/. ? m/m/m/m/m/m/m/. . . RM rm   M m R r m r . ?
-    ao ao ao ao ao ao ao ao   a d ? . ? ? . a
-    a a . . stc stc stc stc   . . tc tc asc asc tc tc             O O O O O O O O   o o o o o o o o
-    M m ? ? ? ? M/?/?/?/?/?/?/a m/?/?/?/?/?/?/?   ? ? ? ? . k ? ?
-    M m M m ? ? ? a   . . . . . . . ././././a/././.               c c c . a a . .   . . ? . a a . .
-    ? . ? ? . . ././M/M/a/a/a/a ././m/m/ad/ad/ad/ad   . . . . . . M/M/?/?/?/?/?/? m/m/?/?/?/?/?/?
+    M m R r a a ? ?                     M m R r a a ? ?
+    M m R r a a ? ?                     M m R r a a ? ?
+    M m R r a a ? ?                     M m R r a a ? ?
+    M m R r a a ? ?                     . . . . . . ? ?
+    ? ? ? ? ? ? ? ?                     ? ? ? ? ? ? ? ?
+    ? ? ? ? ? ? ? ?                     ? ? ? ? ? ? ? ?
+    ? ? ? r ? ? ? ?                     ? r ? r tc tc sc sc
+    . . . . . . . .                     . . . . . . . .
+    M/M/M/M/M/M/M/. m/m/m/m/m/m/m/. ? m/m/m/m/m/m/m/. . . RM rm             M m R r m r . ?
+    ao ao ao ao ao ao ao ao             a d ? . ? ? . a
+    a a . . stc stc stc stc             . . tc tc asc asc tc tc
+    O O O O O O O O                     o o o o o o o o
+    M m ? ? ? ? M/?/?/?/?/?/?/a m/?/?/?/?/?/?/?                             ? ? ? ? . k ? ?
+    M m M m ? ? ? a                     . . . . . . . ././././a/././.
+    c c c . a a . .                     . . ? . a a . .
+    ? . ? ? . . ././M/M/a/a/a/a ././m/m/ad/ad/ad/ad                         . . . . . . M/M/?/?/?/?/?/? m/m/?/?/?/?/?/?
     """,
     1: """
-    m/m/./././././? acd/acd/acd/acd/m/acd/acd/acd r r ? k . ?   . . ? . ? . . .
-    v u v . v v v .   . . . . . . ./m/./././././. .
-    ? ? ? ? ? ? ? ?   v u v . r r . .                             . ad ad ad ? ? ? ?   ? ? ? ? ? ? ? ?
-    r r r r r r r r   r r r r r r r r                             r v v v v v v v   v v v v v v v v
-    v v v v v v v v   v v v v v v v v                             v u u u v v v .   ? v ? ? v v m u
-    . . . . . . . .   . . . . . . . .                             M M M M M M M M   M M M M M M M M
-    ? ? abcd . m m astcd astcd   ? ? ? m m m m/m/./././././. r      aM am r m r r r r   r ? ?/?/?/?/./m/m/m m r r r r
-    RM rm v . v r v ?/ad/?/./././m/m   o o o o o o o o            v v v v v v u r   v v v v v v v v
-    v v v v v v v .   v v v v v v v v                             v v v v v v v .   v v v v v v v ?
+    m/m/./././././? acd/acd/acd/acd/m/acd/acd/acd r r ? k . ?               . . ? . ? . . .
+    v u v . v v v .                     . . . . . . ./m/./././././. .
+    ? ? ? ? ? ? ? ?                     v u v . r r . .
+    . ad ad ad ? ? ? ?                  ? ? ? ? ? ? ? ?
+    r r r r r r r r                     r r r r r r r r
+    r v v v v v v v                     v v v v v v v v
+    v v v v v v v v                     v v v v v v v v
+    v u u u v v v .                     ? v ? ? v v m u
+    . . . . . . . .                     . . . . . . . .
+    M M M M M M M M                     M M M M M M M M
+    ? ? abcd . m m astcd astcd          ? ? ? m m m m/m/./././././. r
+    aM am r m r r r r                   r ? ?/?/?/?/./m/m/m m r r r r
+    RM rm v . v r v ?/ad/?/./././m/m    o o o o o o o o
+    v v v v v v u r                     v v v v v v v v
+    v v v v v v v .                     v v v v v v v v
+    v v v v v v v .                     v v v v v v v ?
     """,
 }
 # In the other maps all else writes a vector register.
@@ -255,9 +268,11 @@ def _push_or_pop(head: _Head) -> Form | None:
             return Form("pop", effects=_pop(SCRATCH if operand == NONE else operand) + store, overwritten=(SCRATCH,))
         case 0xC9:
             return Form("leave", effects=(Effect(Action.ADD, _RSP, _RBP), *_pop(_RBP)))
-        case 0xC8:  # what a nesting level above 0 pushes is found out when the frame does not add up
-            reserve = Effect(Action.ADD, _RSP, _RSP, scale=-1, mask=0xFFFFFF)
-            return Form("enter", effects=(*_push(_RBP), Effect(Action.ADD, _RBP, _RSP), reserve))
+        case 0xC8:
+            reserve = Effect(Action.ADD, _RSP, _RSP, scale=-1, mask=0xFFFF)
+            # A nesting level above 0 pushes more. Scaled so, it moves the stack pointer too far to be tracked.
+            nest = Effect(Action.ADD, _RSP, _RSP, scale=-1 << 32, mask=0xFF0000)
+            return Form("enter", effects=(*_push(_RBP), Effect(Action.ADD, _RBP, _RSP), reserve, nest))
     return None
 
 
