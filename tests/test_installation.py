@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("installation")
 
 FIRST_USE = ROOT / "tests/support/first_use.py"
 
-# Takes away what Windows or macOS lacks, and refuses what Windows refuses.
+# Takes away what only Linux has, and refuses what other systems refuse.
 WITHOUT_LINUX = """
 import ctypes, mmap, os, runpy, signal, subprocess, sys
 import numpy
@@ -26,14 +26,14 @@ import numpy
 os.O_BINARY = os.O_CLOEXEC
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
 for module, names in [
-    (os, "fchmod fork getuid memfd_create posix_fallocate pread pwrite readv register_at_fork sched_getaffinity"),
+    (os, "fchmod fork getuid memfd_create posix_fallocate pread pwrite readv sched_getaffinity"),
     (os, "sendfile sysconf uname writev O_CLOEXEC O_NONBLOCK O_TMPFILE RTLD_NOW"),
     (mmap, "MAP_ANONYMOUS MAP_PRIVATE MAP_SHARED PROT_READ PROT_WRITE"),
     (signal, "SIGHUP SIGPIPE"),
 ]:
     for name in names.split():
         vars(module).pop(name, None)
-sys.platform = "win32"
+sys.platform = "darwin"  # Windows has tests of its own, under wine
 
 
 def files_in_use():
@@ -97,7 +97,9 @@ def test_the_wheel_is_pure_and_holds_only_the_package(dist):
         names = set(archive.namelist())
     metadata = {name.partition("/")[2] for name in names if ".dist-info/" in name}
     assert metadata == {"METADATA", "RECORD", "WHEEL", "entry_points.txt", "licenses/LICENSE"}
-    sources = {path.relative_to(ROOT / "src").as_posix() for path in ROOT.glob("src/objsmith/**/*.py")}
+    patterns = ("**/*.py", "runtime/data/*", "pe/system_exports.txt")
+    paths = [path for pattern in patterns for path in (ROOT / "src/objsmith").glob(pattern)]
+    sources = {path.relative_to(ROOT / "src").as_posix() for path in paths}
     assert {name for name in names if ".dist-info/" not in name} == {*sources, "objsmith/py.typed"}
 
 
@@ -105,7 +107,7 @@ def test_the_sdist_holds_nothing_stray(dist):
     with tarfile.open(*dist.glob("*.tar.gz")) as archive:
         paths = [name.split("/")[1:] for name in archive.getnames()]
     files = {".gitignore", "CHANGELOG.md", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
-    assert {path[0] for path in paths} == {*files, "docs", "examples", "fuzz", "src", "tests"}
+    assert {path[0] for path in paths} == {*files, "docs", "examples", "fuzz", "src", "tests", "tools"}
     assert not [path for path in paths if path[-1].endswith((".pyc", ".o", ".so", ".out", "~"))]
 
 

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import objsmith
-from objsmith import AARCH64, X86_64, ObjectWriter, Ref, cfi, exportdata
+from objsmith import AARCH64, X86_64, ObjectWriter, Ref, exportdata
 from objsmith.cli.main import ld_main, main
 
 EXIT_WITH_42 = {X86_64: "bf2a000000 b83c000000 0f05", AARCH64: "40058052 a80b8052 010000d4"}
 HELLO = {
-    X86_64: ("55 488d3d00000000 e800000000 31c0 5d c3", 9, 1),
-    AARCH64: ("fe0f1ff8 00000090 00000091 00000094 00008052 fe0741f8 c0035fd6", 12, 4),
+    X86_64: ("55 488d3d00000000 e800000000 31c0 5d c3", 9),
+    AARCH64: ("fe0f1ff8 00000090 00000091 00000094 00008052 fe0741f8 c0035fd6", 12),
 }
 
 
@@ -51,10 +51,10 @@ def run_everything() -> None:
     target = objsmith.host_target()
     for suffix in ("exit", "link", "ld"):
         assert subprocess.run([f"./{target.name}.{suffix}"]).returncode == 42
-    code, call_at, pushed_at = HELLO[target]
+    code, call_at = HELLO[target]
     obj = ObjectWriter(target)
     refs: list[objsmith.Reference] = [(4, Ref.ADDRESS, obj.string("hello")), (call_at, Ref.CALL, "puts")]
-    obj.function("main", bytes.fromhex(code), refs=refs, unwind=[(pushed_at, cfi.def_cfa_offset(16))])
+    obj.function("main", bytes.fromhex(code), refs=refs)
     objsmith.link([obj], "hello")
     assert subprocess.check_output(["./hello"]) == b"hello\n"
     with objsmith.load([obj]) as module:
