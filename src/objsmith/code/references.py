@@ -5,8 +5,8 @@ references are checked in bulk, and only the suspects one by one. Where instruct
 like one may be data, so a suspect is refused only if they are surely code.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -203,8 +203,9 @@ class ReferenceRules:
         # A field of data may follow a call that never returns. Its zeros decode as an instruction, which no code has.
         may_be_data = (kind >= 0) | (kind == Ref.POINTER) | (kind == Ref.RELATIVE)
         is_suspect &= ~(may_be_data & (code.data[code.start[row]] == 0))
+        is_surely_code = code_test(code)
         for suspect in where(is_suspect & (size > 0) & (code.flow[row] < Flow.UNKNOWN)).tolist():
-            if is_surely_code(code, int(row[suspect])):
+            if is_surely_code(int(row[suspect])):
                 relocation = suspect if in_code is None else int(in_code[suspect])
                 explanation = self._explain(code, suspect, int(kind[suspect]), int(relocations.offset[relocation]))
                 yield Fault(relocation, *explanation)
@@ -243,19 +244,21 @@ def reference_rules_of(target: Target) -> ReferenceRules:
     return ReferenceRules(target)
 
 
-def is_surely_code(code: Instructions, row: int) -> bool:
-    """Tell whether a row is an instruction, and no data that looks like one.
+def code_test(code: Instructions) -> Callable[[int], bool]:
+    """Return a test of whether a row is surely an instruction, and no data that looks like one.
 
     It is if direct branches lead there. An indirect jump may lead anywhere, so there it is enough that the function
     decodes from end to end and never takes the address of its own bytes, as it would to read data among them.
     """
-    if code.is_reached(row):
-        return True
-    (function,) = code.function_of(np.array([row])).tolist()
-    first, stop = code.first[function : function + 2].tolist()
-    flow, sources = code.flow[first:stop], code.source[slice(*code.source.searchsorted([first, stop]))]
-    reads_itself = np.count_nonzero(code.fields(sources).kind == Field.PC_RELATIVE)
-    return Flow.INDIRECT_JUMP in flow and flow.max() < Flow.UNKNOWN and not reads_itself
+
+    @cache
+    def is_all_code(function: int) -> bool:
+        first, stop = code.first[function : function + 2].tolist()
+        flow, sources = code.flow[first:stop], code.source[slice(*code.source.searchsorted([first, stop]))]
+        reads_itself = np.count_nonzero(code.fields(sources).kind == Field.PC_RELATIVE)
+        return Flow.INDIRECT_JUMP in flow and flow.max() < Flow.UNKNOWN and not reads_itself
+
+    return lambda row: code.is_reached(row) or is_all_code(code.function_of(np.array([row])).item())
 
 
 def fields_of(code: Instructions, row: int) -> list[tuple[int, int, int, int]]:

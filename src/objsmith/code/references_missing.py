@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.code.decoding import Instructions, References, decode
-from objsmith.code.references import is_surely_code, reference_rules_of
+from objsmith.code.references import code_test, reference_rules_of
 from objsmith.code.unwinding import follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.targets.instructions import Field, Flow
@@ -76,9 +76,10 @@ def missing_references(
         is_suspect = np.where(is_last, is_alone & (is_suspect | (flow == Flow.JUMP)), is_suspect)
     suspects = where(is_suspect | has_labels)
     on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, rows[suspects], has_labels[suspects])
+    is_surely_code = code_test(code)
     for suspect in suspects.tolist():
         row, owner = int(rows[suspect]), int(function[suspect])
-        if row not in on_purpose and (has_labels[suspect] or is_surely_code(code, row)):
+        if row not in on_purpose and (has_labels[suspect] or is_surely_code(row)):
             offset = int(code.start[row] - code.bounds[owner])
             offset += 0 if is_word_coded else code.fields(np.array([row])).offset.item()
             kind = (
