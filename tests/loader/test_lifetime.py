@@ -94,6 +94,14 @@ def test_closing_during_a_call_through_the_address_waits_for_it(caller, route):
     assert notes == [0, 1]
 
 
+def test_a_table_of_callables_does_not_delay_the_destructors():
+    notes = []
+    with noting(notes, 1, "void f(void) {}") as module:
+        function = module.function("f", None)
+        table = [("f", function), ("alias", function)]
+    assert notes == [1] and table
+
+
 def test_a_structure_keeps_the_callable_that_it_was_given(route):
     table = (CFUNCTYPE(c_int) * 1)(load(by_route(route, constant(HOST, "f", 9))).function("f", c_int))
     gc.collect()

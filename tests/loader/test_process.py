@@ -58,6 +58,62 @@ with load(["f.o"], symbols={"hook": CFUNCTYPE(None)(lambda: print("ended"))}, li
     assert in_new_process(script) == "0\nended\n"
 
 
+def test_a_thread_local_needs_no_python_and_is_destroyed_by_a_native_exit():
+    source = """#include <pthread.h>
+    struct Guard { int used; ~Guard() { dprintf(1, "%d ", used); } };
+    static void *touch(void *n) { thread_local Guard guard; guard.used = (long) n; return 0; }
+    extern "C" void f() {
+      pthread_t thread;
+      pthread_create(&thread, 0, touch, (void *) 1), pthread_join(thread, 0), touch((void *) 2), exit(0);
+    }"""
+    saved("f.o", source, language="c++")
+    assert in_new_process('load(["f.o"], libraries=["stdc++"]).function("f", None, python_api=True)()') == "1 2 "
+
+
+def test_a_module_that_ends_before_python_refuses_later_calls(route):
+    saved("base.o", CALL_AT_END + "int g(void) { return 2; }", route)
+    saved("user.o", "int h(void) { return g(); }")
+    script = """
+import objsmith, os
+class Owner:
+    def __del__(self, write=os.write, LoadError=objsmith.LoadError):
+        try: self.function()
+        except LoadError: write(1, b"refused")
+owner = Owner()
+hook = CFUNCTYPE(None)(eval("lambda: print('ended', end=' ', flush=True)", {}))
+owner.function = load(["user.o"], modules=[load(["base.o"], symbols={"hook": hook})]).function("h", c_int)"""
+    assert in_new_process(script) == "ended refused"
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_no_destructor_runs_under_a_daemon_threads_call(is_closed):
+    saved("base.o", CALL_AT_END + "extern volatile long turns; void turn(void) { turns = 1; }" + SAY % "base")
+    saved("user.o", "void spin(void) { for (;;) turn(); }" + SAY % "user")
+    script = f"""
+import threading, time
+turns = c_long()
+base = load(["base.o"], symbols={{"turns": pointer(turns), "hook": CFUNCTYPE(None)(print)}})
+idle, user = (load(["user.o"], modules=[base]) for _ in range(2))
+threading.Thread(target=user.function("spin", None), daemon=True).start()
+while not turns: time.sleep(0.001)
+if {is_closed}: user.close()"""
+    assert in_new_process(script) == "user "
+
+
+def test_modules_that_are_kept_do_not_keep_pythons_files_from_being_flushed():
+    saved("plain.o", "void f(void) { hook(); signal(10, 1); }")
+    saved("ending.o", CALL_AT_END)
+    script = """
+file = open("out.txt", "w")
+file.write("flushed")
+for name in "plain.o", "ending.o":
+    module = load([name], symbols={"hook": CFUNCTYPE(None)(lambda: None)})
+    CFUNCTYPE(None)(module.address("f"))()
+    if name == "plain.o": module.close(), load([name], symbols={"hook": CFUNCTYPE(None)(lambda: None)}).address("f")"""
+    in_new_process(script)
+    assert Path("out.txt").read_text() == "flushed"
+
+
 def test_exit_while_threads_run_in_modules(route):
     saved("spin.o", "extern volatile long turns; void spin(void) { for (;;) turns++; }" + SAY % "bye", route)
     script = """
@@ -67,7 +123,7 @@ for make in (lambda m: m.function("spin", None), lambda m: CFUNCTYPE(None)(m.add
     turns = (c_long * 100_000)()  # large enough to be unmapped when it is freed
     threading.Thread(target=make(load(["spin.o"], symbols={"turns": turns})), daemon=True).start()
     while not turns[0]: time.sleep(0.001)"""
-    assert in_new_process(script) == "bye bye "
+    assert in_new_process(script) == "bye "  # a call through a bare address cannot be seen
 
 
 @pytest.mark.parametrize("when", ["constructor", "destructor"])

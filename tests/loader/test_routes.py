@@ -108,8 +108,9 @@ def test_archives_and_repeated_names_are_placed_directly_too():
         "static int value; static void set(void) { value = 6; } int f(void) { return value; }"
         '__attribute__((section(".ctors"), used)) static void (*entry)(void) = set;',
         "static int value; void _init(void) { value = 6; } int f(void) { return value; }",
+        '#include <dlfcn.h>\nint g(void) { return 6; } int f(void) { return ((int (*)(void)) dlsym(0, "g"))(); }',
     ],
-    ids=["section bounds", "indirect function", ".ctors", "_init"],
+    ids=["section bounds", "indirect function", ".ctors", "_init", "dlsym"],
 )
 def test_what_needs_a_link_gets_one(source):
     module = load([compiled(HOST, source)])

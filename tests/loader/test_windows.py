@@ -53,9 +53,10 @@ def test_names_resolve_in_order():
 @pytest.mark.parametrize("flavour", TRIPLES)
 def test_the_c_library_and_compiler_helpers(flavour):
     module = load([compiled("library", flavour)])
-    assert module.names == ["pick", "process", "root", "show"]
+    assert module.names == ["pick", "process", "ratio", "root", "show"]
     assert call(module, "process") == os.getpid()
     assert module.function("root", c_double, c_double)(8) == 2
+    assert module.function("ratio", c_double, c_double)(3) == 2
     assert module.function("show", c_char_p, c_longlong)(1 << 30) == b"%d" % (1 << 34)
     assert [*map(module.function("pick", c_int, c_int), (1, 2, 4, 5))] == [1, 7, 9, -1]
 

@@ -110,6 +110,18 @@ class Arena(ABC):
         cls._all.append(arena)
         return arena
 
+    @classmethod
+    def place_code(cls, owner: Resource, code: bytes) -> int:
+        """Return the address of a copy of some position-independent code, which lasts as long as `owner`."""
+        sizes, alignments = [len(code), 0, 0], [PAGE, 1, 1]
+        arena = cls.with_room(sizes, alignments)
+        try:
+            start = arena.allocate(owner, sizes, alignments)[CODE]
+            ctypes.memmove(start, code, len(code))
+        finally:
+            arena.finish()
+        return start
+
     def allocate(self, memory: Resource, sizes: list[int], alignments: list[int]) -> list[int]:
         """Return the address of each region's block of writable zeros, which last as long as `memory`."""
         code, constants, data = self._regions

@@ -18,7 +18,8 @@ Symbols = Mapping[str, Any] | Callable[[str], Any]
 
 OUT_OF_REACH = 1 << 62
 _FIRST_PAGE, _ADDRESS_LIMIT = 4096, 1 << 63
-_POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, ctypes._CFuncPtr)  # type: ignore[attr-defined]
+_FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, _FunctionPointer)
 _PYTHON_API = (b"Py", b"_Py")
 
 
@@ -70,7 +71,7 @@ class Binder(ABC):
         return OUT_OF_REACH  # its true address might fit today and not tomorrow
 
     def check_code(self, arena: Arena, code: range) -> None:  # noqa: B027
-        """Raise `CannotPlace` if relocated code must not run where it is."""
+        """Raise `CannotPlace` if bound and relocated code would not work where it is."""
 
     def _given(self, name: str, symbols: Symbols) -> int | None:
         if isinstance(symbols, dict | Mapping):
@@ -85,9 +86,17 @@ class Binder(ABC):
             self.image.memory.kept.append(value)
         if claim := claim_of(module) if isinstance(module, Module) else module_at(address):
             self.image.use(claim.resource)
-        else:
+        elif not _cannot_lead_to_python(value):
             self.image.calls_python = True  # even a plain number may be a callback's address
         return address
+
+
+def _cannot_lead_to_python(value: Any) -> bool:
+    """Tell whether a value is a function of a `CDLL`, an array of numbers, or a pointer to a number."""
+    if isinstance(value, _FunctionPointer):
+        return any(type(source) is ctypes.CDLL for source in (value._objects or {}).values())
+    code = getattr(getattr(value, "_type_", None), "_type_", None)
+    return isinstance(code, str) and code not in "PO"  # not void *, and not a Python object
 
 
 def _address_of(name: str, value: Any) -> int:

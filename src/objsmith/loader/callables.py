@@ -17,8 +17,8 @@ from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
 
 _FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
-_UNSHARED = 2  # references to `_objects`: the callable's own, and getrefcount's
-_ONE_OWNER = 3  # references to a callable: a list's, getrefcount's, and one more
+_UNSHARED = 2  # references to a callable's attribute: its own, and getrefcount's
+_UNOWNED = 2  # references to a callable: a list's, and getrefcount's
 
 
 class _Storage(ctypes.c_void_p):
@@ -45,25 +45,41 @@ def disable(functions: list[Any], claim: Claim[Image], refuse: Callable[..., Any
     """Make the callables of a module that is being closed call `refuse`."""
     if claim.resource.has_destructors:
         for function in _in_native_hands(functions):
-            function._holds.append(claim)  # the destructors wait for as long as the callable exists
+            claim.resource.hold()  # the destructors wait for as long as the callable exists
+            function._holds.append(Claim(claim.resource))
     for function in functions:
         function._target = refuse
+
+
+def is_running(function: Any) -> bool:
+    """Tell whether some thread is in a call of a callable."""
+    return sys.getrefcount(function._target) > _UNSHARED
 
 
 def _in_native_hands(functions: list[Any]) -> list[Any]:
     """Return the callables that native code may be calling through their addresses.
 
     ctypes does not report that, but it shows: a structure, array or cast shares a callable's `_objects`, and the
-    arguments of a running call are in a tuple. Only a callable with several references is worth the search for one.
+    arguments of a running call are in a tuple. Finding that means searching the whole heap, so it is done only for a
+    callable with as many references as a call makes: the tuple's, ctypes' own and the caller's.
     """
-    suspects = [*compress(functions, [count > _ONE_OWNER for count in map(sys.getrefcount, functions)])]
+    # A thread's target is called with the very tuple that the `Thread` holds.
+    has_threads = len(sys._current_frames()) > 1
+    fewest = _UNOWNED + (2 if has_threads else 3)
+    suspects = [*compress(functions, [count >= fewest for count in map(sys.getrefcount, functions)])]
     stored = [function for function in functions if sys.getrefcount(function._objects) > _UNSHARED]
-    if not suspects:
-        return stored
+    tuples = [holder for holder in _holders(suspects) if type(holder) is tuple]
+    if tuples and not has_threads:
+        held = {id(item) for holder in _holders(tuples) for item in gc.get_referents(holder)}
+        tuples = [holder for holder in tuples if id(holder) not in held]
     wanted = set(map(id, suspects))
-    # `wanted` marks the tuples that are made for this very search.
-    tuples = [holder for holder in gc.get_referrers(wanted, *suspects) if type(holder) is tuple]
-    return stored + [item for holder in tuples if holder[0] is not wanted for item in holder if id(item) in wanted]
+    return stored + [item for holder in tuples for item in holder if id(item) in wanted]
+
+
+def _holders(items: list[Any]) -> list[Any]:
+    """Return the containers of some items, apart from their list and the arguments of this search."""
+    found = gc.get_referrers(items, *items) if items else []
+    return [holder for holder in found if holder is not items and not (type(holder) is tuple and holder[0] is items)]
 
 
 def _on_target(name: str) -> property:

@@ -72,7 +72,7 @@ _Held = TypeVar("_Held", bound=Resource, covariant=True)
 class Claim(Generic[_Held]):
     """One hold on a resource, which lasts until Python frees this object."""
 
-    __slots__ = ("resource",)
+    __slots__ = ("__weakref__", "resource")
     # The module's globals may be gone by the time that the interpreter frees the last claims.
     _is_exiting = staticmethod(sys.is_finalizing)
     _leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
@@ -82,9 +82,22 @@ class Claim(Generic[_Held]):
 
     def __del__(self) -> None:
         if self._is_exiting():
-            self._leak(self.resource)  # other threads and C's exit handlers may still run the code
+            self._abandon()
         else:
             self.resource.release()
+
+    def _abandon(self) -> None:
+        """Leave the code and all that it points to in place, for other threads and for C's exit handlers.
+
+        Callbacks are let go. They can no longer run, and would keep their globals from ever being finalized.
+        """
+        pending: list[Resource] = [self.resource]
+        for resource in pending:
+            if resource.holders > 0:
+                resource.holders = -1  # it has been seen
+                pending += resource.needs
+                objects = [*resource.kept, *(argument for cleanup in resource.cleanups for argument in cleanup)]
+                self._leak([one for one in objects if not callable(one) and not hasattr(one, "holders")])
 
 
 def keep_forever(resource: Resource) -> None:
@@ -94,3 +107,4 @@ def keep_forever(resource: Resource) -> None:
 
 
 _forever: list[Claim[Resource]] = []
+roots: list[Any] = [_forever]  # the containers that keep claims for as long as Python runs

@@ -1,10 +1,8 @@
-"""A loaded module's names and state, and what happens to open modules at exit."""
+"""A loaded module's names and state."""
 
-import atexit
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -54,29 +52,21 @@ class Image(Resource):
     given the callable's address. After them, the code is unmapped and its callbacks and libraries are let go.
     """
 
-    __slots__ = (
-        "calls_python",
-        "exports",
-        "find_thread_local",
-        "has_destructors",
-        "label",
-        "library",
-        "memory",
-        "path",
-    )
-
     exports: Exports
     find_thread_local: Callable[[bytes], int | None]
+    owner: tuple[Callable[[], Any], Callable[[], Any]]  # weak references to its module, and to the module's claim
+    library: str | None = None  # if the dynamic linker loaded it, the name that it has there
+    path: str | None = None  # the file that was left for perf
+    cancel_destructors: Callable[[], None] = staticmethod(lambda: None)  # keeps the C library from calling them
+    has_destructors = False
+    uses_destructors = False  # whether a module that it needs has some
+    calls_python = False  # it may have been given a way into Python, or only Python can run its destructors
 
     def __init__(self, label: str) -> None:
         super().__init__()
         self.label = label
         self.memory = Resource()
         self.needs.append(self.memory)
-        self.has_destructors = False
-        self.calls_python = False  # whether its destructors might
-        self.library: str | None = None  # if the dynamic linker loaded it, the name that it has there
-        self.path: str | None = None  # the file that was left for perf
 
     def use(self, other: "Image") -> bool:
         """Keep another module whole for as long as this one needs it; tell whether it was still there."""
@@ -86,6 +76,7 @@ class Image(Resource):
             other.memory.hold()
             self.needs.append(other)
             self.memory.needs.append(other.memory)
+            self.uses_destructors |= other.has_destructors or other.uses_destructors
             self.calls_python |= other.calls_python
         return True
 
@@ -93,34 +84,3 @@ class Image(Resource):
         """Have a function called when the module's life ends, at the latest when the process does."""
         self.cleanups.append((function, *arguments))
         self.has_destructors = True
-        _with_destructors[next(_serial_numbers)] = self
-
-
-_with_destructors: "weakref.WeakValueDictionary[int, Image]" = weakref.WeakValueDictionary()
-_serial_numbers = count()
-
-
-class _AfterExitHandlers:
-    """Runs the destructors that may call Python, at the last moment when they can.
-
-    `atexit` frees its handlers once it has called them all, so any of them can still use any module. Destructors
-    that cannot call Python are left to the C library's exit, so that `__del__` methods can use their modules too.
-    """
-
-    is_exiting = False  # multiprocessing also frees the handlers in a child, without calling them
-
-    def __call__(self) -> None:
-        self.is_exiting = True
-
-    def __del__(self) -> None:
-        if not self.is_exiting:
-            return
-        images = list(_with_destructors.values())
-        for image in images:
-            image.calls_python |= any(isinstance(used, Image) and used.calls_python for used in image.needs)
-        for image in reversed(images):
-            if image.calls_python and image.hold():
-                image.clean_up()
-
-
-atexit.register(_AfterExitHandlers())

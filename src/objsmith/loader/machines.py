@@ -42,6 +42,7 @@ class Machine(NamedTuple):
     form_of_type: Column  # the first type that is evaluated and stored alike; fewer types are applied faster
     jump: bytes  # to the address in the 8 bytes after it
     do_nothing: bytes  # a whole function, of the same size
+    call_pair: bytes  # jumps to the function in the first word of its argument, with the second as the argument
     enter: bytes  # the start and the end of a function that calls others
     leave: bytes
     set_flag: tuple[bytes, bytes]  # stores a word that is not 0 at the address that stands between the two
@@ -53,6 +54,7 @@ _CODE_OF_ARCHITECTURE: dict[str, dict[str, Any]] = {
     "x86_64": {
         "jump": _hex("ff2502000000 cccc"),  # jmp *2(%rip)
         "do_nothing": _hex("c3 cccccccccccccc"),
+        "call_pair": _hex("488b07 488b7f08 ffe0"),  # mov (%rdi), %rax; mov 8(%rdi), %rdi; jmp *%rax
         "enter": _hex("50"),  # push %rax
         "leave": _hex("58 c3"),
         "set_flag": (_hex("49bb"), _hex("4d891b")),  # movabs $flag, %r11; mov %r11, (%r11)
@@ -61,6 +63,7 @@ _CODE_OF_ARCHITECTURE: dict[str, dict[str, Any]] = {
     "aarch64": {
         "jump": _hex("50000058 00021fd6"),  # ldr x16, .+8; br x16
         "do_nothing": _hex("c0035fd6 00000000"),
+        "call_pair": _hex("100040a9 00021fd6"),  # ldp x16, x0, [x0]; br x16
         "enter": _hex("fd7bbfa9"),  # stp x29, x30, [sp, #-16]!
         "leave": _hex("fd7bc1a8 c0035fd6"),
         "set_flag": (_hex("50000058 03000014"), _hex("100200f9")),  # ldr x16, .+8; b .+12; str x16, [x16]

@@ -7,8 +7,9 @@ from typing import Any, NoReturn, Self
 from objsmith.binary import decode_name, encode_name
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
-from objsmith.loader.callables import callable_types, disable, make_callable
-from objsmith.loader.counting import Claim
+from objsmith.loader.at_exit import end_at_exit
+from objsmith.loader.callables import callable_types, disable, is_running, make_callable
+from objsmith.loader.counting import Claim, roots
 from objsmith.loader.image import Image
 
 _DATA_TYPES = (elf.STT_OBJECT, elf.STT_TLS, elf.STT_COMMON)
@@ -16,6 +17,7 @@ _DATA_TYPES = (elf.STT_OBJECT, elf.STT_TLS, elf.STT_COMMON)
 # Nobody can tell when a plain address is no longer in use, so only `close()` ends a module that gave one out.
 _pinned: "set[Module]" = set()
 _module_of_address: "dict[int, Module]" = {}
+roots.extend((_pinned, _module_of_address))
 
 
 class Module:
@@ -32,6 +34,8 @@ class Module:
         self._addresses: set[int] | None = None
         self.path = claim.resource.path
         """The file that `perf=True` left for perf to read; otherwise None."""
+        if claim.resource.has_destructors or claim.resource.uses_destructors:
+            end_at_exit(self, claim)
         if is_pinned:
             _pinned.add(self)
 
@@ -110,7 +114,13 @@ class Module:
             if _module_of_address.get(address) is self:
                 _module_of_address.pop(address, None)
         if self._callables:
-            disable([*filter(None, map(weakref.ref.__call__, self._callables.copy()))], claim, self._refuse)
+            disable(self._live_callables(), claim, self._refuse)
+
+    def _live_callables(self) -> list[Any]:
+        return [*filter(None, map(weakref.ref.__call__, self._callables.copy()))]
+
+    def _is_being_called(self) -> bool:
+        return any(map(is_running, self._live_callables()))
 
     def _refuse(self, *_: object) -> NoReturn:
         raise LoadError(Diagnostic(self._label, "the module is closed", "use it before close(), or load it again"))

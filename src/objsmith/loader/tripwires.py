@@ -10,8 +10,7 @@ import struct
 from objsmith.loader.arena import Arena
 from objsmith.loader.counting import Resource, keep_forever
 from objsmith.loader.image import Image
-from objsmith.loader.machines import STUB_SIZE, host_machine
-from objsmith.loader.part import CODE
+from objsmith.loader.machines import host_machine
 
 _pack = struct.Struct("<Q").pack
 # The functions that keep such a pointer, under Linux, under Windows and in CPython.
@@ -37,13 +36,7 @@ def behind_tripwire(image: Image, address: int, arena_type: type[Arena]) -> int:
     machine, was_called = host_machine(), ctypes.c_uint64()
     before, after = machine.set_flag
     code = b"".join([before, _pack(ctypes.addressof(was_called)), after, machine.jump, _pack(address)])
-    sizes, alignments = [len(code), 0, 0], [STUB_SIZE, 1, 1]
-    arena = arena_type.with_room(sizes, alignments)
-    try:
-        start = arena.allocate(image.memory, sizes, alignments)[CODE]
-        ctypes.memmove(start, code, len(code))
-    finally:
-        arena.finish()
+    start = arena_type.place_code(image.memory, code)
     image.memory.kept.append(was_called)
     image.cleanups.append((_keep_if, was_called, image.memory))  # it runs after the destructors, which may call it too
     return start

@@ -22,3 +22,9 @@ int pick(int n) {
   }
   return -1;
 }
+
+/* This and the helpers that it calls have the same constants. */
+double ratio(double x) {
+  _Complex double a = __builtin_complex(x, 1.0), b = __builtin_complex(1.0, -x);
+  return __builtin_fabs(__real__(a * b / (a + b - 1.0 - __builtin_complex(0.0, 1.0 - x))));
+}

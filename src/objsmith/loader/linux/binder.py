@@ -26,6 +26,7 @@ HANDLE = b"__dso_handle"
 # Each module has its own copy of these, which tells glibc who calls. Then closing the module ends what they began.
 _PER_MODULE = frozenset({b"atexit", b"at_quick_exit", b"pthread_atfork", b"__pthread_atfork"})
 _THREAD_EXIT = frozenset({b"__cxa_thread_atexit", b"__cxa_thread_atexit_impl"})
+_ASKING = frozenset({b"dlsym", b"dlvsym", b"dladdr", b"dladdr1"})
 _SPECIAL = _PER_MODULE | _THREAD_EXIT | REGISTERING_NAMES
 
 
@@ -37,6 +38,7 @@ class LinuxBinder(Binder):
     needed: tuple[str, ...] = ()  # the libraries in which the dynamic linker is to find thread-locals
     has_handle = False  # whether the module has our `__dso_handle`, whose destructor runs its exit handlers
     out_of_reach: tuple[Diagnostic, ...] = ()  # why the module could not be placed, if an import was too far
+    _stand_ins: tuple[bytes, ...] = ()
     _exit_handlers: ExitHandlers | None = None
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:
@@ -62,7 +64,12 @@ class LinuxBinder(Binder):
 
         target = host_machine().target
         self.has_handle |= HANDLE in names or not _PER_MODULE.isdisjoint(names)
-        return [*helper_objects(target, names), *routine_objects(target, frozenset(names))]
+        objects = [*helper_objects(target, names), *routine_objects(target, frozenset(names))]
+        for name in (name for name in self._stand_ins if name in names):
+            from objsmith.loader.linux.threads import stand_in
+
+            objects.append((f"<{decode_name(name)}>", stand_in(name)))
+        return objects
 
     def take_from(self, image: Image, name: bytes, address: int, symbol_type: int) -> int | None:
         self.image.use(image)
@@ -85,6 +92,9 @@ class LinuxBinder(Binder):
         return bool(self._in_process(name))
 
     def check_code(self, arena: Arena, code: range) -> None:
+        # With no library of its own to ask about, it is asking about the process, and may mean itself.
+        if not _ASKING.isdisjoint(self.bound) and b"dlopen" not in self.bound:
+            raise CannotPlace.because(self.image.label, "it may ask the dynamic linker for its own symbols")
         linking = host_machine().target.linking
         # The erratum needs an instruction at the very end of 4 KiB, and the linker moves another out of line.
         if len(code) > 4096 - 8 and linking and linking.errata:
@@ -107,8 +117,10 @@ class LinuxBinder(Binder):
         if name in _THREAD_EXIT:
             from objsmith.loader.linux.threads import watch_thread_exits
 
-            register = self._in_process(name)
-            return register and watch_thread_exits(self.image, register)
+            if register := self._in_process(name):
+                self._stand_ins += (name,)
+                self.bound |= {} if self.image.is_owed else watch_thread_exits(self.image, register)
+            return None
         if dl.IS_GLIBC:
             return None if name in _PER_MODULE else self._in_process(name)
         if name in REGISTERING_NAMES:

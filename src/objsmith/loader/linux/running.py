@@ -7,12 +7,15 @@ that has the interpreter's lock and opens a library.
 import ctypes
 import os
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from objsmith.loader.counting import Resource
 from objsmith.loader.exits import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
+from objsmith.loader.linux.space import LinuxArena
+from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls
 from objsmith.loader.placer import functions_in
 
@@ -21,19 +24,47 @@ _at_exit = dl.c_function("__cxa_atexit", ctypes.c_int, dl.Pointer, dl.Pointer, d
 _finalize = dl.c_function("__cxa_finalize", None, dl.Pointer)
 
 
+class LaterCall:
+    """A function and an argument for the C library to call later, in a form that can still be taken back."""
+
+    def __init__(self, function: int, argument: int | None, image: Image) -> None:
+        self.argument = (dl.Pointer * 2)(function, argument)
+        self.function, self._do_nothing = _routines()
+        image.memory.kept.append(self.argument)
+
+    def cancel(self) -> None:
+        """Make the call do nothing."""
+        self.argument[0] = self._do_nothing
+
+
 def start(image: Image, constructor_arrays: Calls, destructor_arrays: Calls) -> None:
     """Call the constructors in order. The destructors will be called in the opposite order."""
     constructors, destructors = functions_in(constructor_arrays), functions_in(destructor_arrays)
     if destructors and dl.IS_GLIBC:
         # As exit handlers, they also run if the module is still open when the process ends, the latest module's first.
-        for destructor in destructors:
-            _at_exit(destructor, None, id(image))
+        calls = [LaterCall(destructor, None, image) for destructor in destructors]
+        for call in calls:
+            _at_exit(call.function, call.argument, id(image))
+        image.cancel_destructors = partial(_cancel, calls)
         image.add_destructor(_finalize, id(image))
     elif destructors:
         call_at_end(image, destructors)
     for constructor in constructors:
         arguments, environment = _arguments()
         _Constructor(constructor)(len(arguments) - 1, arguments, environment)
+
+
+def _cancel(calls: list[LaterCall]) -> None:
+    for call in calls:
+        call.cancel()
+
+
+@cache
+def _routines() -> tuple[int, int]:
+    """Return the addresses of `Machine.call_pair` and `Machine.do_nothing`."""
+    machine = host_machine()
+    start = LinuxArena.place_code(Resource(), machine.call_pair + machine.do_nothing)
+    return start, start + len(machine.call_pair)
 
 
 @cache

@@ -16,7 +16,7 @@ from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Part
 from objsmith.loader.stamps import Stamp
 from objsmith.loader.windows import system
-from objsmith.loader.windows.objects import no_thread_locals, view
+from objsmith.loader.windows.objects import made_up_names, no_thread_locals, view
 from objsmith.loader.windows.space import WindowsArena
 from objsmith.pe.system import UCRT_NAMES
 from objsmith.runtime.stored import StoredArchive, stored_archive
@@ -60,7 +60,11 @@ class WindowsBinder(Binder):
     def supply(self, names: list[bytes]) -> list[Part]:
         wanted = [name for name in names if not name.startswith(_FOR_IMAGES) and not name.endswith(b"CRTStartup")]
         members = (member for archive in _archives() for member in archive.members_for(wanted))
-        return [*filter(None, (view(f"<objsmith>({item.name})", memoryview(item.data)) for item in members))]
+        parts = [*filter(None, (view(f"<objsmith>({item.name})", memoryview(item.data)) for item in members))]
+        for part in parts:
+            for name in made_up_names(part):
+                del part.definitions[name]  # each uses its own copy of a constant, which another may have too
+        return parts
 
     def take_from(self, image: Image, name: bytes, address: int, symbol_type: int) -> int | None:
         self._module_addresses |= {address}
