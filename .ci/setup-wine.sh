@@ -57,4 +57,5 @@ SCRIPT
 
 chmod +x "$folder/run" "$folder/python"
 mkdir -p "$folder/prefix"
-"$folder/python" -c 'import llvmlite.binding, numpy, sys; print("Windows Python", sys.version)'
+# This also compiles the modules that every run imports.
+env -u PYTHONDONTWRITEBYTECODE "$folder/python" -c 'import llvmlite.binding, numpy, sys; print("Windows Python", sys.version)'

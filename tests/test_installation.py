@@ -13,8 +13,10 @@ from support.golang import FIXTURES
 from support.tools import ROOT, need_module, run
 from support.wine import linux_only
 
-pytestmark = linux_only(".ci/run-wine installs the package there, with `run.py demo`")
-pytestmark = pytest.mark.xdist_group("installation")
+pytestmark = [
+    linux_only(".ci/run-wine installs the package there, with `run.py demo`"),
+    pytest.mark.xdist_group("installation"),
+]
 
 FIRST_USE = ROOT / "tests/support/first_use.py"
 

@@ -1,5 +1,7 @@
 """Byte-level pieces that every format shares: names, alignment, LEB128 and a bounds-checked cursor."""
 
+import os
+
 from objsmith.errors import Diagnostic, FormatError
 
 MAX_LEB128_BYTES = 10  # enough for 64 bits
@@ -13,6 +15,11 @@ def encode_name(name: str) -> bytes:
 def decode_name(name: bytes) -> str:
     """Return a name as a string, even if it is not UTF-8."""
     return name.decode("utf-8", "surrogateescape")
+
+
+def decode_path(path: bytes) -> str:
+    """Return the string that opens the file with these bytes, whatever the locale. On Windows they are UTF-8."""
+    return os.fsdecode(path) if os.name == "posix" else decode_name(path)
 
 
 def align_up(value: int, alignment: int) -> int:

@@ -36,7 +36,10 @@ def reporting(path: StrPath, action: str) -> Iterator[None]:
         raise
     except OSError as error:
         what = f"cannot {action}: {error.strerror or error}"
-        raise FileError(Diagnostic(os.fspath(path), what, _HINT_OF_FAILURE.get(type(error), ""))) from None
+        # Windows says "permission denied" to opening a folder as a file.
+        is_folder = sys.platform == "win32" and isinstance(error, PermissionError) and os.path.isdir(path)
+        hint = _HINT_OF_FAILURE.get(IsADirectoryError if is_folder else type(error), "")
+        raise FileError(Diagnostic(os.fspath(path), what, hint)) from None
 
 
 def read_bytes(path: StrPath) -> bytes:

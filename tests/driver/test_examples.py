@@ -9,6 +9,7 @@ from support.machines import ARM, HOST
 from support.programs import constant, hello
 from support.systems import aarch64_python, run_on
 from support.tools import ROOT, need_module, run
+from support.wine import linux_only
 
 
 def example(name, *arguments):
@@ -19,6 +20,7 @@ def test_hello():
     assert re.search(r"(?s)\nhello\n.*unwind table.*main.*sp ?\+ ?16", example("hello.py"))
 
 
+@linux_only("the example makes a Windows program there")
 def test_hello_on_a_machine_that_cannot_run_it():
     script = (
         "import platform, runpy, sys; platform.machine = lambda: 'arm64'; runpy.run_path(sys.argv[1], None, '__main__')"

@@ -156,7 +156,7 @@ def test_a_static_link_takes_libgcc_only_from_a_gcc_for_linux(tmp_path):
     ]:
         (folder := tmp_path / f"usr/lib/gcc/x86_64-{triple}/{version}").mkdir(parents=True)
         (folder / "libgcc.a").touch()
-    assert gcc_folder(X86.target, str(tmp_path)) == f"{tmp_path}/usr/lib/gcc/x86_64-linux-gnu/12"
+    assert str(Path(gcc_folder(X86.target, str(tmp_path)))) == str(tmp_path / "usr/lib/gcc/x86_64-linux-gnu/12")
     assert gcc_folder(ARM.target, str(tmp_path)) is None
 
 

@@ -40,7 +40,11 @@ def test_another_tools_object_is_refused_unless_linux_is_named(as_on_windows):
 def test_our_own_objects_and_aarch64_need_no_such_word(as_on_windows):
     hello(X86).write("hello.o")
     plain = ELFWriter()
-    for inputs in ([hello(X86)], ["hello.o", embed({"text": b"abc"}), plain], [from_llvm(ARM, MAIN)]):
+    for inputs in (
+        [hello(X86)],
+        ["hello.o", embed({"text": b"abc"}, target=X86.target), plain],
+        [from_llvm(ARM, MAIN)],
+    ):
         assert as_on_windows(inputs).to_bytes() == link(inputs, glibc="2.28").to_bytes()
 
 

@@ -73,7 +73,7 @@ def test_damage_is_named(damage, message, tmp_path):
     with pytest.raises(FormatError, match=rf"a\.o: section \d+: .*{message}"):
         read(tmp_path / "a.o")
     with pytest.raises(FormatError, match=r"a\.o"):
-        link([tmp_path / "a.o"], kind="relocatable")
+        link([tmp_path / "a.o"], kind="relocatable", target=X86_64)
 
 
 @pytest.mark.parametrize(

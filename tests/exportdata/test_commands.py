@@ -27,7 +27,9 @@ def export(capsys):
 
 
 def test_api_prints_utf8_in_any_locale():
-    done = run(SCRIPTS / "objsmith", "export", "api", SHAPES, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    done = run(
+        SCRIPTS / "objsmith", "export", "api", SHAPES, env={**os.environ, "PYTHONIOENCODING": "ascii"}, encoding="utf-8"
+    )
     assert done.stdout == (FIXTURES / "shapes.api").read_text("utf-8")
 
 

@@ -10,7 +10,7 @@ import pytest
 from objsmith import FormatError, ObjsmithError, UsageError, exportdata
 from objsmith.exportdata import BigFloat, Complex, Encoder, GoSection, Reference, Section
 from support.modules import Toy, module, with_element
-from support.tools import run
+from support.tools import need_module, run
 
 FORMS = [{"version": version, "markers": markers} for version in (0, 1, 2, 5) for markers in (False, True)]
 CONSTANTS = [
@@ -127,6 +127,7 @@ def test_absolute_and_relative_indices():
 
 
 def test_mypy_tells_the_two_kinds_of_index_apart(tmp_path):
+    need_module("mypy")
     (tmp_path / "user.py").write_text(
         "from objsmith.exportdata import ExportData, GoSection, RelIndex\n"
         "def use(data: ExportData) -> None:\n"

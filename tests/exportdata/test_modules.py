@@ -11,6 +11,7 @@ from objsmith.exportdata import go
 from support import golang
 from support.golang import fixture
 from support.tools import SCRIPTS, run
+from support.wine import linux_only
 
 pytestmark = pytest.mark.xdist_group("go")
 
@@ -100,6 +101,7 @@ def test_compatible_changes_alone_pass_with_breaking(diff, tmp_path):
     assert diff("--breaking", old, new, status=0) == []
 
 
+@linux_only("it needs bash")
 def test_both_kinds_of_input_may_come_from_a_pipe():
     command, base = f"{SCRIPTS}/objsmith export diff", fixture("base")
     configs = f"<(echo packagefile b={base}) <(echo packagefile u={fixture('units')})"

@@ -12,6 +12,9 @@ import pytest
 from objsmith import Session, embed, link
 from support.tools import run
 
+if sys.platform != "linux":
+    pytest.skip("these use Linux's signals and mappings", allow_module_level=True)
+
 # Do something to the input just before a pass runs.
 SCRIPT = """if True:
     import os, shutil, signal, sys

@@ -1,7 +1,6 @@
 """The linker as a process: behind real compilers, and when things go wrong around it."""
 
 import os
-import resource
 import signal
 import stat
 import subprocess
@@ -12,6 +11,8 @@ import pytest
 
 from support.linking import HELLO, LINKER, Elf
 from support.tools import need, run
+
+resource = pytest.importorskip("resource")  # Windows has none
 
 
 def test_behind_gcc_and_clang(shop):

@@ -211,6 +211,7 @@ def test_llvmlite_needs_nothing_but_our_helpers(machine):
     assert quotient == OPERANDS["i128"][0] % 2**128 // OPERANDS["i128"][1]
 
 
+@wine.linux_only("it compares with a Linux program")
 def test_windows_helpers_follow_llvms_convention_there():
     llvm = need_module("llvmlite.binding")
     link([from_llvm(X86, llvm_program(X86))], "program")
@@ -272,4 +273,4 @@ def test_load_has_the_helpers_too():
 def test_atomics_that_need_a_lock_name_libatomic():
     obj = from_llvm(X86, "define i64 @main(ptr %p) { %a = load atomic i64, ptr %p seq_cst, align 1\nret i64 %a }")
     with pytest.raises(LinkError, match=r'(?s)__atomic_load.*libraries=\["atomic"\]'):
-        link([obj])
+        link([obj], target=X86.target)

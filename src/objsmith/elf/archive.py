@@ -5,13 +5,12 @@ length. Members whose names start with a slash are the archive's own: "/" and "/
 symbols, and "//" holds the names that are too long for a header.
 """
 
-import os
 from collections.abc import Sequence
 from itertools import accumulate
 from struct import Struct, pack
 from typing import TYPE_CHECKING
 
-from objsmith.binary import decode_name, encode_name
+from objsmith.binary import decode_name, decode_path, encode_name
 from objsmith.errors import Diagnostic, FormatError, UsageError
 from objsmith.frozen import Frozen
 
@@ -68,7 +67,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
     names: list[str] = []
     starts, sizes = [], []
     long_names = b""
-    decode = os.fsdecode if is_thin and os.name == "posix" else decode_name  # a path must open in any locale
+    decode = decode_path if is_thin else decode_name
     read_header, offset, end = _HEADER.unpack_from, len(MAGIC), len(data)
     try:
         while offset + _HEADER_SIZE <= end and len(names) != limit:

@@ -2,12 +2,16 @@
 
 import os
 import re
+from functools import partial
+from itertools import islice
 
+from objsmith.binary import decode_path
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.files import reporting
 
 MAX_RESPONSE_FILES = 2000  # as in GNU ld; a few files that each name the next twice would never end
 MAX_TEXT_SIZE = 128 << 20
+_PIECE_SIZE = 1 << 16
 
 _QUOTED = rb"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _WORD_OR_STRAY = rb"""\\\n|((?:[^\s'"\\]++|\\.|%s)++)|(\S)""" % _QUOTED
@@ -16,7 +20,8 @@ _WORD_OR_STRAY = rb"""\\\n|((?:[^\s'"\\]++|\\.|%s)++)|(\S)""" % _QUOTED
 def read_text(path: str) -> bytes:
     """Return the contents of a text file that an option names. It may be a pipe."""
     with reporting(path, "read"), open(path, "rb") as file:
-        data = file.read(MAX_TEXT_SIZE + 1)
+        # In pieces, because Windows commits all the memory that one read asks for.
+        data = b"".join(islice(iter(partial(file.read, _PIECE_SIZE), b""), MAX_TEXT_SIZE // _PIECE_SIZE + 1))
     if len(data) > MAX_TEXT_SIZE:
         raise FormatError(Diagnostic(path, f"the file is over {MAX_TEXT_SIZE >> 20} MiB", "check the path"))
     return data
@@ -52,7 +57,7 @@ def split_words(data: bytes, name: str) -> list[str]:
 
     text = plain_text(data, name)
     if not any(char in text for char in b"'\"\\"):
-        return list(map(os.fsdecode, text.split()))
+        return list(map(decode_path, text.split()))
     words = []
     quoted_or_escaped = re.compile(rb"%s|\\." % _QUOTED, re.DOTALL)
     for found in re.finditer(_WORD_OR_STRAY, text, re.DOTALL):
@@ -62,7 +67,7 @@ def split_words(data: bytes, name: str) -> list[str]:
             what = "a backslash ends the file" if stray == b"\\" else f"a {stray.decode()} is not closed"
             raise FormatError(Diagnostic(f"{name}:{line}", what, "put a backslash before it to keep it"))
         if word:
-            words.append(os.fsdecode(quoted_or_escaped.sub(_unquoted, word)))
+            words.append(decode_path(quoted_or_escaped.sub(_unquoted, word)))
     return words
 
 

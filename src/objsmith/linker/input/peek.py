@@ -40,7 +40,8 @@ def guess_target(inputs: Iterable[Input]) -> Target:
             elif target := _target_of(source):
                 return target
     named = chain.from_iterable(map(_files_named_by, scripts))
-    return next(filter(None, map(_target_of, named)), None) or targets.host_target()
+    # On Windows too, the link is for Linux.
+    return next(filter(None, map(_target_of, named)), None) or targets.by_name(targets.host_target().architecture)
 
 
 def wrong_machine(name: str, machine: int, target: Target) -> Diagnostic | None:

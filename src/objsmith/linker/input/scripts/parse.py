@@ -1,8 +1,6 @@
 """Parse linker scripts, and the options that share their language."""
 
-import os
-
-from objsmith.binary import encode_name
+from objsmith.binary import decode_path, encode_name
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen, replace
 from objsmith.linker.input.scripts.lexer import PATH, SYMBOL, Lexer, plain_text
@@ -106,7 +104,7 @@ def _assignment(lexer: Lexer, name: str, where: str) -> Assignment:
 
 def _as_path(word: str) -> str:
     """Return the string that opens the file with the word's bytes, whatever the locale."""
-    return os.fsdecode(encode_name(word))
+    return decode_path(encode_name(word))
 
 
 class _ScriptParser:
