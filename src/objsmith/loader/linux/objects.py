@@ -23,8 +23,7 @@ _FILE_HEADER = struct.Struct("<6s10xHH20xQ10xHHH")
 _SECTION_HEADER = struct.Struct("<IIQ8xQQIIQ8x")
 _Header = tuple[int, ...]  # name, type, flags, offset, size, link, info, alignment
 _IDENTITY = elf.MAGIC + bytes([elf.ELFCLASS64, elf.ELFDATA2LSB])
-_SYMBOL_SIZE, _RELA_SIZE = SYMBOL.itemsize, RELA.itemsize
-_INFO, _OTHER = 4, 5  # offsets in a symbol
+_RELA_SIZE = RELA.itemsize
 _ALLOC, _NOBITS, _RELA, _SYMTAB = elf.SHF_ALLOC, elf.SHT_NOBITS, elf.SHT_RELA, elf.SHT_SYMTAB
 _ALIGNMENTS = {0: 1} | {1 << power: 1 << power for power in range(25)}
 _MAX_SIZE = 1 << 40
@@ -73,7 +72,8 @@ def _view(part: Part, file: memoryview, machine: Machine) -> Part:
     _, _, _, offset, size, _, _, _ = headers[names_index]
     names = file[offset : offset + size].tobytes()
     part.section_count = count
-    patched, counts, tables = [], [], []
+    patched, counts = [], []
+    tables: list[slice] = []
     frames = symtab = stored = 0
     file_size = len(file)
     for number, (name, kind, flags, offset, size, _, info, alignment) in enumerate(headers):
@@ -99,7 +99,9 @@ def _view(part: Part, file: memoryview, machine: Machine) -> Part:
             if size and headers[info][2] & _ALLOC:
                 patched.append(info)
                 counts.append(size // _RELA_SIZE)
-                tables.append(file[offset : offset + size])
+                # Compilers write these one after another, and then they need no copying to be one table.
+                start = tables.pop().start if tables and tables[-1].stop == offset else offset
+                tables.append(slice(start, offset + size))
         elif kind == _SYMTAB and not symtab:
             symtab = number
         elif kind in _UNSUPPORTED_TYPES or flags & elf.SHF_EXECINSTR:  # such a note asks for an executable stack
@@ -108,7 +110,9 @@ def _view(part: Part, file: memoryview, machine: Machine) -> Part:
         raise NotPlain
     _add_symbols(part, headers, headers[symtab])
     if tables:
-        records = np.frombuffer(b"".join(tables), RELA)
+        records = np.frombuffer(
+            file[tables[0]] if len(tables) == 1 else b"".join([file[span] for span in tables]), RELA
+        )
         offsets, section_of_row = records["offset"], np.array(patched).repeat(counts)
         part.relocations = section_of_row, offsets, records["type"], records["symbol"], records["addend"]
         if frames in patched:
@@ -146,17 +150,17 @@ def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine
 
 def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
     _, _, _, offset, size, strtab, first_global, _ = symtab
-    table = part.file[offset : offset + size].tobytes()
+    symbols = np.frombuffer(part.file[offset : offset + size], _SYMBOL)
     _, _, _, offset, size, _, _, _ = headers[strtab]
     strings = part.file[offset : offset + size].tobytes()
-    symbols, infos = np.frombuffer(table, _SYMBOL), table[_INFO::_SYMBOL_SIZE]
+    infos = symbols["info"].tobytes()
     names = _strings_at(strings, symbols["name"][first_global:])
     part.definitions = definitions = dict(zip(names, range(first_global, len(infos))))  # noqa: B905
     if infos.translate(None, PLAIN_INFOS) or len(definitions) != len(names) or b"@" in strings:
         raise NotPlain
     if b"_init" in definitions or b"_fini" in definitions:
         raise NotPlain
-    is_hidden = table[first_global * _SYMBOL_SIZE + _OTHER :: _SYMBOL_SIZE].translate(IS_HIDDEN)
+    is_hidden = symbols["other"].tobytes()[first_global:].translate(IS_HIDDEN)
     if 1 in is_hidden:
         part.hidden = list(compress(names, is_hidden))
     part.symbol_section = section = symbols["shndx"]
