@@ -139,7 +139,7 @@ def test_sections_of_ones_own():
 
 
 def test_names_need_not_be_identifiers_or_utf8(tmp_path):
-    obj, odd = ObjectWriter(X86_64, tmp_path / "é.toy"), os.fsdecode(b"caf\xe9 \n\x1b[0m")
+    obj, odd = ObjectWriter(X86_64, tmp_path / "é.toy"), b"caf\xe9 \n\x1b[0m".decode("utf-8", "surrogateescape")
     obj.function(odd, returning(X86, 5))
     obj.function("main", **snippet(X86, "jump", odd))
     obj.write(tmp_path / "a.o")

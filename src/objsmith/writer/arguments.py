@@ -67,7 +67,7 @@ def _no_choice(options: Mapping[str, int], word: Any, what: str) -> Refusal:
 def check_name(name: Any, what: str = "name") -> str:
     """Return `name` if a string table can hold it."""
     if not isinstance(name, str):
-        hint = "bytes become a name with os.fsdecode()" if isinstance(name, bytes) else ""
+        hint = 'decode bytes with .decode("utf-8", "surrogateescape")' if isinstance(name, bytes) else ""
         raise Refusal(f"{what} {shown(name)} is no string", hint)
     if not name:
         raise Refusal(f"the {what} is empty")
