@@ -41,6 +41,9 @@ PROVEN_X86 = {
     "probe of a saved register": "push rbx; inc ebx; or qword ptr [rsp], 0; lock add dword ptr [rsp], 0; pop rbx; ret",
     "many stretches of data": "push rbx; .rept 20; jmp 1f; .byte 0xb8; 1:; .endr; pop rbx; ret",
     "a constant that looks like a table": "push rbx; mov eax, [rip + 1f]; jmp 2f; 1: .long 5; 2: mov ebx, 1; pop rbx; ret",
+    "a label that looks like a table": "lea rax, [rip + 1f]; jmp rax; 1: mov eax, 1; .fill 500, 2, 0x9066; ret",
+    "padding in a case": """push rbx; lea rax, [rip + 2f]; jmp rax; 1: pop rbx; ret
+        2: push rax; nop; pop rax; sub edi, 1; jns 2b; jmp 1b""",
     "own address": "call 1f; 1: pop rax; ret",
     "high byte registers": "mov ah, 1; mov ch, 2; mov dh, 3; ret",
     "flags": "pushfq; popfq; ret",
@@ -211,3 +214,9 @@ def test_tangled_code_takes_linear_time(unit):
         return time.process_time() - start
 
     assert seconds(2000) < 30 * seconds(250) + 0.5
+
+
+def test_a_slot_that_lay_below_the_stack_pointer_is_not_trusted_again(tmp_path):
+    code = "mov x13, x19; str x19, [sp, -16]!; add sp, sp, 16; mov x19, 4; sub sp, sp, 16; add sp, sp, 16; mov x19, x13; ret"
+    (function,) = Functions(assemble(ARM, tmp_path, code), AARCH64).derive()
+    assert str(function.derived.rules_at(20).registers["x19"]) == "x13"

@@ -130,12 +130,13 @@ class Interpreter:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
         form, stack_pointer = self.forms.all[number], self.stack_pointer
         values, slots, saved = frame.values.copy(), frame.slots.copy(), frame.saved.copy()
-        is_signed, compared = frame.is_signed, NONE
+        is_signed, compared, stored = frame.is_signed, NONE, []
         for action, register, source, offset, scale, mask, other in form.effects:
             amount, value = offset + (operand & mask) * scale, values.get(source)
             if action is _STORE:
                 if base_of(value) in (CFA, MOVED):
-                    self._store(slots, saved, values[source] + amount, other, values.get(register))
+                    stored.append(values[source] + amount)
+                    self._store(slots, saved, stored[-1], other, values.get(register))
                 # A probe may stand between a comparison and its jump. Moves have names, and leave the flags alone.
                 compared = frame.compared if form.name else NONE
                 continue
@@ -170,6 +171,11 @@ class Interpreter:
         if stack_pointer in written_registers(form):
             compared = NONE
             self._settle_stack_pointer(frame.values.get(stack_pointer), values, slots, saved)
+            if values.get(stack_pointer, 0) not in range(CFA - frame.depth, CFA + 1):
+                # The frame grows over slots that a signal handler may have overwritten meanwhile.
+                for slot in [slot for slot in slots if slot in _NEAR_CFA and not self.is_safe(frame, slot)]:
+                    if slot not in stored:
+                        self._store(slots, saved, slot, _SLOT_SIZE, None)
         return self._frame(values, slots, saved, is_signed, compared)
 
     def _store(self, slots: dict[int, int], saved: dict[int, int], address: int, size: int, value: int | None) -> None:

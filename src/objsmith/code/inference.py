@@ -153,6 +153,9 @@ class Inference:
         graph = self.graph
         unreached = [node for node, traits in graph.traits.items() if traits & IS_CODE and node not in self.frames]
         followers = {target for node in unreached for target, _, _ in graph.edges[node]}
+        for node, traits in graph.traits.items():  # padding passes control on, but does not start a stretch
+            if node in followers and not traits & IS_CODE and node not in self.frames:
+                followers.update(target for target, _, _ in graph.edges[node])
         followers.update(map(graph.landing, self._contested))
         return [node for node in unreached if node not in followers], [node for node in unreached if node in followers]
 
@@ -214,7 +217,8 @@ class Inference:
     def _enter_labels(self) -> bool:
         """Let indirect jumps lead to the labels that have a frame already. Tell whether that changed any frame.
 
-        A jump is taken to lead to the labels with its own shape. If no code has that, it may lead to any.
+        A jump is taken to lead to the labels with its own shape. Unless it may be a tail call, it also leads to those
+        with no jump's shape, and to all if no code has its own.
         """
         graph, frames, is_changed = self.graph, self.frames, False
         jumps: dict[object, Frame] = {}
@@ -224,9 +228,11 @@ class Inference:
         labels = [label for label in graph.outline.labels if label in frames]
         cases = {_shape(frames[root]) for root in {*self.root_of.values()} - {0, *self.call_of_root}}
         graph.spend(len(frames) + len(jumps) * len(labels))
+        strays = [label for label in labels if _shape(frames[label]) not in jumps]
         for shape, frame in jumps.items():
             alike = [label for label in labels if _shape(frames[label]) == shape]
-            for label in alike or ([] if shape in cases or frame.is_as_on_entry else labels):
+            targets = alike + strays if alike or shape in cases else labels
+            for label in alike if frame.is_as_on_entry else targets:
                 trial = graph.spread(label, frame, frames, self._returning)
                 self.fault, is_changed = self.fault or trial.fault, is_changed or bool(trial.frames)
                 frames.update(trial.frames)

@@ -137,25 +137,35 @@ class Decoder(NamedTuple):
     def _mark_tables(self, swept: Swept, base: int, bounds: Ints, addressed: Ints) -> Ints:
         """Mark as data the jump tables among the places whose address is taken. Return their ends and targets.
 
-        The function must have an indirect jump. An entry is a distance from the table that stays in the function,
-        which no instruction looks like, or it is zero and has a reference.
+        Only a function with an indirect jump can have one.
         """
         jumps = swept.start[:-1][self.forms.flow[swept.form] == Flow.INDIRECT_JUMP]
         jumping, places = set((bounds.searchsorted(jumps, "right") - 1).tolist()), []
         for table, following in pairwise([*np.unique(addressed).tolist(), int(bounds[-1])]):
             function = int(bounds.searchsorted(table, "right")) - 1
             low, high = bounds[function : function + 2].tolist()
-            end, limit = table, min(high, following)
-            while function in jumping and table > low and end + _ENTRY_SIZE <= limit:
-                distance = int.from_bytes(self.code[base + end :][:_ENTRY_SIZE].tobytes(), "little", signed=True)
-                case = table + distance
-                if distance or not self.is_referenced[base + end]:
-                    if not (low <= case < table or end + _ENTRY_SIZE <= case < high):
-                        break
-                    places.append(case - case % (self.forms.machine.fixed_size or 1))
-                    self.cases.append(base + places[-1])
-                    limit = min(limit, case) if case > table else limit
-                end += _ENTRY_SIZE
-            places.append(end)
-            swept.form[slice(*swept.start.searchsorted([table, end]))] = DATA_FORM
+            if function in jumping and table > low:
+                size, cases = self._read_table(base + table, range(low - table, high - table), following - table)
+                swept.form[slice(*swept.start.searchsorted([table, table + size]))] = DATA_FORM
+                places += [table + size, *[table + case for case in cases]]
+                self.cases.extend(base + table + case for case in cases)
         return np.array(places, np.int64)
+
+    def _read_table(self, position: int, function: range, limit: int) -> tuple[int, list[int]]:
+        """Return the size of the jump table at a position, or 0, and its targets. All count from that position.
+
+        An entry is a distance from the table that stays in the function, or it is zero and has a reference.
+        """
+        size, cases, limit = 0, [], min(limit, function.stop)
+        while size + _ENTRY_SIZE <= limit:
+            entry = slice(position + size, position + size + _ENTRY_SIZE)
+            case = int.from_bytes(self.code[entry].tobytes(), "little", signed=True)
+            is_referenced, *is_inside_referenced = self.is_referenced[entry].tolist()
+            if case or not is_referenced:
+                if case not in function or 0 <= case < size + _ENTRY_SIZE or any(is_inside_referenced):
+                    break
+                cases.append(case - case % (self.forms.machine.fixed_size or 1))
+                limit = min(limit, case) if case > 0 else limit
+            size += _ENTRY_SIZE
+        # One such distance may be the start of an instruction, as in `mov eax, 1`.
+        return (0, []) if size == _ENTRY_SIZE and cases and not self.forms.machine.fixed_size else (size, cases)

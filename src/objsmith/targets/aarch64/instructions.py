@@ -301,7 +301,8 @@ def _layouts() -> Layouts:
 
 
 def _find_layouts(code: Bytes, size: int) -> Ints:
-    return (code[:size].view("<u4") >> 32 - _CLASS_BITS).view(np.int32)
+    layouts: Ints = (code[:size].view("<u4") >> 32 - _CLASS_BITS).view(np.int32)
+    return layouts
 
 
 # Only the patterns that agree with an instruction's bits 25 to 28 need be tried.
