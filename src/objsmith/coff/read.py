@@ -149,11 +149,11 @@ class _Reader:
             self._follow_fallbacks(objects, weak, aux_count, symbol_of_record)
         return objects
 
-    def _refuse(self, is_bad: Mask, file: Ints, describe: Callable[[int], str]) -> None:
+    def _refuse(self, is_bad: Mask, file: Ints, describe: Callable[[int], str], hint: str = _REBUILD) -> None:
         """Raise an error about the first row that is flagged, if there is one."""
         if np.count_nonzero(is_bad):
             row = int(is_bad.argmax())
-            raise FormatError(Diagnostic(self.labels[file[row]], describe(row), _REBUILD))
+            raise FormatError(Diagnostic(self.labels[file[row]], describe(row), hint))
 
     def _section_names(self, fields: Ints, file: Ints) -> tuple[list[bytes], Ints]:
         """Return the names, and each section's position among them."""
@@ -338,7 +338,8 @@ class _Reader:
 
     def _check_fields(self, offset: Column, types: Column, room: Ints, file: Ints) -> None:
         is_unknown = types >= len(FIELD_SIZE)
-        self._refuse(is_unknown, file, lambda row: f"relocation type {types[row]} is not one of native x86-64 code")
+        hint = "MinGW's gcc writes a type of its own with -mcmodel=large: leave that out, or else rebuild the object"
+        self._refuse(is_unknown, file, lambda row: f"relocation type {types[row]} is not supported", hint)
         self._refuse(
             offset + FIELD_SIZE.take(types) > room,
             file,
