@@ -220,3 +220,8 @@ def test_a_slot_that_lay_below_the_stack_pointer_is_not_trusted_again(tmp_path):
     code = "mov x13, x19; str x19, [sp, -16]!; add sp, sp, 16; mov x19, 4; sub sp, sp, 16; add sp, sp, 16; mov x19, x13; ret"
     (function,) = Functions(assemble(ARM, tmp_path, code), AARCH64).derive()
     assert str(function.derived.rules_at(20).registers["x19"]) == "x13"
+
+
+def test_a_function_that_another_runs_into_with_a_frame_is_declined(tmp_path):
+    functions = Functions(assemble(X86, tmp_path, "push rbx", "jmp g", "push rax; call die", "jmp g"), X86_64).derive()
+    assert [bool(function.derived) for function in functions] == [False, False, True, True]

@@ -72,6 +72,7 @@ class Outcome(NamedTuple):
     is_full: bool = False
     save_areas: bytes = b""  # by step of a short outline that got rows: see `overwriting_saves`
     bad_calls: Sequence[Fault] = ()
+    ends_framed: bool = False  # control may run off its end with a frame in place
 
 
 class Collector(NamedTuple):
@@ -98,8 +99,8 @@ class Collector(NamedTuple):
                 row = int(self.code.first[function]) + step
                 offset, size = self._offset(row), int(self.code.start[row + 1] - self.code.start[row])
                 bad_calls.append(BadCall(function, offset, offset + size, why))
-        if len(wanted) > 1 and len(self.outlines.exits) and wanted.any():
-            declined |= {function: why for function, why in self._entered_by_jumps() if wanted[function]}
+        if len(wanted) > 1 and wanted.any():
+            declined |= {one: why for one, why in (*self._entered_by_jumps(), *self._run_into()) if wanted[one]}
         if declined:
             wanted = wanted.copy()
             wanted[list(declined)] = False
@@ -121,6 +122,8 @@ class Collector(NamedTuple):
         """Find the functions that are part of another, as a compiler's cold parts are."""
         code, outlines, outcomes = self.code, self.outlines, self.outcomes
         exits = outlines.exits
+        if not len(exits):
+            return []
         source = code.function_of(exits)
         matters = np.array([bool(outcome.framed_exits) or outcome.only_jumps_out for outcome in outcomes])
         chosen = where(matters[self.number[source]])
@@ -143,6 +146,16 @@ class Collector(NamedTuple):
             elif (full_step if outcome.is_full else step) in outcome.framed_exits:
                 found.append((other, "another function jumps into it with a frame in place"))
         return found
+
+    def _run_into(self) -> list[tuple[int, str]]:
+        """Find the functions into which the one before them runs on, as in assembly with several entry points."""
+        code, ends_framed = self.code, [outcome.ends_framed for outcome in self.outcomes]
+        if not any(ends_framed):
+            return []
+        before = where(np.array(ends_framed)[self.number])
+        before = before[np.isin(code.flow[code.first[before + 1] - 1], (Flow.NEXT, Flow.BRANCH))]
+        after = where(np.isin(code.origin, code.origin[before] + np.diff(code.bounds)[before]))
+        return [(one, "the function before it runs into it with a frame in place") for one in after.tolist()]
 
     def _rows(self, functions: Ints) -> Rows:
         if not len(functions):

@@ -9,7 +9,7 @@ from objsmith.code.calls import bad_calls
 from objsmith.code.checking import first_mismatch, may_disagree
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
-from objsmith.code.forms import LEAVES, RETURNS
+from objsmith.code.forms import LEAVES, RETURNS, STOPS
 from objsmith.code.frames import Interpreter, interpreter_of
 from objsmith.code.given import other_registers, rules_by_step
 from objsmith.code.inference import Inference, infer
@@ -122,7 +122,18 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
     only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
     areas = save_areas(inference) if job & _DERIVE and not fault and not is_full else b""
-    return Outcome(steps, ops, fault, mismatch, _framed_exits(inference), only_jumps_out, is_full, areas, calls)
+    return Outcome(
+        steps,
+        ops,
+        fault,
+        mismatch,
+        _framed_exits(inference),
+        only_jumps_out,
+        is_full,
+        areas,
+        calls,
+        _ends_framed(inference),
+    )
 
 
 def _framed_exits(inference: Inference) -> frozenset[int]:
@@ -131,3 +142,11 @@ def _framed_exits(inference: Inference) -> frozenset[int]:
         return frozenset()
     exits = [(step, frames.get(outline.node[step])) for step, traits in enumerate(outline.traits) if traits & LEAVES]
     return frozenset(step for step, frame in exits if frame and not (frame.is_as_on_entry or frame.fault))
+
+
+def _ends_framed(inference: Inference) -> bool:
+    outline = inference.graph.outline
+    frame = inference.frames.get(outline.node[-1])
+    if not frame or outline.traits[-1] & STOPS:
+        return False
+    return not inference.graph.interpreter.after(frame, outline.form[-1], outline.operand[-1]).is_as_on_entry
