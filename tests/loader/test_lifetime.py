@@ -275,11 +275,12 @@ def test_a_library_that_may_have_started_a_thread_is_not_unloaded():
         time.sleep(0.001)
 
 
-def test_a_function_that_a_module_returns_keeps_it():
+@pytest.mark.parametrize("result", [CFUNCTYPE(c_int), c_void_p, ctypes.POINTER(c_int)])
+def test_a_pointer_that_a_module_returns_keeps_it(result):
     source = "static int six(void) { return 6; } void *f(void) { return six; }"
-    six = load([compiled(HOST, source)]).function("f", CFUNCTYPE(c_int))()
+    six = load([compiled(HOST, source)]).function("f", result)()
     gc.collect()
-    assert six() == 6
+    assert ctypes.cast(six, CFUNCTYPE(c_int))() == 6
 
 
 def test_cycles_leak_nothing_and_give_fresh_code(route):

@@ -139,6 +139,28 @@ load(["f.o"], symbols={"hook": CFUNCTYPE(None)(hook)}).close()"""
     assert in_new_process(script) == "2\n"
 
 
+def test_an_interrupt_at_any_moment_of_a_load_or_close_does_no_damage():
+    saved("f.o", "int count; __attribute__((destructor)) void end(void) { count = 0; } int f(void) { return ++count; }")
+    script = """
+import objsmith.loader.arena, sys
+objsmith.loader.arena._PATIENCE = 0  # an interrupt may leave an arena locked
+data, kept, sys.unraisablehook = open("f.o", "rb").read(), [], lambda _: None
+def interrupt(frame, event, argument):
+    global countdown
+    countdown -= event in ("call", "c_return")  # where Python handles signals
+    if not countdown: raise KeyboardInterrupt
+for moment in range(1, 900, 3):
+    kept.append(load([data]))
+    countdown = moment
+    try:
+        sys.setprofile(interrupt)
+        load([data]).close()
+        sys.setprofile(None)
+    except KeyboardInterrupt: pass
+print({module.function("f", c_int)() for module in kept}, countdown > 0)"""
+    assert in_new_process(script) == "{1} True\n"
+
+
 def test_fork_while_another_thread_loads(route):
     saved("f.o", "static int count; int f(void) { return ++count; }", route)
     script = """

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from objsmith.binary import decode_name
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.loader.arena import Arena
+from objsmith.loader.callables import POINTERS, FunctionPointer
 from objsmith.loader.image import Image
 from objsmith.loader.module import Module, claim_of, module_at
 from objsmith.loader.part import Part
@@ -18,8 +19,6 @@ Symbols = Mapping[str, Any] | Callable[[str], Any]
 
 OUT_OF_REACH = 1 << 62
 _FIRST_PAGE, _ADDRESS_LIMIT = 4096, 1 << 63
-_FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
-_POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, _FunctionPointer)
 _PYTHON_API = (b"Py", b"_Py")
 
 
@@ -93,7 +92,7 @@ class Binder(ABC):
 
 def _cannot_lead_to_python(value: Any) -> bool:
     """Tell whether a value is a function of a `CDLL`, an array of numbers, or a pointer to a number."""
-    if isinstance(value, _FunctionPointer):
+    if isinstance(value, FunctionPointer):
         return any(type(source) is ctypes.CDLL for source in (value._objects or {}).values())
     code = getattr(getattr(value, "_type_", None), "_type_", None)
     return isinstance(code, str) and code not in "PO"  # not void *, and not a Python object
@@ -104,7 +103,7 @@ def _address_of(name: str, value: Any) -> int:
     try:
         if isinstance(value, ctypes.Array):
             address = ctypes.addressof(value)
-        elif isinstance(value, _POINTERS):
+        elif isinstance(value, POINTERS):
             # ctypes.cast would tie the object into a cycle, and so keep it until the garbage collector runs.
             address = ctypes.c_void_p.from_address(ctypes.addressof(value)).value or 0
         else:

@@ -16,7 +16,8 @@ from typing import Any
 from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
 
-_FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, FunctionPointer)
 _UNSHARED = 2  # references to a callable's attribute: its own, and getrefcount's
 _UNOWNED = 2  # references to a callable: a list's, and getrefcount's
 
@@ -84,11 +85,11 @@ def _holders(items: list[Any]) -> list[Any]:
 
 def _on_target(name: str) -> property:
     """Return an attribute, such as `errcheck`, that ctypes reads from the pointer that makes the call."""
-    inherited = getattr(_FunctionPointer, name)
+    inherited = getattr(FunctionPointer, name)
 
     def set_both(function: Any, value: object) -> None:
         inherited.__set__(function, value)
-        if isinstance(function._target, _FunctionPointer):
+        if isinstance(function._target, FunctionPointer):
             inherited.__set__(function._target, value)
 
     return property(inherited.__get__, set_both)
@@ -106,11 +107,11 @@ def callable_types(python_api: bool, result: Any, *arguments: Any) -> tuple[Any,
         __call__ = property(attrgetter("_target"))
         __hash__ = object.__hash__
         argtypes, restype, errcheck = map(_on_target, ("argtypes", "restype", "errcheck"))
-        returns_function = isinstance(result, type) and issubclass(result, _FunctionPointer)
+        returns_pointer = isinstance(result, type) and issubclass(result, POINTERS)
         # These serve a pointer that ctypes itself makes of this type, as for a structure's field.
         _target, module = prototype.__call__, None
 
     passes_python = any(
-        isinstance(kind, type) and issubclass(kind, (_FunctionPointer, ctypes.py_object)) for kind in arguments
+        isinstance(kind, type) and issubclass(kind, (FunctionPointer, ctypes.py_object)) for kind in arguments
     )
     return Function, prototype, python_api or passes_python

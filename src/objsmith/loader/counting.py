@@ -96,8 +96,7 @@ class Claim(Generic[_Held]):
             if resource.holders > 0:
                 resource.holders = -1  # it has been seen
                 pending += resource.needs
-                objects = [*resource.kept, *(argument for cleanup in resource.cleanups for argument in cleanup)]
-                self._leak([one for one in objects if not callable(one) and not hasattr(one, "holders")])
+                self._leak([one for one in resource.kept if not callable(one)])
 
 
 def keep_forever(resource: Resource) -> None:

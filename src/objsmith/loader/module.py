@@ -81,8 +81,9 @@ class Module:
     def function(self, name: str, result: Any, *arguments: Any, python_api: bool = False) -> Callable[..., Any]:
         """Return a ctypes callable for a function with these ctypes types; a `result` of None is void.
 
-        It keeps the module alive, and raises `LoadError` once the module is closed. Other threads
-        run during a call, unless `python_api` says that the function uses CPython's API.
+        It keeps the module alive, and raises `LoadError` once the module is closed. If the result is a pointer, the
+        module stays until `close()`. Other threads run during a call, unless `python_api` says that the function
+        uses CPython's API.
         """
         address, symbol_type = self._find(name)
         if not address or symbol_type in _DATA_TYPES:
@@ -97,8 +98,8 @@ class Module:
         claim = self._claim or self._refuse()  # only now, or an error's traceback would keep the module from ending
         function = make_callable(self, claim, address, types)
         function.__name__ = name
-        if function.returns_function:
-            _pinned.add(self)  # what it returns is as good as an address
+        if function.returns_pointer:
+            _pinned.add(self)  # it may point into the module
         self._callables.add(weakref.ref(function, self._callables.discard))
         if self._claim is None:  # another thread has closed it meanwhile
             disable([function], claim, self._refuse)

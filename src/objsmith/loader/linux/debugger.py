@@ -21,6 +21,8 @@ _ACTION, _CHANGED, _FIRST = 0, 1, 2  # the descriptor's
 # All of memory, by word. Unlike a new ctypes object, an index cannot start the garbage collector, and with it a
 # finalizer that would find the list half changed.
 _words = (ctypes.c_uint64 * (1 << 56)).from_address(0)
+# Each entry and its file, by the entry's address. An interrupt may skip a cleanup, and must not free what is listed.
+_listed: dict[int, tuple[Any, object]] = {}
 _interface: list[tuple[int, Callable[[], None]]] = []
 
 
@@ -34,6 +36,7 @@ def register(owner: Resource, file: memoryview) -> None:
     entry = _Entry(0, 0, ctypes.addressof(ctypes.c_char.from_buffer(file)), len(file))
     address = ctypes.addressof(entry)
     descriptor, hook = _interface[0]
+    _listed[address] = entry, file.obj
     with lock:
         entry[_NEXT] = following = _words[descriptor + _FIRST]
         if following:
@@ -41,10 +44,11 @@ def register(owner: Resource, file: memoryview) -> None:
         _words[descriptor + _FIRST] = _words[descriptor + _CHANGED] = address
         _words[descriptor + _ACTION] = _REGISTER
         hook()
-    owner.cleanups.append((_unregister, entry, address, file.obj))
+    owner.cleanups.append((_unregister, address))
 
 
-def _unregister(entry: Any, address: int, _file: object) -> None:
+def _unregister(address: int) -> None:
+    entry, _ = _listed[address]
     descriptor, hook = _interface[0]
     with lock:
         following, previous = entry[_NEXT], entry[_PREVIOUS]
@@ -54,3 +58,4 @@ def _unregister(entry: Any, address: int, _file: object) -> None:
         _words[descriptor + _CHANGED] = address
         _words[descriptor + _ACTION] = _UNREGISTER
         hook()
+    del _listed[address]

@@ -21,16 +21,19 @@ from objsmith.loader.placer import functions_in
 
 _Constructor = ctypes.CFUNCTYPE(None, ctypes.c_int, dl.Pointer, dl.Pointer)  # as for `main`
 _at_exit = dl.c_function("__cxa_atexit", ctypes.c_int, dl.Pointer, dl.Pointer, dl.Pointer)
+_keep, _let_go = (
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)((name, ctypes.pythonapi)) for name in ("Py_IncRef", "Py_DecRef")
+)
 _finalize = dl.c_function("__cxa_finalize", None, dl.Pointer)
 
 
 class LaterCall:
     """A function and an argument for the C library to call later, in a form that can still be taken back."""
 
-    def __init__(self, function: int, argument: int | None, image: Image) -> None:
+    def __init__(self, function: int, argument: int | None) -> None:
         self.argument = (dl.Pointer * 2)(function, argument)
         self.function, self._do_nothing = _routines()
-        image.memory.kept.append(self.argument)
+        _keep(self.argument)  # until it is known to have been called, whatever Python frees or an interrupt skips
 
     def cancel(self) -> None:
         """Make the call do nothing."""
@@ -42,16 +45,23 @@ def start(image: Image, constructor_arrays: Calls, destructor_arrays: Calls) -> 
     constructors, destructors = functions_in(constructor_arrays), functions_in(destructor_arrays)
     if destructors and dl.IS_GLIBC:
         # As exit handlers, they also run if the module is still open when the process ends, the latest module's first.
-        calls = [LaterCall(destructor, None, image) for destructor in destructors]
-        for call in calls:
-            _at_exit(call.function, call.argument, id(image))
+        calls = [LaterCall(destructor, None) for destructor in destructors]
+        handle = ctypes.addressof(calls[0].argument)
         image.cancel_destructors = partial(_cancel, calls)
-        image.add_destructor(_finalize, id(image))
+        image.add_destructor(_call_now, handle, calls)
+        for call in calls:
+            _at_exit(call.function, call.argument, handle)
     elif destructors:
         call_at_end(image, destructors)
     for constructor in constructors:
         arguments, environment = _arguments()
         _Constructor(constructor)(len(arguments) - 1, arguments, environment)
+
+
+def _call_now(handle: int, calls: list[LaterCall]) -> None:
+    _finalize(handle)
+    for call in calls:
+        _let_go(call.argument)
 
 
 def _cancel(calls: list[LaterCall]) -> None:

@@ -99,7 +99,7 @@ def watch_thread_exits(image: Image, register: int) -> dict[bytes, int | None]:
 
     def on_main_thread(destructor: int, argument: int | None) -> int:
         # The C library calls it after Python has ended. If it may call Python, it is taken out and run before that.
-        call = LaterCall(destructor, argument, image)
+        call = LaterCall(destructor, argument)
         image.add_destructor(_Destructor(destructor), argument)
         image.add_destructor(call.cancel)
         keep_forever(image)
