@@ -320,6 +320,25 @@ def test_sysv_hashes_of_few_long_names_and_many_short_ones(x86):
     assert [ctypes.c_int.in_dll(library, name).value for name in names] == list(range(len(names)))
 
 
+def test_a_librarys_weak_data_start_is_the_programs(shop):
+    shop.compile(
+        "gc.c", "extern char __data_start[] __attribute__((weak)); char *start(void) { return __data_start; }", "-fPIC"
+    )
+    objsmith.link(["gc.o"], "libgc.so", kind="shared", exports=["start"])
+    shop.compile("a.c", "char *start(void); int v = 1; int main(void) { return (char *)&v - start() > 99u; }", "-fPIC")
+    objsmith.link(["a.o", "./libgc.so"], "out")
+    shop.machine.run("./out")
+
+
+def test_a_library_that_expects_a_helper_gets_libgcc_s(shop):
+    divide = "{ volatile __int128 a = 4, b = 2; return a / b - 2; }"
+    shop.compile("h.c", f"int h(void) {divide}", "-fPIC")
+    shop.ld("-shared h.o", "libh.so")
+    shop.compile("a.c", f"int h(void), own(void); int main(void) {{ return h() + own(); }} int own(void) {divide}")
+    objsmith.link(["a.o", "./libh.so"], "out")
+    shop.machine.run("./out")
+
+
 def test_an_ifunc_in_a_library_from_link_has_one_address(shop):
     source = """static int one(void) { return 1; } static void *choose(void) { return one; }
     int f(void) __attribute__((ifunc("choose"))); void *inside(void) { return f; }"""

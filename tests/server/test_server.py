@@ -155,6 +155,12 @@ def test_the_clients_own_files_work():
     link("a.o")
 
 
+def test_a_symbolic_link_to_a_descriptor_opens_nothing_of_the_servers():
+    for number in range(3, 9):
+        os.symlink(f"/dev/fd/{number}", f"{number}.o")
+        assert f"{number}.o: cannot read" in link("a.o", f"{number}.o", status=1).stderr
+
+
 def test_the_server_holds_none_of_the_builds_pipes():
     for _ in range(2):  # the link that starts the server, and one that finds it
         reading, writing = os.pipe()

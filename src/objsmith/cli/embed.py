@@ -18,7 +18,7 @@ def run(arguments: list[str]) -> int:
         "--name", action="append", help="the start of a file's symbols; give one for each file, in order"
     )
     parser.add_argument("--align", type=int, default=16, metavar="BYTES", help="each file's alignment (default: 16)")
-    parser.add_argument("--target", choices=targets.ALL_NAMES, help="the machine (default: this one)")
+    parser.add_argument("--target", metavar="NAME", help=f"{', '.join(targets.ALL_NAMES)} (default: this machine)")
     options = parser.parse_intermixed_args(arguments)
     files = options.files
     if options.name:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 
 from objsmith.binary import encode_name
@@ -27,17 +28,25 @@ _PYTHON_API = re.compile(rb"_Py|Py[A-Z_]")
 def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
     """Link an ELF program, library or object."""
     libc = find_c_library(request)
+    try:
+        return _link(request, libc, runner)
+    except LinkError as error:
+        from objsmith.driver.hints import explain
+
+        # Our helpers are hidden. A library that expects one from its program gets libgcc_s's, if there is that.
+        if libc.gcc_files and all(item.code == "hidden-from-library" for item in error.diagnostics):
+            with suppress(LinkError):
+                return _link(replace(request, inputs=(*request.inputs, *libc.gcc_files)), libc, runner)
+        raise explain(error, libc) from None
+
+
+def _link(request: LinkRequest, libc: CLibrary, runner: Runner | None) -> Linked:
     options = _plain_options(request, libc)
     if request.kind != "relocatable":
         options = _with_runtime(options, libc)
         options = _with_safe_settings(options, request, libc)
         options = _with_exports(options, request.exports)
-    try:
-        return (link_file if options.output else link_image)(options, runner)
-    except LinkError as error:
-        from objsmith.driver.hints import explain
-
-        raise explain(error, libc) from None
+    return (link_file if options.output else link_image)(options, runner)
 
 
 def _plain_options(request: LinkRequest, libc: CLibrary) -> LinkOptions:

@@ -1,5 +1,6 @@
 """The process that holds one output's session. For each link it stands in for the client that asked."""
 
+import fcntl
 import gc
 import os
 import select
@@ -17,6 +18,7 @@ from objsmith.cli.main import guarded, limit_numpy
 from objsmith.cli.server import connection
 
 _HEARTBEAT_MS = 500
+_LOW_DESCRIPTORS = 64  # shells hand out numbers below this
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTED = {128 + number for number in _STOP_SIGNALS}
 
@@ -38,6 +40,7 @@ def serve(channel: socket.socket) -> None:
         "ld": partial(ld.run, runner=Memo()),
         "link": partial(link.run, session=Session()),
     }
+    channel = _keeping_low_descriptors_unusable(channel)
     gc.disable()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in _STOP_SIGNALS:  # whatever the build that started the server chose to ignore
@@ -53,6 +56,15 @@ def serve(channel: socket.socket) -> None:
         if status in _INTERRUPTED:  # the session may be half updated
             return
         gc.collect()
+
+
+def _keeping_low_descriptors_unusable(channel: socket.socket) -> socket.socket:
+    """A symbolic link to /dev/fd/N means the client's file. It must not open one of ours, and no socket opens."""
+    moved = socket.socket(fileno=fcntl.fcntl(channel.detach(), fcntl.F_DUPFD, _LOW_DESCRIPTORS))
+    placeholder = socket.socket(socket.AF_UNIX).detach()
+    for number in range(len(connection.STREAMS), _LOW_DESCRIPTORS):
+        os.dup2(placeholder, number)
+    return moved
 
 
 def _link_for(client: socket.socket, commands: dict[str, Callable[[list[str]], int]]) -> int | None:

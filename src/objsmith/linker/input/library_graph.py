@@ -66,12 +66,13 @@ class LibraryGraph(Frozen):
 
     @cached_property
     def open_names(self) -> list[bytes]:
-        """The names that a library may take from the linker: those that none defines, and `__start_X`, `__stop_X`."""
+        """The names that a library may take from the linker: weak, defined by none, `__start_X` or `__stop_X`."""
         symbols = self.symbols
         untyped = where(symbols.is_defined & (symbols.type == elf.STT_NOTYPE) & (symbols.library < self.named_count))
         texts = self.index.strings.take(symbols.name[untyped]).tolist()
         unmet = self.references.take(self.unmet(np.ones(len(self.libraries), np.bool_))).tolist()
-        return unmet + [text for text in texts if text.startswith((b"__start_", b"__stop_"))]
+        weak = self.index.strings.take(symbols.name[symbols.is_weak & ~symbols.is_defined]).tolist()
+        return unmet + weak + [text for text in texts if text.startswith((b"__start_", b"__stop_"))]
 
 
 @lru_cache(maxsize=16)

@@ -43,6 +43,8 @@ _FIXED = {
 def builtins(section_names: Iterable[bytes], options: LinkOptions, *, is_dynamic: bool) -> dict[bytes, Builtin]:
     """Return every symbol that this link could define."""
     table = dict(_FIXED)
+    if options.kind == "shared":  # a collector in a library asks these for the program's data
+        del table[b"__data_start"], table[b"data_start"]
     # Without a dynamic section the C library applies IFUNC relocations itself; with one it must find none.
     table[b"__rela_iplt_start"] = Builtin(b".rela.plt")
     table[b"__rela_iplt_end"] = Builtin(b".rela.plt", not is_dynamic)
