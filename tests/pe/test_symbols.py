@@ -40,6 +40,22 @@ def test_strong_beats_common_beats_weak_and_an_absent_weak_name_is_null(output_o
     assert output_of([weak, later, strong, c(main, triple=triple)]) == "3 0 1 3 0 1 5"
 
 
+def test_gccs_wrong_addends_for_its_own_weak_symbols_are_refused(output_of):
+    source = """
+    int before = 1;
+    int first(void) { return before; }
+    __attribute__((weak)) int value = 5;
+    __attribute__((weak)) int hook(void) { return 20; }
+    int (*pointer)(void) = hook;
+    int main(void) { return value + hook() + pointer(); }"""
+    command = wine.mingw("gcc"), "-c", "-O1", "-fno-toplevel-reorder", save("weak.c", source)
+    run(*command)
+    found = {(fault.code, fault.values["symbol"]) for fault in faults(["weak.o"])}
+    assert found == {("gnu-weak-definition", b"value"), ("gnu-weak-definition", b"hook")}
+    run(*command, "-ffunction-sections", "-fdata-sections")
+    output_of(["weak.o"], status=45)
+
+
 def test_two_objects_may_invent_the_same_name_for_a_fallback(output_of):
     weak = c("WEAK int only(void) { return 8; }")
     output_of([weak, weak, c("int only(void); int main(void) { return only(); }")], status=8)

@@ -48,6 +48,10 @@ FAULTS = {
         "only one of the reference and the definition is thread-local",
         "declare it in the same way everywhere; a thread-local cannot be shared with a DLL",
     ),
+    "gnu-weak-definition": (
+        "GNU as gives such a reference to a weak symbol of the same file a wrong addend",
+        "move the weak definition to a file of its own, or compile with -ffunction-sections -fdata-sections",
+    ),
     "thread-local-pointer": (
         "a thread-local cannot start out as a pointer to a DLL's variable",
         "set it in code",
@@ -109,6 +113,7 @@ def scan(objects: Objects, uses: Uses, externals: Externals, tls: int) -> Scanne
     faults = {
         "position-dependent": where((uses.type == _ADDR32) & (kind != Kind.NUMBER) & (kind != Kind.ABSENT)),
         "thread-local-mismatch": _thread_local_mismatches(objects, uses, is_thread_local, tls),
+        "gnu-weak-definition": miscounted_by_gnu_as(objects, uses),
     }
     rebased = where(is_pointer & ((kind == Kind.PLACED) | (kind == Kind.FUNCTION)))
 
@@ -150,6 +155,22 @@ def _thread_local_mismatches(objects: Objects, uses: Uses, is_thread_local: Mask
     is_in_directory = uses.section == (NONE if tls == NONE else objects.symbols.section[tls])
     rows = where((is_offset != is_to_thread_local) & (uses.type != _SECTION) & ~is_in_directory)
     return rows[where(objects.is_code(uses.section[rows]) | is_to_thread_local[rows])]
+
+
+def miscounted_by_gnu_as(objects: Objects, uses: Uses) -> Ints:
+    """GNU as adds a weak definition's offset to some addends and subtracts it from others, which cannot be undone.
+
+    A plain call or pointer is right. Its objects are known by their fallbacks' names, which lack LLVM's ".default".
+    """
+    symbols = objects.symbols
+    weak = where(symbols.is_weak)
+    weak = weak[(symbols.section[weak] >= 0) & (symbols.value[weak] != 0) & (symbols.fallback[weak] != NONE)]
+    names = objects.symbol_names(symbols.fallback[weak]).tolist() if len(weak) else []
+    weak = weak[np.array([name.startswith(b".weak.") and b".default" not in name for name in names], np.bool_)]
+    if not len(weak):
+        return uses.row[:0]
+    rows = where(mask_of(weak, len(symbols.file))[objects.relocations.symbol[uses.row]])
+    return rows[where(objects.addends(uses.row[rows]) != np.where(_IS_RELATIVE[uses.type[rows]], -4, 0))]
 
 
 def instructions(objects: Objects, uses: Uses) -> tuple[Mask, Mask]:
