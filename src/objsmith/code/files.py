@@ -35,7 +35,7 @@ class Subject(NamedTuple):
 
     name: str
     target: Target | None  # None for a machine that we do not know
-    parts: Sequence[tuple[int, int, bytes]]  # the section, address and bytes of each stretch of code
+    parts: Sequence[tuple[int, int, bytes | memoryview]]  # the section, address and bytes of each stretch of code
     relocated: Mapping[int, Sequence[tuple[int, str]]]  # by section: each relocation's offset and symbol, rising
     records: Sequence[UnwindRecord]
     defines: Callable[[str], bool] | None = None  # tells the file's own symbols, whose calls a compiler may misalign
@@ -89,6 +89,7 @@ class Batch(NamedTuple, Generic[_Function]):
 
 def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
     """Return what there is to check for some of an ELF file's records."""
+    parts: list[tuple[int, int, bytes | memoryview]]
     relocated = {}
     if file.is_object:
         indices = [index for index, section in enumerate(file.sections) if section.flags & elf.SHF_EXECINSTR]
@@ -101,7 +102,7 @@ def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
         segments = [segment for segment in file.segments if segment.type == elf.PT_LOAD and segment.flags & elf.PF_X]
         if sum(segment.file_size for segment in segments) > _MAX_OVERLAP * file.size:
             raise file.error("its segments hold the same code many times over")
-        parts = [(0, one.address, file.bytes_at(one.offset, one.file_size, "the code")) for one in segments]
+        parts = [(0, one.address, _without_copy(file, one.offset, one.file_size)) for one in segments]
 
     @cache
     def own_names() -> set[str]:
@@ -111,6 +112,11 @@ def elf_subject(file: File, records: Sequence[UnwindRecord]) -> Subject:
     return Subject(
         file.name, targets.by_machine(file.machine), parts, relocated, records, lambda name: name in own_names()
     )
+
+
+def _without_copy(file: File, offset: int, size: int) -> bytes | memoryview:
+    is_whole = offset + size <= file.size == len(file.view.data)  # and no member of an archive
+    return memoryview(file.view.data)[offset : offset + size] if is_whole else file.bytes_at(offset, size, "the code")
 
 
 def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked]:
@@ -181,7 +187,7 @@ def batches_of(subjects: Sequence[Subject], functions: Sequence[Sequence[_Functi
                 owners += [number] * (len(records) - len(owners))
                 parts += [code for _, _, code in subject.parts]
                 position += sum(len(code) for _, _, code in subject.parts)
-        data, start = as_bytes(b"".join(parts)), np.array(starts, np.int64)
+        data, start = as_bytes(parts[0] if len(parts) == 1 else b"".join(parts)), np.array(starts, np.int64)
         size = np.array([record.size for record in records], np.int64)
         bounds: Ints = bounds_of(size)
         for low, high in pairwise(sorted({*bounds.searchsorted(range(0, bounds[-1], _BATCH_SIZE)), len(records)})):

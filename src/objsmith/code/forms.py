@@ -1,5 +1,6 @@
 """Number the forms that a target's instructions take, as they are met, and sum each up in a few bits."""
 
+import os
 from functools import lru_cache
 from threading import Lock
 from typing import NamedTuple
@@ -44,6 +45,9 @@ _CACHE_BITS = 16
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the cache
 _MAX_KEYS = 1 << 19
+_LEARNING = Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit tables that another thread is in the middle of changing
+    os.register_at_fork(before=_LEARNING.acquire, after_in_parent=_LEARNING.release, after_in_child=_LEARNING.release)
 
 
 class StackStore(NamedTuple):
@@ -80,11 +84,10 @@ class Forms:
         for form in (Form(), UNKNOWN, Form("data", Flow.DATA), Form("call", effects=push)):
             self._add(form)
         self._cache: Ints | None = None  # a key and its form's number in each row, by the key's hash
-        self._lock = Lock()
 
     def numbers(self, keys: Ints) -> Ints:
         """Return the number of each key's form."""
-        with self._lock:
+        with _LEARNING:
             if len(keys) <= _FEW_KEYS:
                 return self._look_up(keys)
             if self._cache is None:  # a key of all ones is no instruction

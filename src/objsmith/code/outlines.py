@@ -30,14 +30,16 @@ from objsmith.code.forms import (
     STORES,
     Forms,
 )
-from objsmith.columns.arrays import Ints, Mask, where
+from objsmith.columns.arrays import Ints, where
 from objsmith.targets.instructions import Action, Effect, Flow
 
 _SAVE_AREA = 56  # the bytes below a frame pointer where prologues push registers
 _MAX_PADDING = 64  # instructions
 _NODE, _TRAITS, _FORM, _OPERAND, _ROW_COUNT = _COLUMNS = range(5)  # of a step, as in `Outline`
 STEP_SIZE = 4 * len(_COLUMNS)  # in bytes
-_BRANCH, _JUMP, _CALL = int(Flow.BRANCH), int(Flow.JUMP), int(Flow.CALL)
+_NEXT, _BRANCH, _JUMP, _INDIRECT_JUMP, _CALL = map(
+    int, (Flow.NEXT, Flow.BRANCH, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.CALL)
+)
 
 
 class Outline(NamedTuple):
@@ -77,6 +79,7 @@ class Outlines:
         self._labels = source[:0]  # the rows whose address is known to be taken
         if len(code.labels) or len(source) < len(code.source):
             self._labels = _labels_of(code)
+        if len(self._labels):
             source, target = np.concatenate([[source, target], *_jumps_to(code, self._labels, traits)], axis=1)
         self.exits = where(is_jump)  # the rows that jump or branch out of their function
         traits[self.exits] |= LEAVES
@@ -94,10 +97,10 @@ class Outlines:
         last = edges[1:][events] - 1
         runs[:, _FORM][events], runs[:, _OPERAND][events] = code.form[last], code.operand[last]
         if ruled is not None:
-            runs[:, _ROW_COUNT] = np.bincount(_run_of(is_first, ruled), minlength=len(edges))[:-1]
+            runs[:, _ROW_COUNT] = np.bincount(edges.searchsorted(ruled), minlength=len(edges))[:-1]
         node = np.arange(len(runs))
         if len(source):
-            ends = _run_of(is_first, np.concatenate([source, target]))
+            ends = _run_of(edges, np.concatenate([source, target]))
             node = _components(node, ends[: len(source)], ends[len(source) :])
             runs, edges, node, first_run = _merge_neighbours(runs, edges, node, first_run)
         runs[:, _NODE] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
@@ -162,14 +165,15 @@ def _traits_of(code: Instructions) -> Ints:
 def _labels_of(code: Instructions) -> Ints:
     """Return the rows inside functions whose address is taken, by code or by a jump table, rising."""
     known = code.start.searchsorted(np.concatenate([code.labels, code.cases]))
-    rows = np.union1d(known, code.target[code.flow[code.source] == Flow.NEXT])
-    labels: Ints = np.setdiff1d(rows, code.first)
+    rows = np.union1d(known, code.target[code.flow[code.source] == _NEXT])
+    labels: Ints = rows[code.first[code.function_of(rows)] != rows]
     return labels
 
 
 def _jumps_to(code: Instructions, labels: Ints, traits: Ints) -> list[Ints]:
     """Return edges that connect all labels and indirect jumps of each function that has both, as pairs of rows."""
-    jumps, edges = where(traits & JUMPS_INDIRECTLY), []
+    jumps, edges = where(code.flow == _INDIRECT_JUMP), []
+    jumps = jumps[traits[jumps] & JUMPS_INDIRECTLY != 0]
     for ours, others in ((labels, jumps), (jumps, labels)):
         function = code.function_of(ours)
         first_other = np.append(others, code.first[-1])[others.searchsorted(code.first[function])]
@@ -183,8 +187,8 @@ def _moves_by_register(forms: Forms, effect: Effect) -> bool:
     return effect.action in (Action.ADD_REGISTER, Action.SUBTRACT_REGISTER)
 
 
-def _run_of(is_first: Mask, rows: Ints) -> Ints:
-    run: Ints = np.add.accumulate(is_first, dtype=np.int32).take(rows) - 1
+def _run_of(edges: Ints, rows: Ints) -> Ints:
+    run: Ints = np.arange(len(edges) - 1, dtype=np.int32).repeat(edges[1:] - edges[:-1]).take(rows)
     return run
 
 

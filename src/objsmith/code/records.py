@@ -22,7 +22,7 @@ _NO_ROW, _UNREADABLE = 0, -1  # in place of an operation
 _FEW_RECORDS = 8
 
 # By opcode: the bytes before its LEB128 operands, and how many of those it has. An expression counts as one.
-_FIXED_SIZE, _OPERANDS = np.ones(256, np.int64), np.zeros(256, np.uint8)
+_FIXED_SIZE, _OPERANDS = np.ones(256, np.int32), np.zeros(256, np.uint8)
 _FIXED_SIZE[list(SIZE_OF_ADVANCE)] += list(SIZE_OF_ADVANCE.values())
 _OPERANDS[list(FORM_OF_OPCODE)] = [len(letters) for _, letters in FORM_OF_OPCODE.values()]
 _OPERANDS[dw.OFFSET : dw.RESTORE] = 1
@@ -50,7 +50,8 @@ def rows_of_records(records: Sequence[UnwindRecord]) -> Rows:
             owner, offset, op = _read(list(program_of_number.values()), dialect)
             owner = np.array(numbers)[owner]
             unreadable = np.unique(owner[op == _UNREADABLE])
-            parts.append(np.array([owner, offset, op])[:, ~np.isin(owner, unreadable)])
+            columns = np.array([owner, offset, op])
+            parts.append(columns[:, ~np.isin(owner, unreadable)] if len(unreadable) else columns)
             others += unreadable.tolist()
     rows = [(number, min(offset, records[number].size), op) for number in others for offset, op in records[number].rows]
     owner, offset, op = np.concatenate([*parts, np.array(rows, np.int64).reshape(-1, 3).T], axis=1)
@@ -75,10 +76,10 @@ def _read(programs: list[bytes], dialect: Dialect) -> tuple[Ints, Ints, Ints]:
 
 def _sizes(data: Bytes, count: int) -> Bytes:
     """Return the size of an instruction that starts at each byte."""
-    position = np.arange(len(data))
+    position = np.arange(len(data), dtype=np.int32)
     number_end = np.minimum.accumulate(np.where(data < 0x80, position + 1, len(data))[::-1])[::-1]
-    end = position[:count] + _FIXED_SIZE[data[:count]]
-    operands = _OPERANDS[data[:count]]
+    end = position[:count] + _FIXED_SIZE.take(data[:count])
+    operands = _OPERANDS.take(data[:count])
     for number in (1, 2):
         rows = where(operands >= number)
         end[rows] = number_end[end[rows]]

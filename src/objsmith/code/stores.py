@@ -13,7 +13,7 @@ from objsmith.code.decoding import Instructions
 from objsmith.code.frames import CACHE_SIZE, NO_AREA, Frame, Interpreter
 from objsmith.code.inference import Inference
 from objsmith.code.outlines import Outlines
-from objsmith.columns.arrays import Ints, bounds_of
+from objsmith.columns.arrays import Ints, bounds_of, owners
 
 _AREAS = Struct("=4q")  # start and end from the stack pointer, then from the frame pointer
 
@@ -34,11 +34,12 @@ def save_areas(inference: Inference) -> bytes:
 
 def overwriting_saves(code: Instructions, outlines: Outlines, areas: list[bytes], number: Ints) -> Ints:
     """Return the function of each store into a save area. `number` picks a function's `areas`, which may be empty."""
-    function = code.function_of(outlines.stores)
+    step = owners(np.diff(outlines.stores.searchsorted(outlines.row_of_step)))
+    function = owners(np.diff(outlines.first_step))[step]
     counts = np.array([len(steps) for steps in areas]) // _AREAS.size
     is_known = counts[number[function]] > 0
     rows, function = outlines.stores[is_known], function[is_known]
-    step = outlines.row_of_step.searchsorted(rows, "right") - 1 - outlines.first_step[function]
+    step = step[is_known] - outlines.first_step[function]
     base, scale, mask, size = code.forms.store.take(code.form[rows], axis=0).T
     table = np.frombuffer(b"".join(areas), np.int64).reshape(-1, 2)
     start, end = table.take(2 * (bounds_of(counts)[number[function]] + step) + base, axis=0).T

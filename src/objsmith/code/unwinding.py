@@ -99,7 +99,7 @@ def _follow_short(interpreter: Interpreter, steps: bytes, program: bytes, job: i
     return _follow(interpreter, Outline.unpack(steps), program, job)
 
 
-_remembered = lru_cache(maxsize=4096)(_follow_short)
+_remembered = lru_cache(maxsize=1 << 14)(_follow_short)
 
 
 def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int) -> Outcome | None:
