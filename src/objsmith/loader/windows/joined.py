@@ -19,7 +19,7 @@ from objsmith.pe import options
 from objsmith.pe.inputs import Inputs, read_inputs
 from objsmith.pe.names import number_names
 from objsmith.pe.resolution import Resolution, resolve, section_of_targets
-from objsmith.pe.scan import Uses, find_uses, instructions
+from objsmith.pe.scan import FAULTS, Uses, find_uses, instructions, miscounted_by_gnu_as
 from objsmith.pe.selection import select
 from objsmith.targets.windows_x86_64.relocations import R
 
@@ -83,7 +83,10 @@ def _add_sections(part: Part, inputs: Inputs, kept: Ints) -> Column:
 
 
 def _check_targets(inputs: Inputs, resolution: Resolution, uses: Uses, section_of_target: Ints) -> None:
-    """Refuse a reference to a symbol that has no address."""
+    """Refuse a reference to a symbol that has no address, or whose addend is known to be wrong."""
+    for row in miscounted_by_gnu_as(inputs.objects, uses)[:1].tolist():
+        place = inputs.objects.place(int(uses.section[row]), int(uses.offset[row]))
+        raise CannotPlace.because(place, *FAULTS["gnu-weak-definition"])
     section = section_of_target[uses.target]
     is_kept = mask_of(resolution.sections, len(inputs.objects.sections.file) + 1)
     is_own = uses.target < resolution.first_external
