@@ -86,6 +86,18 @@ BREAKING = {
         "var _ map[p.T[[]int]]int",
         "T",
     ),
+    "argument_held_by_value": (
+        "type T[E any] struct{ items []E }",
+        "type box[E any] struct{ e [4]E }; type T[E any] struct{ first box[E]; items []E }",
+        "type node struct{ next p.T[node] }",
+        "T",
+    ),
+    "comparable_parameter_held": (
+        "type T[K comparable] struct{ k *K }",
+        "type T[K comparable] struct{ k K }",
+        "type node struct{ next p.T[node] }",
+        "T",
+    ),
     # Fields and methods
     "field_removed": ("type T struct{ A, B int }", "type T struct{ A int }", "var _ = p.T{}.B", "T.B"),
     "field_unexported": ("type T struct{ A int }", "type T struct{ a int }", "var _ = p.T{}.A", "T.A"),
@@ -438,7 +450,11 @@ COMPATIBLE = {
     "tag_changed": ('type T struct{ A int "a" }', 'type T struct{ A int "b" }', ["T"]),
     "fields_reordered": ("type T struct{ A, B int }", "type T struct{ B, A int }", ["T"]),
     "made_comparable": ("type T struct{ a []int }", "type T struct{ a *[]int }", ["T"]),
-    "comparable_parameter_held": ("type T[K comparable] struct{ k *K }", "type T[K comparable] struct{ k K }", []),
+    "parameter_with_terms_held": (
+        "type T[K ~int] struct{ k *K }",
+        "type T[K ~int] struct{ k K }",
+        [],
+    ),
     "field_moved_up": ("type T struct{ b }; type b struct{ A int }", "type T struct{ A int }", ["T.A"]),
     "hidden_field_moved_down": (
         "var V h; type h struct{ A int }",

@@ -1,7 +1,6 @@
 """One version of an API: the declarations that its files hold, as shapes, and which of them clients can name."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from objsmith.errors import Diagnostic, UsageError
@@ -11,6 +10,7 @@ from objsmith.exportdata.go.gotypes import Declaration, is_exported
 from objsmith.exportdata.go.package import Package
 from objsmith.exportdata.go.paths import is_internal
 from objsmith.exportdata.go.payload_codes import BUILTIN
+from objsmith.frozen import cached_property
 
 COMPARABLE: Key = (BUILTIN, "comparable")
 _ERROR: Key = (BUILTIN, "error")
@@ -49,6 +49,7 @@ class Scope:
         self.unspelled_structs: set[Shape] = set()  # literals that clients need not copy, and so may grow
         self._shape_of_type: dict[int, Shape] = {}  # by id; the files keep their types alive
         self._underlying: dict[Shape, Shape] = {}
+        self._held_parameters: dict[Shape, frozenset[Shape]] = {}
         self._comparable_if: dict[Shape, frozenset[Shape] | None] = {}
         make = shapes.make
         self._predeclared = {key: make("basic", name) for key, name in _OTHER_NAMES.items()}
@@ -144,6 +145,15 @@ class Scope:
                     needs |= more
             self._comparable_if[shape] = needs
         return self._comparable_if[shape]
+
+    def held_parameters(self, shape: Shape) -> frozenset[Shape]:
+        """Return the type parameters whose values lie inside a value of a type, and not behind a pointer."""
+        if shape not in self._held_parameters:
+            underlying = self.underlying(shape)
+            parts = underlying.parts if underlying.kind in ("struct", "array") and shape.has_parameters else ()
+            own = [underlying] if underlying.kind == "parameter" else []
+            self._held_parameters[shape] = frozenset(own).union(*map(self.held_parameters, parts))
+        return self._held_parameters[shape]
 
     @cached_property
     def _inside_public_types(self) -> set[Key | Shape]:

@@ -8,6 +8,7 @@ from objsmith.exportdata.go.compatibility.matching import Partners
 from objsmith.exportdata.go.compatibility.member_rules import compare_members
 from objsmith.exportdata.go.compatibility.scope import Found
 from objsmith.exportdata.go.compatibility.shapes import Shape, is_private
+from objsmith.exportdata.go.compatibility.type_sets import TypeSet
 
 _OTHER_UNDERLYING_TYPE = breaking("its underlying type changed")
 
@@ -32,7 +33,7 @@ def compare_types(comparison: Comparison, pair: Partners) -> None:
         add(subject, _OTHER_UNDERLYING_TYPE)
         return
     if old.kind == "struct":
-        add(subject, _judge_comparability(comparison, pair))
+        add(subject, _judge_comparability(comparison, pair) or _judge_recursion(comparison, pair))
     compare_members(comparison, pair)
 
 
@@ -84,14 +85,26 @@ def _judge_comparability(comparison: Comparison, pair: Partners) -> Verdict | No
     return None
 
 
+def _judge_recursion(comparison: Comparison, pair: Partners) -> Verdict | None:
+    """A client may write `type Node struct{ next List[Node] }` only while `List[T]` holds no T by value."""
+    added = comparison.new.held_parameters(pair.new) - comparison.old.held_parameters(pair.old)
+    if added and any(param in added and its.terms is None for param, its in _param_type_sets(comparison, pair.old)):
+        return breaking("it now holds its type argument by value, so that type cannot contain it")
+    return None
+
+
 def _comparable_params(comparison: Comparison, generic: Shape) -> set[Shape]:
     """Return the type parameters of an old type whose constraints let only comparable types in."""
+    type_sets = comparison.matcher.old.type_sets
+    return {param for param, type_set in _param_type_sets(comparison, generic) if type_sets.is_comparable(type_set)}
+
+
+def _param_type_sets(comparison: Comparison, generic: Shape) -> list[tuple[Shape, TypeSet]]:
     match generic.kind == "named" and comparison.old.find(generic.label):
         case Found(gotypes.TypeDecl(type_params=params), file):
             type_sets, constraints = comparison.matcher.old.type_sets, comparison.old.constraints(params, file)
-            pairs = zip(generic.parts, map(type_sets.of, constraints), strict=False)
-            return {param for param, type_set in pairs if type_sets.is_comparable(type_set)}
-    return set()
+            return list(zip(generic.parts, map(type_sets.of, constraints), strict=False))
+    return []
 
 
 def _compare_type_sets(comparison: Comparison, pair: Partners) -> None:
