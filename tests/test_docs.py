@@ -5,12 +5,12 @@ import inspect
 import os
 import re
 import sys
-from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 import objsmith
+from objsmith.frozen import cached_property
 from support.machines import X86
 from support.tools import ROOT, need_module, run
 

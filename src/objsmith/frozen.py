@@ -66,3 +66,20 @@ else:
 
 class Table(Frozen):
     """A record of columns or options. A session skips a pass while the fields that it read stay equal."""
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property  # noqa: TID251
+else:
+
+    class cached_property:
+        """As in `functools`, but without Python 3.11's lock, on which a forked child can wait for ever."""
+
+        def __init__(self, compute: Any) -> None:
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: object, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+            return value

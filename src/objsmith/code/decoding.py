@@ -1,6 +1,5 @@
 """Decode functions into columns of instructions."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from objsmith.code.forms import STOPS, Forms, forms_of
 from objsmith.code.sweep import PADDING, Decoder, destination_of
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, mask_of, where
 from objsmith.columns.buffers import copy_ranges
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 from objsmith.targets.instructions import Flow
 from objsmith.targets.model import Target
 

@@ -1,6 +1,5 @@
 """Spread frames along the paths of a function, until the frame at each node holds on all that lead to it."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from objsmith.code.forms import (
@@ -18,6 +17,7 @@ from objsmith.code.forms import (
 from objsmith.code.frames import Frame, Interpreter
 from objsmith.code.outlines import Outline
 from objsmith.columns.arrays import NONE
+from objsmith.frozen import cached_property
 from objsmith.targets.instructions import Action
 
 _VISITS_A_STEP, _SPARE_VISITS = 100, 4000  # compiled code needs about 2 a step

@@ -1,7 +1,6 @@
 """Read a PE image: a Windows program or DLL."""
 
 from bisect import bisect_right
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from objsmith.coff.identify import is_image, machine_name
 from objsmith.coff.linkage import Export, Import
 from objsmith.columns.arrays import Column
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 
 MAX_NAME_SIZE = 1 << 16
 

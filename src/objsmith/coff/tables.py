@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from objsmith.columns.arrays import Bytes, Column, Ints, Mask, next_zeros, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.strings import Strings
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 
 # In place of a symbol's section. A DEBUG symbol, such as a source file's name, has no address.
 UNDEFINED, ABSOLUTE, DEBUG, COMMON = -1, -2, -3, -4

@@ -1,7 +1,5 @@
 """The parts of a dump for an ELF file."""
 
-from functools import cached_property
-
 from objsmith.dump import structure
 from objsmith.dump.functions import Label
 from objsmith.dump.linkage import Linkage
@@ -14,6 +12,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER
 from objsmith.elf.view import File
 from objsmith.errors import Diagnostic
+from objsmith.frozen import cached_property
 
 
 class ElfParts(Parts):

@@ -1,7 +1,6 @@
 """Facts about an ELF file's symbols and relocations."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +14,7 @@ from objsmith.elf.objectfile import ABSOLUTE, COMMON
 from objsmith.elf.versions import read_definitions, read_needs
 from objsmith.elf.view import File, View
 from objsmith.errors import printable
+from objsmith.frozen import cached_property
 
 _SPECIAL_SECTIONS = {elf.SHN_UNDEF: "UND", ABSOLUTE: "ABS", COMMON: "COMMON"}
 _VERSION_READERS = ((elf.SHT_GNU_VERDEF, read_definitions, "@@"), (elf.SHT_GNU_VERNEED, read_needs, "@"))

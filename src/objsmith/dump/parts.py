@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from objsmith.binary import encode_name
@@ -13,6 +13,7 @@ from objsmith.dump.table import Facts, Table
 from objsmith.dwarf.line_reader import LineRow
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import Diagnostic, ObjsmithError, printable
+from objsmith.frozen import cached_property
 
 
 class Request(NamedTuple):

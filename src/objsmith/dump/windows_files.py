@@ -5,7 +5,6 @@ from the image's base (it is an RVA), and goes with section 0.
 """
 
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from objsmith.coff.tables import Objects
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.elf.view import Place
 from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import cached_property
 from objsmith.reading.function_table import read_function_table
 from objsmith.targets.windows_x86_64 import WINDOWS_X86_64
 

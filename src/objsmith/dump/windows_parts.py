@@ -1,7 +1,6 @@
 """The parts of a dump for a COFF object, a Windows program or DLL, or a member of an import library."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +19,7 @@ from objsmith.dump.windows_files import WindowsFile
 from objsmith.dwarf.line_reader import LineRow, read_sequences
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import printable
+from objsmith.frozen import cached_property
 
 _SPECIAL_SECTIONS = {tables.UNDEFINED: "UND", tables.ABSOLUTE: "ABS", tables.DEBUG: "DEBUG", tables.COMMON: "COMMON"}
 _STORAGE_CLASSES = names.named_numbers(names.constants(coff, "IMAGE_SYM_CLASS_"))

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 
 from objsmith.dwarf.frame_program import Rules
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import Diagnostic, UsageError
+from objsmith.frozen import cached_property
 
 Places = Iterable[tuple[str, tuple[int, int]]]  # each symbol's name, with its section and address
 

@@ -1,7 +1,6 @@
 """An ELF file in memory, as `read()` returns it and the writers build it."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -21,6 +20,7 @@ from objsmith.elf.contents import SymbolTable as SymbolTable
 from objsmith.elf.records import RESERVED_BASE
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath, replacing
+from objsmith.frozen import cached_property
 
 EXPORT_SECTION = ".objsmith.export"
 

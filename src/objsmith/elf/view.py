@@ -5,7 +5,6 @@ one file's share. An archive of 2,000 members thus costs a few array operations,
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +18,7 @@ from objsmith.elf.headers import DAMAGED, read_headers
 from objsmith.elf.records import PROGRAM_HEADER, Segment
 from objsmith.elf.tables import StringPool, find_relocations, read_relocations, read_section_names, read_symbols
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 
 _EXTENDED_COUNT = 0xFFFF
 _Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])

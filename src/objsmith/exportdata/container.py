@@ -5,7 +5,6 @@ import sys
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 
 from objsmith.binary import Cursor, decode_name, encode_name, uleb128
@@ -23,6 +22,7 @@ from objsmith.exportdata.wire_format import (
     RelIndex,
     Section,
 )
+from objsmith.frozen import cached_property
 
 
 class Container:

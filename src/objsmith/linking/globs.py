@@ -4,7 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from fnmatch import translate
-from functools import cached_property
+
+from objsmith.frozen import cached_property
 
 
 class NameIndex:

@@ -1,13 +1,11 @@
 """Look at each relocation before addresses are known: is it possible, and what must happen to it at load time?"""
 
-from functools import cached_property
-
 import numpy as np
 
 from objsmith.coff.groups import THREAD_LOCALS, in_groups
 from objsmith.coff.tables import Objects, Relocations
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, lookup, mask_of, where
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 from objsmith.pe.externals import Externals, Kind
 from objsmith.pe.resolution import Resolution
 from objsmith.targets.relocations import Base

@@ -1,7 +1,6 @@
 """Read the unwind records of a COFF object, a Windows program or a DLL."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from struct import Struct
 
 import numpy as np
@@ -20,6 +19,7 @@ from objsmith.dwarf.unwind_table import UnwindTable
 from objsmith.elf.headers import DAMAGED
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import cached_property
 from objsmith.reading.coff_object import read_coff
 from objsmith.seh import codes
 from objsmith.seh.rules import ALWAYS, Info, read_info, rows_of, rules_of

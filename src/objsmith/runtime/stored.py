@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache
 
 from objsmith import targets
 from objsmith.elf.archive import Member, read_archive
 from objsmith.files import read_bytes
+from objsmith.frozen import cached_property
 from objsmith.targets.model import Target
 
 DATA = os.path.join(os.path.dirname(__file__), "data")

@@ -1,10 +1,9 @@
 """A target: one frozen value that says all that objsmith knows of a machine and of the platform that it runs."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 from objsmith.targets.linker_abi import Linking
 from objsmith.targets.references import Expansion as Expansion
 from objsmith.targets.references import Ref as Ref

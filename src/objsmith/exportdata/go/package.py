@@ -1,7 +1,6 @@
 """A Go package, decoded on demand."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
 from objsmith.errors import FormatError
 from objsmith.exportdata.collector import collector_paused
@@ -14,6 +13,7 @@ from objsmith.exportdata.go.payloads import FileCache, ObjectDecoder
 from objsmith.exportdata.opening import Source
 from objsmith.exportdata.opening import read as read_container
 from objsmith.exportdata.wire_format import GoSection, RelIndex
+from objsmith.frozen import cached_property
 
 _Key = tuple[str, str]  # package path and name
 

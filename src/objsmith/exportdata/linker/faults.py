@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from functools import cached_property
 from itertools import islice
 
 from objsmith.columns.arrays import Ints, Mask, owners, where
@@ -12,6 +11,7 @@ from objsmith.exportdata.linker.resolve import Keys, describe_key
 from objsmith.exportdata.linker.schema import Schema
 from objsmith.exportdata.reader import MarkedReader
 from objsmith.exportdata.wire_format import META, Reference, Section
+from objsmith.frozen import cached_property
 
 _SHOWN_FAULTS = 20
 _SHOWN_REFERRERS = 3

@@ -1,14 +1,14 @@
 """The shared libraries of a link as one table: which depends on which, and what each defines and needs."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, bounds_of, mask_of, owners, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, intern
 from objsmith.elf import constants as elf
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 from objsmith.linker.model.library import SharedLibrary
 
 

@@ -1,11 +1,9 @@
 """What a link needs to know of a shared library."""
 
-from functools import cached_property
-
 from objsmith.columns.arrays import Column, Ints, Mask, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings
 from objsmith.elf.versions import Version
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 
 
 class SharedLibrary(Frozen):

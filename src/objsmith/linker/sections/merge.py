@@ -1,7 +1,6 @@
 """Deduplicate the strings and constants of SHF_MERGE sections."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Table, replace
+from objsmith.frozen import Table, cached_property, replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place

@@ -1,12 +1,12 @@
 """Match symbol names against version scripts and dynamic lists."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from objsmith.binary import decode_name
 from objsmith.columns.arrays import Ints, Mask
+from objsmith.frozen import cached_property
 from objsmith.linker.model.options import SymbolPattern, VersionNode
 from objsmith.linking.globs import NameIndex
 from objsmith.linking.spelling import demangle
