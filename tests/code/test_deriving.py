@@ -114,6 +114,13 @@ def test_derived_rows_are_right_at_every_instruction(machine, target, table, tmp
         (X86, "push rbp; mov rbp, rsp; mov byte ptr [rbp + 3], 0; pop rbp; ret", "rbp is overwritten"),
         (X86, "push rbx; push rax; inc ebx; movups [rsp], xmm0; pop rax; pop rbx; ret", "rbx is overwritten"),
         (ARM, "stp x29, x30, [sp, -32]!; bl g; str w0, [sp, 12]; ldp x29, x30, [sp], 32; ret", "return address is"),
+        (X86, "movsd [rsp - 4], xmm0; ret", "the return address is overwritten"),
+        (X86, "fnstcw [rsp]; ret", "the return address is overwritten"),
+        (
+            ARM,
+            "str x30, [sp, -16]!; bl g; st1 {v0.8b}, [sp]; ldr x30, [sp], 16; ret",
+            "the return address is overwritten",
+        ),
         (X86, "xchg rax, [rsp]; ret", "the return address is overwritten"),
         (X86, "push rbx; inc ebx; movq [rsp], xmm0; pop rbx; ret", "rbx is overwritten"),
         (X86, "mov [rsp - 200], rbx; inc ebx; mov rbx, [rsp - 200]; ret", "rbx is overwritten"),

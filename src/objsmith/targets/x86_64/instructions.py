@@ -94,6 +94,14 @@ _WRITING_MASKS = {
     2: (0x26, 0x27, 0x29, 0x37, 0x8F),
     3: (0x1E, 0x1F, 0x3E, 0x3F, 0x66, 0x67, 0xC2),
 }
+# By map and opcode, then by ModRM's reg field: the bytes that x87 instructions and stmxcsr store.
+_STORED = {
+    (0, 0xD9): (0, 0, 4, 4, 0, 0, 28, 2),
+    (0, 0xDB): (0, 4, 4, 4, 0, 0, 0, 10),
+    (0, 0xDD): (0, 8, 8, 8, 0, 0, 108, 2),
+    (0, 0xDF): (0, 2, 2, 2, 0, 0, 10, 8),
+    (1, 0xAE): (0, 0, 0, 4, 0, 0, 0, 0),
+}
 _WORDS_OF_MAP = {number: text.split() for number, text in _WRITTEN.items()}
 _FIXED = {
     "a": (_RAX,),
@@ -328,13 +336,16 @@ def _move(head: _Head) -> tuple[str, tuple[Effect, ...]]:
 
 def _other_store(head: _Head, letters: str) -> tuple[Effect, ...]:
     """Return the effect of an instruction whose result may go to memory, with the least size that it can have."""
+    if (sizes := _STORED.get((head.map, head.opcode))) and sizes[head.extension]:
+        return head.at_memory(Action.STORE, NONE, sizes[head.extension])
     # Probes and fences "or" or add zero to the top of the stack, and so change nothing.
     is_idle = head.map == 0 and head.opcode in (0x80, 0x81, 0x83) and (head.extension == 1 or 0xF0 in head.prefixes)
     if is_idle or head.is_evex or not {"m", "M", "u"}.intersection(letters):
         return ()
     is_general = head.map == 0 and "m" in letters and head.opcode != 0x8C
     size = (8 if head.is_wide else 2 if head.is_short else 4) if is_general else 4 if "u" in letters else 1
-    return head.at_memory(Action.STORE, NONE, size)
+    is_double = head.map == 1 and (head.opcode in (0x13, 0x17, 0xD6) or (head.opcode == 0x11 and 0xF2 in head.prefixes))
+    return head.at_memory(Action.STORE, NONE, 8 if is_double else size)
 
 
 def form_of_key(key: int) -> Form:
