@@ -20,7 +20,6 @@ from objsmith import ObjectWriter, Ref, host_target, load
 _IS_WINDOWS = sys.platform == "win32"
 _CRYPTO = "/usr/lib/x86_64-linux-gnu/libcrypto.a"
 _STREAK = 50
-_BATCH = 8
 _CALLS = 20_000
 _INT_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int)
 _numbers = count()
@@ -84,9 +83,7 @@ def _on_new_functions(function_count: int, make: Callable[[list[int]], Any], use
     ready: list[tuple[Any, str, int]] = []
 
     def prepare() -> None:
-        # Inputs are made in batches. A load that directly follows LLVM's compiling, ours or MCJIT's, would be charged
-        # for what malloc does with the memory that LLVM has freed.
-        for _ in range(0 if ready else _STREAK if function_count == 1 else _BATCH):
+        for _ in range(0 if ready else _STREAK if function_count == 1 else 1):
             numbers = [next(_numbers) for _ in range(function_count)]
             ready.append((make(numbers), f"f{numbers[-1]}", numbers[-1] + len("hello")))
 
