@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from operator import is_
 from time import perf_counter
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -16,6 +17,7 @@ from objsmith.linking.threads import run_all, thread_count
 _LARGE_INPUT = 8 << 20
 # Once glibc has freed a block of this size, it reuses memory for smaller ones rather than mapping each afresh.
 _HEAP_BLOCK = 30 << 20
+_FEW_ITEMS, _COMPARED_AT_ONCE = 1 << 10, 1 << 16
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -199,7 +201,7 @@ def _shared(new: Any, old: Any) -> Any:
         if len(new) != len(old):
             return new
         items = list(map(_shared, new, old))
-        return old if all(item is before for item, before in zip(items, old, strict=True)) else type(new)(items)
+        return old if all(map(is_, items, old)) else type(new)(items)
     # Dictionaries are ordered, and their order may reach the output.
     return old if new == old and (not isinstance(new, dict) or list(new) == list(old)) else new
 
@@ -217,4 +219,8 @@ def _make_read_only(value: Any) -> None:
 def _equal_arrays(left: np.ndarray[Any, Any], right: np.ndarray[Any, Any]) -> bool:
     if left.shape != right.shape or left.dtype != right.dtype:
         return False
-    return not np.count_nonzero(left != right)
+    if left.size <= _FEW_ITEMS and left.dtype != object:
+        return left.tobytes() == right.tobytes()
+    # Piece by piece, since an edit is usually in the objects that come first.
+    pieces = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, len(left), _COMPARED_AT_ONCE))
+    return not any(np.count_nonzero(left[piece] != right[piece]) for piece in pieces)

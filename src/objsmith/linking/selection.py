@@ -97,12 +97,12 @@ class Selector:
 
     def want(self, names: Ints) -> None:
         """Ask for names, as a strong reference does."""
-        fresh = names[self._state[names] == _UNSEEN]
+        fresh = names[self._state.take(names) == _UNSEEN]
         if not len(fresh):
             return
         self._state[fresh] = _WANTED
-        self._requests += bool(fresh[0] < self._first_idle or fresh.min() < self._first_idle)
-        self._candidate_mask[self._offerer[fresh]] = True
+        self._requests += bool(fresh.item(0) < self._first_idle or fresh.min() < self._first_idle)
+        self._candidate_mask[self._offerer.take(fresh)] = True
         if self._is_candidate[self._several]:
             self._is_candidate[self._several] = False
             files, offered, fresh = self._contested.file, self._contested.name, distinct(fresh)
@@ -181,7 +181,7 @@ class Selector:
         member = step.files.start - 1
         while (member := self._is_candidate.find(True, member + 1, step.files.stop)) >= 0:
             offered = self._offered_by(member, member + 1)
-            first_wanted = self._state[offered].tobytes().find(_WANTED)
+            first_wanted = self._state.take(offered).tobytes().find(_WANTED)
             if first_wanted < 0 or self.is_selected[member]:
                 self._is_candidate[member] = False
             elif self._accepts(member):

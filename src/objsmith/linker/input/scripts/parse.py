@@ -1,5 +1,7 @@
 """Parse linker scripts, and the options that share their language."""
 
+from functools import lru_cache
+
 from objsmith.binary import decode_path, encode_name
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen, replace
@@ -45,6 +47,7 @@ class Script(Frozen):
     assignments: tuple[Assignment, ...] = ()
 
 
+@lru_cache(maxsize=4)  # libc.so and libgcc_s.so are scripts, and each link names them several times
 def parse_script(data: bytes, name: str) -> Script:
     """Parse a file that is no object, archive or library, and so can only be a script."""
     return _ScriptParser(Lexer(plain_text(data, name), name)).script()
