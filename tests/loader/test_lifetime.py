@@ -94,7 +94,9 @@ def test_closing_during_a_call_through_the_address_waits_for_it(caller, route):
     assert notes == [0, 1]
 
 
-def test_a_table_of_callables_does_not_delay_the_destructors():
+def test_a_table_of_callables_does_not_delay_the_destructors(monkeypatch):
+    # With another thread, any tuple may be the arguments of its call, and a parallel test run has one.
+    monkeypatch.setattr("sys._current_frames", lambda: {0: None})
     notes = []
     with noting(notes, 1, "void f(void) {}") as module:
         function = module.function("f", None)
