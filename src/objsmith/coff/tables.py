@@ -145,10 +145,6 @@ class Objects(Frozen):
             field = self.data[start : start + _MAX_SOURCE_NAME].tobytes()
         return field.partition(b"\0")[0]
 
-    def defined_names(self) -> list[bytes]:
-        """Return the global names that the files define, as an archive's index lists them."""
-        return self.symbol_names(where(self.symbols.is_global & (self.symbols.section != UNDEFINED))).tolist()
-
     def addends(self, rows: Ints | slice = slice(None)) -> Ints:
         """Return some relocations' addends, with the meaning that ELF gives them: the place is the field's start."""
         relocations = self.relocations

@@ -7,6 +7,7 @@ settles the image: which sections stay, what comes from DLLs, where everything i
 import numpy as np
 
 from objsmith.columns.arrays import NONE
+from objsmith.frozen import replace
 from objsmith.linking.stopwatch import Stopwatch
 from objsmith.pe.checks import (
     check_defined,
@@ -94,7 +95,7 @@ def _resolve(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> R
         added = [file for files in found.values() for file in files or () if file.path not in inputs.paths]
         if not added:
             break
-        options = options.replace(files=[*options.files, *added])
+        options = replace(options, files=[*options.files, *added])
     needed = [name for directives in settings.directives for name in directives.needed_names()]
     resolution = run(resolve, inputs, names, selection)
     return Resolved(

@@ -140,7 +140,6 @@ class Linking(Frozen):
     errata: Errata | None = None
     large_flag: int = 0  # marks sections that may lie out of 32-bit reach
     large_common_index: int | None = None
-    unwind_section_type: int | None = None  # a type that .eh_frame may have besides SHT_PROGBITS
     attributes_type: int | None = None  # of a section that describes its own object; it does not reach the output
     read_attributes: Callable[[Cursor], int] | None = None  # returns the feature bits that such a section states
     variant_call: tuple[int, int] | None = None  # an st_other bit, and the dynamic tag for a PLT that has one

@@ -7,6 +7,7 @@ import numpy as np
 from objsmith.columns.arrays import Ints, Mask, mask_of
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ObjectFile, RelocationTable, Section, SymbolTable
+from objsmith.frozen import replace
 from objsmith.writer.arguments import OTHER_SHIFT
 from objsmith.writer.assembled import Assembled, encoded_names
 from objsmith.writer.names import NULL_ID
@@ -77,7 +78,7 @@ def _with_groups(obj: Assembled, signatures: list[int], is_used: Mask) -> Assemb
         attributes=attributes,
         defined=np.concatenate([np.array(bare, np.int64), obj.defined]),
         undefined=[one for one in obj.undefined if not section[one]],
-        relocations=obj.relocations.replace(section=obj.relocations.section + count),
+        relocations=replace(obj.relocations, section=obj.relocations.section + count),
     )
 
 

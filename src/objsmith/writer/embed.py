@@ -14,6 +14,7 @@ from objsmith.elf.notes import PROPERTY_ALIGN, encode_properties
 from objsmith.elf.objectfile import NO_RELOCATIONS, NULL_SECTION, Buffer, ObjectFile, Section
 from objsmith.errors import Diagnostic, FileError, UsageError
 from objsmith.files import StrPath, claim_blocks, refuse_overwriting, replacing, reporting
+from objsmith.frozen import replace
 from objsmith.sources import as_list
 from objsmith.targets.model import Target
 from objsmith.writer.arguments import Refusal, check_align
@@ -167,7 +168,7 @@ def _object(contents: Mapping[str, _Contents], target: Target, align: int) -> Ob
     columns = names, section, value, size_of_symbol, attributes, np.arange(1, len(names))
     obj = Assembled(target, sections, [NULL_ID], *columns, [], NO_RELOCATIONS, {}, finish_elf)
     if target.platform.format == "elf":
-        return finish_elf(obj).replace(name=_NAME)
+        return replace(finish_elf(obj), name=_NAME)
     return _for_windows(obj)
 
 

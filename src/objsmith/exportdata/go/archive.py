@@ -7,7 +7,7 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.exportdata.wire_format import FINGERPRINT_SIZE
 from objsmith.exportdata.wrapper import CLOSING, HEADER_SIZE, MAGIC, OPENING, SIZE_FIELD, UNIFIED, read_first_member
 from objsmith.files import StrPath, read_bytes
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, replace
 
 
 class Archive(Frozen):
@@ -40,7 +40,7 @@ class Archive(Frozen):
 
         The machine code and every importer hold copies of that fingerprint, which Go's linker compares.
         """
-        return self.replace(blob=blob[:-FINGERPRINT_SIZE] + self.blob[-FINGERPRINT_SIZE:])
+        return replace(self, blob=blob[:-FINGERPRINT_SIZE] + self.blob[-FINGERPRINT_SIZE:])
 
     def to_bytes(self) -> bytes:
         """Return the archive's bytes."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
 from objsmith.errors import Diagnostic, UsageError
+from objsmith.frozen import replace
 from objsmith.linker.input.library import read_library
 from objsmith.linking.disk.input_files import Source
 from objsmith.loader.counting import Resource
@@ -70,7 +71,7 @@ class Library(NamedTuple):
 def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tuple[list[File], list[Library]]:
     """Find the named libraries, and separate the shared ones from what is to be linked."""
     first = (*folders, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-    search = _installed().replace(folders=(*first, *_installed().folders))
+    search = replace(_installed(), folders=(*first, *_installed().folders))
     candidates = [(file, False) for file in files]
     for name in (name for name in names if name not in _ALWAYS_THERE):
         path = search.library(name, scripts=False)
@@ -90,7 +91,7 @@ def sort_inputs(files: list[File], names: list[str], folders: list[str]) -> tupl
 @cache
 def _installed() -> Search:
     search = system_search(host_machine().target)
-    return search.replace(folders=(*search.folders, os.path.join(sys.base_prefix, "lib")))  # conda's own are there
+    return replace(search, folders=(*search.folders, os.path.join(sys.base_prefix, "lib")))  # conda's own are there
 
 
 def _is_installed(path: str) -> bool:

@@ -163,7 +163,6 @@ LINKING = Linking(
     direct_reach=1 << 31,
     large_flag=0x10000000,
     large_common_index=0xFF02,
-    unwind_section_type=0x70000001,
     property_rules={
         range(0xC0000002, 0xC0008000): "and",
         range(0xC0008000, 0xC0010000): "or",
