@@ -155,10 +155,21 @@ def test_the_clients_own_files_work():
     link("a.o")
 
 
+def test_symbolic_links_to_the_clients_own_files_work():
+    link("a.o", "-o", "expected")
+    with open("a.o", "rb") as source:
+        os.symlink(f"/dev/fd/{source.fileno()}", "near.o")
+        os.symlink("near.o", "far.o")
+        for name in ("near.o", "far.o"):
+            link(name, "-o", f"{name}.out", pass_fds=[source.fileno()])
+            assert Path(f"{name}.out").read_bytes() == Path("expected").read_bytes()
+
+
 def test_a_symbolic_link_to_a_descriptor_opens_nothing_of_the_servers():
     for number in range(3, 9):
         os.symlink(f"/dev/fd/{number}", f"{number}.o")
-        assert f"{number}.o: cannot read" in link("a.o", f"{number}.o", status=1).stderr
+        Path("inputs.ld").write_text(f"INPUT({number}.o)")  # the client does not read scripts
+        assert f"{number}.o" in link("a.o", "inputs.ld", status=1).stderr
 
 
 def test_the_server_holds_none_of_the_builds_pipes():

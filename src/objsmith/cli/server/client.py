@@ -14,6 +14,7 @@ _KILLED_BY = 128  # a shell's exit code is this plus a signal's number
 _STOP_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
 # These paths name the client's open files, and a pipe cannot be read again if the server dies.
 _OWN_FILES = ("/dev/fd/", "/dev/std", "/dev/tty", "/proc/")
+_MAX_SYMBOLIC_LINKS = 40  # Linux follows no longer a chain
 _OUTPUT_OPTIONS = ("-o", "--output")
 
 
@@ -21,7 +22,7 @@ def link_on_server(command: str, arguments: list[str]) -> int | None:
     """Have the server run "ld" or "link". Return the exit code, or None if this process must do the link."""
     words = _rough_words(arguments)
     text = " ".join(words)
-    if "-incremental" not in text or any(path in text for path in _OWN_FILES):
+    if "-incremental" not in text or _names_own_file(text) or any(map(_leads_to_own_file, words)):
         return None
     if not (sys.stdin and sys.stdout and sys.stderr):
         return None
@@ -35,6 +36,23 @@ def link_on_server(command: str, arguments: list[str]) -> int | None:
             server.close()
     except OSError:
         return None
+
+
+def _names_own_file(text: str) -> bool:
+    return any(path in text for path in _OWN_FILES)
+
+
+def _leads_to_own_file(path: str) -> bool:
+    """Follow symbolic links one at a time: `realpath` would go through /dev/fd/N to the file behind it."""
+    for _ in range(_MAX_SYMBOLIC_LINKS):
+        try:
+            target = os.readlink(path)
+        except (OSError, ValueError):  # it is no symbolic link, or no path at all
+            break
+        if _names_own_file(target):
+            return True
+        path = os.path.join(os.path.dirname(path), target)
+    return False
 
 
 def _rough_words(arguments: list[str], depth: int = 0) -> list[str]:
