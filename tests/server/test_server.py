@@ -166,10 +166,10 @@ def test_symbolic_links_to_the_clients_own_files_work():
 
 
 def test_a_symbolic_link_to_a_descriptor_opens_nothing_of_the_servers():
+    os.symlink("/dev/fd", "descriptors")  # the client does not follow links to folders, so the server gets these
     for number in range(3, 9):
-        os.symlink(f"/dev/fd/{number}", f"{number}.o")
-        Path("inputs.ld").write_text(f"INPUT({number}.o)")  # the client does not read scripts
-        assert f"{number}.o" in link("a.o", "inputs.ld", status=1).stderr
+        os.symlink(f"descriptors/{number}", f"{number}.o")
+        assert f"{number}.o: cannot read" in link("a.o", f"{number}.o", status=1).stderr
 
 
 def test_the_server_holds_none_of_the_builds_pipes():
