@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from objsmith.binary import encode_name
 from objsmith.cli.printing import print_lines, print_utf8
+from objsmith.collector import collector_paused
 from objsmith.errors import Diagnostic, ObjsmithError
 
 if TYPE_CHECKING:
@@ -23,13 +24,8 @@ _MAX_PROCESSES = 4
 def run(arguments: list[str]) -> int:
     """Run the command. Files that can be read are checked before any error is raised."""
     options = _parser().parse_intermixed_args(arguments)
-    was_collecting = gc.isenabled()
-    gc.disable()  # frames and records are many small objects: collecting would only rescan them
-    try:
+    with collector_paused():  # frames and records are many small objects: collecting would only rescan them
         return _run(options)
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _run(options: argparse.Namespace) -> int:

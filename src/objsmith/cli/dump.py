@@ -1,11 +1,11 @@
 """`objsmith dump`: show what an object, archive, program or library holds."""
 
 import argparse
-import gc
 import io
 import os
 import sys
 
+from objsmith.collector import collector_paused
 from objsmith.errors import ObjsmithError
 
 # In the order of the output.
@@ -38,13 +38,8 @@ def run(arguments: list[str]) -> int:
         parser.error(f"argument --top: {options.top} is negative")
     if options.sizes and options.function is not None:
         parser.error("--sizes counts whole files: leave out --function")
-    was_collecting = gc.isenabled()
-    gc.disable()  # the tables are many small objects and no cycles: collecting would only rescan them
-    try:
+    with collector_paused():  # the tables are many small objects and no cycles: collecting would only rescan them
         _dump(options)
-    finally:
-        if was_collecting:
-            gc.enable()
     return 0
 
 

@@ -18,6 +18,7 @@ from objsmith.coff.records import (
 )
 from objsmith.columns.arrays import Column, Ints, bounds_of, stable_order, where
 from objsmith.columns.buffers import at_every_byte
+from objsmith.columns.records import bytes_of
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath, replacing
@@ -128,11 +129,11 @@ def encode(obj: CoffObject) -> Iterator[Buffer]:
         yield np.array(fields, BIG_FILE_HEADER).tobytes()
     else:
         yield np.array((obj.machine, counts[0], 0, *counts[1:], 0, 0), FILE_HEADER).tobytes()
-    yield _bytes_of(headers)
+    yield bytes_of(headers)
     for section in sections:
         yield from section.chunks
     yield _relocation_records(obj.relocations, table.index_of(obj.relocations.symbol), relocation_count, overflows)
-    yield _bytes_of(table.records)
+    yield bytes_of(table.records)
     yield names_size.to_bytes(_SIZE_FIELD, "little") + long_names
     yield names
 
@@ -213,8 +214,4 @@ def _relocation_records(table: Relocations, symbol: Ints, count: Ints, overflows
         extra = np.zeros(np.count_nonzero(overflows), RELOCATION)
         extra["offset"] = count[overflows] + 1
         opaque = np.insert(opaque, bounds_of(count)[:-1][overflows], extra.view(opaque.dtype))
-    return _bytes_of(opaque)
-
-
-def _bytes_of(records: Column) -> memoryview:
-    return records.view(np.uint8).data
+    return bytes_of(opaque)

@@ -5,7 +5,7 @@ An RVA is a "relative virtual address": a distance from the start of the image i
 
 from enum import IntEnum
 
-from objsmith.coff.records import record
+from objsmith.columns.records import record
 
 DOS_HEADER_SIZE = 0x40  # it ends with the offset of SIGNATURE
 SIGNATURE = b"PE\0\0"

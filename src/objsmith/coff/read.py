@@ -40,14 +40,15 @@ from objsmith.columns.arrays import (
 )
 from objsmith.columns.buffers import at_every_byte, gather
 from objsmith.columns.factorize import factorize
+from objsmith.columns.records import record
 from objsmith.columns.strings import PADDING
 from objsmith.errors import Diagnostic, FormatError
 
 _HEADER = struct.Struct("<HH4xIIH2x")  # machine, sections, where the symbols are, symbols, optional header's size
 _BIG_HEADER = struct.Struct("<6xH4x16s16xIII")  # machine, class, sections, where the symbols are, symbols
 # Symbols of both sizes start and end alike. In a usual object, only the low half of `section` belongs to it.
-_SYMBOL_HEAD = records.record("name_head:u4 name_offset:u4 value:u4 section:i4")
-_SYMBOL_TAIL = records.record("type:u2 storage_class:u1 aux_count:u1")
+_SYMBOL_HEAD = record("name_head:u4 name_offset:u4 value:u4 section:i4")
+_SYMBOL_TAIL = record("type:u2 storage_class:u1 aux_count:u1")
 _ALIGN_OF_CODE = np.array([16, *(1 << power for power in range(14)), 0])
 _REBUILD = "the object is damaged: rebuild it"
 

@@ -1,14 +1,6 @@
 """Each structure of a COFF object, declared once."""
 
-from typing import Any
-
-import numpy as np
-
-
-def record(fields: str) -> np.dtype[Any]:
-    """Declare a packed little-endian structure from fields such as "size:u4"."""
-    return np.dtype([(name, f"<{kind}") for name, kind in (field.split(":") for field in fields.split())])
-
+from objsmith.columns.records import record
 
 FILE_HEADER = record(
     "machine:u2 section_count:u2 timestamp:u4 symbols_offset:u4 symbol_count:u4 optional_header_size:u2 flags:u2"

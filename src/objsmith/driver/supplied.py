@@ -14,10 +14,9 @@ from objsmith.elf.archive import encode_archive
 from objsmith.frozen import replace
 from objsmith.linker.model.options import Input
 from objsmith.runtime.search import starts_shared
-from objsmith.runtime.stored import stored_archive
+from objsmith.runtime.stored import LABEL_OF_KIND, stored_archive
 
 _SMALL = 1 << 17
-_LABELS = {"startup": "<start-up code>", "helpers": "<compiler helpers>"}
 # A string table may store a name as the end of a longer one, so matches overlap.
 _RESERVED_NAME = re.compile(rb"_(?=(_\w{2,40}+)\0)")
 
@@ -40,7 +39,7 @@ def supplied_archive(kind: str, machine: str, objects: bytes | None, roots: Sequ
     """Return the "startup" or "helpers" archive: whole, or the part of it that `objects` and `roots` may need."""
     stored = stored_archive(kind, machine)
     if objects is None:
-        return [Input(_LABELS[kind], data=stored.data)]
+        return [Input(LABEL_OF_KIND[kind], data=stored.data)]
     mentioned = {*roots, *(b"_" + rest for rest in _RESERVED_NAME.findall(objects))}
     mentioned.update(name for name in _plain_names(kind, machine) if name in objects)
     wanted = stored.names & mentioned
@@ -54,4 +53,4 @@ def _plain_names(kind: str, machine: str) -> list[bytes]:
 
 @lru_cache(maxsize=64)
 def _part(kind: str, machine: str, names: frozenset[bytes]) -> Input:
-    return Input(_LABELS[kind], data=encode_archive(stored_archive(kind, machine).members_for(names)))
+    return Input(LABEL_OF_KIND[kind], data=encode_archive(stored_archive(kind, machine).members_for(names)))

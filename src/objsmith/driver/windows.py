@@ -16,7 +16,7 @@ from objsmith.pe.linked import LinkedImage
 from objsmith.pe.options import File, Options
 from objsmith.pe.pipeline import link_image
 from objsmith.pe.settings import KNOWN_NAMES
-from objsmith.runtime.stored import stored_archive
+from objsmith.runtime.stored import labelled, stored_archive
 
 # What these would give is built in, or is part of ucrtbase.dll on Windows.
 _BUILT_IN = frozenset(
@@ -25,7 +25,7 @@ _BUILT_IN = frozenset(
 )
 _SUFFIXES = (".lib", ".dll", ".a", ".def", ".pyd", ".obj", ".o")
 _FILE_NAMES = ("{}.lib", "lib{}.dll.a", "lib{}.a", "lib{}.lib", "{}.dll", "lib{}.dll", "{}.def")
-_RUNTIME_ARCHIVES = {"helpers": "<compiler helpers>", "startup": "<start-up code>"}  # the first needs the second
+_RUNTIME_ARCHIVES = ("helpers", "startup")  # the first needs the second
 _TINY = 1 << 13
 
 
@@ -79,11 +79,11 @@ def _runtime(request: LinkRequest, files: list[File]) -> list[tuple[str, bytes]]
         text = b"\0".join([*(file.data for file in files), *asked, *KNOWN_NAMES])
         text = None if b"defaultlib" in text.lower() else text  # that library may need anything
     objects: list[tuple[str, bytes]] = []
-    for kind, label in _RUNTIME_ARCHIVES.items():
+    for kind in _RUNTIME_ARCHIVES:
         archive = stored_archive(kind, request.target.name)
         names = archive.names if text is None else filter(text.__contains__, archive.names)
         members = archive.members_for(names)
-        objects = [*((f"{label}({member.name})", member.data) for member in members), *objects]
+        objects = [*labelled(kind, members), *objects]
         text = text and b"\0".join([text, *(member.data for member in members)])
     return objects
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from objsmith.binary import encode_name
 from objsmith.columns.arrays import Column, stable_order
+from objsmith.columns.records import bytes_of
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.contents import Buffer, ObjectContents, RelocationTable, Section, SymbolTable
@@ -83,10 +84,6 @@ def _append(sections: list[Section], section: Section) -> int:
     return len(sections) - 1
 
 
-def _bytes_of(records: Column) -> memoryview:
-    return records.view(np.uint8).data
-
-
 def _relocation_sections(sections: list[Section], table: RelocationTable) -> dict[int, Buffer]:
     """Give each section that has relocations a SHT_RELA section; return the contents of those by index."""
     rela_of_section = {}
@@ -104,7 +101,7 @@ def _relocation_sections(sections: list[Section], table: RelocationTable) -> dic
     if np.count_nonzero(patched[1:] < patched[:-1]):
         order = stable_order(patched)
         records, patched = records.view(f"V{RELA.itemsize}")[order], patched[order]
-    data, start = _bytes_of(records), 0
+    data, start = bytes_of(records), 0
     for index, end in enumerate(patched.searchsorted(np.arange(len(sections), dtype=patched.dtype), "right").tolist()):
         if end > start:
             rela = rela_of_section.get(index) or _append(sections, _rela_section(sections[index], index))
@@ -137,10 +134,10 @@ def _add_symbol_sections(sections: list[Section], generated: dict[int, Buffer], 
         is_large = table.section >= elf.SHN_LORESERVE
         records["shndx"][is_large] = elf.SHN_XINDEX
         extension = types.index(elf.SHT_SYMTAB_SHNDX) if has_extension else _append(sections, _SYMTAB_SHNDX)
-        generated[extension] = _bytes_of((table.section * is_large).astype("<u4"))
+        generated[extension] = bytes_of((table.section * is_large).astype("<u4"))
     strtab = sections[symtab].link or _append(sections, _STRTAB)
     sections[symtab] = _SYMTAB._replace(name=sections[symtab].name, link=strtab, info=_local_count(table))
-    generated[symtab], generated[strtab] = _bytes_of(records), names
+    generated[symtab], generated[strtab] = bytes_of(records), names
     return symtab
 
 

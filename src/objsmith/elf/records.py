@@ -4,31 +4,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from objsmith.columns.records import record
 from objsmith.elf import constants as elf
 
-
-def _record(fields: str) -> np.dtype[Any]:
-    return np.dtype([(name, f"<{kind}") for name, kind in (field.split(":") for field in fields.split())])
-
-
-FILE_HEADER = _record(
+FILE_HEADER = record(
     "magic:S4 word_size:u1 byte_order:u1 ident_version:u1 osabi:u1 ident_rest:u8 type:u2 machine:u2"
     " version:u4 entry:u8 phoff:u8 shoff:u8 flags:u4 ehsize:u2 phentsize:u2 phnum:u2 shentsize:u2"
     " shnum:u2 shstrndx:u2"
 )
-SECTION_HEADER = _record("name:u4 type:u4 flags:u8 addr:u8 offset:u8 size:u8 link:u4 info:u4 addralign:u8 entsize:u8")
-PROGRAM_HEADER = _record("type:u4 flags:u4 offset:u8 vaddr:u8 paddr:u8 filesz:u8 memsz:u8 align:u8")
-SYMBOL = _record("name:u4 info:u1 other:u1 shndx:u2 value:u8 size:u8")
-RELA = _record("offset:u8 type:u4 symbol:u4 addend:i8")  # r_info, split into its halves
-DYNAMIC = _record("tag:i8 value:u8")
-COMPRESSION_HEADER = _record("type:u4 reserved:u4 size:u8 addralign:u8")
+SECTION_HEADER = record("name:u4 type:u4 flags:u8 addr:u8 offset:u8 size:u8 link:u4 info:u4 addralign:u8 entsize:u8")
+PROGRAM_HEADER = record("type:u4 flags:u4 offset:u8 vaddr:u8 paddr:u8 filesz:u8 memsz:u8 align:u8")
+SYMBOL = record("name:u4 info:u1 other:u1 shndx:u2 value:u8 size:u8")
+RELA = record("offset:u8 type:u4 symbol:u4 addend:i8")  # r_info, split into its halves
+DYNAMIC = record("tag:i8 value:u8")
+COMPRESSION_HEADER = record("type:u4 reserved:u4 size:u8 addralign:u8")
 # In the older GNU form, `.debug_X` is named `.zdebug_X`, and starts with "ZLIB" and its size in 8 big-endian bytes.
 GNU_COMPRESSION_HEADER_SIZE = 12
-NOTE_HEADER = _record("namesz:u4 descsz:u4 type:u4")
-VERDEF = _record("version:u2 flags:u2 ndx:u2 cnt:u2 hash:u4 aux:u4 next:u4")
-VERDAUX = _record("name:u4 next:u4")
-VERNEED = _record("version:u2 cnt:u2 file:u4 aux:u4 next:u4")
-VERNAUX = _record("hash:u4 flags:u2 other:u2 name:u4 next:u4")
+NOTE_HEADER = record("namesz:u4 descsz:u4 type:u4")
+VERDEF = record("version:u2 flags:u2 ndx:u2 cnt:u2 hash:u4 aux:u4 next:u4")
+VERDAUX = record("name:u4 next:u4")
+VERNEED = record("version:u2 cnt:u2 file:u4 aux:u4 next:u4")
+VERNAUX = record("hash:u4 flags:u2 other:u2 name:u4 next:u4")
 
 # Tables of symbols hold a reserved section index less this. It is then negative, and never clashes with a real one.
 RESERVED_BASE = 0x10000

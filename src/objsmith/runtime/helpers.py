@@ -5,7 +5,7 @@ A C compiler takes them from libgcc or compiler-rt. Ours are written in tools/he
 
 from collections.abc import Iterable
 
-from objsmith.runtime.stored import has_stored_code, stored_archive
+from objsmith.runtime.stored import has_stored_code, labelled, stored_archive
 from objsmith.targets.model import Target
 
 
@@ -17,4 +17,4 @@ def helper_names(target: Target) -> frozenset[bytes]:
 def helper_objects(target: Target, names: Iterable[bytes]) -> list[tuple[str, bytes]]:
     """Return a label and an object file for each helper among `names`, and for each that those need."""
     members = stored_archive("helpers", target.name).members_for(names) if has_stored_code(target) else []
-    return [(f"<compiler helpers>({member.name})", member.data) for member in members]
+    return labelled("helpers", members)

@@ -1,6 +1,6 @@
 """The code that a C compiler adds from crt1.o, crtbegin.o and libc_nonshared.a. Ours is written in tools/startup."""
 
-from objsmith.runtime.stored import stored_archive
+from objsmith.runtime.stored import labelled, stored_archive
 from objsmith.targets.model import Target
 
 # These make sense only at the start of a program. Every other routine stands in for one that glibc may lack.
@@ -12,4 +12,4 @@ _FOR_PROGRAMS = frozenset(
 def routine_objects(target: Target, names: frozenset[bytes]) -> list[tuple[str, bytes]]:
     """Return a label and an object file for each routine among `names`, such as `atexit`, and for those they need."""
     members = stored_archive("startup", target.name).members_for(names - _FOR_PROGRAMS)
-    return [(f"<start-up code>({member.name})", member.data) for member in members]
+    return labelled("startup", members)

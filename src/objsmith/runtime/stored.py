@@ -11,6 +11,7 @@ from objsmith.frozen import cached_property
 from objsmith.targets.model import Target
 
 DATA = os.path.join(os.path.dirname(__file__), "data")
+LABEL_OF_KIND = {"startup": "<start-up code>", "helpers": "<compiler helpers>"}  # what messages call each archive
 
 
 class StoredArchive:
@@ -55,3 +56,8 @@ def has_stored_code(target: Target) -> bool:
 def stored_archive(kind: str, target_name: str) -> StoredArchive:
     """Return a target's "startup" or "helpers" archive."""
     return StoredArchive(f"{kind}-{target_name}")
+
+
+def labelled(kind: str, members: Iterable[Member]) -> list[tuple[str, bytes]]:
+    """Return what messages call each member of an archive, and its contents."""
+    return [(f"{LABEL_OF_KIND[kind]}({member.name})", member.data) for member in members]

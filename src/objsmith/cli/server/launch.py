@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from objsmith.cli.printing import print_diagnostics
 from objsmith.cli.server import connection
+from objsmith.cli.server.descriptors import close_above, detach_streams
 from objsmith.cli.server.limits import Limits
 from objsmith.errors import ObjsmithError, UsageError
 
@@ -82,12 +83,10 @@ def _become_supervisor(folder: int, name: str, limits: Limits) -> NoReturn:
     listener.listen(_BACKLOG)
     # Out of the way first, so that putting one in its place cannot close the other.
     kept = [fcntl.fcntl(number, fcntl.F_DUPFD, _FOLDER + 1) for number in (listener.detach(), folder)]
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for number in connection.STREAMS:
-        os.dup2(nowhere, number)
+    detach_streams()
     for number, place in zip(kept, (_LISTENER, _FOLDER), strict=True):
         os.dup2(number, place)
-    os.closerange(_FOLDER + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    close_above(_FOLDER)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     environment["GLIBC_TUNABLES"] = _KEEP_FREED_MEMORY
     os.chdir("/")

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from objsmith.cli.server import connection, worker
+from objsmith.cli.server.descriptors import close_above
 from objsmith.cli.server.limits import Limits
 from objsmith.version import VERSION
 
@@ -91,7 +92,7 @@ class Supervisor:
             try:
                 kept = theirs.fileno()
                 os.closerange(len(connection.STREAMS), kept)
-                os.closerange(kept + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+                close_above(kept)
                 worker.serve(theirs)
             finally:
                 os._exit(0)

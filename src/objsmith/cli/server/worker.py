@@ -16,6 +16,7 @@ from typing import Any
 
 from objsmith.cli.main import guarded, limit_numpy
 from objsmith.cli.server import connection
+from objsmith.cli.server.descriptors import detach_streams
 
 _HEARTBEAT_MS = 500
 _LOW_DESCRIPTORS = 64  # shells hand out numbers below this
@@ -108,10 +109,7 @@ def _standing_in(descriptors: list[int], environment: dict[bytes, bytes], umask:
         for text in texts:
             with suppress(OSError):
                 text.close()
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for number in connection.STREAMS:
-            os.dup2(nowhere, number)
-        os.close(nowhere)
+        detach_streams()
         os.chdir("/")
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from objsmith.collector import collector_paused
 from objsmith.errors import FormatError
-from objsmith.exportdata.collector import collector_paused
 from objsmith.exportdata.decoder import ExportData
 from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.directory import Directory

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 
+from objsmith.collector import collector_paused
 from objsmith.errors import Diagnostic, FormatError, UsageError
-from objsmith.exportdata.collector import collector_paused
 from objsmith.exportdata.go.compatibility.comparison import Comparison
 from objsmith.exportdata.go.compatibility.declaration_rules import compare_packages
 from objsmith.exportdata.go.compatibility.findings import Change
