@@ -12,6 +12,9 @@ ANONYMOUS_MAGIC = b"\0\0\xff\xff"
 BIG_VERSION = 2
 BIG_CLASS_ID = bytes.fromhex("c7a1bad1eebaa94baf20faf66aa4dcb8")
 
+# Ours: COFF has no visibility, so this section lists the names that a DLL is not to export, each followed by a NUL.
+HIDDEN_SECTION = b".objsmith.hidden"
+
 NAME_SIZE = 8  # a longer name is in the string table
 # A section's header gives a long name as "/" and its offset in decimal, or past this as "//" and base 64.
 MAX_DECIMAL_OFFSET = 9_999_999

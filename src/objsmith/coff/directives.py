@@ -62,8 +62,7 @@ def read_directives(objects: Objects) -> dict[int, Directives]:
                 what = f"the linker directive {word[:200]} {error}"
                 hint = "take out the #pragma comment(linker) that made it"
                 directives.faults.append(Diagnostic(objects.place(section), what, hint))
-    # COFF has no visibility, so `ObjectWriter` lists its hidden symbols.
-    for section in objects.sections_named(b".objsmith.hidden").tolist():
+    for section in objects.sections_named(coff.HIDDEN_SECTION).tolist():
         directives = found.setdefault(int(objects.sections.file[section]), Directives())
         directives.hidden += objects.contents(section).split(b"\0")
     return found

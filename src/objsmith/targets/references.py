@@ -56,6 +56,11 @@ class Expansion(Frozen):
     when: Pattern | None = None
 
 
+def single(reloc: RelocType) -> tuple[Expansion]:
+    """Return the one expansion of a kind that is just one relocation."""
+    return (Expansion((Step(reloc),)),)
+
+
 class Site(Frozen):
     """The instructions that a relocation can patch, on a machine whose instructions are 32-bit words."""
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 from operator import index
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from objsmith.binary import decode_name, encode_name, is_power_of_two
-from objsmith.elf import constants as elf
+from objsmith.columns.arrays import Ints
 from objsmith.elf.constants import VISIBILITIES
 from objsmith.elf.headers import MAX_ALIGNMENT
 from objsmith.elf.objectfile import BINDINGS
@@ -17,6 +17,7 @@ Binding = Literal["global", "local", "weak", "unique"]
 Visibility = Literal["default", "hidden", "protected", "internal"] | int
 Contents = Any  # bytes, or any other buffer: a bytearray, a memoryview, a NumPy array
 
+_Attributes = TypeVar("_Attributes", int, Ints)
 MAX_SIZE = 1 << 48
 OTHER_SHIFT = 8  # a symbol's attributes are its st_info, with its st_other above
 
@@ -48,9 +49,14 @@ def attributes_of(binding: str, visibility: Visibility) -> int:
         raise _no_choice(VISIBILITIES, visibility, "visibility") from None
 
 
-def is_local(attributes: int) -> bool:
-    """Tell whether these attributes bind a symbol locally."""
-    return attributes >> 4 & 0xF == elf.STB_LOCAL
+def binding_of(attributes: _Attributes) -> _Attributes:
+    """Return the STB_ number in one symbol's attributes, or in a column of them."""
+    return attributes >> 4 & 0xF
+
+
+def type_of(attributes: _Attributes) -> _Attributes:
+    """Return the STT_ number in one symbol's attributes, or in a column of them."""
+    return attributes & 0xF
 
 
 def choose(options: Mapping[str, int], word: Any, what: str) -> int:

@@ -10,6 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import Section
 from objsmith.targets.model import Target
 from objsmith.writer import windows
+from objsmith.writer.arguments import binding_of
 from objsmith.writer.assembled import Assembled, encoded_names
 from objsmith.writer.draft import Draft
 from objsmith.writer.elf_finisher import finish_elf
@@ -25,9 +26,10 @@ def assemble(draft: Draft) -> Assembled:
     layout = Layout(draft)
     if draft.is_coff:
         from objsmith.writer.coff_finisher import finish_coff
+        from objsmith.writer.coff_limits import refuse_unsupported
         from objsmith.writer.function_table import add_function_table
 
-        windows.refuse_unsupported(layout)
+        refuse_unsupported(layout)
     references = None
     if draft.references:
         references = expand_references(layout, windows.through_pointers(layout) if draft.is_coff else None)
@@ -103,7 +105,7 @@ def _add_lines(layout: Layout) -> None:
         layout.section[function],
         layout.value[function],
         layout.size[function],
-        layout.attributes[function] & 0xF0 != elf.STB_LOCAL << 4,
+        binding_of(layout.attributes[function]) != elf.STB_LOCAL,
         draft.directory,
     )
     first = layout.add_sections([_table(table.name, table.data, 0, 1) for table in tables])

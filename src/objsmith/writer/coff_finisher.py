@@ -21,10 +21,8 @@ from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ABSOLUTE, COMMON, Buffer, Section, Stream
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.writer.arguments import OTHER_SHIFT, is_local
+from objsmith.writer.arguments import OTHER_SHIFT, binding_of, type_of
 from objsmith.writer.assembled import Assembled, encoded_names
-
-HIDDEN_SECTION = ".objsmith.hidden"  # the global names that a DLL is not to export, each followed by a NUL
 
 _IS_HIDDEN = mask_of(np.array([elf.VISIBILITIES["hidden"], elf.VISIBILITIES["internal"]]), 4)
 _FOR_LINKER_ONLY = coff.IMAGE_SCN_LNK_INFO | coff.IMAGE_SCN_LNK_REMOVE
@@ -50,7 +48,7 @@ def finish_coff(obj: Assembled) -> encode.CoffObject:
     symbols, row_of_id, source = _symbols(obj, comdats.key, number)
     row_of_id[obj.section_symbols] = -number[: len(obj.section_symbols)]
     if hidden := _hidden_names(obj):
-        sections.append(encode.Section(HIDDEN_SECTION, _FOR_LINKER_ONLY, 1, len(hidden), [hidden]))
+        sections.append(encode.Section(coff.HIDDEN_SECTION.decode(), _FOR_LINKER_ONLY, 1, len(hidden), [hidden]))
     symbol = row_of_id.take(obj.relocations.symbol)
     relocations = encode.Relocations(number.take(patched), offset, obj.relocations.type, symbol)
     return encode.CoffObject(obj.target.machine, sections, symbols, relocations, source)
@@ -70,12 +68,12 @@ def _with_associated_last(sections: list[encode.Section]) -> tuple[list[encode.S
 
 
 def _hidden_names(obj: Assembled) -> bytes:
-    hidden = obj.defined[_IS_HIDDEN.take(obj.attributes.take(obj.defined) >> OTHER_SHIFT)].tolist()
-    return encode_name("".join(f"{obj.names[one]}\0" for one in hidden if not is_local(obj.attributes[one])))
+    hidden = obj.defined[_IS_HIDDEN.take(obj.attributes.take(obj.defined) >> OTHER_SHIFT)]
+    return encode_name("".join(f"{obj.names[one]}\0" for one in _globals(obj, hidden).tolist()))
 
 
-def _bindings(obj: Assembled, symbols: Ints) -> Ints:
-    return obj.attributes.take(symbols) >> 4 & 0xF
+def _globals(obj: Assembled, symbols: Ints) -> Ints:
+    return symbols[where(binding_of(obj.attributes.take(symbols)) != elf.STB_LOCAL)]
 
 
 def _with_stored_addends(obj: Assembled) -> list[Section]:
@@ -109,7 +107,7 @@ def _with_group_keys(obj: Assembled) -> Assembled:
     first_of_signature = {signature: index for index in indices if (signature := obj.sections[index].group)}
     if not first_of_signature:
         return obj
-    homes = obj.section[obj.defined[_bindings(obj, obj.defined) != elf.STB_LOCAL]]
+    homes = obj.section[_globals(obj, obj.defined)]
     for index in where(np.bincount(np.maximum(homes, 0))).tolist():
         first_of_signature.pop(obj.sections[index].group, None)
     if not first_of_signature:
@@ -133,14 +131,14 @@ def _comdats(obj: Assembled) -> _Comdats:
     groups = [section.group for section in obj.sections]
     if not obj.separate_sections and not any(groups):
         return _Comdats(selection, key, associated)
-    placed = obj.defined[(obj.section[obj.defined] > 0) & (obj.attributes[obj.defined] & 0xF != elf.STT_FILE)]
+    placed = obj.defined[(obj.section[obj.defined] > 0) & (type_of(obj.attributes[obj.defined]) != elf.STT_FILE)]
     separate = np.array(obj.separate_sections, np.int64)
     selection[separate] = coff.IMAGE_COMDAT_SELECT_NODUPLICATES
     key[separate] = first_of_group(obj.section[placed], placed, count)[separate]
 
     # In a group, every section with a global symbol is a COMDAT of its own, as MinGW's linker knows no associations.
     group = np.array(groups)
-    members, named = where(group), placed[_bindings(obj, placed) != elf.STB_LOCAL]
+    members, named = where(group), _globals(obj, placed)
     key[members] = first_of_group(obj.section[named], named, count)[members]
     signatures = named[group[obj.section[named]] == named]
     key[obj.section[signatures]] = signatures
@@ -208,17 +206,17 @@ def _split_function_table(obj: Assembled, sections: list[encode.Section]) -> tup
 
 def _symbols(obj: Assembled, keys: Ints, number_of_section: Ints) -> tuple[encode.Symbols, Ints, str | None]:
     """Return the symbols, the row for each id, and the name of the source file."""
-    is_file = obj.attributes[obj.defined] & 0xF == elf.STT_FILE
+    is_file = type_of(obj.attributes[obj.defined]) == elf.STT_FILE
     source = next((str(obj.names[symbol]) for symbol in obj.defined[is_file].tolist()), None)
     ids = np.concatenate([obj.defined[~is_file], np.array(_needed(obj), np.int64)])
     if np.count_nonzero(keys != NONE):
         ids = ids[np.argsort(~mask_of(keys[keys != NONE], len(obj.names))[ids], kind="stable")]
-    binding, section, value = _bindings(obj, ids), obj.section[ids], obj.value[ids]
+    binding, section, value = binding_of(obj.attributes.take(ids)), obj.section[ids], obj.value[ids]
     number = number_of_section.take(section, mode="clip")
     number[section == ABSOLUTE] = coff.IMAGE_SYM_ABSOLUTE
     # A common symbol is undefined, with its size for a value. Linkers align it by its size.
     value = np.where(section == COMMON, np.maximum(obj.size[ids], value), value)
-    kind = (obj.attributes[ids] & 0xF == elf.STT_FUNC) * coff.FUNCTION_TYPE
+    kind = (type_of(obj.attributes[ids]) == elf.STT_FUNC) * coff.FUNCTION_TYPE
     storage_class = np.where(binding == elf.STB_LOCAL, coff.IMAGE_SYM_CLASS_STATIC, coff.IMAGE_SYM_CLASS_EXTERNAL)
     row_of_id = np.zeros(len(obj.names), np.int64)
     row_of_id[ids] = np.arange(len(ids))

@@ -14,9 +14,12 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.targets.model import Ref, Target
 from objsmith.writer.arguments import (
+    Binding,
     Contents,
     Refusal,
+    Visibility,
     as_code,
+    attributes_of,
     check_align,
     check_integer,
     check_name,
@@ -109,6 +112,12 @@ class Draft:
             yield
         except BaseException as error:
             raise self.undo(id_count, error, what, name) from None
+
+    def claim(self, name: str | None, binding: Binding, visibility: Visibility) -> tuple[str, int, int]:
+        """Return the name, id and attributes for a new symbol."""
+        if name is None:
+            name, binding = self.ids.anonymous(), "local"
+        return name, self.ids.claim(name), attributes_of(binding, visibility)
 
     def define(self, symbol: int, section: int, value: int, size: int, attributes: int) -> None:
         """Add the definition of a claimed symbol."""

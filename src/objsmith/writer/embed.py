@@ -177,8 +177,9 @@ def _for_windows(obj: Assembled) -> ObjectFile:
     from objsmith.reading.coff_object import CoffFile
     from objsmith.writer import windows
     from objsmith.writer.coff_finisher import finish_coff
+    from objsmith.writer.coff_limits import refuse_unsupported_sections
 
-    windows.refuse_unsupported_sections(obj.sections)
+    refuse_unsupported_sections(obj.sections)
     obj = obj._replace(sections=windows.renamed(obj.sections), separate_sections=range(1, len(obj.sections)))
     finished, symbols = finish_coff(obj), finish_elf(obj).symbol_table
     return CoffFile(obj.target.machine, obj.sections, symbols, name=_NAME, chunks=lambda: encode(finished))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from objsmith.binary import as_signed
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import EXPORT_SECTION
 from objsmith.files import StrPath
@@ -22,6 +23,7 @@ from objsmith.writer.arguments import (
     check_name,
     check_path,
     natural_align,
+    type_of,
 )
 from objsmith.writer.assemble import assemble
 from objsmith.writer.assembled import Assembled
@@ -119,10 +121,8 @@ class ObjectWriter:
         draft = self._draft
         id_count = len(draft.ids)
         try:
-            if name is None:
-                name, binding = draft.ids.anonymous(), "local"
-            symbol = draft.ids.claim(name)
-            attributes = attributes_of(binding, visibility) | elf.STT_FUNC
+            name, symbol, attributes = draft.claim(name, binding, visibility)
+            attributes |= elf.STT_FUNC
             resolved = None
             if type(code) is not bytes or len(code) % draft.instruction_align:
                 if isinstance(code, Code):
@@ -261,13 +261,13 @@ class ObjectWriter:
     ) -> str:
         """Give another name to a symbol that is already defined, or to the part of it from `offset` on."""
         with self._draft.call("alias", name):
-            name, symbol, attributes = self._placer.claim(name, binding, visibility)
+            name, symbol, attributes = self._draft.claim(name, binding, visibility)
             home, value, whole, original = self._draft.definition(target)
             if home == COMMON_ID:
                 raise Refusal(f"{target!r} is a common symbol, which has no place yet", "define it with zeros()")
             offset = check_integer(offset, "offset", 0, whole)
             size = whole - offset if size is None else check_integer(size, "size", 0, whole - offset)
-        self._draft.define(symbol, home, value + offset, size, attributes | original & 0xF)
+        self._draft.define(symbol, home, value + offset, size, attributes | type_of(original))
         return name
 
     def indirect_function(
@@ -275,9 +275,9 @@ class ObjectWriter:
     ) -> str:
         """Add an IFUNC: the loader calls the function `resolver`, already defined, for the code to use."""
         with self._draft.call("indirect function", name):
-            name, symbol, attributes = self._placer.claim(name, binding, visibility)
+            name, symbol, attributes = self._draft.claim(name, binding, visibility)
             home, value, size, original = self._draft.definition(resolver)
-            if original & 0xF != elf.STT_FUNC:
+            if type_of(original) != elf.STT_FUNC:
                 raise Refusal(f"its resolver {resolver!r} is no function")
         self._draft.define(symbol, home, value, size, attributes | elf.STT_GNU_IFUNC)
         return name
@@ -287,15 +287,15 @@ class ObjectWriter:
     ) -> str:
         """Add a symbol whose address is a fixed number."""
         with self._draft.call("absolute symbol", name):
-            name, symbol, attributes = self._placer.claim(name, binding, visibility)
+            name, symbol, attributes = self._draft.claim(name, binding, visibility)
             value = check_integer(value, "value", -(1 << 63), (1 << 64) - 1)
-        self._draft.define(symbol, ABSOLUTE_ID, value - (value >= 1 << 63) * (1 << 64), 0, attributes)
+        self._draft.define(symbol, ABSOLUTE_ID, as_signed(value), 0, attributes)
         return name
 
     def common(self, name: str, size: int, *, align: int | None = None, visibility: Visibility = "default") -> str:
         """Add zeros that the linker merges with others of this name, or drops for a real definition."""
         with self._draft.call("common symbol", name):
-            name, symbol, attributes = self._placer.claim(check_name(name), "global", visibility)
+            name, symbol, attributes = self._draft.claim(check_name(name), "global", visibility)
             size = check_integer(size, "size")
             align = natural_align(size) if align is None else check_align(align)
         self._draft.define(symbol, COMMON_ID, align, size, attributes | elf.STT_OBJECT)

@@ -10,11 +10,10 @@ from objsmith.writer.arguments import (
     Refusal,
     Visibility,
     as_contents,
-    attributes_of,
+    binding_of,
     check_align,
     choose,
     encode_text,
-    is_local,
     natural_align,
     shown,
 )
@@ -33,12 +32,6 @@ class Placer:
         self.splits = dict.fromkeys(SHAPE_OF_STEM, data_sections) | {".text": function_sections}  # by stem
         self._strings: dict[bytes, str] = {}
 
-    def claim(self, name: str | None, binding: Binding, visibility: Visibility) -> tuple[str, int, int]:
-        """Return the name, id and attributes for a new symbol."""
-        if name is None:
-            name, binding = self._draft.ids.anonymous(), "local"
-        return name, self._draft.ids.claim(name), attributes_of(binding, visibility)
-
     def add_datum(
         self,
         stem: str,
@@ -56,7 +49,7 @@ class Placer:
         draft = self._draft
         id_count = len(draft.ids)
         try:
-            name, symbol, attributes = self.claim(name, binding, visibility)
+            name, symbol, attributes = draft.claim(name, binding, visibility)
             contents = as_contents(contents)
             filling, size = (contents, len(contents)) if zeros is None else (zeros, zeros)
             references = draft.check_references(refs, symbol, size, contents)
@@ -84,7 +77,7 @@ class Placer:
         draft = self._draft
         if section is None and not comdat and not self.splits[stem]:
             return draft.sections.get((stem, 0)) or draft.section(stem, SHAPE_OF_STEM[stem])
-        if comdat is True and is_local(attributes):
+        if comdat is True and binding_of(attributes) == elf.STB_LOCAL:
             what = "linkers would take a local symbol's group for another object's of the same name"
             raise Refusal(what, "make the symbol global or weak, or name a group with comdat=")
         group = draft.ids.mention(name if comdat is True else comdat, "comdat") if comdat else 0

@@ -12,7 +12,6 @@ from objsmith.writer.arguments import (
     Visibility,
     as_code,
     as_contents,
-    attributes_of,
     check_align,
     check_integer,
     choose,
@@ -93,16 +92,14 @@ class SectionWriter:
         draft, section = self._draft, self._section
         id_count = len(draft.ids)
         try:
-            if name is None:
-                name, binding = draft.ids.anonymous(), "local"
-            symbol, flags = draft.ids.claim(name), section.shape.flags
+            name, symbol, attributes = draft.claim(name, binding, visibility)
+            flags = section.shape.flags
             kind = choose(_TYPES, ("func" if flags & X else "object") if type is None else type, "type of symbol")
-            attributes = attributes_of(binding, visibility) | (elf.STT_TLS if flags & T else kind)
+            attributes |= elf.STT_TLS if flags & T else kind
             is_code = kind in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
             offset, size = draft.check_extent(offset, size, section.size, is_code=is_code)
-            if (is_code or (unwind is not None and unwind is not False) or lines is not None) and not (
-                is_code and flags & X
-            ):
+            has_tables = (unwind is not None and unwind is not False) or lines is not None
+            if (is_code or has_tables) and not (is_code and flags & X):
                 raise Refusal(f"only a function in an executable section is code; {self.name!r} has {section.shape}")
             if is_code:
                 draft.add_tables(name, symbol, size, unwind, lines)

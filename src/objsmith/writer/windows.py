@@ -1,25 +1,19 @@
-"""What an object for Windows has, and lacks, beside one for Linux: section names, pointers for a GOT, destructors."""
-
-from collections.abc import Iterator
+"""What the writer does otherwise for Windows: a trap after a last call, destructors, pointers for a GOT, names."""
 
 import numpy as np
 
-from objsmith.coff.constants import MAX_ALIGN
 from objsmith.columns.arrays import Ints, bounds_of, distinct, mask_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
-from objsmith.elf.objectfile import ABSOLUTE, COMMON, Section
-from objsmith.errors import Diagnostic, UsageError
+from objsmith.elf.objectfile import Section
 from objsmith.seh.epilogue import may_follow_call
 from objsmith.targets.references import Ref
-from objsmith.writer.arguments import check_integer
+from objsmith.writer.arguments import binding_of, check_integer
 from objsmith.writer.draft import Draft
 from objsmith.writer.layout import Layout
-from objsmith.writer.sections import DEFAULT_PRIORITY, MAX_STORED_ZEROS, RELRO, SHAPE_OF_STEM, A, Shape, stem_of
+from objsmith.writer.sections import DEFAULT_PRIORITY, RELRO, SHAPE_OF_STEM, A, Shape, stem_of
 
 _POINTER_SIZE = 8
-_MAX_COMMON_ALIGN = 16
-_MAX_SECTION_SIZE = (1 << 32) - 1
 _RETURN, _TRAP = b"\xc3", b"\xcc"
 # lea rcx, [rip + destructor]; jmp atexit. Then the offsets of those two fields.
 _REGISTER_DESTRUCTOR = bytes.fromhex("488d0d00000000 e900000000"), (3, 8)
@@ -34,7 +28,6 @@ _NAME_OF_STEM = {
     ".tbss": (".tls$", ".tls$$"),
     ".init_array": (".CRT$XCU", ".CRT$XCT"),
 }
-_SECTION_TYPES = (elf.SHT_NULL, elf.SHT_PROGBITS, elf.SHT_NOBITS, elf.SHT_INIT_ARRAY)
 
 
 def with_return_address_inside(code: bytes) -> bytes:
@@ -82,7 +75,7 @@ def through_pointers(layout: Layout) -> Ints:
         return target
     pointed = distinct(target[rows])
     names = [f".refptr.{layout.describe(symbol)}" for symbol in pointed.tolist()]
-    is_global = layout.attributes[pointed] >> 4 & 0xF != elf.STB_LOCAL
+    is_global = binding_of(layout.attributes[pointed]) != elf.STB_LOCAL
     first_id = len(layout.names) + len(names)  # the sections' symbols come first
     # A local target is this object's own, and its pointer must go if the target's group does.
     groups = [
@@ -124,58 +117,3 @@ def _renamed(section: Section) -> Section:
         if section.type == elf.SHT_NOBITS:  # a thread's variables start as a copy of what the file holds
             return section._replace(name=name, type=elf.SHT_PROGBITS, data=bytes(section.size))
     return section if name == section.name else section._replace(name=name)
-
-
-def refuse_unsupported(layout: Layout) -> None:
-    """Refuse what COFF has no way to say."""
-    refuse_unsupported_sections(layout.sections)
-    _refuse(_unsupported_symbols(layout))
-
-
-def refuse_unsupported_sections(sections: list[Section]) -> None:
-    """Refuse the sections that COFF cannot have."""
-    _refuse(_unsupported_sections(sections))
-
-
-def _refuse(faults: Iterator[tuple[str, str, str]]) -> None:
-    for place, what, hint in faults:
-        raise UsageError(Diagnostic(place, what, hint, code="not-in-coff"))
-
-
-def _unsupported_sections(sections: list[Section]) -> Iterator[tuple[str, str, str]]:
-    for section in sections:
-        place = f"section '{section.name}'"
-        if section.type not in _SECTION_TYPES:
-            hint = "use constructor() and destructor(), or a section of type progbits"
-            yield (
-                place,
-                "COFF has no note, fini_array or preinit_array sections, and no section types of one's own",
-                hint,
-            )
-        if section.align > MAX_ALIGN:
-            yield place, f"its alignment is {section.align}, and COFF allows {MAX_ALIGN}", "align it at run time"
-        limit = MAX_STORED_ZEROS if section.flags & elf.SHF_TLS else _MAX_SECTION_SIZE
-        if section.size > limit:
-            yield place, f"it has {section.size} bytes, and COFF allows {limit}", "allocate them at run time"
-
-
-def _unsupported_symbols(layout: Layout) -> Iterator[tuple[str, str, str]]:
-    attributes, section_of_id = layout.attributes, layout.section
-    is_unusual = (
-        (attributes & 0xF == elf.STT_GNU_IFUNC) | (attributes >> 4 & 0xF == elf.STB_GNU_UNIQUE) | (section_of_id < 0)
-    )
-    for symbol in where(is_unusual).tolist():
-        place, value, size = f"symbol '{layout.names[symbol]}'", layout.value[symbol], layout.size[symbol]
-        if attributes[symbol] & 0xF == elf.STT_GNU_IFUNC:
-            yield place, "COFF has no indirect functions (IFUNC)", "call through a pointer that a constructor sets"
-        if attributes[symbol] >> 4 & 0xF == elf.STB_GNU_UNIQUE:
-            yield place, 'COFF has no binding "unique"', "use comdat=True"
-        if section_of_id[symbol] == ABSOLUTE and value >> 32:
-            yield (
-                place,
-                f"its value is {value:#x}, and COFF's absolute symbols are unsigned and have 32 bits",
-                "use rodata()",
-            )
-        if section_of_id[symbol] == COMMON and (value > _MAX_COMMON_ALIGN or size > _MAX_SECTION_SIZE):
-            what = f"COFF's common symbols have under 4 GiB and are aligned to at most {_MAX_COMMON_ALIGN}"
-            yield place, f"it has {size} bytes and alignment {value}; {what}", "use zeros(..., comdat=True)"

@@ -1,30 +1,21 @@
 """The relocations that each kind of reference becomes on x86-64 under Windows."""
 
-from objsmith.targets.references import Expansion, Ref, Step
+from objsmith.targets.references import Ref, single
 from objsmith.targets.windows_x86_64.relocations import R
-
-
-def _absolute(name: str) -> tuple[Expansion]:
-    return (Expansion((Step(R[name]),)),)
-
-
-def _from_rip(immediate: int = 0) -> tuple[Expansion]:
-    """The processor counts from the instruction's end: past the field, and any immediate after it."""
-    return (Expansion((Step(R["REL32"], bias=-4 - immediate),)),)
-
+from objsmith.targets.x86_64.references import from_rip
 
 REFERENCES = {
-    Ref.CALL: _from_rip(),
-    Ref.CALLEE: _from_rip(),
-    Ref.ADDRESS: _from_rip(),
-    Ref.ADDRESS_IMM8: _from_rip(1),
-    Ref.ADDRESS_IMM16: _from_rip(2),
-    Ref.ADDRESS_IMM32: _from_rip(4),
+    Ref.CALL: from_rip(R["REL32"]),
+    Ref.CALLEE: from_rip(R["REL32"]),
+    Ref.ADDRESS: from_rip(R["REL32"]),
+    Ref.ADDRESS_IMM8: from_rip(R["REL32"], immediate=1),
+    Ref.ADDRESS_IMM16: from_rip(R["REL32"], immediate=2),
+    Ref.ADDRESS_IMM32: from_rip(R["REL32"], immediate=4),
     # Windows has no GOT. The writer adds a pointer to the target, and these refer to that pointer.
-    Ref.GOT: _from_rip(),
-    Ref.GOT_IMM8: _from_rip(1),
-    Ref.GOT_IMM32: _from_rip(4),
-    Ref.POINTER: _absolute("ADDR64"),
-    Ref.RELATIVE: _absolute("REL32"),
-    Ref.TLS_OFFSET: _absolute("SECREL"),
+    Ref.GOT: from_rip(R["REL32"]),
+    Ref.GOT_IMM8: from_rip(R["REL32"], immediate=1),
+    Ref.GOT_IMM32: from_rip(R["REL32"], immediate=4),
+    Ref.POINTER: single(R["ADDR64"]),
+    Ref.RELATIVE: single(R["REL32"]),
+    Ref.TLS_OFFSET: single(R["SECREL"]),
 }

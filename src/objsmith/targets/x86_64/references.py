@@ -1,44 +1,40 @@
 """The relocations that each kind of reference becomes on x86-64."""
 
-from objsmith.targets.references import Expansion, Ref, Step
-from objsmith.targets.relocations import Pattern
+from objsmith.targets.references import Expansion, Ref, Step, single
+from objsmith.targets.relocations import Pattern, RelocType
 from objsmith.targets.x86_64.relocations import R
 
 
-def _absolute(name: str) -> tuple[Expansion]:
-    return (Expansion((Step(R[name]),)),)
-
-
-def _from_rip(name: str, opcode: str = "", immediate: int = 0) -> tuple[Expansion]:
-    """The processor counts from the instruction's end: past the field, and any immediate after it."""
+def from_rip(reloc: RelocType, opcode: str = "", immediate: int = 0) -> tuple[Expansion]:
+    """Return the expansion for a field that counts from its instruction's end, past any immediate that follows."""
     when = Pattern.of_bytes(-len(opcode.split()), opcode) if opcode else None
-    return (Expansion((Step(R[name], bias=-4 - immediate),), when),)
+    return (Expansion((Step(reloc, bias=-4 - immediate),), when),)
 
 
 REFERENCES = {
-    Ref.CALL: _from_rip("PLT32"),
-    Ref.CALLEE: _from_rip("PLT32"),
-    Ref.ADDRESS: _from_rip("PC32"),
-    Ref.ADDRESS_IMM8: _from_rip("PC32", immediate=1),
-    Ref.ADDRESS_IMM16: _from_rip("PC32", immediate=2),
-    Ref.ADDRESS_IMM32: _from_rip("PC32", immediate=4),
+    Ref.CALL: from_rip(R["PLT32"]),
+    Ref.CALLEE: from_rip(R["PLT32"]),
+    Ref.ADDRESS: from_rip(R["PC32"]),
+    Ref.ADDRESS_IMM8: from_rip(R["PC32"], immediate=1),
+    Ref.ADDRESS_IMM16: from_rip(R["PC32"], immediate=2),
+    Ref.ADDRESS_IMM32: from_rip(R["PC32"], immediate=4),
     # The X types let a linker rewrite the bytes before the field, which it does without looking.
     Ref.GOT: (
-        *_from_rip("REX_GOTPCRELX", "48/fb 8b 05/c7"),  # mov slot(%rip), %r64
-        *_from_rip("GOTPCRELX", "ff 15"),  # call *slot(%rip)
-        *_from_rip("GOTPCRELX", "ff 25"),  # jmp *slot(%rip)
-        *_from_rip("GOTPCREL"),
+        *from_rip(R["REX_GOTPCRELX"], "48/fb 8b 05/c7"),  # mov slot(%rip), %r64
+        *from_rip(R["GOTPCRELX"], "ff 15"),  # call *slot(%rip)
+        *from_rip(R["GOTPCRELX"], "ff 25"),  # jmp *slot(%rip)
+        *from_rip(R["GOTPCREL"]),
     ),
-    Ref.GOT_IMM8: _from_rip("GOTPCREL", immediate=1),
-    Ref.GOT_IMM32: _from_rip("GOTPCREL", immediate=4),
-    Ref.POINTER: _absolute("64"),
-    Ref.RELATIVE: _absolute("PC32"),
-    Ref.TLS_LOCAL_EXEC: _absolute("TPOFF32"),
-    Ref.TLS_OFFSET: _absolute("DTPOFF32"),
+    Ref.GOT_IMM8: from_rip(R["GOTPCREL"], immediate=1),
+    Ref.GOT_IMM32: from_rip(R["GOTPCREL"], immediate=4),
+    Ref.POINTER: single(R["64"]),
+    Ref.RELATIVE: single(R["PC32"]),
+    Ref.TLS_LOCAL_EXEC: single(R["TPOFF32"]),
+    Ref.TLS_OFFSET: single(R["DTPOFF32"]),
     # Linkers replace these sequences whole, so only the psABI's own instructions will do.
     Ref.TLS_INITIAL_EXEC: (
-        *_from_rip("GOTTPOFF", "48/fb 8b 05/c7"),  # mov slot(%rip), %r64
-        *_from_rip("GOTTPOFF", "48/fb 03 05/c7"),  # add slot(%rip), %r64
+        *from_rip(R["GOTTPOFF"], "48/fb 8b 05/c7"),  # mov slot(%rip), %r64
+        *from_rip(R["GOTTPOFF"], "48/fb 03 05/c7"),  # add slot(%rip), %r64
     ),
     Ref.TLS_GENERAL_DYNAMIC: tuple(
         Expansion((Step(R["TLSGD"], bias=-4),), Pattern.of_bytes(-4, f"66 48 8d 3d .. .. .. .. {call}"))
