@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+MAX_FAULTS = 20  # how many faults of one kind an error lists
+
 
 class Diagnostic(NamedTuple):
     """One fault: where it is, what it is (with the offending value), and the way out.

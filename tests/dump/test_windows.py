@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from objsmith import WINDOWS_X86_64, ObjectWriter, Ref, link
+from objsmith import WINDOWS_X86_64, ObjectWriter, Ref, link, read
 from objsmith.cli.main import main
 from support import wine
 from support.tools import need_module, run
@@ -61,6 +61,19 @@ def test_an_objects_tables_are_llvms(dump):
     (group,) = [one for one in facts["groups"] if one["signature"] == "main"]
     assert [facts["sections"][index - 1]["name"] for index in group["sections"]] == [".text", ".xdata", ".pdata"]
     assert sorted(facts["directives"]) == ["/EXPORT:counter,DATA", "/EXPORT:leaf", "/EXPORT:pointer,DATA"]
+
+
+def test_a_quoted_directive_is_shown_whole(dump):
+    wine.save("a.obj", wine.compile_c('#pragma comment(lib, "my tools.lib")\nint x;'))
+    assert dump("a.obj", "--json")["directives"] == ['/DEFAULTLIB:"my tools.lib"']
+
+
+def test_a_long_source_name_from_gnu_as_is_read_from_the_string_table(dump):
+    name = "a_source_file_with_a_long_name.c"
+    Path("a.s").write_text(f'.file "{name}"\nret\n')
+    run(wine.mingw("as"), "a.s", "-o", "a.obj")
+    assert name in [one["name"] for one in dump("a.obj", "--json")["symbols"][0]["entries"]]
+    assert [one.name for one in read("a.obj").symbols if one.type == "file"] == [name]
 
 
 @pytest.mark.parametrize("linker", ["objsmith", "MinGW"])

@@ -222,7 +222,7 @@ def test_cxx_exceptions_are_refused_by_name():
 @pytest.mark.parametrize(
     ("code", "other", "expected"),
     [
-        ("movl $main, %eax", "", "position-dependent"),
+        ("movl $main, %eax", "", "needs-fixed-address"),
         ("lea number(%rip), %rax", ".globl number; number = 5", "absolute-symbol"),
         (".weak nothing; lea nothing(%rip), %rax", "", "absent-symbol"),
         ("mov PyExc_TypeError(%rip), %rax", "", "imported-variable"),
@@ -231,8 +231,8 @@ def test_cxx_exceptions_are_refused_by_name():
         ("mov mine(%rip), %eax", '.section .tls$,"dw"; .globl mine; mine: .long 0', "thread-local-mismatch"),
         ("mov plain@secrel32(%rax), %eax", ".data; .globl plain; plain: .long 0", "thread-local-mismatch"),
         ('ret; .section .tls$,"dw"; .quad _Py_NoneStruct', "", "thread-local-pointer"),
-        ('lea note(%rip), %rax; .section .debug$S,"dr"; note: .long 0', "", "dropped-section"),
-        ("lea last+0x7fffffff(%rip), %rax", ".data; .globl last; last: .long 0", "relocation-overflow"),
+        ('lea note(%rip), %rax; .section .debug$S,"dr"; note: .long 0', "", "discarded-section"),
+        ("lea last+0x7fffffff(%rip), %rax", ".data; .globl last; last: .long 0", "relocation-out-of-range"),
     ],
 )
 def test_a_reference_that_cannot_work_is_refused(code, other, expected):

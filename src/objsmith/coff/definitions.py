@@ -92,8 +92,7 @@ class _Parser:
     def _export(self) -> Export:
         export = Export(self._name())
         if self._accept("="):
-            other = self._name()
-            export = export._replace(forward=other) if b"." in other else export._replace(symbol=other)
+            export = export.standing_for(self._name())
         while True:
             if re.fullmatch(r"@[0-9]*|@0[xX]\w+", self._peek()):
                 ordinal = self._number(self._take()[1:] or self._take(), MAX_ORDINAL)

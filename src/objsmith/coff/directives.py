@@ -42,7 +42,7 @@ class Directives:
 
     def needed_names(self) -> list[bytes]:
         """Return the symbols that must be linked, though nothing may refer to them."""
-        return [*(export.symbol or export.name for export in self.exports if not export.forward), *self.included]
+        return [*(export.own_symbol for export in self.exports if not export.forward), *self.included]
 
     def names(self) -> list[bytes]:
         """Return all the symbols that the linker must be able to look up."""
@@ -54,7 +54,7 @@ def read_directives(objects: Objects) -> dict[int, Directives]:
     found: dict[int, Directives] = {}
     for section in objects.sections_named(b".drectve").tolist():
         directives = found.setdefault(int(objects.sections.file[section]), Directives())
-        for word in _WORD.findall(objects.contents(section).decode("utf-8-sig", "surrogateescape")):
+        for word in directive_words(objects.contents(section)):
             option, _, value = word.replace('"', "").partition(":")
             try:
                 _follow(directives, option[1:].lower() if option.startswith(("/", "-")) else "", value)
@@ -66,6 +66,11 @@ def read_directives(objects: Objects) -> dict[int, Directives]:
         directives = found.setdefault(int(objects.sections.file[section]), Directives())
         directives.hidden += objects.contents(section).split(b"\0")
     return found
+
+
+def directive_words(section: bytes) -> list[str]:
+    """Split a `.drectve` section into its options. Quotes keep spaces within one."""
+    return _WORD.findall(section.decode("utf-8-sig", "surrogateescape"))
 
 
 def _follow(directives: Directives, option: str, value: str) -> None:
@@ -115,7 +120,7 @@ def _export(value: str) -> Export:
     name, has_other, other = names.partition("=")
     export = Export(_name(name))
     if has_other:
-        export = export._replace(forward=_name(other)) if "." in other else export._replace(symbol=_name(other))
+        export = export.standing_for(_name(other))
     for mark in map(str.upper, marks):
         if mark.startswith("@"):
             export = export._replace(ordinal=_number(mark[1:], MAX_ORDINAL))

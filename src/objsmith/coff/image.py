@@ -152,18 +152,10 @@ class Image(Frozen):
         start, count = self.header["symbols_offset"], self.header["symbol_count"]
         headers = np.zeros(len(self.sections), records.SECTION_HEADER)
         headers["name"] = [section.name for section in self.sections]
-        fields = (
-            self.header["machine"],
-            len(headers),
-            0,
-            records.FILE_HEADER.itemsize + headers.nbytes,
-            count * bool(start),
-            0,
-            0,
-        )
-        return (
-            np.array(fields, records.FILE_HEADER).tobytes() + headers.tobytes() + (self.data[start:] if start else b"")
-        )
+        header = np.zeros(1, records.FILE_HEADER)
+        header["machine"], header["section_count"] = self.header["machine"], len(headers)
+        header["symbols_offset"], header["symbol_count"] = header.nbytes + headers.nbytes, count if start else 0
+        return header.tobytes() + headers.tobytes() + (self.data[start:] if start else b"")
 
     def error(self, what: str) -> FormatError:
         """Return the error for some damage."""

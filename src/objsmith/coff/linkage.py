@@ -18,6 +18,20 @@ class Export(NamedTuple):
     is_private: bool = False  # it is left out of import libraries
     public_name: bytes = b""  # what the DLL lists, if that is not `name`
 
+    @property
+    def listed_name(self) -> bytes:
+        """What the DLL's export table calls it."""
+        return self.public_name or self.name
+
+    @property
+    def own_symbol(self) -> bytes:
+        """The symbol that the objects must define for it; empty if it is forwarded."""
+        return b"" if self.forward else self.symbol or self.name
+
+    def standing_for(self, other: bytes) -> "Export":
+        """Return the export as `NAME=other` defines it: a dot marks another DLL's export."""
+        return self._replace(forward=other) if b"." in other else self._replace(symbol=other)
+
 
 class Import(NamedTuple):
     """Where a name comes from when the program starts."""
@@ -33,7 +47,7 @@ def imports_of(dll: bytes, exports: list[Export]) -> dict[bytes, Import]:
     return {
         export.name: Import(dll, b"", export.is_data, export.ordinal)
         if export.is_nameless
-        else Import(dll, export.public_name or export.name, export.is_data)
+        else Import(dll, export.listed_name, export.is_data)
         for export in exports
         if export.name and not export.is_private
     }

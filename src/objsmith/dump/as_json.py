@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from objsmith.dump.report import Report
-from objsmith.dump.table import Facts, Memo, Table
+from objsmith.dump.table import Facts, Spellings, Table
 from objsmith.dwarf.frame_program import Rules
 from objsmith.errors import printable
 
@@ -33,7 +33,7 @@ class _Speller:
     """Turns rules into text, once for all the records that share them."""
 
     def __init__(self) -> None:
-        self._texts = Memo(str)
+        self._texts = Spellings(str)
         # By the identity of a list of rules, which is kept so that it stays unique.
         self._columns: dict[int, tuple[list[Rules], tuple[int, ...], Facts]] = {}
 

@@ -21,7 +21,7 @@ from objsmith.dump.layout import (
     text_width,
 )
 from objsmith.dump.report import Report
-from objsmith.dump.table import Facts, Memo, Table
+from objsmith.dump.table import Facts, Spellings, Table
 from objsmith.dwarf.frame_program import Rules
 
 _KIND_OF_TYPE = {"REL": "object", "EXEC": "program", "DYN": "shared library", "DLL": "library", "IMPORT": "import"}
@@ -59,8 +59,8 @@ class _Page:
     def __init__(self, style: Style) -> None:
         self._style = style
         self._table, self._paint = style.table, style.paint
-        self._rule_texts = Memo(lambda rule: str(rule) if rule else "-")
-        self._addends = Memo(lambda addend: f"{addend:+#x}" if addend else "")
+        self._rule_texts = Spellings(lambda rule: str(rule) if rule else "-")
+        self._addends = Spellings(lambda addend: f"{addend:+#x}" if addend else "")
         # By the identity of a list of rules, which is kept so that it stays unique.
         self._rule_tables: dict[tuple[int, int], tuple[list[Rules], str, list[int]]] = {}
 

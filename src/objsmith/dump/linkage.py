@@ -8,7 +8,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, expand_ranges, run_starts, where
 from objsmith.dump import names
-from objsmith.dump.table import Facts, Memo, Table, all_printable
+from objsmith.dump.table import Facts, Spellings, Table, all_printable
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ABSOLUTE, COMMON
 from objsmith.elf.versions import read_definitions, read_needs
@@ -76,7 +76,7 @@ class Linkage:
         counts = np.diff(symbols.bounds)
         section = np.array([*self._section_names, ""], object)[symbols.section_row]
         special = where(symbols.section_row == NONE)
-        spell = Memo(lambda index: _SPECIAL_SECTIONS.get(index) or f"[{index}]")
+        spell = Spellings(lambda index: _SPECIAL_SECTIONS.get(index) or f"[{index}]")
         section[special] = spell.each(map(symbols.section.__getitem__, special.tolist()))
         return {
             "index": expand_ranges(np.zeros_like(counts), counts).tolist(),

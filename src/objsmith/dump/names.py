@@ -5,7 +5,7 @@ from types import ModuleType
 
 from objsmith import targets
 from objsmith.coff.constants import IMAGE_FILE_MACHINE_AMD64
-from objsmith.dump.table import Memo
+from objsmith.dump.table import Spellings
 from objsmith.elf import constants as elf
 from objsmith.targets.model import Target
 
@@ -19,12 +19,12 @@ def constants(module: ModuleType, prefix: str, skip: str = " ") -> dict[int, str
     }
 
 
-def named_numbers(known: dict[int, str]) -> Memo:
+def named_numbers(known: dict[int, str]) -> Spellings:
     """Return a table that spells numbers."""
-    return Memo(lambda number: known.get(number) or f"{number:#x}")
+    return Spellings(lambda number: known.get(number) or f"{number:#x}")
 
 
-def named_flags(known: dict[int, str], separator: str) -> Memo:
+def named_flags(known: dict[int, str], separator: str) -> Spellings:
     """Return a table that spells sets of flags."""
 
     def spell(flags: int) -> str:
@@ -32,7 +32,7 @@ def named_flags(known: dict[int, str], separator: str) -> Memo:
         others = flags & ~sum(known)
         return f"{names} {others:#x}".lstrip() if others else names
 
-    return Memo(spell)
+    return Spellings(spell)
 
 
 _BINDINGS, _SYMBOL_TYPES = constants(elf, "STB_"), constants(elf, "STT_")
@@ -73,9 +73,9 @@ SECTION_FLAGS = named_flags(
     "",
 )
 # By a symbol's `info` or `other` byte.
-BINDINGS = Memo(lambda info: _BINDINGS.get(info >> 4) or f"{info >> 4:#x}")
-SYMBOL_TYPES = Memo(lambda info: _SYMBOL_TYPES.get(info & 0xF) or f"{info & 0xF:#x}")
-VISIBILITIES = Memo(lambda other: _VISIBILITIES[other & 3])
+BINDINGS = Spellings(lambda info: _BINDINGS.get(info >> 4) or f"{info >> 4:#x}")
+SYMBOL_TYPES = Spellings(lambda info: _SYMBOL_TYPES.get(info & 0xF) or f"{info & 0xF:#x}")
+VISIBILITIES = Spellings(lambda other: _VISIBILITIES[other & 3])
 
 
 def target_of(machine: int) -> Target | None:
@@ -84,7 +84,7 @@ def target_of(machine: int) -> Target | None:
 
 
 @cache
-def relocation_types(machine: int) -> Memo:
+def relocation_types(machine: int) -> Spellings:
     """Return the names of a machine's relocation types."""
     target = target_of(machine)
     return named_numbers({reloc.number: reloc.name for reloc in target.relocations} if target else {})

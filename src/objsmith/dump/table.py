@@ -46,8 +46,8 @@ class Table:
         return list(map(dict, map(zip, repeat(tuple(self._columns)), rows)))
 
 
-class Memo(dict[Any, str]):
-    """A function's results by argument. In `each`, a hit runs no Python code."""
+class Spellings(dict[Any, str]):
+    """The text for each value, worked out once. In `each`, a hit runs no Python code."""
 
     def __init__(self, function: Callable[[Any], str]) -> None:
         self._function = function

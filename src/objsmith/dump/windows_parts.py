@@ -14,7 +14,7 @@ from objsmith.dump import names, windows_structure
 from objsmith.dump.functions import Function, Label, all_functions
 from objsmith.dump.parts import Parts
 from objsmith.dump.sizes import Sizes
-from objsmith.dump.table import Facts, Memo, Table, all_printable
+from objsmith.dump.table import Facts, Spellings, Table, all_printable
 from objsmith.dump.windows_files import WindowsFile
 from objsmith.dwarf.line_reader import LineRow, read_sequences
 from objsmith.dwarf.unwind_record import UnwindRecord
@@ -68,7 +68,7 @@ class WindowsParts(Parts):
         file, sections = self._file, self._file.sections
         headers = records.FILE_HEADER.itemsize + records.SECTION_HEADER.itemsize * len(sections)
         headers = file.image.optional["headers_size"] if file.image else file.size if file.imported else headers
-        is_loaded = [not one.flags & (coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_MEM_DISCARDABLE) for one in sections]
+        is_loaded = [not one.flags & coff.NOT_LOADED for one in sections]
         rows = [(one.name, one.stored_size, one.size * loaded) for one, loaded in zip(sections, is_loaded, strict=True)]
         if file.is_object:
             relocations = records.RELOCATION.itemsize * len(file.objects.relocations.type)
@@ -140,7 +140,7 @@ class WindowsParts(Parts):
         record_size = (records.BIG_SYMBOL if is_big else records.SYMBOL).itemsize
         for row in np.flatnonzero(symbols.storage_class == coff.IMAGE_SYM_CLASS_FILE).tolist():
             shown[row] = printable(objects.source_name(row, record_size))
-        section_names = Memo(lambda index: _SPECIAL_SECTIONS.get(index) or printable(file.section_name(index + 1)))
+        section_names = Spellings(lambda index: _SPECIAL_SECTIONS.get(index) or printable(file.section_name(index + 1)))
         starts = np.array([*(one.address for one in file.sections), *[0] * len(_SPECIAL_SECTIONS)])
         value = symbols.value + starts[symbols.section]
         entries = Table(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from objsmith.coff import constants as coff
 from objsmith.coff import image_records as pe
+from objsmith.coff.directives import directive_words
 from objsmith.columns.arrays import NONE, group_rows
 from objsmith.dump import names
 from objsmith.dump.table import Facts, Table
@@ -80,5 +81,4 @@ def directories(file: WindowsFile) -> Table:
 
 def directives(file: WindowsFile) -> list[str]:
     """Return an object's options for the linker."""
-    text = b" ".join(map(file.contents, file.named(".drectve")))
-    return [printable(word) for word in text.replace(b"\0", b" ").split()]
+    return [printable(word) for number in file.named(".drectve") for word in directive_words(file.contents(number))]

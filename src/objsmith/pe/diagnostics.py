@@ -1,53 +1,33 @@
 """Explain why a link fails."""
 
+import re
 from collections.abc import Callable
 
 from objsmith.binary import decode_name
 from objsmith.coff.linkage import SLOT_PREFIX
 from objsmith.coff.tables import UNDEFINED, Objects
 from objsmith.columns.arrays import Ints, where
-from objsmith.errors import Diagnostic
+from objsmith.errors import MAX_FAULTS, Diagnostic
 from objsmith.linking.spelling import demangle, misspellings
 from objsmith.pe.system import system_import
-from objsmith.targets.windows_x86_64.relocations import R
-
-MAX_SHOWN = 20
+from objsmith.targets.relocations import RelocType
+from objsmith.targets.windows_x86_64 import WINDOWS_X86_64
 
 _SHOWN_REFERENCES = 3
-_TYPES = {row.number: row for row in R.values()}
 _DEFINE_IT = "link the object or archive that defines it; for a DLL's name, link that DLL, its .lib or a .def file"
 _NO_CXX = "C++ exceptions and the C++ library are not supported on Windows; compile with -fno-exceptions -fno-rtti"
-_HINT_OF_PREFIX = {
-    (
-        b"__mingw_",
-        b"__ms_",
-        b"__iob_func",
-    ): "that is in MinGW's own library: compile with -D_UCRT -D__USE_MINGW_ANSI_STDIO=0",
-    (
-        b"??",
-        b"_Cxx",
-        b"__cxa_",
-        b"__gxx_",
-        b"_Unwind_",
-        b"_ZNSt",
-        b"_ZSt",
-        b"_ZTVN10__cxxabi",
-        b"_Init_thread",
-    ): _NO_CXX,
-    (
-        b"__atomic_",
-    ): "align the variable to its size; for 16 bytes, compile with -mcx16 (in llvmlite, features='+cx16')",
-    (b"__emutls_",): "MinGW's gcc emulates thread-locals; compile this file with clang, which uses Windows' own",
-    (
-        b"Py",
-        b"_Py",
-    ): "only CPython's stable ABI is built in: pass that version's DLL, as in libraries=['python311.dll']",
+_HINT_OF_NAMES = {  # by a pattern for the start of a name
+    rb"__mingw_|__ms_|__iob_func": "that is in MinGW's own library: compile with -D_UCRT -D__USE_MINGW_ANSI_STDIO=0",
+    rb"\?\?|_Cxx|__cxa_|__gxx_|_Unwind_|_ZN?St|_ZTVN10__cxxabi|_Init_thread": _NO_CXX,
+    rb"__atomic_": "align the variable to its size; for 16 bytes, compile with -mcx16 (in llvmlite, features='+cx16')",
+    rb"__emutls_": "MinGW's gcc emulates thread-locals; compile this file with clang, which uses Windows' own",
+    rb"_?Py": "only CPython's stable ABI is built in: pass that version's DLL, as in libraries=['python311.dll']",
 }
 
 
 def relocation_faults(objects: Objects, rows: Ints, code: str, what: str, hint: str) -> list[Diagnostic]:
     """Describe relocations that have one fault."""
-    return _first_few([int(row) for row in rows], lambda row: _about_relocation(objects, row, code, f": {what}", hint))
+    return _first_few(rows.tolist(), lambda row: _about_relocation(objects, row, code, what, hint))
 
 
 def overflows(objects: Objects, failures: list[tuple[int, int]]) -> list[Diagnostic]:
@@ -55,9 +35,9 @@ def overflows(objects: Objects, failures: list[tuple[int, int]]) -> list[Diagnos
     value_of_row = dict(failures)
 
     def describe(row: int) -> Diagnostic:
-        fits = _TYPES[int(objects.relocations.type[row])].fits or range(0)
-        what = f": the value {value_of_row[row]:#x} is not between {fits.start:#x} and {fits.stop - 1:#x}"
-        return _about_relocation(objects, row, "relocation-overflow", what, "check the addend")
+        value, fits = value_of_row[row], _type_of(objects, row).fits or range(0)
+        what = f"the value {value:#x} is not between {fits.start:#x} and {fits.stop - 1:#x}"
+        return _about_relocation(objects, row, "relocation-out-of-range", what, "check the addend", value=value)
 
     return _first_few([*value_of_row], describe)
 
@@ -77,7 +57,7 @@ def duplicate_symbols(objects: Objects, first: Ints, second: Ints) -> list[Diagn
 def undefined_symbols(
     objects: Objects, names: list[bytes], references: list[Ints], remarks: list[str]
 ) -> list[Diagnostic]:
-    """Describe undefined names. `references` has the relocations that use each of the first MAX_SHOWN."""
+    """Describe undefined names. `references` has the relocations that use each of the first MAX_FAULTS."""
 
     def describe(position: int) -> Diagnostic:
         name, rows = names[position], references[position]
@@ -110,8 +90,8 @@ def _guess(objects: Objects, name: bytes) -> str:
         return f"{objects.labels[symbols.file[row]]} defines it as a local (static) symbol: make it global"
     if name == b"main":
         return 'define main, wmain, WinMain or wWinMain; for a DLL, pass kind="shared" (--shared)'
-    for prefixes, hint in _HINT_OF_PREFIX.items():
-        if name.startswith(prefixes):
+    for pattern, hint in _HINT_OF_NAMES.items():
+        if re.match(pattern, name):
             return hint
     for guess in misspellings(name):
         if guess in row_of_text and symbols.is_global[row := row_of_text[guess]]:
@@ -121,11 +101,14 @@ def _guess(objects: Objects, name: bytes) -> str:
     return _DEFINE_IT
 
 
-def _about_relocation(objects: Objects, row: int, code: str, what: str, hint: str) -> Diagnostic:
-    relocations = objects.relocations
-    name, kind = objects.symbol_name(int(relocations.symbol[row])), _TYPES[int(relocations.type[row])].name
-    what = f"{kind} cannot refer to '{demangle(name)}'{what}"
-    return Diagnostic(_relocation_place(objects, row), what, hint, code=code, values={"symbol": name})
+def _about_relocation(objects: Objects, row: int, code: str, what: str, hint: str, **values: int) -> Diagnostic:
+    name, kind = objects.symbol_name(int(objects.relocations.symbol[row])), _type_of(objects, row).name
+    what, place = f"{kind} cannot refer to '{demangle(name)}': {what}", _relocation_place(objects, row)
+    return Diagnostic(place, what, hint, code=code, values={"symbol": name, "relocation": kind, **values})
+
+
+def _type_of(objects: Objects, row: int) -> RelocType:
+    return WINDOWS_X86_64.reloc_by_number[int(objects.relocations.type[row])]
 
 
 def _relocation_place(objects: Objects, row: int) -> str:
@@ -133,7 +116,7 @@ def _relocation_place(objects: Objects, row: int) -> str:
 
 
 def _first_few(items: list[int], describe: Callable[[int], Diagnostic]) -> list[Diagnostic]:
-    found = [describe(item) for item in items[:MAX_SHOWN]]
-    if len(items) > MAX_SHOWN:
-        found.append(Diagnostic("", f"and {len(items) - MAX_SHOWN} more faults of this kind"))
+    found = [describe(item) for item in items[:MAX_FAULTS]]
+    if len(items) > MAX_FAULTS:
+        found.append(Diagnostic("", f"and {len(items) - MAX_FAULTS} more faults of this kind"))
     return found

@@ -21,9 +21,10 @@ from objsmith.pe.plan import COMMONS, Plan
 from objsmith.pe.pointers import LOCAL_SLOTS, PATCHES, encode_base_relocations
 from objsmith.pe.scan import Uses
 from objsmith.pe.settings import Settings
+from objsmith.targets.windows_x86_64 import WINDOWS_X86_64
 from objsmith.targets.windows_x86_64.relocations import R
 
-_TYPES = {row.number: row for row in R.values()}
+_TYPES = WINDOWS_X86_64.reloc_by_number
 _BREAKPOINT = 0xCC  # int3, between functions
 
 

@@ -64,7 +64,7 @@ class ExportTable(Frozen):
         return offsets
 
     def _texts(self) -> list[bytes]:
-        listed = [export.public_name or export.name for export in self.entries if not export.is_nameless]
+        listed = [export.listed_name for export in self.entries if not export.is_nameless]
         forwards = [export.forward for export in self.entries if export.forward]
         return [text + b"\0" for text in (self.dll, *listed, *forwards)]
 

@@ -37,7 +37,7 @@ def is_glob(pattern: bytes) -> bool:
 
 def exported_names(options: Options, definitions: Sequence[Export]) -> list[bytes]:
     """Return the symbols that `exports=` and the output's .def files name, and that must therefore be linked."""
-    listed = [export.symbol or export.name for export in definitions if not export.forward]
+    listed = [export.own_symbol for export in definitions if not export.forward]
     return listed + [pattern for pattern in options.exports or () if not is_glob(pattern)]
 
 
@@ -70,8 +70,8 @@ def _marked(inputs: Inputs, names: Names, settings: Settings) -> dict[bytes, tup
     marked: dict[bytes, tuple[Export, int]] = {}
     for exports in [item.exports for item in inputs.definitions] + [item.exports for item in settings.directives]:
         for export in exports:
-            name = NONE if export.forward else names.of_request[export.symbol or export.name]
-            earlier, earlier_name = marked.setdefault(export.public_name or export.name, (export, name))
+            name = NONE if export.forward else names.of_request[export.own_symbol]
+            earlier, earlier_name = marked.setdefault(export.listed_name, (export, name))
             if (earlier_name, earlier.forward) != (name, export.forward):
                 what = f"two different things are exported as '{decode_name(export.name)}'"
                 raise LinkError(Diagnostic("", what, "give one of them another name"))

@@ -33,7 +33,7 @@ from objsmith.pe.resolution import resolve
 from objsmith.pe.resolved import Resolved
 from objsmith.pe.scan import find_uses, scan
 from objsmith.pe.selection import select
-from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, choose_entry, settle
+from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, TLS_DIRECTORY, choose_entry, settle
 
 
 def link_image(options: Options) -> LinkedImage:
@@ -45,8 +45,9 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     run = stopwatch.run
     link = _resolve(options, stopwatch, included)
     inputs, names, resolution, settings = link.inputs, link.names, link.resolution, link.settings
-    objects, tls = inputs.objects, link.tls_directory
-    check_import_lists(link)
+    objects = inputs.objects
+    tls = resolution.target_of(TLS_DIRECTORY) if resolution.defines(TLS_DIRECTORY) else NONE
+    check_import_lists(inputs, names, resolution)
     exports = run(choose_exports, options, inputs, names, resolution, settings)
     roots = resolution.target_of_name[np.concatenate([link.roots, exports.name[exports.name != NONE]])]
 
@@ -56,22 +57,23 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
         sections = sections[run(graph.reached)[sections]]
     uses = run(find_uses, objects, resolution, sections)
     externals = run(bind_externals, inputs, names, resolution, sections, uses.target, roots)
-    check_defined(link, uses, externals)
+    check_defined(inputs, names, resolution, link.roots, link.missing_libraries, uses, externals)
     scanned = run(scan, objects, uses, externals, tls)
-    check_relocations(link, uses, scanned)
+    check_relocations(objects, uses, scanned)
     if len(scanned.patched) and not included:
         # Pointers to DLLs' variables need more start-up code. They are rare, so simply start over with it.
         return _link(options, stopwatch, [POINTER_PATCHER])
-    check_entry(link, externals)
-    check_thread_locals(link, sections)
-    warnings = check_start_up(link, sections, options.is_dll)
+    check_entry(objects, resolution, externals, settings.entry)
+    check_thread_locals(objects, resolution, sections)
+    warnings = check_start_up(inputs, resolution, sections, settings.entry, options.is_dll)
 
     dll = options.name or next((item.module for item in inputs.definitions if item.module), b"")
     export_table = run(plan_exports, dll, exports, inputs, names, resolution, externals)
     plan = run(plan_image, objects, sections, uses, scanned, externals, export_table, resolution.commons)
     layout = run(lay_out, objects, plan.sections, plan.parts, settings, plan.has_rebasing)
     address = run(target_addresses, objects, plan, layout, image_base(options.is_dll))
-    data = run(emit, objects, plan, layout, address, link.target_of(settings.entry), tls, settings, options.is_dll)
+    entry = resolution.target_of(settings.entry)
+    data = run(emit, objects, plan, layout, address, entry, tls, settings, options.is_dll)
     return LinkedImage(data, options.is_dll, tuple(warnings), stopwatch.seconds, link, graph, plan, layout, address)
 
 

@@ -45,10 +45,8 @@ def why(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[s
 
 def _why_file(link: Resolved, file: int) -> list[str]:
     selection = link.selection
-    reason, referrer = (
-        selection.selector.reasons(),
-        lookup(selection.references.file, selection.selector.referrers(), NONE),
-    )
+    reason = selection.selector.reasons()
+    referrer = lookup(selection.references.file, selection.selector.referrers(), NONE)
 
     def spell(name: int) -> str:
         return demangle(link.names.texts(np.array([name]))[0])

@@ -36,11 +36,20 @@ class Resolution(Frozen):
     target_of_name: Ints
     is_required: Mask  # by name: some reference to it is not weak
     commons: Commons
+    name_of_request: dict[bytes, int]  # `Names.of_request`
 
     @property
     def first_external(self) -> int:
         """The target of name 0, if no object defines it."""
         return len(self.target_of_symbol)
+
+    def target_of(self, request: bytes) -> int:
+        """Return the target of a name that was passed to `number_names`, or that a directive mentions."""
+        return int(self.target_of_name[self.name_of_request[request]])
+
+    def defines(self, request: bytes) -> bool:
+        """Tell whether an object defines such a name."""
+        return self.target_of(request) < self.first_external
 
 
 def resolve(inputs: Inputs, names: Names, selection: Selection) -> Resolution:
@@ -77,7 +86,8 @@ def resolve(inputs: Inputs, names: Names, selection: Selection) -> Resolution:
     target_of_symbol = np.arange(first_external)
     target_of_symbol[rows] = target_of_name[name]
     commons = _commons(inputs, names, selection, rows[is_common], target_of_symbol)
-    return Resolution(sections[is_kept[sections]], target_of_symbol, target_of_name, is_required, commons)
+    kept = sections[is_kept[sections]]
+    return Resolution(kept, target_of_symbol, target_of_name, is_required, commons, names.of_request)
 
 
 def _aliases(inputs: Inputs, names: Names, weak: Ints) -> dict[int, int]:

@@ -18,11 +18,11 @@ _REFERENCE_POINTER = b".rdata$.refptr."
 
 # By code: what is wrong with a relocation, and the way out.
 FAULTS = {
-    "dropped-section": (
+    "discarded-section": (
         "its section is not in the output",
         "refer to a COMDAT from outside by a global name; debug and linker-only sections cannot be referred to",
     ),
-    "position-dependent": (
+    "needs-fixed-address": (
         "a 32-bit address does not work in an image that Windows may load anywhere",
         "address it relative to %rip",
     ),
@@ -109,7 +109,7 @@ def scan(objects: Objects, uses: Uses, externals: Externals, tls: int) -> Scanne
     kind, is_pointer = externals.kind[uses.target], uses.type == _ADDR64
     is_thread_local = in_groups(objects, THREAD_LOCALS)
     faults = {
-        "position-dependent": where((uses.type == _ADDR32) & (kind != Kind.NUMBER) & (kind != Kind.ABSENT)),
+        "needs-fixed-address": where((uses.type == _ADDR32) & (kind != Kind.NUMBER) & (kind != Kind.ABSENT)),
         "thread-local-mismatch": _thread_local_mismatches(objects, uses, is_thread_local, tls),
         "gnu-weak-definition": miscounted_by_gnu_as(objects, uses),
     }
@@ -123,7 +123,7 @@ def scan(objects: Objects, uses: Uses, externals: Externals, tls: int) -> Scanne
     is_branch &= is_instruction
     is_variable, is_absent = kind == Kind.VARIABLE, kind == Kind.ABSENT
     faults |= {
-        "dropped-section": rows[kind == Kind.DROPPED],
+        "discarded-section": rows[kind == Kind.DROPPED],
         "absolute-symbol": rows[(kind == Kind.NUMBER) & ~is_absolute],
         "absent-symbol": rows[is_absent & ~is_absolute & ~is_branch],
         "imported-variable": rows[is_variable & ~is_pointer],

@@ -29,7 +29,6 @@ _ELF_FLAG_OF_FLAG = {
     coff.IMAGE_SCN_LNK_REMOVE: elf.SHF_EXCLUDE,
     coff.IMAGE_SCN_LNK_COMDAT: elf.SHF_GROUP,
 }
-_NOT_LOADED = coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO | coff.IMAGE_SCN_MEM_DISCARDABLE
 
 
 class CoffFile(ObjectFile):
@@ -59,7 +58,7 @@ def _section(objects: tables.Objects, row: int) -> Section:
     table = objects.sections
     given, name = int(table.flags[row]), decode_name(objects.section_names[table.name[row]])
     flags = sum(ours for theirs, ours in _ELF_FLAG_OF_FLAG.items() if given & theirs)
-    flags |= elf.SHF_ALLOC * (not given & _NOT_LOADED) | elf.SHF_TLS * (name.partition("$")[0] == ".tls")
+    flags |= elf.SHF_ALLOC * (not given & coff.NOT_LOADED) | elf.SHF_TLS * (name.partition("$")[0] == ".tls")
     kind = elf.SHT_NOBITS if given & coff.IMAGE_SCN_CNT_UNINITIALIZED_DATA else elf.SHT_PROGBITS
     start = int(table.start[row])
     data = objects.data.data[start : start + table.size[row]] if start >= 0 else b""
@@ -80,9 +79,7 @@ def _symbols(objects: tables.Objects, order: Ints, record_size: int) -> SymbolTa
     is_undefined = (section == tables.UNDEFINED) | (table.is_weak[order] & (section == tables.ABSOLUTE) & (value == 0))
     place = np.select([is_undefined, is_common, section < 0], [elf.SHN_UNDEF, COMMON, ABSOLUTE], section + 1)
     names = objects.symbol_names(order).tolist()
-    for row in where(is_file).tolist():  # its name is in the records after it
-        names[row] = (
-            objects.data[record[row] + record_size :][: aux_count[row] * record_size].tobytes().partition(b"\0")[0]
-        )
+    for row in where(is_file).tolist():
+        names[row] = objects.source_name(int(order[row]), record_size)
     columns = binding << 4 | kind, np.zeros_like(value), place, value * ~is_common, value * is_common
     return SymbolTable(Strings.of([b"", *names]), *(np.append(0, column) for column in columns))

@@ -120,10 +120,8 @@ class _ImageFile(_File):
         self._image = image
 
     def entries(self) -> list[Place]:
-        start, count = (
-            self._image.directories[Directory.EXCEPTION][0],
-            len(self._image.directory(Directory.EXCEPTION, RUNTIME_FUNCTION)),
-        )
+        start, _ = self._image.directories[Directory.EXCEPTION]
+        count = len(self._image.directory(Directory.EXCEPTION, RUNTIME_FUNCTION))
         return [(0, start + number * RUNTIME_FUNCTION.itemsize) for number in range(count)]
 
     def cursor(self, place: Place) -> Cursor:
