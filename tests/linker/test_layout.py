@@ -2,6 +2,9 @@
 
 import pytest
 
+from objsmith.linker.api import link_file
+from objsmith.linker.model.layout_rules import ORPHANS, LayoutRules, Rule
+from objsmith.linker.model.options import Input, LinkOptions
 from support.linking import HELLO, Elf
 
 DATA = 'int data = 1, zero; int main(void) { printf("%d", data + zero++); }'
@@ -168,3 +171,13 @@ def test_code_and_writable_data_of_one_name_stay_apart(x86):
     x86.start(rest='.section .both,"ax"\nret')
     assert sorted(row.flags for row in x86.ld("start.o a.o").section_list if row.name == ".both") == ["AX", "WA"]
     x86.refuse("start.o a.o --defsym=size=SIZEOF(.both)", "SIZEOF(.both)", "could not join", driver=None)
+
+
+def test_another_table_of_rules_gives_another_layout(x86):
+    x86.start("call later", '.section .fast.one,"ax"\nlater: mov $7, %eax; ret')
+    rules = LayoutRules(Rule(b".fast", prefixes=(b".fast",)), Rule(b".text"), ORPHANS)
+    link_file(LinkOptions(inputs=(Input("start.o"),), output="out", layout=rules))
+    usual, swapped = x86.ld("start.o", "usual"), Elf(x86.machine, "out")
+    assert usual.sections[".text"].address < usual.sections[".fast.one"].address
+    assert swapped.sections[".fast"].address < swapped.sections[".text"].address
+    swapped.run(status=7)

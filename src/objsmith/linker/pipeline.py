@@ -134,7 +134,7 @@ def run_passes(
     live_frames = cached_each(choose_frames, keys, zip(frames, live, definitions))
 
     # 5. Merge equal strings and constants.
-    pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live))
+    pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live, repeat(options.layout)))
     if has_debug := np.count_nonzero(kept.is_kept) > np.count_nonzero(is_read):
         run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
     if options.incremental:
@@ -147,7 +147,7 @@ def run_passes(
 
     # 6. Relax what can be, and find what needs a GOT slot, a PLT entry, a copy or a dynamic relocation.
     own_code = run(own_functions, resolution, exports, located.graph, matches, options)
-    absolute = run(absolute_assignments, symbols, names, resolution, options, linking)
+    absolute = run(absolute_assignments, symbols, names, resolution, options)
     for mode in (modes := modes_to_try(options, bool(selection.needed))):
         extent = run(estimate_extent, objects, resolution.commons, is_live, mode, options, linking)
         facts = kept, is_live, is_merged, absolute, own_code, extent, mode, linking.large_flag, options
@@ -178,7 +178,7 @@ def run_passes(
     run(checks.check_relocations, faults, objects, names, resolution, located, kinds)
 
     # 8. Choose the output sections, and size the generated ones.
-    outputs = cached(assign_outputs, objects, kept.order, is_copied, linking.large_flag, options.incremental)
+    outputs = cached(assign_outputs, objects, kept.order, is_copied, options)
     copies = cached(allocate_copies, slots, names, resolution, libraries, options)
     bss = (*cached(allocate_commons, symbols, names, resolution, linking.large_flag), *copies.blocks)
     got = cached(plan_got, slots, classes, mode, linking.dynamic)
@@ -219,21 +219,20 @@ def run_passes(
         from objsmith.linker.layout.thunks import find_thunks
         from objsmith.linker.layout.veneers import veneer_bytes, write_veneers
 
-        islands = run(plan_islands, outputs, sizes, target.instruction_align, linking.thunks, options)
+        islands = run(plan_islands, outputs, sizes, target.instruction_align, options)
     while True:
-        packed = run(pack, outputs, sizes, islands.gaps() if islands else None)
+        packed, offsets = run(pack, outputs, sections, islands.with_gaps(outputs, sizes) if islands else sizes)
         sized = [*chunks, *rela_dyn.chunks(), *([islands.last_chunk()] if islands else [])]
-        sized += [dynamic.chunk(outputs, packed.size, sized)] if dynamic else []
-        layout = run(place, outputs, packed, sized, replaced, kept, options, linking)
-        homes = libraries, batches, bss, slots, plt
-        values = run(compute_values, symbols, names, resolution, *homes, layout, options, linking)
+        sized += [dynamic.chunk(packed, sized)] if dynamic else []
+        layout = run(place, outputs, packed, offsets, sized, replaced, kept, options)
+        values = run(compute_values, symbols, names, resolution, libraries, batches, bss, plt, layout, options)
         islands = islands and islands.placed(outputs, sizes, layout)
         before = outputs, rela_dyn, islands
         outputs = run(sort_by_link_order, outputs, sections, layout)
         rela_dyn = run(grow_rela_dyn, rela_dyn, batches, got, kinds, layout)
         if islands:
-            thunks = run(find_thunks, linking.thunks, islands, batches, layout, values, kinds, slots, plt.is_guarded)
-            veneers = run(veneer_bytes, linking.errata, options.errata, islands, batches, layout)
+            thunks = run(find_thunks, islands, batches, layout, values, kinds, slots, plt.is_guarded)
+            veneers = run(veneer_bytes, islands, batches, layout, options)
             islands = islands.with_room(thunks.island_bytes() if thunks else 0, veneers)
         if (outputs, rela_dyn, islands) == before:  # tables compare by identity
             break
@@ -253,7 +252,7 @@ def run_passes(
         faults += write_debug_sections(runner, image, batches, is_copied & ~is_read, pieces, merged, grid, targets)
     run(checks.check_relocations, faults, objects, names, resolution, located, kinds)
     if thunks:
-        run(thunks.write, image)
+        run(thunks.write, image, layout)
     if islands and (errata := linking.errata):
         canvas.note_moved_code(run(write_veneers, image, errata, options.errata, islands, objects, layout))
 
@@ -264,7 +263,7 @@ def run_passes(
     if dynsym and dynamic:
         records = [*(group for item in applied for group in item.dynamic), *got_records]
         records.append(copies.records(targets, linking.dynamic.copy))
-        contents |= run(fill_rela_dyn, rela_dyn, records, dynsym.symbols.records, kinds.relative_number)
+        contents |= run(fill_rela_dyn, rela_dyn, records, dynsym.symbols.records, kinds.linking.dynamic.relative)
         contents[".dynsym"] = run(fill_dynamic_symbols, dynsym, slots, layout, values)
         contents[".dynamic"] = run(fill_dynamic, dynamic, layout, values)
     if symtab:

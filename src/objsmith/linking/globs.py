@@ -8,6 +8,11 @@ from fnmatch import translate
 from objsmith.frozen import cached_property
 
 
+def is_glob(text: str) -> bool:
+    """Tell whether a text is a pattern, and not one exact name."""
+    return any(char in text for char in "*?[")
+
+
 class NameIndex:
     """Names, arranged on demand so that a pattern costs only as much as the names that start like it."""
 

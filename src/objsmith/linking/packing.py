@@ -38,4 +38,4 @@ def pack_runs(size: Ints, align: Ints, bounds: Ints) -> tuple[Ints, Ints]:
 def too_large() -> LinkError:
     """Return the error for an image that no address space holds."""
     what = "the output would pass the end of the address space"
-    return LinkError(Diagnostic("", what, "make its data smaller, or start it lower"))
+    return LinkError(Diagnostic("", what, "make its data smaller, or start it lower", code="limit"))

@@ -12,7 +12,6 @@ from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import ABSOLUTE, Symbols
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.targets.linker_abi import Linking
 
 _IMAGE = "the image"
 
@@ -22,7 +21,6 @@ def evaluate_assignments(
     names: Names,
     resolution: Resolution,
     options: LinkOptions,
-    linking: Linking,
     layout: Layout | None,
     address_of_symbol: Callable[[int], int],
 ) -> dict[int, Value]:
@@ -35,7 +33,8 @@ def evaluate_assignments(
         uses.append({text: latest.get(text, last[text]) for text in symbols_in(assignment.value) if text in last})
         latest[assignment.name] = number
     used = [text for _, assignment in assignments for text in symbols_in(assignment.value)]
-    known, page = dict(zip(used, names.find(used).tolist(), strict=True)), options.max_page_size or linking.page_size
+    known = dict(zip(used, names.find(used).tolist(), strict=True))
+    page = options.max_page_size or options.linking.page_size
 
     def number_of_name(text: str) -> int:
         return int(known[text] if text in known else names.find([text])[0])

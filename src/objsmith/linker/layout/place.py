@@ -3,33 +3,30 @@
 import numpy as np
 
 from objsmith.binary import align_up
+from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
-from objsmith.linker.layout.outputs import Packed
-from objsmith.linker.layout.segments import place_segments
+from objsmith.linker.layout.segments import SegmentPlacer
 from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, Location, Output, Outputs, OutputSection, Replaced
-from objsmith.linker.model.layout_rules import POSITION_OF_RULE, output_key
+from objsmith.linker.model.layout_rules import ORPHANS, output_key
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linking.size_classes import SECTION_STEP, size_class
-from objsmith.targets.linker_abi import Linking
 
 
 def place(
     outputs: Outputs,
-    packed: Packed,
+    packed: list[OutputSection],
+    member_offset: Ints,
     chunks: list[Chunk],
     replaced: Replaced,
     kept: Kept,
     options: LinkOptions,
-    linking: Linking,
 ) -> Layout:
     """Lay out the file: the loaded sections by segment, then the others, then the section headers."""
-    numbered = [OutputSection(output, packed.size[number], number) for number, output in enumerate(outputs.sections)]
-    for section, padding in zip(numbered, packed.padding, strict=True):
-        section.padding = padding
-    sections = sorted(_with_chunks(numbered, chunks, options), key=lambda section: _rank(section, linking.large_flag))
+    linking = options.linking
+    sections = sorted(_with_chunks(packed, chunks, options), key=lambda section: _rank(section, options))
     loaded = [section for section in sections if section.flags & elf.SHF_ALLOC]
     if thread_local := [section for section in loaded if section.flags & elf.SHF_TLS]:
         thread_local[0].align = max(section.align for section in thread_local)
@@ -37,7 +34,7 @@ def place(
         # Neighbouring notes share a segment, and so do thread-locals, so nothing may come between them.
         if section.size and section.type != elf.SHT_NOTE and not section.flags & elf.SHF_TLS:
             section.slack = size_class(section.size, SECTION_STEP) - section.size
-    segments = place_segments(loaded, options, linking)
+    segments = SegmentPlacer(loaded, options).place()
     _add_names(sections)
     offset = max(segment.offset + segment.file_size for segment in segments if segment.type == elf.PT_LOAD)
     for section in sections[len(loaded) :]:
@@ -49,11 +46,11 @@ def place(
         for section in sections
         for chunk, start in section.chunks
     }
-    bases = np.array([(item.address, item.offset, item.index) for item in numbered], np.int64).reshape(-1, 3)
+    bases = np.array([(item.address, item.offset, item.index) for item in packed], np.int64).reshape(-1, 3)
     counts = outputs.bounds[1:] - outputs.bounds[:-1]
     address, file_offset, index = np.zeros((3, len(kept.is_kept)), np.int64)
-    address[outputs.members] = bases[:, 0].repeat(counts) + packed.offset
-    file_offset[outputs.members] = bases[:, 1].repeat(counts) + packed.offset
+    address[outputs.members] = bases[:, 0].repeat(counts) + member_offset
+    file_offset[outputs.members] = bases[:, 1].repeat(counts) + member_offset
     index[outputs.members] = bases[:, 2].repeat(counts)
     for rows, key in replaced:
         address[rows], index[rows] = locations[key].address, locations[key].section.index
@@ -78,7 +75,9 @@ def _with_chunks(sections: list[OutputSection], chunks: list[Chunk], options: Li
         is_table = chunk.type not in (elf.SHT_PROGBITS, elf.SHT_NOBITS)
         key = chunk.key if is_table else output_key(chunk.section, chunk.flags)
         if key not in by_key:
-            by_key[key] = OutputSection(Output(chunk.section, chunk.type, chunk.flags, chunk.align, False))
+            rule = options.layout.rule_of(chunk.section)
+            by_key[key] = OutputSection(Output(chunk.section, chunk.type, chunk.flags, chunk.align, rule))
+            by_key[key].entsize = chunk.entsize
         by_key[key].append(chunk)
     for section in by_key.values():
         is_writable, is_tls = section.flags & WRITABLE == WRITABLE, bool(section.flags & elf.SHF_TLS)
@@ -90,9 +89,9 @@ def _with_chunks(sections: list[OutputSection], chunks: list[Chunk], options: Li
     return list(by_key.values())
 
 
-def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:
+def _rank(section: OutputSection, options: LinkOptions) -> tuple[int, ...]:
     """Read-only data, code, thread-locals, RELRO, writable data; the same for large sections; what is not loaded."""
-    flags, position = section.flags, POSITION_OF_RULE[section.rule]
+    flags, position = section.flags, options.layout.position[section.rule]
     if not flags & elf.SHF_ALLOC:
         return (2, position)
     if flags & elf.SHF_TLS:
@@ -103,13 +102,13 @@ def _rank(section: OutputSection, large_flag: int) -> tuple[int, ...]:
         segment = 1 if flags & elf.SHF_EXECINSTR else 0
     # A core dump holds a file's first page, so what identifies the file goes there.
     front = -(1 << 40) if section.name == b".interp" else -section.align if section.type == elf.SHT_NOTE else 0
-    return (bool(flags & large_flag), segment, not section.has_bytes, front, position)
+    return (bool(flags & options.linking.large_flag), segment, not section.has_bytes, front, position)
 
 
 def _add_names(sections: list[OutputSection]) -> None:
     """Append .shstrtab and number the sections. One without a header takes the number of the one before it."""
     names = section_names(sections)
-    sections.append(OutputSection(Output(b".shstrtab", elf.SHT_STRTAB, 0, 1)))
+    sections.append(OutputSection(Output(b".shstrtab", elf.SHT_STRTAB, 0, 1, ORPHANS)))
     sections[-1].append(whole_section(".shstrtab", elf.SHT_STRTAB, 0, 1, names))
     count = 0
     for section in sections:

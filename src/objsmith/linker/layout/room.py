@@ -13,16 +13,8 @@ from objsmith.elf import constants as elf
 from objsmith.frozen import Table
 from objsmith.linker.model.chunks import Block, Chunk
 from objsmith.linker.model.layout import Layout, Output, Outputs
-from objsmith.linker.model.layout_rules import rule_of
 from objsmith.linker.model.tables import Files, Sections, Span
-from objsmith.linker.synthetic.debug_padding import (
-    ABBREVIATIONS,
-    INFO,
-    LOCLISTS,
-    PADDED_SECTIONS,
-    Gap,
-    fill_gaps,
-)
+from objsmith.linker.synthetic.debug_padding import ABBREVIATIONS, INFO, LOCLISTS, PADDED_SECTIONS, Gap, fill_gaps
 from objsmith.linking.packing import pack_runs
 from objsmith.linking.size_classes import MEMBER_STEP, OBJECT_STEP, size_classes
 
@@ -114,7 +106,7 @@ def leave_room(shares: Shares, size_of_section: Ints) -> Room:
 
 
 def _has_room(output: Output) -> bool:
-    return rule_of(output.name).has_room and output.flags & (elf.SHF_ALLOC | elf.SHF_LINK_ORDER) == elf.SHF_ALLOC
+    return output.rule.has_room and output.flags & (elf.SHF_ALLOC | elf.SHF_LINK_ORDER) == elf.SHF_ALLOC
 
 
 def _is_plain_debug(output: Output) -> bool:

@@ -9,7 +9,6 @@ from objsmith.errors import Diagnostic, LinkError, UsageError, printable
 from objsmith.linker.model.layout import OutputSection
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linking.packing import ADDRESS_LIMIT, too_large
-from objsmith.targets.linker_abi import Linking
 
 _LOWEST_ADDRESS = 0x10000  # Linux maps nothing below it by default
 _SEGMENT_OF_SECTION = {
@@ -20,11 +19,6 @@ _SEGMENT_OF_SECTION = {
 }
 
 
-def place_segments(sections: list[OutputSection], options: LinkOptions, linking: Linking) -> list[Segment]:
-    """Set the address and offset of each section, and return the program headers."""
-    return _Placer(sections, options, linking).place()
-
-
 class _Load:
     """The sections of one PT_LOAD."""
 
@@ -33,11 +27,11 @@ class _Load:
         self.last: OutputSection | None = None  # of those that take addresses
 
 
-class _Placer:
+class SegmentPlacer:
     """Places the sections that are loaded."""
 
-    def __init__(self, sections: list[OutputSection], options: LinkOptions, linking: Linking) -> None:
-        self.sections, self.options, self.linking = sections, options, linking
+    def __init__(self, sections: list[OutputSection], options: LinkOptions) -> None:
+        self.sections, self.options, linking = sections, options, options.linking
         self.page = options.max_page_size or max(linking.page_size, options.common_page_size or 0)
         self.is_code_apart = linking.separate_code if options.separate_code is None else options.separate_code
         self.loads = self._group()
@@ -49,23 +43,25 @@ class _Placer:
         self.table_size = PROGRAM_HEADER.itemsize * (len(self.loads) + len(self.others) + self.has_interpreter + 1)
 
     def place(self) -> list[Segment]:
+        """Set the address and offset of each section, and return the program headers."""
         options = self.options
         base = options.image_base
         if base is None:
-            base = self.linking.image_base if options.kind == "program" else 0
+            base = options.linking.image_base if options.kind == "program" else 0
         elif base % self.page:
-            what = f"the image base {base:#x} is not a multiple of the page size {self.page:#x}"
-            raise UsageError(Diagnostic("", what, "choose an aligned address"))
+            raise _misaligned(f"the image base {base:#x} is not a multiple of the page size {self.page:#x}")
         loads = self._place_from(as_signed(base))
         if options.image_base is None and any(load.start is not None for load in self.loads):
             loads = self._move_headers(loads)
         if clash := self._overlap(loads):
             low, high = (segment.address % 2**64 for segment in clash)
             what = f"the segments at {low:#x} and {high:#x} overlap or share a page"
-            raise LinkError(Diagnostic("", what, "move the sections' start addresses further apart"))
+            raise LinkError(Diagnostic("", what, "move the sections' start addresses further apart", code="overlap"))
         if loads[0].address and options.kind == "pie" and not self.has_interpreter:
             what = "a static PIE must start at address 0, or its start-up code would relocate it wrongly"
-            raise UsageError(Diagnostic("", what, "leave out the base address, or link with -static"))
+            raise UsageError(
+                Diagnostic("", what, "leave out the base address, or link with -static", code="static-pie-base")
+            )
         address = loads[0].address + FILE_HEADER.itemsize
         table = FILE_HEADER.itemsize, address, address, self.table_size, self.table_size
         others = [self._segment_over(kind, sections) for kind, sections in self.others]
@@ -108,17 +104,14 @@ class _Placer:
         """Return the type of each segment that describes a part of the loaded ones, and its sections."""
         present = [section for section in self.sections if section.size]
         others = [(_SEGMENT_OF_SECTION[item.name], [item]) for item in present if item.name in _SEGMENT_OF_SECTION]
-        for before, section in pairwise([None, *present]):
-            if section and section.type == elf.SHT_NOTE:
-                # A reader walks a PT_NOTE from note to note, so neighbours share one only if no padding parts them.
-                if before and (before.type, before.align, before.size % before.align) == (
-                    elf.SHT_NOTE,
-                    section.align,
-                    0,
-                ):
-                    others[-1][1].append(section)
-                else:
-                    others.append((elf.PT_NOTE, [section]))
+        # A reader walks a PT_NOTE from note to note, so neighbours share one only if no padding parts them.
+        shared_align = 0
+        for section in present:
+            if is_note := section.type == elf.SHT_NOTE:
+                if section.align != shared_align:
+                    others.append((elf.PT_NOTE, []))
+                others[-1][1].append(section)
+            shared_align = section.align if is_note and not section.size % section.align else 0
         thread_local = [section for section in self.sections if section.flags & elf.SHF_TLS]
         has_tls = any(section.size for section in thread_local)
         return others + [(elf.PT_TLS, thread_local)] * has_tls + [(elf.PT_GNU_RELRO, self.relro)] * bool(self.relro)
@@ -126,21 +119,21 @@ class _Placer:
     def _place_from(self, base: int) -> list[Segment]:
         """Place the PT_LOADs. An address and its file offset must be equal modulo the segment's alignment."""
         segments: list[Segment] = []
-        offset = FILE_HEADER.itemsize + self.table_size
+        offset, options = FILE_HEADER.itemsize + self.table_size, self.options
         for load in self.loads:
             align = max([self.page, *(section.align for section in load.sections)])
             if not segments:
                 start, start_offset = align_up(base, align), 0
             else:
                 before = segments[-1]
-                if self.options.separate_segments or (self.is_code_apart and (load.flags | before.flags) & elf.PF_X):
+                if options.separate_segments or (self.is_code_apart and (load.flags | before.flags) & elf.PF_X):
                     offset = align_up(offset, self.page)
                 start = align_up(before.address + before.memory_size, self.page) + offset % self.page
                 start = self._first_address(load, start) if load.start is None else load.start
                 offset = start_offset = offset + (start - offset) % align
             end, file_end = self._place_sections(load, start + offset - start_offset, start_offset - start)
             # Stay within user space unless options ask for high addresses, and never cross the sign bit.
-            limit = ADDRESS_LIMIT if base <= self.linking.image_base and not self.options.section_starts else 1 << 63
+            limit = ADDRESS_LIMIT if base <= options.linking.image_base and not options.section_starts else 1 << 63
             if end >= limit or start < 0 <= end:
                 raise too_large()
             offset = max(offset, file_end)
@@ -165,9 +158,7 @@ class _Placer:
             section.address = align_up(max(address, tls_end) if is_tls else address, section.align)
             if section.takes_addresses and address == load.start != section.address:
                 what = f"{printable(section.name)} cannot start at {address % 2**64:#x}"
-                raise UsageError(
-                    Diagnostic("", f"{what}: its alignment is {section.align}", "choose an aligned address")
-                )
+                raise _misaligned(f"{what}: its alignment is {section.align}")
             is_in_file = (section.has_bytes and not is_past_bytes) or is_tls
             section.offset = section.address + to_offset if is_in_file else file_end
             if is_tls:
@@ -205,3 +196,7 @@ class _Placer:
             align = 1
         flags = elf.PF_R | elf.PF_W * (kind == elf.PT_DYNAMIC)
         return Segment(kind, flags, first.offset, first.address, first.address, file_size, size, align)
+
+
+def _misaligned(what: str) -> UsageError:
+    return UsageError(Diagnostic("", what, "choose an aligned address", code="misaligned-address"))

@@ -3,30 +3,26 @@
 import numpy as np
 
 from objsmith.binary import as_signed
-from objsmith.columns.arrays import Ints, Mask, is_among, lookup, where
+from objsmith.columns.arrays import Ints, Mask, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Symbols
+from objsmith.linker.model.tables import ABSOLUTE, Symbols
 from objsmith.linker.relocs.scan import ScannedBatch
-from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.bss import BssBlock
 from objsmith.linker.synthetic.plt import PltPlan, entry_addresses
-from objsmith.targets.linker_abi import Linking
 
 
-def absolute_assignments(
-    symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions, linking: Linking
-) -> Ints:
+def absolute_assignments(symbols: Symbols, names: Names, resolution: Resolution, options: LinkOptions) -> Ints:
     """Return the assigned names whose values do not move with the image. Made-up addresses serve to find out."""
     if not resolution.assignments:
         return np.zeros(0, np.int64)
     from objsmith.linker.layout.assignments import evaluate_assignments
 
-    values = evaluate_assignments(symbols, names, resolution, options, linking, None, lambda row: row + 1 << 12)
+    values = evaluate_assignments(symbols, names, resolution, options, None, lambda row: row + 1 << 12)
     return np.array([name for name, value in values.items() if value.anchor is None], np.int64)
 
 
@@ -37,11 +33,9 @@ def compute_values(
     libraries: tuple[LibraryUse, ...],
     batches: list[ScannedBatch],
     blocks: tuple[BssBlock, ...],
-    slots: Slots,
     plt: PltPlan,
     layout: Layout,
     options: LinkOptions,
-    linking: Linking,
 ) -> SymbolValues:
     """Add each symbol's offset to its section's address, then fill in the symbols that have no input section."""
     value, size = lookup(layout.address, symbols.section, 0), symbols.size.copy()
@@ -49,50 +43,46 @@ def compute_values(
         rows, offsets = batch.moved_symbols
         value[batch.span.symbols][rows] += offsets - batch.input.objects.symbols.value[rows]
     value += symbols.value
+    index = lookup(layout.index.astype(np.int32), symbols.section, 0)
+    index[symbols.section == ABSOLUTE] = ABSOLUTE_INDEX
 
     others = where((resolution.origin != Origin.OBJECT) & (resolution.origin != Origin.UNUSED))
-    moved = np.sort(resolution.symbol[others])
-    index = np.zeros(len(moved), np.int64)
-    value[moved] = size[moved] = 0
-
-    def put(rows: Ints, addresses: Ints | list[int], section_index: Ints | int) -> None:
-        value[rows], index[moved.searchsorted(rows)] = addresses, section_index
-
+    rows = resolution.symbol[others]
+    value[rows] = size[rows] = index[rows] = 0
     for number, use in enumerate(libraries):
         imported = others[resolution.library[others] == number]
         size[resolution.symbol[imported]] = use.library.size[resolution.library_row[imported]]
     for block in blocks:
-        location = layout.chunks[block.chunk.key]
-        put(block.symbol, location.address + block.offset, location.section.index)
-        size[block.symbol] = block.size
+        home, rows = layout.chunks[block.chunk.key], block.symbol
+        value[rows], size[rows], index[rows] = home.address + block.offset, block.size, home.section.index
     if resolution.builtins:
-        put(resolution.symbol[list(resolution.builtins)], *_builtin_places(resolution, layout))
+        rows = resolution.symbol[list(resolution.builtins)]
+        value[rows], index[rows] = _builtin_places(resolution, layout)
     if resolution.bound:
-        put(resolution.symbol[list(resolution.bound)], list(map(as_signed, resolution.bound.values())), ABSOLUTE_INDEX)
+        rows = resolution.symbol[list(resolution.bound)]
+        value[rows], index[rows] = list(map(as_signed, resolution.bound.values())), ABSOLUTE_INDEX
     if resolution.assignments:  # last, because they read the values so far
         from objsmith.linker.layout.assignments import evaluate_assignments
 
-        results = evaluate_assignments(symbols, names, resolution, options, linking, layout, value.item)
+        results = evaluate_assignments(symbols, names, resolution, options, layout, value.item)
         size[resolution.symbol[list(resolution.aliases)]] = size[resolution.symbol[list(resolution.aliases.values())]]
-        numbers = np.array([as_signed(result.number) for result in results.values()])
-        indices = _indices_at(layout, numbers, resolution.type[list(results)] == elf.STT_TLS)
-        indices[[result.anchor is None for result in results.values()]] = ABSOLUTE_INDEX
-        put(resolution.symbol[list(results)], numbers, indices)
+        rows = resolution.symbol[list(results)]
+        value[rows] = [as_signed(result.number) for result in results.values()]
+        index[rows] = _indices_at(layout, value[rows], resolution.type[list(results)] == elf.STT_TLS)
+        index[rows[[result.anchor is None for result in results.values()]]] = ABSOLUTE_INDEX
 
-    entries, import_count = entry_addresses(plt, layout), len(slots.plt_imports)
-    if len(slots.canonical):
-        canonical = where(is_among(slots.plt_imports, slots.canonical))
-        value[slots.plt_imports[canonical]] = entries[canonical]
+    entries = entry_addresses(plt, layout)
+    value[plt.symbols[plt.canonical]] = entries[plt.canonical]
     seen = value.copy()
-    seen[slots.plt_ifuncs] = entries[import_count : import_count + len(slots.plt_ifuncs)]
+    seen[plt.symbols[plt.ifuncs]] = entries[plt.ifuncs]
     # An undefined weak thread-local is never accessed, but its offset must still fit the instructions.
     absent = others[(resolution.origin[others] == Origin.UNDEFINED) & (resolution.type[others] == elf.STT_TLS)]
     seen[resolution.symbol[absent]] = layout.landmarks["tls"]
     address = callee = seen.take(resolution.definition)
-    if import_count or len(slots.plt_bound):
+    if len(entries) > len(entries[plt.ifuncs]):
         seen[plt.symbols] = entries
         callee = seen.take(resolution.definition)
-    return SymbolValues(value, size, moved, index, address, callee)
+    return SymbolValues(value, size, index, address, callee)
 
 
 def _builtin_places(resolution: Resolution, layout: Layout) -> tuple[Ints, Ints]:

@@ -40,19 +40,17 @@ class ThunkTable(Frozen):
         keys = self.islands.nearest(places) << 32 | self.targets.searchsorted(targets)
         return self.addresses().take(self.keys.searchsorted(keys))
 
-    def write(self, image: Bytes) -> None:
+    def write(self, image: Bytes, layout: Layout) -> None:
         """Write the thunks into their islands."""
         address, target = self.addresses(), self.keys & 0xFFFFFFFF
-        to_offset = (self.islands.offset - self.islands.address)[self.keys >> 32]
         pads, targets = self.pad_keys[target], self.targets[target]
         is_pad = pads == self.keys
-        write_code(image, self.forms.landing, address[is_pad], to_offset[is_pad], targets[is_pad])
+        write_code(image, layout, self.forms.landing, address[is_pad], targets[is_pad])
         hops = np.where(pads == NONE, targets, address[self.keys.searchsorted(pads)])
-        write_code(image, self.template, address[~is_pad], to_offset[~is_pad], hops[~is_pad])
+        write_code(image, layout, self.template, address[~is_pad], hops[~is_pad])
 
 
 def find_thunks(
-    forms: Thunks | None,
     islands: Islands,
     batches: list[ScannedBatch],
     layout: Layout,
@@ -62,7 +60,7 @@ def find_thunks(
     is_guarded: bool,
 ) -> ThunkTable | None:
     """Return the thunks for a layout, if it needs any. `is_guarded`: indirect branches must land on a pad (BTI)."""
-    code = layout.code_sections()
+    code, forms = layout.code_sections(), kinds.linking.thunks
     extent = max((item.end for item in code), default=0) - min((item.address for item in code), default=0)
     if not forms or (extent < forms.reach and not slots.calls_absolute):
         return None

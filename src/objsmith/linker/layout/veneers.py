@@ -9,17 +9,16 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.islands import Islands, write_code
 from objsmith.linker.model.chunks import CODE
 from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.targets.linker_abi import Errata
 
 
-def veneer_bytes(
-    errata: Errata | None, asked: tuple[str, ...], islands: Islands, batches: list[ScannedBatch], layout: Layout
-) -> Ints:
+def veneer_bytes(islands: Islands, batches: list[ScannedBatch], layout: Layout, options: LinkOptions) -> Ints:
     """Return how much room each island needs. Only relocated code shows a fault, so every possible one gets room."""
-    places = [layout.address[:0]]
-    for erratum in errata.chosen(asked) if errata else ():
+    places, errata = [layout.address[:0]], options.linking.errata
+    for erratum in errata.chosen(options.errata) if errata else ():
         if period := erratum.period:
             ends = ((item.address // period + 1, item.end // period + 1) for item in layout.code_sections())
             places += [period * np.arange(*bounds) for bounds in ends]
@@ -47,23 +46,21 @@ def write_veneers(
             # Choose the island that got room for this place: the one nearest the end of its period.
             period = erratum.period or 1
             island = islands.nearest((places + period // 2) // period * period)
-            found.append(np.array([places, np.full(len(places), section.offset - section.address), island]))
+            found.append(np.array([places, island]))
     if not any(hits.size for hits in found):
         return None
     hits = np.concatenate(found, axis=1)
     hits = hits[:, _is_code(hits[0], errata, objects, layout)]
-    (places, to_offset, island), size = hits[:, hits[2].argsort(kind="stable")], len(errata.jump.code)
+    (places, island), size = hits[:, hits[1].argsort(kind="stable")], len(errata.jump.code)
     skip = 2 * size * (np.arange(len(island)) - island.searchsorted(island))
     if np.count_nonzero(skip >= islands.veneer_bytes[island]):
         what = "relocations turn instructions into a sequence that triggers an erratum"
-        raise LinkError(Diagnostic("", what, "link without working around it"))
+        raise LinkError(Diagnostic("", what, "link without working around it", code="erratum"))
     veneers = islands.address[island] + islands.thunk_bytes[island] + skip
-    island_to_offset = islands.offset[island] - islands.address[island]
-    instructions = at_every_byte(image, f"V{size}")
-    instructions[veneers + island_to_offset] = moved = instructions[places + to_offset]
-    write_code(image, errata.jump, veneers + size, island_to_offset, places + size)
-    write_code(image, errata.jump, places, to_offset, veneers)
-    return places + to_offset, moved
+    instructions, offsets = at_every_byte(image, f"V{size}"), layout.file_offsets(places)
+    instructions[layout.file_offsets(veneers)] = moved = instructions[offsets]
+    write_code(image, layout, errata.jump, np.append(veneers + size, places), np.append(places + size, veneers))
+    return offsets, moved
 
 
 def _is_code(places: Ints, errata: Errata, objects: Objects, layout: Layout) -> Mask:

@@ -7,13 +7,12 @@ columns: a kernel's, in the upper half of the address space, are negative.
 import numpy as np
 
 from objsmith.binary import align_up
-from objsmith.columns.arrays import NONE, Ints, lookup, where
+from objsmith.columns.arrays import NONE, Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
 from objsmith.frozen import Frozen, Table
 from objsmith.linker.model.chunks import CODE, Chunk
-from objsmith.linker.model.layout_rules import OutputKey, output_key, rule_of
-from objsmith.linker.model.tables import ABSOLUTE
+from objsmith.linker.model.layout_rules import OutputKey, Rule, output_key
 
 ABSOLUTE_INDEX = -1  # stands for SHN_ABS, which could be a real index in a large file
 _MERGE_FLAGS = elf.SHF_MERGE | elf.SHF_STRINGS
@@ -28,6 +27,7 @@ class Output(Frozen):
     type: int
     flags: int
     align: int
+    rule: Rule
     has_symbols: bool = False
     link: int = NONE  # with SHF_LINK_ORDER: one of the input sections that it describes
 
@@ -45,16 +45,15 @@ class Outputs(Table):
 class OutputSection:
     """An output section. Layout fills in its place; after that it does not change."""
 
-    def __init__(self, output: Output, size: int = 0, number: int | None = None) -> None:
+    def __init__(self, output: Output, size: int = 0, padding: int = 0) -> None:
         self.name, self.type, self.flags, self.align = output.name, output.type, output.flags, output.align
-        self.has_symbols, self.link, self.size, self.rule = output.has_symbols, output.link, size, rule_of(output.name)
-        self.number = number  # in `Outputs`, if it holds input sections
+        self.rule, self.has_symbols, self.link, self.size = output.rule, output.has_symbols, output.link, size
+        self.padding = padding  # how much of its size follows its last input section
         self.chunks: list[tuple[Chunk, int]] = []  # each with its offset in the section
         self.entsize = 8 * (output.type in (elf.SHT_PREINIT_ARRAY, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY))
         self.is_relro = False
         self.address = self.offset = self.index = 0
         self.slack = 0  # the room that an incremental link leaves after it
-        self.padding = 0  # how much of its size follows its last input section
 
     @property
     def has_bytes(self) -> bool:
@@ -78,10 +77,8 @@ class OutputSection:
 
     def append(self, chunk: Chunk) -> None:
         """Add a chunk at the end. The section keeps an entry size and SHF_MERGE only while all its contents agree."""
-        is_first = not self.chunks and self.number is None
-        if is_first or self.entsize != chunk.entsize or (self.flags ^ chunk.flags) & _MERGE_FLAGS:
-            self.entsize = chunk.entsize * is_first
-            self.flags = self.flags & ~_MERGE_FLAGS | chunk.flags & _MERGE_FLAGS * is_first
+        if self.entsize != chunk.entsize or (self.flags ^ chunk.flags) & _MERGE_FLAGS:
+            self.entsize, self.flags = 0, self.flags & ~_MERGE_FLAGS
         self.flags |= chunk.flags & ~_MERGE_FLAGS
         self.type, self.align = combined_type(self.type, chunk.type), max(self.align, chunk.align)
         self.chunks.append((chunk, align_up(self.size, chunk.align)))
@@ -111,10 +108,6 @@ class Layout(Table):
     offset: Ints  # in the file
     index: Ints  # of its output section's header
 
-    def named(self, name: bytes) -> OutputSection | None:
-        """Return the first output section with a name."""
-        return next((section for section in self.sections if section.name == name), None)
-
     def by_key(self) -> dict[OutputKey, OutputSection]:
         """Return the output sections by their keys."""
         return {output_key(section.name, section.flags): section for section in reversed(self.sections)}
@@ -123,6 +116,12 @@ class Layout(Table):
         """Return the output sections that hold code."""
         return [section for section in self.sections if section.flags & CODE == CODE and section.size]
 
+    def file_offsets(self, addresses: Ints) -> Ints:
+        """Return where in the file some loaded bytes are."""
+        start, offset = np.array(sorted((s.address, s.offset) for s in self.segments if s.type == elf.PT_LOAD)).T
+        offsets: Ints = addresses + (offset - start).take(start.searchsorted(addresses, side="right") - 1)
+        return offsets
+
 
 class SymbolValues(Table):
     """The final values, by symbol row."""
@@ -130,22 +129,10 @@ class SymbolValues(Table):
     # What a symbol table shows. Valid for local symbols and for each name's winning definition:
     value: Ints
     size: Ints
-    moved: Ints  # the rows, rising, that are in no input section: commons, copies, imports, the linker's own
-    moved_index: Ints  # in step: the output section's index, 0 or ABSOLUTE_INDEX
+    index: Ints  # of its output section's header; 0 if it is undefined, or ABSOLUTE_INDEX
     # What a relocation sees. Valid for every symbol:
     address: Ints
     callee: Ints  # where a call goes, which may be a PLT entry
-
-    def section_indices(self, rows: Ints, section: Ints, layout: Layout) -> Ints:
-        """Return the output section index of some symbols, whose input sections are given."""
-        index = lookup(layout.index, section, 0)
-        index[section == ABSOLUTE] = ABSOLUTE_INDEX
-        if len(self.moved):
-            is_moved = np.zeros(len(self.value), np.bool_)
-            is_moved[self.moved] = True
-            items = where(is_moved.take(rows))
-            index[items] = self.moved_index[self.moved.searchsorted(rows[items])]
-        return index
 
 
 def combined_type(first: int, second: int) -> int:

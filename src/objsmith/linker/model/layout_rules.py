@@ -1,7 +1,7 @@
 """The default layout as a table: what GNU ld's built-in linker script says in its `SECTIONS` command.
 
 A section's flags choose its segment, and the table gives the order within each segment. Input sections are named
-by their stems, so `.text` here also stands for `.text.main`.
+by their stems, so `.text` here also stands for `.text.main`. Passes take the table from `LinkOptions.layout`.
 """
 
 from functools import lru_cache
@@ -29,12 +29,43 @@ class Rule(Frozen):
     has_room: bool = False  # no program relies on its inputs' order, so an incremental link leaves room among them
 
 
+ORPHANS = Rule(b"*")  # for every name that has no rule; each table has it
+
+
+class LayoutRules:
+    """A table of rules, in the order of their output sections."""
+
+    def __init__(self, *rules: Rule) -> None:
+        self.position = {rule: position for position, rule in enumerate(rules)}
+        self._rule_of_name = {rule.name: rule for rule in rules}
+        self._output_of_first = {stem: (rule.name, rank) for rule in rules for rank, stem in enumerate(rule.first)}
+        self._rule_of_prefix = {prefix + b".": rule for rule in rules for prefix in rule.prefixes}
+        self.output_of = lru_cache(maxsize=1024)(self._output_of)
+
+    def rule_of(self, name: bytes) -> Rule:
+        """Return the rule for an output section."""
+        return self._rule_of_name.get(name, ORPHANS)
+
+    def _output_of(self, stem: bytes) -> tuple[bytes, int]:
+        """Return the name of the output section for an input section, and its rank there: lower ranks come first."""
+        if stem in self._output_of_first:
+            return self._output_of_first[stem]
+        for prefix, rule in self._rule_of_prefix.items():
+            if (stem + b".").startswith(prefix):
+                digits = stem[len(prefix) :]
+                if not (rule.array_type and digits.isdigit() and len(digits) < 10):
+                    return rule.name, LAST
+                priority = min(int(digits), LAST - 1)
+                return rule.name, LAST - 1 - priority if is_ctors(stem) else priority
+        return uncompressed_name(stem), LAST
+
+
 def _array(name: bytes, section_type: int, *older: bytes) -> Rule:
     return Rule(name, prefixes=(name, *older), array_type=section_type, is_relro=True, is_root=True)
 
 
-ORPHANS = Rule(b"*")  # for every name that has no rule
-RULES = (
+_TEXT_FIRST = (b".text.unlikely", b".text.exit", b".text.startup", b".text.hot")
+DEFAULT_LAYOUT = LayoutRules(
     Rule(b".interp", is_root=True),
     *map(Rule, (b".gnu.hash", b".hash", b".dynsym", b".dynstr", b".gnu.version", b".gnu.version_d", b".gnu.version_r")),
     *map(Rule, (b".rela.dyn", b".relr.dyn", b".rela.plt")),
@@ -42,12 +73,7 @@ RULES = (
     Rule(b".init", is_root=True, is_unbroken=True),
     Rule(b".plt"),
     Rule(b".plt.sec"),
-    Rule(
-        b".text",
-        (b".text.unlikely", b".text.exit", b".text.startup", b".text.hot"),
-        (b".gnu.linkonce.t",),
-        has_room=True,
-    ),
+    Rule(b".text", _TEXT_FIRST, (b".gnu.linkonce.t",), has_room=True),
     Rule(b".tdata", prefixes=(b".gnu.linkonce.td",)),
     Rule(b".tbss", prefixes=(b".gnu.linkonce.tb",)),
     _array(b".preinit_array", elf.SHT_PREINIT_ARRAY),
@@ -70,38 +96,11 @@ RULES = (
     Rule(b".fini", is_root=True, is_unbroken=True),
     *map(Rule, (THUNKS, b".symtab", b".symtab_shndx", b".strtab")),
 )
-POSITION_OF_RULE = {rule: position for position, rule in enumerate(RULES)}
-_RULE_OF_NAME = {rule.name: rule for rule in RULES}
-_OUTPUT_OF_FIRST = {stem: (rule, rank) for rule in RULES for rank, stem in enumerate(rule.first)}
-_RULE_OF_PREFIX = {prefix + b".": rule for rule in RULES for prefix in rule.prefixes}
 
 
-def rule_of(name: bytes) -> Rule:
-    """Return the rule for an output section."""
-    return _RULE_OF_NAME.get(name, ORPHANS)
-
-
-@lru_cache(maxsize=1024)
-def output_of(stem: bytes) -> tuple[bytes, int]:
-    """Return the name of the output section for an input section, and its rank there: lower ranks come first."""
-    if stem in _OUTPUT_OF_FIRST:
-        rule, rank = _OUTPUT_OF_FIRST[stem]
-        return rule.name, rank
-    if stem.startswith(b".zdebug"):  # compressed in the older form
-        return b"." + stem[2:], LAST
-    for prefix, rule in _RULE_OF_PREFIX.items():
-        if (stem + b".").startswith(prefix):
-            digits = stem[len(prefix) :]
-            if not (rule.array_type and digits.isdigit() and len(digits) < 10):
-                return rule.name, LAST
-            priority = min(int(digits), LAST - 1)
-            return rule.name, LAST - 1 - priority if is_ctors(stem) else priority
-    return stem, LAST
-
-
-def rule_of_input(stem: bytes) -> Rule:
-    """Return the rule for the output section that an input section goes to."""
-    return rule_of(output_of(stem)[0])
+def uncompressed_name(name: bytes) -> bytes:
+    """Return `.debug_X` for `.zdebug_X`, which is how the older form of compression names it."""
+    return b"." + name[2:] if name.startswith(b".zdebug") else name
 
 
 def output_key(name: bytes, flags: int) -> OutputKey:
@@ -121,4 +120,4 @@ def is_c_identifier(name: bytes) -> bool:
 
 def tombstone(stem: bytes) -> int:
     """Return what a debug section holds in place of a discarded address: 0, unless two zeros would end a list."""
-    return int(output_of(stem)[0] in (b".debug_ranges", b".debug_loc"))
+    return int(uncompressed_name(stem) in (b".debug_ranges", b".debug_loc"))

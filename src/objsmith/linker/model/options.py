@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
 from objsmith.frozen import Frozen, Table
+from objsmith.linker.model.layout_rules import DEFAULT_LAYOUT, LayoutRules
 
 if TYPE_CHECKING:
     from objsmith.linker.model.library import SharedLibrary
+    from objsmith.targets.linker_abi import Linking
     from objsmith.targets.model import Target
 
 Severity = Literal["error", "warning", "ignore"]
@@ -160,6 +162,7 @@ class LinkOptions(Table):
     isa_levels: tuple[str, ...] = ()
 
     # Layout
+    layout: LayoutRules = DEFAULT_LAYOUT
     image_base: int | None = None
     section_starts: Mapping[str, int] = {}
     max_page_size: int | None = None
@@ -171,6 +174,12 @@ class LinkOptions(Table):
     executable_stack: bool | None = None  # None: not executable, and an object that needs it is refused
     stack_size: int = 0
     incremental: bool = False  # leave room after each file's sections, so that a relink can patch the output
+
+    @property
+    def linking(self) -> "Linking":
+        """What the linker must know of the target, once the inputs are located."""
+        assert self.target and self.target.linking
+        return self.target.linking
 
     @property
     def entry_symbol(self) -> str:

@@ -16,6 +16,7 @@ UNKNOWN = 255
 class Kinds(Frozen):
     """The ABI's types, followed by those that only arise inside the linker."""
 
+    linking: Linking
     types: tuple[RelocType, ...]
     of_number: Column  # by the ABI's number: its kind; the last entry is UNKNOWN
     of_rewrite: tuple[int, ...]  # by rewrite of the target: the kind that it leaves
@@ -23,7 +24,6 @@ class Kinds(Frozen):
     field_size: Column
     is_address: Column  # by kind: the field holds the symbol's address, or its distance from the field
     code_bias: Column  # by kind: what an instruction's addend lacks, because x86 measures from the end of the field
-    relative_number: int  # of the dynamic relocation that `relative` leaves
     relative: int  # a pointer to which the dynamic linker adds the image's address
     symbolic: dict[int, int]  # for a pointer or a size: the kind that has the dynamic linker look it up
     tombstone_of_size: dict[int, int]  # by field size: a reference to discarded code, which gets a constant
@@ -56,11 +56,11 @@ def kinds_of(target: Target, linking: Linking) -> Kinds:
         for field in (BYTE, HALF, WORD, DOUBLE_WORD)
     }
     return Kinds(
+        linking=linking,
         types=tuple(types),
         of_number=of_number,
         of_rewrite=tuple(kind_of_result[rewrite.becomes] for rewrite in linking.rewrites),
         numbers=np.array([item.number for item in types]),
-        relative_number=linking.dynamic.relative,
         field_size=np.array([item.field.size for item in types], np.int64),
         code_bias=np.array([item.field.size * (item.base == Base.PLACE and not item.field.bits) for item in types]),
         is_address=np.array([item.operand == Operand.SYMBOL and item.base <= Base.PLACE for item in types]),

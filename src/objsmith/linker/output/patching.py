@@ -93,7 +93,7 @@ class PatchedCanvas(Canvas):
             offsets, instructions = self._moved_code
             at_every_byte(self._buffer, instructions.dtype)[offsets] = instructions
             self._pages.mark_fields(offsets, instructions.itemsize)
-        old_islands, self._islands, self._moved_code = self._islands, islands.extents() if islands else [], None
+        old_islands, self._islands, self._moved_code = self._islands, islands.extents(layout) if islands else [], None
         uncovered = self._replace_blocks([*block_extents(layout), *((offset, len(data)) for offset, data in fillers)])
         extents = np.array([*old_islands, *uncovered], np.int64).reshape(-1, 2)
         stale = [(extents[:, 0], extents[:, 1]), *self._replace_batches(batches, layout)]

@@ -14,9 +14,9 @@ from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, S
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import replace
 from objsmith.linker.input.contents import copy_sections
-from objsmith.linker.input.stems import EH_FRAME, GNU_COMPRESSED
+from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout_rules import output_of, tombstone
+from objsmith.linker.model.layout_rules import tombstone, uncompressed_name
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds, kinds_of
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
@@ -127,7 +127,7 @@ def _join_sections(
     flags, group = table.flags[rows] & ~elf.SHF_COMPRESSED, lookup(of_group, table.group[rows], 0)
     merge_align = table.align[rows] * (flags & elf.SHF_MERGE != 0)  # merging keeps each piece's alignment
     traits = table.type[rows], flags, table.entsize[rows], group, table.link[rows], merge_align
-    names = (output_of(n)[0] if n.startswith(GNU_COMPRESSED) else n for n in objects.section_names(rows).tolist())
+    names = map(uncompressed_name, objects.section_names(rows).tolist())
     number_of_key: dict[tuple[Any, ...], int] = {}
     keys = zip(names, *(column.tolist() for column in traits), strict=True)
     output = np.array([number_of_key.setdefault(key, len(number_of_key)) for key in keys], np.int64)

@@ -77,7 +77,7 @@ def place_symbols(
     def address(row: int) -> int:
         return int(section[row]) << _OFFSET_BITS | int(value[row])
 
-    results = evaluate_assignments(symbols, names, resolution, options, linking, None, address)
+    results = evaluate_assignments(symbols, names, resolution, options, None, address)
     for name, assignment in resolution.assignments:
         (number, anchor), row = results[name], resolution.symbol[name]
         is_astray = anchor and not 0 < number >> _OFFSET_BITS <= section.max()

@@ -111,7 +111,9 @@ def evaluate(fixups: Fixups, address_of_holder: Ints, targets: Targets, symbols:
     wanted = targets.operands(reloc.operand, symbols, fixups.symbol) + fixups.addend
     values = field_values(reloc, wanted, places, targets.layout.landmarks["got"])
     faults = () if all_fit(reloc, values) else _mend_or_report(reloc, fixups, wanted, places, values, targets, symbols)
-    return Evaluated(values, rela_records(places, kinds.relative_number, 0, values) if is_relative else None, faults)
+    return Evaluated(
+        values, rela_records(places, kinds.linking.dynamic.relative, 0, values) if is_relative else None, faults
+    )
 
 
 def rela_records(places: Ints, number: Ints | int, symbols: Ints | int, addends: Ints | int) -> Column:

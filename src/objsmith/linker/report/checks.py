@@ -244,4 +244,4 @@ def entry_address(
     # Build systems link without start-up code to test for symbols, so this is no error.
     hint = "define it, or name another with -e; the program starts at .text"
     findings.add("warning", [Diagnostic("", "cannot find the entry symbol _start", hint, (), "undefined-entry", facts)])
-    return code.address if (code := layout.named(b".text")) else 0
+    return next((section.address for section in layout.sections if section.name == b".text"), 0)

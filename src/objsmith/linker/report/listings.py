@@ -49,7 +49,7 @@ def link_map(
     """List each output section with its input sections, generated chunks and global symbols."""
     sections, defined = objects.sections, where(resolution.origin < Origin.UNDEFINED)
     rows = resolution.symbol[defined]
-    homes = values.section_indices(rows, objects.symbols.section[rows], layout).tolist()
+    homes = values.index[rows].tolist()
     addresses = values.value[rows].view(np.uint64).tolist()
     # By output section: an address, a rank among the lines at that address, and the line.
     entries: dict[int, list[tuple[int, int, str]]] = {}

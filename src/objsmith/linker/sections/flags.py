@@ -9,7 +9,7 @@ from objsmith.columns.arrays import Ints, Mask, distinct
 from objsmith.elf import constants as elf
 from objsmith.frozen import replace
 from objsmith.linker.model.chunks import WRITABLE
-from objsmith.linker.model.layout_rules import PLACEMENT_FLAGS, is_c_identifier, output_of, rule_of
+from objsmith.linker.model.layout_rules import PLACEMENT_FLAGS, is_c_identifier
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Span
 
@@ -29,11 +29,11 @@ def unify_flags(objects: Objects, is_kept: Mask, options: LinkOptions) -> Ints |
     sort = sections.stem.astype(np.int64) << _FLAG_BITS | sections.flags & PLACEMENT_FLAGS
     sorts_of_output: dict[tuple[bytes, int], list[int]] = {}
     for number in distinct(sort[is_kept]).tolist():
-        name = output_of(objects.stems[number >> _FLAG_BITS])[0]
+        name = options.layout.output_of(objects.stems[number >> _FLAG_BITS])[0]
         sorts_of_output.setdefault((name, number & elf.SHF_TLS), []).append(number)
     flags = None
     for (name, _), sorts in sorts_of_output.items():
-        is_array = rule_of(name).array_type != 0
+        is_array = options.layout.rule_of(name).array_type != 0
         union = reduce(or_, sorts, WRITABLE * is_array) & PLACEMENT_FLAGS
         is_split = union & _WRITABLE_CODE == _WRITABLE_CODE and not is_array and not is_c_identifier(name)
         for number in sorts:

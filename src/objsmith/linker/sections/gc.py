@@ -7,7 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import Table
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
-from objsmith.linker.model.layout_rules import rule_of_input
+from objsmith.linker.model.layout_rules import LayoutRules
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Relocations, Sections, Span
 from objsmith.linker.sections.comdat import traced_sections
@@ -91,7 +91,9 @@ def build_graph(
     sources, tie_targets = (np.concatenate(side) for side in zip(*ties, strict=True))
     return Graph(
         node_count=nothing + 1,
-        roots=np.concatenate([_root_sections(objects, is_traced, rare), node_of_symbol[resolution.symbol[roots]]]),
+        roots=np.concatenate(
+            [_root_sections(objects, is_traced, rare, options.layout), node_of_symbol[resolution.symbol[roots]]]
+        ),
         references=(counts, np.concatenate(targets)),
         ties=edges_of(sources, tie_targets, nothing + 1),
     )
@@ -124,9 +126,9 @@ def _node_of_symbol(
     return node.take(resolution.definition)
 
 
-def _root_sections(objects: Objects, is_traced: Mask, rare: Ints) -> Ints:
+def _root_sections(objects: Objects, is_traced: Mask, rare: Ints, rules: LayoutRules) -> Ints:
     sections = objects.sections
-    is_root_stem = np.array([rule_of_input(stem).is_root for stem in objects.stems])
+    is_root_stem = np.array([rules.rule_of(rules.output_of(stem)[0]).is_root for stem in objects.stems])
     types = sections.type[rare]
     # A note that belongs to a group, or describes another section, is removed along with that.
     is_tied_note = (types == elf.SHT_NOTE) & ((sections.group[rare] != NONE) | (sections.link[rare] != NONE))

@@ -14,7 +14,7 @@ from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Replaced
-from objsmith.linker.model.layout_rules import output_of
+from objsmith.linker.model.layout_rules import LayoutRules
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Span
 from objsmith.linking.size_classes import size_class
 
@@ -49,7 +49,7 @@ class Merged(Table):
     piece_offsets: tuple[Ints, ...]  # by batch and piece: the offset in its chunk
 
 
-def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
+def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask, rules: LayoutRules) -> Pieces:
     """Cut up the live sections that can be merged safely; all others are copied whole."""
     objects = batch.objects
     sections = objects.sections
@@ -68,7 +68,7 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask) -> Pieces:
         if not flags & elf.SHF_STRINGS and entsize % align:
             continue  # the entries are read together, as a vector
         flags &= ~(elf.SHF_GROUP | elf.SHF_COMPRESSED | elf.SHF_GNU_RETAIN)
-        members.setdefault((output_of(objects.stems[stem])[0], flags, entsize, align), []).append(row)
+        members.setdefault((rules.output_of(objects.stems[stem])[0], flags, entsize, align), []).append(row)
 
     section = np.array([row for family in members.values() for row in family], np.int64)
     bounds = bounds_of(sections.size[section])

@@ -11,7 +11,7 @@ from objsmith.elf.records import DYNAMIC, RELA, SYMBOL
 from objsmith.frozen import Frozen
 from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.model.chunks import READ_ONLY, WRITABLE, Chunk, whole_section
-from objsmith.linker.model.layout import Layout, Outputs, SymbolValues
+from objsmith.linker.model.layout import Layout, Outputs, OutputSection, SymbolValues
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.relocs.scan import Scan
 from objsmith.linker.relocs.slots import Slots
@@ -51,10 +51,9 @@ class Dynamic(Frozen):
     hooks: _Entries  # DT_INIT and DT_FINI, each with its symbol's row
     numbers: _Entries
 
-    def chunk(self, outputs: Outputs, output_sizes: list[int], chunks: list[Chunk]) -> Chunk:
+    def chunk(self, sections: list[OutputSection], chunks: list[Chunk]) -> Chunk:
         """Size the section, given all others."""
-        present = {output.name for output, size in zip(outputs.sections, output_sizes, strict=True) if size}
-        present.update(chunk.section for chunk in chunks if chunk.size)
+        present = {item.name for item in sections if item.size} | {chunk.section for chunk in chunks if chunk.size}
         count = len(self.texts) + len(self.hooks) + len(self.numbers)
         count += sum(len(tags) + len(fixed) for name, (tags, fixed) in _TAGS_OF_SECTION.items() if name in present)
         size = DYNAMIC.itemsize

@@ -121,8 +121,7 @@ def plan_dynamic_symbols(
     index_of_entry = np.empty(len(order), np.int64)
     index_of_entry[order] = np.arange(1, len(order) + 1)
     by_row = entries.row[: len(listed)].argsort()
-    rows = entries.row[order]
-    symbols = SymbolList(records, rows, objects.symbols.section[rows])
+    symbols = SymbolList(records, entries.row[order])
     tags = [(tag, offset_of_text[text]) for tag, text in texts]
     return DynamicSymbols(symbols, entries.row[by_row], index_of_entry[by_row], tags, counts, tuple(chunks))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import Ints
+from objsmith.columns.arrays import Ints, is_among, where
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, LinkError
@@ -24,8 +24,8 @@ class PltPlan(Table):
     form: Plt
     is_guarded: bool
     symbols: Ints
-    import_count: int
-    ifunc_count: int
+    ifuncs: slice  # of `symbols`; the imports come before them, and symbols at absolute addresses after
+    canonical: Ints  # positions of the imports whose entry is their address in the whole process
     chunks: tuple[Chunk, ...]
 
 
@@ -46,7 +46,8 @@ def plan_plt(slots: Slots, is_guarded: bool, mode: Mode, linking: Linking) -> Pl
     if relocated:
         flags, size, table = READ_ONLY | elf.SHF_INFO_LINK, RELA.itemsize, ".dynsym" if is_dynamic else ".symtab"
         chunks.append(whole_section(".rela.plt", elf.SHT_RELA, flags, 8, relocated * size, size, table, ".got.plt"))
-    return PltPlan(form, is_guarded, symbols, len(slots.plt_imports), len(slots.plt_ifuncs), tuple(chunks))
+    canonical = where(is_among(slots.plt_imports, slots.canonical)) if len(slots.canonical) else slots.canonical
+    return PltPlan(form, is_guarded, symbols, slice(len(slots.plt_imports), relocated), canonical, tuple(chunks))
 
 
 def entry_addresses(plan: PltPlan, layout: Layout) -> Ints:
@@ -78,7 +79,7 @@ def fill_plt(plan: PltPlan, layout: Layout, value: Ints, import_indices: Ints, t
     if np.count_nonzero(header_misses) or np.count_nonzero(misses):
         what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
         raise LinkError(Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer"))
-    imports, relocated = plan.import_count, plan.import_count + plan.ifunc_count
+    imports, relocated = plan.ifuncs.start, plan.ifuncs.stop
     targets = value[plan.symbols]
     targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset
     words[_RESERVED_SLOTS:] = targets

@@ -32,7 +32,7 @@ class RelaDyn(Frozen):
 
 def plan_rela_dyn(batches: list[ScannedBatch], got: Got, copy_count: int, kinds: Kinds, may_pack: bool) -> RelaDyn:
     """Count the relocations. How well they pack depends on addresses, so packed ones start without room."""
-    relative = sum(len(words.slot) for words in got.words if words.relocation == kinds.relative_number)
+    relative = sum(len(words.slot) for words in got.words if words.relocation == kinds.linking.dynamic.relative)
     others = sum(len(words.slot) for words in got.words if words.relocation) - relative + copy_count
     for fixups in (fixups for batch in batches for fixups in batch.scan.fixups):
         relative += len(fixups.holder) * (fixups.kind == kinds.relative)
@@ -45,7 +45,7 @@ def grow_rela_dyn(room: RelaDyn, batches: list[ScannedBatch], got: Got, kinds: K
     if not room.is_packed:
         return room
     start = layout.chunks[".got"].address
-    places = [start + 8 * words.slot for words in got.words if words.relocation == kinds.relative_number]
+    places = [start + 8 * words.slot for words in got.words if words.relocation == kinds.linking.dynamic.relative]
     for batch in batches:
         address = batch.holder_places(layout)[0]
         places += [address[item.holder] + item.offset for item in batch.scan.fixups if item.kind == kinds.relative]

@@ -30,7 +30,6 @@ class SymbolList(Table):
 
     records: Column  # with names, types and visibilities; the last ones are those of `rows`
     rows: Ints  # the input symbols that give the values
-    section: Ints  # in step: their input sections
 
 
 class SymbolTable(Table):
@@ -106,15 +105,13 @@ def plan_symbol_table(
     other = symbols.other[rows]
     other[len(locals_) :] = other[len(locals_) :] & 0xFC | resolution.visibility[listed]
     records["other"][first:] = other
-    section = symbols.section[rows]
-    if len(divider):
-        records["info"][first + len(locals_) - 1], section[len(locals_) - 1] = elf.STT_FILE, ABSOLUTE
+    records["info"][first + len(locals_) - len(divider) : first + len(locals_)] = elf.STT_FILE
     first_global = first + len(locals_) + len(demoted)
     chunks = (
         whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
         whole_section(".strtab", elf.SHT_STRTAB, 0, 1, table),
     )
-    return SymbolTable(SymbolList(records, rows, section), described, chunks)
+    return SymbolTable(SymbolList(records, rows), described, chunks)
 
 
 def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:
@@ -159,7 +156,8 @@ def fill_symbols(
     records = symbols.records.view("V24").copy().view(SYMBOL)
     first = len(records) - len(symbols.rows)
     index = np.zeros(len(records), np.int64)
-    index[first:] = values.section_indices(symbols.rows, symbols.section, layout)
+    index[first:] = values.index.take(symbols.rows)
+    index[records["info"] == elf.STT_FILE] = ABSOLUTE_INDEX
     records["value"][first:] = values.value.take(symbols.rows)
     records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
     if described:
