@@ -6,6 +6,7 @@ Each row is a series of edits, in a seeded random order, so that its worst case 
 import os
 import random
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,7 @@ from benchmarks.link import LINKER, NO_FORK
 _ROUNDS = 40
 # A compiler takes longer than this. Meanwhile we copy the image ahead of time, and mold cleans up after itself.
 _PAUSE_SECONDS = 0.4
+_WITHOUT_SERVER = "import sys, objsmith.cli.main as main; sys.exit(main.ld_main())"
 _CHECK = 'if (getenv("PATH") == getenv("PATH") + {}) return 1;'
 _LIBC_CALLS = ("srand(1);", 'puts("");', 'if (!getenv("PATH")) perror("path");', "drand48();", "system(0);")
 # What each state of `main` has in place of BODY.
@@ -66,8 +68,7 @@ def _cases(work: Path, load: Workload, peer: str, targets: Mapping[str, float]) 
 
         def check(line: str = line) -> None:
             load.check(ours)
-            # Standard output is the client's own file, so this link does not go to the server.
-            os.system(f"{LINKER} --incremental {line} -o /dev/stdout > {theirs}")
+            output(Path(sys.executable), "-c", _WITHOUT_SERVER, "--incremental", line, "-o", theirs)
             assert ours.read_bytes() == theirs.read_bytes()
             theirs.unlink()
 

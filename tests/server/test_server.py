@@ -9,77 +9,33 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import objsmith
-from objsmith import X86_64, ObjectWriter, Ref
 from objsmith.cli.main import ld_main
-from support.tools import SCRIPTS, need, run
+from support.server import (
+    DIRECT,
+    LINKER,
+    OBJSMITH,
+    exit_code,
+    has_ended,
+    holding,
+    link,
+    processes,
+    start_link,
+    status,
+    wait_for,
+    write_program,
+)
+from support.tools import need, run
 
 if sys.platform != "linux":
     pytest.skip("the server is for Linux", allow_module_level=True)
 
-LINKER, OBJSMITH = SCRIPTS / "ld.objsmith", SCRIPTS / "objsmith"
 NOBODY = 65534
-
-
-def write_program(status, path="a.o", padding=0, calls=()):
-    obj = ObjectWriter(X86_64, check=False)
-    code = b"\x90" * padding + b"\xbf" + status.to_bytes(4, "little") + bytes.fromhex("b83c000000 0f05")
-    refs = [(len(code) + 1 + 5 * row, Ref.CALL, name) for row, name in enumerate(calls)]
-    obj.function("_start", code + b"\xe8\0\0\0\0" * len(calls), refs=refs, unwind=[])
-    obj.write(path)
-
-
-def link(*words, **options):
-    return run(LINKER, "--incremental", *(words or ("a.o", "-o", "out")), **options)
-
-
-def start_link(*words):
-    return subprocess.Popen([LINKER, "--incremental", *words], stderr=subprocess.PIPE, text=True)
-
-
-def exit_code(path="./out"):
-    return run(path, status=None).returncode
-
-
-def status():
-    return run(OBJSMITH, "server", "status").stdout
-
-
-def processes():
-    """The supervisor, and then its workers."""
-    return list(map(int, re.findall(r"process (\d+)", status())))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def has_ended(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
-
-
-@pytest.fixture(autouse=True)
-def sockets(tmp_path, monkeypatch):
-    """Give each test servers of its own, in a folder whose path is too long for a socket's."""
-    runtime = tmp_path / ("run" * 40)
-    runtime.mkdir()
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(runtime))
-    monkeypatch.setenv("OBJSMITH_SERVER_IDLE_SECONDS", "60")
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
-    write_program(1)
-    yield runtime / f"objsmith-{os.geteuid()}"
-    run(OBJSMITH, "server", "stop", status=None)
 
 
 def test_a_series_of_edits_goes_to_one_session_until_the_server_is_stopped(sockets):
@@ -123,7 +79,6 @@ def test_it_behaves_as_a_direct_link(monkeypatch):
     os.mkdir("föl der")
     write_program(2, "föl der/a.o")
     write_program(3, "föl der/bad.o", calls=["größe"])
-    direct = [sys.executable, "-c", "import sys, objsmith.cli.main as main; sys.exit(main.ld_main())", "--incremental"]
     for words, environment in [
         ("a.o -o out --print-map -t", {}),
         ("bad.o -o out", {}),
@@ -134,42 +89,13 @@ def test_it_behaves_as_a_direct_link(monkeypatch):
         ("--no-such-option", {}),
     ]:
         outcomes = []
-        for command in (direct, [LINKER, "--incremental"]):
+        for command in (DIRECT, [LINKER, "--incremental"]):
             done = run(*command, *words.split(), status=None, cwd="föl der", umask=0o027, env=os.environ | environment)
             output = Path("föl der/out")
             outcomes.append((done.returncode, done.stdout, done.stderr, output.read_bytes(), output.stat().st_mode))
         assert outcomes[0] == outcomes[1]
     assert "der/out: process" in status()
     assert {os.readlink(f"/proc/{process}/cwd") for process in processes()} == {"/"}
-
-
-def test_the_clients_own_files_work():
-    link()
-    with open("a.o", "rb") as source:
-        link(f"/dev/fd/{source.fileno()}", "-o", "out", pass_fds=[source.fileno()])
-    piped = subprocess.run([LINKER, "--incremental", "a.o", "-o", "/dev/stdout"], capture_output=True, check=True)
-    assert piped.stdout == Path("out").read_bytes()
-    with open("/dev/full", "w") as full:
-        done = subprocess.run([LINKER, "--incremental", "a.o", "-M"], stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, "No space left" in done.stderr) == (1, True)
-    link("a.o")
-
-
-def test_symbolic_links_to_the_clients_own_files_work():
-    link("a.o", "-o", "expected")
-    with open("a.o", "rb") as source:
-        os.symlink(f"/dev/fd/{source.fileno()}", "near.o")
-        os.symlink("near.o", "far.o")
-        for name in ("near.o", "far.o"):
-            link(name, "-o", f"{name}.out", pass_fds=[source.fileno()])
-            assert Path(f"{name}.out").read_bytes() == Path("expected").read_bytes()
-
-
-def test_a_symbolic_link_to_a_descriptor_opens_nothing_of_the_servers():
-    os.symlink("/dev/fd", "descriptors")  # the client does not follow links to folders, so the server gets these
-    for number in range(3, 9):
-        os.symlink(f"descriptors/{number}", f"{number}.o")
-        assert f"{number}.o: cannot read" in link("a.o", f"{number}.o", status=1).stderr
 
 
 def test_the_server_holds_none_of_the_builds_pipes():
@@ -182,19 +108,20 @@ def test_the_server_holds_none_of_the_builds_pipes():
         os.close(reading)
 
 
+@contextmanager
 def blocked_link():
-    """Start a link that waits for an input in a named pipe. Return the client, and the pipe's writing end."""
-    os.mkfifo("slow.o")
-    client = start_link("slow.o", "-o", "out")
-    return client, open("slow.o", "wb")
+    write_program(9, "slow.o")
+    with holding("slow.o") as wait_for_opener:
+        client = start_link("slow.o", "-o", "out")
+        wait_for_opener()
+        yield client
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_the_client_stops_the_link(number):
     link()
     worker, before = processes()[1], Path("out").read_bytes()
-    client, pipe = blocked_link()
-    with pipe:
+    with blocked_link() as client:
         client.send_signal(number)
         assert client.communicate()[1] == ""
         assert client.returncode == (-number if number == signal.SIGKILL else 128 + number)
@@ -204,14 +131,11 @@ def test_stopping_the_client_stops_the_link(number):
 
 
 def test_a_slow_link_is_waited_for_and_holds_up_no_other():
-    client, pipe = blocked_link()
-    with pipe:
+    with blocked_link() as client:
         link("a.o", "-o", "other")
         link()  # the same output: this one links in its own process
-        write_program(9)
         time.sleep(5.5)  # longer than a client waits for a silent server
         assert "links: 0, linking now" in status()
-        pipe.write(Path("a.o").read_bytes())
     assert (client.communicate()[1], client.returncode, exit_code()) == ("", 0, 9)
 
 

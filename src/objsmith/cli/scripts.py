@@ -8,6 +8,8 @@ TYPE_CHECKING = False  # importing `typing` takes longer than a small relink
 if TYPE_CHECKING:
     from typing import NoReturn
 
+_SEARCHED_BYTES = 1 << 20
+
 
 def objsmith() -> "NoReturn":
     """Be the `objsmith` command."""
@@ -29,11 +31,23 @@ def ld() -> "NoReturn":
 
 def _try_server(command: str, arguments: list[str]) -> None:
     """Exit with the server's status if `--incremental` is given and the server does the link."""
-    if sys.platform == "linux" and any("-incremental" in word or word.startswith("@") for word in arguments):
+    if sys.platform == "linux" and any(map(_may_ask_for_server, arguments)):
         from objsmith.cli.server.client import link_on_server
 
         if (status := link_on_server(command, arguments)) is not None:
             _exit_with(status)
+
+
+def _may_ask_for_server(word: str) -> bool:
+    """Only look for the option's name, or for a further response file. The server reads the command line properly."""
+    if not (word.startswith("@") and os.path.isfile(word[1:])):  # a pipe could not be read again
+        return "-incremental" in word
+    try:
+        with open(word[1:], "rb", buffering=0) as file:
+            text = file.read(_SEARCHED_BYTES)
+    except OSError:
+        return False
+    return b"-incremental" in text or b"@" in text or len(text) == _SEARCHED_BYTES
 
 
 def _exit_with(status: int) -> "NoReturn":

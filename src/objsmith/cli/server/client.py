@@ -8,22 +8,11 @@ import os
 import sys
 
 from objsmith.cli.server import connection
-from objsmith.cli.server.connection import Socket
-
-_KILLED_BY = 128  # a shell's exit code is this plus a signal's number
-_STOP_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
-# These paths name the client's open files, and a pipe cannot be read again if the server dies.
-_OWN_FILES = ("/dev/fd/", "/dev/std", "/dev/tty", "/proc/")
-_MAX_SYMBOLIC_LINKS = 40  # Linux follows no longer a chain
-_OUTPUT_OPTIONS = ("-o", "--output")
+from objsmith.cli.server.connection import KILLED_BY, STOP_SIGNALS, Socket
 
 
 def link_on_server(command: str, arguments: list[str]) -> int | None:
     """Have the server run "ld" or "link". Return the exit code, or None if this process must do the link."""
-    words = _rough_words(arguments)
-    text = " ".join(words)
-    if "-incremental" not in text or _names_own_file(text) or any(map(_leads_to_own_file, words)):
-        return None
     if not (sys.stdin and sys.stdout and sys.stderr):
         return None
     try:
@@ -31,60 +20,16 @@ def link_on_server(command: str, arguments: list[str]) -> int | None:
         if not server:
             return None
         try:
-            return _link(server, command, arguments, _session_name(words))
+            return _link(server, command, arguments)
         finally:
             server.close()
     except OSError:
         return None
 
 
-def _names_own_file(text: str) -> bool:
-    return any(path in text for path in _OWN_FILES)
-
-
-def _leads_to_own_file(path: str) -> bool:
-    """Follow symbolic links one at a time: `realpath` would go through /dev/fd/N to the file behind it."""
-    for _ in range(_MAX_SYMBOLIC_LINKS):
-        try:
-            target = os.readlink(path)
-        except (OSError, ValueError):  # it is no symbolic link, or no path at all
-            break
-        if _names_own_file(target):
-            return True
-        path = os.path.join(os.path.dirname(path), target)
-    return False
-
-
-def _rough_words(arguments: list[str], depth: int = 0) -> list[str]:
-    """Put response files' words in their place, ignoring quotes. The server reads them properly."""
-    words = []
-    for word in arguments:
-        if word.startswith("@") and depth < 2 and not word.startswith(_OWN_FILES, 1) and os.path.isfile(word[1:]):
-            try:
-                with open(word[1:], "rb", buffering=0) as file:
-                    words += _rough_words(os.fsdecode(file.read()).split(), depth + 1)
-                continue
-            except OSError:
-                pass
-        words.append(word)
-    return words
-
-
-def _session_name(words: list[str]) -> str:
-    """Guess the output's path. A wrong guess costs only time: any session gives the same bytes."""
-    output = "a.out"
-    for before, word in zip(["", *words], words, strict=False):
-        if before.strip("'\"") in _OUTPUT_OPTIONS:
-            output = word
-        elif word.startswith("--output="):
-            output = word.partition("=")[2]
-        elif word.startswith("-o") and word != "-o":
-            output = word[2:]
-    return os.path.abspath(output.strip("'\""))
-
-
 def _connect(command: str, arguments: list[str]) -> Socket | None:
-    name = connection.server_name()
+    if not (name := connection.server_name()):
+        return None
     try:
         folder = connection.open_folder()
         try:
@@ -97,11 +42,16 @@ def _connect(command: str, arguments: list[str]) -> Socket | None:
         return launch_for(command, arguments, name)
 
 
-def _link(server: Socket, command: str, arguments: list[str], session: str) -> int | None:
+def _link(server: Socket, command: str, arguments: list[str]) -> int | None:
     listener = connection.peer_process(server)  # the supervisor, and then the worker that it names
     received: list[int] = []
+    printed = dict.fromkeys(connection.OUTPUT_STREAMS, 0)
+    folder = os.open(".", os.O_PATH)
     try:
-        connection.send(server, (connection.LINK, session))
+        connection.send(server, (connection.LINK, (command, arguments)), [folder])
+        descriptors = list(filter(_is_inherited, map(int, os.listdir("/proc/self/fd"))))
+        os.umask(umask := os.umask(0))
+        request = command, arguments, descriptors, dict(os.environb), umask, connection.stream_styles()
         listener = connection.receive(server)[0]
         # Wait for the worker before sending open files. In a hung one's queue, they would hold pipes open.
         connection.receive(server)
@@ -110,13 +60,14 @@ def _link(server: Socket, command: str, arguments: list[str], session: str) -> i
             received.append(number)
             _signal_process(listener, number)
 
-        handlers = {
-            number: _signal.signal(number, pass_on)
-            for number in _STOP_SIGNALS
-            if _signal.getsignal(number) != _signal.SIG_IGN
-        }
+        heeded = [number for number in STOP_SIGNALS if _signal.getsignal(number) != _signal.SIG_IGN]
+        handlers = {number: _signal.signal(number, pass_on) for number in heeded}
         try:
-            return _request(server, command, arguments)
+            connection.send(server, request, [folder, *descriptors])
+            # Until the exit code, each message has the bytes printed so far by stream. An empty one is a sign of life.
+            while not isinstance(message := connection.receive(server)[0], int):
+                printed |= message
+            return message
         finally:
             for number, handler in handlers.items():
                 _signal.signal(number, handler)
@@ -124,23 +75,20 @@ def _link(server: Socket, command: str, arguments: list[str], session: str) -> i
         if isinstance(error, TimeoutError):
             # It must not wake up later and write over our output. The next link starts a new one.
             _signal_process(listener, _signal.SIGKILL)
-        return _KILLED_BY + received[0] if received else None
+        if any(printed.values()):
+            from objsmith.cli.server.streams import skip_printed
 
-
-def _request(worker: Socket, command: str, arguments: list[str]) -> int:
-    umask = os.umask(0)
-    os.umask(umask)
-    encodings = [(stream.encoding, stream.errors) for stream in (sys.stdout, sys.stderr)]
-    folder = os.open(".", os.O_PATH)
-    try:
-        request = command, arguments, dict(os.environb), umask, encodings
-        connection.send(worker, request, (*connection.STREAMS, folder))
+            skip_printed(printed)
+        return KILLED_BY + received[0] if received else None
     finally:
         os.close(folder)
-    status: int | None = None
-    while status is None:  # the worker sends None every so often, to show that it is alive
-        status = connection.receive(worker)[0]
-    return status
+
+
+def _is_inherited(descriptor: int) -> bool:
+    try:
+        return os.get_inheritable(descriptor)
+    except OSError:  # it was open only to list the others
+        return False
 
 
 def _signal_process(process: int, number: int) -> None:

@@ -4,6 +4,7 @@ The client imports this, so it uses only modules that are built into Python or a
 would take longer to import than a small program takes to relink.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
 import os
@@ -17,16 +18,24 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    Styles = list[tuple[str, str | None, bool]]
+
 Socket = _socket.socket
 
 PATIENCE = 5.0  # seconds of silence after which the other side counts as hung
-STREAMS = (0, 1, 2)
+STREAMS, OUTPUT_STREAMS = (0, 1, 2), (1, 2)
+STOP_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
+KILLED_BY = 128  # a shell's exit code is this plus a signal's number
 # A connection's first message is one of these, with its arguments.
 LINK, STATUS = "link", "status"
 PROGRAM_OF_COMMAND = {"ld": "ld.objsmith", "link": "objsmith"}  # what messages call each kind of link
 
 _INT_SIZE = 4
-_MOST_DESCRIPTORS = len(STREAMS) + 1  # and the working folder
+_MOST_DESCRIPTORS = 253  # that Linux passes in one message
+# How the lines start that matter to a link, in /proc/self/status and /proc/self/limits.
+_RIGHTS = (b"Uid", b"Gid", b"Groups", b"CapEff", b"NoNewPrivs", b"Seccomp", b"Cpus_allowed:")
+_SHARED_LIMITS = (b"Max file size", b"Max open files", b"Max processes")
+_LIMITS_OF_ONE_LINK = (b"Max cpu time", b"Max data size", b"Max address space")
 _NAME_MODULUS = 2**127 - 1
 
 
@@ -51,21 +60,39 @@ def address(folder: int, name: str) -> str:
     return f"/proc/self/fd/{folder}/{name}"
 
 
-def server_name() -> str:
-    """Name the server that would link exactly as this process does.
+def server_name() -> str | None:
+    """Name the server that would link exactly as this process does, or return None if none would.
 
-    It has the same code, the same rights, the same view of the file system and the same limit on files' sizes.
+    The name covers what a worker cannot take on for one link: its code, rights, limits, priority and view of files.
     """
+    limits = _lines_about_self("limits")
+    # What a worker remembers, and the time that it has used, would count against these.
+    if any(line.startswith(_LIMITS_OF_ONE_LINK) and line.count(b"unlimited") < 2 for line in limits):
+        return None
     code, root = os.stat(__file__), os.stat("/")
-    with open("/proc/self/limits", "rb", buffering=0) as limits:
-        file_size_limit = [line for line in limits.read().splitlines() if line.startswith(b"Max file size")]
     facts = (
         (VERSION, __file__, code.st_ino, code.st_ctime_ns, sys.prefix, sys.version, sys.getfilesystemencoding()),
-        (os.getegid(), os.getgroups(), file_size_limit),
-        (root.st_dev, root.st_ino, [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid")]),
+        [line for line in (*_lines_about_self("status"), *limits) if line.startswith(_RIGHTS + _SHARED_LIMITS)],
+        (_lines_about_self("attr/current"), _lines_about_self("cgroup"), os.nice(0), os.sched_getscheduler(0)),
+        (root.st_dev, root.st_ino, [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid", "user")]),
+        os.environ.get("LD_PRELOAD"),
     )
     # A remainder is as good a hash here as any, and needs no import.
     return f"{pow(int.from_bytes(ascii(facts).encode()), 3, _NAME_MODULUS):032x}"
+
+
+def _lines_about_self(name: str) -> list[bytes]:
+    try:
+        with open(f"/proc/self/{name}", "rb", buffering=0) as file:
+            return file.read().splitlines()
+    except OSError:  # the kernel was built without that feature
+        return []
+
+
+def stream_styles() -> "Styles":
+    """Return, for standard output and error: the encoding, its error handler, and whether lines go out at once."""
+    streams: list[Any] = [sys.stdout, sys.stderr]
+    return [(stream.encoding, stream.errors, stream.line_buffering or stream.write_through) for stream in streams]
 
 
 def connect(folder: int, name: str) -> Socket:

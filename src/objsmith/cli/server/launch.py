@@ -9,9 +9,10 @@ from typing import NoReturn
 
 from objsmith.cli.printing import print_diagnostics
 from objsmith.cli.server import connection
+from objsmith.cli.server.command_line import session_name
 from objsmith.cli.server.descriptors import close_above, detach_streams
 from objsmith.cli.server.limits import Limits
-from objsmith.errors import ObjsmithError, UsageError
+from objsmith.errors import UsageError
 
 _LISTENER, _FOLDER = 3, 4  # the descriptors that the supervisor finds open
 _BACKLOG = 1024
@@ -21,7 +22,7 @@ _KEEP_FREED_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.ma
 
 def launch_for(command: str, arguments: list[str], name: str) -> connection.Socket | None:
     """Start the server `name` and connect to it, if the command line really asks for one."""
-    if not _asks_for_server(command, arguments):
+    if not session_name(command, arguments):
         return None
     try:
         limits = Limits.from_environment()
@@ -42,20 +43,6 @@ def launch_for(command: str, arguments: list[str], name: str) -> connection.Sock
     finally:
         fcntl.flock(folder, fcntl.LOCK_UN)
         os.close(folder)
-
-
-def _asks_for_server(command: str, arguments: list[str]) -> bool:
-    """The client only looked for the word, which may be part of a file's name or be turned off again."""
-    if command != "ld":
-        return "--incremental" in arguments
-    from objsmith.cli.ld.response import expand_response_files
-    from objsmith.cli.ld.words import recognise
-
-    try:
-        names = [use.option.name for use in recognise(expand_response_files(arguments)[0])]
-    except ObjsmithError:
-        return False
-    return [name for name in names if name in ("--incremental", "--no-incremental")][-1:] == ["--incremental"]
 
 
 def _spawn(folder: int, name: str, limits: Limits) -> None:

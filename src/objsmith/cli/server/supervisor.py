@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from objsmith.cli.server import connection, worker
-from objsmith.cli.server.descriptors import close_above
+from objsmith.cli.server.command_line import session_name
+from objsmith.cli.server.descriptors import close_above, working_in
 from objsmith.cli.server.limits import Limits
 from objsmith.version import VERSION
 
@@ -75,10 +76,13 @@ class Supervisor:
     def _answer(self, caller: socket.socket) -> None:
         """A caller that is dropped without an answer links in its own process."""
         caller.settimeout(1)
-        kind, output = connection.receive(caller)[0]
+        (kind, command_line), descriptors = connection.receive(caller)
         if kind == connection.STATUS:
             connection.send(caller, self._status())
-        elif output not in self._workers or not self._workers[output].is_busy:
+            return
+        with working_in(*descriptors):
+            output = session_name(*command_line)
+        if output and (output not in self._workers or not self._workers[output].is_busy):
             chosen = self._workers[output] = self._workers.pop(output) if output in self._workers else self._fork()
             connection.send(caller, chosen.process)
             connection.send(chosen.channel, None, [caller.fileno()])
@@ -100,11 +104,11 @@ class Supervisor:
     def _hear_from(self, output: str) -> None:
         sender, self._last_link = self._workers[output], time.monotonic()
         try:
-            sender.memory = connection.receive(sender.channel)[0]
+            sender.memory, has_linked = connection.receive(sender.channel)[0]
         except OSError:
             self._drop(output)
         else:
-            sender.links, sender.is_busy = sender.links + 1, False
+            sender.links, sender.is_busy = sender.links + has_linked, False
 
     def _keep_within_limits(self) -> None:
         for output in [output for output, each in self._workers.items() if not each.is_busy]:
