@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, is_among, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of, is_among, lookup, mask_of, where
 from objsmith.columns.buffers import at_every_byte, gather, holds_byte
-from objsmith.columns.strings import Strings, hash_strings
+from objsmith.columns.strings import Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.elf import tables as reader
 from objsmith.elf.headers import Headers, is_bad_alignment
@@ -94,7 +94,7 @@ def _symbols(headers: Headers, entries: reader.SymbolEntries, section_of_row: In
         entries.refuse(headers, mask_of(rows[is_bad], len(index)), lambda row: what.format(index[row] + RESERVED_BASE))
         section[rows] = np.where(is_large, tables.LARGE_COMMON, tables.COMMON)
     columns = file.astype(np.int32).repeat(entries.counts), names.start, names.length.astype(np.int32), section
-    return Symbols(*columns, value, size, entries.info & 15, binding, entries.other.copy())
+    return Symbols(*columns, value, size, entries.info & 15, binding, entries.other.copy(), np.full_like(section, NONE))
 
 
 def _relocations(headers: Headers, rows: Ints, section_of_row: Ints) -> tuple[Ints, Ints]:
@@ -180,17 +180,16 @@ def _keys(
     symbol = where(symbols.binding != elf.STB_LOCAL)
     start, length = symbols.name[symbol], symbols.name_length[symbol].astype(np.int64)
     versioned = _split_versions(Strings(pool, start, length), symbol) if holds_byte(pool, b"@") else _NO_VERSIONS
-    if len(groups.key):
-        key_of_symbol = np.full(len(symbols.name) + 1, NONE)
-        key_of_symbol[symbol] = np.arange(len(symbol))
-        key = np.where(groups.key == NONE, NONE, key_of_symbol[groups.symbol])
-        if len(private := where((key == NONE) & (groups.key != NONE))):
-            own_start, own_length = _signatures(section_names, sections, symbols, groups, private)
-            key[private] = len(symbol) + np.arange(len(private))
-            symbol = np.append(symbol, np.full(len(private), NONE))
-            start, length = np.append(start, own_start), np.append(length, own_length)
-        groups = replace(groups, key=key)
-    return Keys(symbol, start, length, hash_strings(Strings(pool, start, length))), groups, versioned
+    is_comdat = groups.key != NONE
+    if len(private := where(is_comdat & (lookup(symbols.binding, groups.symbol, elf.STB_LOCAL) == elf.STB_LOCAL))):
+        own_start, own_length = _signatures(section_names, sections, symbols, groups, private)
+        start, length = np.append(start, own_start), np.append(length, own_length)
+    strings = Strings(pool, start, length)
+    key, first = intern(strings, hashes := hash_strings(strings))  # now, while the names are in the cache
+    symbols.key[symbol] = key[: len(symbol)]
+    group_key = np.where(is_comdat, lookup(symbols.key, groups.symbol, NONE), NONE)
+    group_key[private] = key[len(symbol) :]
+    return Keys(start[first], length[first], hashes[first]), replace(groups, key=group_key), versioned
 
 
 def _signatures(

@@ -52,7 +52,7 @@ def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], lis
         tables.SectionRows: section,
         tables.SymbolRows: symbol,
         tables.GroupRows: _bases([len(part.groups.file) for part in parts]),
-        tables.KeyRows: _bases([len(part.keys.symbol) for part in parts]),
+        tables.KeyRows: _bases([len(part.keys.hash) for part in parts]),
         tables.PoolOffsets: pool,
     }
     pieces_of_table = list(zip(*(part.tables for part in parts), strict=True))

@@ -70,6 +70,7 @@ class Symbols(Table):
     type: Column
     binding: Column
     other: Column  # visibility in the low two bits
+    key: KeyRows  # NONE for a local symbol
 
     def coincide(self, rows: Ints, others: Ints) -> Mask:
         """Flag the pairs of symbols that name the same place."""
@@ -86,9 +87,8 @@ class Groups(Table):
 
 
 class Keys(Table):
-    """One row a name that files share: that of a global symbol, or a group's signature."""
+    """One row a name that files share, once for each batch: that of a global symbol, or a group's signature."""
 
-    symbol: SymbolRows  # NONE for a signature that is no global symbol
     start: PoolOffsets
     length: Ints  # without a default version: "f" for "f@@V", but all of "f@V"
     hash: Hashes

@@ -54,11 +54,8 @@ def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned
     """Number the names. References that --wrap or a default version redirect get their target's number."""
     strings = Strings(pool, keys.start, keys.length)
     of_key, first = intern(strings, keys.hash)
-    global_keys = where(keys.symbol != NONE)
-    hashes = keys.hash[first]
-    names = Names(
-        StringIndex.of(strings.take(first), hashes), hashes, of_key, keys.symbol[global_keys], of_key[global_keys]
-    )
+    hashes, rows = keys.hash[first], where(symbols.key != NONE)
+    names = Names(StringIndex.of(strings.take(first), hashes), hashes, of_key, rows, of_key.take(symbols.key[rows]))
     if wrapped:
         old = names.find([*wrapped, *(f"__real_{name}" for name in wrapped)])
         redirect = _redirection(names, old, names.find([*(f"__wrap_{name}" for name in wrapped), *wrapped]))
