@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import time
@@ -260,7 +261,7 @@ CATCHER = 'int a(int); int main() { try { a(1); } catch (...) { puts("caught"); 
     [("g++", "-O1 -gdwarf-5"), ("g++", "-O1 -gdwarf-4"), ("clang++", "-O1 -gdwarf-5"), ("clang++", "-O1 -gdwarf-4")],
 )
 def test_debuggers_and_readers_accept_the_padding(x86, small_scale, compiler, flags):
-    # llvm-dwarfdump cannot read gcc's location views, whichever linker joined them.
+    # llvm-dwarfdump --all cannot read gcc's location views, whichever linker joined them.
     flags += " -fPIC" + " -gno-variable-location-views" * (compiler == "g++")
     x86.compile("main.cc", CATCHER, flags, compiler)
     for name, next_name in ("ab", "ba"):
@@ -277,12 +278,60 @@ def test_debuggers_and_readers_accept_the_padding(x86, small_scale, compiler, fl
         return [text.replace(path.name, "") for text in found]
 
     assert complaints(padded.path) == complaints(plain.path)
-    if compiler == "clang++":  # its verifier does not finish on gcc's output
-        assert "No errors" in run(need("llvm-dwarfdump-16", "llvm-16"), "--verify", padded.path).stdout
+    if compiler == "clang++":  # gcc's output is verified below
+        assert verifier_errors(padded.path) == []
     shown = debug(x86.machine, [padded.path], before=["break b.cc:7", "set print entry-values no"], after=["bt"])
     assert [
         word for word in ("b (depth=2) at b.cc:", "in a (depth=1) at a.cc:8", "main.cc:1") if word not in shown
     ] == []
+
+
+def verifier_errors(path):
+    """Return what `llvm-dwarfdump --verify` finds, without the addresses."""
+    done = run(need("llvm-dwarfdump-16", "llvm-16"), "--verify", path, status=None)
+    errors = re.findall(r"^(?:error|warning): .*", done.stdout + done.stderr, re.MULTILINE)
+    assert done.stdout.endswith("Errors detected.\n" if errors else "No errors.\n")
+    return sorted(re.sub(r"0x\w+", "", error) for error in errors)
+
+
+def compile_for_verifier(shop, name, source, flags):
+    """Compile with gcc, but give each DW_TAG_call_site the number of DW_TAG_label.
+
+    Up to LLVM 22, the verifier loops for ever on a call site inside a block, even in an object that is not linked.
+    Optimising gcc puts them there. Strict DWARF 4 has no call sites.
+    """
+    Path(name).write_text(source)
+    assembly = shop.tool(f"gcc {flags} -S -dA -o - {name}")
+    shop.compile(f"{Path(name).stem}.s", re.sub(r"0x48(?=\s+# \(TAG: DW_TAG_call_site\))", "0xa", assembly))
+
+
+LOOPS = """int rand(void);
+static int twice(int x) { int s = 0; for (int i = 0; i < x; i++) { int r = rand(); s += r % 3 ? 2 : r; } return s; }
+int NAME(int x) { int y = twice(x); EDIT return y + rand() * x; }
+"""
+
+
+@pytest.mark.parametrize("flags", ["-O0 -g", "-O2 -gdwarf-5", "-O2 -gdwarf-4 -gstrict-dwarf"])
+def test_llvm_verifies_gccs_dwarf_after_each_patch(x86, small_scale, flags):
+    x86.compile("main.c", "int a(int), b(int); int main(int n, char **w) { return a(n) + b(n); }", "-g")
+    compile_for_verifier(x86, "b.c", LOOPS, f"{flags} -DNAME=b -DEDIT=")
+    memo = Memo()
+    for count in (0, 1, 30):
+        compile_for_verifier(x86, "a.c", LOOPS.replace("EDIT", "y += twice(y);" * count), f"{flags} -DNAME=a")
+        linked = link_file(options_of([*x86.line("main.o a.o b.o"), "-o", "out"]), memo)
+        assert linked.to_bytes().count(b"<padding>") >= 2
+        assert verifier_errors("out") == []
+
+
+def test_llvm_finds_the_same_in_gccs_cxx_as_after_lld(x86, small_scale):
+    """Like lld and mold, we put discarded copies of inline functions at address 0, where the verifier sees overlaps."""
+    source = "#include <vector>\nint NAME(int x) { std::vector<int> all(x); all.push_back(x); return all.back(); }"
+    x86.compile("main.cc", "int a(int), b(int); int main(int n, char **) { return a(n) + b(n); }", "-g", "g++")
+    for name in "ab":
+        compile_for_verifier(x86, f"{name}.cc", source, f"-O1 -fno-inline -g -DNAME={name}")
+    x86.link("main.o a.o b.o -Wl,--incremental", "ours", "g++")
+    x86.link("main.o a.o b.o", "theirs", "g++", linker="lld")
+    assert verifier_errors("ours") == verifier_errors("theirs")
 
 
 def test_programs_of_every_kind_run(shop, kind):
