@@ -67,7 +67,7 @@ def test_distances(count):
             if target not in expected:
                 expected[target] = expected[node] + 1
                 queue.append(target)
-    found = searching.distances(np.array([1, 0, 1]), nodes, *graphs)
+    found = searching.Graph(np.array([1, 0, 1]), tuple(graphs)).distances()
     assert found.tolist() == [expected.get(node, NONE) for node in range(nodes)]
 
 
@@ -80,7 +80,7 @@ def test_reachable_leaps_along_chains_and_nowhere_else(seed):
     positions += [generator.integers(low, high, 2) for low, high in [(0, gap), (gap + 1, 4000)] * seed]
     sources, targets = order[np.array(positions)].T
     graph = np.bincount(sources, minlength=4000), targets[sources.argsort()]
-    assert np.flatnonzero(searching.reachable(order[:1], 4000, graph)).tolist() == sorted(order[: gap + 1])
+    assert np.flatnonzero(searching.Graph(order[:1], (graph,)).reachable()).tolist() == sorted(order[: gap + 1])
 
 
 def test_join_ranges_of_every_size_class(count):
@@ -159,5 +159,5 @@ def test_next_zeros(size, spacing):
 
 def test_path_to_root_is_a_shortest_one():
     graph = searching.edges_of(np.array([3, 0, 1, 0, 2, 5]), np.array([4, 1, 2, 3, 4, 4]), 6)
-    paths = [searching.path_to_root(node, np.array([0]), 6, graph) for node in (0, 2, 4, 5)]
+    paths = [searching.Graph(np.array([0]), (graph,)).path_to_root(node) for node in (0, 2, 4, 5)]
     assert paths == [[], [1, 0], [3, 0], None]

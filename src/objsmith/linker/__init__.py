@@ -1,1 +1,1 @@
-"""The ELF linker. `pipeline.link_image` is the way in; `options.LinkOptions` says what to do."""
+"""The ELF linker. `api` is the way in, `model.options` says what to do, and `pipeline` lists the passes."""

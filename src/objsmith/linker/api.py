@@ -5,10 +5,10 @@ from collections.abc import Callable
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import replace
 from objsmith.linker.input.locate import locate
-from objsmith.linker.linked import LinkReport
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.output.image import Canvas
 from objsmith.linker.pipeline import run_passes
+from objsmith.linker.report.link_report import LinkReport
 from objsmith.linking.disk.destination import OutputFile, in_memory
 from objsmith.linking.disk.mapping import guarding
 from objsmith.linking.memo import Runner

@@ -24,7 +24,6 @@ from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.layout.outputs import assign_outputs, pack, sort_by_link_order
 from objsmith.linker.layout.place import place
 from objsmith.linker.layout.symbol_values import absolute_assignments, compute_values
-from objsmith.linker.linked import LinkReport
 from objsmith.linker.model.relocation_types import kinds_of
 from objsmith.linker.model.tables import Span
 from objsmith.linker.output.image import Canvas, chunk_blocks, header_blocks
@@ -33,7 +32,8 @@ from objsmith.linker.relocs.apply import Targets
 from objsmith.linker.relocs.classify import classify, estimate_extent, modes_to_try, own_functions
 from objsmith.linker.relocs.scan import ScannedBatch, copied_sections, scan
 from objsmith.linker.relocs.slots import collect_slots
-from objsmith.linker.report import checks
+from objsmith.linker.report.checks import Checks
+from objsmith.linker.report.link_report import LinkReport
 from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.sections.comdat import keep_sections, sections_to_read
 from objsmith.linker.sections.flags import unify_flags, with_flags
@@ -66,7 +66,7 @@ def run_passes(
     options, libraries, target = located.options, located.libraries, located.options.target
     if not target or not (linking := target.linking):
         raise UsageError(Diagnostic("", f"{target} does not describe how to link", "give the target a `linking` value"))
-    kinds, findings = kinds_of(target, linking), checks.Findings(options.fatal_warnings)
+    kinds = kinds_of(target, linking)
 
     # 1. Read the files' sections and symbols into tables.
     runner.prepare_for(sum(source.size for source in located.sources), options.max_threads)
@@ -93,17 +93,20 @@ def run_passes(
     exports = cached(decide_exports, objects, names, resolution, *loaded, pinned, options)
     if len(exports.shadowed):
         resolution = replace(resolution, definition=cached(follow_shadows, resolution, exports))
-    report = LinkReport(options, runner.seconds, located, objects, names, selection, kept, resolution, exports)
+    report = LinkReport(options, runner.seconds, located, objects, names, selection, kept, resolution)
     on_resolved(report)
 
     # 3. Check the chosen objects, and merge their GNU properties.
-    run(checks.check_definitions, objects, names, resolution, inputs, spans, options, findings)
-    run(checks.check_sections, objects, kept, is_selected, options, findings)
+    checks = Checks(report)
+    run(checks.check_definitions, inputs, spans)
+    run(checks.check_sections, kept.is_kept, is_selected)
     carried = cached_each(read_warnings, keys, zip(inputs, selected_files))
-    findings.add("warning", cached(due_warnings, carried, libraries, objects, names, resolution, is_selected, options))
-    stated = cached_each(notes.read_properties, keys, zip(inputs, selected_files, repeat(target), repeat(linking)))
-    run(checks.check_features, stated, spans, objects, is_selected, target, options, findings)
-    properties = run(notes.merge_properties, stated, objects, is_selected, options, target, linking)
+    checks.add("warning", *cached(due_warnings, carried, libraries, objects, names, resolution, is_selected, options))
+    found = cached_each(notes.read_properties, keys, zip(inputs, selected_files, repeat(target), repeat(linking)))
+    stated = {span.files.start + file: own[file] for span, own in zip(spans, found) for file in own}
+    is_counted = notes.files_with_sections(objects, is_selected)
+    run(checks.check_features, stated, is_counted, target)
+    properties = run(notes.merge_properties, stated, is_counted, options, target)
 
     # 4. Read relocations and unwind records, and collect garbage.
     objects, inputs = with_flags(objects, inputs, spans, cached(unify_flags, objects, kept.is_kept, options))
@@ -115,19 +118,21 @@ def run_passes(
     inflated = cached_each(inflate, keys, zip(inputs, kept_rows))
     graph, is_live = None, kept.is_kept
     if options.gc_sections:
-        from objsmith.linker.sections.gc import build_graph, list_references, mark_live, root_names
+        from objsmith.linker.sections.gc import build_graph, list_references, mark_live, root_symbols
 
-        roots = run(root_names, names, resolution, exports, selection.roots, options)
-        references = cached_each(list_references, keys, zip(inputs, read_rows, relocations, steps))
+        roots = run(root_symbols, names, resolution, exports, selection.roots, options)
+        references = cached_each(
+            list_references, keys, zip(inputs, read_rows, relocations, repeat(options.incremental))
+        )
         graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
         is_live = cached(mark_live, graph, sections, kept.is_kept)
     if options.kind == "relocatable":  # -r ends here
         from objsmith.linker.output.relocatable import write_relocatable
 
-        findings.stop_on_errors()
+        checks.stop_on_errors()
         read = kept, is_live, inputs, spans, relocations, frames, inflated, properties, options, canvas.allocate
         canvas.image, places = run(write_relocatable, objects, names, resolution, is_selected, *read)
-        return replace(report, warnings=tuple(findings.warnings), joined=places)
+        return replace(report, warnings=tuple(checks.warnings), joined=places)
     live = _by_section(is_live, spans)
     # An incremental link shares CIEs only within a batch, so it need not follow their symbols across batches.
     definitions = [None] * len(spans) if options.incremental else _by_symbol(resolution.definition, spans)
@@ -163,19 +168,18 @@ def run_passes(
     slots = cached(collect_slots, scans, spans, resolution, exports, classes, mode, linking)
 
     # 7. Place the unwind records, which hold relocations too. That completes the batches; check their references.
-    plt = run(plan_plt, slots, notes.is_guarded(properties, options, target, linking), mode, linking)
+    plt = run(plan_plt, slots, notes.is_guarded(properties, options, target), mode, linking)
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
     eh_frame = run(plan_frames, inputs, frames, live_frames, plt_rules, target.unwinding, steps)
     copied = cached_each(copied_sections, keys, zip(inputs, _by_section(is_copied & is_read, spans)))
     record_places = eh_frame.record_offsets, eh_frame.record_bounds, eh_frame.labels
     columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, *record_places, scans
     batches = [ScannedBatch(*row).with_labels_moved(kinds) for row in zip(*columns)]
-    run(checks.check_references, objects, names, resolution, is_selected, located, batches, slots, classes, findings)
-    run(checks.check_libraries, objects, names, resolution, exports, selection.is_loaded, located, findings)
-    run(checks.check_text_relocations, batches, options, findings)
-    findings.stop_on_errors()
-    faults = [(batch, batch.scan.faults) for batch in batches]
-    run(checks.check_relocations, faults, objects, names, resolution, located, kinds)
+    run(checks.check_references, batches, slots.referenced, classes)
+    run(checks.check_libraries, located.graph, selection.is_loaded, exports.is_exported)
+    run(checks.check_text_relocations, batches)
+    checks.stop_on_errors()
+    run(checks.check_relocations, [(batch, fault) for batch in batches for fault in batch.scan.faults], kinds)
 
     # 8. Choose the output sections, and size the generated ones.
     outputs = cached(assign_outputs, objects, kept.order, is_copied, options)
@@ -236,8 +240,8 @@ def run_passes(
             islands = islands.with_room(thunks.island_bytes() if thunks else 0, veneers)
         if (outputs, rela_dyn, islands) == before:  # tables compare by identity
             break
-    entry = run(checks.entry_address, names, resolution, layout, values, options, findings)
-    findings.stop_on_errors()
+    entry = run(checks.entry_address, layout, values)
+    checks.stop_on_errors()
 
     # 10. Copy the input sections into the image, and apply their relocations.
     fillers = run(room.fillers, layout) if room else []
@@ -245,12 +249,12 @@ def run_passes(
     dynamic_index, redirect = dynsym.indices if dynsym else np.zeros_like, thunks.redirect if thunks else None
     targets = Targets(layout, values, slots, resolution.definition, classes, dynamic_index, redirect)
     applied = run_each(canvas.copy_and_relocate, zip(keys, batches, repeat(targets), repeat(kinds)))
-    faults = [(batch, item.faults) for batch, item in zip(batches, applied)]
+    faults = [(batch, fault) for batch, item in zip(batches, applied) for fault in item.faults]
     if has_debug:
         from objsmith.linker.output.debug_sections import write_debug_sections
 
         faults += write_debug_sections(runner, image, batches, is_copied & ~is_read, pieces, merged, grid, targets)
-    run(checks.check_relocations, faults, objects, names, resolution, located, kinds)
+    run(checks.check_relocations, faults, kinds)
     if thunks:
         run(thunks.write, image, layout)
     if islands and (errata := linking.errata):
@@ -282,7 +286,7 @@ def run_passes(
     run(canvas.write_blocks, run(header_blocks, layout, entry, is_gnu, target.machine, options))
     if isinstance(options.build_id, str):
         run(canvas.write_build_id, layout, options.build_id)
-    return replace(report, warnings=tuple(findings.warnings))
+    return replace(report, warnings=tuple(checks.warnings))
 
 
 def _by_section(column: Column, spans: list[Span]) -> list[Column]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, expand_ranges, owners, stable_order, where
+from objsmith.frozen import Table
 
 Edges = tuple[Ints, Ints]  # how many edges each node has, and their targets in that order
 
@@ -15,50 +16,58 @@ def edges_of(sources: Ints, targets: Ints, node_count: int) -> Edges:
     return np.bincount(sources, minlength=node_count), targets[stable_order(sources)]
 
 
-def reachable(roots: Ints, node_count: int, *graphs: Edges) -> Mask:
-    """Flag the nodes that `roots` lead to."""
-    rounds_a_leap = _LEAST_ROUNDS + (node_count + sum(len(targets) for _, targets in graphs)) // _EDGES_A_ROUND
-    is_reached: Mask = _search(roots, node_count, graphs, rounds_a_leap) != NONE
-    return is_reached
+class Graph(Table):
+    """Nodes, numbered from 0, and one or more sets of edges among them."""
+
+    roots: Ints
+    edges: tuple[Edges, ...]
+
+    def reachable(self) -> Mask:
+        """Flag the nodes that the roots lead to."""
+        size = len(self.edges[0][0]) + sum(len(targets) for _, targets in self.edges)
+        is_reached: Mask = self.distances(_LEAST_ROUNDS + size // _EDGES_A_ROUND) != NONE
+        return is_reached
+
+    def path_to_root(self, node: int) -> list[int] | None:
+        """Return a shortest path, from the node that leads to `node` back to a root; None if there is none."""
+        distance = self.distances()
+        if distance[node] == NONE:
+            return None
+        path, parent = [node], np.full(len(distance), NONE)
+        for counts, targets in reversed(self.edges):  # an edge of an earlier set is preferred
+            sources = owners(counts)
+            is_shortest = (distance[sources] != NONE) & (distance[sources] + 1 == distance[targets])
+            parent[targets[is_shortest]] = sources[is_shortest]
+        while distance[path[-1]]:
+            path.append(parent.item(path[-1]))
+        return path[1:]
+
+    def distances(self, rounds_a_leap: int = 1 << 62) -> Ints:
+        """Return the round in which each node is reached, or NONE. A round costs only as much as its frontier."""
+        tables = [(bounds_of(counts), counts, targets) for counts, targets in self.edges if len(targets)]
+        round_of_node = np.full(len(self.edges[0][0]), NONE)
+        is_unseen, frontier, rounds = round_of_node == NONE, self.roots, 0
+        while len(frontier := distinct(frontier)):
+            if (rounds + 1) % rounds_a_leap == 0:
+                frontier = _leap(frontier, is_unseen, self.edges)
+            is_unseen[frontier], round_of_node[frontier] = False, rounds
+            rounds += 1
+            found = [frontier[:0]]
+            for starts, counts, targets in tables:
+                neighbours = targets.take(expand_ranges(starts[frontier], counts[frontier]))
+                found.append(neighbours[is_unseen.take(neighbours)])
+            frontier = np.concatenate(found)
+        return round_of_node
 
 
-def distances(roots: Ints, node_count: int, *graphs: Edges) -> Ints:
-    """Return how many edges each node is from `roots`, or NONE if they do not lead to it."""
-    return _search(roots, node_count, graphs, node_count + 1)
+def reachable(roots: Ints, node_count: int, *edges: Edges) -> Mask:
+    """As `Graph.reachable`."""
+    return Graph(roots, edges).reachable()
 
 
-def path_to_root(node: int, roots: Ints, node_count: int, *graphs: Edges) -> list[int] | None:
-    """Return the nodes of a shortest path, from the one that leads to `node` back to a root; None if there is none."""
-    distance, parent = distances(roots, node_count, *graphs), np.full(node_count, NONE)
-    if distance[node] == NONE:
-        return None
-    for counts, targets in reversed(graphs):  # an edge of an earlier graph is preferred
-        sources = owners(counts)
-        is_shortest = (distance[sources] != NONE) & (distance[sources] + 1 == distance[targets])
-        parent[targets[is_shortest]] = sources[is_shortest]
-    path = [node]
-    while distance[path[-1]]:
-        path.append(parent.item(path[-1]))
-    return path[1:]
-
-
-def _search(roots: Ints, node_count: int, graphs: tuple[Edges, ...], rounds_a_leap: int) -> Ints:
-    """Return the round in which each node is reached. A round costs only as much as its frontier."""
-    tables = [(bounds_of(counts), counts, targets) for counts, targets in graphs if len(targets)]
-    is_unseen, round_of_node = np.ones(node_count, np.bool_), np.full(node_count, NONE)
-    frontier, rounds = roots, 0
-    while len(frontier):
-        frontier = distinct(frontier)
-        if (rounds + 1) % rounds_a_leap == 0:
-            frontier = _leap(frontier, is_unseen, graphs)
-        is_unseen[frontier], round_of_node[frontier] = False, rounds
-        rounds += 1
-        found = [frontier[:0]]
-        for starts, counts, targets in tables:
-            neighbours = targets.take(expand_ranges(starts[frontier], counts[frontier]))
-            found.append(neighbours[is_unseen.take(neighbours)])
-        frontier = np.concatenate(found)
-    return round_of_node
+def path_to_root(node: int, roots: Ints, node_count: int, *edges: Edges) -> list[int] | None:
+    """As `Graph.path_to_root`."""
+    return Graph(roots, edges).path_to_root(node)
 
 
 def _leap(frontier: Ints, is_unseen: Mask, graphs: tuple[Edges, ...]) -> Ints:

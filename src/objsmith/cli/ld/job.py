@@ -13,7 +13,7 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import refuse_overwriting, reporting, write_bytes
 
 if TYPE_CHECKING:
-    from objsmith.linker.linked import LinkReport
+    from objsmith.linker.report.link_report import LinkReport
     from objsmith.linking.memo import Runner
 
 _STANDARD_OUTPUT = "-"

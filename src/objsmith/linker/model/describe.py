@@ -38,15 +38,3 @@ def symbols_named(objects: Objects, text: bytes, is_candidate: Mask) -> list[int
     """Search some symbols for a name. Unlike `Names.find`, this also finds local ones."""
     rows = where(is_candidate & (objects.symbols.name_length == len(text)))
     return [row for row, name in zip(rows.tolist(), objects.symbol_names(rows).tolist(), strict=True) if name == text]
-
-
-def place_in_symbol(objects: Objects, section: SupportsIndex, offset: SupportsIndex, demangle: bool) -> str:
-    """Return "main.o:(.text+0x1c) in main", as far as a symbol covers the place."""
-    symbols, at = objects.symbols, offset.__index__()
-    file = objects.sections.file[section]
-    first, last = symbols.file.searchsorted(np.array([file, file + 1])).tolist()
-    rows = first + where(symbols.section[first:last] == section)
-    start = symbols.value[rows]
-    covering = rows[(start <= at) & (at < start + symbols.size[rows]) & (symbols.type[rows] != elf.STT_SECTION)]
-    owner = f" in {symbol_name(objects, covering[-1], demangle)}" if len(covering) else ""
-    return place(objects, section, offset) + owner

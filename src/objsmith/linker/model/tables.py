@@ -129,6 +129,10 @@ class Objects(Table):
         """The fields that are tables, in order."""
         return [self.files, self.sections, self.symbols, self.groups, self.keys, self.versioned, self.unlinkable]
 
+    def file_of(self, symbol: int) -> str:
+        """Return the name of the file that holds a symbol."""
+        return str(self.files.name[self.symbols.file[symbol]])
+
     def symbol_names(self, rows: Ints) -> Strings:
         """Return the names of some symbols."""
         return Strings(self.pool, self.symbols.name[rows], self.symbols.name_length[rows])

@@ -27,7 +27,7 @@ def write_debug_sections(
     merged: Merged,
     grid: Grid,
     targets: Targets,
-) -> list[tuple[ScannedBatch, tuple[Fault, ...]]]:
+) -> list[tuple[ScannedBatch, Fault]]:
     """Copy and relocate the sections in `is_wanted`. Return the relocations that fail."""
     jobs = []
     for batch, own_pieces, offsets in zip(batches, pieces, merged.piece_offsets, strict=True):
@@ -35,7 +35,8 @@ def write_debug_sections(
         part = batch.input.objects.sections.reloc_count[rows].cumsum() // _RELOCATIONS_IN_PART
         parts = np.split(rows, where(run_starts(part)))[1:]
         jobs += [(batch, rows, image, own_pieces, offsets, grid, targets) for rows in parts]
-    return list(zip((job[0] for job in jobs), runner.run_each(_write_debug_part, jobs), strict=True))
+    results = runner.run_each(_write_debug_part, jobs)
+    return [(job[0], fault) for job, faults in zip(jobs, results, strict=True) for fault in faults]
 
 
 def _write_debug_part(

@@ -7,13 +7,14 @@ import numpy as np
 from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.elf.records import RELA
+from objsmith.errors import MAX_FAULTS
 from objsmith.frozen import Frozen
 from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.actions import Action
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.relax import Edit
-from objsmith.linker.relocs.scan import MAX_FAULTS, Fault, Fixups, ScannedBatch
+from objsmith.linker.relocs.scan import Fault, Fixups, ScannedBatch
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linking.relocate import all_fit, field_values, misfits, store
 from objsmith.targets.relocations import Base, Operand, RelocType

@@ -9,7 +9,7 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, Mask, distinct, expand_ranges, group_rows, is_among, where
 from objsmith.elf import constants as elf
-from objsmith.errors import Diagnostic, LinkError
+from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError
 from objsmith.frozen import Frozen, Table, fields_of, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE
@@ -25,7 +25,6 @@ from objsmith.linker.sections.merge import Pieces, translate
 from objsmith.linker.sections.unwind_records import Frames, Labels, LiveFrames
 from objsmith.targets.relocations import Base
 
-MAX_FAULTS = 20
 ACTION_BITS = 5
 _EXCEPTION_TABLE = KNOWN_STEMS.index(b".gcc_except_table")
 _SITE_OF_FLAGS = np.full(8, Site.UNLOADED, np.uint8)
@@ -103,6 +102,14 @@ class ScannedBatch(Frozen):
         )
         rows, offsets = map(np.concatenate, zip(self.moved_symbols, labels.named(), strict=True))
         return replace(self, scan=replace(self.scan, fixups=fixups), moved_symbols=(rows, offsets))
+
+    def in_section(self, holder: int, offset: int) -> tuple[int, int]:
+        """Return a relocation's input section and its offset there, even if its holder is an unwind record."""
+        frames, record = self.frames, holder - len(self.input.position)
+        if record < 0:
+            return holder, offset
+        first = frames.section.searchsorted(section := frames.section.item(record))
+        return section, offset + int(frames.start[record] - frames.start[first])
 
     def holder_places(self, layout: Layout) -> tuple[Ints, Ints]:
         """Return the address and the file offset of each holder of relocations: the sections, then unwind records."""

@@ -2,16 +2,14 @@
 
 from objsmith.columns.arrays import NONE
 from objsmith.elf import constants as elf
-from objsmith.errors import Diagnostic, LinkError, PositionDependentError
-from objsmith.linker.input.locate import Located
-from objsmith.linker.model.describe import place_in_symbol, symbol_name
+from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError, PositionDependentError
+from objsmith.linker.model.describe import symbol_name
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import NO_CONTENT, Objects
+from objsmith.linker.model.tables import NO_CONTENT
 from objsmith.linker.relocs.actions import NEEDS_FIXED_ADDRESS, Action
-from objsmith.linker.relocs.scan import MAX_FAULTS, Fault, ScannedBatch
-from objsmith.linker.report.source_lines import source_note
-from objsmith.linker.symbols.names import Names
-from objsmith.linker.symbols.resolution import Resolution
+from objsmith.linker.relocs.scan import Fault, ScannedBatch
+from objsmith.linker.report.link_report import LinkReport
+from objsmith.linker.report.places import holder_place
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _RECOMPILE = (
@@ -56,32 +54,16 @@ _WHAT_AND_HINT = {
 }
 
 
-def explain_faults(
-    faults: list[tuple[ScannedBatch, Fault]],
-    objects: Objects,
-    names: Names,
-    resolution: Resolution,
-    located: Located,
-    kinds: Kinds,
-) -> LinkError:
+def explain_faults(report: LinkReport, faults: list[tuple[ScannedBatch, Fault]], kinds: Kinds) -> LinkError:
     """Return the error for the first faults."""
-    symbols, demangle, is_shared = objects.symbols, located.options.demangle, located.options.kind == "shared"
-
-    def definers(symbol: int) -> list[str]:
-        row = resolution.definition[symbol]
-        if symbols.section[row] >= 0 or symbols.binding[row] == elf.STB_LOCAL:
-            return [objects.files.name[symbols.file[row]]] if symbols.file[row] != symbols.file[symbol] else []
-        library = resolution.library[names.of_symbols(row)]
-        return [] if library == NONE else [located.libraries[library].library.name]
-
-    diagnostics = []
+    objects, demangle, is_shared, diagnostics = report.objects, report.options.demangle, report.kind == "shared", []
     for batch, fault in faults[:MAX_FAULTS]:
         reloc, symbol = kinds.types[fault.kind], batch.span.symbols.start + fault.symbol
         target = "a function" if fault.symbol == NONE else f"'{symbol_name(objects, symbol, demangle)}'"
-        notes = () if fault.symbol == NONE else tuple(f"defined in {file}" for file in definers(symbol))
+        notes = () if fault.symbol == NONE else tuple(f"defined in {file}" for file in _definers(report, symbol))
         if fault.action == Action.OVERFLOW:
             what, hint = _overflow(reloc, fault.value)
-        elif fault.action == Action.DISCARDED and symbols.section[symbol] == NO_CONTENT:
+        elif fault.action == Action.DISCARDED and objects.symbols.section[symbol] == NO_CONTENT:
             what, hint = "refers to a symbol that lies in no code or data", "define it; if it is local, in this object"
         else:
             what, hint = _WHAT_AND_HINT[fault.action]
@@ -95,13 +77,12 @@ def explain_faults(
     return (PositionDependentError if is_position_dependent else LinkError)(*diagnostics)
 
 
-def holder_place(batch: ScannedBatch, holder: int, offset: int, demangle: bool) -> str:
-    """Describe a relocation's place, which may be in an unwind record."""
-    if (record := holder - len(batch.input.position)) >= 0:
-        frames = batch.frames
-        holder = int(frames.section[record])
-        offset += int(frames.start[record] - frames.start[frames.section.searchsorted(holder)])
-    return place_in_symbol(batch.input.objects, holder, offset, demangle) + source_note(batch.input, holder, offset)
+def _definers(report: LinkReport, symbol: int) -> list[str]:
+    """Return the file that defines a symbol, unless that is its own."""
+    symbols, row = report.objects.symbols, report.resolution.definition[symbol]
+    if symbols.section[row] >= 0 or symbols.binding[row] == elf.STB_LOCAL:
+        return [report.objects.file_of(row)] if symbols.file[row] != symbols.file[symbol] else []
+    return report.library_of(int(report.names.of_symbols(row)))
 
 
 def _overflow(reloc: RelocType, value: int) -> tuple[str, str]:

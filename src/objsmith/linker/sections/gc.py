@@ -5,7 +5,6 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.frozen import Table
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
 from objsmith.linker.model.layout_rules import LayoutRules
 from objsmith.linker.model.options import LinkOptions
@@ -15,25 +14,15 @@ from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.linking.reachability import Edges, edges_of, reachable
-from objsmith.linking.size_classes import OBJECT_BATCH_STEP
+from objsmith.linking.reachability import Edges, Graph, edges_of
 
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
 
 _Edges = tuple[Ints, Ints]  # sources and targets
 
 
-class Graph(Table):
-    """What keeps what alive. The nodes are the sections, one for each stem (for `__start_X`), and a dead end."""
-
-    node_count: int
-    roots: Ints
-    references: tuple[Ints, Ints]  # by relocations: how many each node has, and their targets
-    ties: tuple[Ints, Ints]  # all other edges, in the same form: groups, unwind records, SHF_LINK_ORDER
-
-
-def root_names(names: Names, resolution: Resolution, exports: Exports, requested: Ints, options: LinkOptions) -> Ints:
-    """Return the names that are live whatever refers to them. `requested` are those that options ask for."""
+def root_symbols(names: Names, resolution: Resolution, exports: Exports, requested: Ints, options: LinkOptions) -> Ints:
+    """Return the symbols that are live whatever refers to them. `requested` are the names that options ask for."""
     if options.kind == "relocatable" and not len(requested) and not options.gc_keep_exported:
         what = "--gc-sections with -r has nothing to start from"
         raise UsageError(Diagnostic("", what, "name what to keep with -e, -u or --gc-keep-exported"))
@@ -41,17 +30,17 @@ def root_names(names: Names, resolution: Resolution, exports: Exports, requested
     is_public = (origin == Origin.OBJECT) & ~exports.is_local if options.gc_keep_exported else exports.is_exported
     hooks = names.find((options.init, options.fini, options.entry_symbol))
     roots = np.concatenate([requested, hooks[hooks != NONE], where(is_public)])
-    return roots[where(origin[roots] != Origin.UNUSED)]
+    return resolution.symbol.take(roots[origin[roots] != Origin.UNUSED])
 
 
-def list_references(batch: Batch, is_read: Mask, relocations: Relocations, step: int) -> Edges:
+def list_references(batch: Batch, is_read: Mask, relocations: Relocations, is_incremental: bool) -> Edges:
     """Return how many symbols each of a batch's sections refers to, and those symbols.
 
-    A batch that an incremental link expects to be edited lists each symbol once. The graph then stays the same
-    while its functions use the same names.
+    An incremental link lists each symbol once. The graph is then smaller, and stays the same while functions use
+    the same names.
     """
     sections = batch.objects.sections
-    if step != OBJECT_BATCH_STEP:
+    if not is_incremental:
         return sections.reloc_count * (is_read & (sections.stem != EH_FRAME)), relocations.symbol
     rows = where(traced_sections(sections).take(relocations.holder))
     pairs = distinct(relocations.holder[rows].astype(np.int64) << 32 | relocations.symbol[rows])
@@ -68,7 +57,7 @@ def build_graph(
     frames: list[Frames],
     options: LinkOptions,
 ) -> Graph:
-    """`relocations` are those of the sections in `is_read`.
+    """Return what keeps what alive. The nodes are the sections, one for each stem (for `__start_X`), and a dead end.
 
     Unwind records are not edges into code; if they were, every function would survive.
     """
@@ -89,19 +78,13 @@ def build_graph(
         *(_frame_edges(table, span, node_of_symbol) for span, table in zip(spans, frames, strict=True)),
     ]
     sources, tie_targets = (np.concatenate(side) for side in zip(*ties, strict=True))
-    return Graph(
-        node_count=nothing + 1,
-        roots=np.concatenate(
-            [_root_sections(objects, is_traced, rare, options.layout), node_of_symbol[resolution.symbol[roots]]]
-        ),
-        references=(counts, np.concatenate(targets)),
-        ties=edges_of(sources, tie_targets, nothing + 1),
-    )
+    roots = np.concatenate([_root_sections(objects, is_traced, rare, options.layout), node_of_symbol[roots]])
+    return Graph(roots, ((counts, np.concatenate(targets)), edges_of(sources, tie_targets, nothing + 1)))
 
 
 def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
     """Return one flag per input section. Sections that are not loaded stay, unless what they describe goes."""
-    is_reached = reachable(graph.roots, graph.node_count, graph.references, graph.ties)[: len(is_kept)]
+    is_reached = graph.reachable()[: len(is_kept)]
     is_exempt = (sections.flags & elf.SHF_ALLOC == 0) | (sections.stem == EH_FRAME)
     is_live: Mask = is_kept & (is_reached | is_exempt)
     if len(grouped := where(is_exempt & is_kept & (sections.group != NONE))):

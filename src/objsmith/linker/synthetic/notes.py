@@ -26,7 +26,7 @@ _GENERIC_RULES = {range(0xB0000000, 0xB0008000): "and", range(0xB0008000, 0xB001
 _NT_FDO_PACKAGING_METADATA = 0xCAFE1A7E
 _SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
 
-FileProperties = dict[int, dict[int, int]]  # by a file's number in its batch, for those that have any
+FileProperties = dict[int, dict[int, int]]  # by file, for those that have any
 
 
 def read_properties(batch: Batch, is_selected: Mask, target: Target, linking: Linking) -> FileProperties:
@@ -53,7 +53,8 @@ def read_properties(batch: Batch, is_selected: Mask, target: Target, linking: Li
 
 def files_with_sections(objects: Objects, is_selected: Mask) -> Mask:
     """Flag the selected files that have sections. The object that the linker makes for the options has none."""
-    return is_selected & (np.bincount(objects.sections.file, minlength=len(is_selected)) > 0)
+    bounds = objects.sections.file.searchsorted(np.arange(len(is_selected) + 1, dtype=objects.sections.file.dtype))
+    return is_selected & (bounds[1:] > bounds[:-1])
 
 
 def stack_executors(sections: Sections, is_selected: Mask) -> Ints:
@@ -63,30 +64,21 @@ def stack_executors(sections: Sections, is_selected: Mask) -> Ints:
     return files[is_selected[files]]
 
 
-def is_guarded(properties: dict[int, int], options: LinkOptions, target: Target, linking: Linking) -> bool:
+def is_guarded(properties: dict[int, int], options: LinkOptions, target: Target) -> bool:
     """Tell whether indirect branches must land on a pad: under IBT or BTI."""
     features = properties.get(target.feature_property or 0, 0)
-    return options.guarded_plt or bool(features & target.features.get(linking.guard, 0))
+    return options.guarded_plt or bool(features & target.features.get(options.linking.guard, 0))
 
 
-def merge_properties(
-    stated: list[FileProperties],
-    objects: Objects,
-    is_selected: Mask,
-    options: LinkOptions,
-    target: Target,
-    linking: Linking,
-) -> dict[int, int]:
-    """Combine the properties of the selected files, and add those that options ask for."""
-    properties = [values for batch in stated for values in batch.values()]
-    file_count = np.count_nonzero(files_with_sections(objects, is_selected)) if properties else 0
-    rules = {**_GENERIC_RULES, **linking.property_rules}
-    uses = Counter(item for values in properties for item in values.items())
+def merge_properties(stated: FileProperties, is_counted: Mask, options: LinkOptions, target: Target) -> dict[int, int]:
+    """Combine the properties of the files in `is_counted`, and add those that options ask for."""
+    rules, linking = {**_GENERIC_RULES, **options.linking.property_rules}, options.linking
+    uses = Counter(item for values in stated.values() for item in values.items())
     merged = {}
     for number in sorted({number for number, _ in uses}):
         rule = next((rule for numbers, rule in rules.items() if number in numbers), None)
         values = [value for other, value in uses if other == number]
-        is_everywhere = sum(uses[number, value] for value in values) == file_count
+        is_everywhere = sum(uses[number, value] for value in values) == np.count_nonzero(is_counted)
         if rule == "or" or (rule and is_everywhere):
             merged[number] = int((np.bitwise_and if rule == "and" else np.bitwise_or).reduce(values))
     for forced, known, asked in (
@@ -96,7 +88,7 @@ def merge_properties(
         for name in asked:
             if forced is None or name not in known:
                 what = f"{target.name} has no feature or level '{name}'"
-                raise UsageError(Diagnostic("", what, "leave the option out"))
+                raise UsageError(Diagnostic("", what, "leave the option out", code="unknown-feature"))
             merged[forced] = merged.get(forced, 0) | known[name]
     if target.feature_property in merged:
         merged[target.feature_property] &= ~sum({target.features.get(name, 0) for name in options.cleared_features})
@@ -109,9 +101,8 @@ def note_chunks(properties: dict[int, int], options: LinkOptions, style: str | b
     if properties:
         chunks.append(whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
     if style:
-        note = encode_note(
-            b"GNU", elf.NT_GNU_BUILD_ID, bytes(_SIZE_OF_BUILD_ID[style]) if isinstance(style, str) else style
-        )
+        identifier = bytes(_SIZE_OF_BUILD_ID[style]) if isinstance(style, str) else style
+        note = encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier)
         chunks.append(whole_section(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, note))
     if options.package_metadata is not None:
         note = encode_note(b"FDO", _NT_FDO_PACKAGING_METADATA, encode_name(options.package_metadata) + b"\0")

@@ -1,4 +1,4 @@
-"""The source file and line of a place in an object, for messages."""
+"""Name a place in an object for a message: its section, the function that holds it, and its source line."""
 
 from contextlib import suppress
 from itertools import pairwise
@@ -10,9 +10,20 @@ from objsmith.dwarf.line_reader import read_lines
 from objsmith.elf import constants as elf
 from objsmith.elf.view import File
 from objsmith.errors import ObjsmithError, printable
+from objsmith.linker.model.describe import place, symbol_name
 from objsmith.linker.model.tables import Batch
+from objsmith.linker.relocs.scan import ScannedBatch
 
 _MAX_LINE_BYTES = 1 << 18  # decoding a larger table would keep the user waiting for the error
+
+
+def holder_place(batch: ScannedBatch, holder: int, offset: int, demangle: bool) -> str:
+    """Return "main.o:(.text+0x1c) in main (main.c:12)" for a relocation, as far as the object tells."""
+    objects, symbols, (section, at) = batch.input.objects, batch.input.objects.symbols, batch.in_section(holder, offset)
+    rows = where((symbols.section == section) & (symbols.type != elf.STT_SECTION))
+    covering = rows[(symbols.value[rows] <= at) & (at < symbols.value[rows] + symbols.size[rows])]
+    owner = f" in {symbol_name(objects, covering[-1], demangle)}" if len(covering) else ""
+    return place(objects, section, at) + owner + source_note(batch.input, section, at)
 
 
 def source_note(batch: Batch, section: int, offset: int) -> str:
