@@ -31,7 +31,11 @@ def make_object(machine, tag, symbols):
     Each definition holds a number of its own, and has a section of its own.
     """
     table = Section(".data.table", elf.SHT_PROGBITS, _WRITABLE, 8, 8 * len(symbols), bytes(8 * len(symbols)))
-    sections = [NULL_SECTION, table, Section(".init_array", elf.SHT_INIT_ARRAY, _WRITABLE, 8, 8, struct.pack("<Q", tag))]
+    sections = [
+        NULL_SECTION,
+        table,
+        Section(".init_array", elf.SHT_INIT_ARRAY, _WRITABLE, 8, 8, struct.pack("<Q", tag)),
+    ]
     signatures = list(dict.fromkeys(symbol.group for symbol in symbols if symbol.group))
     first_group, flags = len(sections), struct.pack("<I", elf.GRP_COMDAT)
     sections += [Section(".group", elf.SHT_GROUP, 0, 4, 4, flags, 4, info=2 + row) for row in range(len(signatures))]
@@ -199,7 +203,9 @@ def outcome(path):
         home = home or next((item for item in loaded if 0 <= address - item.address < item.size), None)
         if home is None:
             return address
-        return "zeros" if home.type == elf.SHT_NOBITS else struct.unpack_from("<Q", home.data, address - home.address)[0]
+        return (
+            "zeros" if home.type == elf.SHT_NOBITS else struct.unpack_from("<Q", home.data, address - home.address)[0]
+        )
 
     def target(table, offset):
         row = relocations.get((table.section_index * is_object, offset))

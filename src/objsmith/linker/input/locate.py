@@ -163,7 +163,8 @@ class _Finder:
             )
         if fault := wrong_machine(library.name, library.machine, self.target):
             raise LinkError(fault)
-        name = library.soname or encode_name(os.path.basename(library.name) if item.is_library else library.name)
+        path = os.path.basename(library.name) if item.is_library or item.by_file_name else library.name
+        name = library.soname or encode_name(path)
         self.libraries.setdefault(name, LibraryUse(library, name, len(self.sources)))
         self.operands.append(Operand(range(0), list(self.libraries).index(name), item.as_needed, item.groups))
 

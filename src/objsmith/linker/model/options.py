@@ -19,6 +19,7 @@ class Input(Frozen):
 
     name: str  # a path; for a library, what follows -l; with `data`, a label for messages
     is_library: bool = False
+    by_file_name: bool = False  # a shared library without a soname is recorded by its file name, as after -l
     data: bytes | None = None  # the file's contents, if it is in memory
     is_static: bool = False  # -Bstatic: shared libraries are not searched for, and are refused
     as_needed: bool = False
