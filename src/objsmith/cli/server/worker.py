@@ -18,7 +18,7 @@ from objsmith.cli.server.connection import KILLED_BY, STOP_SIGNALS
 from objsmith.cli.server.descriptors import ClientDescriptors, NeedsClient, only_plain_files, working_in
 from objsmith.cli.server.streams import report_printed
 
-_HEARTBEAT_MS = 500
+_HEARTBEAT_SECONDS = 1
 
 _Commands = dict[str, Callable[[list[str]], int]]
 
@@ -37,15 +37,17 @@ def serve(channel: socket.socket) -> None:
     from objsmith.linking.memo import Memo
 
     commands: _Commands = {"ld": partial(ld.run, runner=Memo()), "link": partial(link.run, session=Session())}
-    descriptors = ClientDescriptors(channel)
     gc.disable()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in STOP_SIGNALS:  # whatever the build that started the server chose to ignore
         signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    descriptors = ClientDescriptors(channel)
+    heartbeat = _Heartbeat()
     while True:
         with socket.socket(fileno=connection.receive(descriptors.channel)[1][0]) as client:
             try:
-                status = _link_for(client, commands, descriptors)
+                with heartbeat.beating_for(client):
+                    status = _link_for(client, commands, descriptors)
             except (NeedsClient, OSError):  # a client that gets no exit code links by itself, if it is still there
                 status = None
             if status and status - KILLED_BY in STOP_SIGNALS:
@@ -62,13 +64,14 @@ def _link_for(client: socket.socket, commands: _Commands, descriptors: ClientDes
     A bug of ours ends this process without a word. The client then meets it again, and shows the traceback.
     """
     client.settimeout(connection.PATIENCE)
-    connection.send(client, None)  # ready
+    connection.send(client, {})  # the first sign of life
     (command, arguments, numbers, environment, umask, styles), (folder, *received) = connection.receive(client)
     os.umask(umask)
-    if environment != dict(os.environb):
-        os.environb.clear()
-        os.environb.update(environment)
-    with working_in(folder), descriptors.borrowed(received, numbers), _heartbeat(client), only_plain_files:
+    own = dict(os.environb)
+    for name in own.keys() - environment.keys():
+        del os.environb[name]
+    os.environb.update(environment.items() - own.items())
+    with working_in(folder), descriptors.borrowed(received, numbers), only_plain_files:
         report_printed(styles, partial(_tell, client))
         try:
             return guarded(connection.PROGRAM_OF_COMMAND[command], partial(commands[command], arguments))
@@ -86,28 +89,34 @@ def _tell(listener: socket.socket, message: object) -> None:
         connection.send(listener, message)
 
 
-@contextmanager
-def _heartbeat(client: socket.socket) -> Iterator[None]:
-    """Show the client that the link goes on, and stop the link if the client is killed."""
-    wake, waker = os.pipe()
+class _Heartbeat:
+    """A thread that shows the client that its link goes on, and stops the link if the client is killed."""
 
-    def beat() -> None:
-        poll = select.poll()
-        poll.register(wake, select.POLLIN)
-        poll.register(client, select.POLLIN)
-        while not (ready := dict(poll.poll(_HEARTBEAT_MS))):
-            _tell(client, {})
-        if wake not in ready:
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    def __init__(self) -> None:
+        self._client: socket.socket | None = None
+        self._hang_ups, self._lock = select.epoll(), threading.Lock()
+        threading.Thread(target=self._beat, daemon=True).start()
 
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        os.close(waker)
-        thread.join()
-        os.close(wake)
+    @contextmanager
+    def beating_for(self, client: socket.socket) -> Iterator[None]:
+        self._hang_ups.register(client, select.EPOLLRDHUP)
+        self._client = client
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._hang_ups.unregister(client)
+                self._client = None
+
+    def _beat(self) -> None:
+        while True:
+            self._hang_ups.poll(_HEARTBEAT_SECONDS)
+            with self._lock:
+                if self._hang_ups.poll(0):  # asked again, since the client may have changed meanwhile
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                    return
+                if self._client:
+                    _tell(self._client, {})
 
 
 def _private_memory() -> int:
