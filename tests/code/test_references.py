@@ -1,15 +1,20 @@
 """References are checked against the instructions that they would change."""
 
+import itertools
 import random
+import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
-from objsmith import AARCH64, WINDOWS_X86_64, X86_64, ELFWriter, ObjectWriter, Ref, UsageError, read
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64, Code, ELFWriter, ObjectWriter, Ref, UsageError, read
+from support.machines import X86
 from support.programs import compiled
+from support.tools import run
 
 RET = 0xD65F03C0
-ADRP, ADD, LDR, BL, NOP = 0x90000000, 0x91000000, 0xF9400000, 0x94000000, 0xD503201F
+ADRP, ADD, LDR, BL, BLR, NOP = 0x90000000, 0x91000000, 0xF9400000, 0x94000000, 0xD63F0000, 0xD503201F
 
 
 def by_call(target, code, refs, **options):
@@ -32,6 +37,12 @@ def by_section(target, code, refs, **options):
     for offset, kind in refs:
         text.refer(offset, kind, "g")
     text.define("f", 0, len(code), unwind=False)
+    return obj
+
+
+def by_code(target, code, refs):
+    obj, ((_, kind),) = ObjectWriter(target), refs
+    obj.function("f", Code(target).emit(code, kind, "g"), unwind=False)
     return obj
 
 
@@ -72,6 +83,10 @@ def words(*instructions):
         ("55 4889e5 e800000000 c9 c3", [], "has no reference"),
         ("55 4889e5 e800000000 5d c3", [], "has no reference"),
         ("50 ff1500000000 59 c3", [], r"\(3, Ref.GOT, name\)"),
+        ("85ff 7406 ff2500000000 c3", [], r"\(6, Ref.GOT, name\)"),
+        ("8b0500000000 c3", [], r"8b 05 00 00 00 00.* has no reference(?s:.*)\(2, Ref.ADDRESS, name\)"),
+        ("f20f100500000000 c3", [], r"\(4, Ref.ADDRESS, name\)"),
+        ("c70500000000 01000000 c3", [], r"\(2, Ref.ADDRESS_IMM32, name\)"),
     ],
 )
 def test_x86_mistakes_are_refused_with_what_was_meant(way, target, code, refs, message):
@@ -88,6 +103,12 @@ def test_x86_mistakes_are_refused_with_what_was_meant(way, target, code, refs, m
         ("e800000000 488b0424 4883c408 c3", []),
         ("55 4889e5 e800000000 58 c9 c3", []),
         ("e900000000 c3", []),  # a jump to the next instruction
+        ("eb00", []),  # no reference would fit
+        ("488d0500000000 c3", []),  # takes its address
+        ("0f1f0500000000 0f180d00000000 c3", []),  # a no-op and a prefetch
+        ("ff2500000000 0000000000000000", [(6, Ref.POINTER)]),
+        ("eb06 8b0500000000 c3", []),  # data that looks like a load
+        ("8b0500000000 c3", [(2, "R_X86_64_GOTPCREL")]),  # clang's (int)&g
         ("eb05 e800000000 c3", []),  # data that looks like a call
         ("488d0502000000 ffe0 e800000000", []),
         ("50 e800000000 9090 0000000000000000", [(2, Ref.CALL), (8, Ref.POINTER)]),  # after a call that never returns
@@ -128,6 +149,14 @@ def test_a_last_jump_by_zero_is_forgotten_unless_the_caller_laid_out_the_section
         ([0xF2800000, RET], [(0, "R_AARCH64_MOVW_UABS_G1_NC")], "movk with lsl 16"),
         ([ADD, ADD, RET], [(0, Ref.TLS_LOCAL_EXEC)], "must be add with lsl 12"),
         ([ADRP, ADD, RET], [(0, Ref.ADDRESS), (4, "R_AARCH64_ADD_ABS_LO12_NC")], "same offset"),
+        ([ADRP, ADD - (1 << 31), RET], [(0, Ref.ADDRESS)], "11000000 adds in 32 bits(?s:.*)64 bits: 91000000"),
+        ([ADRP, LDR | 1, RET], [(0, Ref.TLS_INITIAL_EXEC)], "ldr must load the register that adrp sets"),
+        ([ADRP, ADD | 1, BL | 2, NOP, RET], [(0, Ref.TLS_GENERAL_DYNAMIC)], "add must set x0"),
+        ([ADRP, LDR | 1, ADD, BLR | 2 << 5, RET], [(0, Ref.TLS_DESCRIPTOR)], "blr must call the one that ldr loads"),
+        ([ADRP, LDR | 1, ADD | 3, BLR | 1 << 5, RET], [(0, Ref.TLS_DESCRIPTOR)], "add must set x0"),
+        ([NOP, ADRP, ADD, RET], [], r"90000000.* has no reference(?s:.*)\(4, Ref.ADDRESS"),
+        ([ADRP | 2, LDR | 2 << 5, RET], [(4, "R_AARCH64_LDST64_ABS_LO12_NC")], "90000002.* has no reference"),
+        ([0x58000000, RET], [], "58000000.* has no reference"),
         ([NOP, BL, RET], [], r"94000000.* has no reference(?s:.*)\(4, Ref.CALL"),
     ],
 )
@@ -137,8 +166,60 @@ def test_aarch64_mistakes_are_refused(way, code, refs, message):
     assert way(AARCH64, words(*code), refs, check=False).to_bytes()
 
 
-def test_an_endless_loop_is_no_forgotten_call():
-    assert by_call(AARCH64, words(0x14000000), []).to_bytes()
+@ways
+@pytest.mark.parametrize(
+    ("code", "refs"),
+    [
+        ([0x14000000], []),  # an endless loop
+        ([0x10000000, RET], []),  # adr: its own address
+        ([ADRP, RET], []),  # and its own page
+        ([RET, ADRP, ADD, RET], []),  # data
+        ([ADRP, ADD - (1 << 31), RET], [(0, "R_AARCH64_ADR_PREL_PG_HI21"), (4, "R_AARCH64_ADD_ABS_LO12_NC")]),
+        ([ADRP | 2, LDR | 2 << 5 | 1, ADD | 2 << 5, BLR | 1 << 5, RET], [(0, Ref.TLS_DESCRIPTOR)]),
+    ],
+)
+def test_unusual_aarch64_code_is_accepted(way, code, refs):
+    assert way(AARCH64, words(*code), refs).to_bytes()
+
+
+READS_ADDRESS = """
+    mov @, %r9; call *@; jmp *@; push @; cmp @, %rax; cmp %rax, @; add @, %r12; sub @, %rdi; xor @, %rax; test %rax, @
+    cmpq $0, @; cmpq $999, @; cmove @, %rcx; movq @, %xmm9; movhps @, %xmm0; movddup @, %xmm1; pinsrq $1, @, %xmm0
+    vmovq @, %xmm0; vmovq @, %xmm20; vmovhps @, %xmm0, %xmm1; vpinsrq $1, @, %xmm0, %xmm1; vpbroadcastq @, %ymm0
+    vpbroadcastq @, %zmm1; notrack jmp *@
+"""
+MISUSES_SLOT = """
+    mov @, %eax; mov @, %r9d; mov @, %al; movzbl @, %eax; movslq @, %rax; cmpl $0, @; add @, %eax; lea @, %rax
+    mov %rax, @; movq $1, @; incl @; incq @; addq $1, @; add %rax, @; xchg %rax, @; lock cmpxchg %rcx, @; pop @
+    movsd @, %xmm0; movss @, %xmm0; mulsd @, %xmm0; vmulsd @, %xmm0, %xmm0; movups @, %xmm0; movq %xmm0, @; fldl @
+"""
+
+
+@pytest.mark.parametrize("target", [X86_64, WINDOWS_X86_64])
+@pytest.mark.parametrize(
+    ("listing", "is_right"), [(READS_ADDRESS, True), (MISUSES_SLOT, False)], ids=["right", "wrong"]
+)
+def test_a_got_slot_must_be_read_as_an_address(tmp_path, target, listing, is_right):
+    texts = re.split(r"; |\n", listing.strip())
+    source = "".join(f'.section .text.{n}, "ax"; {text}; ret\n' for n, text in enumerate(texts))
+    run(X86.tool("as"), "-o", tmp_path / "f.o", input=source.replace("@", "g(%rip)"))
+    file = read(tmp_path / "f.o")
+    assert len(file.relocations) == len(texts)
+    for one, way in itertools.product(file.relocations, [by_call, by_batch, by_section, by_code]):
+        kind = {-4: Ref.GOT, -5: Ref.GOT_IMM8, -8: Ref.GOT_IMM32}[one.addend]
+        with nullcontext() if is_right else pytest.raises(UsageError, match=r"does not load it(?s:.*)all 64 bits"):
+            way(target, bytes(file.section(one.section).data), [(one.offset, kind)]).to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [(X86_64, "50 e8fb0f0000 59 c3"), (X86_64, "488d0578563412 c3"), (X86_64, "ebf0"), (AARCH64, [BL | 0x400, RET])],
+)
+def test_a_distance_that_an_assembler_filled_in_cannot_leave_a_code(target, instructions):
+    obj = ObjectWriter(target)
+    obj.function("f", Code(target).emit(instructions))
+    with pytest.raises(UsageError, match="has no reference"):
+        obj.to_bytes()
 
 
 def test_fields_in_data_are_checked_too(machine):

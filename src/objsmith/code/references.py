@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.code.decoding import Instructions
-from objsmith.columns.arrays import NONE, Bytes, Ints, where
+from objsmith.code.references_uses import is_narrow_add, reads_address, unmet_register_rule
+from objsmith.columns.arrays import NONE, Bytes, Ints, mask_of, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
@@ -28,10 +29,8 @@ _NAME_OF_FIELD = {
     Field.BRANCH: "a branch's distance",
 }
 # A kind that has these in common with another is the same kind, for another size of immediate.
-_FAMILIES = (
-    (Ref.ADDRESS, Ref.ADDRESS_IMM8, Ref.ADDRESS_IMM16, Ref.ADDRESS_IMM32, Ref.CALLEE),
-    (Ref.GOT, Ref.GOT_IMM8, Ref.GOT_IMM32),
-)
+_TO_SLOT = (Ref.GOT, Ref.GOT_IMM8, Ref.GOT_IMM32)
+_FAMILIES = ((Ref.ADDRESS, Ref.ADDRESS_IMM8, Ref.ADDRESS_IMM16, Ref.ADDRESS_IMM32, Ref.CALLEE), _TO_SLOT)
 
 
 class Relocations(NamedTuple):
@@ -77,6 +76,7 @@ class ReferenceRules:
             self.fields[kind] = sum(1 << field for field in fields)
             self.sizes[kind] = size | (immediate_size or 0) << 4
             self.sizes_mask[kind] = 0xF if immediate_size is None else 0xFF
+        self.is_to_slot = mask_of(np.array(_TO_SLOT), count)
         for reloc in target.relocations:
             size, bits = reloc.field.size, reloc.field.bits
             whole = (1 << 8 * size) - 1 if size < 8 else -1
@@ -85,12 +85,10 @@ class ReferenceRules:
         # Each site has two forms of instruction, or one twice.
         self.site_value, self.site_mask = np.zeros((2, 2, count), np.int64)
         self.page_register = np.full(count, NONE)
-        self.zero_page = 0, 0  # the instruction that computes its own page, and the bits of its register
         for number, site in self.sites.items():
             self.site_value[:, number], self.site_mask[:, number] = zip(site.forms[0], site.forms[-1], strict=True)
             if site.page_register:
                 self.page_register[number] = site.page_register.to
-                self.zero_page = site.forms[0][0], REGISTER_MASK << site.page_register.to
 
     def faults(
         self, data: Bytes, relocations: Relocations, code: Instructions | None, in_code: Ints | None
@@ -102,8 +100,10 @@ class ReferenceRules:
         words = at_every_byte(data, "<i8")[relocations.position]
         if self.sites:
             yield from self._wrong_instructions(relocations, words)
+            yield from self._wrong_registers(relocations, words)
         elif code is not None and len(code.reference_position):
             yield from self._wrong_fields(relocations, code, in_code)
+            yield from self._misused_slots(relocations, code, in_code)
         yield from self._overlaps(relocations)
         held = words & self.field_mask.take(relocations.type)
         for row in where(held).tolist():
@@ -130,6 +130,20 @@ class ReferenceRules:
             )
         refs = (ref for ref in self.target.references if self.demand_of_kind[ref].is_met(field, size, immediate_size))
         return f"that field takes {' or '.join(map(repr, islice(refs, 3)))}"
+
+    def slot_misuse(self, kind: int, head: bytes, instruction: str) -> tuple[str, str] | None:
+        """Return the fault and a hint, if a kind is for a GOT slot and the instruction does not read it as an address.
+
+        `head` are the bytes before the field, and `instruction` is for the message.
+        """
+        if not self.is_to_slot[kind] or reads_address(head):
+            return None
+        what = f"{Ref(kind)!r} refers to a slot that holds the target's address, and {instruction} does not load it"
+        hint = "load all 64 bits with mov (48 8b), and then use the register as the address"
+        (step,) = self.target.references[Ref(kind)][-1].steps
+        if step.type.operand == Operand.GOT_SLOT:
+            hint += f"; if the slot itself is meant, give {step.type.name!r} with the addend {step.bias}"
+        return what, hint
 
     def _show(self, data: Bytes, position: int, size: int) -> str:
         field = data[position : position + size].tobytes()
@@ -159,23 +173,29 @@ class ReferenceRules:
             found = next((f" ({one.name})" for one in sites.values() if one.matches(word)), "")
             what = f"the instruction at offset {relocations.offset[row]} is {word:08x}{found}, and must be {site.name}"
             yield Fault(row, what, self._instruction_hint(int(relocations.kind[row])))
-        # The instruction after a `Ref`'s page adds the rest of the address, to the register that holds the page.
-        page_shift = self.page_register.take(types)
+
+    def _wrong_registers(self, relocations: Relocations, words: Ints) -> Iterator[Fault]:
+        """Check that the instruction after a `Ref`'s page adds the rest of the address to it, in all 64 bits."""
+        page_shift = self.page_register.take(relocations.type)
         pages = where((page_shift != NONE) & (relocations.kind < 0))
-        if len(pages):
-            base_shift = next(site.base_register.to for site in sites.values() if site.base_register)
-            page, base = (
-                words[pages] >> page_shift[pages] & REGISTER_MASK,
-                words[pages + 1] >> base_shift & REGISTER_MASK,
+        if not len(pages):
+            return
+        base_shift = next(site.base_register.to for site in self.sites.values() if site.base_register)
+        first, second = words[pages] & 0xFFFFFFFF, words[pages + 1] & 0xFFFFFFFF
+        page, base = first >> page_shift[pages] & REGISTER_MASK, second >> base_shift & REGISTER_MASK
+        names = self.target.unwinding.register_names
+        for pair in where(page != base).tolist():
+            what = (
+                f"{first[pair]:08x} puts the page in {names[page[pair]]},"
+                f" but {second[pair]:08x} after it counts from {names[base[pair]]}"
             )
-            names = self.target.unwinding.register_names
-            for pair in where(page != base).tolist():
-                row = int(pages[pair])
-                what = (
-                    f"{words[row] & 0xFFFFFFFF:08x} puts the page in {names[page[pair]]},"
-                    f" but {words[row + 1] & 0xFFFFFFFF:08x} after it counts from {names[base[pair]]}"
-                )
-                yield Fault(row, what, "use the same register in both")
+            yield Fault(int(pages[pair]), what, "use the same register in both")
+        for pair in where(is_narrow_add(second)).tolist():
+            what = f"{second[pair]:08x} adds in 32 bits, which cuts off the top of the address"
+            yield Fault(int(pages[pair]), what, f"add in 64 bits: {second[pair] | 1 << 31:08x}")
+        for row in pages[relocations.kind[pages] <= Ref.TLS_INITIAL_EXEC].tolist():
+            if rule := unmet_register_rule(relocations.kind[row], words[row : row + 4].tolist()):
+                yield Fault(row, f"linkers rewrite this sequence, so its {rule}", "use the ABI's own registers")
 
     def _instruction_hint(self, kind: int) -> str:
         if kind >= 0:
@@ -209,6 +229,23 @@ class ReferenceRules:
                 relocation = suspect if in_code is None else int(in_code[suspect])
                 explanation = self._explain(code, suspect, int(kind[suspect]), int(relocations.offset[relocation]))
                 yield Fault(relocation, *explanation)
+
+    def _misused_slots(self, relocations: Relocations, code: Instructions, in_code: Ints | None) -> Iterator[Fault]:
+        """Check what instructions do with a GOT slot, where they differ in size. Each distinct one is read once."""
+        kind = relocations.kind if in_code is None else relocations.kind[in_code]
+        slots = where(self.is_to_slot.take(kind))
+        if not len(slots):
+            return
+        rows = code.reference_row[slots]
+        start, position = code.start[rows], code.reference_position[slots]
+        heads = at_every_byte(code.data, "<i8")[start] & ~(-1 << 8 * np.minimum(position - start, 7))
+        misuses = [head for head in set(heads.tolist()) if not reads_address(head.to_bytes(8, "little").rstrip(b"\0"))]
+        is_surely_run = use_test(code)
+        for suspect in where(np.isin(heads, misuses)).tolist() if misuses else ():
+            reference, row = int(slots[suspect]), int(rows[suspect])
+            head = code.data[start[suspect] : position[suspect]].tobytes()
+            if is_surely_run(row) and (misuse := self.slot_misuse(kind[reference], head, code.show(row))):
+                yield Fault(reference if in_code is None else int(in_code[reference]), *misuse)
 
     def _explain(self, code: Instructions, reference: int, kind: int, offset: int) -> tuple[str, str]:
         row, position = int(code.reference_row[reference]), int(code.reference_position[reference])
@@ -259,6 +296,19 @@ def code_test(code: Instructions) -> Callable[[int], bool]:
         return Flow.INDIRECT_JUMP in flow and flow.max() < Flow.UNKNOWN and not reads_itself
 
     return lambda row: code.is_reached(row) or is_all_code(code.function_of(np.array([row])).item())
+
+
+def use_test(code: Instructions) -> Callable[[int], bool]:
+    """Return a test of whether what a row does can be judged: it is surely code, in a function that is whole.
+
+    A function that runs off its end is a fragment, and nothing shows what becomes of the values that it loads.
+    """
+    is_surely_code = code_test(code)
+
+    def is_in_fragment(row: int) -> bool:
+        return bool(code.flow[code.first[code.first.searchsorted(row, "right")] - 1] == Flow.NEXT)
+
+    return lambda row: not is_in_fragment(row) and is_surely_code(row)
 
 
 def fields_of(code: Instructions, row: int) -> list[tuple[int, int, int, int]]:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.code.decoding import Instructions, References, decode
-from objsmith.code.references import code_test, reference_rules_of
+from objsmith.code.references import code_test, reference_rules_of, use_test
+from objsmith.code.references_uses import adds_nothing_to, is_literal_load, is_zero_page, touches_memory
+from objsmith.code.sweep import destination_of
 from objsmith.code.unwinding import follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.targets.instructions import Field, Flow
@@ -29,6 +31,22 @@ class Missing(NamedTuple):
     offset: int
     kind: Ref
     instruction: str
+    is_zero: bool  # or else its distance leads out of a function that may be placed anywhere
+    has_labels: bool
+
+    @property
+    def what(self) -> str:
+        """Describe the fault."""
+        held = "is zero" if self.is_zero else "leads out of the function"
+        return f"{self.instruction} has no reference, and its field at offset {self.offset} {held}"
+
+    @property
+    def hint(self) -> str:
+        """Describe the way out."""
+        if not self.has_labels:
+            return f"add the reference ({self.offset}, {self.kind!r}, name)"
+        hint = f"give emit() {self.kind!r} and the name of a symbol or a label"
+        return hint if self.is_zero else f"leave the field zero, and {hint}"
 
 
 class Intent(NamedTuple):
@@ -44,57 +62,96 @@ class Intent(NamedTuple):
 def missing_references(
     target: Target, code: Instructions, ends_alone: Mask | bool, intent: Intent | None
 ) -> Iterator[Missing]:
-    """Yield the calls, and the jumps off a function's end, that have a zero distance and no reference.
+    """Yield the instructions that have no reference, and a distance that cannot be meant.
 
-    In a function that has labels, yield every such instruction. `ends_alone` flags the functions that no other is
-    meant to follow; in the rest, a zero in the last instruction rightly leads to the next function.
+    In a function that has labels, that is any zero, and any distance that leaves the function. `ends_alone` flags the
+    functions that no other is meant to follow; in the rest, a zero in the last instruction rightly leads to the next.
     """
     is_word_coded = target.instruction_align > 1
     rows = code.unreferenced
     if len(rows):
-        rows = rows[code.operand[rows] == 0]
-    if intent and is_word_coded:
-        rows = np.concatenate([rows, _unreferenced_pages(target, code)])
+        is_suspect = code.operand[rows] == 0
+        rows = rows[is_suspect | _leaves_function(code, rows, intent) if intent else is_suspect]
+    if is_word_coded and len(pages := _unreferenced_pages(code)):
+        rows = np.union1d(rows, pages)
     if intent and len(rows) and len(intent.function):
-        starts, ends = (np.sort(code.bounds[intent.function] + edge) for edge in (intent.start, intent.end))
-        # An instruction that takes an address may also mean the data that follows it.
-        takes_address = (code.fields(rows).kind == Field.PC_RELATIVE) & (not is_word_coded)
-        is_meant = starts.searchsorted(code.start[rows + 1] + takes_address) > ends.searchsorted(
-            code.start[rows], "right"
-        )
-        rows = rows[~is_meant]
+        rows = rows[~_is_meant(code, rows, intent, is_word_coded)]
     if not len(rows):
         return
-    function, flow, field = code.function_of(rows), code.flow[rows], code.fields(rows).kind
+    function = code.function_of(rows)
     has_labels = intent.has_labels[function] if intent else np.zeros(len(rows), np.bool_)
-    is_suspect = _IS_CALL[flow]
+    is_transfer = _IS_CALL[code.flow[rows]]
     if not is_word_coded:  # where a distance counts from the instruction's start, a jump by zero is an endless loop
-        is_last, is_alone = (
-            rows + 1 == code.first[function + 1],
-            np.broadcast_to(ends_alone, len(code.origin))[function],
-        )
-        is_suspect = np.where(is_last, is_alone & (is_suspect | (flow == Flow.JUMP)), is_suspect)
-    suspects = where(is_suspect | has_labels)
+        is_transfer = _is_pointless_transfer(code, rows, np.broadcast_to(ends_alone, len(code.origin))[function])
+    suspects = where(is_transfer | has_labels | (code.flow[rows] == Flow.NEXT))
     on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, rows[suspects], has_labels[suspects])
-    is_surely_code = code_test(code)
+    is_surely_code, is_surely_run = code_test(code), use_test(code)
     for suspect in suspects.tolist():
-        row, owner = int(rows[suspect]), int(function[suspect])
-        if row not in on_purpose and (has_labels[suspect] or is_surely_code(row)):
-            offset = int(code.start[row] - code.bounds[owner])
-            offset += 0 if is_word_coded else code.fields(np.array([row])).offset.item()
-            kind = (
-                Ref.CALL if field[suspect] == Field.BRANCH else Ref.ADDRESS if flow[suspect] == Flow.NEXT else Ref.GOT
-            )
-            yield Missing(owner, offset, kind, code.show(row))
+        row = int(rows[suspect])
+        if has_labels[suspect] or is_transfer[suspect]:
+            is_missing = row not in on_purpose and (has_labels[suspect] or is_surely_code(row))
+        else:
+            is_missing = _uses_code_as_data(code, row, is_word_coded) and is_surely_run(row)
+        if is_missing:
+            yield _missing(target, code, row, bool(has_labels[suspect]))
 
 
-def _unreferenced_pages(target: Target, code: Instructions) -> Ints:
+def _missing(target: Target, code: Instructions, row: int, has_labels: bool) -> Missing:
+    function = code.function_of(np.array([row])).item()
+    field, field_offset, size, immediate_size = (column.item() for column in code.fields(np.array([row])))
+    offset = int(code.start[row] - code.bounds[function])
+    kind = Ref.CALL if field == Field.BRANCH else Ref.ADDRESS if code.flow[row] == Flow.NEXT else Ref.GOT
+    if target.instruction_align == 1:
+        offset += field_offset
+        if not has_labels:  # `Code` allows for an immediate by itself
+            kind = Ref(reference_rules_of(target).kind_for(kind, field, size, immediate_size) or kind)
+    return Missing(function, offset, kind, code.show(row), field == Field.NONE or not code.operand[row], has_labels)
+
+
+def _leaves_function(code: Instructions, rows: Ints, intent: Intent) -> Mask:
+    """Flag the distances that lead out of a function that has labels. A label may stand at its very end."""
+    function, destination = code.function_of(rows), destination_of(code.forms, code.start, code.operand, rows)
+    is_outside: Mask = (destination < code.bounds[function]) | (destination > code.bounds[function + 1])
+    return is_outside & intent.has_labels.take(function)
+
+
+def _is_meant(code: Instructions, rows: Ints, intent: Intent, is_word_coded: bool) -> Mask:
+    starts, ends = (np.sort(code.bounds[intent.function] + edge) for edge in (intent.start, intent.end))
+    # An instruction that takes an address may also mean the data that follows it.
+    takes_address = (code.fields(rows).kind == Field.PC_RELATIVE) & (not is_word_coded)
+    opened = starts.searchsorted(code.start[rows + 1] + takes_address)
+    is_inside: Mask = opened > ends.searchsorted(code.start[rows], "right")
+    return is_inside
+
+
+def _is_pointless_transfer(code: Instructions, rows: Ints, ends_alone: Mask) -> Mask:
+    """Flag the x86-64 calls by zero, the jumps off a function's end, and those through a pointer that is code."""
+    flow, is_last = code.flow[rows], rows + 1 == code.first[code.function_of(rows) + 1]
+    is_inner: Mask = _IS_CALL[flow]
+    if np.count_nonzero(is_through_pointer := flow == Flow.INDIRECT_JUMP):
+        branch_targets = code.target[code.fields(code.source).kind == Field.BRANCH]
+        is_inner |= is_through_pointer & np.isin(rows + 1, branch_targets)
+    is_jump = is_through_pointer | ((flow == Flow.JUMP) & (code.fields(rows).size == _FIELD_SIZE))
+    return np.where(is_last, ends_alone & (is_inner | is_jump), is_inner)
+
+
+def _unreferenced_pages(code: Instructions) -> Ints:
     """Return the rows that compute the address of their own page, as `adrp` does with a zero field."""
-    fixed_bits, other_bits = reference_rules_of(target).zero_page
-    words = code.data[: code.bounds[-1]].view("<u4")
-    is_page = words | other_bits == fixed_bits | other_bits
+    is_page = is_zero_page(code.data[: code.bounds[-1]].view("<u4"))
     is_page[code.reference_position >> 2] = False
     return code.start.searchsorted(where(is_page) << 2)
+
+
+def _uses_code_as_data(code: Instructions, row: int, is_word_coded: bool) -> bool:
+    """Tell whether an instruction with a zero distance loads or stores there, or uses the very start of its page.
+
+    To take the address of the place itself, with `lea` or `adr`, has its uses.
+    """
+    start, fields = code.start[row], code.fields(np.array([row]))
+    if not is_word_coded:
+        return touches_memory(code.data[start : start + fields.offset.item()].tobytes())
+    word, following = code.data[start : start + 8].view("<u4").tolist()
+    return is_literal_load(word) or (fields.kind.item() == Field.NONE and adds_nothing_to(word, following))
 
 
 def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints, has_labels: Mask) -> set[int]:
@@ -102,7 +159,7 @@ def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints, h
 
     The stack tells: it is followed once as the code stands, and once as if the calls had their references.
     """
-    is_call = code.flow[suspects] == Flow.CALL
+    is_call = (code.flow[suspects] == Flow.CALL) & (code.operand[suspects] == 0)
     rows, needs_proof = suspects[is_call], set(suspects[is_call & has_labels].tolist())
     if not len(rows):
         return set()
