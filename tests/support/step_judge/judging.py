@@ -37,7 +37,7 @@ class Compiled:
         self.data, self.image = data, Image(data)
         self.records = read_records(self.image)
         self.listing = Listing(self.image, self.records)
-        self.called = [record for record in self.records.values() if record.is_called]
+        self.called = [one for one in self.records.values() if one.is_called and self.listing.is_understood(one)]
 
     def differences(self, theirs, ours):
         """Return the addresses of the instructions at which two records differ in any way."""
@@ -55,7 +55,11 @@ class Compiled:
     def walk(self, theirs, ours, chosen, has_signals=True):
         machine = machine_for(self.image.is_arm, has_signals)
         machine.load(self.image)
-        return Walk(machine, self.listing, theirs, ours, chosen)
+        walk = Walk(machine, self.listing, theirs, ours, chosen)
+        if walk.theirs_wrong:
+            careful = Walk(machine, self.listing, theirs, ours, chosen, skips_stores=True)
+            return min(walk, careful, key=lambda one: len(one.theirs_wrong) + len(walk.reached - one.reached))
+        return walk
 
     def describe(self, record, what_of_address):
         """Say what is the matter at the first of some instructions."""
@@ -67,8 +71,13 @@ class Compiled:
 
 def judge_derived(compiled, verdict, sampled=0.0, seed=0):
     """Step to each instruction at which the records differ; and to all, in a `sampled` share of the functions."""
-    derived, declined = rewriting.derive(compiled.image, compiled.records)
+    try:
+        derived, declined = rewriting.derive(compiled.image, compiled.records)
+    except ValueError as error:
+        verdict.note("refused wrongly", f"the object with {compiled.called[0].name}: {error}")
+        return
     rng, counts = random.Random(seed), verdict.counts
+    counts["unknown to capstone"] += sum(one.is_called for one in compiled.records.values()) - len(compiled.called)
     for theirs in compiled.called:
         instructions, is_sampled = compiled.listing.instructions[theirs.start], rng.random() < sampled
         counts.update({"functions": 1, "instructions": len(instructions)})
@@ -81,6 +90,10 @@ def judge_derived(compiled, verdict, sampled=0.0, seed=0):
         walk = compiled.walk(theirs, ours, set(instructions) if is_sampled else differing)
         counts.update({"differing": len(differing), "differing, stepped": len(differing & walk.reached)})
         counts["equal, stepped"] += len(walk.reached - differing)
+        if is_sampled:
+            counts["equal, not reached"] += sum(
+                not walk.is_dead(at) for at in instructions.keys() - walk.reached - differing
+            )
         dead = set(filter(walk.is_dead, differing - walk.reached))
         counts.update(f"differing, dead {instructions[at].kind.name.lower()}" for at in dead)
         lost = dict.fromkeys(differing - walk.reached - dead, "no path was found")

@@ -84,6 +84,10 @@ class Listing:
         """Return a function's record, and those of the parts that gcc moved out of it."""
         return [record, *(part for name in self.image.names[record.start] for part in self.cold_parts.get(name, ()))]
 
+    def is_understood(self, record):
+        """Tell whether capstone knows all of a function's instructions. It lacks some of AVX-512's."""
+        return all(one.mnemonic != ".byte" for one in self.instructions[record.start].values())
+
     def _disassemble(self, record):
         code = self.image.read(record.start, record.end - record.start)
         for address, size, mnemonic, operands in disassembler(self.image.is_arm).disasm_lite(code, record.start):

@@ -20,13 +20,19 @@ _STACK_PROBES = ("__rust_probestack",)  # they keep all registers
 _INDEXED = re.compile(r"\[(?:([a-z]\w+)(?: \+|,) )?([a-z]\w+)(?:\*(\d)|, \w+(?: #(\d))?)?(?: \+ (0x\w+))?\]")
 _STACK_POINTER_AND_REGISTER = re.compile(r"r?sp, (?:sp, )?([a-z]\w+)(?:, \w+)?$|(\w+), r?sp$")
 _SIZE_OF_LOAD = {"ldrb ": 1, "ldrh ": 2, "ldrsw ": 4, "ldr w": 4, "ldr x": 8, "dword ": 4, "qword ": 8}
+_TAKES_PAGES = re.compile(r"sub r?sp, (0x1000|sp, #\w+, lsl #12)$")
+_COMPUTED_STORE = re.compile(r"\w+ \w+ ptr \[(?!r[sb]p( . [0-9]\w*)?\])|st\w+ [^[]*\[(?!(sp|x29)(, #\S+)?\])")
 _MOST_STEPS = 200_000
 
 
 class Walk:
-    """Try `ours` at the `chosen` addresses. `theirs` is the compiler's record for the same function."""
+    """Try `ours` at the `chosen` addresses. `theirs` is the compiler's record for the same function.
 
-    def __init__(self, machine, listing, theirs, ours, chosen):
+    A steered branch can let an index out of its array's bounds. If that has overwritten a saved register, walk again
+    with `skips_stores`, which leaves out those at no fixed distance from the stack pointer or the frame pointer.
+    """
+
+    def __init__(self, machine, listing, theirs, ours, chosen, skips_stores=False):
         self._machine, self._listing, self._theirs, self._ours, self._chosen = machine, listing, theirs, ours, chosen
         self._parts = listing.parts_of(theirs)
         self._code = {at: one for part in self._parts for at, one in listing.instructions[part.start].items()}
@@ -36,14 +42,15 @@ class Walk:
         self._spoiled = (bases | holders) - {machine.sp, *machine.preserved}
         self._held_at_join, self._cases_of_jump, self._probed = {}, {}, set()
         self._pending, self._after_last_calls, self._visited = [(theirs.start, machine.on_entry)], {}, set()
-        self._find_stops()
+        self._find_stops(skips_stores)
         self.reached = set()  # of the chosen addresses
         self.wrong, self.theirs_wrong = {}, {}  # the rules that failed, by address
         self._last_calls = set()  # those that never return
-        self._has_lost_jump = False  # an indirect jump inside the frame, whose destinations were not found
+        self._has_indirect_jump = False
+        self._has_lost_jump = False  # one inside the frame, whose destinations were not found
         self.is_complete = self._run()
 
-    def _find_stops(self):
+    def _find_stops(self, skips_stores):
         """Find where paths meet, and the other instructions that the emulator must not just run through."""
         image, code = self._listing.image, self._code
         arrivals = Counter(one.target for one in code.values() if one.kind in (Kind.BRANCH, Kind.JUMP))
@@ -55,16 +62,21 @@ class Walk:
         # Where a computed goto may lead.
         self._labels = {at for at in code if at in image.pointed_to or at in image.named} - arrivals.keys()
         self._labels |= {at for at in code if at in image.pointed_to} - {self._theirs.start}
+        self._addresses = sorted({*code, *(part.end for part in self._parts)})
+        self._number_of_address = {address: number for number, address in enumerate(self._addresses)}
         self._jump_after_load, self._special, self._probing_branches = {}, {}, set()
         loads, heads, compares = [], set(), False  # of the straight code before an instruction
         for address, one in code.items():
             if address in self._joins:
                 heads = {address}
-            if one.mnemonic.startswith((*_SIGNING, *_UNSAFE_WITH_JUNK)):
+            if one.mnemonic.startswith((*_SIGNING, *_UNSAFE_WITH_JUNK)) or (
+                skips_stores and _COMPUTED_STORE.match(str(one))
+            ):
                 self._special[address] = self._step_by_hand
             elif one.mnemonic in ("cmp", "sub", "mov") and _STACK_POINTER_AND_REGISTER.match(one.operands):
-                self._special[address] = self._step_with_stack_pointer
-                compares |= one.mnemonic == "cmp"
+                if one.mnemonic != "cmp" or self._is_near_probe(address):
+                    self._special[address] = self._step_with_stack_pointer
+                    compares |= one.mnemonic == "cmp"
             elif "[" in one.operands and (found := _INDEXED.search(one.operands)) and (found[1] or found[3]):
                 loads.append(address)
             if one.kind is Kind.INDIRECT_JUMP:
@@ -78,8 +90,11 @@ class Walk:
         self._stops = sorted(
             stops | self._joins | self._labels | self._chosen | self._special.keys() | self._jump_after_load.keys()
         )
-        self._addresses = sorted({*code, *(part.end for part in self._parts)})
-        self._number_of_address = {address: number for number, address in enumerate(self._addresses)}
+
+    def _is_near_probe(self, address):
+        number = self._number_of_address[address]
+        near = self._addresses[max(number - 4, 0) : number + 5]
+        return any(_TAKES_PAGES.match(str(self._code.get(at))) for at in near)
 
     def is_dead(self, address):
         """Tell whether nothing can lead to an instruction that the walk did not reach.
@@ -88,6 +103,8 @@ class Walk:
         further: a jump, a return, a trap, or a call that never returns.
         """
         if not self.is_complete or self._has_lost_jump:
+            return False
+        if self._code[address].kind not in (Kind.PADDING, Kind.TRAP) and self._has_indirect_jump:
             return False
         for earlier in reversed(self._addresses[: self._number_of_address[address]]):
             if address in self._named:
@@ -233,7 +250,9 @@ class Walk:
         return []
 
     def _step_indirectly(self, address):
-        cases = self._cases_of_jump.get(address) or self._labels
+        register, self._has_indirect_jump = self._code[address].operands, True
+        held = {self._machine[register]} & self._code.keys() if self._machine.has(register) else set()
+        cases = self._cases_of_jump.get(address) or self._labels | held - {self._theirs.start}
         cases = [at for at in sorted(cases) if self._is_possible(address, at)]
         if not cases and not self._theirs.rows[0].rules <= self._holding():
             self._has_lost_jump = True
