@@ -17,6 +17,13 @@ SECTION_STEP = 512  # for a whole output section
 _KEPT_BITS = 5  # so the room to spare is at most a sixteenth, and on average a fortieth
 
 
+def least_batch_steps(has_objects: list[bool], symbol_count: int) -> tuple[int, ...]:
+    """Return each batch's smallest step. A few objects in front of large archives get more: moving those is slow."""
+    symbols_each = symbol_count // max(sum(has_objects), 1)
+    step = max(OBJECT_BATCH_STEP, 1 << symbols_each.bit_length() >> _KEPT_BITS)
+    return tuple(step if flag else ARCHIVE_BATCH_STEP for flag in has_objects)
+
+
 def size_classes(sizes: Ints, least_steps: Ints) -> Ints:
     """Round sizes up to the next multiple of a step that grows with the size."""
     bit_lengths = np.frexp(sizes)[1].astype(np.int64)
