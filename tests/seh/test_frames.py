@@ -190,6 +190,9 @@ def test_codes_are_the_assemblers():
             " add rsp, 56; ret",
             "rbx is restored early",
         ),
+        ("push rbp; mov rbp, rsp; push rbx; mov ebx, 1; pop rbx; mov eax, [rcx]; leave; ret", "8b 01.*was given up"),
+        ("push rbp; mov rbp, rsp; push rbx; mov ebx, 1; pop rbx; leave; ret", "c9.*was given up"),
+        ("push rbx; lea rax, [rip+1f]; .byte 0x48; jmp rax; 1: pop rbx; ret", "48 ff e0.*keeps the frame"),
         ("mov rsp, rcx; ret", "no unwind rows can be derived(?s:.*)take it for a leaf"),
     ],
 )
@@ -198,6 +201,19 @@ def test_a_frame_that_windows_cannot_describe_is_refused(source, message, check)
         one_function(source, check=check).to_bytes()
     assert caught.value.diagnostics[0].code == "undescribable-frame"
     assert len(read_unwind(one_function(source, unwind=False))) == 0
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "push rbx; mov eax, 0x25ffe0ff; pop rbx; .byte 0x48; jmp rax",
+        "test ecx, ecx; jz 1f; .byte 0x48; jmp rax; 1: push rbx; mov ebx, 1; pop rbx; ret",
+        "push rbp; mov rbp, rsp; push rbx; sub rsp, 40; mov ebx, 1; add rsp, 40; pop rbx; pop rbp; ret",
+        "push rbp; mov rbp, rsp; sub rsp, 96; mov [rsp+88], rbx; cpuid; mov rbx, [rsp+88]; mov eax, [rcx]; leave; ret",
+    ],
+)
+def test_a_frame_that_only_looks_doubtful_is_described(source):
+    assert len(read_unwind(one_function(source))) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import re
 from functools import cache
 
 _FREE = rb"\x48\x83\xc4.|\x48\x81\xc4....|[\x48\x49]\x8d(?:[\x60-\x63\x65-\x67].|[\xa0-\xa3\xa5-\xa7]....)"  # add, lea
-POP = rb"\x41?[\x58-\x5f]"
+_POP = rb"\x41?[\x58-\x5f]"
 _RETURN = rb"\xf3?\xc3|\xc2.."
 # Any other indirect jump is taken for a jump table's. A compiler marks a tail call by a needless REX.W prefix.
 _INDIRECT_JUMP = rb"[\x48-\x4f]?\xff\x25....|[\x48-\x4f]\xff[\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7]"
@@ -27,12 +27,12 @@ _CALLS = (  # one for each length
 NOT_AFTER_CALL = b"".join(b"(?<!%b)" % call for call in _CALLS)
 
 # A direct jump ends an epilogue only if it leaves the function.
-EPILOGUE = b"(?P<free>%b)?(?P<pops>(?:%b)*)(?:%b|%b|(?P<jump>\xeb.|\xe9....))" % (_FREE, POP, _RETURN, _INDIRECT_JUMP)
+EPILOGUE = b"(?P<free>%b)?(?P<pops>(?:%b)*)(?:%b|%b|(?P<jump>\xeb.|\xe9....))" % (_FREE, _POP, _RETURN, _INDIRECT_JUMP)
 # One epilogue and padding, which no call returns to. The zeros of a direct jump are a reference's.
 PLAIN_EPILOGUE = b"%b(?:%b)?(?:%b)*(?:%b|%b|\xe9\0\0\0\0)[\xcc\x90]*" % (
     NOT_AFTER_CALL,
     _FREE,
-    POP,
+    _POP,
     _RETURN,
     _INDIRECT_JUMP,
 )
@@ -44,11 +44,16 @@ FRAME_BUILDING = (
     rb"|(?:[\x48\x4c]\x89|\x44?\x0f[\x11\x29])%b)*"  # mov or movaps to the stack
     rb"(?:\x48\x89\xe5|\x48\x8b\xec|\x48\x8d\x6c\x24.|\x48\x8d\xac\x24....)?" % _AT_RSP  # mov or lea into rbp
 )
-# Instructions that restore registers and free the stack. None writes to memory.
+# An instruction that gives stack back. Anything may then overwrite the slots there, an exception most of all.
+RELEASE = rb"%b|%b|\x48\x89\xec|\x48\x8b\xe5" % (_FREE, _POP)  # add or lea rsp, pop, mov rsp
+# What usually follows a register's restore. It writes no memory, and once it has released stack, only pops follow.
 RESTORING = (
-    rb"(?:%b|%b|\xc9|\x48\x89\xec|\xc5\xf8\x77"  # add or lea rsp, pop, leave, mov rsp, vzeroupper
-    rb"|(?:[\x48\x4c]\x8b|\x44?\x0f[\x10\x28]|\xc5[\x78\xf8][\x10\x28])%b)*" % (_FREE, POP, _AT_RSP)  # mov, movaps
+    rb"(?:(?<![\x58-\x5f])"  # unless that restore was a pop:
+    rb"(?:\xc5\xf8\x77|(?:[\x48\x4c]\x8b|\x44?\x0f[\x10\x28]|\xc5[\x78\xf8][\x10\x28])%b)*"  # vzeroupper, mov, movaps
+    rb"(?:\xc9|%b)?)?(?:%b)*" % (_AT_RSP, RELEASE, _POP)  # leave
 )
+# The opcode of a jump that is taken for a tail call wherever it stands.
+TAIL_JUMP_OPCODE = rb"\xff(?:\x25|(?<=[\x48-\x4f]\xff)[\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7])"
 
 
 @cache

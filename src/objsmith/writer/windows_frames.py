@@ -15,7 +15,7 @@ from objsmith.binary import Cursor
 from objsmith.code.decoding import Instructions
 from objsmith.code.references import code_test
 from objsmith.code.unwinding import Rows, follow
-from objsmith.columns.arrays import NONE, Ints, distinct, expand_ranges, mask_of, owners
+from objsmith.columns.arrays import NONE, Bytes, Ints, distinct, expand_ranges, mask_of, owners
 from objsmith.seh import epilogue
 from objsmith.seh.encoder import EncodedUnwind, FrameError, Ranges
 from objsmith.seh.epilogue import compiled
@@ -31,6 +31,7 @@ _IS_JUMP = mask_of(np.array([Flow.BRANCH, Flow.JUMP, Flow.INDIRECT_JUMP]), len(F
 _FILLERS = (Flow.PADDING, Flow.TRAP)
 _ONE_PROLOGUE = "build the whole frame in one prologue, before the first branch"
 _KEEP_SLOTS = "leave a saved register in its slot until the epilogue"
+_PLAIN_JUMP = "jump within a function through a register, with no REX.W prefix: ff e0, not 48 ff e0 or ff 25"
 _EPILOGUE_HINT = (
     "end with `add rsp` or `lea rsp`, pops, and `ret` or a tail call (48 ff e0, not ff e0), with nothing between them;"
     f" {_ONE_PROLOGUE}; and set a frame pointer if the stack pointer moves after that"
@@ -62,12 +63,30 @@ def contradictions(
     frameless += unmatched(epilogue.NOT_AFTER_CALL, Ranges(open_ended, size[open_ended], size[open_ended]))
     late_saves = unmatched(epilogue.FRAME_BUILDING, table.late_saves)
     restored = unmatched(epilogue.RESTORING, table.restored)
-    if all_ranges := frameless + late_saves + restored:
-        functions = distinct(np.array([function for function, _, _ in all_ranges]))
+    jumping = _with_tail_jump_in_frame(data, start, size, table)
+    if suspects := [function for function, _, _ in frameless + late_saves + restored] + jumping:
+        functions = distinct(np.array(suspects))
         doubted = _Doubted(functions, decode_functions(layout, references, ids[functions])[0])
         yield from doubted.outside_epilogues(frameless)
         yield from doubted.skipped_saves(late_saves)
-        yield from doubted.reused_slots(restored, table)
+        yield from doubted.released_slots(restored)
+        yield from doubted.wrong_rules(sorted({*(function for function, _, _ in restored), *jumping}), table)
+
+
+def _with_tail_jump_in_frame(data: Bytes, start: Ints, size: Ints, table: EncodedUnwind) -> list[int]:
+    """Return the functions that may have, with their frame in place, a jump that Windows takes for a tail call."""
+    places = np.array([match.start() for match in compiled(epilogue.TAIL_JUMP_OPCODE).finditer(data.data)], np.int64)
+    if not len(places):
+        return []
+
+    def count(low: Ints, high: Ints) -> Ints:
+        return places.searchsorted(high) - places.searchsorted(low)
+
+    function, low, high = table.frameless
+    inside = count(start, start + size)
+    np.subtract.at(inside, function, count(start[function] + low, start[function] + high))
+    found: list[int] = table.framed[inside[table.framed] > 0].tolist()
+    return found
 
 
 class _Doubted:
@@ -106,18 +125,23 @@ class _Doubted:
         for row in rows[leaves].tolist():
             yield self._fault(row, "passes by a register's save, so that only some paths save it", _ONE_PROLOGUE)
 
-    def reused_slots(self, restored: list[_Range], table: EncodedUnwind) -> Iterator[FrameError]:
-        """Yield the places where a restored register's slot, which Windows goes on reading, no longer holds it.
+    def released_slots(self, restored: list[_Range]) -> Iterator[FrameError]:
+        """Yield the instructions at which Windows would read a restored register from below the stack pointer."""
+        code = self._code
+        _, rows, _ = self._rows(restored)
+        for row, end in zip(rows.tolist(), code.bounds[code.function_of(rows) + 1].tolist(), strict=True):
+            before, here = code.start[row - 1 : row + 1].tolist()
+            follows_release = compiled(epilogue.RELEASE).fullmatch(code.data.data, before, here)
+            if follows_release and not compiled(epilogue.EPILOGUE).match(code.data.data, here, end):
+                what = "runs after the slot of a register that is restored early was given up"
+                yield self._fault(row, what, f"{_KEEP_SLOTS}, in which only pops follow a pop")
+
+    def wrong_rules(self, functions: list[int], table: EncodedUnwind) -> Iterator[FrameError]:
+        """Yield the places where Windows would go wrong: it reads a reused slot, or takes a jump for a tail call.
 
         The codes are turned back into rows, and those are checked against the code as a caller's would be.
         """
-        code, functions = self._code, sorted({function for function, _, _ in restored})
-        numbers = self._functions.searchsorted(functions)
-        first, rows, part = self._rows(restored)
-        is_call = _IS_CALL[code.flow[rows]]
-        for row, restoring in zip(rows[is_call].tolist(), code.start[first[part[is_call]] - 1].tolist(), strict=True):
-            if compiled(epilogue.POP).match(code.data.data, restoring):  # a pop gives the slot up
-                yield self._fault(row, "may overwrite the slot of a register that is restored early", _KEEP_SLOTS)
+        code, numbers = self._code, self._functions.searchsorted(functions)
         tables = []
         for function, number in zip(functions, numbers.tolist(), strict=True):
             low, high = code.bounds[number : number + 2].tolist()
@@ -130,7 +154,13 @@ class _Doubted:
         given = Rows(numbers, np.array(list(map(len, tables))), offset, op)
         for finding in follow(code, np.zeros(len(self._functions), np.bool_), given).findings:
             what = f"{finding.register} is restored early, and its slot no longer holds it at {finding.instruction}"
-            yield FrameError(int(self._functions[finding.function]), finding.offset, what, _KEEP_SLOTS)
+            hint = _KEEP_SLOTS
+            if compiled(epilogue.EPILOGUE).match(code.data.data, int(code.bounds[finding.function]) + finding.offset):
+                what, hint = (
+                    f"{finding.instruction} looks like the end of an epilogue, but keeps the frame",
+                    _PLAIN_JUMP,
+                )
+            yield FrameError(int(self._functions[finding.function]), finding.offset, what, hint)
 
     def _rows(self, ranges: list[_Range]) -> tuple[Ints, Ints, Ints]:
         """Return each range's first row; and each row in the ranges, with the number of its range."""
