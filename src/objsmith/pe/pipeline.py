@@ -26,6 +26,7 @@ from objsmith.pe.inputs import read_inputs
 from objsmith.pe.layout import lay_out
 from objsmith.pe.linked import LinkedImage
 from objsmith.pe.liveness import reference_graph
+from objsmith.pe.long_double import check_long_double
 from objsmith.pe.names import number_names
 from objsmith.pe.options import Options
 from objsmith.pe.plan import plan_image
@@ -65,6 +66,9 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
         return _link(options, stopwatch, [POINTER_PATCHER])
     check_entry(objects, resolution, externals, settings.entry)
     check_thread_locals(objects, resolution, sections)
+    check_long_double(
+        objects, sections, [item.name for item in (*externals.imports.values(), *externals.slots.values())]
+    )
     warnings = check_start_up(inputs, resolution, sections, settings.entry, options.is_dll)
 
     dll = options.name or next((item.module for item in inputs.definitions if item.module), b"")
