@@ -22,7 +22,7 @@ typedef long double xf;
 typedef _Float128 tf;
 
 static void *libgcc;
-static int rounds, failures;
+static int rounds, failures, compared_flags;
 
 static uint64_t next(void) {
   static uint64_t state = 1;
@@ -74,9 +74,13 @@ static void show(const char *label, const void *value, int size) {
     puts(#name); \
     for (int round = 0, shown = 0; round < rounds && shown < 3; round++) { \
       prepare; \
-      type ours = our_##name arguments, right = expected; \
-      if (same(ours, right)) continue; \
-      printf("differs: %s in mode %x", #name, fegetround()), shown++, failures++; \
+      /* On the way to an integer, libgcc's own arithmetic sets other flags by chance. */ \
+      int flags = theirs ? compared_flags & (strstr(#name, "fix") ? FE_INVALID : -1) : 0; \
+      type ours = (feclearexcept(flags), our_##name arguments); \
+      int raised = fetestexcept(flags); \
+      type right = (feclearexcept(flags), expected); \
+      if (!(raised ^= fetestexcept(flags)) && same(ours, right)) continue; \
+      printf("differs: %s in mode %x, flags %x", #name, fegetround(), raised), shown++, failures++; \
       show("a", &a, SIZE(a)), show("ours", &ours, SIZE(ours)), show("right", &right, SIZE(ours)), puts(""); \
     } \
   } while (0)
@@ -183,6 +187,7 @@ int main(int count, char **words) {
 #ifdef __x86_64__
   ARITHMETIC(xf, x, long double);
 #endif
+  compared_flags = FE_ALL_EXCEPT;
   int modes[] = {FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
   for (int mode = 0; mode < 4; mode++) fesetround(modes[mode]), conversions();
   return failures != 0;

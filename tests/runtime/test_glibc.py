@@ -251,3 +251,12 @@ def test_the_command(machine):
 def test_bad_floors(options, message):
     with pytest.raises(UsageError, match=message):
         link([hello(X86)], **options)
+
+
+def test_c23_reads_numbers_on_an_old_release_as_on_a_new_one(machine):
+    obj = compiled(machine, Path(__file__).with_name("read_numbers.c").read_text())
+    link([obj], "old", glibc="2.17"), link([obj], "new", glibc="2.39")
+    assert "__isoc23_sscanf" in imports(machine, "new")
+    ours, glibcs = (run_on(machine, *pair).stdout.splitlines() for pair in (("2.17", "old"), ("2.39", "new")))
+    assert len(ours) == 6000
+    assert [pair for pair in zip(ours, glibcs, strict=True) if pair[0] != pair[1]][:3] == []

@@ -18,8 +18,8 @@
 
 #define TO_INTEGERS(mode)                                                       \
   ROUTINE i128 __fix##mode##ti(mode a) { return to_signed(from_##mode(a)); }    \
-  ROUTINE u128 __fixuns##mode##ti(mode a) { return to_unsigned(from_##mode(a)); }
-#define TO_WORD(mode) ROUTINE u64 __fixuns##mode##di(mode a) { return to_unsigned(from_##mode(a)); }
+  ROUTINE u128 __fixuns##mode##ti(mode a) { return to_unsigned(from_##mode(a), -1); }
+#define TO_WORD(mode) ROUTINE u64 __fixuns##mode##di(mode a) { return to_unsigned(from_##mode(a), ~0ull); }
 #define CONVERT(verb, from, to) ROUTINE to __##verb##from##to##2(from a) { return to_##to(from_##from(a)); }
 #define WITH_SHORT_FORMATS(mode) CONVERT(extend, hf, mode) CONVERT(trunc, mode, hf) CONVERT(trunc, mode, bf)
 

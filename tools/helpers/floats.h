@@ -68,42 +68,73 @@ SHARED_PART int rounding_mode(void) {
 #endif
 }
 
+/* Set the flags that `fetestexcept` reads, or trap if that is enabled, by a multiplication that does the same. */
+SHARED_PART void multiply(float a, float b) {
+  volatile float operand = a;
+  operand *= b;
+}
+#define RAISE_INEXACT() multiply(0x1.000002p0f, 0x1.000002p0f)
+#define RAISE_OVERFLOW() multiply(0x1p127f, 0x1p127f)
+#define RAISE_UNDERFLOW() multiply(0x1p-126f, 0x1p-126f)
+#define RAISE_INVALID() multiply(0, __builtin_inff())
+
+#ifdef __x86_64__
+enum { ROUNDS_BEFORE_UNDERFLOW = 1 }; /* IEEE 754 leaves it to the machine when a result counts as too small */
+#else
+enum { ROUNDS_BEFORE_UNDERFLOW = 0 };
+#endif
+
+/* Round a significand to its leading bit and `width` more. A carry makes it one bit longer. */
+SHARED_PART u128 rounded(u128 significand, int width, int is_negative) {
+  u128 kept = significand >> (127 - width), rest = significand << (width + 1);
+  if (!rest) return kept;
+  RAISE_INEXACT();
+  int mode = rounding_mode();
+  if (mode == TO_NEAREST) return kept + ((rest | (kept & 1)) > (u128)1 << 127);
+  return kept + (mode == (is_negative ? DOWNWARD : UPWARD));
+}
+
 /* Round a value to a format. A NaN keeps the top of its payload, and becomes quiet. */
 SHARED_PART u128 pack(Format format, Parts parts) {
   int width = format.fraction_bits, field = parts.exponent + bias(format);
-  u128 sign = (u128)parts.is_negative << (width + format.exponent_bits);
+  u128 sign = (u128)parts.is_negative << (width + format.exponent_bits), quiet = (u128)1 << 127;
   u128 infinity = (u128)(2 * bias(format) + 1) << width, significand = parts.significand;
-  if (parts.is_special) return sign | infinity | (significand ? (significand | (u128)1 << 127) >> (128 - width) : 0);
-  if (!significand) return sign;
-
+  if (!significand) return sign | (parts.is_special ? infinity : 0);
+  if (parts.is_special) {
+    if (!(significand & quiet)) RAISE_INVALID();
+    return sign | infinity | (significand | quiet) >> (128 - width);
+  }
   if (field > 2 * bias(format)) { /* too large: treat it as just under infinity, and let rounding decide */
+    RAISE_OVERFLOW();
     field = 2 * bias(format);
     significand = -1;
   } else if (field < 1) { /* subnormal: the last bit remembers whether anything was shifted out */
+    int is_spared = ROUNDS_BEFORE_UNDERFLOW && !field && rounded(significand, width, parts.is_negative) >> (width + 1);
     int shift = 1 - field < 127 ? 1 - field : 127;
     significand = significand >> shift | (low_bits(significand, shift) != 0);
     field = 1;
+    if (significand << (width + 1) && !is_spared) RAISE_UNDERFLOW();
   }
   /* The leading bit adds 1 to the exponent's field, and so does a carry from rounding. */
-  u128 bits = ((u128)(field - 1) << width) + (significand >> (127 - width)), rest = significand << (width + 1);
-  if (!rest) return sign | bits;
-  int mode = rounding_mode();
-  if (mode == TO_NEAREST) return sign | (bits + ((rest | (bits & 1)) > (u128)1 << 127));
-  return sign | (bits + (mode == (parts.is_negative ? DOWNWARD : UPWARD)));
+  u128 bits = ((u128)(field - 1) << width) + rounded(significand, width, parts.is_negative);
+  if (bits == infinity) RAISE_OVERFLOW();
+  return sign | bits;
 }
 
-/* Drop the fraction. C leaves a value that is out of range undefined; it saturates here. */
-SHARED_PART u128 to_unsigned(Parts parts) {
-  if (parts.is_negative) return 0;
-  if (parts.is_special || parts.exponent > 127) return -1;
-  return parts.exponent < 0 ? 0 : parts.significand >> (127 - parts.exponent);
+/* Drop the fraction, for a result whose magnitude is at most `limit`. C leaves a larger one undefined; it saturates. */
+SHARED_PART u128 truncated(Parts parts, u128 limit) {
+  if (!parts.is_special && parts.exponent <= 127) {
+    u128 value = parts.exponent < 0 ? 0 : parts.significand >> (127 - parts.exponent);
+    if (value <= limit) return value;
+  }
+  RAISE_INVALID();
+  return limit;
 }
+
+SHARED_PART u128 to_unsigned(Parts parts, u128 largest) { return truncated(parts, parts.is_negative ? 0 : largest); }
 
 SHARED_PART i128 to_signed(Parts parts) {
-  int is_negative = parts.is_negative;
-  parts.is_negative = 0;
-  u128 value = to_unsigned(parts), limit = ((u128)1 << 127) - !is_negative;
-  return negated_if(is_negative, value < limit ? value : limit);
+  return negated_if(parts.is_negative, truncated(parts, ((u128)1 << 127) - !parts.is_negative));
 }
 
 /* Each format under gcc's name for it: hf is half, bf bfloat16, sf float, df double, xf x87's and tf quad. */

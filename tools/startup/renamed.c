@@ -19,17 +19,3 @@ RESOLVER(dn_comp) RESOLVER(dn_expand) RESOLVER(dn_skipname)
 RESOLVER(res_dnok) RESOLVER(res_hnok) RESOLVER(res_mailok) RESOLVER(res_ownok)
 RESOLVER(res_mkquery) RESOLVER(res_query) RESOLVER(res_querydomain) RESOLVER(res_search) RESOLVER(res_send)
 RESOLVER(res_nmkquery) RESOLVER(res_nquery) RESOLVER(res_nquerydomain) RESOLVER(res_nsearch) RESOLVER(res_nsend)
-
-/* From 2.38, with _GNU_SOURCE or C23. They differ from the old ones only in reading "0b" as a prefix. */
-#define C23(name) RENAMED(__isoc23_##name, name)
-#define C23_SCAN(name) RENAMED(__isoc23_##name, __isoc99_##name)
-#define TO_INTEGERS(prefix)                                                                     \
-  C23(prefix##tol) C23(prefix##toll) C23(prefix##toul) C23(prefix##toull)                       \
-  C23(prefix##tol_l) C23(prefix##toll_l) C23(prefix##toul_l) C23(prefix##toull_l)               \
-  C23(prefix##toimax) C23(prefix##toumax)
-#define SCANS(name) \
-  C23_SCAN(name) C23_SCAN(f##name) C23_SCAN(s##name) C23_SCAN(v##name) C23_SCAN(vf##name) C23_SCAN(vs##name)
-TO_INTEGERS(str)
-TO_INTEGERS(wcs)
-SCANS(scanf)
-SCANS(wscanf)
