@@ -6,6 +6,7 @@ from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, archive, link
 from objsmith.cli.main import main
 from support.linking import Elf
 from support.machines import X86
+from support.programs import calling
 
 
 @pytest.fixture
@@ -75,3 +76,23 @@ def test_the_callers_archive_beats_what_the_link_adds_wherever_it_stands(obj, na
     for inputs in (["libown.a", user], [user, "libown.a"]):
         link(inputs, "out", glibc="2.17")
         X86.run("./out", status=42)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "hint"),
+    [
+        ("PyLong_FromLung", "shared", "did you mean 'PyLong_FromLong'"),
+        ("_Py_Dealoc", "shared", "did you mean '_Py_Dealloc'"),
+        ("PyTuple_GET_ITEM", "shared", "macro.*allow_undefined"),
+        ("PyLong_FromLong", "program", 'kind="shared"'),
+    ],
+)
+def test_a_name_that_no_python_would_supply(name, kind, hint):
+    with pytest.raises(ObjsmithError, match=f"(?s)undefined symbol: {name}.*{hint}"):
+        link([calling(X86, "main", name)], kind=kind, glibc="2.17")
+    link([calling(X86, "main", name)], kind="shared", glibc="2.17", allow_undefined=True)
+
+
+@pytest.mark.parametrize("name", ["PyEval_CallMethod", "PyLong_AsInt64", "_Py_DecRefShared", "PyPyLong_FromLong"])
+def test_the_names_of_other_pythons_are_left_to_them(name):
+    assert name.encode() in link([calling(X86, "f", name)], kind="shared", glibc="2.17").to_bytes()

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from objsmith import LinkError, ObjectWriter, PositionDependentError, Ref, archive, link, read
-from objsmith.runtime.helpers import helper_names
+from objsmith.runtime.stored import stored_archive
 from support.machines import X86
 from support.objects import lint, snippet
 from support.programs import calling, compiled, constant, from_llvm, hello
@@ -236,7 +236,7 @@ int main(void) {
 def test_our_own_code_costs_a_program_no_hardware_protection(machine, build):
     features, shown = (["ibt", "shstk"], "IBT, SHSTK") if machine is X86 else (["bti", "pac", "gcs"], "BTI, PAC, ")
     obj = ObjectWriter(machine.target, features=features)
-    names = ["main", "atexit", "stat", "fcntl64", *(name.decode() for name in helper_names(machine.target))]
+    names = ["main", "atexit", "stat", "fcntl64", *map(bytes.decode, stored_archive("helpers", machine.name).names)]
     obj.data("main", bytes(8 * len(names)), refs=[(8 * row, Ref.POINTER, name) for row, name in enumerate(names)])
     assert shown in build([obj], glibc="2.17").readelf("-n")
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from objsmith import LinkError, archive, link, load, read
-from objsmith.runtime.helpers import helper_names
+from objsmith.runtime.stored import stored_archive
 from support import wine
 from support.linking import Elf
 from support.machines import ARM, HOST, X86
 from support.programs import compiled, constant, from_llvm
 from support.systems import run_on
-from support.tools import need, need_module, run
+from support.tools import CONDA_TOOLS, need, need_file, need_module, run
 
 HERE = Path(__file__).parent
 # These have tests of their own below.
@@ -21,7 +21,7 @@ NOT_ARITHMETIC = re.compile(r"__(atomic|aarch64|cpu)_|__clear_cache")
 
 
 def names_of(machine):
-    return {name.decode() for name in helper_names(machine.target)}
+    return {name.decode() for name in stored_archive("helpers", machine.name).names}
 
 
 def test_arithmetic_agrees_with_libgcc(machine):
@@ -126,6 +126,28 @@ int main(void) {
             run(need("qemu-x86_64", "qemu-user"), "-cpu", model, name).stdout for name in ("ours", "theirs")
         )
         assert ours == theirs, model
+
+
+def on_imagined_cpus(program):
+    """Run imagined_cpus.c, having replaced the instructions that ask about the processor."""
+    data = bytearray(Path(program).read_bytes())
+    listing = run(X86.tool("objdump"), "-d", program).stdout
+    for address, code, name in re.findall(r"(\w+):\t([\w ]+)\t(cpuid|xgetbv)", listing):
+        place = slice(int(address, 16), int(address, 16) + len(code.split()))
+        assert data[place] == bytes.fromhex(code)
+        data[place] = bytes.fromhex("0f0b" if name == "cpuid" else "069090")
+    Path(program).write_bytes(data)
+    return X86.run(f"./{program}").stdout.splitlines()
+
+
+def test_cpu_model_agrees_with_a_new_libgcc_on_imagined_processors():
+    folder = need_file(CONDA_TOOLS / "libgcc", "conda-forge's libgcc-devel_linux-64=16.2")
+    obj = compiled(X86, (HERE / "imagined_cpus.c").read_text(), "-fPIC -D_GNU_SOURCE")
+    link([obj], "ours", glibc="2.17")
+    assert "libgcc.a" in link([obj, *folder.rglob("libgcc.a")], "theirs", glibc="2.17").why("__cpu_model")[0]
+    pairs = list(zip(on_imagined_cpus("ours"), on_imagined_cpus("theirs"), strict=True))
+    assert len(pairs) > 6000
+    assert [pair for pair in pairs if pair[0] != pair[1]][:10] == []
 
 
 def test_clear_cache(machine):

@@ -57,14 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("libraries").add_argument
     add("-l", dest="libraries", action="append", default=[], metavar="NAME", help="link libNAME.so, .a or .so.N")
     add("-L", dest="library_paths", action="append", default=[], metavar="DIR", help="look for libraries here first")
-    add(
-        "--rpath",
-        "-rpath",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="where the output looks for them when it runs",
-    )
+    add("--rpath", "-rpath", action="append", metavar="DIR", help="where they will be when the output runs")
+    add("--no-rpath", dest="rpath", action="store_const", const=[], help="do not record where they are now")
     add("--glibc", metavar="RELEASE", help="run on this glibc, such as 2.17, and later ones; it need not be installed")
     add("--sysroot", metavar="DIR", help="the root of the system that the output is for")
     add("--libc", choices=("glibc", "musl"), help="the C library, where both are installed")

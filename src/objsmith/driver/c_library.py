@@ -47,7 +47,7 @@ class CLibrary(Frozen):
         # libm.so and libgcc_s.so are scripts that name development files.
         path = search.file(file) if name in ("m", "gcc_s") and not self.is_static else None
         path = path or search.library(name, static=self.is_static)
-        return Input(path, is_static=self.is_static) if path == name else _by_path(path, self.is_static)
+        return Input(path, is_static=self.is_static) if path == name else _found_at(path, self.is_static)
 
     def absence(self) -> Diagnostic:
         """Say that there is no C library, and where it was looked for."""
@@ -151,7 +151,7 @@ def _musl(search: Search, static: bool) -> CLibrary | None:
     if static:
         return _static(search, "musl")
     # The dynamic linker is the library. Without a soname it must go by its real name, libc.so.
-    files = {loader: _by_path(os.path.realpath(path), static, as_needed=True)}
+    files = {loader: _found_at(os.path.realpath(path), static, as_needed=True)}
     libgcc = _found(search, [glibc.LIBGCC], static)
     return CLibrary(search, static, "musl", f"/lib/{loader}", files, tuple(libgcc.values()))
 
@@ -168,9 +168,9 @@ def _defines(path: str, name: bytes) -> bool:
 
 
 def _found(search: Search, names: list[str], static: bool) -> dict[str, Input]:
-    return {name: _by_path(path, static, as_needed=True) for name in names if (path := search.file(name))}
+    return {name: _found_at(path, static, as_needed=True) for name in names if (path := search.file(name))}
 
 
-def _by_path(path: str, static: bool, *, as_needed: bool = False) -> Input:
-    """Name a file as -l:FILE does, so that the output does not record its folder."""
-    return Input(f":{os.path.abspath(path)}", is_library=True, is_static=static, as_needed=as_needed)
+def _found_at(path: str, static: bool, *, as_needed: bool = False) -> Input:
+    """The output does not record the folder of a library that was searched for."""
+    return Input(path, by_file_name=True, is_static=static, as_needed=as_needed)

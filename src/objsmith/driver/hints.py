@@ -4,7 +4,9 @@ import re
 from typing import TYPE_CHECKING
 
 from objsmith.errors import Diagnostic, LinkError, printable
+from objsmith.linking.spelling import misspellings
 from objsmith.runtime import glibc
+from objsmith.runtime.python_api import PYTHON_NAME, exported_names
 
 if TYPE_CHECKING:
     from objsmith.driver.c_library import CLibrary
@@ -43,9 +45,22 @@ def reword(diagnostic: Diagnostic) -> Diagnostic:
         hint = f"{values['remedy']}; or leave out pie=True (--pie)"
     elif code == "undefined-symbol" and values["symbol"] == b"main" and not values["has_guess"]:
         hint = _NO_MAIN
+    elif code == "undefined-symbol" and PYTHON_NAME.match(values["symbol"]) and not values["has_guess"]:
+        hint = _python_hint(values["symbol"])
     elif code == "undefined-symbol":
         hint = next((text for names, text in _HINT_OF_UNDEFINED.items() if re.match(names, values["symbol"])), hint)
     return diagnostic._replace(hint=hint)
+
+
+def _python_hint(symbol: bytes) -> str:
+    if symbol in exported_names():
+        return 'only an extension gets this from the interpreter: pass kind="shared" (--shared), or link libpython'
+    if meant := next(filter(exported_names().__contains__, misspellings(symbol)), None):
+        return f"did you mean '{printable(meant)}', which CPython defines?"
+    return (
+        "no CPython that objsmith knows exports it, and Python.h may define it as a macro;"
+        " for a newer release's name, pass allow_undefined=True (--allow-undefined)"
+    )
 
 
 def _too_new(diagnostic: Diagnostic, libc: "CLibrary") -> Diagnostic | None:

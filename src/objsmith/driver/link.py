@@ -36,7 +36,7 @@ class _Driver:
         pie: bool | None = None,
         entry: str | None = None,
         soname: str | None = None,
-        rpath: Iterable[StrPath] = (),
+        rpath: Iterable[StrPath] | None = None,
         exports: Iterable[str] | None = None,
         allow_undefined: bool = False,
         gc_sections: bool = False,
@@ -57,7 +57,8 @@ class _Driver:
         `libc` chooses where both glibc and musl are installed. A machine with neither links for glibc 2.28.
 
         `libraries` are names ("z"), file names ("libz.so.1") or paths. They are looked for in `library_paths`,
-        and then in the system's folders. `rpath` tells the output where to look when it runs.
+        and then in the system's folders. When the output runs, it looks for a library that is not installed where
+        that library is now; `rpath` gives other folders in place of those.
 
         `exports` are names or globs: the only ones that a library offers, or those that a program offers to its
         libraries. With `allow_undefined`, a library may leave names to the program that loads it; CPython's API
@@ -84,7 +85,7 @@ class _Driver:
             glibc=None if glibc is None else parse_floor(glibc),
             static=static,
             pie=pie,
-            rpath=as_texts(rpath, "rpath"),
+            rpath=None if rpath is None else as_texts(rpath, "rpath"),
             allow_undefined=allow_undefined,
             executable_stack=executable_stack,
             subsystem=subsystem,

@@ -1,15 +1,18 @@
 """Turn a request into the ELF linker's options, with the C library, start-up code and safe settings."""
 
-import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from objsmith.binary import encode_name
 from objsmith.driver.c_library import CLibrary, find_c_library
+from objsmith.driver.guessing import start_of
 from objsmith.driver.request import LinkRequest
-from objsmith.driver.supplied import small_objects, supplied_archive
+from objsmith.driver.run_path import with_run_path
+from objsmith.driver.supplied import SMALL_LINK_SIZE, routines_to_offer
+from objsmith.elf import constants as elf
+from objsmith.elf.archive import encode_archive
 from objsmith.errors import LinkError
 from objsmith.frozen import replace
 from objsmith.linker.api import link_file, link_image
@@ -18,11 +21,10 @@ from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, Ver
 from objsmith.linking.linked import Linked
 from objsmith.linking.memo import Runner
 from objsmith.runtime import glibc
-from objsmith.runtime.stored import has_stored_code
+from objsmith.runtime.python_api import is_python_api
+from objsmith.runtime.search import starts_shared
+from objsmith.runtime.stored import LABEL_OF_KIND, has_stored_code, stored_archive
 from objsmith.targets.model import Target
-
-# An extension finds these in the interpreter that imports it.
-_PYTHON_API = re.compile(rb"_Py|Py[A-Z_]")
 
 
 def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
@@ -43,6 +45,7 @@ def link_linux(request: LinkRequest, runner: Runner | None) -> Linked:
 def _link(request: LinkRequest, libc: CLibrary, runner: Runner | None) -> Linked:
     options = _plain_options(request, libc)
     if request.kind != "relocatable":
+        options = with_run_path(options, request)
         options = _with_runtime(options, libc)
         options = _with_safe_settings(options, request, libc)
         options = _with_exports(options, request.exports)
@@ -68,7 +71,6 @@ def _plain_options(request: LinkRequest, libc: CLibrary) -> LinkOptions:
         sysroot=request.sysroot,
         entry=request.entry,
         soname=request.soname,
-        rpath=request.rpath,
         gc_sections=request.gc_sections,
         strip="all" if request.strip else "none",
         executable_stack=request.executable_stack,
@@ -82,22 +84,41 @@ def _with_runtime(options: LinkOptions, libc: CLibrary) -> LinkOptions:
     if not has_stored_code(target):
         return options
     has_static_libc = libc.is_static and libc.name is not None
-    objects = None if has_static_libc else small_objects(options.inputs)
     roots = [encode_name(options.entry_symbol)] if is_program else []
+    routines = None if has_static_libc else routines_to_offer(target, _object_contents(options.inputs), roots)
+    may_have_archives = routines is None
     runtime = [
         *libc.files.values(),
-        *(supplied_archive("startup", target.name, objects, roots) if libc.name else []),
-        *supplied_archive("helpers", target.name, objects),
+        *(_archive("startup", target.name, routines) if libc.name else []),
+        *_archive("helpers", target.name, routines),
         *libc.gcc_files,
     ]
     return replace(
         options,
-        inputs=(*(options.inputs if objects else _as_group(options.inputs, 1)), *_as_group(runtime, 2)),
+        inputs=(*(_as_group(options.inputs, 1) if may_have_archives else options.inputs), *_as_group(runtime, 2)),
         # Our _start comes after the inputs. Ask for `main` before them, in case it lies in one of their archives.
-        undefined=("main",) if is_program and objects is None and not options.entry else (),
+        undefined=("main",) if is_program and may_have_archives and not options.entry else (),
         wrapped=("_dl_relocate_static_pie",) if has_static_libc else (),  # see tools/startup/constructors.c
         interpreter=libc.interpreter if is_program and libc.interpreter else None,
     )
+
+
+def _object_contents(inputs: Sequence[Input]) -> Iterator[bytes | None]:
+    """Yield the start of each object, and None for an archive or a script. A shared library gets none of our code."""
+    for item in (item for item in inputs if not item.library):
+        data = start_of(item, SMALL_LINK_SIZE)
+        if not starts_shared(data):
+            yield data if data.startswith(elf.MAGIC) else None
+
+
+@lru_cache(maxsize=64)
+def _archive(kind: str, machine: str, routines: frozenset[bytes] | None) -> list[Input]:
+    """Return the "startup" or "helpers" archive: whole, or the part of it that has `routines`."""
+    stored = stored_archive(kind, machine)
+    if routines is None:
+        return [Input(LABEL_OF_KIND[kind], data=stored.data)]
+    members = stored.members_for(routines)
+    return [Input(LABEL_OF_KIND[kind], data=encode_archive(members))] if members else []
 
 
 def _as_group(inputs: Sequence[Input], number: int) -> list[Input]:
@@ -130,7 +151,7 @@ def _left_to_the_program(target: Target, floor: int | None, allow_undefined: boo
     """Return the test of whether a shared library may leave a name undefined. A name from a later glibc is refused."""
     if allow_undefined:
         return lambda name: not (floor and glibc.first_floor_with(target, name))
-    return lambda name: _PYTHON_API.match(name) is not None
+    return is_python_api
 
 
 @cache

@@ -35,7 +35,7 @@ class LinkRequest(Frozen):
     glibc: int | None  # the minor number of the oldest release to run on
     static: bool
     pie: bool | None
-    rpath: tuple[str, ...]
+    rpath: tuple[str, ...] | None  # None: the folders of the libraries that are not installed
     allow_undefined: bool
     executable_stack: bool | None
     # For Windows:

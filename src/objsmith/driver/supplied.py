@@ -1,56 +1,45 @@
-"""The start-up code and compiler helpers that we offer to a link for Linux.
+"""Choose which of our start-up code and compiler helpers a link is offered.
 
-They are archives, so the linker takes only what is used and what nothing before them defines. Reading a few
+They are archives, so the linker takes only what is used and what nothing before them defines. But reading a few
 hundred idle members would double the time of a small link, so that one is offered only what its inputs mention.
 """
 
 import re
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable
+from functools import cache
 
-from objsmith.driver.guessing import start_of
-from objsmith.elf import constants as elf
-from objsmith.elf.archive import encode_archive
-from objsmith.frozen import replace
-from objsmith.linker.model.options import Input
-from objsmith.runtime.search import starts_shared
-from objsmith.runtime.stored import LABEL_OF_KIND, stored_archive
+from objsmith.runtime.stored import KINDS, stored_archive
+from objsmith.targets.model import Target
 
-_SMALL = 1 << 17
+SMALL_LINK_SIZE = 1 << 16
 # A string table may store a name as the end of a longer one, so matches overlap.
-_RESERVED_NAME = re.compile(rb"_(?=(_\w{2,40}+)\0)")
+_RESERVED_NAME = re.compile(rb"_(?=(_\w{2,40}+))")
 
 
-def small_objects(inputs: Sequence[Input]) -> bytes | None:
-    """Return the contents of all objects together, or None if they are large or there are archives or scripts too."""
-    contents, room = [], _SMALL
-    for item in (item for item in inputs if not item.library):
-        data = start_of(replace(item, name=item.name[1:]) if item.is_library else item, room)
-        if starts_shared(data):
-            continue
-        if not data.startswith(elf.MAGIC) or len(data) == room:
+def routines_to_offer(
+    target: Target, objects: Iterable[bytes | memoryview | None], asked: Iterable[bytes]
+) -> frozenset[bytes] | None:
+    """Return the names of our routines that the objects, or the names `asked` for, may need. None means all of them.
+
+    An item of `objects` is None for any other input that can refer to a routine, such as an archive or a script.
+    """
+    pieces: list[bytes | memoryview] = [*asked]
+    room = SMALL_LINK_SIZE
+    for contents in objects:
+        if contents is None or (room := room - len(contents)) <= 0:
             return None
-        contents.append(data)
-        room -= len(data)
-    return b"".join(contents)
-
-
-def supplied_archive(kind: str, machine: str, objects: bytes | None, roots: Sequence[bytes] = ()) -> list[Input]:
-    """Return the "startup" or "helpers" archive: whole, or the part of it that `objects` and `roots` may need."""
-    stored = stored_archive(kind, machine)
-    if objects is None:
-        return [Input(LABEL_OF_KIND[kind], data=stored.data)]
-    mentioned = {*roots, *(b"_" + rest for rest in _RESERVED_NAME.findall(objects))}
-    mentioned.update(name for name in _plain_names(kind, machine) if name in objects)
-    wanted = stored.names & mentioned
-    return [_part(kind, machine, wanted)] if wanted else []
+        pieces.append(contents)
+    text = b"\0".join(pieces)
+    mentioned = {b"_" + rest for rest in _RESERVED_NAME.findall(text)}
+    mentioned.update(name for name in _plain_names(target.name) if name in text)
+    offered: set[bytes] = set()
+    for kind in KINDS:
+        archive = stored_archive(kind, target.name)
+        mentioned.update(archive.needs_of(mentioned))
+        offered.update(archive.names.intersection(mentioned))
+    return frozenset(offered)
 
 
 @cache
-def _plain_names(kind: str, machine: str) -> list[bytes]:
-    return [name for name in stored_archive(kind, machine).names if not name.startswith(b"__")]
-
-
-@lru_cache(maxsize=64)
-def _part(kind: str, machine: str, names: frozenset[bytes]) -> Input:
-    return Input(LABEL_OF_KIND[kind], data=encode_archive(stored_archive(kind, machine).members_for(names)))
+def _plain_names(target_name: str) -> list[bytes]:
+    return [name for kind in KINDS for name in stored_archive(kind, target_name).names if not name.startswith(b"__")]

@@ -10,13 +10,14 @@ import numpy as np
 from objsmith.binary import encode_name
 from objsmith.coff.identify import is_object
 from objsmith.driver.request import LinkRequest
+from objsmith.driver.supplied import SMALL_LINK_SIZE, routines_to_offer
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.files import read_bytes, refuse_overwriting, replacing, reporting
 from objsmith.pe.linked import LinkedImage
 from objsmith.pe.options import File, Options
 from objsmith.pe.pipeline import link_image
 from objsmith.pe.settings import KNOWN_NAMES
-from objsmith.runtime.stored import labelled, stored_archive
+from objsmith.runtime.stored import KINDS, stored_objects
 
 # What these would give is built in, or is part of ucrtbase.dll on Windows.
 _BUILT_IN = frozenset(
@@ -25,8 +26,6 @@ _BUILT_IN = frozenset(
 )
 _SUFFIXES = (".lib", ".dll", ".a", ".def", ".pyd", ".obj", ".o")
 _FILE_NAMES = ("{}.lib", "lib{}.dll.a", "lib{}.a", "lib{}.lib", "{}.dll", "lib{}.dll", "{}.def")
-_RUNTIME_ARCHIVES = ("helpers", "startup")  # the first needs the second
-_TINY = 1 << 13
 
 
 def link_windows(request: LinkRequest) -> LinkedImage:
@@ -72,20 +71,16 @@ def _write(linked: LinkedImage, output: str, import_library: str | None) -> None
 
 
 def _runtime(request: LinkRequest, files: list[File]) -> list[tuple[str, bytes]]:
-    """Return our objects that the link may need. Reading the idle ones would take half the time of a tiny link."""
-    text = None  # all the names that the inputs and options hold, and much else
-    if sum(len(file.data) for file in files) <= _TINY and all(is_object(bytes(file.data[:8])) for file in files):
-        asked = map(encode_name, (request.entry or "", *(request.exports or ())))
-        text = b"\0".join([*(file.data for file in files), *asked, *KNOWN_NAMES])
-        text = None if b"defaultlib" in text.lower() else text  # that library may need anything
-    objects: list[tuple[str, bytes]] = []
-    for kind in _RUNTIME_ARCHIVES:
-        archive = stored_archive(kind, request.target.name)
-        names = archive.names if text is None else filter(text.__contains__, archive.names)
-        members = archive.members_for(names)
-        objects = [*labelled(kind, members), *objects]
-        text = text and b"\0".join([text, *(member.data for member in members)])
-    return objects
+    """Return our objects that the link may need."""
+    # A library that an object asks for may need any of them.
+    objects = (data if is_object(bytes(data[:8])) and not _asks_for_library(data) else None for _, data, _ in files)
+    asked = map(encode_name, (request.entry or "", *(request.exports or ())))
+    names = routines_to_offer(request.target, objects, [*asked, *KNOWN_NAMES])
+    return [item for kind in reversed(KINDS) for item in stored_objects(kind, request.target, names)]
+
+
+def _asks_for_library(data: bytes | memoryview) -> bool:
+    return b"defaultlib" in bytes(data[:SMALL_LINK_SIZE]).lower()
 
 
 def _system_folders() -> tuple[str, ...]:
@@ -103,7 +98,8 @@ def named_library(folders: tuple[str, ...], name: str) -> list[File]:
     if found is None:
         hint = "pass the path of its DLL, import library or .def file, or add its folder to library_paths (-L)"
         notes = tuple(f"searched {folder}" for folder in (*folders, *_system_folders()))
-        raise LinkError(Diagnostic("", f"cannot find the library '{name}'", hint, notes, "missing-library"))
+        what = f"cannot find the library '{name}'"
+        raise LinkError(Diagnostic("", what, hint, notes, "library-not-found", {"name": name}))
     return found
 
 

@@ -47,7 +47,8 @@ class Search(Frozen):
             hint = "name a copy that was built for the target by its path, or its folder in library_paths (-L)"
         if name.startswith(("lib", "-l")) and not is_file_name:
             hint = f"name it without its prefix, as '{name.removeprefix('-l').removeprefix('lib')}'"
-        raise LinkError(self.failure(f"cannot find the library '{name}': no {wanted}", hint))
+        failure = self.failure(f"cannot find the library '{name}': no {wanted}", hint)
+        raise LinkError(failure._replace(code="library-not-found", values={"name": name}))
 
     def failure(self, what: str, hint: str) -> Diagnostic:
         """Say that something is missing, and where it was looked for."""

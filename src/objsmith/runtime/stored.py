@@ -1,7 +1,11 @@
-"""Read the archives of run-time code that ship in this package. tools/build_runtime.py writes them."""
+"""Read the archives of run-time code that ship in this package. tools/build_runtime.py writes them.
+
+"helpers" holds the functions that compilers call on their own, such as `__divti3`; a C compiler has them in libgcc.
+"startup" holds what a C compiler adds from crt1.o, crtbegin.o and libc_nonshared.a, or from Microsoft's libraries.
+"""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from objsmith import targets
@@ -11,7 +15,12 @@ from objsmith.frozen import cached_property
 from objsmith.targets.model import Target
 
 DATA = os.path.join(os.path.dirname(__file__), "data")
+KINDS = ("helpers", "startup")  # the first may need the second
 LABEL_OF_KIND = {"startup": "<start-up code>", "helpers": "<compiler helpers>"}  # what messages call each archive
+# These make sense only at the start of a Linux program.
+_FOR_PROGRAMS = frozenset(
+    {b"_start", b"__libc_csu_init", b"__libc_csu_fini", b"_init", b"_fini", b"__wrap__dl_relocate_static_pie"}
+)
 
 
 class StoredArchive:
@@ -27,12 +36,19 @@ class StoredArchive:
 
     def members_for(self, names: Iterable[bytes]) -> list[Member]:
         """Return the members that define any of `names`, and the members that those need, in the archive's order."""
+        return [self._members[number] for number in sorted(self._reached(names))]
+
+    def needs_of(self, names: Iterable[bytes]) -> list[bytes]:
+        """Return the names that the members for `names` refer to."""
+        return [name for number in self._reached(names) for name in self._needed[number]]
+
+    def _reached(self, names: Iterable[bytes]) -> set[int]:
         queue, chosen = list(names), set()
         for name in queue:
             if (number := self._member_of_name.get(name)) is not None and number not in chosen:
                 chosen.add(number)
                 queue += self._needed[number]
-        return [self._members[number] for number in sorted(chosen)]
+        return chosen
 
     @cached_property
     def data(self) -> bytes:
@@ -58,6 +74,13 @@ def stored_archive(kind: str, target_name: str) -> StoredArchive:
     return StoredArchive(f"{kind}-{target_name}")
 
 
-def labelled(kind: str, members: Iterable[Member]) -> list[tuple[str, bytes]]:
-    """Return what messages call each member of an archive, and its contents."""
+def stored_objects(kind: str, target: Target, names: Iterable[bytes] | None) -> list[tuple[str, bytes]]:
+    """Return a label and the contents of each member that `names` need; with None, of every member."""
+    archive = stored_archive(kind, target.name)
+    members = archive.members_for(archive.names if names is None else names)
     return [(f"{LABEL_OF_KIND[kind]}({member.name})", member.data) for member in members]
+
+
+def objects_for_module(target: Target, names: Collection[bytes]) -> list[tuple[str, bytes]]:
+    """Return the same for the helpers, and the routines such as `atexit`, that code loaded under Linux needs."""
+    return [item for kind in KINDS for item in stored_objects(kind, target, set(names) - _FOR_PROGRAMS)]
