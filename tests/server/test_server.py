@@ -39,7 +39,8 @@ NOBODY = 65534
 
 
 def test_a_series_of_edits_goes_to_one_session_until_the_server_is_stopped(sockets):
-    Path("line").write_bytes(b"--incremental\r\na.o\r\n-o out\r\n")
+    Path("line").write_text("a.o '@the rest'")
+    Path("the rest").write_bytes(b"--incremental\r\n-o 'o'ut\r\n")
     for number in range(3):
         write_program(number)
         run(LINKER, "@line")
@@ -53,7 +54,8 @@ def test_a_series_of_edits_goes_to_one_session_until_the_server_is_stopped(socke
 
 def test_no_process_stays_without_the_option(sockets):
     shutil.copy("a.o", "b-incremental.o")
-    for words in (["b-incremental.o"], ["a.o", "--incremental", "--no-incremental"]):
+    Path("line").write_text("a.o -rpath --incremental")
+    for words in (["b-incremental.o"], ["a.o", "--incremental", "--no-incremental"], ["@line"]):
         run(LINKER, *words)
     assert exit_code("./a.out") == 1
     assert not sockets.exists()
@@ -128,6 +130,18 @@ def test_stopping_the_client_stops_the_link(number):
         wait_for(lambda: has_ended(worker))
     assert (Path("out").read_bytes(), sorted(os.listdir())) == (before, ["a.o", "out", "slow.o"])
     link()
+
+
+def test_ctrl_c_while_the_client_waits_for_the_server():
+    link()
+    supervisor = processes()[0]
+    os.kill(supervisor, signal.SIGSTOP)
+    client = start_link("a.o", "-o", "other")
+    wait_for(lambda: any(map(Path.is_socket, Path(f"/proc/{client.pid}/fd").glob("[3-9]"))))
+    client.send_signal(signal.SIGINT)
+    outcome = client.communicate()[1], client.returncode, os.path.exists("other")
+    os.kill(supervisor, signal.SIGCONT)
+    assert outcome == ("", 128 + signal.SIGINT, False)
 
 
 def test_a_slow_link_is_waited_for_and_holds_up_no_other():

@@ -25,6 +25,8 @@ def link_on_server(command: str, arguments: list[str]) -> int | None:
             server.close()
     except OSError:
         return None
+    except KeyboardInterrupt:  # before a worker had the link
+        return KILLED_BY + int(_signal.SIGINT)
 
 
 def _connect(command: str, arguments: list[str]) -> Socket | None:
