@@ -11,12 +11,15 @@ from objsmith.elf import constants as elf
 from objsmith.linker.model.chunks import Block, Chunk
 from objsmith.linker.model.layout import Layout
 
-INFO, LOCLISTS = b".debug_info", b".debug_loclists"
-_ABBREV, _LINE, _LOC, _RNGLISTS = b".debug_abbrev", b".debug_line", b".debug_loc", b".debug_rnglists"
+INFO, LOCLISTS, _ABBREV, _LOC = b".debug_info", b".debug_loclists", b".debug_abbrev", b".debug_loc"
+_FILLER_OF_SECTION = {
+    b".debug_line": empty_units.line_table,
+    b".debug_rnglists": empty_units.range_lists_5,
+    _LOC: empty_units.location_list,
+    LOCLISTS: empty_units.location_lists_5,
+}
 # Other debug sections get no room: they are small, or nothing refers into them, so moving them is cheap.
-PADDED_SECTIONS = (INFO, _ABBREV, _LINE, _LOC, LOCLISTS, b".debug_ranges", _RNGLISTS)
-
-
+PADDED_SECTIONS = (INFO, _ABBREV, b".debug_ranges", *_FILLER_OF_SECTION)
 ABBREVIATIONS = Chunk("padding", _ABBREV, elf.SHT_PROGBITS, 0, 1, len(ABBREVIATION_TABLE), contents=ABBREVIATION_TABLE)
 
 
@@ -39,14 +42,8 @@ def fill_gaps(gaps: tuple[Gap, ...], layout: Layout) -> list[Block]:
         if name == INFO:
             lists = starts.get((_LOC, batch)), starts.get((LOCLISTS, batch))
             data = empty_units.compile_units(size, layout.chunks[ABBREVIATIONS.key].address, *lists)
-        elif name == _LINE:
-            data = empty_units.line_table(size)
-        elif name == _LOC:
-            data = empty_units.location_list(size)
-        elif name == LOCLISTS:
-            data = empty_units.location_lists_5(size)
-        elif name == _RNGLISTS:
-            data = empty_units.range_lists_5(size)
+        elif name in _FILLER_OF_SECTION:
+            data = _FILLER_OF_SECTION[name](size)
         else:
             continue
         blocks.append(Block(layout.offset.item(after) + start, data))
