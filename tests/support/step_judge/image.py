@@ -51,7 +51,7 @@ class Image:
 
         for number, (name, kind, flags, _, offset, size, _, _) in enumerate(headers):
             if flags & ALLOC:
-                contents = bytes(min(size, 64)) if kind == _NOBITS else data[offset : offset + size]
+                contents = bytes(min(size, 1 << 23)) if kind == _NOBITS else data[offset : offset + size]
                 self.sections[number] = Section(text(name_table, name), flags, self._place(contents), contents)
                 self.named.add(self.sections[number].address + len(contents))
         symbols = []

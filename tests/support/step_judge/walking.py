@@ -59,6 +59,7 @@ class Walk:
         arrivals.update(at + one.size for at, one in code.items() if one.kind in (*_STRAIGHT, Kind.CALL, Kind.BRANCH))
         arrivals[self._theirs.start] += 1
         self._joins = {at for at, count in arrivals.items() if count > 1}
+        self._joins |= {one.target for at, one in code.items() if one.target in code and one.target <= at}
         # Where a computed goto may lead.
         self._labels = {at for at in code if at in image.pointed_to or at in image.named} - arrivals.keys()
         self._labels |= {at for at in code if at in image.pointed_to} - {self._theirs.start}
