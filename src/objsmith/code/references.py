@@ -5,6 +5,7 @@ references are checked in bulk, and only the suspects one by one. Where instruct
 like one may be data, so a suspect is refused only if they are surely code.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import islice
@@ -18,7 +19,7 @@ from objsmith.columns.arrays import NONE, Bytes, Ints, mask_of, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
-from objsmith.targets.references import REGISTER_MASK, Ref
+from objsmith.targets.references import REGISTER_MASK, Ref, Step
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 _FIELD_SIZE = 4  # of a distance on x86-64
@@ -28,8 +29,11 @@ _NAME_OF_FIELD = {
     Field.PC_RELATIVE: "a displacement from rip",
     Field.BRANCH: "a branch's distance",
 }
-# A kind that has these in common with another is the same kind, for another size of immediate.
+_USUAL_KINDS = (Ref.CALL, Ref.ADDRESS, Ref.GOT)
+_NEARBY = (-1, 1, -2, 2, -3, 3)  # in instructions
+_SIZED_ACCESS = re.compile(r"an? \d+-bit load")
 _TO_SLOT = (Ref.GOT, Ref.GOT_IMM8, Ref.GOT_IMM32)
+# The kinds of one family differ only in the size of the immediate that they allow for.
 _FAMILIES = ((Ref.ADDRESS, Ref.ADDRESS_IMM8, Ref.ADDRESS_IMM16, Ref.ADDRESS_IMM32, Ref.CALLEE), _TO_SLOT)
 
 
@@ -99,7 +103,7 @@ class ReferenceRules:
         """
         words = at_every_byte(data, "<i8")[relocations.position]
         if self.sites:
-            yield from self._wrong_instructions(relocations, words)
+            yield from self._wrong_instructions(data, relocations, words)
             yield from self._wrong_registers(relocations, words)
         elif code is not None and len(code.reference_position):
             yield from self._wrong_fields(relocations, code, in_code)
@@ -128,8 +132,9 @@ class ReferenceRules:
                 "get the address into a register first, with lea from rip and Ref.ADDRESS; this field can hold only a"
                 f" thread-local's offset, or an address below 2 GiB in a program at a fixed address ({names})"
             )
-        refs = (ref for ref in self.target.references if self.demand_of_kind[ref].is_met(field, size, immediate_size))
-        return f"that field takes {' or '.join(map(repr, islice(refs, 3)))}"
+        known = (ref for ref in Ref if ref in self.target.references)
+        refs = (ref for ref in known if self.demand_of_kind[ref].is_met(field, size, immediate_size))
+        return f"that field takes {' or '.join(map(repr, islice(refs, 1 if field == Field.BRANCH else 2)))}"
 
     def slot_misuse(self, kind: int, head: bytes, instruction: str) -> tuple[str, str] | None:
         """Return the fault and a hint, if a kind is for a GOT slot and the instruction does not read it as an address.
@@ -164,15 +169,16 @@ class ReferenceRules:
                 what = f"it starts inside the {size[earlier]} bytes of the reference at offset {offset}"
                 yield Fault(row, what, "give one reference for each field")
 
-    def _wrong_instructions(self, relocations: Relocations, words: Ints) -> Iterator[Fault]:
+    def _wrong_instructions(self, data: Bytes, relocations: Relocations, words: Ints) -> Iterator[Fault]:
         """Check by the instructions' fixed bits, where all have one size."""
         types, sites = relocations.type, self.sites
         misses = words & self.site_mask.take(types, axis=1) != self.site_value.take(types, axis=1)
-        for row in where(misses[0] & misses[1]).tolist():
+        rows = where(misses[0] & misses[1])
+        for row in rows[np.diff(rows, prepend=-2) > 1].tolist() if len(rows) else ():  # one for each reference
             word, site = int(words[row]) & 0xFFFFFFFF, sites[types[row]]
             found = next((f" ({one.name})" for one in sites.values() if one.matches(word)), "")
             what = f"the instruction at offset {relocations.offset[row]} is {word:08x}{found}, and must be {site.name}"
-            yield Fault(row, what, self._instruction_hint(int(relocations.kind[row])))
+            yield Fault(row, what, self._instruction_hint(data, relocations, row))
 
     def _wrong_registers(self, relocations: Relocations, words: Ints) -> Iterator[Fault]:
         """Check that the instruction after a `Ref`'s page adds the rest of the address to it, in all 64 bits."""
@@ -197,16 +203,37 @@ class ReferenceRules:
             if rule := unmet_register_rule(relocations.kind[row], words[row : row + 4].tolist()):
                 yield Fault(row, f"linkers rewrite this sequence, so its {rule}", "use the ABI's own registers")
 
-    def _instruction_hint(self, kind: int) -> str:
+    def _instruction_hint(self, data: Bytes, relocations: Relocations, row: int) -> str:
+        """Name another kind that fits the instructions, or a free place nearby that fits the kind."""
+        kind, unit = int(relocations.kind[row]), self.target.instruction_align
+        steps = (step for sequence in self._sequences(kind) for step in sequence)
+        distance = next(step.distance for step in steps if step.type.number == relocations.type[row])
+        position, offset = int(relocations.position[row]) - distance, int(relocations.offset[row]) - distance
+        first_row = row - distance // unit
+        taken = np.delete(relocations.position, range(first_row, first_row + len(self._sequences(kind)[0])))
+        others = [(other, 0) for other in _USUAL_KINDS if kind in (*_USUAL_KINDS, Ref.CALLEE)]
+        for meant, move in (*others, *((kind, unit * count) for count in _NEARBY)):
+            if offset + move >= 0 and position + move not in taken and self._fits(data, position + move, meant):
+                return f"you probably meant {f'offset {offset + move}' if move else repr(meant)}"
         if kind >= 0:
             return "give the offset of the instruction that it patches"
-        sites = self.sites
-        sequences = (
-            " and then ".join(sites[step.type.number].name for step in expansion.steps if step.type.number in sites)
-            for expansion in self.target.references[Ref(kind)]
-        )
-        listed = "; or ".join(dict.fromkeys(sequences))
+        names = ([self.sites[step.type.number].name for step in sequence] for sequence in self._sequences(kind))
+        listed = "; or ".join(dict.fromkeys(_SIZED_ACCESS.sub("a load", " and then ".join(one)) for one in names))
         return f"{Ref(kind)!r} stands on {listed}. For other instructions, name each relocation by its ABI name"
+
+    def _sequences(self, kind: int) -> list[list[Step]]:
+        """Return each way in which a kind can patch instructions."""
+        if kind >= 0:
+            return [[Step(self.target.reloc_by_number[kind])]]
+        expansions = self.target.references.get(Ref(kind), ())
+        return [[step for step in one.steps if step.type.number in self.sites] for one in expansions]
+
+    def _fits(self, data: Bytes, position: int, kind: int) -> bool:
+        def is_empty_site(step: Step) -> bool:
+            word = int.from_bytes(data[position + step.distance :][: self.target.instruction_align], "little")
+            return self.sites[step.type.number].matches(word) and not word & self.field_mask[step.type.number]
+
+        return any(all(map(is_empty_site, sequence)) for sequence in self._sequences(kind))
 
     def _wrong_fields(self, relocations: Relocations, code: Instructions, in_code: Ints | None) -> Iterator[Fault]:
         """Check by the decoded fields, where instructions differ in size."""
