@@ -222,3 +222,15 @@ def test_reading_needs_no_numpy():
         "go.api_source(go.read(fixture('shapes'))); assert 'numpy' not in sys.modules"
     )
     run(sys.executable, "-c", script, cwd=__file__.rpartition("exportdata")[0])
+
+
+def test_zero_keeps_its_sign():
+    encoder = Encoder(Toy)
+    for value in (-0.0, 0.0, complex(1, -0.0)):
+        encoder.public_root.constant(value)
+    root = encoder.finish().public_root()
+    assert [str(float(value)) for value in (root.constant(), root.constant(), root.constant().imag)] == [
+        "-0.0",
+        "0.0",
+        "-0.0",
+    ]

@@ -6,7 +6,7 @@ import pytest
 
 from objsmith.exportdata import go
 from support import golang
-from support.go_api_changes import BREAKING, BREAKING_WITH_GENERIC_METHODS, COMPATIBLE
+from support.go_api_changes import BREAKING, BREAKING_WITH_GENERIC_METHODS, CLIENTS, COMPATIBLE
 
 pytestmark = pytest.mark.xdist_group("go")
 
@@ -33,7 +33,7 @@ def built(tmp_path_factory):
     for side in (0, 1):
         folder = tmp_path_factory.mktemp("version")
         for case, entry in cases.items():
-            write_package(folder, case, entry[side], None if case in COMPATIBLE else entry[2])
+            write_package(folder, case, entry[side], CLIENTS.get(case) if case in COMPATIBLE else entry[2])
         versions.append(golang.compile_module(folder, "example.com/m"))
     return versions
 
@@ -54,6 +54,7 @@ def test_a_change_that_breaks_a_client(built, case):
 
 @pytest.mark.parametrize("case", COMPATIBLE)
 def test_a_change_that_breaks_none(built, case):
+    assert case not in CLIENTS or all(f"example.com/m/{case}/client" in archives for archives in built)
     expected = [(name, False) for name in COMPATIBLE[case][2]]
     assert [(change.name, change.breaking) for change in changes_of(built, case)] == expected
 
@@ -76,3 +77,16 @@ def test_a_module_gets_the_verdicts_of_its_packages(built):
     old, new = ({path: go.read(file) for path, file in side.items() if "/client" not in path} for side in built)
     blamed = {change.package.split("/")[2] for change in go.diff(old, new) if change.breaking}
     assert blamed - set(BREAKING_WITH_GENERIC_METHODS) == set(BREAKING)
+
+
+def test_a_type_that_becomes_an_alias_of_someone_elses(tmp_path):
+    """Clients may have named both, unless the comparison shows that the other is new."""
+    versions = []
+    for side, source in enumerate(("type T int", 'import "github.com/you/q"; type T = q.T')):
+        for path, text in {"me/p": source, "you/q": "type T int" * side}.items():
+            (folder := tmp_path / str(side) / path).mkdir(parents=True)
+            (folder / "source.go").write_text(f"package {path[-1]}\n{text}\n")
+        archives = golang.compile_module(tmp_path / str(side), "github.com")
+        versions.append({path: go.read(archive) for path, archive in archives.items()})
+    assert not any(change.breaking for change in go.diff(*versions))
+    assert [change.breaking for change in go.diff(*(side["github.com/me/p"] for side in versions))] == [True]

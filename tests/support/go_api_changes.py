@@ -320,6 +320,22 @@ BREAKING = {
         "func _() { p.F(1) }",
         "F",
     ),
+    "inference_for_int_lost": ("func F[T int](T) {}", "func F[T ~int](T) {}", "func _() { p.F(1.0) }", "F"),
+    "inference_for_nil_lost": ("func F[T *int](T) {}", "func F[T ~*int](T) {}", "func _() { p.F(nil) }", "F"),
+    "inference_for_nothing_lost": ("func F[T bool](...T) {}", "func F[T ~bool](...T) {}", "func _() { p.F() }", "F"),
+    "added_parameter_excludes_the_old_type": (
+        "func F[S ~[]int](S) {}",
+        "func F[S ~[]E, E ~uint](S) {}",
+        "func _() { p.F([]int{}) }",
+        "F",
+    ),
+    "added_parameter_inferred_from_a_call": (
+        "func F[S ~[]any](S, any) {}",
+        "func F[S ~[]E, E any](S, E) {}",
+        "func _() { p.F([]any{}, int(1)) }",
+        "F",
+    ),
+    "added_parameter_not_inferred": ("func F[T any](T) {}", "func F[T, U any](T) {}", "func _() { p.F(1) }", "F"),
     "generic_alias_tightened": ("type S[E any] = []E", "type S[E comparable] = []E", "var _ p.S[[]int]", "S"),
 }
 
@@ -355,12 +371,26 @@ BREAKING_WITH_GENERIC_METHODS = {
         "func _() { p.T(0).M([]int{}) }",
         "T.M",
     ),
+    "promoted_key_under_a_method": (
+        "type T struct{ b }; type b struct{ A int }; func (T) A() {}",
+        "type T struct{ b }; type b struct{}; func (T) A() {}",
+        "var _ = p.T{A: 1}",
+        "T.A",
+    ),
     "promoted_key_behind_pointer": (
         "type T struct{ b }; type b struct{ A int }",
         "type T struct{ *b }; type b struct{ A int }",
         "var _ = p.T{A: 1}",
         "T.A",
     ),
+}
+
+# Every way to use these compatible changes, which Go's compiler must accept before and after.
+CLIENTS = {
+    "string_gains_tilde": 'func _() { p.F(""); p.F[string](""); var _ func(string) = p.F }',
+    "inferred_from_a_struct": "func _() { p.F(p.B[int64]{}); var _ func(p.B[int64]) = p.F }",
+    "added_parameter_inferred": """type s []int; var _ func(s, int) int = p.F; var _ = p.F[s]
+        var _ int = p.F(s{}, 1.0) + p.F([]int{}, 'a') + p.F[s](nil, 1)""",
 }
 
 # name: (old, new, the names that are reported)
@@ -475,6 +505,17 @@ COMPATIBLE = {
         ["I.B", "T.B"],
     ),
     "tilde_added": ("type T[E int] int", "type T[E ~int] int", ["T"]),
+    "string_gains_tilde": ("func F[T string](T) {}", "func F[T ~string](T) {}", ["F"]),
+    "inferred_from_a_struct": (
+        "type B[E any] struct{ e E }; func F[T int64](B[T]) {}",
+        "type B[E any] struct{ e E }; func F[T ~int64](B[T]) {}",
+        ["F"],
+    ),
+    "added_parameter_inferred": (
+        "func F[S ~[]int](s S, i int) int { return i }",
+        "func F[S ~[]E, E comparable](s S, e E) E { return e }",
+        ["F"],
+    ),
     "term_added": ("func F[T ~int](T) {}", "func F[T ~int | ~uint](T) {}", ["F"]),
     "terms_to_comparable": ("func F[T ~int | ~string](T) {}", "func F[T comparable](T) {}", ["F"]),
     "constraint_loses_method": ("func F[T error](T) {}", "func F[T any](T) {}", ["F"]),

@@ -3,21 +3,14 @@
 import argparse
 import difflib
 import json
-import os
 
-import objsmith
-from objsmith import exportdata
+from objsmith.cli.export_inputs import open_api, open_export_data, open_peeked, peek
 from objsmith.cli.printing import print_diagnostics, print_utf8
-from objsmith.coff.identify import is_object as is_coff_object
-from objsmith.elf import constants as elf
-from objsmith.errors import Diagnostic, FormatError, ObjsmithError, UsageError, printable
-from objsmith.exportdata import ExportData, GoSection, Section, go, inventory
-from objsmith.exportdata.go.modules import starts_import_config
-from objsmith.exportdata.opening import may_be_export_data
+from objsmith.errors import Diagnostic, ObjsmithError, UsageError, printable
+from objsmith.exportdata import GoSection, Section, go, inventory
 from objsmith.exportdata.wire_format import sections_named
-from objsmith.files import refuse_overwriting, reporting, write_bytes
+from objsmith.files import refuse_overwriting, write_bytes
 
-_HEAD_SIZE = 64
 _DIFFERENT, _TROUBLE = 1, 2  # as diff(1) has them
 _MAX_COMPARED_LINES = 2000  # matching lines takes quadratic time
 
@@ -75,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _api(options: argparse.Namespace) -> int:
-    package = go.read(_open(options.file), package=options.package)
+    package = go.read(open_export_data(options.file), package=options.package)
     if options.json:
         _print_json(go.api_json(package, unexported=options.all))
     else:
@@ -84,7 +77,7 @@ def _api(options: argparse.Namespace) -> int:
 
 
 def _dump(options: argparse.Namespace) -> int:
-    data = _open(options.file, None if options.sections is None else _declare(options.sections))
+    data = open_export_data(options.file, None if options.sections is None else _declare(options.sections))
     section_of_name = {section.name.lower(): section for section in data.sections}
     names = [name.lower() for name in options.only or section_of_name]
     if unknown := [name for name in names if name not in section_of_name]:
@@ -103,16 +96,17 @@ def _dump(options: argparse.Namespace) -> int:
 
 def _link(options: argparse.Namespace) -> int:
     refuse_overwriting(options.output, [options.file, *options.imports])
-    archive = go.Archive.read(options.file) if options.archive else None
-    imports = [_open(path) for path in options.imports]
-    linked = go.link(_open(options.file), imports, package=options.package, merge_types=not options.no_merge_types)
+    head, piped = peek(options.file)
+    archive = go.Archive.read(piped or options.file, options.file) if options.archive else None
+    main, imports = open_peeked(options.file, head, piped, GoSection), list(map(open_export_data, options.imports))
+    linked = go.link(main, imports, package=options.package, merge_types=not options.no_merge_types)
     write_bytes(options.output, (archive.with_blob(linked.to_bytes()) if archive else linked).to_bytes())
     return 0
 
 
 def _diff(options: argparse.Namespace) -> int:
     try:
-        old, new = (_open_api(path, options.module) for path in (options.old, options.new))
+        old, new = (open_api(path, options.module) for path in (options.old, options.new))
         changes = go.diff(old, new, unexported=options.all)
     except ObjsmithError as error:
         print_diagnostics("objsmith", "error", error.diagnostics)
@@ -124,17 +118,6 @@ def _diff(options: argparse.Namespace) -> int:
         own_path = old.path if isinstance(old, go.Package) else None
         print_utf8(line for change in changes for line in (_headline(change, own_path), *_edits(change)))
     return _DIFFERENT if changes else 0
-
-
-def _open_api(path: str, module: str | None) -> "go.Package | dict[str, go.Package]":
-    if os.path.isdir(path):
-        return go.read_module(path, module=module)
-    head, piped = _peek(path)
-    if starts_import_config(head):
-        return go.read_module(piped or path, module=module)
-    if module is not None:
-        raise UsageError(Diagnostic(path, "is one package, and --module is for a folder or an importcfg file"))
-    return go.read(_open_peeked(path, head, piped, GoSection))
 
 
 def _headline(change: "go.Change", own_path: str | None) -> str:
@@ -149,33 +132,6 @@ def _edits(change: "go.Change") -> list[str]:
         return [*(f"  -{line}" for line in old), *(f"  +{line}" for line in new)]
     lines = list(difflib.unified_diff(old, new, n=_MAX_COMPARED_LINES, lineterm=""))
     return [f"  {line}" for line in lines[3:]]  # without the names of the files and of the one hunk
-
-
-def _open(path: str, sections: type[Section] | None = GoSection) -> ExportData:
-    return _open_peeked(path, *_peek(path), sections)
-
-
-def _peek(path: str) -> tuple[bytes, bytes | None]:
-    """Return a file's first bytes. A pipe can be read only once, so return all that it holds too."""
-    with reporting(path, "read"), open(path, "rb") as file:
-        head = file.read(_HEAD_SIZE)
-        if os.path.isfile(path):
-            return head, None
-        # A device may have no end, so read on only in what we know.
-        return head, head + file.read() if may_be_export_data(head) or starts_import_config(head) else head
-
-
-def _open_peeked(path: str, head: bytes, piped: bytes | None, sections: type[Section] | None) -> ExportData:
-    if piped is not None:
-        return exportdata.read(piped, sections, name=path)
-    if head.startswith(elf.MAGIC) or is_coff_object(head):
-        return exportdata.read(objsmith.read(path), sections, name=path)
-    if not may_be_export_data(head):
-        from objsmith.elf.identify import known_other_kind
-
-        if mistake := known_other_kind(path, head):
-            raise FormatError(mistake)
-    return exportdata.read(path, sections)
 
 
 def _declare(text: str) -> type[Section]:

@@ -17,6 +17,7 @@ from objsmith.exportdata.markers import calling_frames
 from objsmith.exportdata.scalars import (
     MAX_INTEGER_BITS,
     MAX_RATIONAL_BITS,
+    NEGATIVE_ZERO,
     BigFloat,
     Complex,
     Constant,
@@ -231,7 +232,7 @@ class ElementWriter:
         self._use(STRINGS, index)
 
     def constant(self, value: Constant | bytes | float | complex) -> None:
-        """Write an exact constant. A `float` is stored as the fraction that it equals."""
+        """Write an exact constant. A `float` is stored as the fraction that it equals, and -0.0 keeps its sign."""
         self.sync(Sync.Constant)
         if isinstance(value, Complex | complex):
             self.bool(True)
@@ -262,6 +263,9 @@ class ElementWriter:
         elif isinstance(value, int):
             self.code(Sync.Scalar, ScalarCode.BIG_INTEGER)
             self._big(value, MAX_INTEGER_BITS)
+        elif isinstance(value, float) and value == 0 and math.copysign(1, value) < 0:
+            self.code(Sync.Scalar, ScalarCode.BIG_FLOAT)
+            self.string(NEGATIVE_ZERO)
         elif isinstance(value, Fraction) or (isinstance(value, float) and math.isfinite(value)):
             self.code(Sync.Scalar, ScalarCode.RATIONAL)
             for part in value.as_integer_ratio():

@@ -14,6 +14,7 @@ from objsmith.exportdata.markers import calling_frames, describe_mismatch
 from objsmith.exportdata.scalars import (
     MAX_INTEGER_BITS,
     MAX_RATIONAL_BITS,
+    NEGATIVE_ZERO,
     BigFloat,
     Complex,
     Constant,
@@ -126,7 +127,7 @@ class ElementReader:
                 text = self.string()
                 if (value := BigFloat.parse(text)) is None:
                     raise self.error(f"{text[:40]!r} is not a hexadecimal float")
-                return value
+                return -0.0 if text == NEGATIVE_ZERO else value
         raise self.error(f"unknown kind of constant {code}")
 
     def _real(self) -> Real:

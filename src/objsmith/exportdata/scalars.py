@@ -8,6 +8,7 @@ from typing import NamedTuple
 MAX_INTEGER_BITS = 1 << 17
 MAX_RATIONAL_BITS = 1 << 13  # for each part; reducing a fraction takes quadratic time
 
+NEGATIVE_ZERO = "-0"  # as the text of a BIG_FLOAT
 _HEX_FLOAT = r"(-?)0x\.([0-9a-f]{1,2048})p([-+][0-9]{1,10})"
 
 
@@ -33,7 +34,7 @@ class BigFloat(NamedTuple):
         """Read what `str` writes, such as "0x.e7b6p+6644". The mantissa comes back odd, or zero."""
         match = re.fullmatch(_HEX_FLOAT, text)
         if match is None:
-            return cls(0, 0) if text in ("0", "-0") else None
+            return cls(0, 0) if text in ("0", NEGATIVE_ZERO) else None
         sign, digits, exponent = match.groups()
         mantissa = int(sign + digits, 16)
         if not mantissa:
@@ -49,7 +50,7 @@ class BigFloat(NamedTuple):
         return f"{'-' * (self.mantissa < 0)}0x.{digits}p{self.exponent + bits:+}"
 
 
-Real = int | Fraction | BigFloat
+Real = int | Fraction | BigFloat | float  # the only float is -0.0, which no fraction equals
 
 
 class Complex(NamedTuple):

@@ -53,7 +53,7 @@ def link(
 
 
 def link_each(files: Iterable[Source], *, merge_types: bool = True) -> list[ExportData]:
-    """Return what `link` makes of each file alone, with no imports. For many small files it is twice as fast."""
+    """Return what `link` makes of each file alone, with no imports. For many small files it beats a loop."""
     outputs = []
     for batch in _batches(map(read, as_list(files, "files"))):
         directories, graph = list(map(Directory, batch)), Graph(batch, apart=True)

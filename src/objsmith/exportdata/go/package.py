@@ -15,6 +15,7 @@ from objsmith.exportdata.opening import read as read_container
 from objsmith.exportdata.wire_format import GoSection, RelIndex
 from objsmith.frozen import cached_property
 
+_SEARCHES_BEFORE_LISTING = 16  # after this many lookups, reading every name once is cheaper
 _Key = tuple[str, str]  # package path and name
 
 
@@ -30,7 +31,7 @@ class Package(Mapping[str, Declaration]):
         self._cache = FileCache(self._directory)
         self._declarations: dict[RelIndex, Declaration] = {}
         self._listed: dict[_Key, RelIndex] | None = None
-        self._searches_left = 16
+        self._searches_left = _SEARCHES_BEFORE_LISTING
 
     @property
     def path(self) -> str:

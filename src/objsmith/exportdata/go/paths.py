@@ -15,3 +15,8 @@ def domain_of(path: str) -> str:
     """Return the domain name with which a path starts. It is empty for the standard library."""
     first = path.partition("/")[0]
     return first if "." in first else ""
+
+
+def owner_of(path: str) -> str:
+    """Return a path's domain and the name after it, as in "github.com/name". It is empty for the standard library."""
+    return domain_of(path) and "/".join(path.split("/")[:2])

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from itertools import islice
 
 from objsmith.columns.arrays import Ints, Mask, owners, where
-from objsmith.errors import Diagnostic, LinkError
+from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError
 from objsmith.exportdata.linker.graph import Graph
 from objsmith.exportdata.linker.resolve import Keys, describe_key
 from objsmith.exportdata.linker.schema import Schema
@@ -13,15 +13,14 @@ from objsmith.exportdata.reader import MarkedReader
 from objsmith.exportdata.wire_format import META, Reference, Section
 from objsmith.frozen import cached_property
 
-_SHOWN_FAULTS = 20
 _SHOWN_REFERRERS = 3
 
 
 def check_definitions(graph: Graph, schema: Schema, keys: dict[Section, Keys], home: Ints, is_live: Mask) -> None:
     """Raise `LinkError` unless every live key has a definition, and all of its definitions agree."""
-    faults = list(islice(_Checker(graph, schema, keys, home, is_live).faults(), _SHOWN_FAULTS + 1))
-    if len(faults) > _SHOWN_FAULTS:
-        faults[-1] = Diagnostic("", f"stopped after {_SHOWN_FAULTS} errors")
+    faults = list(islice(_Checker(graph, schema, keys, home, is_live).faults(), MAX_FAULTS + 1))
+    if len(faults) > MAX_FAULTS:
+        faults[-1] = Diagnostic("", f"stopped after {MAX_FAULTS} errors")
     if faults:
         raise LinkError(*faults)
 

@@ -29,7 +29,7 @@ class Attachment(NamedTuple):
     element: Reference
 
 
-class Linked(NamedTuple):
+class LinkResult(NamedTuple):
     """The outputs of a link, and where the inputs' elements went."""
 
     outputs: list[ExportData]
@@ -69,7 +69,7 @@ def open_inputs(main: Source, imports: Iterable[Source], sections: type[Section]
     return inputs
 
 
-def run_link(graph: Graph, schema: Schema, attachments: Iterable[Attachment] = ()) -> Linked:
+def run_link(graph: Graph, schema: Schema, attachments: Iterable[Attachment] = ()) -> LinkResult:
     """Link the graph of inputs that `open_inputs` has checked."""
     leader = find_leaders(graph, schema)
     keys = read_keys(graph, schema)
@@ -83,7 +83,7 @@ def run_link(graph: Graph, schema: Schema, attachments: Iterable[Attachment] = (
         merge_equal(graph, schema.merged, home, is_live)
     blobs, index_of_node = emit(graph, home, is_live)
     outputs = [ExportData(blob, schema.sections, main.name) for blob, main in zip(blobs, graph.mains, strict=True)]
-    return Linked(outputs, graph, home, is_live, index_of_node)
+    return LinkResult(outputs, graph, home, is_live, index_of_node)
 
 
 def _attached_nodes(

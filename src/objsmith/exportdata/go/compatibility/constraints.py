@@ -6,11 +6,11 @@ from typing import NamedTuple
 from objsmith.exportdata.go.compatibility.findings import Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.matching import Matcher, Partners
 from objsmith.exportdata.go.compatibility.members import Members
-from objsmith.exportdata.go.compatibility.shapes import Key, Shape, is_private, parameters_in
+from objsmith.exportdata.go.compatibility.shapes import Key, Shape, arguments_for, is_private, parameters_in
 from objsmith.exportdata.go.compatibility.type_sets import Term, TypeSet
 
-# Any other type, such as int64 or float64, is not what Go infers from the constant in `F(1)`.
-_INFERRED_FROM_CONSTANTS = ("int", "string", "bool")
+# Only constants of their own kind convert to these. An int is another matter: `F(1.0)` would infer float64.
+_INFERRED_FROM_CONSTANTS = ("string", "bool")
 
 
 class TypeParams(NamedTuple):
@@ -52,6 +52,30 @@ class ConstraintRules:
         if old.signature and new.signature and self._infers_less(old, new):
             return breaking("a type argument is no longer inferred")
         return compatible("a constraint allows more types")
+
+    def without_inferred_additions(self, old: TypeParams, new: TypeParams) -> TypeParams:
+        """Drop a function's new last type parameters if Go infers them, as when `S ~[]int` becomes `S ~[]E, E any`."""
+        assert new.signature is not None
+        shapes, count = self._new.scope.shapes, len(old.constraints)
+        inferred: dict[int, Shape] = {}
+        for was, now in zip(old.constraints, new.constraints, strict=False):
+            match list(self._old.type_sets.of(was).terms or ()), list(self._new.type_sets.of(now).terms or ()):
+                case [Term(True, core)], [Term(True, pattern)]:
+                    inferred |= arguments_for(pattern, core) or {}
+        added = range(count, len(new.constraints))
+        if not added or not inferred.keys() >= set(added):
+            return new
+        arguments = (*(shapes.make("parameter", number) for number in range(count)), *map(inferred.__getitem__, added))
+        signature, *constraints = (shapes.substitute(shape, arguments) for shape in (new.signature, *new.constraints))
+        in_call = new.numbers_in(*new.signature.parts[: new.signature.label[0]])
+        for number in added:
+            argument = arguments[number]
+            allowed = old.constraints[argument.label] if argument.kind == "parameter" else argument
+            fits = self._allows_all_of(self._old.type_sets.of(allowed), self._new.type_sets.of(constraints[number]))
+            # Otherwise a call may pass a value that is only assignable, from which Go would infer another type.
+            if not fits or (number in in_call and argument.kind != "basic"):
+                return new
+        return TypeParams(constraints[:count], signature)
 
     def have_same_types(self, before: TypeSet, after: TypeSet) -> bool:
         """Tell whether two type sets allow the same types, leaving their methods aside."""
@@ -105,9 +129,24 @@ class ConstraintRules:
                 before, after = _inferred(known, old, self._old), _inferred(known, new, self._new)
                 if len(before) == len(old.constraints) > len(after):
                     return True
+        # A constraint of one type settles the parameter even in `F(nil)` and `F(1.0)`.
         return any(
-            _fixes_constants(self._old.type_sets.of(was)) and not _fixes_constants(self._new.type_sets.of(now))
-            for was, now in zip(old.constraints, new.constraints, strict=True)
+            (only := _only_type(self._old.type_sets.of(was)))
+            and not _only_type(self._new.type_sets.of(now))
+            and not self._is_told_by_every_call(old, number, only)
+            for number, (was, now) in enumerate(zip(old.constraints, new.constraints, strict=True))
+        )
+
+    def _is_told_by_every_call(self, old: TypeParams, number: int, only: Shape) -> bool:
+        """Tell whether some argument must have a type from which Go infers a type parameter as `only`."""
+        assert old.signature is not None
+        count, is_variadic = old.signature.label
+        return any(
+            only.label in _INFERRED_FROM_CONSTANTS
+            if shape.kind == "parameter"
+            else self._old.scope.underlying(shape).kind in ("struct", "array")
+            for shape in old.signature.parts[: count - is_variadic]
+            if number in old.numbers_in(shape)
         )
 
 
@@ -138,8 +177,3 @@ def _only_type(type_set: TypeSet) -> Shape | None:
         case [Term(False, shape)]:
             return shape
     return None
-
-
-def _fixes_constants(type_set: TypeSet) -> bool:
-    only = _only_type(type_set)
-    return only is not None and only.kind in ("basic", "named") and only.label not in _INFERRED_FROM_CONSTANTS

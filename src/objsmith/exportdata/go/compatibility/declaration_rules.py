@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from objsmith.exportdata.go import gotypes
 from objsmith.exportdata.go.compatibility.comparison import OTHER_SIGNATURE, OTHER_TYPE, Comparison
-from objsmith.exportdata.go.compatibility.constraints import TypeParams
+from objsmith.exportdata.go.compatibility.constraints import ConstraintRules, TypeParams
 from objsmith.exportdata.go.compatibility.findings import Subject, Verdict, breaking, compatible
 from objsmith.exportdata.go.compatibility.matching import is_hidden_literal
 from objsmith.exportdata.go.compatibility.scope import Scope
 from objsmith.exportdata.go.compatibility.shapes import Key, Shape
-from objsmith.exportdata.go.paths import domain_of
+from objsmith.exportdata.go.paths import owner_of
 from objsmith.exportdata.go.payload_codes import BUILTIN
 from objsmith.exportdata.scalars import Complex
 
@@ -93,12 +93,19 @@ def _compare(comparison: Comparison, subject: Subject, old: _Declared | None, ne
     elif old.kind == "variable" and old.type.kind == "struct" and old.type is not new.type:
         comparison.check_last(subject, partial(_judge_struct_variable, comparison, subject, old.type, new.type))
     elif old.kind == "function":
-        params = TypeParams(old.constraints, old.type), TypeParams(new.constraints, new.type)
-        if comparison.compare_type_params(subject, *params):
-            verdict = compatible("was a function, and is a variable") if new.kind == "variable" else None
-            comparison.expect_same(subject, old.type, new.type, OTHER_SIGNATURE, verdict)
+        _compare_function(comparison, subject, old, new)
     elif comparison.compare_type_params(subject, TypeParams(old.constraints), TypeParams(new.constraints)):
         comparison.expect_same(subject, old.type, new.type, OTHER_TYPE)
+
+
+def _compare_function(comparison: Comparison, subject: Subject, old: _Declared, new: _Declared) -> None:
+    before, after = TypeParams(old.constraints, old.type), TypeParams(new.constraints, new.type)
+    verdict = compatible("was a function, and is a variable") if new.kind == "variable" else None
+    if len(new.constraints) > len(old.constraints):
+        after = ConstraintRules(comparison.matcher, subject.name).without_inferred_additions(before, after)
+        verdict = compatible("a new type parameter, which Go infers")
+    if comparison.compare_type_params(subject, before, after):
+        comparison.expect_same(subject, old.type, after.signature or new.type, OTHER_SIGNATURE, verdict)
 
 
 def _judge_struct_variable(comparison: Comparison, subject: Subject, old: Shape, new: Shape) -> Verdict | None:
@@ -126,5 +133,5 @@ def _could_be_named(comparison: Comparison, new: Shape, old: Shape, alias: Key) 
         return False
     if found := comparison.old.find(key):
         return isinstance(found.declaration, gotypes.TypeDecl)
-    # The old files do not mention it. A type from elsewhere, such as the standard library, is hardly new.
-    return path == BUILTIN or domain_of(path) != domain_of(alias[0])
+    # The old files do not mention it. A type of someone else's, such as the standard library's, is hardly new.
+    return path not in comparison.new.files and (path == BUILTIN or owner_of(path) != owner_of(alias[0]))

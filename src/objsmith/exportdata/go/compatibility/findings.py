@@ -91,14 +91,11 @@ class Report:
     def _member_source(self, member: Member, name: str, scope: Scope) -> str:
         match member.owner.kind == "named" and scope.find(member.owner.label):
             case Found(gotypes.TypeDecl(underlying=of, methods=methods), file):
-                listed = (
-                    of.fields
-                    if isinstance(of, gotypes.Struct)
-                    else of.methods
-                    if isinstance(of, gotypes.Interface)
-                    else ()
-                )
-                for item in (*methods, *listed):
+                items: list[gotypes.Method | gotypes.Field | gotypes.InterfaceMethod] = [*methods]
+                match of:
+                    case gotypes.Struct(fields=listed) | gotypes.Interface(methods=listed):
+                        items += listed
+                for item in items:
                     if item.name == name:
                         return self._printer(file).member(item)
         return name

@@ -29,6 +29,27 @@ def compare_members(comparison: Comparison, pair: Partners) -> None:
             add(subject, breaking("a new method, which clients' implementations lack"))
         elif new:
             add(subject, compatible(f"a new {_kind_of(new)}"))
+    if comparison.old.has_promoted_keys:
+        _compare_hidden_keys(comparison, pair)
+
+
+def _compare_hidden_keys(comparison: Comparison, pair: Partners) -> None:
+    """A method hides a promoted field from `x.Name`, but a literal can still set that field."""
+    matcher, (path, type_name) = comparison.matcher, pair.name
+    struct = comparison.old.underlying(pair.old)
+    for key, selected in matcher.old.of(pair.old).items() if struct.kind == "struct" else ():
+        old = selected and selected.is_method and not is_private(key) and matcher.old.of(struct).get(key)
+        if old and _is_literal_key(old) and comparison.old.has_literals(pair.old):
+            new = matcher.new.of(comparison.new.underlying(pair.new)).get(key)
+            subject = Subject((path, f"{type_name}.{key[1]}"), (old, key[1]), new and (new, key[1]))
+            if new and _is_literal_key(new):
+                comparison.expect_same(subject, old.type, new.type, OTHER_TYPE)
+            else:
+                comparison.report.add(subject, breaking("literals can no longer set the promoted field"))
+
+
+def _is_literal_key(member: Member) -> bool:
+    return not (member.is_method or member.is_behind_pointer)
 
 
 def _compare_member(comparison: Comparison, subject: Subject, holder: Shape, old: Member, new: Member) -> None:
@@ -62,10 +83,8 @@ def _judge_place(old: Member, new: Member, holder: Shape, scope: Scope) -> Verdi
         return None
     if old.is_behind_pointer and not new.is_behind_pointer:
         return breaking("no longer behind a pointer, so `m[key].Field = x` fails")
-    # Go 1.27, which also brought generic methods, lets a literal set a promoted field unless it is behind a pointer.
     # A client may still be written in an older Go, so a field that was not promoted must stay so.
-    has_go_1_27 = any(file.data.fields.generic_methods for file in scope.files.values())
-    was_set_by_literals = not old.is_promoted or (has_go_1_27 and new.is_behind_pointer)
+    was_set_by_literals = not old.is_promoted or (scope.has_promoted_keys and new.is_behind_pointer)
     if was_set_by_literals and scope.has_literals(holder):
         return breaking("moved into an embedded type, so literals cannot set it")
     return compatible("moved, but is selected as before")

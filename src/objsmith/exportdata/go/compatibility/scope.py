@@ -156,6 +156,11 @@ class Scope:
         return self._held_parameters[shape]
 
     @cached_property
+    def has_promoted_keys(self) -> bool:
+        """Whether a literal can set a promoted field that is behind no pointer. That came with generic methods."""
+        return any(file.data.fields.generic_methods for file in self.files.values())
+
+    @cached_property
     def _inside_public_types(self) -> set[Key | Shape]:
         seen: set[Shape] = set()
         pending = [self.meaning((path, name)) for path in self.roots for name in self.visible_names(path)]
