@@ -29,7 +29,7 @@ from objsmith.linker.model.tables import Span
 from objsmith.linker.output.image import Canvas, chunk_blocks, header_blocks
 from objsmith.linker.relocs.actions import grid_of
 from objsmith.linker.relocs.apply import Targets
-from objsmith.linker.relocs.classify import classify, estimate_extent, modes_to_try, own_functions
+from objsmith.linker.relocs.classify import classify, estimate_reach, modes_to_try, own_functions
 from objsmith.linker.relocs.scan import ScannedBatch, copied_sections, scan
 from objsmith.linker.relocs.slots import collect_slots
 from objsmith.linker.report.checks import Checks
@@ -37,7 +37,7 @@ from objsmith.linker.report.link_report import LinkReport
 from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.sections.comdat import keep_sections, sections_to_read
 from objsmith.linker.sections.flags import unify_flags, with_flags
-from objsmith.linker.sections.merge import cut_pieces, join_merged, merge, merge_alone, merged_sections, move_symbols
+from objsmith.linker.sections.merge import cut_pieces, merge, merged_sections, move_symbols
 from objsmith.linker.sections.unwind_records import choose_frames, split_frames
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
 from objsmith.linker.symbols.names import intern_names, match_libraries
@@ -73,7 +73,8 @@ def run_passes(
     groups = in_batches((*located.sources, *request_object(located, target.machine)), options.incremental)
     keys = batch_keys(groups)
     objects, spans, inputs = join(runner, cached_each(ingest, keys, zip(groups, repeat(target))))
-    steps = cached(batch_steps, objects.files, spans) if options.incremental else (0,) * len(spans)
+    has_room = options.incremental and options.kind != "relocatable"
+    steps = cached(batch_steps, objects.files, spans) if has_room else (0,) * len(spans)
 
     # 2. Choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
     names = cached(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
@@ -81,7 +82,7 @@ def run_passes(
     offers = located.operands, located.graph, matches
     selection = cached(select, objects.files, objects.symbols, names, *offers, options, objects.unlinkable)
     is_selected = selection.is_selected
-    kept = cached(keep_sections, objects, names.of_key, is_selected, selection.rank, options, linking)
+    kept = cached(keep_sections, objects, names.of_key, is_selected, selection.rank, options)
     selected_files, kept_rows = [is_selected[span.files] for span in spans], _by_section(kept.is_kept, spans)
     resolution = cached(resolve, objects, names, selection, kept.is_kept, located.graph, matches, options)
     pinned = selection.roots[:0]
@@ -126,54 +127,60 @@ def run_passes(
         )
         graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
         is_live = cached(mark_live, graph, sections, kept.is_kept)
-    if options.kind == "relocatable":  # -r ends here
-        from objsmith.linker.output.relocatable import write_relocatable
-
-        checks.stop_on_errors()
-        read = kept, is_live, inputs, spans, relocations, frames, inflated, properties, options, canvas.allocate
-        canvas.image, places = run(write_relocatable, objects, names, resolution, is_selected, *read)
-        return replace(report, warnings=tuple(checks.warnings), joined=places)
     live = _by_section(is_live, spans)
     # An incremental link shares CIEs only within a batch, so it need not follow their symbols across batches.
-    definitions = [None] * len(spans) if options.incremental else _by_symbol(resolution.definition, spans)
+    definitions = [None] * len(spans) if has_room else _by_symbol(resolution.definition, spans)
     live_frames = cached_each(choose_frames, keys, zip(frames, live, definitions))
+    if options.kind == "relocatable":  # -r ends here
+        from objsmith.linker.output import relocatable
+
+        checks.stop_on_errors()
+        eh_frame = run(plan_frames, live_frames, None, target.unwinding, steps)
+        parts = list(map(relocatable.Part, inputs, spans, inflated, relocations, eh_frame.batches))
+        joined = run(relocatable.join_sections, objects, kept, is_live, parts, eh_frame.end, target.nop)
+        carried_over = run(relocatable.gather_relocations, parts, is_live, kinds)
+        homes = run(relocatable.place_symbols, objects, names, resolution, parts, joined, options)
+        tables = objects, names, resolution, is_selected, joined, homes, carried_over, kinds, options
+        whole = run(relocatable.make_object, *tables)
+        canvas.image = run(relocatable.encode, whole, properties, options, canvas.allocate)
+        return replace(report, warnings=tuple(checks.warnings), joined=(joined.index, joined.offset))
 
     # 5. Merge equal strings and constants.
-    pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live, repeat(options.layout)))
+    # An incremental link merges each batch alone, so that an edit moves no other batch's strings.
+    alone = range(len(keys)) if has_room else repeat(0)
+    pieces = cached_each(cut_pieces, keys, zip(inputs, inflated, live, repeat(options.layout), alone))
     if has_debug := np.count_nonzero(kept.is_kept) > np.count_nonzero(is_read):
         run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
-    if options.incremental:
-        merged = cached(join_merged, cached_each(merge_alone, keys, zip(pieces, steps)))
-    else:
-        merged = cached(merge, pieces)
-    merged_symbols = cached_each(move_symbols, keys, zip(inputs, pieces, merged.piece_offsets))
-    replaced, is_merged = run(merged_sections, spans, pieces, merged)
+    sharing = [[own] for own in pieces] if has_room else [pieces]
+    merged = cached_each(merge, keys[: len(sharing)], zip(sharing, steps))
+    pieces = [replace(own, offset=at) for own, at in zip(pieces, (at for item in merged for at in item.piece_offsets))]
+    merged_symbols = cached_each(move_symbols, keys, zip((batch.objects for batch in inputs), pieces))
+    replaced, is_merged = run(merged_sections, spans, pieces)
     is_copied = is_live & ~is_merged & (sections.stem != EH_FRAME)
 
     # 6. Relax what can be, and find what needs a GOT slot, a PLT entry, a copy or a dynamic relocation.
     own_code = run(own_functions, resolution, exports, located.graph, matches, options)
     absolute = run(absolute_assignments, symbols, names, resolution, options)
     for mode in (modes := modes_to_try(options, bool(selection.needed))):
-        extent = run(estimate_extent, objects, resolution.commons, is_live, mode, options, linking)
-        facts = kept, is_live, is_merged, absolute, own_code, extent, mode, linking.large_flag, options
+        reach = run(estimate_reach, objects, resolution.commons, is_live, mode, options)
+        facts = kept, is_live, is_merged, absolute, own_code, reach, mode, options
         classes = cached(classify, objects, resolution, exports, *facts, key=mode)
         # The last attempt hands each batch's relocations over, so that they are freed as soon as they are scanned.
         handed = (relocations.pop(0) for _ in keys) if mode is modes[-1] else relocations
-        grid, own_classes = grid_of(kinds, linking, mode), _by_symbol(classes, spans)
-        jobs = zip(inputs, handed, frames, live_frames, live, own_classes, pieces, merged.piece_offsets, repeat(grid))
+        grid = grid_of(kinds, mode)
+        jobs = zip(inputs, handed, live_frames, live, _by_symbol(classes, spans), pieces, repeat(grid))
         scans = cached_each(scan, [(key, mode) for key in keys], jobs)
         if not any(item.needs_fixed_address for item in scans):
             break
     options = options if mode.kind == options.kind else replace(options, kind="pie")
-    slots = cached(collect_slots, scans, spans, resolution, exports, classes, mode, linking)
+    slots = cached(collect_slots, scans, spans, resolution, exports, classes, mode, options)
 
     # 7. Place the unwind records, which hold relocations too. That completes the batches; check their references.
     plt = run(plan_plt, slots, notes.is_guarded(properties, options, target), mode, linking)
     plt_rules = plt.form.unwind if len(plt.symbols) and options.plt_unwind else None
-    eh_frame = run(plan_frames, inputs, frames, live_frames, plt_rules, target.unwinding, steps)
+    eh_frame = run(plan_frames, live_frames, plt_rules, target.unwinding, steps)
     copied = cached_each(copied_sections, keys, zip(inputs, _by_section(is_copied & is_read, spans)))
-    record_places = eh_frame.record_offsets, eh_frame.record_bounds, eh_frame.labels
-    columns = inputs, spans, inflated, copied, merged_symbols, frames, live_frames, *record_places, scans
+    columns = inputs, spans, inflated, pieces, copied, merged_symbols, eh_frame.batches, scans
     batches = [ScannedBatch(*row).with_labels_moved(kinds) for row in zip(*columns)]
     run(checks.check_references, batches, slots.referenced, classes)
     run(checks.check_libraries, located.graph, selection.is_loaded, exports.is_exported)
@@ -188,8 +195,8 @@ def run_passes(
     got = cached(plan_got, slots, classes, mode, linking.dynamic)
     rela_dyn = run(plan_rela_dyn, batches, got, len(copies.relocated), kinds, options.pack_relative_relocations)
     imports = cached(list_imports, objects, names, resolution, slots, options)
-    chunks = [*merged.chunks, *(block.chunk for block in bss), got.chunk, *plt.chunks, notes.COMMENT]
-    chunks += notes.note_chunks(properties, options, options.build_id)
+    chunks = [*(chunk for item in merged for chunk in item.chunks), *(block.chunk for block in bss), got.chunk]
+    chunks += [*plt.chunks, notes.COMMENT, *notes.note_chunks(properties, options, options.build_id)]
     if len(frame_sections := where(is_live & (sections.stem == EH_FRAME))) or plt_rules:
         chunks += frame_chunks(eh_frame, options.eh_frame_header)
         replaced.append((frame_sections, ".eh_frame"))
@@ -198,8 +205,9 @@ def run_passes(
         texts = text_entries([libraries[number] for number in selection.needed], options)
         used = slots, imports, copies, classes, libraries, texts, rela_dyn.is_packed
         dynsym = cached(plan_dynamic_symbols, objects, names, resolution, exports, *used, options)
-        dynamic = run(plan_dynamic, names, resolution, scans, slots, dynsym, plt, rela_dyn, options, linking)
-        chunks += [*dynsym.chunks, *interpreter_chunks(outputs, options, linking)]
+        changes_text = any(item.text_relocations for item in scans)
+        dynamic = run(plan_dynamic, names, resolution, changes_text, slots, dynsym, plt, rela_dyn, options)
+        chunks += [*dynsym.chunks, *interpreter_chunks(outputs, options)]
     if options.emit_relocations:
         from objsmith.linker.synthetic.emit_relocs import plan_emitted_relocations
 
@@ -249,11 +257,11 @@ def run_passes(
     dynamic_index, redirect = dynsym.indices if dynsym else np.zeros_like, thunks.redirect if thunks else None
     targets = Targets(layout, values, slots, resolution.definition, classes, dynamic_index, redirect)
     applied = run_each(canvas.copy_and_relocate, zip(keys, batches, repeat(targets), repeat(kinds)))
-    faults = [(batch, fault) for batch, item in zip(batches, applied) for fault in item.faults]
+    faults = [(batch, fault) for batch, own in zip(batches, applied) for group in own for fault in group.faults]
     if has_debug:
         from objsmith.linker.output.debug_sections import write_debug_sections
 
-        faults += write_debug_sections(runner, image, batches, is_copied & ~is_read, pieces, merged, grid, targets)
+        faults += write_debug_sections(runner, image, batches, is_copied & ~is_read, grid, targets)
     run(checks.check_relocations, faults, kinds)
     if thunks:
         run(thunks.write, image, layout)
@@ -265,8 +273,8 @@ def run_passes(
     contents |= run(fill_plt, plt, layout, values.value, dynamic_index(slots.plt_imports), linking.dynamic)
     contents[".got"], got_records = run(fill_got, got, targets)
     if dynsym and dynamic:
-        records = [*(group for item in applied for group in item.dynamic), *got_records]
-        records.append(copies.records(targets, linking.dynamic.copy))
+        records = [group.dynamic for own in applied for group in own if group.dynamic is not None]
+        records += [*got_records, copies.records(targets, linking.dynamic.copy)]
         contents |= run(fill_rela_dyn, rela_dyn, records, dynsym.symbols.records, kinds.linking.dynamic.relative)
         contents[".dynsym"] = run(fill_dynamic_symbols, dynsym, slots, layout, values)
         contents[".dynamic"] = run(fill_dynamic, dynamic, layout, values)

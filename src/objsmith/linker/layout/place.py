@@ -91,7 +91,7 @@ def _with_chunks(sections: list[OutputSection], chunks: list[Chunk], options: Li
 
 def _rank(section: OutputSection, options: LinkOptions) -> tuple[int, ...]:
     """Read-only data, code, thread-locals, RELRO, writable data; the same for large sections; what is not loaded."""
-    flags, position = section.flags, options.layout.position[section.rule]
+    flags, position = section.flags, options.layout.position[section.rule.name]
     if not flags & elf.SHF_ALLOC:
         return (2, position)
     if flags & elf.SHF_TLS:

@@ -36,7 +36,7 @@ class LayoutRules:
     """A table of rules, in the order of their output sections."""
 
     def __init__(self, *rules: Rule) -> None:
-        self.position = {rule: position for position, rule in enumerate(rules)}
+        self.position = {rule.name: position for position, rule in enumerate(rules)}
         self._rule_of_name = {rule.name: rule for rule in rules}
         self._output_of_first = {stem: (rule.name, rank) for rule in rules for rank, stem in enumerate(rule.first)}
         self._rule_of_prefix = {prefix + b".": rule for rule in rules for prefix in rule.prefixes}

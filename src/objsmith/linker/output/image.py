@@ -15,7 +15,7 @@ from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.layout_rules import THUNKS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.relocs.apply import Applied, Targets, apply_relocations
+from objsmith.linker.relocs.apply import Evaluated, Targets, apply_relocations
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.eh_frame import write_records
 from objsmith.linker.synthetic.notes import build_id_block
@@ -45,7 +45,7 @@ class Canvas:
         self.image = blank_image(layout, list(batches.values()), nop, allocate)
         return self.image
 
-    def copy_and_relocate(self, key: object, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> Applied:
+    def copy_and_relocate(self, key: object, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> list[Evaluated]:
         """Write one batch. Its bytes are relocated while they are still in the processor's cache."""
         starts = targets.layout.offset[batch.span.sections][batch.copied]
         copy_sections(self.image, starts, batch.input, batch.inflated, batch.copied)
@@ -118,7 +118,7 @@ def header_blocks(layout: Layout, entry: int, is_gnu: bool, machine: int, option
     """Return the file header with the program headers, and the section headers."""
     if len(layout.segments) > _MAX_SEGMENTS:
         what = f"{len(layout.segments)} segments pass ELF's limit of {_MAX_SEGMENTS}"
-        raise LinkError(Diagnostic("", what, "use fewer note sections and fixed addresses"))
+        raise LinkError(Diagnostic("", what, "use fewer note sections and fixed addresses", code="limit"))
     section_of_key = layout.by_key() if options.emit_relocations else {}
 
     def index(key: int | str | tuple[bytes, int]) -> int:

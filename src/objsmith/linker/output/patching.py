@@ -23,7 +23,7 @@ from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.output.image import Canvas, blank_image, block_extents, file_size
-from objsmith.linker.relocs.apply import Applied, Evaluated, Targets, evaluate, write_edits
+from objsmith.linker.relocs.apply import Evaluated, Targets, evaluate, write_edits
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.eh_frame import write_records
 from objsmith.linker.synthetic.notes import build_id, build_id_block
@@ -104,7 +104,7 @@ class PatchedCanvas(Canvas):
         self.image = self._buffer[:size]
         return self.image
 
-    def copy_and_relocate(self, key: object, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> Applied:
+    def copy_and_relocate(self, key: object, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> list[Evaluated]:
         """Write a batch's stale sections, and relocate again the sections in which some value has changed."""
         placed, old, rows = self._placed[key], self._relocated.get(key), batch.span.symbols
         if np.count_nonzero(placed.is_stale):
@@ -121,7 +121,7 @@ class PatchedCanvas(Canvas):
                 offsets = placed.offset.take(fixups.holder[items]) + fixups.offset[items]
                 store(kinds.types[fixups.kind].field, self.image, offsets, group.values[items])
         self._relocated[key] = _Relocated(symbols, bool(targets.redirect), groups)
-        return Applied.of(groups)
+        return groups
 
     def note_moved_code(self, moved: tuple[Ints, Column] | None) -> None:
         """Remember instructions that went to veneers, to put them back before the next link."""
@@ -182,7 +182,7 @@ class PatchedCanvas(Canvas):
         before, self._placed, gone = self._placed, {}, []
         table = layout.chunks.get(".eh_frame")
         for key, batch in batches.items():
-            (address, offset), (start, end) = batch.holder_places(layout), batch.record_bounds
+            (address, offset), (start, end) = batch.holder_places(layout), batch.frames.bounds
             records = (table.offset + start, end - start) if table else (0, 0)
             self._placed[key] = new = _Placed(batch, address, offset, records, np.ones(len(offset), np.bool_))
             if key in before and _has_same_contents(before[key].batch, batch):
@@ -266,7 +266,7 @@ def _has_same_contents(old: ScannedBatch, new: ScannedBatch) -> bool:
 
 
 def _sources_of_bytes(batch: ScannedBatch) -> tuple[object, ...]:
-    records = batch.frames, batch.live_frames.fdes, batch.live_frames.cies, batch.live_frames.cie_of_fde
+    records = batch.frames.data, batch.frames.section, batch.frames.fdes, batch.frames.cies, batch.frames.cie_of_fde
     return batch.input.buffer, batch.inflated, batch.copied, batch.scan, *records
 
 
@@ -276,6 +276,6 @@ def _moved_holders(old: _Placed, new: _Placed) -> Mask:
     if record_count := len(new.batch.frames.cie):
         is_any_moved = old.records != new.records or np.count_nonzero(has_moved[-record_count:])
         if not is_any_moved and np.count_nonzero(has_moved):
-            is_any_moved = np.count_nonzero(has_moved[new.batch.frames.function[new.batch.live_frames.fdes]])
+            is_any_moved = np.count_nonzero(has_moved[new.batch.frames.function[new.batch.frames.fdes]])
         has_moved[-record_count:] = is_any_moved
     return has_moved

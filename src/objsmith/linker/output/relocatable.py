@@ -5,123 +5,85 @@ from typing import Any
 import numpy as np
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, is_among, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, lookup, mask_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
+from objsmith.elf import objectfile
 from objsmith.elf.compression import compressed
-from objsmith.elf.encode import encode as encode_object
-from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section
+from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section, SymbolTable
+from objsmith.elf.records import RESERVED_BASE
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import replace
+from objsmith.frozen import Frozen, fields_of, replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.input.stems import EH_FRAME
+from objsmith.linker.layout.assignments import evaluate_assignments
+from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout_rules import tombstone, uncompressed_name
-from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.relocation_types import Kinds, kinds_of
-from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
-from objsmith.linker.output.relocatable_symbols import Homes, SymbolMap, list_symbols, place_symbols, wanted_locals
+from objsmith.linker.model.options import Expression, LinkOptions
+from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.tables import (
+    ABSOLUTE,
+    LARGE_COMMON,
+    NO_CONTENT,
+    UNDEFINED,
+    Batch,
+    Inflated,
+    Objects,
+    Relocations,
+    Span,
+)
 from objsmith.linker.sections.comdat import Kept
-from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, Frames, LiveFrames, choose_frames
+from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, PlacedFrames
 from objsmith.linker.symbols.names import Names
-from objsmith.linker.symbols.resolution import Resolution
+from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic import notes
-from objsmith.linker.synthetic.eh_frame import FramePlan, copy_records, plan_frames
-from objsmith.linker.synthetic.symtab import has_gnu_symbols
-from objsmith.linking.disk.destination import Allocate, check_padding, in_memory
+from objsmith.linker.synthetic.bss import allocate_commons, common_shapes
+from objsmith.linker.synthetic.eh_frame import copy_records
+from objsmith.linker.synthetic.symtab import has_gnu_symbols, list_names, list_symbols
+from objsmith.linking.disk.destination import Allocate, check_padding
 from objsmith.linking.packing import pack_sections
 from objsmith.linking.relocate import store
 
-_Columns = tuple[Ints, Ints, Ints, Ints, Ints]  # of relocations: output section, offset, kind, output symbol, addend
+_OFFSET_BITS = 44  # there are no addresses, so expressions see `section index << _OFFSET_BITS | offset`
+
+_Homes = tuple[Ints, Ints, Ints]  # by input symbol: its section, value and size in the output
 
 
-def write_relocatable(
-    objects: Objects,
-    names: Names,
-    resolution: Resolution,
-    is_selected: Mask,
-    kept: Kept,
-    is_live: Mask,
-    batches: list[Batch],
-    spans: list[Span],
-    relocations: list[Relocations],
-    frames: list[Frames],
-    inflated: list[Inflated],
-    properties: dict[int, int],
-    options: LinkOptions,
-    allocate: Allocate,
-) -> tuple[Bytes, tuple[Ints, Ints]]:
-    """Return the joined object, and each input section's output section and offset there."""
-    target, group = options.target, objects.sections.group
-    assert target and target.linking
-    kinds = kinds_of(target, target.linking)
-    # After garbage collection, a group stays whole or goes whole.
-    is_group_dead = mask_of(group[kept.is_kept & ~is_live & (group != NONE)], len(kept.is_group_kept))
-    is_kept = is_live & ~lookup(is_group_dead, group, False)
-    kept = replace(kept, is_kept=is_kept, is_group_kept=kept.is_group_kept & ~is_group_dead)
+class Part(Frozen):
+    """What one batch of input files gives to the output."""
 
-    tables = list(zip(spans, frames, strict=True))
-    live = [choose_frames(own, is_kept[span.sections], resolution.definition[span.symbols]) for span, own in tables]
-    plan = plan_frames(batches, frames, live, None, target.unwinding, ())
-    value, relocations = objects.symbols.value.copy(), list(relocations)
-    for number, (span, table, labels) in enumerate(zip(spans, relocations, plan.labels, strict=True)):
-        if labels:
-            rows, offsets = labels.named()
-            value[span.symbols][rows] = offsets
-            addend = labels.addends(table.holder, table.symbol, table.addend, kinds.code_bias[table.kind])
-            relocations[number] = replace(table, addend=addend)
-    objects = replace(objects, symbols=replace(objects.symbols, value=value))
-
-    sections, homes = _join_sections(objects, kept, batches, spans, inflated, target.nop)
-    places = place_symbols(objects, names, resolution, sections, homes, options, target.linking)
-    uses = [*zip(spans, relocations, strict=True), *((span, own.relocations) for span, own in tables)]
-    is_wanted = wanted_locals(objects, is_selected, is_kept, uses, options)
-    symbols = list_symbols(objects, names, resolution, is_selected, is_wanted, places, sections, homes)
-    moved = _move_relocations(objects, spans, relocations, is_kept, sections, homes, symbols, kinds)
-    moved += _join_frames(tables, live, plan, sections, homes, symbols) if homes.frames else []
-    section, offset, kind, symbol, addend = (np.concatenate(column) for column in zip(*moved, strict=True))
-    joined = RelocationTable(section, offset, kinds.numbers[kind], symbol, addend)
-
-    is_executable = options.executable_stack
-    is_executable = (
-        len(notes.stack_executors(objects.sections, is_selected)) > 0 if is_executable is None else is_executable
-    )
-    sections = [_compressed(item, options) for item in sections]
-    sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
-    is_gnu = has_gnu_symbols(symbols.table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
-    osabi = elf.ELFOSABI_GNU if is_gnu else elf.ELFOSABI_NONE
-
-    def encode(build_id: str | bytes | None, allocate: Allocate) -> Bytes:
-        chunks = notes.note_chunks(properties, options, build_id)
-        extra = [Section(c.key, c.type, c.flags, c.align, c.size, bytes(c.contents or b"")) for c in chunks]
-        pieces = list(encode_object(ObjectFile(target.machine, sections + extra, symbols.table, joined, osabi=osabi)))
-        image, end = allocate(sum(map(len, pieces))), 0
-        view = image.data
-        for piece in pieces:
-            view[end : end + len(piece)] = piece
-            end += len(piece)
-        return image
-
-    style = options.build_id
-    build_id = notes.build_id(encode(style, in_memory).data, style) if isinstance(style, str) else style
-    return encode(build_id, allocate), (homes.index, homes.offset)
+    input: Batch
+    span: Span
+    inflated: Inflated
+    relocations: Relocations
+    frames: PlacedFrames
 
 
-def _join_sections(
-    objects: Objects, kept: Kept, batches: list[Batch], spans: list[Span], inflated: list[Inflated], nop: bytes
-) -> tuple[list[Section], Homes]:
+class Joined(Frozen):
+    """The output's sections so far, and where the inputs went. An index of 0 means nowhere."""
+
+    sections: list[Section]
+    is_live: Mask  # by input section, as are the next two
+    index: Ints
+    offset: Ints
+    groups: Ints  # the input groups that stay; their sections come first
+
+
+def join_sections(
+    objects: Objects, kept: Kept, is_live: Mask, parts: list[Part], frames_size: int, nop: bytes
+) -> Joined:
     """Join sections that are alike in name and kind. Members of groups stay with their group."""
-    table, groups, is_kept = objects.sections, objects.groups, kept.is_kept
-    has_members = mask_of(table.group[is_kept & (table.group != NONE)], len(groups.key))  # -S may take them all
-    real_groups = where(kept.is_group_kept & has_members & (groups.symbol != NONE))
+    table, groups = objects.sections, objects.groups
+    stay = where(mask_of(table.group[is_live & (table.group != NONE)], len(groups.key)) & (groups.symbol != NONE))
     of_group = np.zeros(len(groups.key), np.int64)
-    of_group[real_groups] = 1 + np.arange(len(real_groups))
-    words = (bytes([is_comdat, 0, 0, 0]) for is_comdat in (groups.key[real_groups] != NONE).tolist())
+    of_group[stay] = 1 + np.arange(len(stay))
+    words = (bytes([is_comdat, 0, 0, 0]) for is_comdat in (groups.key[stay] != NONE).tolist())
     sections = [NULL_SECTION, *(Section(".group", elf.SHT_GROUP, 0, 4, 4, word, 4) for word in words)]
 
-    rows = kept.order[(is_kept & (table.stem != EH_FRAME))[kept.order]]
+    rows = kept.order[(is_live & (table.stem != EH_FRAME))[kept.order]]
     slots = where(table.link[rows] != NONE)  # SHF_LINK_ORDER: sort them as the sections that they describe
-    position = np.zeros(len(is_kept), np.int64)
+    position = np.zeros(len(is_live), np.int64)
     position[rows] = np.arange(len(rows))
     rows[slots] = rows[slots[position[table.link[rows[slots]]].argsort(kind="stable")]]
     flags, group = table.flags[rows] & ~elf.SHF_COMPRESSED, lookup(of_group, table.group[rows], 0)
@@ -131,7 +93,7 @@ def _join_sections(
     number_of_key: dict[tuple[Any, ...], int] = {}
     keys = zip(names, *(column.tolist() for column in traits), strict=True)
     output = np.array([number_of_key.setdefault(key, len(number_of_key)) for key in keys], np.int64)
-    index, offset = np.zeros((2, len(is_kept)), np.int64)
+    index, offset = np.zeros((2, len(is_live)), np.int64)
     index[rows] = len(sections) + output
     offset[rows], sizes, aligns = pack_sections(output, table.size[rows], table.align[rows], len(number_of_key))
 
@@ -145,74 +107,170 @@ def _join_sections(
         if bits & elf.SHF_EXECINSTR:
             contents[:] = (nop * (len(contents) // len(nop) + 1))[: len(contents)]
         sections.append(Section(decode_name(name), kind, bits, align, size, contents, entsize, link, 0, member_of))
-    start = np.full(len(offset), NONE)
+    start, frames = np.full(len(offset), NONE), np.zeros(frames_size, np.uint8)
     start[rows[has_bytes]] = ((ends - stored)[output] + offset[rows])[has_bytes]
-    for batch, span, own_inflated in zip(batches, spans, inflated, strict=True):
-        own = where(start[span.sections] != NONE)
-        copy_sections(data, start[span.sections][own], batch, own_inflated, own)
-
-    if len(frame_rows := where(is_kept & (table.stem == EH_FRAME))):
-        index[frame_rows] = len(sections)
-        sections.append(Section(".eh_frame", int(table.type[frame_rows[0]]), elf.SHF_ALLOC, 4))
+    for part in parts:
+        own = where(start[part.span.sections] != NONE)
+        copy_sections(data, start[part.span.sections][own], part.input, part.inflated, own)
+        copy_records(frames, part.frames)
+    if len(rows := where(is_live & (table.stem == EH_FRAME))):
+        index[rows] = len(sections)
+        sections.append(Section(".eh_frame", int(table.type[rows[0]]), elf.SHF_ALLOC, 4, frames_size, frames.data))
     index[kept.lost_twin], offset[kept.lost_twin] = index[kept.kept_twin], offset[kept.kept_twin]
-    return sections, Homes(index, offset, of_group, len(sections) - 1 if len(frame_rows) else 0)
+    return Joined(sections, is_live, index, offset, stay)
 
 
-def _move_relocations(
+def gather_relocations(parts: list[Part], is_live: Mask, kinds: Kinds) -> Relocations:
+    """Return the live relocations, numbered as in the whole link. Those of `.eh_frame` have their final offsets.
+
+    An FDE describes a section, whatever symbol it names. Sections count as further symbols, after the last.
+    """
+    tables, records = [], []
+    for part in parts:
+        frames, section, symbol = part.frames, part.span.sections.start, part.span.symbols.start
+        own = part.relocations.take(where(is_live[part.span.sections][part.relocations.holder]))
+        objects, addend = part.input.objects, own.addend
+        if len(frames.labels):
+            addend = frames.moved_addends(objects, own.holder, own.symbol, addend, kinds.code_bias[own.kind])
+        tables.append([section + own.holder, own.offset, own.kind, symbol + own.symbol, addend])
+        own, fdes, holder = frames.relocations, frames.fdes, section + frames.section
+        offset = frames.offset[own.holder] + own.offset
+        records.append([holder[own.holder], offset, own.kind, symbol + own.symbol, own.addend])
+        offset, code = frames.offset[fdes] + FUNCTION_POINTER, parts[-1].span.symbols.stop + section + frames.function
+        records.append([holder[fdes], offset, frames.pointer_kind[fdes], code[fdes], frames.function_offset[fdes]])
+    unwind = Relocations(*map(np.concatenate, zip(*records, strict=True)))
+    unwind = unwind.take(np.unique(unwind.offset, return_index=True)[1])  # in order, and once for a shared CIE
+    return Relocations(*map(np.concatenate, zip(*tables, fields_of(unwind), strict=True)))
+
+
+def place_symbols(
+    objects: Objects, names: Names, resolution: Resolution, parts: list[Part], joined: Joined, options: LinkOptions
+) -> _Homes:
+    """Return where each input symbol is. Under -d, this appends sections for the common symbols to `joined`."""
+    symbols, signatures = objects.symbols, objects.groups.symbol[joined.groups]
+    section, size = lookup(joined.index, symbols.section, 0), symbols.size.copy()
+    value = symbols.value + lookup(joined.offset, symbols.section, 0)
+    for part in parts:
+        rows, offsets = part.frames.moved_labels(part.input.objects)
+        value[part.span.symbols][rows] = offsets
+    section[symbols.section == ABSOLUTE] = objectfile.ABSOLUTE
+    in_group = where(symbols.section[signatures] == NO_CONTENT)  # the assembler puts such a signature in its group
+    section[signatures[in_group]] = 1 + in_group
+    undefined = resolution.symbol[resolution.origin == Origin.UNDEFINED]
+    section[undefined] = value[undefined] = size[undefined] = 0
+    if options.define_common:
+        for block in allocate_commons(symbols, names, resolution, options.linking.large_flag):
+            section[block.symbol], value[block.symbol] = len(joined.sections), block.offset
+            size[block.symbol] = block.size
+            joined.sections.append(_section_of(block.chunk))
+    else:
+        commons, common_size, common_align = common_shapes(symbols, names, resolution)
+        large = (options.linking.large_common_index or elf.SHN_COMMON) - RESERVED_BASE
+        section[commons] = np.where(symbols.section[commons] == LARGE_COMMON, large, objectfile.COMMON)
+        value[commons], size[commons] = common_align, common_size
+
+    def address(row: int) -> int:
+        return int(section[row]) << _OFFSET_BITS | int(value[row])
+
+    results = evaluate_assignments(symbols, names, resolution, options, None, address)
+    for name, assignment in resolution.assignments:
+        (number, anchor), row = results[name], resolution.symbol[name]
+        is_astray = anchor and not 0 < number >> _OFFSET_BITS <= section.max()
+        if is_astray or not _is_offset_from_one_symbol(assignment.value):
+            what = f"with -r, '{assignment.name}' can only be a number, or a defined symbol plus a number"
+            raise LinkError(
+                Diagnostic(assignment.where, what, "make the assignment in the final link", code="bad-assignment")
+            )
+        section[row] = number >> _OFFSET_BITS if anchor else objectfile.ABSOLUTE
+        value.view(np.uint64)[row] = number % (1 << _OFFSET_BITS) if anchor else number
+    return section, value, size
+
+
+def make_object(
     objects: Objects,
-    spans: list[Span],
-    relocations: list[Relocations],
-    is_kept: Mask,
-    sections: list[Section],
-    homes: Homes,
-    symbols: SymbolMap,
+    names: Names,
+    resolution: Resolution,
+    is_selected: Mask,
+    joined: Joined,
+    homes: _Homes,
+    relocations: Relocations,
     kinds: Kinds,
-) -> list[_Columns]:
-    """Express the relocations in the output's sections and symbols. One against discarded code becomes a tombstone."""
-    columns: list[_Columns] = []
-    for span, table in zip(spans, relocations, strict=True):
-        table = table.take(where(is_kept[span.sections][table.holder]))
-        holder, symbol = table.holder + span.sections.start, table.symbol + span.symbols.start
-        index, addend = symbols.index[symbol], table.addend + symbols.bias[symbol]
-        home, offset = homes.index[holder], homes.offset[holder] + table.offset
-        for row in where(index == NONE).tolist():
-            section, field = sections[home[row]], kinds.types[table.kind[row]].field
-            if section.flags & elf.SHF_ALLOC and not section.name.startswith(".gcc_except_table"):
-                what, spot = (
-                    "a relocation refers to a discarded section",
-                    place(objects, holder[row], table.offset[row]),
-                )
-                hint = "refer to a COMDAT group from outside by its global symbols only"
-                raise LinkError(Diagnostic(spot, what, hint, code="discarded-section"))
-            store(field, as_bytes(section.data), int(offset[row]), tombstone(encode_name(section.name)))
-        rows = where(index != NONE)
-        columns.append((home[rows], offset[rows], table.kind[rows].astype(np.int64), index[rows], addend[rows]))
-    return columns
+    options: LinkOptions,
+) -> ObjectFile:
+    """List the symbols, and express the relocations and the groups' signatures in them."""
+    symbols, sections, (section, value, size) = objects.symbols, list(joined.sections), homes
+    described, signatures = np.arange(1 + len(joined.groups), len(sections)), objects.groups.symbol[joined.groups]
+    is_wanted = (symbols.binding == elf.STB_LOCAL) & (symbols.type != elf.STT_SECTION) & (section != 0)
+    is_wanted &= is_selected[symbols.file] & lookup(joined.is_live, symbols.section, True)
+    if options.discard == "all" or options.strip == "all":  # keep only what a relocation or a group names
+        is_wanted &= mask_of(np.append(signatures, relocations.symbol), len(section) + len(joined.index))[
+            : len(section)
+        ]
+    is_collected = (resolution.origin == Origin.OBJECT) & (lookup(section, resolution.symbol, 0) == 0)
+    # The names that options only mention are weak symbols of a made-up object, which has no sections.
+    is_real = lookup(notes.files_with_sections(objects, is_selected), lookup(symbols.file, resolution.symbol, 0), True)
+    is_listed = (resolution.origin != Origin.UNUSED) & ~is_collected & (is_real | (resolution.binding != elf.STB_WEAK))
+    chosen, heads = (where(is_wanted), where(is_listed)), np.zeros(1 + len(described), np.int64)
+    listed = list_symbols(symbols, resolution, len(described), *chosen)
+    table = SymbolTable(
+        list_names(objects, names, resolution, is_selected, len(heads), *chosen),
+        listed.records["info"],
+        listed.records["other"],
+        np.concatenate([[0], described, section[listed.rows]]),
+        *(np.append(heads, column[listed.rows]) for column in (value, size)),
+    )
+
+    # A symbol that is not listed becomes its output section's symbol plus an offset, or NONE if it was discarded.
+    symbol_of_section = np.full(len(sections), NONE)
+    symbol_of_section[described] = 1 + np.arange(len(described))
+    index, bias = lookup(symbol_of_section, section, 0), value.copy()
+    index[(symbols.binding == elf.STB_LOCAL) & (symbols.section == UNDEFINED)] = 0
+    index[listed.rows], bias[listed.rows] = len(heads) + np.arange(len(listed.rows)), 0
+    index = np.append(index[resolution.definition], symbol_of_section[joined.index])
+    bias = np.append(bias[resolution.definition], joined.offset)
+    for number, signature in enumerate(index[signatures].tolist(), 1):
+        sections[number] = sections[number]._replace(info=signature)
+    for row in where(index[relocations.symbol] == NONE).tolist():
+        holder, offset = relocations.holder.item(row), relocations.offset.item(row)
+        home, field = sections[joined.index[holder]], kinds.types[relocations.kind[row]].field
+        if home.flags & elf.SHF_ALLOC and not home.name.startswith((".gcc_except_table", ".eh_frame")):
+            what = "a relocation refers to a discarded section"
+            hint = "refer to a COMDAT group from outside by its global symbols only"
+            raise LinkError(Diagnostic(place(objects, holder, offset), what, hint, code="discarded-section"))
+        store(field, as_bytes(home.data), joined.offset.item(holder) + offset, tombstone(encode_name(home.name)))
+    holder, offset, kind, symbol, addend = fields_of(relocations.take(where(index[relocations.symbol] != NONE)))
+    place_in_output = joined.index[holder], joined.offset[holder] + offset
+    moved = RelocationTable(*place_in_output, kinds.numbers[kind], index[symbol], addend + bias[symbol])
+
+    is_executable = options.executable_stack
+    if is_executable is None:
+        is_executable = len(notes.stack_executors(objects.sections, is_selected)) > 0
+    sections = [_compressed(item, options) for item in sections]
+    sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
+    is_gnu = has_gnu_symbols(table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
+    assert options.target
+    return ObjectFile(options.target.machine, sections, table, moved, osabi=elf.ELFOSABI_GNU * is_gnu)
 
 
-def _join_frames(
-    tables: list[tuple[Span, Frames]],
-    live_frames: list[LiveFrames],
-    plan: FramePlan,
-    sections: list[Section],
-    homes: Homes,
-    symbols: SymbolMap,
-) -> list[_Columns]:
-    """Fill in `.eh_frame`, without the records of discarded functions, and return its relocations."""
-    data, found = np.zeros(plan.end, np.uint8), []
-    for (span, frames), live, offset_of_record in zip(tables, live_frames, plan.record_offsets, strict=True):
-        places = copy_records(data, frames, live, offset_of_record) + FUNCTION_POINTER
-        function = frames.function[live.fdes] + span.sections.start
-        addend = homes.offset[function] + frames.function_offset[live.fdes]
-        found.append((places, frames.pointer_kind[live.fdes], symbols.of_section[homes.index[function]], addend))
-        is_live = is_among(frames.relocations.holder, np.concatenate([live.cies, live.fdes]))
-        others = frames.relocations.take(where(is_live))
-        symbol, places = others.symbol + span.symbols.start, offset_of_record[others.holder] + others.offset
-        found.append((places, others.kind, np.maximum(symbols.index[symbol], 0), others.addend + symbols.bias[symbol]))
-    sections[homes.frames] = sections[homes.frames]._replace(size=len(data), data=data.data)
-    offset, kind, symbol, addend = (np.concatenate(column).astype(np.int64) for column in zip(*found, strict=True))
-    rows = np.unique(offset, return_index=True)[1]  # in order, and once for a CIE that batches share
-    return [(np.full(len(rows), homes.frames), offset[rows], kind[rows], symbol[rows], addend[rows])]
+def encode(whole: ObjectFile, properties: dict[int, int], options: LinkOptions, allocate: Allocate) -> Bytes:
+    """Add the notes, and return the file. A build id is the hash of the file with zeros in its place."""
+
+    def pieces(build_id: str | bytes | None) -> list[bytes | memoryview]:
+        extra = map(_section_of, notes.note_chunks(properties, options, build_id))
+        return list(replace(whole, sections=[*whole.sections, *extra]).pieces())
+
+    style = options.build_id
+    final = pieces(notes.build_id(b"".join(pieces(style)), style) if isinstance(style, str) else style)
+    image, end = allocate(sum(map(len, final))), 0
+    view = image.data
+    for piece in final:
+        view[end : end + len(piece)] = piece
+        end += len(piece)
+    return image
+
+
+def _section_of(chunk: Chunk) -> Section:
+    return Section(chunk.section.decode(), chunk.type, chunk.flags, chunk.align, chunk.size, bytes(chunk.contents or 0))
 
 
 def _compressed(section: Section, options: LinkOptions) -> Section:
@@ -221,3 +279,12 @@ def _compressed(section: Section, options: LinkOptions) -> Section:
         return section
     name, flags, align, data = compressed(encode_name(section.name), section.flags, section.align, section.data, method)
     return section._replace(name=decode_name(name), flags=flags, align=align, size=len(data), data=data)
+
+
+def _is_offset_from_one_symbol(expression: Expression) -> bool:
+    def is_constant(part: Expression) -> bool:
+        return not part.name and all(map(is_constant, part.operands))
+
+    if expression.operator in ("+", "-") and is_constant(expression.operands[1]):
+        return _is_offset_from_one_symbol(expression.operands[0])
+    return expression.operator == "symbol" or is_constant(expression)

@@ -12,7 +12,7 @@ from objsmith.columns.arrays import Column, Ints, where
 from objsmith.linker.model.relocation_types import UNKNOWN, Kinds
 from objsmith.linker.model.tables import Codes
 from objsmith.linker.relocs.classify import Mode, SymbolClass
-from objsmith.targets.linker_abi import Linking, Shortcut
+from objsmith.targets.linker_abi import Shortcut
 from objsmith.targets.relocations import Base, Operand, RelocType
 
 C = SymbolClass
@@ -47,8 +47,8 @@ class Action(Codes):
     GOT = 8
     TP_OFFSET_SLOT = 9
     TLS_INDEX_SLOT = 10
-    TLS_MODULE_SLOT = 11
-    TLS_DESCRIPTOR_SLOT = 12
+    TLS_DESCRIPTOR_SLOT = 11
+    TLS_MODULE_SLOT = 12
     # From here on, the errors that report/bad_relocations.py explains.
     NOT_PIC = 13
     TEXT_RELOCATION = 14
@@ -81,8 +81,8 @@ _ACTION_OF_TLS_SLOT = {
 class Grid:
     """Tables by cell. A link meets a few dozen of some ten thousand cells, so each is filled when first met."""
 
-    def __init__(self, kinds: Kinds, linking: Linking, mode: Mode) -> None:
-        self.kinds, self.linking, self.mode = kinds, linking, mode
+    def __init__(self, kinds: Kinds, mode: Mode) -> None:
+        self.kinds, self.mode = kinds, mode
         size = len(kinds.types) * _CLASS_COUNT * _SITE_COUNT
         # `shortcut` is 0 for none; `applied_kind` is SKIP, the relocation's own, or one of the linker's.
         self.action, self.shortcut, self.applied_kind = np.full((3, size), _UNFILLED, np.uint8)
@@ -105,15 +105,13 @@ class Grid:
         if site == Site.DEAD or reloc.operand == Operand.NONE:
             action, kind = Action.NONE, SKIP
         elif symbol == C.DISCARDED and site >= Site.EXCEPTION_TABLE:
-            action, kind = (
-                Action.NONE,
-                SKIP if reloc.field.bits else kinds.tombstone_of_size.get(reloc.field.size, SKIP),
-            )
+            action = Action.NONE
+            kind = SKIP if reloc.field.bits else kinds.tombstone_of_size.get(reloc.field.size, SKIP)
         elif site == Site.UNLOADED:
             is_static = reloc.operand in (Operand.SYMBOL, Operand.DTP_OFFSET, Operand.SIZE, Operand.GOT_BASE)
             action = Action.NONE if is_static else Action.UNSUPPORTED
         else:
-            is_pointer = reloc.number == self.linking.dynamic.absolute
+            is_pointer = reloc.number == kinds.linking.dynamic.absolute
             action = _decide(reloc, is_pointer, symbol, site == Site.WRITABLE, self.mode)
             if action in (Action.RELATIVE, Action.SYMBOLIC):
                 kind = kinds.relative if action == Action.RELATIVE else kinds.symbolic[kind]

@@ -64,20 +64,7 @@ class Evaluated(Frozen):
     faults: tuple[Fault, ...] = ()
 
 
-class Applied(Frozen):
-    """What is left to do after a batch."""
-
-    dynamic: list[Column]
-    faults: tuple[Fault, ...]
-
-    @classmethod
-    def of(cls, groups: list[Evaluated]) -> "Applied":
-        """Gather the records and faults of a batch's relocations."""
-        dynamic = [group.dynamic for group in groups if group.dynamic is not None]
-        return cls(dynamic, tuple(fault for group in groups for fault in group.faults))
-
-
-def apply_relocations(image: Bytes, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> Applied:
+def apply_relocations(image: Bytes, batch: ScannedBatch, targets: Targets, kinds: Kinds) -> list[Evaluated]:
     """Write the relaxed instructions, and then every field. The batch's sections must be in the image."""
     address_of_holder, offset_of_holder = batch.holder_places(targets.layout)
     write_edits(image, batch.scan.edits, offset_of_holder)
@@ -88,7 +75,7 @@ def apply_relocations(image: Bytes, batch: ScannedBatch, targets: Targets, kinds
             offsets = offset_of_holder.take(fixups.holder) + fixups.offset
             store(kinds.types[fixups.kind].field, image, offsets, group.values)
         groups.append(Evaluated(None, group.dynamic, group.faults))  # the values can be freed
-    return Applied.of(groups)
+    return groups
 
 
 def write_edits(image: Bytes, edits: tuple[Edit, ...], offset_of_holder: Ints, is_wanted: Mask | None = None) -> None:

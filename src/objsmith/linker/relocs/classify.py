@@ -14,7 +14,6 @@ from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Matches
 from objsmith.linker.symbols.resolution import Origin, Resolution
-from objsmith.targets.linker_abi import Linking
 
 
 class SymbolClass(Codes):
@@ -58,13 +57,6 @@ class Mode(NamedTuple):
         return self.kind == "shared"
 
 
-class Extent(NamedTuple):
-    """What is sure to be within the reach of short instructions, wherever layout puts it."""
-
-    is_code_near: bool
-    is_data_near: bool
-
-
 def modes_to_try(options: LinkOptions, has_libraries: bool) -> list[Mode]:
     """With `prefer_pie`, try a PIE first, then a fixed-address program. Symbol resolution is the same for both."""
     is_dynamic = has_libraries or options.kind != "program"
@@ -75,18 +67,20 @@ def modes_to_try(options: LinkOptions, has_libraries: bool) -> list[Mode]:
     return [Mode(kind, *traits) for kind in (("pie", "program") if is_open else (options.kind,))]
 
 
-def estimate_extent(
-    objects: Objects, commons: Ints, is_live: Mask, mode: Mode, options: LinkOptions, linking: Linking
-) -> Extent:
-    """Judge by the sizes of the inputs and the addresses that options fix: relaxation comes before layout."""
+def estimate_reach(objects: Objects, commons: Ints, is_live: Mask, mode: Mode, options: LinkOptions) -> tuple[int, int]:
+    """Return the class of the output's code and of its data: LOCAL if it is sure to be within reach, or else FAR.
+
+    Relaxation comes before layout, so this goes by the sizes of the inputs and the addresses that options fix.
+    """
     size = (objects.sections.size * (is_live & (objects.sections.flags & elf.SHF_ALLOC != 0))).sum(dtype=np.float64)
     size += objects.symbols.size[commons].sum()
     starts = [as_signed(start) for start in options.section_starts.values()]
     if starts and (mode.is_pic or ".text" not in options.section_starts or options.image_base):
-        starts.append(as_signed(options.image_base or (0 if mode.is_pic else linking.image_base)))
-    reach = linking.direct_reach * 3 // 4  # the rest is for padding and generated sections
-    is_scattered = max(starts, default=0) - min(starts, default=0) > reach - min(size, reach)
-    return Extent(is_code_near=not is_scattered, is_data_near=bool(size <= reach) and not is_scattered)
+        starts.append(as_signed(options.image_base or (0 if mode.is_pic else options.linking.image_base)))
+    reach = options.linking.direct_reach * 3 // 4  # the rest is for padding and generated sections
+    if max(starts, default=0) - min(starts, default=0) > reach - min(size, reach):
+        return SymbolClass.FAR, SymbolClass.FAR
+    return SymbolClass.LOCAL, SymbolClass.LOCAL if size <= reach else SymbolClass.FAR
 
 
 def own_functions(
@@ -112,18 +106,14 @@ def classify(
     is_merged: Mask,
     absolute_names: Ints,
     own_code: Ints,
-    extent: Extent,
+    reach: tuple[int, int],
     mode: Mode,
-    large_flag: int,
     options: LinkOptions,
 ) -> Column:
     """Return the class of each symbol, which for a global one is that of its definition."""
-    symbols, flags = objects.symbols, objects.sections.flags
-    near = SymbolClass.LOCAL if extent.is_data_near else SymbolClass.FAR
-    of_section = np.full(len(flags), near, np.uint8)
-    if extent.is_code_near:
-        of_section[flags & elf.SHF_EXECINSTR != 0] = SymbolClass.LOCAL
-    of_section[flags & large_flag != 0] = SymbolClass.FAR
+    symbols, flags, (code, near) = objects.symbols, objects.sections.flags, reach
+    of_section = np.where(flags & elf.SHF_EXECINSTR, np.uint8(code), np.uint8(near))
+    of_section[flags & options.linking.large_flag != 0] = SymbolClass.FAR
     of_section[flags & elf.SHF_TLS != 0] = SymbolClass.LOCAL_TLS
     of_section[flags & elf.SHF_ALLOC == 0] = SymbolClass.ABSOLUTE
     of_section[~is_live] = SymbolClass.DISCARDED

@@ -4,13 +4,13 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, distinct
 from objsmith.frozen import Frozen, Table
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Span
 from objsmith.linker.relocs.actions import Action
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.scan import ACTION_BITS, Scan
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.resolution import Resolution
-from objsmith.targets.linker_abi import Linking
 from objsmith.targets.relocations import Operand
 
 # The runs of the GOT, in order: what they serve, the action that asks for them, and the slots for each symbol.
@@ -33,7 +33,7 @@ class GotRun(Frozen):
 
 
 class Slots(Table):
-    """Symbols by what they need, as rising rows of the symbol table. A global one is there as its name's definition."""
+    """Symbols by what they need, as rows of the symbol table. A global one is there as its name's definition."""
 
     referenced: Ints  # all that need anything, or are not plainly in the image
     got: tuple[GotRun, ...]  # only those that have symbols
@@ -61,16 +61,17 @@ def collect_slots(
     exports: Exports,
     class_of_symbol: Column,
     mode: Mode,
-    linking: Linking,
+    options: LinkOptions,
 ) -> Slots:
     """Join the needs of all batches."""
     pairs = zip(scans, spans, strict=True)
     joined = np.concatenate([scan.needs + (span.symbols.start << ACTION_BITS) for scan, span in pairs])
-    joined = distinct(resolution.definition[joined >> ACTION_BITS] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1))
+    users = joined >> ACTION_BITS
+    joined = distinct(resolution.definition[users] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1))
     symbol, action = joined >> ACTION_BITS, joined & ((1 << ACTION_BITS) - 1)
     symbol_class, is_asked = class_of_symbol[symbol], np.bincount(action, minlength=1 << ACTION_BITS).tolist()
 
-    has_header = linking.got_base == ".got" and mode.is_dynamic
+    has_header = options.linking.got_base == ".got" and mode.is_dynamic
     runs, count = [], int(has_header)
     for operand, asking, width in _GOT_RUNS:
         if is_asked[asking]:
@@ -89,13 +90,18 @@ def collect_slots(
         addressed = np.concatenate([symbol[is_ifunc & (action != Action.PLT)], exported])
     is_canonical = action == Action.CANONICAL_PLT
     is_called = (action == Action.PLT) | is_canonical
+    imports = distinct(symbol[is_called & (symbol_class >= SymbolClass.UNRESOLVED)])
+    if options.incremental:  # by their last user, falling: an edit to an early object then moves no entry
+        last_user = np.zeros(len(class_of_symbol), np.int32)
+        last_user[resolution.definition[users]] = users
+        imports = imports[(-last_user[imports]).argsort()]
     return Slots(
         referenced=distinct(symbol),
         got=tuple(runs),
         got_count=count,
         has_got_header=has_header,
         copied=symbol[action == Action.COPY],
-        plt_imports=distinct(symbol[is_called & (symbol_class >= SymbolClass.UNRESOLVED)]),
+        plt_imports=imports,
         plt_ifuncs=ifuncs,
         plt_bound=symbol[is_called & (symbol_class == SymbolClass.BOUND)],
         canonical=distinct(np.concatenate([symbol[is_canonical], addressed])),

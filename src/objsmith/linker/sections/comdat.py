@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, first_of_group, lookup, where
+from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, first_of_group, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.frozen import Table
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Sections
-from objsmith.targets.linker_abi import Linking
 
 # These only tell the linker something about their own object, or would be wrong if simply concatenated.
 _DROPPED_NAMES = (
@@ -26,18 +25,15 @@ class Kept(Table):
 
     is_kept: Mask  # by section
     order: Ints  # the sections of the selected files, in the order in which the files were linked
-    is_group_kept: Mask
     # Debug sections refer into groups by local symbols. If a group loses, they get the winner's matching section.
     lost_twin: Ints
     kept_twin: Ints
 
 
-def keep_sections(
-    objects: Objects, name_of_key: Ints, is_selected: Mask, rank: Ints, options: LinkOptions, linking: Linking
-) -> Kept:
+def keep_sections(objects: Objects, name_of_key: Ints, is_selected: Mask, rank: Ints, options: LinkOptions) -> Kept:
     """Keep the first copy of each COMDAT group. `rank` is each file's place in the order of linking."""
     sections, stems, groups = objects.sections, objects.stems, objects.groups
-    is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options, linking)
+    is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options)
     files = where(is_selected)
     files = files[rank[files].argsort(kind="stable")]
     bounds = sections.file.searchsorted(np.arange(len(rank) + 1, dtype=sections.file.dtype))
@@ -55,7 +51,7 @@ def keep_sections(
         is_kept &= lookup(is_group_kept, sections.group, True)
     dependents = where(sections.link != NONE)
     is_kept[dependents] &= is_kept[sections.link[dependents]]
-    return Kept(is_kept, order, is_group_kept, lost, kept)
+    return Kept(is_kept, order, lost, kept)
 
 
 def traced_sections(sections: Sections) -> Mask:
@@ -72,19 +68,17 @@ def sections_to_read(sections: Sections, is_kept: Mask, is_remembered: bool, opt
     return is_read
 
 
-def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions, linking: Linking) -> Mask:
+def _is_dropped(sections: Sections, stems: tuple[bytes, ...], options: LinkOptions) -> Mask:
     prefixes = _LTO_PREFIXES + _WARNING_PREFIXES * (options.kind != "relocatable")
-    is_dropped: Mask = np.array([stem in _DROPPED_NAMES or stem.startswith(prefixes) for stem in stems]).take(
-        sections.stem
-    )
+    is_dropped_stem = np.array([stem in _DROPPED_NAMES or stem.startswith(prefixes) for stem in stems])
+    is_dropped: Mask = is_dropped_stem.take(sections.stem)
     rare = where(sections.stem >= len(KNOWN_STEMS))
-    flags, types = sections.flags[rare], sections.type[rare]
-    is_unwanted = (types[:, None] == np.array((*_DROPPED_TYPES, linking.attributes_type or NONE))).any(axis=1)
+    is_unwanted = is_among(sections.type[rare], np.array((*_DROPPED_TYPES, options.linking.attributes_type or NONE)))
     if options.kind != "relocatable":
         is_dropped |= sections.flags & elf.SHF_EXCLUDE != 0
     if options.strip != "none":
         is_debug = np.array([stem.startswith(_DEBUG_PREFIXES) for stem in stems])
-        is_unwanted |= is_debug[sections.stem[rare]] & (flags & elf.SHF_ALLOC == 0)
+        is_unwanted |= is_debug[sections.stem[rare]] & (sections.flags[rare] & elf.SHF_ALLOC == 0)
     is_dropped[rare[is_unwanted]] = True
     return is_dropped
 

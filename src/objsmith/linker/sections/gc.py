@@ -29,8 +29,8 @@ def root_symbols(names: Names, resolution: Resolution, exports: Exports, request
     origin = resolution.origin
     is_public = (origin == Origin.OBJECT) & ~exports.is_local if options.gc_keep_exported else exports.is_exported
     hooks = names.find((options.init, options.fini, options.entry_symbol))
-    roots = np.concatenate([requested, hooks[hooks != NONE], where(is_public)])
-    return resolution.symbol.take(roots[origin[roots] != Origin.UNUSED])
+    roots: Ints = np.concatenate([requested, hooks[hooks != NONE], where(is_public)])
+    return resolution.symbol[roots[where(origin[roots] != Origin.UNUSED)]]
 
 
 def list_references(batch: Batch, is_read: Mask, relocations: Relocations, is_incremental: bool) -> Edges:

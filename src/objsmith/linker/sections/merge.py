@@ -1,15 +1,17 @@
 """Deduplicate the strings and constants of SHF_MERGE sections."""
 
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, group_rows, range_finder, where
+from objsmith.binary import decode_name
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, lookup, mask_of, range_finder, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.columns.strings import PADDING, Hashes, Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Table, cached_property, replace
+from objsmith.frozen import Frozen, Table, cached_property, replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.model.chunks import Chunk
 from objsmith.linker.model.describe import place
@@ -21,7 +23,13 @@ from objsmith.linking.size_classes import size_class
 _MAX_ALIGN = 256  # each piece is padded to the alignment, so a large one would cost more than merging saves
 _DISQUALIFYING = elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_LINK_ORDER
 
-_Family = tuple[bytes, int, int, int]  # sections that merge: output name, flags, entry size, alignment
+
+class Family(Frozen):
+    """A batch's share of the sections that merge with each other."""
+
+    chunk: Chunk  # that they go into, still empty
+    sections: slice  # of `Pieces.section`
+    pieces: slice
 
 
 class Pieces(Table):
@@ -31,9 +39,8 @@ class Pieces(Table):
     section_bounds: Ints  # in step: where each lies in `pieces.data`
     pieces: Strings
     hashes: Hashes
-    families: tuple[_Family, ...]
-    family_sections: tuple[int, ...]  # bounds in `section`
-    family_pieces: tuple[int, ...]  # bounds in `pieces`
+    families: tuple[Family, ...]
+    offset: Ints | None = None  # by piece, once they are merged: its offset in its chunk
 
     @cached_property
     def piece_at(self) -> Callable[[Ints], Ints]:
@@ -45,17 +52,15 @@ class Merged(Table):
     """The merged contents, and where each piece went."""
 
     chunks: tuple[Chunk, ...]
-    chunk_of_section: tuple[Ints, ...]  # by batch, in step with `Pieces.section`
     piece_offsets: tuple[Ints, ...]  # by batch and piece: the offset in its chunk
 
 
-def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask, rules: LayoutRules) -> Pieces:
-    """Cut up the live sections that can be merged safely; all others are copied whole."""
-    objects = batch.objects
-    sections = objects.sections
+def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask, rules: LayoutRules, group: int) -> Pieces:
+    """Cut up the live sections that can be merged safely. Only batches of one `group` will share their pieces."""
+    objects, sections = batch.objects, batch.objects.sections
     rows = where(is_live & (sections.flags & (elf.SHF_MERGE | _DISQUALIFYING) == elf.SHF_MERGE))
     rows = rows[(sections.type[rows] == elf.SHT_PROGBITS) & (sections.reloc_count[rows] == 0)]
-    members: dict[_Family, list[int]] = {}
+    members: dict[tuple[bytes, int, int, int], list[int]] = {}
     columns = (sections.stem, sections.flags, sections.entsize, sections.align, sections.size)
     data = batch.buffer.data.data
     ends = (batch.position[rows] + batch.stored_size[rows]).tolist()
@@ -74,82 +79,56 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask, rules: LayoutRul
     bounds = bounds_of(sections.size[section])
     contents = np.zeros(bounds[-1] + PADDING, np.uint8)
     copy_sections(contents, bounds[:-1], batch, inflated, section)
-    family_sections, family_pieces, piece_ends = [0], [0], [bounds[:1]]
-    for (_, flags, entsize, _), family in members.items():
-        family_sections.append(family_sections[-1] + len(family))
-        start, end = bounds[family_sections[-2:]].tolist()
-        piece_ends.append(start + _piece_ends(contents[start:end], entsize, bool(flags & elf.SHF_STRINGS)))
-        family_pieces.append(family_pieces[-1] + len(piece_ends[-1]))
-    edges = np.concatenate(piece_ends)
-    pieces = Strings(contents, edges[:-1], edges[1:] - edges[:-1])
-    return Pieces(
-        section, bounds, pieces, hash_strings(pieces), tuple(members), tuple(family_sections), tuple(family_pieces)
-    )
+    families, edges, first, first_piece = [], [bounds[:1]], 0, 0
+    for (name, flags, entsize, align), own in members.items():
+        start, end = bounds[first], bounds[last := first + len(own)]
+        edges.append(start + _piece_ends(contents[start:end], entsize, bool(flags & elf.SHF_STRINGS)))
+        key = f"merged {decode_name(name)} flags={flags:#x} size={entsize} align={align} group={group}"
+        chunk = Chunk(key, name, elf.SHT_PROGBITS, flags, align, 0, entsize)
+        families.append(Family(chunk, slice(first, last), slice(first_piece, first_piece + len(edges[-1]))))
+        first, first_piece = last, families[-1].pieces.stop
+    joined = np.concatenate(edges)
+    pieces = Strings(contents, joined[:-1], joined[1:] - joined[:-1])
+    return Pieces(section, bounds, pieces, hash_strings(pieces), tuple(families))
 
 
-def merge(batches: list[Pieces]) -> Merged:
-    """Keep the first of each family's equal pieces."""
-    shares: dict[_Family, list[tuple[int, slice, slice]]] = {}
-    for number, batch in enumerate(batches):
-        for n, family in enumerate(batch.families):
-            share = number, slice(*batch.family_sections[n : n + 2]), slice(*batch.family_pieces[n : n + 2])
-            shares.setdefault(family, []).append(share)
-    chunk_of_section = tuple(np.zeros(len(batch.section), np.int64) for batch in batches)
+def merge(batches: list[Pieces], least_step: int) -> Merged:
+    """Keep the first of each family's equal pieces. With a `least_step`, leave room as an incremental link does."""
     piece_offsets = tuple(np.zeros(len(batch.hashes), np.int64) for batch in batches)
-    chunks: list[Chunk] = []
-    for (name, flags, entsize, align), family_shares in shares.items():
-        strings = Strings.concatenate([_slice(batches[number].pieces, rows) for number, _, rows in family_shares])
-        hashes = np.concatenate([batches[number].hashes[rows] for number, _, rows in family_shares])
-        distinct_of_piece, first = intern(strings, hashes)
+    shares: dict[str, tuple[Chunk, list[tuple[Strings, Hashes, Ints]]]] = {}
+    for batch, offsets in zip(batches, piece_offsets, strict=True):
+        for family in batch.families:
+            share = _slice(batch.pieces, family.pieces), batch.hashes[family.pieces], offsets[family.pieces]
+            shares.setdefault(family.chunk.key, (family.chunk, []))[1].append(share)
+    chunks = []
+    for chunk, own in shares.values():
+        parts, hashes, results = zip(*own, strict=True)
+        distinct_of_piece, first = intern(strings := Strings.concatenate(parts), np.concatenate(hashes))
         sizes = strings.length[first]
-        bounds = bounds_of(sizes + (align - 1) & -align)
-        contents = np.zeros(bounds[-1], np.uint8)
+        bounds = bounds_of(sizes + (chunk.align - 1) & -chunk.align)
+        size = int(bounds[-1])
+        if least_step and chunk.section != b".comment":
+            size += (size_class(size, least_step) - size) // chunk.entsize * chunk.entsize
+        contents = np.zeros(size, np.uint8)
         copy_ranges(contents, bounds[:-1], strings.data, strings.start[first], sizes)
-        offsets, done = bounds[distinct_of_piece], 0
-        for number, sections, rows in family_shares:
-            chunk_of_section[number][sections] = len(chunks)
-            piece_offsets[number][rows] = offsets[done : done + rows.stop - rows.start]
-            done += rows.stop - rows.start
-        key = f"merged {len(chunks)}"
-        chunks.append(Chunk(key, name, elf.SHT_PROGBITS, flags, align, len(contents), entsize, contents=contents))
-    return Merged(tuple(chunks), chunk_of_section, piece_offsets)
+        for result, done in zip(results, accumulate(map(len, results)), strict=True):
+            result[:] = bounds.take(distinct_of_piece[done - len(result) : done])
+        chunks.append(replace(chunk, size=size, contents=contents))
+    return Merged(tuple(chunks), piece_offsets)
 
 
-def merge_alone(pieces: Pieces, least_step: int) -> Merged:
-    """Merge within one batch, and leave room. In an incremental link, an edit then moves no other batch's strings."""
-    merged, chunks = merge([pieces]), []
-    for chunk in merged.chunks:
-        assert isinstance(chunk.contents, np.ndarray)
-        room = 0 if chunk.section == b".comment" else size_class(chunk.size, least_step) - chunk.size
-        zeros = np.zeros(room - room % chunk.entsize, np.uint8)
-        chunks.append(replace(chunk, size=chunk.size + len(zeros), contents=np.append(chunk.contents, zeros)))
-    return replace(merged, chunks=tuple(chunks))
-
-
-def join_merged(batches: list[Merged]) -> Merged:
-    """Number the chunks of batches that were merged alone."""
-    chunks: list[Chunk] = []
-    chunk_of_section = []
-    for batch in batches:
-        chunk_of_section.append(batch.chunk_of_section[0] + len(chunks))
-        chunks += [replace(chunk, key=f"merged {number}") for number, chunk in enumerate(batch.chunks, len(chunks))]
-    return Merged(tuple(chunks), tuple(chunk_of_section), tuple(batch.piece_offsets[0] for batch in batches))
-
-
-def merged_sections(spans: list[Span], batches: list[Pieces], merged: Merged) -> tuple[Replaced, Mask]:
+def merged_sections(spans: list[Span], batches: list[Pieces]) -> tuple[Replaced, Mask]:
     """Return the input sections that went into each chunk, and a flag for each section that went into any."""
-    is_merged = np.zeros(spans[-1].sections.stop, np.bool_)
+    replaced, is_merged = [], np.zeros(spans[-1].sections.stop, np.bool_)
     for span, pieces in zip(spans, batches, strict=True):
-        is_merged[span.sections][pieces.section] = True
-    return [
-        (span.sections.start + pieces.section[items], merged.chunks[number].key)
-        for span, pieces, chunk_of_section in zip(spans, batches, merged.chunk_of_section, strict=True)
-        for number, items in (group_rows(chunk_of_section) if len(chunk_of_section) else ())
-    ], is_merged
+        is_merged[rows := span.sections.start + pieces.section] = True
+        replaced += [(rows[family.sections], family.chunk.key) for family in pieces.families]
+    return replaced, is_merged
 
 
-def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: Ints, offset: Ints) -> Ints:
+def translate(objects: Objects, pieces: Pieces, section: Ints, offset: Ints) -> Ints:
     """Turn offsets in a batch's merged sections into offsets in their chunks."""
+    assert pieces.offset is not None
     position_of_section = np.full(len(objects.sections.file), NONE)
     position_of_section[pieces.section] = np.arange(len(pieces.section))
     position = position_of_section.take(section)
@@ -157,21 +136,17 @@ def translate(objects: Objects, pieces: Pieces, piece_offsets: Ints, section: In
     for row in where(offset.view(np.uint64) > (end - start).view(np.uint64))[:1].tolist():
         what = f"a reference to offset {offset[row]:#x} lies outside this mergeable section"
         hint = "refer to the string or constant by a local symbol, not by the section's symbol"
-        raise LinkError(Diagnostic(place(objects, section[row]), what, hint))
+        raise LinkError(Diagnostic(place(objects, section[row]), what, hint, code="outside-merged-section"))
     start += offset
     piece = pieces.piece_at(np.minimum(start, end - 1))
-    return piece_offsets.take(piece) + (start - pieces.pieces.start.take(piece))
+    return pieces.offset.take(piece) + (start - pieces.pieces.start.take(piece))
 
 
-def move_symbols(batch: Batch, pieces: Pieces, piece_offsets: Ints) -> tuple[Ints, Ints]:
+def move_symbols(objects: Objects, pieces: Pieces) -> tuple[Ints, Ints]:
     """Return a batch's named symbols in merged sections, and their offsets in the chunks."""
-    objects, symbols = batch.objects, batch.objects.symbols
-    is_merged = np.zeros(len(objects.sections.file) + 1, np.bool_)
-    is_merged[pieces.section] = True
-    rows = where(is_merged[np.maximum(symbols.section, NONE)] & (symbols.type != elf.STT_SECTION))
-    if not len(rows):
-        return rows, rows
-    return rows, translate(objects, pieces, piece_offsets, symbols.section[rows], symbols.value[rows])
+    symbols, is_merged = objects.symbols, mask_of(pieces.section, len(objects.sections.file))
+    rows = where(lookup(is_merged, symbols.section, False) & (symbols.type != elf.STT_SECTION))
+    return rows, translate(objects, pieces, symbols.section[rows], symbols.value[rows]) if len(rows) else rows
 
 
 def _piece_ends(contents: Bytes, entsize: int, are_strings: bool) -> Ints:

@@ -6,6 +6,7 @@ as the personality routine that handles C++ exceptions. A function's own table o
 
 import struct
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from objsmith.columns.arrays import (
     Ints,
     Mask,
     distinct,
+    first_of_group,
     is_among,
     lookup,
     mask_of,
@@ -26,7 +28,7 @@ from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen, Table, replace
+from objsmith.frozen import Table, fields_of, replace
 from objsmith.linker.input.contents import read_relocations
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
@@ -49,13 +51,13 @@ class Frames(Table):
     function: Ints  # the section of that code; NONE for a CIE, and for an FDE that describes nothing
     function_offset: Ints
     pointer_kind: Column  # how the FDE points at it
-    relocations: Relocations  # all others: personality routines and LSDAs. Holders are records.
     labels: Ints  # the symbols that lie in these sections, which are rare
     label_bases: Ints  # in step: where each one's section starts in `data`
+    relocations: Relocations  # to personality routines and LSDAs. Holders are records.
 
 
-class LiveFrames(Table):
-    """The records of a batch that reach the output."""
+class LiveFrames(Frames):
+    """The same, with the records that reach the output. `relocations` has only theirs."""
 
     fdes: Ints
     cies: Ints  # one record for each distinct CIE that they use
@@ -63,50 +65,43 @@ class LiveFrames(Table):
     cie_of_fde: Ints  # position in `cies`
 
 
-class Labels(Frozen):
-    """Moves the symbols in a batch's `.eh_frame` sections, and the references to them, along with their records."""
+class PlacedFrames(LiveFrames):
+    """The same, with the records' places in the output's `.eh_frame`. Symbols among the records move with them."""
 
-    objects: Objects
-    frames: Frames
-    live: LiveFrames
-    record_offsets: Ints  # these three are in the output's `.eh_frame`
-    end: int  # of this batch's records
+    offset: Ints  # by record; meaningful for the live ones
+    bounds: tuple[int, int]  # the start and end of the records that no other batch shares
     terminator: int
 
-    def named(self) -> tuple[Ints, Ints]:
+    def moved_labels(self, objects: Objects) -> tuple[Ints, Ints]:
         """Return the named symbols, and their new offsets."""
-        rows = self.frames.labels[self.objects.symbols.type[self.frames.labels] != elf.STT_SECTION]
-        return rows, self._moved(rows, self.objects.symbols.value[rows])
+        rows = self.labels[objects.symbols.type[self.labels] != elf.STT_SECTION]
+        return rows, self._moved(objects, rows, objects.symbols.value[rows])
 
-    def addends(self, holder: Ints, symbol: Ints, addend: Ints, code_bias: Ints) -> Ints:
+    def moved_addends(self, objects: Objects, holder: Ints, symbol: Ints, addend: Ints, code_bias: Ints) -> Ints:
         """Follow references to local labels, which an assembler writes as the section's symbol plus an offset."""
-        rows = where(is_among(symbol, self.frames.labels) & (self.objects.symbols.type[symbol] == elf.STT_SECTION))
-        is_code = np.append(self.objects.sections.flags & elf.SHF_EXECINSTR != 0, False).take(holder, mode="clip")
+        rows = where(is_among(symbol, self.labels) & (objects.symbols.type[symbol] == elf.STT_SECTION))
+        is_code = np.append(objects.sections.flags & elf.SHF_EXECINSTR != 0, False).take(holder, mode="clip")
         offsets, addend = (addend + code_bias * is_code)[rows], addend.copy()
-        addend[rows] += self._moved(symbol[rows], offsets) - offsets
+        addend[rows] += self._moved(objects, symbol[rows], offsets) - offsets
         return addend
 
-    def _moved(self, symbols: Ints, offsets: Ints) -> Ints:
+    def _moved(self, objects: Objects, symbols: Ints, offsets: Ints) -> Ints:
         """A place in a record moves with it. One in a dropped record, or at a section's end, goes to the next FDE."""
-        frames, fdes, section = self.frames, self.live.fdes, self.objects.symbols.section[symbols]
-        start = np.full(len(frames.cie) + 1, NONE)
-        start[fdes] = self.record_offsets[fdes]
-        start[frames.cie[fdes]] = self.record_offsets[self.live.cies[self.live.cie_of_fde]]
-        position = frames.label_bases[frames.labels.searchsorted(symbols)] + offsets
-        record = (frames.start + frames.size).searchsorted(position, side="right")  # that holds it, or follows
-        within = position - np.append(frames.start, len(frames.data))[record]
-        is_in_record = (within >= 0) & (np.append(frames.section, NONE)[record] == section)
-        is_terminator = ~is_in_record & (offsets >= 0) & (offsets < self.objects.sections.size[section])
-        elsewhere = np.where(
-            is_terminator, self.terminator, np.append(start[fdes], self.end)[fdes.searchsorted(record)]
-        )
+        fdes, section, start = self.fdes, objects.symbols.section[symbols], np.full(len(self.cie) + 1, NONE)
+        start[fdes], start[self.cie[fdes]] = self.offset[fdes], self.offset[self.cies[self.cie_of_fde]]
+        position = self.label_bases[self.labels.searchsorted(symbols)] + offsets
+        record = (self.start + self.size).searchsorted(position, side="right")  # that holds it, or follows
+        within = position - np.append(self.start, len(self.data))[record]
+        is_in_record = (within >= 0) & (np.append(self.section, NONE)[record] == section)
+        is_terminator = ~is_in_record & (offsets >= 0) & (offsets < objects.sections.size[section])
+        next_fde = np.append(start[fdes], self.bounds[1])[fdes.searchsorted(record)]
+        elsewhere = np.where(is_terminator, self.terminator, next_fde)
         return np.where(is_in_record & (start[record] != NONE), start[record] + within, elsewhere)
 
 
 def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     """Find the records of a batch's `.eh_frame` sections and what each refers to."""
-    objects = batch.objects
-    sections = objects.sections
+    objects, sections = batch.objects, batch.objects.sections
     rows = where(is_kept & (sections.stem == EH_FRAME) & (sections.type != elf.SHT_NOBITS))
     data, bounds = join_ranges(batch.buffer.data, batch.position[rows], batch.stored_size[rows], padding=32)
     start = _walk(data, bounds.tolist())
@@ -120,9 +115,8 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
             where_ = place(objects, rows[owner[record]], start[record] - bounds[owner[record]])
             raise FormatError(Diagnostic(where_, what, DAMAGED))
 
-    refuse(
-        (start + size > bounds[owner + 1]) | (size < 12), "an unwind record is too short or passes its section's end"
-    )
+    is_cut_short = (start + size > bounds[owner + 1]) | (size < 12)
+    refuse(is_cut_short, "an unwind record is too short or passes its section's end")
     cie_start = start + CIE_POINTER - back
     cie = np.where(back == 0, NONE, np.minimum(start.searchsorted(cie_start), len(start) - 1))
     is_astray = (start[cie] != cie_start) | (back[cie] != 0) | (owner[cie] != owner)
@@ -156,37 +150,28 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     # An empty section's symbols, such as __EH_FRAME_BEGIN__, stay at the start of the whole table.
     labels = where(lookup(mask_of(rows[sections.size[rows] > 0], len(is_kept)), objects.symbols.section, False))
     bases = bounds[rows.searchsorted(objects.symbols.section[labels])]
-    return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, others, labels, bases)
+    return Frames(data, start, size, rows[owner], cie, function, function_offset, pointer_kind, labels, bases, others)
 
 
 def choose_frames(frames: Frames, is_live: Mask, definition: Ints | None) -> LiveFrames:
     """Keep the FDEs of live sections and find the distinct CIEs among theirs. `definition` is by symbol."""
     fdes = where(lookup(is_live, frames.function, False))
-    used = distinct(frames.cie[fdes])
-    relocations = frames.relocations
+    used, table = distinct(frames.cie[fdes]), frames.relocations
+    # Two CIEs can be shared if their bytes are equal, and they name the same personality routine.
     references: dict[int, list[tuple[int, ...]]] = {}
-    if len(relocations.holder):
-        own = relocations.take(where(mask_of(used, len(frames.cie))[relocations.holder]))
-        columns = (
-            own.holder,
-            own.offset,
-            own.kind,
-            own.symbol if definition is None else definition[own.symbol],
-            own.addend,
-        )
-        for record, *reference in zip(*(column.tolist() for column in columns), strict=True):
+    if len(table.holder):
+        own = table.take(where(mask_of(used, len(frames.cie))[table.holder]))
+        own = own if definition is None else replace(own, symbol=definition[own.symbol])
+        for record, *reference in zip(*(column.tolist() for column in fields_of(own)), strict=True):
             references.setdefault(record, []).append(tuple(reference))
-    data = frames.data.data
-    number_of_key: dict[object, int] = {}
-    cies: list[int] = []
-    numbers = []
-    for record, start, size in zip(used.tolist(), frames.start[used].tolist(), frames.size[used].tolist(), strict=True):
-        key = data[start + 4 : start + size].tobytes(), *references.get(record, ())
-        numbers.append(number_of_key.setdefault(key, len(cies)))
-        if numbers[-1] == len(cies):
-            cies.append(record)
-    cie_of_fde = np.array(numbers, np.int64)[used.searchsorted(frames.cie[fdes])]
-    return LiveFrames(fdes, np.array(cies, np.int64), tuple(number_of_key), cie_of_fde)
+    spans = zip(used.tolist(), frames.start[used].tolist(), frames.size[used].tolist(), strict=True)
+    keys = [(frames.data[start + 4 : start + size].tobytes(), *references.get(cie, ())) for cie, start, size in spans]
+    number_of_key = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    numbers = np.array([number_of_key[key] for key in keys], np.int64)
+    cies, cie_of_fde = first_of_group(numbers, used, len(number_of_key)), numbers[used.searchsorted(frames.cie[fdes])]
+    live = table.take(where(mask_of(np.concatenate([cies, fdes]), len(frames.cie))[table.holder]))
+    fields: list[Any] = [*fields_of(frames)[:-1], live, fdes, cies, tuple(number_of_key), cie_of_fde]
+    return LiveFrames(*fields)
 
 
 def _walk(data: Bytes, bounds: list[int]) -> Ints:

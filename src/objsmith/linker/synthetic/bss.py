@@ -1,7 +1,5 @@
 """Zero-filled room for symbols that have no input section: common symbols, and the targets of copy relocations."""
 
-from itertools import compress
-
 import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, aligned_starts, group_rows, is_among, lookup, where
@@ -39,8 +37,8 @@ class Copies(Table):
 
     blocks: tuple[BssBlock, ...]
     relocated: Ints  # one symbol a variable, which gets the copy relocation
-    # Further names for them that no object mentions: the library, its row there, and the symbol at that address.
-    extra_aliases: tuple[tuple[int, int, int], ...]
+    # One row a further name for them that no object mentions: the library, its row there, the symbol at that address.
+    aliases: Ints
 
     def records(self, targets: Targets, number: int) -> Column:
         """Return the copy relocations, whose type is `number`."""
@@ -79,7 +77,7 @@ def allocate_copies(
 ) -> Copies:
     """Give each copied variable room in `.bss`. All its names move with it, or the library would use the original."""
     if not len(slots.copied) and not len(slots.canonical):
-        return Copies((), slots.copied, ())
+        return Copies((), slots.copied, np.zeros((0, 3), np.int64))
     _check_not_protected(np.concatenate([slots.copied, slots.canonical]), names, resolution, libraries, options)
     variables: dict[bool, list[_Variable]] = {False: [], True: []}  # by whether they are read-only
     relocated, extras = [], []
@@ -99,7 +97,7 @@ def allocate_copies(
     found = names.find(libraries[number].library.names[row] for number, row, _ in extras)
     is_free = lookup(resolution.origin, found, Origin.UNUSED) == Origin.UNUSED
     blocks = tuple(_block(items, is_read_only) for is_read_only, items in variables.items() if items)
-    return Copies(blocks, np.array(relocated, np.int64), tuple(compress(extras, is_free)))
+    return Copies(blocks, np.array(relocated, np.int64), np.array(extras, np.int64).reshape(-1, 3)[is_free])
 
 
 def _aliases(library: SharedLibrary, rows: Ints) -> list[list[int]]:

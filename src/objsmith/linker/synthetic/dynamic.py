@@ -13,14 +13,12 @@ from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.model.chunks import READ_ONLY, WRITABLE, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, Outputs, OutputSection, SymbolValues
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.relocs.scan import Scan
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.dynsym import DynamicSymbols
 from objsmith.linker.synthetic.plt import PltPlan
 from objsmith.linker.synthetic.rela_dyn import RelaDyn
-from objsmith.targets.linker_abi import Linking
 from objsmith.targets.relocations import Operand
 
 _Entries = list[tuple[int, int]]  # tags and values
@@ -80,16 +78,15 @@ def text_entries(needed: Collection[LibraryUse], options: LinkOptions) -> tuple[
 def plan_dynamic(
     names: Names,
     resolution: Resolution,
-    scans: list[Scan],
+    has_text_relocations: bool,
     slots: Slots,
     dynsym: DynamicSymbols,
     plt: PltPlan,
     rela_dyn: RelaDyn,
     options: LinkOptions,
-    linking: Linking,
 ) -> Dynamic:
     """List the entries that do not depend on layout."""
-    is_shared, has_text_relocations = options.kind == "shared", any(scan.text_relocations for scan in scans)
+    is_shared, is_pie = options.kind == "shared", options.kind == "pie"
     hooks = [
         (tag, int(resolution.symbol[name]))
         for tag, name in zip((elf.DT_INIT, elf.DT_FINI), names.find((options.init, options.fini)), strict=True)
@@ -105,18 +102,14 @@ def plan_dynamic(
         elf.DT_VERNEEDNUM: dynsym.version_counts[1],
         elf.DT_RELACOUNT: rela_dyn.relative_count,
         elf.DT_FLAGS: flags,
-        elf.DT_FLAGS_1: options.dynamic_flags_1
-        | elf.DF_1_NOW * options.bind_now
-        | elf.DF_1_PIE * (options.kind == "pie"),
+        elf.DT_FLAGS_1: options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * is_pie,
     }
     # These say all by being there.
     marks = [elf.DT_DEBUG] * (not is_shared) + [elf.DT_TEXTREL] * bool(flags & elf.DF_TEXTREL)
     marks += [plt.form.dynamic_tag] if plt.form.dynamic_tag and len(plt.symbols) else []
-    if linking.variant_call:
-        bit, tag = linking.variant_call
-        marks += [tag] * bool(
-            np.count_nonzero(dynsym.symbols.records["other"][dynsym.indices(slots.plt_imports)] & bit)
-        )
+    if options.linking.variant_call:
+        bit, tag = options.linking.variant_call
+        marks += [tag] * bool((dynsym.symbols.records["other"][dynsym.indices(slots.plt_imports)] & bit).any())
     marks += [elf.DT_NULL] * (1 + options.spare_dynamic_tags)
     given = [(tag, value) for tag, value in numbers.items() if value]
     return Dynamic(dynsym.text_entries, hooks, [*given, *((tag, 0) for tag in marks)])
@@ -133,9 +126,9 @@ def fill_dynamic(dynamic: Dynamic, layout: Layout, values: SymbolValues) -> byte
     return np.array([(tag, value % 2**64) for tag, value in entries + dynamic.numbers], DYNAMIC).tobytes()
 
 
-def interpreter_chunks(outputs: Outputs, options: LinkOptions, linking: Linking) -> list[Chunk]:
+def interpreter_chunks(outputs: Outputs, options: LinkOptions) -> list[Chunk]:
     """Return `.interp`, if a dynamic output is a program that has a dynamic linker and no object names one."""
-    path = linking.interpreter if options.interpreter is None else options.interpreter
+    path = options.linking.interpreter if options.interpreter is None else options.interpreter
     if not path or options.kind == "shared" or any(output.name == b".interp" for output in outputs.sections):
         return []
     return [whole_section(".interp", elf.SHT_PROGBITS, READ_ONLY, 1, encode_name(path) + b"\0")]

@@ -2,14 +2,25 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, distinct, is_among, mask_of, stable_order, where
+from objsmith.columns.arrays import (
+    NONE,
+    Bytes,
+    Column,
+    Ints,
+    distinct,
+    group_rows,
+    is_among,
+    mask_of,
+    stable_order,
+    where,
+)
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.hash_tables import gnu_bucket_count, gnu_hash_table, gnu_hashes, sysv_hash_table
 from objsmith.elf.records import SYMBOL
 from objsmith.elf.versions import Version, encode_definitions, encode_needs
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Table, fields_of, replace
+from objsmith.frozen import Table, replace
 from objsmith.linker.input.locate import LibraryUse
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, whole_section
 from objsmith.linker.model.layout import Layout, SymbolValues
@@ -21,7 +32,7 @@ from objsmith.linker.symbols.exports import MAX_VERSIONS, Exports
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.linker.synthetic.bss import Copies
-from objsmith.linker.synthetic.symtab import SymbolList, fill_symbols
+from objsmith.linker.synthetic.symtab import SymbolList, fill_symbols, list_symbols
 
 _RELR_VERSION = b"GLIBC_ABI_DT_RELR"  # needing it stops a glibc that is too old to know DT_RELR
 
@@ -39,17 +50,6 @@ class DynamicSymbols(Table):
     def indices(self, rows: Ints) -> Ints:
         """Return the places of some symbols in the table."""
         return self.sorted_indices[self.sorted_rows.searchsorted(rows)]
-
-
-class _Entries(Table):
-    """Columns of the table, not yet in order."""
-
-    row: Ints
-    info: Column
-    other: Column
-    version: Column  # for a library's symbol, as that library numbers it
-    library: Ints
-    is_hashed: Column
 
 
 def plan_dynamic_symbols(
@@ -70,19 +70,47 @@ def plan_dynamic_symbols(
     copied = names.of_symbols(np.concatenate([slots.copied, *(block.symbol for block in copies.blocks)]))
     imported = names.of_symbols(imports[class_of_symbol[imports] >= SymbolClass.UNRESOLVED])
     listed = distinct(np.concatenate([where(exports.is_exported), imported, copied]))
-    entries = _named_entries(
-        objects, resolution, exports, slots, libraries, listed, mask_of(copied, names.count)[listed]
-    )
-    strings = _without_versions(objects, names).take(listed)
-    if copies.extra_aliases:
-        entries, strings = _with_aliases(entries, strings, copies, libraries)
+    strings, (alias_library, alias_row, alias_symbol) = _without_versions(objects, names).take(listed), copies.aliases.T
+    own = listed
+    if len(alias_row):  # an alias starts as a second entry for the name that has its address
+        own = np.append(listed, names.of_symbols(alias_symbol))
+        aliases = [libraries[number].library.names[row] for number, row in zip(alias_library, alias_row, strict=True)]
+        strings = Strings.concatenate([Strings(*strings.to_table(), strings.length), Strings.of(aliases)])
+    entries, is_copied = list_symbols(objects.symbols, resolution, 0, own[:0], own), mask_of(copied, names.count)[own]
+    info, other = entries.records["info"][1:], entries.records["other"][1:]
+    is_defined = resolution.origin[own] <= Origin.BUILTIN
+    version = np.where(is_defined, exports.version[own], elf.VER_NDX_GLOBAL)
 
-    hashed = where(entries.is_hashed)
+    # An import takes some traits from its library. The versions that it needs are numbered after the output's own.
+    library_row, first = np.append(resolution.library_row[listed], alias_row), max(len(exports.versions), 1) + 1
+    needs: list[Version] = []
+    for number, use in enumerate(libraries):
+        if len(items := where(resolution.library[own] == number)):
+            library, rows, is_alias = use.library, library_row[items], items >= len(listed)
+            info[items[is_alias]], other[items[is_alias]] = elf.STB_GLOBAL << 4 | library.type[rows[is_alias]], 0
+            weak = items[is_copied[items] & library.is_weak[rows]]
+            info[weak] = elf.STB_WEAK << 4 | info[weak] & 15
+            other[items] |= library.other[rows] & 0xFC
+            for theirs, picks in group_rows(library.version[rows]):
+                if name := library.version_names.get(theirs):
+                    needs.append(Version(first + len(needs), name, library=use.needed_name))
+                    version[items[picks]] = min(needs[-1].number, MAX_VERSIONS)
+    glibc = [need for need in needs if need.library.startswith(b"libc.so.") and need.name.startswith(b"GLIBC_2.")]
+    needs += [Version(first + len(needs), _RELR_VERSION, library=need.library) for need in glibc[:has_relr]]
+    if (count := first + len(needs)) > MAX_VERSIONS:
+        what = f"{count} versions pass ELF's limit of {MAX_VERSIONS}"
+        raise LinkError(Diagnostic("", what, "define fewer", code="limit"))
+
+    is_hashed = is_defined | is_copied
+    if len(slots.canonical):
+        # A canonical PLT entry is the function's address in all modules, so the dynamic linker must find it by name.
+        canonical = where(is_among(entries.rows, slots.canonical))
+        info[canonical], is_hashed[canonical] = info[canonical] & 0xF0 | elf.STT_FUNC, True
+    hashed = where(is_hashed)
     hashes = gnu_hashes(strings.take(hashed))
     by_bucket = stable_order(hashes % gnu_bucket_count(len(hashed)))
-    order = np.concatenate([where(~entries.is_hashed), hashed[by_bucket]])
+    order = np.concatenate([where(~is_hashed), hashed[by_bucket]])
     strings = strings.take(order)
-    version, needs = _number_needs(entries, exports, libraries, has_relr)
 
     versions = (*exports.versions, *needs)
     offset_of_text, size = {b"": 0}, 1
@@ -93,7 +121,7 @@ def plan_dynamic_symbols(
     table, offsets = strings.to_table()
     records = np.zeros(len(order) + 1, SYMBOL)
     records["name"][1:] = offsets + size
-    records["info"][1:], records["other"][1:] = entries.info[order], entries.other[order]
+    records["info"][1:], records["other"][1:] = info[order], other[order]
 
     def section(name: str, kind: int, align: int, data: int | bytes, entsize: int, link: str, info: int = 0) -> Chunk:
         return whole_section(name, kind, READ_ONLY, align, data, entsize, link, info)
@@ -120,10 +148,10 @@ def plan_dynamic_symbols(
 
     index_of_entry = np.empty(len(order), np.int64)
     index_of_entry[order] = np.arange(1, len(order) + 1)
-    by_row = entries.row[: len(listed)].argsort()
-    symbols = SymbolList(records, entries.row[order])
+    by_row = entries.rows[: len(listed)].argsort()
+    symbols = SymbolList(records, entries.rows[order])
     tags = [(tag, offset_of_text[text]) for tag, text in texts]
-    return DynamicSymbols(symbols, entries.row[by_row], index_of_entry[by_row], tags, counts, tuple(chunks))
+    return DynamicSymbols(symbols, entries.rows[by_row], index_of_entry[by_row], tags, counts, tuple(chunks))
 
 
 def fill_dynamic_symbols(dynsym: DynamicSymbols, slots: Slots, layout: Layout, values: SymbolValues) -> Bytes:
@@ -137,35 +165,6 @@ def fill_dynamic_symbols(dynsym: DynamicSymbols, slots: Slots, layout: Layout, v
     return records.view(np.uint8)
 
 
-def _named_entries(
-    objects: Objects,
-    resolution: Resolution,
-    exports: Exports,
-    slots: Slots,
-    libraries: tuple[LibraryUse, ...],
-    listed: Ints,
-    is_copied: Column,
-) -> _Entries:
-    row, library = resolution.symbol[listed], resolution.library[listed]
-    types, binding, version = resolution.type[listed], resolution.binding[listed], exports.version[listed]
-    other = objects.symbols.other[row] & 0xFC | resolution.visibility[listed]
-    is_defined = resolution.origin[listed] <= Origin.BUILTIN
-    version[~is_defined] = elf.VER_NDX_GLOBAL
-    for number, use in enumerate(libraries):
-        if len(items := where(library == number)):
-            rows = resolution.library_row[listed[items]]
-            version[items] = use.library.version[rows]
-            binding[items[is_copied[items] & use.library.is_weak[rows]]] = elf.STB_WEAK
-            other[items] |= use.library.other[rows] & 0xFC
-    is_hashed = is_defined | is_copied
-    if len(slots.canonical):
-        # A canonical PLT entry is the function's address in all modules, so the dynamic linker must find it by name.
-        is_canonical = is_among(row, slots.canonical)
-        types[is_canonical], is_hashed = elf.STT_FUNC, is_hashed | is_canonical
-    types[types == elf.STT_COMMON] = elf.STT_OBJECT
-    return _Entries(row, binding << 4 | types, other, version, library, is_hashed)
-
-
 def _without_versions(objects: Objects, names: Names) -> Strings:
     """Return the names, with "f" for "f@V"."""
     strings, versioned = names.index.strings, objects.versioned
@@ -175,46 +174,3 @@ def _without_versions(objects: Objects, names: Names) -> Strings:
     exact = names.find(base + b"@" + version for base, version in zip(versioned.base, versioned.version, strict=True))
     length[exact[exact != NONE]] = [len(base) for base in versioned.base[exact != NONE]]
     return replace(strings, length=length)
-
-
-def _with_aliases(
-    entries: _Entries, strings: Strings, copies: Copies, libraries: tuple[LibraryUse, ...]
-) -> tuple[_Entries, Strings]:
-    rows, texts = [], []
-    for number, row, symbol in copies.extra_aliases:
-        library = libraries[number].library
-        info = (elf.STB_WEAK if library.is_weak[row] else elf.STB_GLOBAL) << 4 | library.type[row]
-        rows.append((symbol, info, 0, library.version[row], number, True))
-        texts.append(library.names[row])
-    pairs = zip(fields_of(entries), zip(*rows, strict=True), strict=True)
-    joined = (np.concatenate([column, np.array(new, column.dtype)]) for column, new in pairs)
-    table, offsets = strings.to_table()
-    compact = Strings(table, offsets, strings.length)
-    return _Entries(*joined), Strings.concatenate([compact, Strings.of(texts)])
-
-
-def _number_needs(
-    entries: _Entries, exports: Exports, libraries: tuple[LibraryUse, ...], has_relr: bool
-) -> tuple[Column, list[Version]]:
-    """Number the libraries' versions that are used, after the output's own."""
-    version = entries.version.astype(np.int64)
-    items = where(entries.library != NONE)
-    keys = entries.library[items].astype(np.int64) << 16 | version[items]
-    used = distinct(keys)
-    first = max(len(exports.versions), 1) + 1
-    needs: list[Version] = []
-    numbers = []
-    for key in used.tolist():
-        use = libraries[key >> 16]
-        if name := use.library.version_names.get(key & 0xFFFF):
-            needs.append(Version(first + len(needs), name, library=use.needed_name))
-        numbers.append(needs[-1].number if name else elf.VER_NDX_GLOBAL)
-    version[items] = np.array(numbers, np.int64)[used.searchsorted(keys)]
-    if has_relr:
-        glibc = [need for need in needs if need.library.startswith(b"libc.so.") and need.name.startswith(b"GLIBC_2.")]
-        needs += [Version(first + len(needs), _RELR_VERSION, library=need.library) for need in glibc[:1]]
-    if first + len(needs) > MAX_VERSIONS:
-        raise LinkError(
-            Diagnostic("", f"{first + len(needs)} versions pass ELF's limit of {MAX_VERSIONS}", "define fewer")
-        )
-    return version, needs

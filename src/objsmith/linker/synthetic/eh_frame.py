@@ -1,6 +1,7 @@
 """The output's `.eh_frame`: shared CIEs, the live FDEs, a terminator; and its search table, `.eh_frame_hdr`."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -9,14 +10,13 @@ from objsmith.columns.arrays import Bytes, Ints, bounds_of, group_rows
 from objsmith.columns.buffers import at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Table
+from objsmith.frozen import Table, fields_of
 from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
 from objsmith.linker.model.describe import place
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Batch
 from objsmith.linker.relocs.scan import ScannedBatch
-from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, Frames, Labels, LiveFrames
+from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, LiveFrames, PlacedFrames
 from objsmith.linking.relocate import field_values, misfits, store
 from objsmith.linking.size_classes import size_class
 from objsmith.targets.model import Unwinding
@@ -30,46 +30,35 @@ _END = "end of .eh_frame"  # the chunk that holds the PLT's records and the term
 class FramePlan(Table):
     """Where records go in the section."""
 
-    record_offsets: list[Ints]  # by batch and record; meaningful for the live ones
-    record_bounds: list[tuple[int, int]]  # by batch: the start and end of the records that no other batch shares
+    batches: list[PlacedFrames]
     end: int  # of the inputs' records
     plt_records: bytes  # they come next: an FDE for the PLT, after its CIE if that is new
     plt_fde: int
-    fde_count: int
-    labels: list[Labels | None]  # by batch, if it has symbols in its `.eh_frame` sections
 
 
 def plan_frames(
-    batches: list[Batch],
-    all_frames: list[Frames],
-    live_frames: list[LiveFrames],
-    plt_rules: bytes | None,
-    unwinding: Unwinding,
-    steps: Sequence[int],
+    tables: list[LiveFrames], plt_rules: bytes | None, unwinding: Unwinding, steps: Sequence[int]
 ) -> FramePlan:
     """Put each distinct CIE first, since an FDE can only point backwards.
 
     In an incremental link `steps` are not 0. Each batch then has CIEs of its own, and room after its records.
     """
-    tables, is_incremental = list(zip(all_frames, live_frames, strict=True)), any(steps)
-    record_offsets = [np.zeros(len(frames.cie), np.int64) for frames, _ in tables]
-    end, record_bounds = 0, []
-    for numbers in [[number] for number in range(len(tables))] if is_incremental else [list(range(len(tables)))]:
+    offsets, is_incremental = [np.zeros(len(frames.cie), np.int64) for frames in tables], any(steps)
+    batches, end, bounds = list(zip(tables, offsets, steps, strict=True)), 0, []
+    for group in [[batch] for batch in batches] if is_incremental else [batches]:
         offset_of_cie: dict[object, int] = {}
         start = end
-        for number in numbers:
-            frames, live = tables[number]
-            for record, key in zip(live.cies.tolist(), live.cie_keys, strict=True):
+        for frames, offset, _ in group:
+            for record, key in zip(frames.cies.tolist(), frames.cie_keys, strict=True):
                 if key not in offset_of_cie:
                     offset_of_cie[key], end = end, end + align_up(int(frames.size[record]), 4)
-                record_offsets[number][record] = offset_of_cie[key]
-        for number in numbers:
-            frames, live = tables[number]
-            edges = bounds_of(frames.size[live.fdes] + 3 & ~3) + end
-            record_offsets[number][live.fdes], end = edges[:-1], int(edges[-1])
-            if is_incremental and end > start:
-                end = start + size_class(end - start, steps[number])
-            record_bounds.append((start if is_incremental else int(edges[0]), end))
+                offset[record] = offset_of_cie[key]
+        for frames, offset, step in group:
+            edges = bounds_of(frames.size[frames.fdes] + 3 & ~3) + end
+            offset[frames.fdes], end = edges[:-1], int(edges[-1])
+            if step and end > start:
+                end = start + size_class(end - start, step)
+            bounds.append((start if step else int(edges[0]), end))
     plt_records, fde_offset = b"", 0
     if plt_rules:
         factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor) + bytes([unwinding.return_column])
@@ -78,43 +67,41 @@ def plan_frames(
         fde_offset = end + len(cie) * (cie_offset == end)
         fde = _record((fde_offset + CIE_POINTER - cie_offset).to_bytes(4, "little") + bytes(9) + plt_rules)
         plt_records = cie[: fde_offset - end] + fde
-    labels = [
-        Labels(batch.objects, frames, live, offsets, bounds[1], end + len(plt_records)) if len(frames.labels) else None
-        for batch, (frames, live), offsets, bounds in zip(batches, tables, record_offsets, record_bounds, strict=True)
-    ]
-    count = sum(len(live.fdes) for live in live_frames) + bool(plt_rules)
-    return FramePlan(record_offsets, record_bounds, end, plt_records, fde_offset, count, labels)
+    places = zip(tables, offsets, bounds, repeat(end + len(plt_records)))
+    placed = [PlacedFrames(*fields_of(frames), *rest) for frames, *rest in places]
+    return FramePlan(placed, end, plt_records, fde_offset)
 
 
 def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:
     """Size the two sections."""
     end = Chunk(_END, b".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 4, len(plan.plt_records) + _TERMINATOR_SIZE)
-    header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * plan.fde_count)
+    count = sum(len(frames.fdes) for frames in plan.batches) + bool(plan.plt_records)
+    header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * count)
     return [whole_section(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, plan.end), end, *[header] * has_header]
 
 
-def copy_records(out: Bytes, frames: Frames, live: LiveFrames, offset_of_record: Ints) -> Ints:
+def copy_records(out: Bytes, frames: PlacedFrames) -> Ints:
     """Copy a batch's live records and link each FDE to its CIE. Return the FDEs' offsets."""
     words = at_every_byte(out, "<u4")
-    rows = np.concatenate([live.cies, live.fdes])
-    size, start = frames.size[rows], offset_of_record[rows]
+    rows = np.concatenate([frames.cies, frames.fdes])
+    size, start = frames.size[rows], frames.offset[rows]
     copy_ranges(out, start, frames.data, frames.start[rows], size)
     words[start] = (size + 3 & ~3) - 4
-    fde_start: Ints = start[len(live.cies) :]
-    words[fde_start + CIE_POINTER] = fde_start + CIE_POINTER - start[live.cie_of_fde]
+    fde_start: Ints = start[len(frames.cies) :]
+    words[fde_start + CIE_POINTER] = fde_start + CIE_POINTER - start[frames.cie_of_fde]
     return fde_start
 
 
 def write_records(image: Bytes, batch: ScannedBatch, layout: Layout, kinds: Kinds) -> None:
     """Write a batch's records, but for personality and LSDA pointers, which are ordinary relocations."""
-    frames, fdes = batch.frames, batch.live_frames.fdes
+    frames, fdes = batch.frames, batch.frames.fdes
     if not len(fdes):
         return
     table, function = layout.chunks[".eh_frame"], _function_addresses(batch, layout)
     out = image[table.offset : table.offset + table.size]
-    start = copy_records(out, frames, batch.live_frames, batch.record_offsets)
+    start = copy_records(out, frames)
     # The last FDE covers any room that follows it: zeros are DW_CFA_nop.
-    at_every_byte(out, "<u4")[start[-1]] = batch.record_bounds[1] - start[-1] - 4
+    at_every_byte(out, "<u4")[start[-1]] = frames.bounds[1] - start[-1] - 4
     for kind, items in group_rows(frames.pointer_kind[fdes]):
         pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
         values = field_values(pointer, function[items], table.address + offsets)
@@ -130,7 +117,7 @@ def fill_frames(plan: FramePlan, batches: list[ScannedBatch], layout: Layout) ->
         return {}
     address, end = layout.chunks[".eh_frame"].address, bytearray(plan.plt_records + bytes(_TERMINATOR_SIZE))
     functions = [_function_addresses(batch, layout) for batch in batches]
-    records = [batch.record_offsets.take(batch.live_frames.fdes) for batch in batches]
+    records = [frames.offset.take(frames.fdes) for frames in plan.batches]
     if plan.plt_records:
         plt, field = layout.chunks[".plt"], plan.plt_fde + FUNCTION_POINTER
         fields = np.array([plt.address - (address + field), plt.size])
@@ -147,7 +134,7 @@ def fill_frames(plan: FramePlan, batches: list[ScannedBatch], layout: Layout) ->
 
 
 def _function_addresses(batch: ScannedBatch, layout: Layout) -> Ints:
-    frames, fdes = batch.frames, batch.live_frames.fdes
+    frames, fdes = batch.frames, batch.frames.fdes
     return layout.address[batch.span.sections].take(frames.function.take(fdes)) + frames.function_offset.take(fdes)
 
 
@@ -171,4 +158,5 @@ def _record(body: bytes) -> bytes:
 
 def _out_of_reach(where: str, function: int, table: int) -> LinkError:
     what = f"code at {function:#x} is over 2 GiB from the unwind tables at {table:#x}"
-    return LinkError(Diagnostic(where, what, "move the sections closer, or compile that code without unwind tables"))
+    hint = "move the sections closer, or compile that code without unwind tables"
+    return LinkError(Diagnostic(where, what, hint, code="out-of-reach"))

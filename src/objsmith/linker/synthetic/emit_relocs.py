@@ -41,7 +41,7 @@ class EmittedRelocations(Frozen):
                 symbol, number = targets.definition[batch.span.symbols][fixups.symbol], kinds.numbers[fixups.kind]
                 places, addend = address[fixups.holder] + fixups.offset, fixups.addend + bias[symbol]
                 groups.append((output[fixups.holder], rela_records(places, number, index[symbol], addend)))
-            frames, fdes = batch.frames, batch.live_frames.fdes
+            frames, fdes = batch.frames, batch.frames.fdes
             holder, function = len(address) - len(frames.cie) + fdes, frames.function[fdes]
             addend = address[function] + frames.function_offset[fdes] - base[output[function]]
             places, number = address[holder] + FUNCTION_POINTER, kinds.numbers[frames.pointer_kind[fdes]]
@@ -64,7 +64,7 @@ def plan_emitted_relocations(
     sizes = np.zeros(len(number_of_key), np.int64)
     for batch in batches:
         holders = [fixups.holder for fixups in _abi_fixups(batch, kinds)]
-        holders.append(len(batch.input.position) + batch.live_frames.fdes)
+        holders.append(len(batch.input.position) + batch.frames.fdes)
         sizes += RELA.itemsize * np.bincount(_holder_outputs(batch, output)[np.concatenate(holders)], None, len(sizes))
     flags = elf.SHF_INFO_LINK
     tables = [

@@ -55,15 +55,11 @@ def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, types: DynamicTy
         is_number = (classes == SymbolClass.ABSOLUTE) | (classes == SymbolClass.BOUND) | (classes == SymbolClass.ABSENT)
         is_number &= run.operand == Operand.GOT_SLOT
         for step, (imported, value, relocation) in enumerate(recipes[run.operand]):
-            cases: list[tuple[Column, _Value, int]]
-            cases = [
-                (is_import, "import", imported),
-                (is_number, value, 0),
-                (~is_import & ~is_number, value, relocation),
-            ]
-            for mask, what, how in cases:
+            for mask, how in ((is_import, imported), (is_number, 0), (~is_import & ~is_number, relocation)):
                 if np.count_nonzero(mask):
-                    words.append(Words(first[mask] + step, run.symbols[mask], what, how))
+                    words.append(
+                        Words(first[mask] + step, run.symbols[mask], "import" if mask is is_import else value, how)
+                    )
     return Got(tuple(words), whole_section(".got", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slots.got_count, entsize=8))
 
 

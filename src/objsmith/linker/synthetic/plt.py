@@ -78,7 +78,8 @@ def fill_plt(plan: PltPlan, layout: Layout, value: Ints, import_indices: Ints, t
         contents[".plt.sec"], misses = fill_template(plan.form.call, entry_addresses(plan, layout), slot=slots)
     if np.count_nonzero(header_misses) or np.count_nonzero(misses):
         what = f".plt at {start:#x} cannot reach .got.plt at {got.address:#x}"
-        raise LinkError(Diagnostic("", what, "make the code and read-only data smaller, or move the sections closer"))
+        hint = "make the code and read-only data smaller, or move the sections closer"
+        raise LinkError(Diagnostic("", what, hint, code="out-of-reach"))
     imports, relocated = plan.ifuncs.start, plan.ifuncs.stop
     targets = value[plan.symbols]
     targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset

@@ -15,7 +15,7 @@ from objsmith.linker.model.chunks import Chunk, Contents, whole_section
 from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
 from objsmith.linker.model.layout_rules import OutputKey
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects
+from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects, Symbols
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
@@ -26,10 +26,10 @@ _TEMPORARY_PREFIX = int.from_bytes(b".L", "little")
 
 
 class SymbolList(Table):
-    """A symbol table before layout."""
+    """A symbol table before layout: the null symbol, perhaps symbols for output sections, and then input symbols."""
 
-    records: Column  # with names, types and visibilities; the last ones are those of `rows`
-    rows: Ints  # the input symbols that give the values
+    records: Column  # with names, types and visibilities
+    rows: Ints  # the input symbols, which give the last records their values
 
 
 class SymbolTable(Table):
@@ -72,7 +72,7 @@ def plan_symbol_table(
     """List local symbols by file, then globals that became local, then the others."""
     symbols, origin = objects.symbols, resolution.origin
     is_placed = lookup(is_live, symbols.section, False) | (symbols.section == ABSOLUTE)
-    locals_ = local_symbols(objects, is_placed, is_selected, options)
+    locals_ = _local_symbols(objects, is_placed, is_selected, options)
     is_listed = np.where(origin == Origin.OBJECT, lookup(is_placed, resolution.symbol, False), origin <= Origin.BUILTIN)
     if options.retained is not None:
         is_listed &= mask_of(names.find(options.retained), names.count + 1)[:-1]  # the extra flag takes the NONE rows
@@ -84,37 +84,48 @@ def plan_symbol_table(
     # An input's null symbol serves as its row.
     divider = where((symbols.section[:1] == UNDEFINED) & (symbols.name_length[:1] == 0) & (len(demoted) > 0))
     locals_ = np.concatenate([locals_, divider])
-    rows = np.concatenate([locals_, resolution.symbol[listed]])
 
-    strings = names_as_written(objects, names, resolution, is_selected).take(listed)
-    local_names = objects.symbol_names(locals_)
-    null = np.zeros(1, np.int64)  # a string table starts with the empty name
-    starts, lengths = [null, local_names.start, strings.start], [null, local_names.length, strings.length]
-    table, offsets = Strings(objects.pool, np.concatenate(starts), np.concatenate(lengths)).to_table()
-    if len(table) >= 1 << 32:
-        raise LinkError(Diagnostic("", "the symbols' names pass ELF's limit of 4 GiB", "strip them with -s"))
-    binding = resolution.binding[listed]
-    binding[: len(demoted)] = elf.STB_LOCAL
-    types = resolution.type[listed]
-    types[types == elf.STT_COMMON] = elf.STT_OBJECT
-    first = 1 + len(described)
-    records = np.zeros(first + len(rows), SYMBOL)
-    records["info"][1:first] = elf.STT_SECTION
-    records["name"][first:] = offsets[1:]
-    records["info"][first:] = np.concatenate([symbols.type[locals_], binding << 4 | types])
+    table = list_symbols(symbols, resolution, len(described), locals_, listed)
+    strings, offsets = list_names(objects, names, resolution, is_selected, 1, locals_, listed).to_table()
+    if len(strings) >= 1 << 32:
+        what = "the symbols' names pass ELF's limit of 4 GiB"
+        raise LinkError(Diagnostic("", what, "strip them with -s", code="limit"))
+    table.records["name"][1 + len(described) :] = offsets[1:]
+    info, end = table.records["info"], 1 + len(described) + len(locals_)
+    info[end - len(divider) : end] = elf.STT_FILE
+    info[end : end + len(demoted)] &= 15  # STB_LOCAL
+    size, first_global = table.records.nbytes, end + len(demoted)
+    records = whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, size, SYMBOL.itemsize, ".strtab", first_global)
+    return SymbolTable(table, described, (records, whole_section(".strtab", elf.SHT_STRTAB, 0, 1, strings)))
+
+
+def list_symbols(symbols: Symbols, resolution: Resolution, sections: int, locals_: Ints, listed: Ints) -> SymbolList:
+    """List so many section symbols, then some local symbols, then the definitions of the names in `listed`."""
+    rows = np.concatenate([locals_, resolution.symbol[listed]])
+    records = np.zeros(1 + sections + len(rows), SYMBOL)
+    info = resolution.binding[listed] << 4 | resolution.type[listed]
+    records["info"][1:] = np.concatenate([np.full(sections, elf.STT_SECTION, np.uint8), symbols.type[locals_], info])
     other = symbols.other[rows]
     other[len(locals_) :] = other[len(locals_) :] & 0xFC | resolution.visibility[listed]
-    records["other"][first:] = other
-    records["info"][first + len(locals_) - len(divider) : first + len(locals_)] = elf.STT_FILE
-    first_global = first + len(locals_) + len(demoted)
-    chunks = (
-        whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
-        whole_section(".strtab", elf.SHT_STRTAB, 0, 1, table),
-    )
-    return SymbolTable(SymbolList(records, rows), described, chunks)
+    records["other"][1 + sections :] = other
+    return SymbolList(records, rows)
 
 
-def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:
+def list_names(
+    objects: Objects, names: Names, resolution: Resolution, is_selected: Mask, empty: int, locals_: Ints, listed: Ints
+) -> Strings:
+    """Return so many empty names, then those of `list_symbols`, with any default version that resolution cut off."""
+    symbols, start, length = objects.symbols, names.index.strings.start, names.index.strings.length
+    if len(rows := objects.versioned.symbol[objects.versioned.is_default]):
+        rows = rows[symbols.coincide(rows, resolution.definition[rows]) & is_selected[symbols.file[rows]]]
+        start, length, numbers = start.copy(), length.copy(), names.of_symbols(rows)
+        start[numbers], length[numbers] = symbols.name[rows], symbols.name_length[rows]
+    start = np.concatenate([np.zeros(empty, np.int64), symbols.name[locals_], start[listed]])
+    length = np.concatenate([np.zeros(empty, np.int64), symbols.name_length[locals_], length[listed]])
+    return Strings(objects.pool, start, length)
+
+
+def _local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:
     """Return the local symbols worth keeping, of those that have a place in the output."""
     symbols = objects.symbols
     if options.discard == "all":
@@ -132,17 +143,6 @@ def local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options:
     return rows[is_wanted]
 
 
-def names_as_written(objects: Objects, names: Names, resolution: Resolution, is_selected: Mask) -> Strings:
-    """Return all names, with the default versions that were cut off to resolve them."""
-    symbols, strings = objects.symbols, names.index.strings
-    if not len(rows := objects.versioned.symbol[objects.versioned.is_default]):
-        return strings
-    rows = rows[symbols.coincide(rows, resolution.definition[rows]) & is_selected[symbols.file[rows]]]
-    start, length, numbers = strings.start.copy(), strings.length.copy(), names.of_symbols(rows)
-    start[numbers], length[numbers] = symbols.name[rows], symbols.name_length[rows]
-    return Strings(objects.pool, start, length)
-
-
 def fill_symbol_table(symtab: SymbolTable, layout: Layout, values: SymbolValues) -> Contents:
     """Return the sections that depend on addresses."""
     records, extension = fill_symbols(symtab.symbols, values, layout, symtab.described)
@@ -157,14 +157,16 @@ def fill_symbols(
     first = len(records) - len(symbols.rows)
     index = np.zeros(len(records), np.int64)
     index[first:] = values.index.take(symbols.rows)
-    index[records["info"] == elf.STT_FILE] = ABSOLUTE_INDEX
+    types = records["info"] & 15
+    index[types == elf.STT_FILE] = ABSOLUTE_INDEX
+    records["info"][where(types == elf.STT_COMMON)] ^= elf.STT_COMMON ^ elf.STT_OBJECT  # it has room by now
     records["value"][first:] = values.value.take(symbols.rows)
     records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
     if described:
         sections = list(map(layout.by_key().__getitem__, described))
         index[1:first] = [section.index for section in sections]
         records["value"][1:first] = [section.address % 2**64 for section in sections]
-    thread_local = where((records["info"] & 15 == elf.STT_TLS) & (index > 0))
+    thread_local = where((types == elf.STT_TLS) & (index > 0))
     records["value"][thread_local] -= np.uint64(layout.landmarks["tls"] % 2**64)
     is_extended = index >= elf.SHN_LORESERVE
     records["shndx"] = np.where(index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index))
