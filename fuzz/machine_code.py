@@ -25,7 +25,7 @@ def check(data: bytes) -> None:
     """Read `data` as that byte and a function."""
     first, code = int.from_bytes(data[:1]), np.frombuffer(data[1:], np.uint8)
     decoded = decode(_TARGETS[first % 3], code, np.array([0]), np.array([len(code)]))
-    has_handler = np.array([first % 2 == 1])
-    derived = follow(decoded, np.ones(1, np.bool_), None, has_handler)
+    handlers = {0: None} if first % 2 else {}
+    derived = follow(decoded, np.ones(1, np.bool_), None, handlers)
     assert len(derived.rows.function) + len(derived.declined) == 1
-    assert not follow(decoded, np.zeros(1, np.bool_), derived.rows, has_handler).findings
+    assert not follow(decoded, np.zeros(1, np.bool_), derived.rows, handlers).findings

@@ -135,7 +135,9 @@ def test_derived_rows_are_right_at_every_instruction(machine, target, table, tmp
         (X86, "sub rsp, 4; mov [rsp - 8], rbx; xor ebx, ebx; mov rbx, [rsp - 8]; add rsp, 4; ret", "cannot express"),
         (X86, "test edi, edi; jz 1f; jmp rsi; 1: push rax; jmp rdx; jmp g", "fits more than one frame"),
         (ARM, "bl g; b g", "the return address is overwritten"),
-        (ARM, "pacibsp; autibsp; ret", "not known"),
+        (ARM, "paciaz; autiaz; ret", "not known"),
+        (ARM, "cbz x0, 1f; pacibsp; autibsp; ret; 1: paciasp; retaa", "both keys"),
+        (ARM, "sub sp, sp, 16; paciasp; autiasp; add sp, sp, 16; ret", "as no unwinder expects"),
         (ARM, "cbz x0, 1f; paciasp; 1: b g", "signed on only some paths"),
         (ARM, "addvl sp, sp, -1; addvl sp, sp, 1; ret", "there is no frame pointer"),
     ],
@@ -205,7 +207,7 @@ def test_random_bytes_are_declined_or_derived_without_an_error(target):
     rng = np.random.default_rng(5)
     size = rng.integers(0, 40, 3000)
     code = decode(target, rng.integers(0, 256, size.sum(), np.uint8), size.cumsum() - size, size)
-    followed = follow(code, np.ones(len(size), bool), None, rng.random(len(size)) < 0.5)
+    followed = follow(code, np.ones(len(size), bool), None, dict.fromkeys(range(0, len(size), 2)))
     assert sorted([*followed.rows.function.tolist(), *followed.declined]) == list(range(len(size)))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from objsmith import ObjectWriter, read_unwind
 from objsmith.code.files import batches_of, elf_subject
+from objsmith.code.records import handlers_of
 from objsmith.code.unwinding import Rows, follow
 from objsmith.dwarf.frame_reader import read_records
 from objsmith.dwarf.operation import Kind, pack, unpack
@@ -53,7 +54,7 @@ class Functions:
     def derive(self):
         functions = []
         for records, code in self.batches:
-            followed = follow(code, np.ones(len(records), bool), None, np.array([one.has_lsda for one in records]))
+            followed = follow(code, np.ones(len(records), bool), None, handlers_of(records))
             codes = [
                 code.data[start : start + one.size].tobytes() for start, one in zip(code.bounds, records, strict=False)
             ]
@@ -84,7 +85,7 @@ class Functions:
         rows = [record.rows for record in records] if rows is None else rows
         flat = np.array([row for part in rows for row in part], np.int64).reshape(-1, 2)
         given = Rows(np.arange(len(rows)), np.array([len(part) for part in rows]), flat[:, 0], flat[:, 1])
-        followed = follow(code, np.zeros(len(rows), bool), given, np.array([one.has_lsda for one in records]))
+        followed = follow(code, np.zeros(len(rows), bool), given, handlers_of(records))
         return {finding.function: finding for finding in followed.findings}
 
 

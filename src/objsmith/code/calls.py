@@ -20,7 +20,7 @@ def bad_calls(inference: Inference) -> list[Fault]:
             faults.append(
                 Fault(node, f"the stack pointer is {-frame.depth % alignment} bytes off a multiple of {alignment}")
             )
-        elif (room := frame.save_area(forms.machine.stack_pointer)[0]) in range(home):
+        elif (room := min(frame.saved.values(), default=0) - frame.values[forms.machine.stack_pointer]) in range(home):
             faults.append(
                 Fault(node, f"the callee may overwrite {home} bytes above the stack pointer, and {room} are free")
             )

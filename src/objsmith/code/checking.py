@@ -5,7 +5,7 @@ still holds. So a rule is judged by what it would yield, and is wrong only where
 """
 
 from collections.abc import Container, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from objsmith.code.deriving import SAME, describe, style_of
@@ -44,7 +44,7 @@ def _compare(interpreter: Interpreter, frame: Frame, given: Given) -> list[tuple
     rules = given.state.registers
     if rules.get(names[forms.return_address], SAME).kind == "undefined" or names[interpreter.stack_pointer] in rules:
         return []  # the rows end the stack here, or describe another one
-    return sorted(_mismatches(interpreter, frame, given.state), key=lambda found: found[0])
+    return sorted(_mismatches(interpreter, frame, given), key=lambda found: found[0])
 
 
 def _number(interpreter: Interpreter, name: str | None) -> int:
@@ -57,8 +57,8 @@ def _cfa_expression(interpreter: Interpreter, state: State) -> Expression | None
     return parse_expression(state.cfa.expression)
 
 
-def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterator[tuple[int, int]]:
-    names, forms = interpreter.names, interpreter.forms
+def _mismatches(interpreter: Interpreter, frame: Frame, given: Given) -> Iterator[tuple[int, int]]:
+    names, forms, state = interpreter.names, interpreter.forms, given.state
     numbers = forms.target.unwinding.registers
     if cfa := _cfa_expression(interpreter, state):
         value = frame.values.get(cfa.register)
@@ -69,7 +69,7 @@ def _mismatches(interpreter: Interpreter, frame: Frame, state: State) -> Iterato
                 yield _NOTHING, _THE_CFA
         else:
             yield _NO_FAULT if base_of(value) == entry_value(cfa.register) else _AN_IGNORED_MOVE, _THE_CFA
-    if frame.is_signed is not None and frame.is_signed != state.is_return_signed:
+    if frame.key is not None and frame.key != given.key * state.is_return_signed:
         yield _NOTHING, _THE_SIGNATURE
     for register in dict.fromkeys([*forms.preserved, *(numbers.get(name, NONE) for name in state.registers)]):
         if register not in forms.bit_of_register and register not in forms.machine.general_registers:
@@ -108,8 +108,8 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     start = next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0)
     if not found or (start in found and not _is_entered_by_call(inference, found)):
         return None
-    trust, changed = _trust_by_root(inference, rules), _changed_registers(graph)
-    saved_unseen = set()
+    trust, changed = _trust_by_root(inference, rules), cache(partial(_is_changed_anywhere, graph))
+    saved_unseen, excused = set(), set()
     for step, mismatches in found.items():
         root = inference.root_of[step]
         if root in inference.call_of_root and root <= step < graph.landing(root - 1):  # padding after a call
@@ -120,10 +120,13 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
             if needs == _EVERY_WAY_IN and (register in saved_unseen or _follows_unseen_save(inference, step, register)):
                 saved_unseen.add(register)
                 continue
-            if needs == _A_CHANGE and register not in changed:
-                continue
+            if needs == _A_CHANGE:
+                is_change = _is_change(inference, rules, step, register)
+                if not (is_change or (is_change is None and (step - 1, register) not in excused and changed(register))):
+                    excused.add((step, register))
+                    continue
             if needs != _AN_IGNORED_MOVE or _ignores_move(inference, rules, step):
-                return _explain(inference, rules[step].state, step, register)
+                return _explain(inference, rules[step], step, register)
     return None
 
 
@@ -142,6 +145,7 @@ def _is_entered_by_call(inference: Inference, mismatched: Container[int]) -> boo
 def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:
     """Return for each trial the most demanding mismatch that its frames can prove, or NONE."""
     trust, borne_out = {0: _EVERY_WAY_IN}, inference.borne_out()
+    landing_pads = set(inference.graph.outline.landing_pads.values())
     calling = {root for step, root in inference.root_of.items() if inference.graph.traits[step] & CALLS}
     for root in filter(None, dict.fromkeys(inference.root_of.values())):  # each comes after the one that leads to it
         call = inference.call_of_root.get(root)
@@ -150,33 +154,48 @@ def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:
             is_unchanged = rules[call] is rules[inference.graph.landing(call)]
             own = _EVERY_WAY_IN if is_unchanged else _A_CHANGE if root in borne_out else NONE
             trust[root] = min(own, trust[inference.root_of[call]])
-        elif inference.fault or not inference.has_hidden_entries:
+        elif inference.fault or not (inference.has_hidden_entries or root in landing_pads):
             trust[root] = NONE
         elif root in borne_out:
             trust[root] = _A_CHANGE
         else:  # a landing pad calls, which tells it from data
-            trust[root] = _NO_FAULT if inference.has_handler and root in calling else NONE
+            trust[root] = _NO_FAULT if root in landing_pads or (inference.has_handler and root in calling) else NONE
     return trust
 
 
-def _changed_registers(graph: Graph) -> set[int]:
-    """Return the registers that a function writes, other than by loading them from its frame."""
+def _is_change(inference: Inference, rules: list[Given], step: int, register: int) -> bool | None:
+    """Tell whether the instruction before a step proves a register changed; None if it does not write it."""
+    graph, name = inference.graph, inference.graph.interpreter.names[register]
+    if step - 1 not in inference.frames or register not in written_registers(graph.form_at(step - 1)):
+        return None
+    # A rule that changes here says that the instruction brings the caller's value back, by a way that we do not track.
+    is_restored = inference.frames[step - 1].values.get(register) is None and name in rules[step - 1].state.registers
+    return not is_restored and not graph.outline.may_keep_value(step - 1)
+
+
+def _is_changed_anywhere(graph: Graph, register: int) -> bool:
+    """Tell whether a function changes a register, other than by loading it from its frame."""
     forms = graph.interpreter.forms
-    bases = {forms.machine.stack_pointer, *graph.bases}
-    changed = {forms.return_address}
-    for form in map(forms.all.__getitem__, set(graph.outline.form)):
-        others = [one for one in form.effects if one.action is not Action.LOAD or one.source not in bases]
-        changed.update(written_registers(form._replace(effects=tuple(others))))
-    return changed
+    bases, writing = {forms.machine.stack_pointer, *graph.bases}, set()
+    for number in set(graph.outline.form):
+        others = [one for one in forms.all[number].effects if one.action is not Action.LOAD or one.source not in bases]
+        if register in written_registers(forms.all[number]._replace(effects=tuple(others))):
+            writing.add(number)
+    steps = (step for step, number in enumerate(graph.outline.form) if number in writing)
+    return register == forms.return_address or not all(map(graph.outline.may_keep_value, steps))
 
 
 def _follows_unseen_save(inference: Inference, step: int, register: int) -> bool:
-    """Tell whether the instruction before a step may have saved a register by a way that we do not track."""
+    """Tell whether the instruction before a step may have put a register in its slot by a way that we do not track."""
     forms, before = inference.graph.interpreter.forms, inference.frames.get(step - 1)
-    if not before or any(register in frame.saved for frame in inference.frames.values()):
+    if not before:
         return False
-    form = forms.all[inference.graph.outline.form[step - 1]]
-    stores = [effect for effect in form.effects if effect.action is Action.STORE]
+    value, form = entry_value(register), inference.graph.form_at(step - 1)
+    # A store that we take at its widest may have missed the slot, or left in it what it held.
+    is_lost_here = value in before.slots.values() and value not in inference.frames[step].slots.values()
+    if not is_lost_here and any(register in frame.saved for frame in inference.frames.values()):
+        return False
+    stores = [effect for effect in form.effects if effect.action in (Action.STORE, Action.FILL)]
     if not stores:  # such as a store with an index
         return form.flow is Flow.NEXT and not form.effects and not form.overwritten
     is_plain = all(one.register in forms.machine.general_registers and one.source in before.values for one in stores)
@@ -188,20 +207,23 @@ def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:
     interpreter, state, before = inference.graph.interpreter, rules[step].state, inference.frames.get(step - 1)
     if not before or rules[step - 1].state.cfa != state.cfa or _compare(interpreter, before, rules[step - 1]):
         return False
-    cfa, form = _cfa_expression(interpreter, state), interpreter.forms.all[inference.graph.outline.form[step - 1]]
-    if not cfa or cfa.register not in written_registers(form):
+    outline, cfa, form = inference.graph.outline, _cfa_expression(interpreter, state), inference.graph.form_at(step - 1)
+    if not cfa or cfa.register not in written_registers(form) or outline.may_keep_value(step - 1):
         return False
+    alignment = interpreter.forms.machine.call_alignment
+    if form.name == "and" and -alignment <= outline.operand[step - 1] < 0 and before.depth % alignment == 0:
+        return False  # the stack pointer has that alignment already
     # A stack pointer that comes from memory or from another register could have the value that it had.
     effects = [effect for effect in form.effects if effect.register == cfa.register]
     is_copy = any(one.action is Action.LOAD or one.source != cfa.register for one in effects)
     return not (is_copy and cfa.register == interpreter.stack_pointer)
 
 
-def _explain(inference: Inference, state: State, step: int, register: int) -> Mismatch:
-    interpreter, frame = inference.graph.interpreter, inference.frames[step]
+def _explain(inference: Inference, given: Given, step: int, register: int) -> Mismatch:
+    interpreter, frame, state = inference.graph.interpreter, inference.frames[step], given.state
     if register == _THE_SIGNATURE:
-        words = "unsigned", "signed"
-        return Mismatch(step, "ra_sign_state", words[state.is_return_signed], words[not state.is_return_signed])
+        words = "unsigned", "signed", "signed with the B key, by cfi.b_key_frame()"
+        return Mismatch(step, "ra_sign_state", words[given.key * state.is_return_signed], words[frame.key or 0])
     style = style_of(inference)
     if register == _THE_CFA:
         base = _number(interpreter, state.cfa.register)

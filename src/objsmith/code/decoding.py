@@ -141,9 +141,18 @@ class Instructions(Frozen):
                 pending.append(row + 1)
         return reached
 
+    def bytes_of(self, row: int) -> bytes:
+        """Return an instruction's bytes."""
+        return self.data[self.start[row] : self.start[row + 1]].tobytes()
+
+    def has_immediate(self, row: int) -> bool:
+        """Tell whether an instruction ends with an immediate other than zero."""
+        layouts, layout = self.forms.machine.layouts, self.layout[row]
+        return any(self.bytes_of(row)[-int(layouts.immediate_size[layout] or layouts.field_size[layout]) :])
+
     def show(self, row: int) -> str:
         """Return an instruction's bytes, or its word, and its name if the tables have one."""
-        code, name = self.data[self.start[row] : self.start[row + 1]].tobytes(), self.forms.all[self.form[row]].name
+        code, name = self.bytes_of(row), self.forms.all[self.form[row]].name
         text = code[::-1].hex() if self.forms.machine.fixed_size else code.hex(" ")
         return f"{text} ({name})" if name else text
 

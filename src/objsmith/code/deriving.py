@@ -1,6 +1,7 @@
 """Turn the frames of a function into unwind rows."""
 
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ from objsmith.code.paths import Fault
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf import cfi
 from objsmith.dwarf.frame_program import Rule
+from objsmith.targets.instructions import Key
 
 SAME = Rule("same_value")
 
@@ -26,10 +28,10 @@ class Style(NamedTuple):
 class Description:
     """The rules for one frame. Equal rules are one object."""
 
-    def __init__(self, cfa: Rule, registers: tuple[Rule, ...], is_signed: bool, needs_full_outline: bool) -> None:
+    def __init__(self, cfa: Rule, registers: tuple[Rule, ...], key: int, needs_full_outline: bool) -> None:
         self.cfa = cfa
         self.registers = registers  # in the order of `Forms.preserved`
-        self.is_signed = is_signed
+        self.key = key  # that the return address is signed with
         self.needs_full_outline = needs_full_outline  # a rule names a copy, which only every instruction can vouch for
 
 
@@ -67,7 +69,7 @@ def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Descriptio
         else:
             rules.append(_rule_of_copy(interpreter, frame, register, preferred))
             needs_full_outline = True
-    parts = cfa, tuple(rules), bool(frame.is_signed), needs_full_outline
+    parts = cfa, tuple(rules), frame.key or Key.UNSIGNED, needs_full_outline
     return _descriptions.get(parts) or _descriptions.setdefault(parts, Description(*parts))
 
 
@@ -128,7 +130,7 @@ def _operations(interpreter: Interpreter, old: Description, new: Description) ->
             ops.append(cfi.expression(register, rule.expression))
         else:
             ops.append(cfi.restore(register) if rule == SAME else cfi.register(register, numbers[rule.register or ""]))
-    return (*ops, *[cfi.negate_ra_state()] * (old.is_signed != new.is_signed))
+    return (*ops, *[cfi.negate_ra_state()] * (bool(old.key) != bool(new.key)))
 
 
 def doubt_about_entry(inference: Inference) -> Fault | None:
@@ -160,7 +162,17 @@ def derive_rows(inference: Inference) -> tuple[list[int], list[int]] | Fault:
             changes.append((start, description))
         if frame or outline.traits[step] & (IS_CODE | STOPS):
             start = step + 1
-    return _rows(interpreter, changes)
+    keys = {description.key for _, description in changes}
+    if {Key.A, Key.B} <= keys:
+        return Fault(NONE, "it signs its return address with both keys, and a record can name only one")
+    rows = _rows(interpreter, changes)
+    others = [(0, cfi.b_key_frame())] if Key.B in keys else []
+    if any(inference.arguments.values()):  # unwinders differ on whether restore_state changes it, so each call says it
+        others += [(call, cfi.gnu_args_size(size)) for call, size in inference.arguments.items()]
+    if isinstance(rows, Fault) or not others:
+        return rows
+    merged = sorted([*zip(*rows, strict=True), *others], key=itemgetter(0))
+    return [step for step, _ in merged], [op for _, op in merged]
 
 
 def _rows(interpreter: Interpreter, changes: list[tuple[int, Description]]) -> tuple[list[int], list[int]] | Fault:

@@ -18,8 +18,9 @@ class Entries:
     def __init__(self, graph: Graph, frames: dict[int, Frame], has_handler: bool) -> None:
         self._graph, self._frames, self._has_handler = graph, frames, has_handler
         self._seen = 0  # how many of the nodes have been looked at
-        self._distinct: set[Frame] = set()
         self._is_jump: dict[Frame, bool] = {}  # by the shape at each jump and call
+        self.distinct: set[Frame] = set()
+        self.at_calls: set[Frame] = set()
         self.candidates: list[Frame] = []
         # Without a handler no call leads anywhere. Code that looks as if one did gets that frame all the same.
         self.usable: list[Frame] = []
@@ -39,7 +40,9 @@ class Entries:
         with_frame_pointer = (graph.interpreter.forms.machine.frame_pointer, *graph.bases)
         for node in list(islice(reversed(frames), len(frames) - self._seen))[::-1]:
             traits, frame = graph.traits[node], frames[node]
-            self._distinct.add(frame)
+            self.distinct.add(frame)
+            if traits & CALLS:
+                self.at_calls.add(frame)
             jumps = bool(traits & JUMPS_INDIRECTLY or (traits & LEAVES and not frame.is_as_on_entry))
             if jumps or traits & CALLS:
                 shape = graph.interpreter.in_body(frame, with_frame_pointer if frame.has_frame_pointer else graph.bases)
@@ -54,23 +57,11 @@ class Entries:
         shallowest: dict[object, Frame] = {}
         for frame in sorted(self._is_jump, key=lambda frame: (frame.depth == NONE, frame.depth)):
             shallowest.setdefault(frozenset(frame.saved.items()), frame)
-        self._graph.spend(len(self._is_jump) + len(shallowest) * len(self._distinct) // 8)
+        self._graph.spend(len(self._is_jump))
         jumps = [frame for frame, is_jump in self._is_jump.items() if is_jump]
         calls = [frame for frame in shallowest.values() if not self._is_jump[frame]]
-        self.candidates = [*jumps, *calls, *[frame for call in calls for frame in self._without_arguments(call)]]
+        self.candidates = [*jumps, *calls]
         self.usable = self.candidates if self._has_handler else jumps
-
-    def _without_arguments(self, call: Frame) -> list[Frame]:
-        """Return the frames that a landing pad may have if even the shallowest call seems to have pushed arguments."""
-        interpreter = self._graph.interpreter
-        word, alignment = interpreter.forms.machine.return_address_size, interpreter.forms.machine.call_alignment
-        if not word or call.has_frame_pointer:
-            return []
-        depths = {frame.depth for frame in self._distinct if frame.depth < call.depth and frame.saved == call.saved}
-        if call.depth - word not in depths or len(depths) < 2:
-            return []
-        aligned = sorted(depth for depth in depths if depth % alignment == 0) or [call.depth - alignment]
-        return [interpreter.at_depth(call, depth) for depth in aligned]
 
     def narrow(self, root: int, fitting: list[Frame]) -> list[Frame]:
         """Of several candidates that fit the code at `root` up to its first calls, return those that remain likely."""
@@ -81,11 +72,10 @@ class Entries:
         sound = [frame for frame in fitting if graph.fits_throughout(root, frame, self._frames)]
         if not sound:
             return fitting
-        if not graph.knows_fatal_calls:  # a frame that saves more may have failed only after a call that never returns
-            fitting = [frame for frame in fitting if frame in sound or any(saves_more(frame, one) for one in sound)]
-        else:
-            fitting = sound
-        return [frame for frame in fitting if jumps or not any(saves_more(other, frame) for other in sound)]
+        if graph.knows_fatal_calls:
+            return sound
+        # A frame that saves more may have failed only after a call that never returns.
+        return [frame for frame in fitting if frame in sound or any(saves_more(frame, one) for one in sound)]
 
     def rivals_of(self, frame: Frame) -> list[Frame]:
         """Return the usable candidates that would give other rules than a frame does."""
@@ -98,8 +88,5 @@ class Entries:
 
 
 def saves_more(first: Frame, second: Frame) -> bool:
-    """Tell whether two frames differ only in that the first saves more registers.
-
-    GCC saves some registers only on the paths that change them. A path that never returns gets all the saves.
-    """
+    """Tell whether two frames differ only in that the first saves more registers."""
     return first.depth == second.depth and first.saved.items() > second.saved.items()

@@ -13,7 +13,7 @@ import numpy as np
 from objsmith import targets
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
 from objsmith.code.forks import map_in_forks
-from objsmith.code.records import has_handler, rows_of_records
+from objsmith.code.records import handlers_of, rows_of_records
 from objsmith.code.unwinding import Finding, follow
 from objsmith.columns.arrays import NONE, Bytes, Ints, bounds_of
 from objsmith.columns.buffers import as_bytes
@@ -139,7 +139,7 @@ def check_files(subjects: Sequence[Subject], processes: int = 1) -> list[Checked
 def _check(batch: Batch[UnwindRecord]) -> tuple[list[Finding], dict[int, str]]:
     records, code = batch.records, batch.decode()
     wanted, has_names = np.zeros(len(records), np.bool_), bool(len(code.reference_position))
-    followed = follow(code, wanted, rows_of_records(records), has_handler(records), judges_calls=has_names)
+    followed = follow(code, wanted, rows_of_records(records), handlers_of(records), judges_calls=has_names)
     bad_calls: dict[int, str] = {}
     for call in followed.bad_calls:
         subject, record = batch.subjects[batch.owners[call.function]], records[call.function]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, where
-from objsmith.targets.instructions import UNKNOWN, Action, Effect, Flow, Form, InstructionSet
+from objsmith.targets.instructions import ANY_SIZE, UNKNOWN, Action, Effect, Flow, Form, InstructionSet
 from objsmith.targets.model import Target
 
 # An instruction's traits. Those of a stretch of code are the union of its instructions'.
@@ -21,7 +21,7 @@ IS_UNUSUAL = 32  # an outline of the function would not do it justice
 STOPS = 64  # control does not go on to the next instruction
 IS_EVENT = 128  # it builds or takes down the frame
 RELOADS = 256  # it loads a preserved register through the frame pointer, which is an event only near that pointer
-STORES = 512  # it has a `StackStore`
+STORES = 512  # it has a `Store`
 OVERWRITES_SCRATCH = 1024  # it may overwrite any register that need not be preserved
 _FIRST_REGISTER_BIT, _LAST_BIT = 11, 30  # one for each preserved register that it overwrites
 OVERWRITES = -OVERWRITES_SCRATCH  # all of these bits
@@ -41,6 +41,7 @@ _TRAITS_OF_FLOW = {
 }
 PLAIN_FORM, UNKNOWN_FORM, DATA_FORM, PUSH_FORM = range(4)
 
+_READING = (Action.STORE, Action.FILL, Action.COMPARE)  # these leave their register alone
 _CACHE_BITS = 16
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the cache
@@ -50,13 +51,18 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit tables that anot
     os.register_at_fork(before=_LEARNING.acquire, after_in_parent=_LEARNING.release, after_in_child=_LEARNING.release)
 
 
-class StackStore(NamedTuple):
-    """Where an instruction that is no event stores: `size` bytes at `(operand & mask) * scale` from a pointer."""
+class Store(NamedTuple):
+    """Where an instruction that is no event stores: `size` bytes at `base + offset + (operand & mask) * scale`.
 
-    base: int  # 0 for the stack pointer, 1 for the frame pointer
+    One that takes an address on the stack counts as storing a byte there.
+    """
+
+    base: int
+    offset: int
     scale: int
     mask: int
     size: int
+    pointer: int = NONE  # the register that gets the address
 
 
 class Forms:
@@ -76,7 +82,7 @@ class Forms:
         self.all: list[Form] = []
         self.flow = np.zeros(256, np.uint8)  # by number, with room to grow
         self.traits = np.zeros(256, np.int32)
-        self.store = np.zeros((256, len(StackStore._fields)), np.int32)
+        self.store = np.zeros((256, len(Store._fields)), np.int32)
         self._number_of_form: dict[Form, int] = {}
         self._number_of_key: dict[int, int] = {}
         stack, size = self.machine.stack_pointer, self.machine.return_address_size
@@ -118,22 +124,20 @@ class Forms:
             self.flow, self.traits = np.tile(self.flow, 2), np.tile(self.traits, 2)
             self.store = np.tile(self.store, (2, 1))
         self.flow[number], self.traits[number] = form.flow, self._traits(form)
-        if not self.traits[number] & IS_EVENT and (store := self._stack_store(form)):
+        if not self.traits[number] & IS_EVENT and (store := self._store(form)):
             self.store[number] = store
             self.traits[number] |= STORES
         self.all.append(form)
         return number
 
-    def _stack_store(self, form: Form) -> StackStore | None:
-        stores, bases = (
-            [one for one in form.effects if one.action is Action.STORE],
-            (self.machine.stack_pointer, self.machine.frame_pointer),
-        )
-        if not stores or stores[0].source not in bases:
-            return None
-        return StackStore(
-            bases.index(stores[0].source), stores[0].scale, stores[0].mask, sum(one.other for one in stores)
-        )
+    def _store(self, form: Form) -> Store | None:
+        size = sum(effect.other for effect in form.effects if effect.action is Action.STORE)
+        for action, register, source, offset, scale, mask, _ in form.effects:
+            if action is Action.STORE or action is Action.FILL:
+                return Store(source, offset, scale, mask, size or ANY_SIZE)
+            if action is Action.ADD and source in (self.machine.stack_pointer, self.machine.frame_pointer):
+                return Store(source, offset, scale, mask, 1, register)
+        return None
 
     def _traits(self, form: Form) -> int:
         traits, machine = _TRAITS_OF_FLOW[form.flow], self.machine
@@ -164,11 +168,7 @@ class Forms:
 
 def written_registers(form: Form) -> list[int]:
     """Return the registers that an instruction may change."""
-    changed = [
-        effect.register
-        for effect in form.effects
-        if effect.register != NONE and effect.action is not Action.STORE and effect.action is not Action.COMPARE
-    ]
+    changed = [effect.register for effect in form.effects if effect.register != NONE and effect.action not in _READING]
     return [*changed, *form.overwritten]
 
 

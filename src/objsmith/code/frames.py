@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from objsmith.code.forms import CALLS, OVERWRITES_SCRATCH, Forms, written_registers
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf.frame_program import RegisterNames
-from objsmith.targets.instructions import Action
+from objsmith.targets.instructions import Action, Key
 
 # A value is its base plus an offset. Constants have the base 0.
 _BASE_BITS = 48
@@ -22,11 +22,10 @@ _MAX_CONSTANT = 1 << 32
 _NEAR_CFA = range(CFA - 2 * _MAX_CONSTANT, CFA + 2 * _MAX_CONSTANT)  # a quick test for that base
 _SLOT_SIZE = 8
 _MAX_SLOTS = 64  # keeps a frame small, whatever the code does
-NO_AREA = _MAX_CONSTANT, _MAX_CONSTANT
 CACHE_SIZE = 1 << 16
 
 # A member of an enum is slow to look up.
-_ADD, _STORE, _LOAD = Action.ADD, Action.STORE, Action.LOAD
+_ADD, _STORE, _FILL, _LOAD = Action.ADD, Action.STORE, Action.FILL, Action.LOAD
 
 
 def entry_value(register: int) -> int:
@@ -45,19 +44,13 @@ class Frame:
     values: dict[int, int]  # by register
     slots: dict[int, int]  # by address
     saved: dict[int, int]  # by preserved register: the slot that it went to, until it is loaded from there
-    is_signed: bool | None  # the return address; None if it depends on the path
+    key: int | None  # the `Key` that the return address is signed with; None if no rule can say
     compared: int  # the register that the stack pointer has just been compared with, or NONE
     # Worked out from those.
     depth: int  # how far the stack pointer is below the CFA, or NONE
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
     fault: str  # why no unwind rules can describe this frame, if they cannot
     is_as_on_entry: bool  # the function could return now
-
-    def save_area(self, register: int) -> tuple[int, int]:
-        """Return where the saved registers start and end, counted from a register; nowhere if that is not known."""
-        pointer = self.values.get(register, 0)
-        slots = [slot for slot in self.saved.values() if abs(slot - pointer) < _MAX_CONSTANT]
-        return (min(slots) - pointer, max(slots) + _SLOT_SIZE - pointer) if slots else NO_AREA
 
     def registers_from(self, base: int) -> list[int]:
         """Return the registers whose values count from a base."""
@@ -89,6 +82,8 @@ class Interpreter:
         self._entry_top = CFA - forms.machine.return_address_size
         self._red_zone = forms.target.convention.red_zone if forms.target.convention else 0
         self.entry_values = [(register, entry_value(register)) for register in forms.preserved]
+        vectors = set(forms.preserved).difference(forms.machine.general_registers, [forms.return_address])
+        self._vectors = set(map(entry_value, vectors))
         self._frames: WeakValueDictionary[object, Frame] = WeakValueDictionary()
         self.registers_of_form = lru_cache(CACHE_SIZE)(self._registers_of_form)
         self.after = lru_cache(CACHE_SIZE)(self._after)
@@ -106,7 +101,7 @@ class Interpreter:
         if self.forms.machine.return_address_size:
             slots[self._entry_top] = values.pop(self.forms.return_address)
             saved[self.forms.return_address] = self._entry_top
-        return self._frame(values, slots, saved, False)
+        return self._frame(values, slots, saved, Key.UNSIGNED)
 
     def _registers_of_form(self, number: int) -> frozenset[int] | None:
         """Return the registers that must be unknown if the instruction is to change nothing, if there are such."""
@@ -130,9 +125,12 @@ class Interpreter:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
         form, stack_pointer = self.forms.all[number], self.stack_pointer
         values, slots, saved = frame.values.copy(), frame.slots.copy(), frame.saved.copy()
-        is_signed, compared, stored = frame.is_signed, NONE, []
+        key, compared, stored = frame.key, NONE, []
         for action, register, source, offset, scale, mask, other in form.effects:
             amount, value = offset + (operand & mask) * scale, values.get(source)
+            if action is _FILL:
+                count = values[register] if base_of(values.get(register)) == 0 else 1
+                action, register, other = _STORE, NONE, other * count
             if action is _STORE:
                 if base_of(value) in (CFA, MOVED):
                     stored.append(values[source] + amount)
@@ -158,7 +156,7 @@ class Interpreter:
                 if action is Action.COMPARE:
                     compared = source
                 elif action is Action.SIGN or action is Action.AUTHENTICATE:
-                    is_signed = action is Action.SIGN
+                    key = self._sign(frame, action is Action.SIGN, other, values, slots, saved)
                 elif base_of(values.get(frame.compared)) == CFA:  # the end of a loop that probes a large frame
                     values[stack_pointer] = values[frame.compared]
                 continue
@@ -176,10 +174,30 @@ class Interpreter:
                 for slot in [slot for slot in slots if slot in _NEAR_CFA and not self.is_safe(frame, slot)]:
                     if slot not in stored:
                         self._store(slots, saved, slot, _SLOT_SIZE, None)
-        return self._frame(values, slots, saved, is_signed, compared)
+        return self._frame(values, slots, saved, key, compared)
+
+    def _sign(
+        self, frame: Frame, signs: bool, key: int, values: dict[int, int], slots: dict[int, int], saved: dict[int, int]
+    ) -> int | None:
+        """Add a signature to the return address or take it off, which outdates its copies. Return its key then."""
+        register = self.forms.return_address
+        value = entry_value(register)
+        # An unwinder checks the signature against the CFA.
+        if values.get(register) != value or frame.key != (Key.UNSIGNED if signs else key) or (signs and frame.depth):
+            return None
+        for places in (values, slots):
+            for place in [place for place, held in places.items() if held == value]:
+                del places[place]
+        saved.pop(register, None)
+        values[register] = value
+        return key if signs else Key.UNSIGNED
+
+    def size_of(self, value: int) -> int:
+        """Return the bytes that a value takes in its slot."""
+        return self.forms.machine.saved_vector_size if value in self._vectors else _SLOT_SIZE
 
     def _store(self, slots: dict[int, int], saved: dict[int, int], address: int, size: int, value: int | None) -> None:
-        for slot in [slot for slot in slots if address - _SLOT_SIZE < slot < address + size]:
+        for slot in [slot for slot in slots if address - self.size_of(slots[slot]) < slot < address + size]:
             held = slots.pop(slot)
             if saved.get(_register_of(held)) == slot:
                 del saved[_register_of(held)]
@@ -221,17 +239,17 @@ class Interpreter:
             saved = {register: slot for register, slot in saved.items() if slot in slots}
         if len(values) == len(frame.values) and slots is frame.slots and frame.compared == NONE:
             return frame
-        return self._frame(values, slots, saved, frame.is_signed)
+        return self._frame(values, slots, saved, frame.key)
 
     def _meet(self, first: Frame, second: Frame) -> Frame:
         """Return what holds on both of two paths: `first` itself, if the other path takes nothing from it."""
         values = dict(first.values.items() & second.values.items())
         slots = dict(first.slots.items() & second.slots.items())
         saved = dict(first.saved.items() & second.saved.items())
-        is_signed = first.is_signed if first.is_signed == second.is_signed else None
+        key = first.key if first.key == second.key else None
         compared = first.compared if first.compared == second.compared else NONE
-        facts = values, slots, saved, is_signed, compared
-        is_unchanged = facts == (first.values, first.slots, first.saved, first.is_signed, first.compared)
+        facts = values, slots, saved, key, compared
+        is_unchanged = facts == (first.values, first.slots, first.saved, first.key, first.compared)
         return first if is_unchanged else self._frame(*facts)
 
     def _in_body(self, frame: Frame, bases: tuple[int, ...]) -> Frame:
@@ -245,27 +263,31 @@ class Interpreter:
         }
         in_use = {*frame.saved.values(), *frame.slots_with_cfa()}
         slots = {slot: value for slot, value in frame.slots.items() if slot in in_use}
-        return self._frame(values, slots, frame.saved, frame.is_signed)
+        return self._frame(values, slots, frame.saved, frame.key)
 
-    def at_depth(self, frame: Frame, depth: int) -> Frame:
-        """Return a frame with another stack pointer."""
-        return self._frame(frame.values | {self.stack_pointer: CFA - depth}, frame.slots, frame.saved, frame.is_signed)
+    def at_landing_pad(self, call: Frame, arguments: int) -> Frame:
+        """Return the frame after an exception, for which the unwinder pops some bytes of arguments."""
+        frame = self.overwritten(call, OVERWRITES_SCRATCH)
+        if not arguments or self.stack_pointer not in frame.values:
+            return frame
+        values = frame.values | {self.stack_pointer: frame.values[self.stack_pointer] + arguments}
+        return self._frame(values, frame.slots, frame.saved, frame.key)
 
     def _frame(
         self,
         values: dict[int, int],
         slots: dict[int, int],
         saved: dict[int, int],
-        is_signed: bool | None,
+        key: int | None,
         compared: int = NONE,
     ) -> Frame:
-        key = frozenset(values.items()), frozenset(slots.items()), frozenset(saved.values()), is_signed, compared
-        frame = self._frames.get(key)
+        facts = frozenset(values.items()), frozenset(slots.items()), frozenset(saved.values()), key, compared
+        frame = self._frames.get(facts)
         if frame is not None:
             return frame
         machine, return_address, frame = self.forms.machine, self.forms.return_address, Frame()
         frame.values, frame.slots, frame.saved = values, slots, saved
-        frame.is_signed, frame.compared = is_signed, compared
+        frame.key, frame.compared = key, compared
         top = values.get(self.stack_pointer, 0)
         frame.depth = CFA - top if top in _NEAR_CFA else NONE
         is_linked = values.get(machine.frame_pointer, 0) == saved.get(machine.frame_pointer)
@@ -275,7 +297,7 @@ class Interpreter:
         if machine.return_address_size and slots.get(top) == entry_value(return_address):
             changed.remove(return_address)
         frame.is_as_on_entry = top == self._entry_top and not changed
-        return self._frames.setdefault(key, frame)
+        return self._frames.setdefault(facts, frame)
 
     def is_safe(self, frame: Frame, slot: int | None) -> bool:
         """Tell whether a slot lies at a fixed distance from the CFA, where no signal handler overwrites it."""
@@ -299,7 +321,7 @@ class Interpreter:
             if not holders and not any(base_of(slot) == CFA or frame.registers_from(MOVED) for slot in slots):
                 name = "the return address" if register == self.forms.return_address else self.names[register]
                 return f"{name} is overwritten, and no saved copy of it is left"
-        return "the return address is signed on only some paths" if frame.is_signed is None else ""
+        return "the return address is signed on only some paths, or as no unwinder expects" if frame.key is None else ""
 
 
 def _sum(value: int | None, amount: int) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from weakref import WeakValueDictionary
 
 from objsmith.binary import Cursor
@@ -10,32 +11,34 @@ from objsmith.code.frames import CACHE_SIZE, Interpreter
 from objsmith.dwarf import cfi
 from objsmith.dwarf.frame_program import State, decode, run
 from objsmith.dwarf.operation import Kind, unpack
+from objsmith.targets.instructions import Key
 
-_REMEMBER, _RESTORE = cfi.remember_state(), cfi.restore_state()
+_REMEMBER, _RESTORE, _B_KEY = cfi.remember_state(), cfi.restore_state(), cfi.b_key_frame()
 _NOWHERE = Cursor(b"", "unwind rows")
 
 
 class Given:
     """The rules that given rows put in force. Equal rules are one object."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, key: int) -> None:
         self.state = state
+        self.key = key  # that the function signs with, where it does
 
 
 _givens: WeakValueDictionary[object, Given] = WeakValueDictionary()
 
 
-def _as_given(state: State) -> Given:
+def _as_given(state: State, key: int) -> Given:
     registers = sorted(item for item in state.registers.items() if item[1] != SAME)
-    key = state.cfa, *registers, *state[2:]
-    return _givens.get(key) or _givens.setdefault(key, Given(state._replace(registers=dict(registers))))
+    facts = key, state.cfa, *registers, *state[2:]
+    return _givens.get(facts) or _givens.setdefault(facts, Given(state._replace(registers=dict(registers)), key))
 
 
 @lru_cache(maxsize=8)
-def _on_entry(interpreter: Interpreter) -> Given:
+def _on_entry(interpreter: Interpreter, key: int = Key.A) -> Given:
     unwinding = interpreter.forms.target.unwinding
     instructions = decode(Cursor(unwinding.entry_state, ""), unwinding.code_factor, unwinding.data_factor)
-    return _as_given(run(instructions, State(), interpreter.names, _NOWHERE)[1])
+    return _as_given(run(instructions, State(), interpreter.names, _NOWHERE)[1], key)
 
 
 @lru_cache(CACHE_SIZE)
@@ -50,13 +53,13 @@ def _after_row(interpreter: Interpreter, given: Given, op: int) -> Given:
     if kind is Kind.RESTORE:
         name = names[arguments[0]]
         rule = _on_entry(interpreter).state.registers.get(name, SAME)
-        return _as_given(given.state._replace(registers={**given.state.registers, name: rule}))
-    return _as_given(run([(0, kind, arguments)], given.state, names, _NOWHERE)[1])
+        return _as_given(given.state._replace(registers={**given.state.registers, name: rule}), given.key)
+    return _as_given(run([(0, kind, arguments)], given.state, names, _NOWHERE)[1], given.key)
 
 
 def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Sequence[int]) -> list[Given]:
     """Return the given rules at each step."""
-    given, remembered, position, rules = _on_entry(interpreter), [], 0, []
+    given, remembered, position, rules = _on_entry(interpreter, Key.B if _B_KEY in ops else Key.A), [], 0, []
     for count in row_count:
         if count:
             for op in ops[position : position + count]:
@@ -67,6 +70,16 @@ def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Seque
             position += count
         rules.append(given)
     return rules
+
+
+def arguments_by_step(row_count: Sequence[int], ops: Sequence[int]) -> list[int]:
+    """Return at each step the bytes that the given rows make the unwinder pop for a landing pad."""
+    sizes, size, remaining = [], 0, iter(ops)
+    for count in row_count:
+        for kind, arguments in filter(None, map(unpack, islice(remaining, count))) if count else ():
+            size = arguments[0] if kind is Kind.GNU_ARGS_SIZE else size
+        sizes.append(size)
+    return sizes
 
 
 def other_registers(interpreter: Interpreter, rules: list[Given]) -> tuple[int, ...]:

@@ -1,36 +1,46 @@
 """Find the frame at each node of a function, where the code leaves two things unsaid.
 
-It does not say whether a call returns, nor where jump tables and exceptions lead. Both are settled by trial. The
-code after a call is followed on trial, and if it does not fit the frame at the call, the call never returns. Code
-that no branch reaches is tried with each frame from which it could be entered, and must fit exactly one.
+It does not say whether a call returns, nor where jump tables lead. Both are settled by trial. The code after a call
+is followed on trial, and if it does not fit the frame at the call, the call never returns. Code that no branch
+reaches is tried with each frame from which it could be entered, and must fit exactly one. That goes for landing pads
+too, if no call-site table names them.
 """
 
+from collections.abc import Sequence
+from functools import partial
 from heapq import heappop, heappush
 
 from objsmith.code.entries import Entries, saves_more
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS
 from objsmith.code.frames import Frame, entry_value
+from objsmith.code.landing_pads import argument_sizes
 from objsmith.code.paths import Fault, Graph, TooTangled, Trial
 from objsmith.columns.arrays import NONE
 
 _MAX_ATTEMPTS = 6
+PUSHES_ARGUMENTS = "the call may have pushed arguments, and nothing shows whether its landing pad expects them popped"
 _UNFIT = "no branch leads here, and the code fits no frame from which it could be entered"
 _AMBIGUOUS = "no branch leads here, and the code fits more than one frame"
 
 
-def infer(graph: Graph, entry: Frame, has_handler: bool) -> "Inference":
-    """Follow a function from its entry. `has_handler` says that exceptions may lead into it."""
+def infer(graph: Graph, entry: Frame, has_handler: bool, given_arguments: Sequence[int] | None = None) -> "Inference":
+    """Follow a function from its entry.
+
+    `has_handler` says that exceptions may lead to places which the outline does not know. `given_arguments` are,
+    by step, the bytes that given rows make the unwinder pop.
+    """
     never_returning: set[int] = set()
-    first = latest = Inference(graph, has_handler, never_returning)
+    start = partial(Inference, graph, has_handler, given_arguments, never_returning)
+    first = latest = start()
     try:
         first.run(entry)
         # A call may have been taken to return before a branch showed that the code after it has another frame.
         while latest.fault and latest.suspects and len(never_returning) < _MAX_ATTEMPTS:
             never_returning.add(latest.suspects[0])
-            latest = Inference(graph, has_handler, never_returning)
+            latest = start()
             latest.run(entry)
     except TooTangled:
-        latest = Inference(graph, has_handler, never_returning)
+        latest = start()
         latest.fault = Fault(0, "its paths are too tangled to follow")
         return latest
     return first if latest.fault else latest
@@ -39,13 +49,18 @@ def infer(graph: Graph, entry: Frame, has_handler: bool) -> "Inference":
 class Inference:
     """The frames of one function, and how each was found. A call's *landing* is the code after it."""
 
-    def __init__(self, graph: Graph, has_handler: bool, never_returning: set[int]) -> None:
+    def __init__(
+        self, graph: Graph, has_handler: bool, given_arguments: Sequence[int] | None, never_returning: set[int]
+    ) -> None:
         self.graph, self.has_handler, self._never_returning = graph, has_handler, never_returning
         self.has_hidden_entries = has_handler or bool(graph.all_traits & JUMPS_INDIRECTLY)
         self.frames: dict[int, Frame] = {}  # by node; code that cannot run has none
         self.fault: Fault | None = None  # the first that was found
         self.root_of: dict[int, int] = {}  # by node: where the trial started that first reached it
         self.call_of_root: dict[int, int] = {}  # for the roots that follow a call
+        self.arguments: dict[int, int] = {}  # by a call with a landing pad: the bytes that the unwinder must pop
+        self._given_arguments = given_arguments
+        self._pushing: dict[int, None] = {}  # the calls whose landing pad waits for that number
         self.suspects: list[int] = []  # the calls that were assumed to return, and may be to blame for the fault
         # The calls that are taken to return. A short outline has no step for a call, so there all are.
         self._returning: set[int] | None = set() if graph.outline.is_full else None
@@ -63,6 +78,7 @@ class Inference:
         if self._contested and self.graph.all_traits & JUMPS_INDIRECTLY:
             self._enter_cases()
         self._pass_contested()
+        self._settle_arguments()
         if len(self.frames) < len(self.graph.traits):
             self._explain_unreached(entry)
         while self._unlikely:
@@ -71,6 +87,9 @@ class Inference:
         if self.graph.outline.labels and self.graph.all_traits & JUMPS_INDIRECTLY:
             while not self.fault and self._enter_labels():
                 pass
+        self._settle_arguments()
+        if self._pushing:
+            self.fault = self.fault or Fault(min(self._pushing), PUSHES_ARGUMENTS)
         if self.has_hidden_entries and not self.fault:
             self._rule_out_other_entries()
 
@@ -90,13 +109,16 @@ class Inference:
 
     def _adopt(self, root: int, trial: Trial | None) -> None:
         """Adopt a trial's frames, and go on past the calls at which it stopped."""
-        graph, frames, calls = self.graph, self.frames, []
+        graph, frames, calls, throwing = self.graph, self.frames, [], []
         while trial:
             for node in trial.frames:
                 self.root_of.setdefault(node, root)
             frames.update(trial.frames)
             calls += [call for call in trial.calls if graph.edges[call]]
+            throwing += filter(graph.outline.landing_pads.__contains__, trial.frames)
             trial = None
+            while throwing and not trial:
+                root, trial = graph.outline.landing_pads[throwing[-1]], self._throw(throwing.pop())
             while calls and not trial:
                 call = calls.pop()
                 landing = graph.landing(call)
@@ -104,6 +126,51 @@ class Inference:
                     heappush(self._contested, call)
                 elif not self._postpone(call, landing):
                     root, trial = call + 1, self._pass(call)
+
+    def _throw(self, call: int) -> Trial | None:
+        """Follow the landing pad of a call, unless it is open how many bytes of arguments are popped for it."""
+        if call not in self.arguments:
+            if self._given_arguments is None and self.argument_sizes(call):
+                self._pushing[call] = None
+                return None
+            self.arguments[call] = self._given_arguments[call] if self._given_arguments else 0
+        frame = self.graph.interpreter.at_landing_pad(self.frames[call], self.arguments[call])
+        trial = self.graph.spread(self.graph.outline.landing_pads[call], frame, self.frames, self._returning)
+        if trial.fault:
+            self._blame(trial)
+            self.fault = self.fault or trial.fault
+        return trial
+
+    def argument_sizes(self, call: int) -> list[int]:
+        """Return how many bytes of arguments a call may have pushed, other than none."""
+        entries = self._entries
+        entries.update()
+        return argument_sizes(self.graph.interpreter, self.frames[call], entries.at_calls, entries.distinct)
+
+    def _settle_arguments(self) -> None:
+        """Enter each waiting landing pad that fits one size alone: by returning, or by meeting code with a frame."""
+        waiting = None
+        while self._pushing and waiting != len(self._pushing):
+            waiting = len(self._pushing)
+            for call in list(self._pushing):
+                fitting = [size for size in (0, *self.argument_sizes(call)) if self._fits_landing_pad(call, size)]
+                if len(fitting) == 1:
+                    del self._pushing[call]
+                    self.arguments[call] = fitting[0]
+                    self._adopt(self.graph.outline.landing_pads[call], self._throw(call))
+                    self._pass_contested()
+
+    def _fits_landing_pad(self, call: int, arguments: int) -> bool:
+        graph, pointer = self.graph, self.graph.interpreter.stack_pointer
+        frame, landing_pad = (
+            graph.interpreter.at_landing_pad(self.frames[call], arguments),
+            graph.outline.landing_pads[call],
+        )
+        trial = graph.spread(landing_pad, frame, self.frames, None)
+        known = [node for node in trial.frames if node in self.frames]
+        return not trial.fault and all(
+            trial.frames[node].values.get(pointer) == self.frames[node].values.get(pointer) for node in known
+        )
 
     def _postpone(self, call: int, landing: int) -> bool:
         is_unlikely = landing in self.frames and self.frames[landing].saved != self.frames[call].saved
@@ -156,7 +223,7 @@ class Inference:
         for node, traits in graph.traits.items():  # padding passes control on, but does not start a stretch
             if node in followers and not traits & IS_CODE and node not in self.frames:
                 followers.update(target for target, _, _ in graph.edges[node])
-        followers.update(map(graph.landing, self._contested))
+        followers.update(map(graph.landing, self._contested), graph.outline.landing_pads.values())
         return [node for node in unreached if node not in followers], [node for node in unreached if node in followers]
 
     def _fitting(self, root: int, candidates: list[Frame]) -> dict[Frame, Trial]:
@@ -212,6 +279,7 @@ class Inference:
             self.fault = self.fault or Fault(node, _AMBIGUOUS)  # it looks as if it could run after all
         self._adopt(node, trial)
         self._pass_contested()
+        self._settle_arguments()
         return ""
 
     def _enter_labels(self) -> bool:
@@ -235,7 +303,7 @@ class Inference:
             for label in alike if frame.is_as_on_entry else targets:
                 trial = graph.spread(label, frame, frames, self._returning)
                 self.fault, is_changed = self.fault or trial.fault, is_changed or bool(trial.frames)
-                frames.update(trial.frames)
+                self._adopt(label, trial)
         return is_changed
 
     def _rule_out_other_entries(self) -> None:
@@ -265,8 +333,6 @@ class Inference:
         trial = self.graph.fits_throughout(node, rival, {})
         if trial is None:
             return False
-        if saves_more(self.frames[node], rival):  # then it must go on to return, or to save the rest
-            return any(frame.is_as_on_entry or saves_more(frame, rival) for frame in trial.frames.values())
         # Compilers put a trap after a call that never returns.
         return not (self.root_of[node] in self.call_of_root and self.graph.only_traps(trial))
 

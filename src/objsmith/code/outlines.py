@@ -8,7 +8,7 @@ left of the body but the preserved registers that it overwrites, so most functio
 A function that its outline does not settle is followed in full, with each instruction a step and a node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from objsmith.code.forms import (
     STORES,
     Forms,
 )
+from objsmith.code.landing_pads import Throws
 from objsmith.columns.arrays import Ints, where
 from objsmith.targets.instructions import Action, Effect, Flow
 
@@ -53,6 +54,8 @@ class Outline(NamedTuple):
     branches: dict[int, int]  # where a step may go besides the next
     is_full: bool = False
     labels: Sequence[int] = ()  # the steps whose address is taken; in a short outline, they are in the jumps' node
+    landing_pads: Mapping[int, int] = {}  # by the step that throws; in a short outline, the two are in one node
+    may_keep_value: Callable[[int], bool] = lambda _: True  # by step of a full outline: see `InstructionSet`
 
     @classmethod
     def unpack(cls, steps: bytes) -> "Outline":
@@ -65,9 +68,9 @@ class Outline(NamedTuple):
 class Outlines:
     """The outlines of all decoded functions."""
 
-    def __init__(self, code: Instructions, ruled: Ints | None) -> None:
+    def __init__(self, code: Instructions, ruled: Ints | None, throws: Throws | None) -> None:
         """`ruled` has, for each given unwind row, the first instruction for which it holds."""
-        self._code, self._ruled = code, ruled
+        self._code, self._ruled, self._throws = code, ruled, throws
         self._traits = traits = _traits_of(code)
         self.stores = where((traits & STORES).astype(np.bool_))  # the rows with a store that the outlines leave out
         is_jump = (code.flow == _BRANCH) | (code.flow == _JUMP)
@@ -81,6 +84,8 @@ class Outlines:
             self._labels = _labels_of(code)
         if len(self._labels):
             source, target = np.concatenate([[source, target], *_jumps_to(code, self._labels, traits)], axis=1)
+        if throws:
+            source, target = np.concatenate([[source, target], throws[:2]], axis=1)
         self.exits = where(is_jump)  # the rows that jump or branch out of their function
         traits[self.exits] |= LEAVES
 
@@ -128,6 +133,9 @@ class Outlines:
                 form[source], traits[source] = PUSH_FORM, int(forms.traits[PUSH_FORM])  # it takes its own address
         for step in last_calls:
             traits[step] |= STOPS if traits[step] & CALLS else 0
+        for step in where(own & STORES).tolist():
+            if forms.all[form[step]].is_idle_with_zero and not code.has_immediate(first + step):
+                form[step] = PLAIN_FORM
         effects = [
             (step, effect) for step in where(own & IS_EVENT).tolist() for effect in forms.all[form[step]].effects
         ]
@@ -135,8 +143,9 @@ class Outlines:
             if step and effect.action is Action.SUBTRACT_REGISTER:
                 # A routine that probes the stack, such as __chkstk, leaves the size in its register.
                 traits[step - 1] &= ~(CALLS | OVERWRITES_SCRATCH)
-        if not any(_moves_by_register(forms, effect) for _, effect in effects):
-            # No constant can reach the stack pointer, so all may as well be equal: that makes for fewer frames.
+        fills = any(effect.action is Action.FILL for number in set(form) for effect in forms.all[number].effects)
+        if not fills and not any(_moves_by_register(forms, effect) for _, effect in effects):
+            # No constant can reach the stack, so all may as well be equal: that makes for fewer frames.
             constants = {n for n in set(form) if [one.action for one in forms.all[n].effects] == [Action.CONSTANT]}
             operand = [0 if number in constants else value for number, value in zip(form, operand, strict=True)]
         row_count = [0] * count
@@ -144,7 +153,17 @@ class Outlines:
             ruled = self._ruled[slice(*self._ruled.searchsorted([first, end]))]
             row_count = np.bincount(ruled - first, minlength=count).tolist()
         labels = (self._labels[slice(*self._labels.searchsorted([first, end]))] - first).tolist()
-        return Outline(range(count), traits, form, operand, row_count, branches, True, labels)
+        landing_pads = {}
+        if self._throws:
+            own_throws = slice(*self._throws.source.searchsorted([first, end]))
+            landing_pads = dict((np.column_stack([one[own_throws] for one in self._throws[:2]]) - first).tolist())
+
+        def may_keep_value(step: int) -> bool:
+            return forms.machine.may_keep_value(code.bytes_of(first + step))
+
+        return Outline(
+            range(count), traits, form, operand, row_count, branches, True, labels, landing_pads, may_keep_value
+        )
 
 
 def _traits_of(code: Instructions) -> Ints:

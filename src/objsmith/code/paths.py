@@ -18,7 +18,7 @@ from objsmith.code.frames import Frame, Interpreter
 from objsmith.code.outlines import Outline
 from objsmith.columns.arrays import NONE
 from objsmith.frozen import cached_property
-from objsmith.targets.instructions import Action
+from objsmith.targets.instructions import Action, Form
 
 _VISITS_A_STEP, _SPARE_VISITS = 100, 4000  # compiled code needs about 2 a step
 
@@ -64,7 +64,7 @@ class Graph:
             else:
                 edges[step] = [(node, PLAIN_FORM, 0) for node, _, _ in edges[step]] + [(target, form, 0)]
         self.all_traits = all_traits
-        self.branch_targets = set(outline.branches.values())
+        self.branch_targets = {*outline.branches.values(), *outline.landing_pads.values()}
         self.loaded, self.bases = interpreter.restorations(frozenset(outline.form))
         self._visits_left = _VISITS_A_STEP * count + _SPARE_VISITS
 
@@ -72,6 +72,10 @@ class Graph:
     def knows_fatal_calls(self) -> bool:
         """Whether some call is known never to return."""
         return any(traits & CALLS and traits & STOPS for traits in self.outline.traits)
+
+    def form_at(self, step: int) -> Form:
+        """Return the form of a step's last instruction."""
+        return self.interpreter.forms.all[self.outline.form[step]]
 
     def spread(
         self, root: int, frame: Frame, known: dict[int, Frame], returning: set[int] | None, *, goes_on: bool = False

@@ -6,13 +6,15 @@ import numpy as np
 
 from objsmith.binary import Cursor
 from objsmith.code.chasing import chase
+from objsmith.code.landing_pads import Handlers
 from objsmith.code.unwinding import Rows
-from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, where
+from objsmith.columns.arrays import Bytes, Ints, bounds_of, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.columns.factorize import factorize
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.frame_program import FORM_OF_OPCODE, SIZE_OF_ADVANCE, decode
 from objsmith.dwarf.frame_reader import Dialect, Record
+from objsmith.dwarf.lsda import read_call_sites
 from objsmith.dwarf.operation import Kind, pack
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.errors import ObjsmithError
@@ -28,9 +30,13 @@ _OPERANDS[list(FORM_OF_OPCODE)] = [len(letters) for _, letters in FORM_OF_OPCODE
 _OPERANDS[dw.OFFSET : dw.RESTORE] = 1
 
 
-def has_handler(records: Sequence[UnwindRecord]) -> Mask:
-    """Flag the functions into which exceptions may lead."""
-    return np.array([one.has_lsda if isinstance(one, Record) else one.lsda is not None for one in records], np.bool_)
+def handlers_of(records: Sequence[UnwindRecord]) -> Handlers:
+    """Return where exceptions lead in the functions that have an LSDA."""
+    return {
+        number: read_call_sites(record.lsda_bytes, record.size) if isinstance(record, Record) else None
+        for number, record in enumerate(records)
+        if (record.has_lsda if isinstance(record, Record) else record.lsda)
+    }
 
 
 def rows_of_records(records: Sequence[UnwindRecord]) -> Rows:

@@ -9,10 +9,11 @@ from objsmith.code.calls import bad_calls
 from objsmith.code.checking import first_mismatch, may_disagree
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
-from objsmith.code.forms import LEAVES, RETURNS, STOPS
+from objsmith.code.forms import CALLS, LEAVES, RETURNS, STOPS
 from objsmith.code.frames import Interpreter, interpreter_of
-from objsmith.code.given import other_registers, rules_by_step
-from objsmith.code.inference import Inference, infer
+from objsmith.code.given import arguments_by_step, other_registers, rules_by_step
+from objsmith.code.inference import PUSHES_ARGUMENTS, Inference, infer
+from objsmith.code.landing_pads import Handlers, find_throws
 from objsmith.code.outcomes import Collector, Followed, Outcome
 from objsmith.code.outcomes import Finding as Finding
 from objsmith.code.outcomes import Rows as Rows
@@ -20,9 +21,10 @@ from objsmith.code.outlines import STEP_SIZE, Outline, Outlines
 from objsmith.code.paths import Fault, Graph
 from objsmith.code.stores import overwriting_saves, save_areas
 from objsmith.columns.arrays import NONE, Ints, Mask, where
+from objsmith.dwarf.operation import Kind, kind_of
 
 # What to do with a function, as bits.
-_DERIVE, _CHECK, _HAS_HANDLER, _JUDGE_CALLS = 1, 2, 4, 8
+_DERIVE, _CHECK, _JUDGE_CALLS, _HAS_LANDING_PADS, _HAS_UNKNOWN_PADS = 1, 2, 4, 8, 16
 _MAX_REMEMBERED_STEPS = 64  # short outlines recur from one object to the next, as when a JIT is at work
 _MAX_FULL_STEPS = 300_000  # each takes 450 bytes
 
@@ -36,22 +38,24 @@ def follow(
     code: Instructions,
     wanted: Mask,
     given: Rows | None = None,
-    has_handler: Mask | None = None,
+    handlers: Handlers | None = None,
     *,
     judges_calls: bool = False,
 ) -> Followed:
-    """Derive rows for the `wanted` functions, and check the `given` ones. `has_handler` marks those with an LSDA."""
+    """Derive rows for the `wanted` functions, and check the `given` ones."""
     interpreter, count = interpreter_of(code.forms), len(wanted)
     job = wanted.astype(np.uint8)
     if judges_calls:
         job |= _JUDGE_CALLS
-    if has_handler is not None:
-        job[has_handler] |= _HAS_HANDLER
+    throws = find_throws(code, handlers) if handlers else None
+    if throws:
+        job[code.function_of(throws.source)] |= _HAS_LANDING_PADS
+        job[throws.unknown] |= _HAS_UNKNOWN_PADS
     ruled, programs = None, [b""] * count
     if given is not None and len(given.function):
         job[given.function] |= _CHECK
         ruled, programs = _place_rows(code, given)
-    outlines = Outlines(code, ruled)
+    outlines = Outlines(code, ruled, throws)
     steps = outlines.steps
     shapes = [steps[start:end] for start, end in pairwise((outlines.first_step * STEP_SIZE).tolist())]
     number_of_key: dict[tuple[bytes, bytes, int], int] = {}
@@ -68,7 +72,7 @@ def follow(
     if None in settled:
         unsettled = where(np.array([outcome is None for outcome in settled])[number]).tolist()
     if len(outlines.stores) and any(areas := [outcome.save_areas for outcome in outcomes]):
-        unsettled += sorted(set(overwriting_saves(code, outlines, areas, number).tolist()))
+        unsettled += overwriting_saves(code, outlines, areas, number)
     for function in unsettled:
         number[function] = len(outcomes)
         if code.first[function + 1] - code.first[function] > _MAX_FULL_STEPS:
@@ -106,11 +110,20 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     """Return what comes of an outline, or None if it takes the full one to say."""
     if not outline.node:
         return Outcome(fault=Fault(NONE, "it has no code"))
-    entry, rules, is_full = interpreter.entry, [], outline.is_full
+    entry, rules, arguments, is_full = interpreter.entry, [], None, outline.is_full
     if job & _CHECK:
-        rules = rules_by_step(interpreter, outline.row_count, memoryview(program).cast("q").tolist())
+        given = memoryview(program).cast("q").tolist()
+        rules = rules_by_step(interpreter, outline.row_count, given)
+        if job & _HAS_LANDING_PADS:
+            if not is_full and Kind.GNU_ARGS_SIZE in map(kind_of, given):
+                return None
+            arguments = arguments_by_step(outline.row_count, given)
         entry = interpreter.entry_with(other_registers(interpreter, rules)) if is_full else entry
-    inference = infer(Graph(interpreter, outline), entry, bool(job & _HAS_HANDLER))
+    inference = infer(Graph(interpreter, outline), entry, bool(job & _HAS_UNKNOWN_PADS), arguments)
+    if job & _DERIVE and job & (_HAS_UNKNOWN_PADS if is_full else _HAS_UNKNOWN_PADS | _HAS_LANDING_PADS):
+        calling = (node for node in inference.frames if inference.graph.traits[node] & CALLS)
+        if (pushing := next(filter(inference.argument_sizes, calling), None)) is not None:
+            inference.fault = inference.fault or Fault(pushing, PUSHES_ARGUMENTS)
     if not is_full and job & _CHECK and (inference.fault or may_disagree(inference, rules)):
         return None
     rows = derive_rows(inference) if job & _DERIVE else ([], [])

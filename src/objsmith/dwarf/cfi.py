@@ -119,6 +119,12 @@ def negate_ra_state() -> Op:
 
 
 @_cached
+def b_key_frame() -> Op:
+    """On AArch64: the function signs its return address with the B key. This holds for the whole function."""
+    return pack(Kind.B_KEY_FRAME)
+
+
+@_cached
 def gnu_args_size(size: int) -> Op:
     """`size` bytes of arguments are pushed, which the unwinder pops before it enters a landing pad."""
     return pack(Kind.GNU_ARGS_SIZE, size)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.binary import sleb128, uleb128
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, bounds_of, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, bounds_of, mask_of, where
 from objsmith.columns.buffers import as_bytes, at_every_byte, copy_ranges
 from objsmith.columns.factorize import factorize
+from objsmith.dwarf import cfi
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.frame_rules import FrameRules, rules_of
 from objsmith.errors import Diagnostic, UsageError
@@ -24,7 +25,7 @@ TABLE_ALIGN = 8
 _POINTER = dw.PE_PCREL | dw.PE_SDATA4
 # A record: length, distance to the CIE, function, size, length of what follows, then any LSDA.
 _FUNCTION_FIELD, _LSDA_FIELD = 8, 17
-_HAS_LSDA, _IS_SIGNAL, _PERSONALITY_SHIFT = 1, 2, 2  # the bits of a CIE's key
+_HAS_LSDA, _IS_SIGNAL, _HAS_B_KEY, _PERSONALITY_SHIFT = 1, 2, 4, 3  # the bits of a CIE's key
 _NO_FIELDS = np.zeros(0, np.int64)
 
 # The four forms of an advance, after "none": the lowest delta, the opcode, where the delta goes, the size.
@@ -67,7 +68,10 @@ def encode_frame_columns(
         return EncodedFrames(np.zeros(0, np.uint8), _NO_FIELDS, _NO_FIELDS, _NO_FIELDS, _NO_FIELDS)
     row_bounds = bounds_of(row_count)
     rows = _Rows(rules_of(target), row_bounds, offset, op)
-    cies = _Cies(target.unwinding, len(size), personality, has_lsda, is_signal)
+    has_b_key = None
+    if cfi.b_key_frame() in rows.distinct_ops:
+        has_b_key = mask_of(row_bounds.searchsorted(where(op == cfi.b_key_frame()), "right") - 1, len(size))
+    cies = _Cies(target.unwinding, personality, {_HAS_LSDA: has_lsda, _IS_SIGNAL: is_signal, _HAS_B_KEY: has_b_key})
 
     program_bounds = rows.bounds[row_bounds]
     head_size = _LSDA_FIELD if has_lsda is None else _LSDA_FIELD + 4 * has_lsda
@@ -101,7 +105,8 @@ class _Rows:
 
     def __init__(self, rules: FrameRules, row_bounds: Ints, offset: Ints, op: Ints) -> None:
         ops, number = factorize(op)
-        instructions = [rules.instruction(value) for value in ops.tolist()]
+        self.distinct_ops = ops.tolist()
+        instructions = list(map(rules.instruction, self.distinct_ops))
         sizes = np.array([len(code) for code in instructions], np.int64)
         advance, advance_size = _advances(_deltas(offset, row_bounds, rules.target.unwinding))
         self._word = np.array(instructions, "S8").view("<i8").take(number)
@@ -154,22 +159,15 @@ def _advances(delta: Ints) -> tuple[Column, Bytes]:
 class _Cies:
     """The distinct CIEs that some functions need."""
 
-    def __init__(
-        self,
-        unwinding: Unwinding,
-        count: int,
-        personality: Ints | None,
-        lsda: Mask | None,
-        signal: Mask | None,
-    ) -> None:
+    def __init__(self, unwinding: Unwinding, personality: Ints | None, flags_of_bit: dict[int, Mask | None]) -> None:
         self.number: Ints | int = 0  # by function
         self.first_user = np.zeros(1, np.int64)  # by CIE
         self._keys = [0]
-        if personality is not None or lsda is not None or signal is not None:
-            key = np.zeros(count, np.int64)
-            if personality is not None:
-                key += (personality.astype(np.int64) - NONE) << _PERSONALITY_SHIFT
-            key += (0 if lsda is None else lsda * _HAS_LSDA) + (0 if signal is None else signal * _IS_SIGNAL)
+        parts = [flags * bit for bit, flags in flags_of_bit.items() if flags is not None]
+        if personality is not None:
+            parts.append((personality.astype(np.int64) - NONE) << _PERSONALITY_SHIFT)
+        if parts:
+            key = sum(parts)
             keys, self.first_user, self.number = np.unique(key, return_index=True, return_inverse=True)
             self._keys = keys.tolist()
         self._records = [_encode_cie(unwinding, key) for key in self._keys]
@@ -196,6 +194,7 @@ def _encode_cie(unwinding: Unwinding, key: int) -> tuple[bytes, int]:
         letters, augmentation = b"zP", bytes([dw.PE_INDIRECT | _POINTER, 0, 0, 0, 0])
     letters += b"LR" if key & _HAS_LSDA else b"R"
     augmentation += bytes([_POINTER] * (2 if key & _HAS_LSDA else 1))
+    letters += b"B" if key & _HAS_B_KEY else b""
     letters += b"S" if key & _IS_SIGNAL else b""
     factors = uleb128(unwinding.code_factor) + sleb128(unwinding.data_factor)
     head = b"\0\0\0\0\1%b\0%b%c%c" % (letters, factors, unwinding.return_column, len(augmentation))

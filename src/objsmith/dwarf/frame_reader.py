@@ -11,11 +11,12 @@ from objsmith.binary import Cursor
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.discarded import without_discarded
 from objsmith.dwarf.frame_program import Instruction, RegisterNames, Rules, State, decode, run
-from objsmith.dwarf.operation import Op, pack, register_count
+from objsmith.dwarf.operation import Kind, Op, pack, register_count
 from objsmith.dwarf.unwind_record import UnwindRecord
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
 from objsmith.elf.view import File, Place
+from objsmith.errors import FormatError
 
 _WIDE_LENGTH = 0xFFFFFFFF
 _ADDRESS_MASK = (1 << 64) - 1
@@ -30,7 +31,7 @@ _AUGMENTATION = re.compile(b"z[PLRSBG]{0,6}|S?")
 class Dialect:
     """What a CIE says about how to read instructions. Equal CIEs of many files share one, and its results."""
 
-    def __init__(self, machine: int, code_factor: int, data_factor: int, initial: Cursor) -> None:
+    def __init__(self, machine: int, code_factor: int, data_factor: int, has_b_key: bool, initial: Cursor) -> None:
         target = targets.by_machine(machine)
         self.names = RegisterNames(target.unwinding.register_names if target else {})
         self.factors = code_factor, data_factor
@@ -39,6 +40,8 @@ class Dialect:
         usual = decode(Cursor(target.unwinding.entry_state if target else b"", ""), *self.factors)
         # GNU as moves a function's first rows into its CIE.
         self.moved = instructions[len(usual) :] if instructions[: len(usual)] == usual else instructions
+        if has_b_key:
+            self.moved = [(0, Kind.B_KEY_FRAME, ()), *self.moved]
         self.rules_of_program: dict[bytes, list[Rules]] = {}
 
 
@@ -83,6 +86,14 @@ class Record(UnwindRecord):
         """Whether there is an `lsda`; this looks no name up."""
         return self._lsda is not None
 
+    def lsda_bytes(self, size: int) -> bytes:
+        """Return up to `size` bytes from the start of the LSDA, or none if it is not in this file."""
+        assert self._lsda
+        try:
+            return self._file.code_at(self._lsda.section, self._lsda.address, size)
+        except FormatError:
+            return b""
+
     @property
     def dialect(self) -> Dialect:
         """What the record's CIE says about how to read `program`."""
@@ -126,7 +137,7 @@ class Record(UnwindRecord):
         return place.symbol or self._file.name_at(*place[:2]) or f"{prefix}{place.address:#x}"
 
 
-Dialects = dict[tuple[int, int, int, bytes], Dialect]
+Dialects = dict[tuple[int, int, int, bool, bytes], Dialect]
 
 
 def read_records(file: File, dialects: Dialects | None = None) -> list[Record]:
@@ -254,9 +265,9 @@ class _Table:
                 lsda_encoding = augmentation.u8()
             elif letter == "R":
                 encoding = augmentation.u8()
-        key = (self._file.machine, *factors, bytes(body.data[body.offset : body.end]))
+        key = (self._file.machine, *factors, b"B" in letters, bytes(body.data[body.offset : body.end]))
         if key not in self._dialects:
-            self._dialects[key] = Dialect(*key[:3], body)
+            self._dialects[key] = Dialect(*key[:4], body)
         return _Cie(self._dialects[key], b"z" in letters, encoding, lsda_encoding, personality, b"S" in letters)
 
 

@@ -184,8 +184,10 @@ class FrameRules:
                 return b"%c" % opcode + self._operand(register) + encode(slot)
             case Kind.RESTORE, (register,):
                 return self._shortest(dw.RESTORE, dw.RESTORE_EXTENDED, register)
-            case Kind.NEGATE_RA_STATE, _ if not self._unwinding.signs_return_address:
+            case Kind.NEGATE_RA_STATE | Kind.B_KEY_FRAME, _ if not self._unwinding.signs_return_address:
                 raise _Refusal(f"{self.target.name} does not sign return addresses")
+            case Kind.B_KEY_FRAME, _:
+                return b""  # the CIE says it
             case Kind.GNU_ARGS_SIZE, (size,):
                 if size < 0:
                     raise _Refusal("a size cannot be negative")

@@ -42,6 +42,7 @@ class Kind(IntEnum):
     RESTORE_STATE = 16
     ADJUST_CFA_OFFSET = 17
     REL_OFFSET = 18
+    B_KEY_FRAME = 19
 
 
 # The arguments of each kind: a register, a number, a second register (s) or an expression.
@@ -50,7 +51,7 @@ _SIGNATURE = {
     **dict.fromkeys([Kind.DEF_CFA_REGISTER, Kind.RESTORE, Kind.UNDEFINED, Kind.SAME_VALUE], "r"),
     **dict.fromkeys([Kind.DEF_CFA_OFFSET, Kind.ADJUST_CFA_OFFSET, Kind.GNU_ARGS_SIZE], "n"),
     **dict.fromkeys([Kind.EXPRESSION, Kind.VAL_EXPRESSION], "re"),
-    **dict.fromkeys([Kind.NEGATE_RA_STATE, Kind.REMEMBER_STATE, Kind.RESTORE_STATE], ""),
+    **dict.fromkeys([Kind.NEGATE_RA_STATE, Kind.REMEMBER_STATE, Kind.RESTORE_STATE, Kind.B_KEY_FRAME], ""),
     Kind.DEF_CFA_EXPRESSION: "e",
     Kind.REGISTER: "rs",
 }
@@ -98,6 +99,11 @@ def unpack(op: int) -> tuple[Kind, tuple[Any, ...]] | None:
     }
     arguments = tuple(value_of_letter[letter] for letter in _SIGNATURE[Kind(kind)])
     return None if None in arguments else (Kind(kind), arguments)
+
+
+def kind_of(op: int) -> int:
+    """Return an operation's `Kind` as a number."""
+    return op >> _REGISTER_BITS + _OPERAND_BITS
 
 
 @cache

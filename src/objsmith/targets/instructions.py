@@ -15,6 +15,7 @@ from objsmith.columns.arrays import NONE, Bytes, Ints
 from objsmith.frozen import Frozen
 
 SCRATCH = 127  # no register has this DWARF number: it holds a value between two effects of one instruction
+ANY_SIZE = 1 << 30  # of a store whose size depends on the processor
 
 
 class Flow(IntEnum):
@@ -56,8 +57,17 @@ class Action(IntEnum):
     COMPARE = 7  # the flags say whether register = source
     JUMP_IF_EQUAL = 8
     JUMP_IF_UNEQUAL = 9
-    SIGN = 10  # the return address gets a signature
+    SIGN = 10  # the return address gets a signature, with the `Key` in `other`
     AUTHENTICATE = 11  # and loses it
+    FILL = 12  # stores `other` bytes at source, and after those, as many times as register says
+
+
+class Key(IntEnum):
+    """What a return address is signed with."""
+
+    UNSIGNED = 0
+    A = 1
+    B = 2
 
 
 class Effect(NamedTuple):
@@ -80,6 +90,7 @@ class Form(NamedTuple):
     effects: tuple[Effect, ...] = ()
     overwritten: tuple[int, ...] = ()  # the registers that then hold a value which no effect describes
     uses_slot: bool = False  # it jumps through a pointer at a fixed place, as a tail call does and no jump table
+    is_idle_with_zero: bool = False  # it changes nothing if its immediate is zero, as `or [rsp], 0` does
 
 
 UNKNOWN = Form(flow=Flow.UNKNOWN)
@@ -128,9 +139,12 @@ class InstructionSet(Frozen):
     # Given code that has 32 more bytes after it, and its size: the layout at each place where an instruction can start.
     find_layouts: Callable[[Bytes, int], Ints]
     form_of_key: Callable[[int], Form]
+    # Given a whole instruction: whether it may leave the register that it writes as it was, as `rol rbx, 64` does.
+    may_keep_value: Callable[[bytes], bool]
     fixed_size: int | None  # if all instructions have one size, distances count in that unit and from their start
     general_registers: range
     stack_pointer: int
     frame_pointer: int
     return_address_size: int  # the bytes that a call pushes; 0 if it writes the return address to a register
+    saved_vector_size: int  # how many bytes of a callee-saved vector register are preserved
     call_alignment: int = 16  # of the stack pointer, before a call

@@ -1,15 +1,18 @@
 """Read an object's code once, to check its references and unwind rows and to derive the rows that were left out."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
+from objsmith.code.landing_pads import Handlers
 from objsmith.code.references import Relocations, reference_rules_of
 from objsmith.code.references_missing import Intent, missing_references
 from objsmith.code.unwinding import Rows, follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
+from objsmith.dwarf.lsda import read_call_sites
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.writer.draft import DERIVED
@@ -42,16 +45,16 @@ def inspect_code(
     if draft.checks:
         _check_for_missing(layout, function, code)
 
-    given = has_handler = None
+    given = handlers = None
     is_given = count >= 0
     if draft.handlers:
-        has_handler, is_signal = _handlers(layout, function)
+        handlers, is_signal = _handlers(layout, references, function)
         if draft.checks and np.count_nonzero(is_signal):  # a signal, not a call, gave these their frame
             is_kept = ~is_signal.repeat(np.maximum(count, 0))
             is_given, offset, op = is_given & ~is_signal, offset[is_kept], op[is_kept]
     if draft.checks and len(checked := where(is_given)):
         given = Rows(checked, count[checked], offset, op)
-    result = follow(code, wanted, given, has_handler)
+    result = follow(code, wanted, given, handlers)
     _refuse(
         Diagnostic(_function(layout, function[finding.function]), str(finding), _ROW_HINT, code="wrong-unwind-row")
         for finding in result.findings
@@ -159,12 +162,30 @@ def _reference(layout: Layout, references: Expanded, row: int, what: str) -> tup
     return f"{sort} '{layout.describe(owner)}'", f"reference {given}: {what}"
 
 
-def _handlers(layout: Layout, function: Ints) -> tuple[Mask, Mask]:
-    """Flag the functions that have landing pads, and those that a signal enters."""
-    handlers, count = layout.draft.handlers.items(), len(layout.names)
-    with_lsda = np.array([symbol for symbol, handler in handlers if handler.lsda], np.int64)
-    signalled = np.array([symbol for symbol, handler in handlers if handler.is_signal], np.int64)
-    return mask_of(with_lsda, count)[function], mask_of(signalled, count)[function]
+def _handlers(layout: Layout, references: Expanded | None, function: Ints) -> tuple[Handlers, Mask]:
+    """Return the call sites of the functions that have an LSDA, and flag those that a signal enters."""
+    handlers = layout.draft.handlers
+    fields = np.zeros(0, np.int64)  # of the references: the section above the offset in it
+    if references is not None:
+        fields = np.sort((layout.section[references.owner] << 32) + layout.value[references.owner] + references.offset)
+
+    def first_bytes(lsda: int, size: int) -> bytes:
+        """The linker has yet to fill in the references, so what can be read ends at the first."""
+        section, start = int(layout.section[lsda]), int(layout.value[lsda])
+        if not 0 < section < len(layout.sections):
+            return b""
+        position = (section << 32) + start
+        for field in fields[fields.searchsorted(position) :][:1].tolist():
+            size = min(size, field - position)
+        return bytes(layout.sections[section].data[start : start + size])
+
+    sites = {
+        number: read_call_sites(partial(first_bytes, handlers[symbol].lsda), int(layout.size[symbol]))
+        for number, symbol in enumerate(function.tolist())
+        if symbol in handlers and handlers[symbol].lsda
+    }
+    signalled = np.array([symbol for symbol, handler in handlers.items() if handler.is_signal], np.int64)
+    return sites, mask_of(signalled, len(layout.names))[function]
 
 
 def _function(layout: Layout, symbol: int) -> str:

@@ -8,15 +8,32 @@ from collections.abc import Callable
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Ints
-from objsmith.targets.instructions import UNKNOWN, Action, Effect, Field, Flow, Form, InstructionSet, Layout, Layouts
+from objsmith.targets.instructions import (
+    UNKNOWN,
+    Action,
+    Effect,
+    Field,
+    Flow,
+    Form,
+    InstructionSet,
+    Key,
+    Layout,
+    Layouts,
+)
 
 _FP, _LR, _SP, _V0 = 29, 30, 31, 64
 _CLASS_BITS = 11  # the highest bits, which decide an instruction's layout
 _WHOLE = 0xFFFFFFFF
+_MIN_VECTOR, _MAX_VECTOR = 2, 256  # the bytes that a scalable vector or predicate takes in memory
+_MAX_BLOCK = 2048  # the bytes that `dc zva` zeroes
 
 
 def _bits(word: int, low: int, count: int) -> int:
     return word >> low & (1 << count) - 1
+
+
+def _signed(word: int, low: int, count: int) -> int:
+    return _bits(word, low, count) - (_bits(word, low + count - 1, 1) << count)
 
 
 def _general(word: int, low: int) -> int:
@@ -27,6 +44,12 @@ def _general(word: int, low: int) -> int:
 
 def _writing(*registers: int, name: str = "") -> Form:
     return Form(name, overwritten=tuple(register for register in registers if register != NONE))
+
+
+def _storing(word: int, size: int, *registers: int, scale: int = 0, offset: int = 0) -> Form:
+    """Return an instruction that may store `size` bytes near its base register, and writes `registers`."""
+    store = Effect(Action.STORE, NONE, _bits(word, 5, 5), offset, scale, other=size)
+    return _writing(*registers)._replace(effects=(store,))
 
 
 def _writes_general(word: int) -> Form:
@@ -49,6 +72,12 @@ def _conditional_branch(word: int) -> Form:
     return Form("b.cond", Flow.BRANCH if condition < 14 else Flow.JUMP)
 
 
+def _signing(authenticates: int, has_b_key: int, suffix: str = "") -> Form:
+    name = ("auti" if authenticates else "paci") + ("b" if has_b_key else "a") + suffix
+    action = Action.AUTHENTICATE if authenticates else Action.SIGN
+    return Form(name, effects=(Effect(action, other=Key.B if has_b_key else Key.A),))
+
+
 def _hint(word: int) -> Form:
     match _bits(word, 5, 7):
         case 0:
@@ -57,11 +86,9 @@ def _hint(word: int) -> Form:
             return _writing(_LR, name="xpaclri")
         case 8 | 10 | 12 | 14:
             return _writing(17)
-        case 25:
-            return Form("paciasp", effects=(Effect(Action.SIGN),))
-        case 29:
-            return Form("autiasp", effects=(Effect(Action.AUTHENTICATE),))
-        case 24 | 26 | 27 | 28 | 30 | 31 | 39:  # rows cannot name another key or modifier
+        case 25 | 27 | 29 | 31 as number:
+            return _signing(number & 4, number & 2, "sp")
+        case 24 | 26 | 28 | 30 | 39:  # unwinders know no modifier but the stack pointer
             return UNKNOWN
     return Form()
 
@@ -160,24 +187,69 @@ def _single(word: int) -> Form:
 
 def _exclusive(word: int) -> Form:
     is_ordered, is_load, is_pair = word >> 23 & 1, word >> 22 & 1, word >> 21 & 1
-    status = _general(word, 16)
-    if is_pair and (is_ordered or not word >> 31):  # cas, casp
-        return _writing(status, NONE if is_ordered or status in (NONE, _LR) else status + 1)
+    status, size = _general(word, 16), 1 << (word >> 30)
+    if is_pair and is_ordered:  # cas
+        return _storing(word, size, status)
+    if is_pair and not word >> 31:  # casp
+        return _storing(word, 8 * size, status, NONE if status in (NONE, _LR) else status + 1)
     if is_load:
         return _writing(_general(word, 0), _general(word, 10) if is_pair else NONE)
-    return _writing(NONE if is_ordered else status)
+    return _storing(word, size << is_pair, NONE if is_ordered else status)
+
+
+def _atomic(word: int) -> Form:
+    match _bits(word, 12, 4):
+        case 12:  # ldapr
+            return _writes_general(word)
+        case 0b1001 | 0b1010 | 0b1011 | 0b1101:  # those on 64 bytes or on a checked pointer
+            return UNKNOWN
+    return _storing(word, 1 << (word >> 30), _general(word, 0))
+
+
+def _tag(word: int) -> Form:
+    """The instructions that set memory tags. Some also zero the 16 or 32 bytes that they tag."""
+    mode, base, offset = _bits(word, 10, 2), _bits(word, 5, 5), 16 * _signed(word, 12, 9)
+    size = (0, 16, 0, 32)[_bits(word, 22, 2)]
+    effects = _storing(word, size, offset=0 if mode == 1 else offset).effects if size else ()
+    return Form(effects=effects + (Effect(Action.ADD, base, base, offset),) * (mode & 1))
+
+
+def _zeroing_block(word: int) -> Form:
+    """`dc zva` zeroes the aligned block that an address lies in."""
+    return Form(effects=(Effect(Action.STORE, NONE, _general(word, 0), 1 - _MAX_BLOCK, other=2 * _MAX_BLOCK - 1),))
+
+
+def _scalable_store(word: int, count: int, index: int) -> Form:
+    """A store of `count` vectors, `index` vectors from its base. It covers what they would on any processor."""
+    low, high = index, index + count
+    low, high = low * (_MAX_VECTOR if low < 0 else _MIN_VECTOR), high * (_MAX_VECTOR if high > 0 else _MIN_VECTOR)
+    return _storing(word, high - low, offset=low)
+
+
+def _contiguous_store(word: int) -> Form:
+    count = _bits(word, 21, 2) + 1 if word >> 20 & 1 else 1
+    return _scalable_store(word, count, count * _signed(word, 16, 4))
+
+
+def _scalable_spill(word: int) -> Form:
+    return _scalable_store(word, 1, _signed(word, 16, 6) << 3 | _bits(word, 10, 3))
+
+
+def _scalable_structures(word: int) -> Form:
+    return _writing(*[_V0 + (word + number) % 32 for number in range(4)])
 
 
 def _structures(word: int) -> Form:
     """The vector loads and stores of one to four registers in a row."""
     if word >> 24 & 1:
         count = (_bits(word, 13, 1) << 1 | _bits(word, 21, 1)) + 1
+        size = (1, 2, 4 << _bits(word, 10, 1), 1 << _bits(word, 10, 2))[_bits(word, 14, 2)]
     else:
         count = {7: 1, 8: 2, 10: 2, 4: 3, 6: 3}.get(_bits(word, 12, 4), 4)
+        size = 8 << _bits(word, 30, 1)
     loaded = [_V0 + (word + number) % 32 for number in range(count)] if word >> 22 & 1 else []
-    base = _bits(word, 5, 5)
-    stored = () if loaded else (Effect(Action.STORE, NONE, base, other=1 if word >> 24 & 1 else 8 * count),)
-    return _writing(*loaded, base if word >> 23 & 1 else NONE)._replace(effects=stored)
+    moved = _bits(word, 5, 5) if word >> 23 & 1 else NONE
+    return _writing(*loaded, moved) if loaded else _storing(word, count * size, moved)
 
 
 # The first pattern that matches gives the form.
@@ -191,6 +263,7 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     ".011011": Form("tbz or tbnz", Flow.BRANCH),
     "11010110010111110000001111000000": Form("ret", Flow.RETURN),
     "11010110010111110000101111111111": Form("retaa", Flow.RETURN),
+    "11010110010111110000111111111111": Form("retab", Flow.RETURN),
     "1101011001011111000000": Form("ret", Flow.INDIRECT_JUMP),
     "1101011.000111110000": Form("br", Flow.INDIRECT_JUMP),
     "1101011.001111110000": Form("blr", Flow.INDIRECT_CALL),
@@ -199,6 +272,8 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     "11010100001": Form("brk", Flow.TRAP),
     "11010100010": Form("hlt", Flow.TRAP),
     "11010101000000110010.......11111": _hint,
+    "110101010000101101110100001": _zeroing_block,
+    "110101010000101101110100100": _zeroing_block,
     "11010101000": Form(),
     "11010101001": _writes_general,
     # Arithmetic with an immediate.
@@ -214,22 +289,21 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     "..111.01": _single,
     "..111.00..0": _single,
     "..111.00..1.........10": _single,
-    "..111000..1.........00": _writes_general,  # atomic operations
+    "..111000..1.........00": _atomic,
     "11111000..1.........01": _writes_general,  # ldraa
     "11011000": Form("prfm"),
     "..011000": lambda word: _writing(_general(word, 0), name="ldr"),
     "..011100": _writes_vector,
     "..001000": _exclusive,
     "0.00110": _structures,
-    "..011001000.........00": Form(),  # stlur
+    "..011001000.........00": lambda word: _storing(word, 1 << (word >> 30), offset=_signed(word, 12, 9)),  # stlur
     "..011001..0.........00": _writes_general,  # ldapur
-    "11011001..1.........10": Form(),  # memory tags
-    "11011001.11.........00": _writes_general,
-    "11011001..1..........1": lambda word: _writing(_bits(word, 5, 5)),
+    "11011001.11.........00": _writes_general,  # ldg
+    "11011001..1.........10": _tag,
+    "11011001..1..........1": _tag,
     # Arithmetic on registers.
     "10101010000.....00000011111": _move_register,
-    "11011010110000010000001111111110": Form("pacia", effects=(Effect(Action.SIGN),)),  # of x30 with sp
-    "11011010110000010001001111111110": Form("autia", effects=(Effect(Action.AUTHENTICATE),)),
+    "1101101011000001000.0.1111111110": lambda word: _signing(word >> 12 & 1, word >> 10 & 1),  # x30 with sp
     "1..01011001": _add_register,
     "0.001011001": _writes_general_or_sp,
     "..111010010": Form(),  # conditional comparisons
@@ -256,7 +330,11 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     "00100101..1010..10001": _writes_general,
     "00100101..1.....11": _writes_vector,
     "0010010": Form(),  # the result is a predicate
-    "1110010": Form(),  # stores
+    "1110010110......0.0": _scalable_spill,
+    "1110010.........111": _contiguous_store,
+    "1110010": Form(),  # the other stores have an index
+    "1010010.........110": _scalable_structures,
+    "1010010....0....111": _scalable_structures,
     "...0010": _writes_vector,
 }
 
@@ -275,7 +353,7 @@ _LAYOUTS: dict[str, tuple[int, Field, int, int]] = {
     "..101.0": (0xFFC07FFF, Field.DISPLACEMENT, 15, 7),
     "..111.01": (0xFFC003FF, Field.DISPLACEMENT, 10, 12),
     "..111.00..0": (0xFFE00FFF, Field.DISPLACEMENT, 12, 9),
-    "..111.00..1": (0xFFE00C1F, Field.NONE, 0, 0),
+    "..111.00..1": (0xFFE0FFFF, Field.NONE, 0, 0),
     "10101010000": (_WHOLE, Field.NONE, 0, 0),
     "1..01011001": (_WHOLE, Field.NONE, 0, 0),
     "11011010110": (_WHOLE, Field.NONE, 0, 0),
@@ -319,13 +397,31 @@ def form_of_key(key: int) -> Form:
     return UNKNOWN
 
 
+def _may_keep_value(code: bytes) -> bool:
+    word = int.from_bytes(code, "little")
+    own, first, second, third = (_bits(word, low, 5) for low in (0, 5, 16, 10))
+    group, is_wide = _bits(word, 25, 4), word >> 31
+    if group & 7 == 0b101:  # arithmetic on registers, as in `orr x19, x19, xzr` and `madd x19, xzr, x0, x19`
+        is_product = _bits(word, 24, 5) == 0b11011
+        is_same = third == own and 31 in (first, second) if is_product else {first, second} - {31} == {own}
+        return bool(is_wide) and is_same
+    if _bits(word, 24, 5) == 0b10011:  # shifts and bit fields
+        return bool(is_wide) and first == own
+    is_vector = group in (0b0111, 0b0010) and _bits(word, 19, 10) != 0b0111100000  # and not `movi`
+    # Only a vector register's low half is preserved, and many instructions can write the high half alone.
+    is_lane = _bits(word, 24, 8) == 0b01001101 or word >> 10 == 0x9EAF0000 >> 10
+    return is_lane or (is_vector and not (word >> 30 == 0 and first != own)) or (group == 0b1111 and first == own)
+
+
 INSTRUCTIONS = InstructionSet(
     layouts=_layouts(),
     find_layouts=_find_layouts,
     form_of_key=form_of_key,
+    may_keep_value=_may_keep_value,
     fixed_size=4,
     general_registers=range(31),
     stack_pointer=_SP,
     frame_pointer=_FP,
     return_address_size=0,
+    saved_vector_size=8,
 )

@@ -15,7 +15,7 @@ from objsmith.targets.instructions import Field, Layout, Layouts
 
 _MAX_SIZE = 15
 _DENSE_STEPS = 4  # nearly all heads end within this many bytes
-PLAIN_RSP = 0x24  # the SIB byte of [rsp + displacement]
+_PLAIN_SIBS = (0x24, 0x25, 0x64, 0x65, 0xA4, 0xA5, 0xE4, 0xE5)  # those of rsp or rbp, without an index
 
 # What follows each opcode, laid out as the opcode maps in Intel's manual are.
 #   .  nothing      m  ModRM         b w d  an immediate of 1, 2 or 4 bytes       z  of 2 or 4      v  of 2, 4 or 8
@@ -76,7 +76,7 @@ class _Tail(NamedTuple):
     field: Field = Field.NONE
     field_size: int = 0
     immediate_size: int = 0
-    ignored: int = 0  # bytes at the head's end that are left out of the key: a SIB byte other than PLAIN_RSP
+    ignored: int = 0  # bytes at the head's end that are left out of the key: a SIB byte not in _PLAIN_SIBS
 
 
 _INVALID = _Tail(ignored=_MAX_SIZE)
@@ -154,7 +154,7 @@ def _after(state: _State, byte: int) -> _State | _Tail:
             return _State("prefix", _XOP_MAPS[byte & 0x1F])
         case "sib":
             size = (4 if byte & 7 == 5 else 0, 1, 4)[state.mod]
-            return _with_immediate(Field.DISPLACEMENT, size, state.immediate_size, int(byte != PLAIN_RSP))
+            return _with_immediate(Field.DISPLACEMENT, size, state.immediate_size, int(byte not in _PLAIN_SIBS))
         case "modrm of test" if byte & 0x30:
             return _after_modrm(byte, 0)
     return _after_modrm(byte, state.immediate_size)
@@ -167,7 +167,7 @@ def _representatives(expects: str, opcode_map: str) -> list[int]:
         operands = _OPERANDS_OF_MAP[opcode_map]
         return [byte if text == "p" else operands.index(text) for byte, text in enumerate(operands)]
     if expects == "sib":
-        return [byte if byte == PLAIN_RSP else 5 * (byte & 7 == 5) for byte in range(256)]
+        return [byte if byte in _PLAIN_SIBS else 5 * (byte & 7 == 5) for byte in range(256)]
     bits = {"prefix": 0, "map": 0x1F, "modrm": 0xC7}.get(expects, 0xFF)
     return [byte & bits for byte in range(256)]
 
