@@ -41,6 +41,9 @@ X86_MISTAKES = [
 ARM_MISTAKES = [
     ("str x30, [sp, -16]!; @def_cfa_offset 16; {@offset x30, -16|}; bl g; ldr x30, [sp], 16; @def_cfa_offset 0; ret", "4 x30 same [cfa-16]"),
     ("paciasp; {@negate_ra_state|}; autiasp; @negate_ra_state; ret", "4 ra_sign_state unsigned signed"),
+    ("{@b_key_frame|}; pacibsp; @negate_ra_state; retab", "4 ra_sign_state signed signed with the B key, by cfi.b_key_frame()"),
+    ("paciasp; @negate_ra_state; str x30, [sp]; @offset x30, 0; ldr x30, [sp]; autiasp; @negate_ra_state; {@restore x30|}; ret", "16 x30 [cfa+0] same"),
+    ("str x19, [sp, -16]!; @def_cfa_offset 16; {@offset x19, -16|}; add x19, x19, x0; ldr x19, [sp], 16; @def_cfa_offset 0; @restore x19; ret", "8 x19 same [cfa-16]"),
     ("stp d8, d9, [sp, -16]!; @def_cfa_offset 16; @offset d8, {-16|-8}; ldp d8, d9, [sp], 16; @def_cfa_offset 0; ret", "4 v8 [cfa-8] [cfa-16]"),
 ]  # fmt: skip
 UNPROVEN = {
@@ -55,6 +58,8 @@ UNPROVEN = {
     "a save that we cannot see": "push rax; @def_cfa_offset 16; movq xmm0, rbx; movq [rsp], xmm0; @offset rbx, -16; inc ebx; pop rbx; @def_cfa_offset 8; ret",
     "a register that is pushed and never changed": "push rbx; @def_cfa_offset 16; jmp rdi; pop rbx; @def_cfa_offset 8; ret",
     "a save with an index": "xor eax, eax; mov [rsp + rax - 8], rbx; @offset rbx, -16; nop; @restore rbx; ret",
+    "a value that comes back": "push rbx; @def_cfa_offset 16; @offset rbx, -16; not rbx; not rbx; @restore rbx; nop; pop rbx; @def_cfa_offset 8; ret",
+    "a store that may miss the slot": "push rbx; @def_cfa_offset 16; @offset rbx, -16; mov r8, rbx; vmaskmovps [rsp - 16], ymm0, ymm1; pop rbx; mov rbx, r8; @def_cfa_offset 8; ret",
     "a nested enter": "enter 8, 1; @def_cfa_offset 32; @offset rbp, -16; leave; @def_cfa_offset 8; ret",
     "another way to count the CFA": "push rbp; @def_cfa_offset 16; mov rbp, rsp; @offset rbp, -16; pop rbp; @def_cfa_offset 8; ret",
     "an expression of another shape": "@escape 0x0f, 4, 0x77, 0, 0x38, 0x22; ret",
@@ -80,6 +85,28 @@ def test_a_wrong_row_is_found_and_the_right_one_accepted(machine, table, tmp_pat
 def test_nothing_is_refused_without_proof(tmp_path):
     findings = Functions(assemble(X86, tmp_path, *UNPROVEN.values()), X86_64).check()
     assert {list(UNPROVEN)[number]: str(finding) for number, finding in findings.items()} == {}
+
+
+IDLE = {
+    X86: """rol rbx, 64; xchg rbx, rbx; mov rbx, rbx; mov bl, bl; xchg bx, bx; or rbx, rbx; and rbx, -1; xor rbx, 0
+        shl rbx, 0; imul rbx, rbx, 1; cmovz rbx, rbx; rol bl, 8; shld rbx, rax, 0; lea rbx, [rbx]; or rsp, 0; and rsp, -16""",
+    ARM: """orr x19, x19, x19; add x19, x19, xzr; lsl x19, x19, 0; ror x19, x19, 0; csel x19, x19, x19, eq; mov x19, x19
+        madd x19, xzr, x0, x19; fmov d8, d8; mov v8.16b, v8.16b; ins v8.d[1], x0; fmov v8.d[1], x0; ld1 {v8.d}[1], [x0]""",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("machine", [X86, ARM], ids=lambda machine: machine.name)
+def test_a_register_that_is_written_and_keeps_its_value_needs_no_row(machine, tmp_path):
+    frame = "push rbx; @def_cfa_offset 16; %s; nop; pop rbx; @def_cfa_offset 8; ret"
+    changes = ["rol rbx, 63", "mov ebx, ebx", "and rbx, -2", "xor rbx, rbx", "and rsp, -32"]
+    if machine is ARM:
+        frame = "stp x19, x20, [sp, -32]!; @def_cfa_offset 32; str d8, [sp, 16]; %s; ldr d8, [sp, 16]; ldr x19, [sp], 32; @def_cfa_offset 0; ret"
+        changes = ["mov w19, w19", "lsl x19, x0, 1", "fmov d8, d0", "movi v8.2d, 0"]
+    lines = re.split(r"[;\n]", IDLE[machine])
+    findings = Functions(
+        assemble(machine, tmp_path, *[frame % line for line in changes + lines]), machine.target
+    ).check()
+    assert [(changes + lines)[number] for number in findings] == changes
 
 
 def library(machine, name):

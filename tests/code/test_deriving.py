@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from objsmith import AARCH64, WINDOWS_X86_64, X86_64
+from objsmith import AARCH64, WINDOWS_X86_64, X86_64, ObjectWriter, read, read_unwind
 from objsmith.code.decoding import decode
 from objsmith.code.unwinding import follow
 from support.following import Functions, assemble
@@ -146,6 +146,60 @@ def test_what_cannot_be_proven_is_declined(machine, code, reason, tmp_path):
     (function,) = Functions(assemble(machine, tmp_path, code), machine.target).derive()
     assert function.derived is None
     assert reason in function.declined
+
+
+# Each store ends in the first byte of a saved register if {} is the first number, and just before it with the second.
+_X86_FRAME = "push rbx; sub rsp, 1024; inc ebx; {}; add rsp, 1024; pop rbx; ret"
+_ARM_FRAME = "str x19, [sp, -16]!; sub sp, sp, 1024; mov x19, 1; {}; add sp, sp, 1024; ldr x19, [sp], 16; ret"
+EDGES = [
+    (X86, "stmxcsr [rsp + {}]", 1021, 1020),
+    (X86, "fstp tbyte ptr [rsp + {}]", 1015, 1014),
+    (X86, "fxsave [rsp + {}]", 513, 512),
+    (X86, "vmovdqu [rsp + {}], ymm0", 993, 992),
+    (X86, "vmovdqu64 [rsp + {}]{{k1}}, zmm0", 1024, 960),
+    (X86, "vpcompressd [rsp + {}], zmm0", 964, 960),
+    (X86, "or qword ptr [rsp + 1024], {}", 1, 0),
+    (X86, "lock add dword ptr [rsp + 1024], {}", 256, 0),
+    (X86, "lea rax, [rsp + 1000]; mov [rax + {}], rcx", 17, 16),
+    (X86, "lea rax, [rsp + {}]; mov rdi, rax; stosb", 1024, 1023),
+    (X86, "mov rdi, rsp; mov ecx, {}; rep stosq", 129, 128),
+    (X86, "lea rax, [rsp + 1000]; mov rax, {}; mov [rax + 24], rcx", "rax", "rdi"),
+    (ARM, "add x9, sp, {}; st4 {{v0.2d-v3.2d}}, [x9]", 961, 960),
+    (ARM, "add x9, sp, {}; st3 {{v0.s-v2.s}}[1], [x9]", 1013, 1012),
+    (ARM, "add x9, sp, {}; ldadd x0, x1, [x9]", 1024, 1016),
+    (ARM, "add x9, sp, {}; stxp w1, x2, x3, [x9]", 1009, 1008),
+    (ARM, "add x9, sp, {}; casp x0, x1, x2, x3, [x9]", 1009, 1008),
+    (ARM, "str z0, [sp, {}, mul vl]", 4, 3),
+    (ARM, "st2d {{z0.d, z1.d}}, p0, [sp, {}, mul vl]", 4, 2),
+    (ARM, "sub x9, sp, {}; dc zva, x9", 0, 1024),
+]
+
+
+@pytest.mark.parametrize("machine", [X86, ARM], ids=lambda machine: machine.name)
+def test_a_store_is_seen_up_to_its_last_byte(machine, tmp_path):
+    frame = _X86_FRAME if machine is X86 else _ARM_FRAME
+    bodies = [frame.format(code.format(one)) for owner, code, *both in EDGES if owner is machine for one in both]
+    functions = Functions(assemble(machine, tmp_path, *bodies), machine.target).derive()
+    for number, (body, function) in enumerate(zip(bodies, functions, strict=True)):
+        assert ("is overwritten" in function.declined, bool(function.derived)) == (number % 2 == 0, number % 2 == 1), (
+            body
+        )
+
+
+def test_on_windows_all_16_bytes_of_a_saved_vector_count(tmp_path):
+    code = "sub rsp, 24; movaps [rsp], xmm6; xorps xmm6, xmm6; mov [rsp + 8], rax; movaps xmm6, [rsp]; add rsp, 24; ret"
+    (function,) = Functions(assemble(X86, tmp_path, code), WINDOWS_X86_64).derive()
+    assert "xmm6 is overwritten" in function.declined
+
+
+@pytest.mark.parametrize("key", ["a", "b"])
+def test_the_record_of_a_signed_return_address_is_that_of_gnu_as(key, tmp_path):
+    code = f"{'@b_key_frame' * (key == 'b')}; paci{key}sp; @negate_ra_state; auti{key}sp; @negate_ra_state; ret"
+    path = assemble(ARM, tmp_path, code)
+    theirs, obj = read(path), ObjectWriter(AARCH64)
+    obj.function("f", bytes(theirs.section(".text").data))
+    assert read(obj).section(".eh_frame").data == theirs.section(".eh_frame").data
+    assert read_unwind(obj)["f"].rows == read_unwind(path)["f0"].rows
 
 
 def test_the_code_after_a_call_that_never_returns_has_the_frame_of_the_branch_to_it(tmp_path):

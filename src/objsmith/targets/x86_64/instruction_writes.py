@@ -132,13 +132,18 @@ _FIXED = {
 }
 
 
+def _is_narrowing(head: Head) -> bool:
+    """Tell whether an instruction of map 2 is vpmovwb or one of its kin."""
+    return head.is_evex and 0xF3 in head.prefixes and 0x10 <= head.opcode < 0x40 and head.opcode & 0xF < 6
+
+
 def letters_of(head: Head) -> str:
     """Return an instruction's word in the tables of written registers."""
     if head.is_evex and head.opcode in _WRITING_MASKS.get(head.map, ()):
         return "-"
     if head.map == 2:
-        if head.is_evex and 0xF3 in head.prefixes and 0x10 <= head.opcode < 0x40 and head.opcode & 0xF < 6:
-            return "u"  # vpmovwb and its kin
+        if _is_narrowing(head):
+            return "u"
         if head.is_evex and head.opcode in (0x90, 0x91, 0x92, 0x93):  # a gather's mask is in a mask register
             return "v"
         if head.opcode == 0xF1 and 0xF2 in head.prefixes:  # crc32
@@ -219,7 +224,7 @@ def _stored_size(head: Head, letters: str) -> int:
             return word
         case 2, opcode if opcode >> 4 == 0xE:
             return word
-        case 2, opcode if head.is_evex and opcode < 0x40:
+        case 2, opcode if _is_narrowing(head):
             return head.vector_size // _NARROWING[opcode & 7]
         case 3, 0x1D:
             return head.vector_size // 2
