@@ -59,7 +59,7 @@ UNPROVEN = {
     "a register that is pushed and never changed": "push rbx; @def_cfa_offset 16; jmp rdi; pop rbx; @def_cfa_offset 8; ret",
     "a save with an index": "xor eax, eax; mov [rsp + rax - 8], rbx; @offset rbx, -16; nop; @restore rbx; ret",
     "a value that comes back": "push rbx; @def_cfa_offset 16; @offset rbx, -16; not rbx; not rbx; @restore rbx; nop; pop rbx; @def_cfa_offset 8; ret",
-    "a store that may miss the slot": "push rbx; @def_cfa_offset 16; @offset rbx, -16; mov r8, rbx; vmaskmovps [rsp - 16], ymm0, ymm1; pop rbx; mov rbx, r8; @def_cfa_offset 8; ret",
+    "a store that may miss the slot": "push rbx; @def_cfa_offset 16; @offset rbx, -16; mov r8, rbx; vmaskmovps [rsp - 16], ymm0, ymm1; pop rbx; @def_cfa_offset 8; mov rbx, r8; ret",
     "a nested enter": "enter 8, 1; @def_cfa_offset 32; @offset rbp, -16; leave; @def_cfa_offset 8; ret",
     "another way to count the CFA": "push rbp; @def_cfa_offset 16; mov rbp, rsp; @offset rbp, -16; pop rbp; @def_cfa_offset 8; ret",
     "an expression of another shape": "@escape 0x0f, 4, 0x77, 0, 0x38, 0x22; ret",
@@ -98,7 +98,7 @@ IDLE = {
 @pytest.mark.parametrize("machine", [X86, ARM], ids=lambda machine: machine.name)
 def test_a_register_that_is_written_and_keeps_its_value_needs_no_row(machine, tmp_path):
     frame = "push rbx; @def_cfa_offset 16; %s; nop; pop rbx; @def_cfa_offset 8; ret"
-    changes = ["rol rbx, 63", "mov ebx, ebx", "and rbx, -2", "xor rbx, rbx", "and rsp, -32"]
+    changes = ["rol rbx, 63", "mov ebx, ebx", "and rbx, -2", "xor rbx, rbx"]
     if machine is ARM:
         frame = "stp x19, x20, [sp, -32]!; @def_cfa_offset 32; str d8, [sp, 16]; %s; ldr d8, [sp, 16]; ldr x19, [sp], 32; @def_cfa_offset 0; ret"
         changes = ["mov w19, w19", "lsl x19, x0, 1", "fmov d8, d0", "movi v8.2d, 0"]

@@ -163,7 +163,7 @@ EDGES = [
     (X86, "lea rax, [rsp + 1000]; mov [rax + {}], rcx", 17, 16),
     (X86, "lea rax, [rsp + {}]; mov rdi, rax; stosb", 1024, 1023),
     (X86, "mov rdi, rsp; mov ecx, {}; rep stosq", 129, 128),
-    (X86, "lea rax, [rsp + 1000]; mov rax, {}; mov [rax + 24], rcx", "rax", "rdi"),
+    (X86, "lea rax, [rsp + 1000]; mov {}, rdi; mov [rax + 24], rcx", "rdx", "rax"),
     (ARM, "add x9, sp, {}; st4 {{v0.2d-v3.2d}}, [x9]", 961, 960),
     (ARM, "add x9, sp, {}; st3 {{v0.s-v2.s}}[1], [x9]", 1013, 1012),
     (ARM, "add x9, sp, {}; ldadd x0, x1, [x9]", 1024, 1016),

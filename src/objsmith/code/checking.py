@@ -4,7 +4,7 @@ Two tables can differ and both be right: the CFA may count from either pointer, 
 still holds. So a rule is judged by what it would yield, and is wrong only where the code proves that.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Mismatch(NamedTuple):
     """A rule that the code contradicts."""
 
     step: int
-    register: str  # a name, "cfa" or "ra_sign_state"
+    register: str  # a name, "cfa", "ra_sign_state" or "args_size"
     given: str
     needed: str
 
@@ -68,7 +68,13 @@ def _mismatches(interpreter: Interpreter, frame: Frame, given: Given) -> Iterato
             if value + cfa.addend != CFA:
                 yield _NOTHING, _THE_CFA
         else:
-            yield _NO_FAULT if base_of(value) == entry_value(cfa.register) else _AN_IGNORED_MOVE, _THE_CFA
+            # The stack pointer cannot lie above a save that is still needed.
+            is_too_near = cfa.register == interpreter.stack_pointer and not cfa.loads
+            is_too_near &= any(base_of(slot) == CFA and slot < CFA - cfa.offset for slot in frame.saved.values())
+            yield (
+                _NO_FAULT if is_too_near or base_of(value) == entry_value(cfa.register) else _AN_IGNORED_MOVE,
+                _THE_CFA,
+            )
     if frame.key is not None and frame.key != given.key * state.is_return_signed:
         yield _NOTHING, _THE_SIGNATURE
     for register in dict.fromkeys([*forms.preserved, *(numbers.get(name, NONE) for name in state.registers)]):
@@ -130,6 +136,14 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     return None
 
 
+def wrong_arguments(inference: Inference, given: Sequence[int]) -> Mismatch | None:
+    """Return the first call whose landing pad needs another number of bytes popped than the given rows say."""
+    wrong = [call for call, size in inference.arguments.items() if size != given[call]]
+    if inference.fault or not wrong:
+        return None
+    return Mismatch(min(wrong), "args_size", str(given[min(wrong)]), str(inference.arguments[min(wrong)]))
+
+
 def _is_entered_by_call(inference: Inference, mismatched: Container[int]) -> bool:
     """Tell whether a call enters a function although its first rules say otherwise, as a cold part's rightly do."""
     graph, frames = inference.graph, inference.frames
@@ -153,7 +167,7 @@ def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:
             # Rows that change after a call say that it never returns; the code must prove that it does.
             is_unchanged = rules[call] is rules[inference.graph.landing(call)]
             own = _EVERY_WAY_IN if is_unchanged else _A_CHANGE if root in borne_out else NONE
-            trust[root] = min(own, trust[inference.root_of[call]])
+            trust[root] = min(own, trust.get(inference.root_of[call], NONE))
         elif inference.fault or not (inference.has_hidden_entries or root in landing_pads):
             trust[root] = NONE
         elif root in borne_out:

@@ -186,8 +186,7 @@ class Interpreter:
         if values.get(register) != value or frame.key != (Key.UNSIGNED if signs else key) or (signs and frame.depth):
             return None
         for places in (values, slots):
-            for place in [place for place, held in places.items() if held == value]:
-                del places[place]
+            places.update({place: value + 1 for place, held in places.items() if held == value})
         saved.pop(register, None)
         values[register] = value
         return key if signs else Key.UNSIGNED

@@ -130,7 +130,7 @@ class Inference:
     def _throw(self, call: int) -> Trial | None:
         """Follow the landing pad of a call, unless it is open how many bytes of arguments are popped for it."""
         if call not in self.arguments:
-            if self._given_arguments is None and self.argument_sizes(call):
+            if self._given_arguments is None and self._argument_sizes(call):
                 self._pushing[call] = None
                 return None
             self.arguments[call] = self._given_arguments[call] if self._given_arguments else 0
@@ -141,19 +141,26 @@ class Inference:
             self.fault = self.fault or trial.fault
         return trial
 
-    def argument_sizes(self, call: int) -> list[int]:
+    def _argument_sizes(self, call: int) -> list[int]:
         """Return how many bytes of arguments a call may have pushed, other than none."""
         entries = self._entries
         entries.update()
         return argument_sizes(self.graph.interpreter, self.frames[call], entries.at_calls, entries.distinct)
+
+    def call_with_arguments(self) -> int | None:
+        """Return a call that may have pushed arguments. In a short outline, landing pads can hide its depth."""
+        graph, frames = self.graph, self.frames
+        may_be_hidden = graph.interpreter.forms.machine.return_address_size and not graph.outline.is_full
+        calls = (node for node in frames if graph.traits[node] & CALLS)
+        return next((n for n in calls if (may_be_hidden and frames[n].depth == NONE) or self._argument_sizes(n)), None)
 
     def _settle_arguments(self) -> None:
         """Enter each waiting landing pad that fits one size alone: by returning, or by meeting code with a frame."""
         waiting = None
         while self._pushing and waiting != len(self._pushing):
             waiting = len(self._pushing)
-            for call in list(self._pushing):
-                fitting = [size for size in (0, *self.argument_sizes(call)) if self._fits_landing_pad(call, size)]
+            for call in [call for call in self._pushing if self.frames[call].depth != NONE]:
+                fitting = [size for size in (0, *self._argument_sizes(call)) if self._fits_landing_pad(call, size)]
                 if len(fitting) == 1:
                     del self._pushing[call]
                     self.arguments[call] = fitting[0]
@@ -250,10 +257,12 @@ class Inference:
 
     def _explain_unreached(self, entry: Frame) -> None:
         starts, others = self._unreached()
-        is_start = set(starts)
+        is_start, landing_pads = set(starts), set(self.graph.outline.landing_pads.values())
         unexplained: dict[int, Fault] = {}
         # The middle of a stretch may have another frame than its start. Each stretch may add candidates for the others.
         for node in (*starts, *sorted((*starts, *others))):
+            if node in landing_pads or (self._pushing and node not in is_start):
+                continue  # only its call gives a landing pad a frame, and the code after it
             if node not in self.frames and (why := self._explain(node, entry if node in is_start else None)):
                 unexplained.setdefault(node, Fault(node, why))
         if unexplained:

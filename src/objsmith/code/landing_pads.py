@@ -11,7 +11,7 @@ import numpy as np
 
 from objsmith.code.decoding import Instructions
 from objsmith.code.frames import Frame, Interpreter, base_of
-from objsmith.columns.arrays import Ints, expand_ranges, mask_of, owners, where
+from objsmith.columns.arrays import NONE, Ints, expand_ranges, mask_of, owners, where
 from objsmith.dwarf.lsda import CallSite
 from objsmith.targets.instructions import Flow
 
@@ -60,6 +60,9 @@ def argument_sizes(interpreter: Interpreter, call: Frame, calls: Iterable[Frame]
     # The highest of all is the end of the saves. A frame without a local variable has only that one above its pushes.
     above, sizes = sorted(heights(frames)), heights(calls)
     sizes.update(low for low, high in zip(above, above[1:], strict=False) if high - low < _PROBE_INTERVAL)
-    if len(above) > 1 and above[0] == machine.return_address_size:
+    has_pushed = above[:1] == [machine.return_address_size]
+    if has_pushed and call.depth == NONE:  # the first push was lost in the move by an unknown amount
+        sizes.add(machine.call_alignment)
+    elif has_pushed and len(above) > 1:
         sizes.update(above)
     return sorted(size for size in sizes if size % machine.call_alignment == 0)

@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     offset: int  # of the first instruction at which the rule is wrong
     instruction: str
     previous: str  # the instruction before it, which is the one that a missing row would describe
-    register: str  # a name, "cfa" or "ra_sign_state"
+    register: str  # a name, "cfa", "ra_sign_state" or "args_size"
     given: str
     needed: str
 

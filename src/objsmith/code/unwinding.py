@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from objsmith.code.calls import bad_calls
-from objsmith.code.checking import first_mismatch, may_disagree
+from objsmith.code.checking import first_mismatch, may_disagree, wrong_arguments
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
-from objsmith.code.forms import CALLS, LEAVES, RETURNS, STOPS
+from objsmith.code.forms import LEAVES, RETURNS, STOPS
 from objsmith.code.frames import Interpreter, interpreter_of
 from objsmith.code.given import arguments_by_step, other_registers, rules_by_step
 from objsmith.code.inference import PUSHES_ARGUMENTS, Inference, infer
@@ -120,10 +120,10 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
             arguments = arguments_by_step(outline.row_count, given)
         entry = interpreter.entry_with(other_registers(interpreter, rules)) if is_full else entry
     inference = infer(Graph(interpreter, outline), entry, bool(job & _HAS_UNKNOWN_PADS), arguments)
-    if job & _DERIVE and job & (_HAS_UNKNOWN_PADS if is_full else _HAS_UNKNOWN_PADS | _HAS_LANDING_PADS):
-        calling = (node for node in inference.frames if inference.graph.traits[node] & CALLS)
-        if (pushing := next(filter(inference.argument_sizes, calling), None)) is not None:
-            inference.fault = inference.fault or Fault(pushing, PUSHES_ARGUMENTS)
+    # Unless a full outline has the landing pads, nothing has asked what they expect of a call's arguments.
+    if job & _HAS_UNKNOWN_PADS and job & _DERIVE or job & _HAS_LANDING_PADS and not is_full:
+        if (call := inference.call_with_arguments()) is not None:
+            inference.fault = inference.fault or Fault(call, PUSHES_ARGUMENTS)
     if not is_full and job & _CHECK and (inference.fault or may_disagree(inference, rules)):
         return None
     rows = derive_rows(inference) if job & _DERIVE else ([], [])
@@ -133,6 +133,8 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
         return None
     steps, ops = ([], []) if isinstance(rows, Fault) else rows
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
+    if is_full and arguments and inference.fault and not mismatch:  # the code itself may show what they should be
+        mismatch = wrong_arguments(infer(Graph(interpreter, outline), entry, False), arguments)
     only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
     areas = save_areas(inference) if job & _DERIVE and not fault and not is_full else b""
     return Outcome(

@@ -14,6 +14,7 @@ from objsmith.writer.layout import Layout
 UNWANTED_REASON = "it was added with unwind=False"
 _COLD_PART = re.compile(r"\.cold(\.\d+)?$")
 _COLD_REASON = "compilers give this name to a part of another function, which jumps here with its own frame in place"
+_ENTRY_REASON = "the system starts a program here, so there is no caller to return to"
 
 
 class Frames(NamedTuple):
@@ -35,11 +36,10 @@ def settle_frames(layout: Layout, references: Expanded | None) -> Frames:
         is_kept = _without_overlaps(layout, function, count)
         function, count = function[is_kept], count[is_kept]
     reasons: dict[int, str] = {}
-    derived_names = map(layout.names.__getitem__, function[count == DERIVED].tolist())
-    if ".cold" in "".join(derived_names):
-        cold = [row for row in where(count == DERIVED).tolist() if _COLD_PART.search(layout.names[function[row]])]
-        reasons, count = dict.fromkeys(function[cold].tolist(), _COLD_REASON), count.copy()
-        count[cold] = UNWANTED
+    if np.count_nonzero(count == DERIVED) and (uncalled := _never_called(layout)):
+        is_uncalled = mask_of(np.array(list(uncalled)), len(layout.names))[function] & (count == DERIVED)
+        reasons = {symbol: uncalled[symbol] for symbol in function[is_uncalled].tolist()}
+        count = np.where(is_uncalled, UNWANTED, count)
     is_derived = count == DERIVED
     if layout.target.instructions is None:
         reasons |= dict.fromkeys(function[is_derived].tolist(), f"objsmith cannot read {layout.target.name} code")
@@ -57,6 +57,16 @@ def settle_frames(layout: Layout, references: Expanded | None) -> Frames:
         reasons = dict.fromkeys(function[count == UNWANTED].tolist(), UNWANTED_REASON) | reasons
         function, count = function[~has_none], count[~has_none]
     return Frames(function, count, offset, op, reasons)
+
+
+def _never_called(layout: Layout) -> dict[int, str]:
+    """Return the symbols whose names show that no call enters them, with the reason."""
+    found = {}
+    if ".cold" in "".join(layout.names):
+        found = {symbol: _COLD_REASON for symbol, name in enumerate(layout.names) if _COLD_PART.search(name)}
+    if "_start" in layout.draft.ids and not layout.draft.is_coff:
+        found[layout.draft.ids["_start"]] = _ENTRY_REASON
+    return found
 
 
 def _merged(
