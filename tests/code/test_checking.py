@@ -29,6 +29,8 @@ X86_MISTAKES = [
     ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; @def_cfa_register rbp; pop rbp; {@def_cfa rsp, 8|}; ret", "5 cfa rbp+16 rsp+8"),
     ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; {@def_cfa_register rbp|}; sub rsp, rdi; leave; @def_cfa rsp, 8; ret", "7 cfa rsp+16 rbp+16"),
     ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; {|@def_cfa_register rbp}; mov rbp, rdx; pop rbp; @def_cfa rsp, 8; ret", "7 cfa rbp+16 rsp+16"),
+    ("lea r10, [rsp + 8]; push rax; {@def_cfa_offset 16|@def_cfa r10, 0}; nop; call g; pop rax; @def_cfa rsp, 8; ret", "7 cfa r10+0 rsp+16"),
+    ("push rbp; @def_cfa_offset 16; @offset rbp, -16; mov rbp, rsp; @def_cfa_register rbp; sub rsp, rdi; nop; {|@def_cfa rsp, 8}; leave; @def_cfa rsp, 8; ret", "8 cfa rsp+8 rbp+16"),
     ("push rax; @def_cfa_offset {16|8}; mov rsp, [rsi]; ret", "1 cfa rsp+8 rsp+16"),
     ("push rax; @def_cfa_offset 16; call g; @def_cfa_offset {16|8}; nop; pop rcx; @def_cfa_offset 8; ret", "7 cfa rsp+8 rsp+16"),
     ("push rax; @def_cfa_offset 16; jmp rdi; pop rcx; {@def_cfa_offset 8|}; ret", "4 cfa rsp+16 rsp+8"),

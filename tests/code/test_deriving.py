@@ -214,6 +214,11 @@ def test_a_cold_part_is_declined(tmp_path):
     assert [bool(function.derived) for function in functions] == [True, False, False, True]
 
 
+def test_a_cold_part_may_change_a_register_that_is_only_pushed_here(tmp_path):
+    (function,) = Functions(assemble(X86, tmp_path, "push rbx; test edi, edi; jz cold; nop; jmp cold"), X86_64).derive()
+    assert str(function.derived.rules_at(9).registers["rbx"]) == "[cfa-16]"
+
+
 def follow_one(target, code):
     data = np.frombuffer(code, np.uint8)
     return follow(decode(target, data, np.array([0]), np.array([len(data)])), np.ones(1, bool))

@@ -138,7 +138,12 @@ def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
 
 def wrong_arguments(inference: Inference, given: Sequence[int]) -> Mismatch | None:
     """Return the first call whose landing pad needs another number of bytes popped than the given rows say."""
-    wrong = [call for call, size in inference.arguments.items() if size != given[call]]
+    graph, landing_pads = inference.graph, inference.graph.outline.landing_pads
+    calls = [step for step, traits in enumerate(graph.outline.traits) if traits & CALLS]
+    # Compilers join two call sites into one even if a call between them cannot throw, and so needs no row.
+    pads = [None, *map(landing_pads.get, calls), None]
+    between = {call for number, call in enumerate(calls) if pads[number] == pads[number + 1] == pads[number + 2]}
+    wrong = [call for call, size in inference.arguments.items() if size not in (0, given[call]) and call not in between]
     if inference.fault or not wrong:
         return None
     return Mismatch(min(wrong), "args_size", str(given[min(wrong)]), str(inference.arguments[min(wrong)]))
@@ -222,6 +227,12 @@ def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:
     if not before or rules[step - 1].state.cfa != state.cfa or _compare(interpreter, before, rules[step - 1]):
         return False
     outline, cfa, form = inference.graph.outline, _cfa_expression(interpreter, state), inference.graph.form_at(step - 1)
+    if (
+        cfa
+        and outline.traits[step] & CALLS
+        and cfa.register not in (*interpreter.forms.preserved, interpreter.stack_pointer)
+    ):
+        return True  # the callee may overwrite the register
     if not cfa or cfa.register not in written_registers(form) or outline.may_keep_value(step - 1):
         return False
     alignment = interpreter.forms.machine.call_alignment

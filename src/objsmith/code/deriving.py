@@ -41,16 +41,18 @@ _rule = lru_cache(maxsize=1024)(Rule)
 
 def style_of(inference: Inference) -> Style:
     """Choose how to describe a function's frames."""
-    interpreter, frames = inference.graph.interpreter, set(inference.frames.values())
+    graph, interpreter, frames = inference.graph, inference.graph.interpreter, set(inference.frames.values())
     frame_pointer = interpreter.forms.machine.frame_pointer
-    bases = inference.graph.bases
+    bases = graph.bases
     if frame_pointer not in bases and any(frame.has_frame_pointer for frame in frames):
         bases = (frame_pointer, *bases)
     # A register that is pushed and neither changed nor popped only makes room, and its slot may be overwritten.
-    saved = set(inference.graph.loaded)
+    saved = set(graph.loaded)
     for frame in frames:
         if not saved.issuperset(frame.saved):
             saved.update(one for one in frame.saved if frame.values.get(one) != entry_value(one))
+    if graph.all_traits & LEAVES:  # the code that it jumps to with its frame, such as a cold part, may change them all
+        saved.update(*[frame.saved for node, frame in inference.frames.items() if graph.traits[node] & LEAVES])
     return Style(bases, frozenset(saved))
 
 

@@ -109,7 +109,8 @@ class Inference:
 
     def _adopt(self, root: int, trial: Trial | None) -> None:
         """Adopt a trial's frames, and go on past the calls at which it stopped."""
-        graph, frames, calls, throwing = self.graph, self.frames, [], []
+        graph, frames, calls = self.graph, self.frames, []
+        throwing: list[int] = []
         while trial:
             for node in trial.frames:
                 self.root_of.setdefault(node, root)
@@ -117,8 +118,6 @@ class Inference:
             calls += [call for call in trial.calls if graph.edges[call]]
             throwing += filter(graph.outline.landing_pads.__contains__, trial.frames)
             trial = None
-            while throwing and not trial:
-                root, trial = graph.outline.landing_pads[throwing[-1]], self._throw(throwing.pop())
             while calls and not trial:
                 call = calls.pop()
                 landing = graph.landing(call)
@@ -126,6 +125,9 @@ class Inference:
                     heappush(self._contested, call)
                 elif not self._postpone(call, landing):
                     root, trial = call + 1, self._pass(call)
+            # These come last, since the code after a call shows what it had pushed.
+            while throwing and not trial:
+                root, trial = graph.outline.landing_pads[throwing[-1]], self._throw(throwing.pop())
 
     def _throw(self, call: int) -> Trial | None:
         """Follow the landing pad of a call, unless it is open how many bytes of arguments are popped for it."""

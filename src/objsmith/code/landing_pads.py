@@ -5,6 +5,7 @@ The one difference is that the unwinder may first pop the arguments that the cal
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ def argument_sizes(interpreter: Interpreter, call: Frame, calls: Iterable[Frame]
 
     # The highest of all is the end of the saves. A frame without a local variable has only that one above its pushes.
     above, sizes = sorted(heights(frames)), heights(calls)
-    sizes.update(low for low, high in zip(above, above[1:], strict=False) if high - low < _PROBE_INTERVAL)
+    sizes.update(low for low, high in pairwise(above) if high - low < _PROBE_INTERVAL)
     has_pushed = above[:1] == [machine.return_address_size]
     if has_pushed and call.depth == NONE:  # the first push was lost in the move by an unknown amount
         sizes.add(machine.call_alignment)

@@ -121,9 +121,9 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
         entry = interpreter.entry_with(other_registers(interpreter, rules)) if is_full else entry
     inference = infer(Graph(interpreter, outline), entry, bool(job & _HAS_UNKNOWN_PADS), arguments)
     # Unless a full outline has the landing pads, nothing has asked what they expect of a call's arguments.
-    if job & _HAS_UNKNOWN_PADS and job & _DERIVE or job & _HAS_LANDING_PADS and not is_full:
-        if (call := inference.call_with_arguments()) is not None:
-            inference.fault = inference.fault or Fault(call, PUSHES_ARGUMENTS)
+    is_open = (job & _HAS_UNKNOWN_PADS and job & _DERIVE) or (job & _HAS_LANDING_PADS and not is_full)
+    if is_open and (call := inference.call_with_arguments()) is not None:
+        inference.fault = inference.fault or Fault(call, PUSHES_ARGUMENTS)
     if not is_full and job & _CHECK and (inference.fault or may_disagree(inference, rules)):
         return None
     rows = derive_rows(inference) if job & _DERIVE else ([], [])
@@ -133,7 +133,7 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
         return None
     steps, ops = ([], []) if isinstance(rows, Fault) else rows
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
-    if is_full and arguments and inference.fault and not mismatch:  # the code itself may show what they should be
+    if is_full and arguments and not mismatch and inference.call_with_arguments() is not None:
         mismatch = wrong_arguments(infer(Graph(interpreter, outline), entry, False), arguments)
     only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
     areas = save_areas(inference) if job & _DERIVE and not fault and not is_full else b""

@@ -141,14 +141,7 @@ def _check_for_missing(layout: Layout, function: Ints, code: Instructions) -> No
     if draft.is_laid_out_by_caller:
         ends_alone = code.origin + layout.size[function] == layout.contents.start[layout.section[function] + 1]
     _refuse(
-        Diagnostic(
-            _function(layout, function[missing.function]),
-            f"{missing.instruction} has no reference, and its field at offset {missing.offset} is zero",
-            f"give emit() {missing.kind!r} and the name of a symbol or a label"
-            if intent and intent.has_labels[missing.function]
-            else f"add the reference ({missing.offset}, {missing.kind!r}, name)",
-            code="missing-reference",
-        )
+        Diagnostic(_function(layout, function[missing.function]), missing.what, missing.hint, code="missing-reference")
         for missing in missing_references(draft.target, code, ends_alone, intent)
     )
 
@@ -158,7 +151,8 @@ def _reference(layout: Layout, references: Expanded, row: int, what: str) -> tup
     kinds, owner, code = layout.draft.kinds, references.owner[row], references.code[row]
     offset = references.offset[row] - kinds.distance_of(code, references.type[row])
     sort = {elf.STT_FUNC: "function", elf.STT_SECTION: "section"}.get(layout.attributes[owner] & 0xF, "data")
-    given = f"({offset}, {kinds.rule_of_code[code].kind!r}, '{layout.describe(references.target[row])}')"
+    name = layout.describe(references.target[row]).removeprefix(".refptr.")  # Windows' stand-in for a GOT slot
+    given = f"({offset}, {kinds.rule_of_code[code].kind!r}, '{name}')"
     return f"{sort} '{layout.describe(owner)}'", f"reference {given}: {what}"
 
 
