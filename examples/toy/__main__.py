@@ -41,6 +41,8 @@ def build(options: argparse.Namespace) -> int:
         objsmith.link(objects, options.output, sysroot=options.sysroot)
     elif not options.compile_only:
         with objsmith.load(objects) as module:
+            if "main" not in module:
+                sys.exit("no module has a function named main")
             return int(module.function("main", ctypes.c_int)())
     return 0
 

@@ -101,6 +101,8 @@ class _Driver:
             refuse_unknown_convention(files, machine)
         return self._link_linux(request)
 
+    link.__qualname__ = "link"  # for Python's own message about a wrong argument
+
     def _link_linux(self, request: LinkRequest) -> "Linked":
         from objsmith.driver.linux import link_linux
 

@@ -18,6 +18,7 @@ from objsmith.frozen import replace
 from objsmith.linker.api import link_file, link_image
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern, VersionNode
+from objsmith.linking.globs import is_glob
 from objsmith.linking.linked import Linked
 from objsmith.linking.memo import Runner
 from objsmith.runtime import glibc
@@ -162,7 +163,7 @@ def _library_check(target: Target, floor: int) -> Callable[[SharedLibrary], None
 def _with_exports(options: LinkOptions, exports: tuple[str, ...] | None) -> LinkOptions:
     if exports is None:
         return options
-    patterns = tuple(SymbolPattern(name, "exports", is_glob=any(mark in name for mark in "*?[")) for name in exports)
+    patterns = tuple(SymbolPattern(name, "exports", is_glob=is_glob(name)) for name in exports)
     if options.kind != "shared":
         return replace(options, exported=patterns)
     node = VersionNode("", patterns, (SymbolPattern("*", "exports", is_glob=True),))

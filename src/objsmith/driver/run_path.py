@@ -49,7 +49,8 @@ def _entry(request: LinkRequest, folder: str) -> str | None:
     """A folder that moves with the output counts from $ORIGIN. An absolute one means nothing on another system."""
     # The dynamic linker follows symbolic links to find $ORIGIN, so ".." must count from the real folder.
     origin, real = os.path.realpath(os.path.dirname(request.output)), os.path.realpath(folder)
-    if request.output and (not os.path.isabs(folder) or _is_within(real, origin)):
+    is_relative = not os.path.isabs(folder) and os.path.splitdrive(real)[0] == os.path.splitdrive(origin)[0]
+    if request.output and (is_relative or _is_within(real, origin)):
         start, path = "$ORIGIN", "/" + os.path.relpath(real, origin).replace(os.sep, "/")
     elif request.glibc or request.sysroot or os.name != "posix":
         return None
