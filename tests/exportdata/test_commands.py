@@ -188,3 +188,10 @@ def test_export_data_travels_beside_the_code(export, machine, tmp_path):
     assert export("api", write("shapes.o", exportdata.read(SHAPES).to_bytes())) == export("api", SHAPES)
     with pytest.raises(FormatError, match=r"bare\.o: holds no export data"):
         exportdata.read(objsmith.read(write("bare.o", None)))
+
+
+def test_mistakes_with_an_importcfg(export, tmp_path):
+    config = tmp_path / "importcfg"
+    config.write_text("packagefile example/gone=gone.a\n")
+    assert "is a list of packages" in export("api", config, status=1)
+    assert "Go trims its build cache" in export("diff", config, config, status=2)

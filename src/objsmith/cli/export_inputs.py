@@ -44,6 +44,8 @@ def peek(path: str) -> tuple[bytes, bytes | None]:
 
 def open_peeked(path: str, head: bytes, piped: bytes | None, sections: type[Section] | None) -> ExportData:
     """Do the same, given what `peek` returned."""
+    if starts_import_config(head):
+        raise UsageError(Diagnostic(path, "is a list of packages, and this command takes one", "name a file in it"))
     if piped is not None:
         return exportdata.read(piped, sections, name=path)
     if head.startswith(elf.MAGIC) or is_coff_object(head):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from objsmith.errors import Diagnostic, FormatError, UsageError
+from objsmith.errors import Diagnostic, FileError, FormatError, UsageError
 from objsmith.exportdata.go.package import Package, read
 from objsmith.exportdata.go.paths import domain_of, is_within
 from objsmith.exportdata.go.payload_codes import COMMAND_PATH
@@ -88,8 +88,11 @@ def _in_config(contents: bytes, config: str) -> Iterator[Package]:
             what = f"expected `packagefile PATH=FILE`, found {line[:60]!r}"
             raise FormatError(Diagnostic(f"{config}:{number}", what, f"write the file with: {_HOW_TO_LIST}"))
         if file:  # `unsafe` has none, and neither has a package of tests alone
-            beside = os.path.join(os.path.dirname(config), file)
-            package = read(beside if os.path.exists(beside) else file)
+            found = next(filter(os.path.exists, (os.path.join(os.path.dirname(config), file), file)), None)
+            if found is None:
+                hint = "Go trims its build cache: list the packages again, or keep copies of their files in a folder"
+                raise FileError(Diagnostic(f"{config}:{number}", f"{file}: cannot read: no such file", hint))
+            package = read(found)
             yield package if package.path else read(package.data, package=path)
 
 
