@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from objsmith.binary import align_up
-from objsmith.linking.packing import pack_sections
+from objsmith.linking.packing import pack_runs
 from objsmith.linking.relocate import relocate
 
 
@@ -31,8 +31,10 @@ def test_few_relocations_are_applied_as_many_are(machine):
 @pytest.mark.parametrize("count", [0, 1, 200])
 def test_sections_are_packed_in_order(count):
     output, size, log2 = np.random.default_rng(count).integers(0, [[5], [100], [7]], (3, count))
-    offsets, sizes, aligns = [], [0] * 6, [1] * 6
+    output.sort()
+    offsets, sizes = [], {}
     for number, length, align in zip(output.tolist(), size.tolist(), (1 << log2).tolist(), strict=True):
-        offsets.append(align_up(sizes[number], align))
-        sizes[number], aligns[number] = offsets[-1] + length, max(aligns[number], align)
-    assert [column.tolist() for column in pack_sections(output, size, 1 << log2, 6)] == [offsets, sizes, aligns]
+        offsets.append(align_up(sizes.get(number, 0), align))
+        sizes[number] = offsets[-1] + length
+    packed = pack_runs(size, 1 << log2, output.searchsorted([*sizes, 5]))
+    assert [column.tolist() for column in packed] == [offsets, list(sizes.values())]

@@ -32,9 +32,8 @@ from objsmith.linker.relocs.apply import Targets
 from objsmith.linker.relocs.classify import classify, estimate_reach, modes_to_try, own_functions
 from objsmith.linker.relocs.scan import ScannedBatch, copied_sections, scan
 from objsmith.linker.relocs.slots import collect_slots
-from objsmith.linker.report.checks import Checks
+from objsmith.linker.report.checks import Checks, read_warnings
 from objsmith.linker.report.link_report import LinkReport
-from objsmith.linker.report.warnings import due_warnings, read_warnings
 from objsmith.linker.sections.comdat import keep_sections, sections_to_read
 from objsmith.linker.sections.flags import unify_flags, with_flags
 from objsmith.linker.sections.merge import cut_pieces, merge, merged_sections, move_symbols
@@ -52,7 +51,7 @@ from objsmith.linker.synthetic.eh_frame import fill_frames, frame_chunks, plan_f
 from objsmith.linker.synthetic.got import fill_got, plan_got
 from objsmith.linker.synthetic.plt import fill_plt, plan_plt
 from objsmith.linker.synthetic.rela_dyn import fill_rela_dyn, grow_rela_dyn, plan_rela_dyn
-from objsmith.linker.synthetic.symtab import fill_symbol_table, has_gnu_symbols, list_imports, plan_symbol_table
+from objsmith.linker.synthetic.symtab import fill_symbols, has_gnu_symbols, list_imports, plan_symbol_table
 from objsmith.linking.disk.input_files import in_batches
 from objsmith.linking.disk.mapping import Buffer
 from objsmith.linking.memo import Runner
@@ -101,8 +100,8 @@ def run_passes(
     checks = Checks(report)
     run(checks.check_definitions, inputs, spans)
     run(checks.check_sections, kept.is_kept, is_selected)
-    carried = cached_each(read_warnings, keys, zip(inputs, selected_files))
-    checks.add("warning", *cached(due_warnings, carried, libraries, objects, names, resolution, is_selected, options))
+    if options.kind != "relocatable":  # -r keeps the warnings' sections for the final link
+        run(checks.check_warnings, cached_each(read_warnings, keys, zip(inputs, selected_files)))
     found = cached_each(notes.read_properties, keys, zip(inputs, selected_files, repeat(target), repeat(linking)))
     stated = {span.files.start + file: own[file] for span, own in zip(spans, found) for file in own}
     is_counted = notes.files_with_sections(objects, is_selected)
@@ -122,9 +121,7 @@ def run_passes(
         from objsmith.linker.sections.gc import build_graph, list_references, mark_live, root_symbols
 
         roots = run(root_symbols, names, resolution, exports, selection.roots, options)
-        references = cached_each(
-            list_references, keys, zip(inputs, read_rows, relocations, repeat(options.incremental))
-        )
+        references = cached_each(list_references, keys, zip(inputs, read_rows, relocations, repeat(has_room)))
         graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
         is_live = cached(mark_live, graph, sections, kept.is_kept)
     live = _by_section(is_live, spans)
@@ -172,7 +169,7 @@ def run_passes(
         scans = cached_each(scan, [(key, mode) for key in keys], jobs)
         if not any(item.needs_fixed_address for item in scans):
             break
-    options = options if mode.kind == options.kind else replace(options, kind="pie")
+    options = replace(options, kind="pie") if mode.is_pic and options.kind == "program" else options
     slots = cached(collect_slots, scans, spans, resolution, exports, classes, mode, options)
 
     # 7. Place the unwind records, which hold relocations too. That completes the batches; check their references.
@@ -207,7 +204,7 @@ def run_passes(
         dynsym = cached(plan_dynamic_symbols, objects, names, resolution, exports, *used, options)
         changes_text = any(item.text_relocations for item in scans)
         dynamic = run(plan_dynamic, names, resolution, changes_text, slots, dynsym, plt, rela_dyn, options)
-        chunks += [*dynsym.chunks, *interpreter_chunks(outputs, options)]
+        chunks += [*dynsym.symbols.chunks, *interpreter_chunks(outputs, options)]
     if options.emit_relocations:
         from objsmith.linker.synthetic.emit_relocs import plan_emitted_relocations
 
@@ -227,23 +224,24 @@ def run_passes(
         room = run(leave_room, shares, sections.size)
         outputs, sizes, chunks = replace(outputs, align=shares.align), room.size, chunks + room.chunks()
     if linking.thunks or linking.errata:
-        from objsmith.linker.layout.islands import plan_islands
-        from objsmith.linker.layout.thunks import find_thunks
+        from objsmith.linker.layout.islands import find_thunks, plan_islands
         from objsmith.linker.layout.veneers import veneer_bytes, write_veneers
 
         islands = run(plan_islands, outputs, sizes, target.instruction_align, options)
+    dynamic_index = dynsym.indices if dynsym else np.zeros_like
     while True:
         packed, offsets = run(pack, outputs, sections, islands.with_gaps(outputs, sizes) if islands else sizes)
         sized = [*chunks, *rela_dyn.chunks(), *([islands.last_chunk()] if islands else [])]
         sized += [dynamic.chunk(packed, sized)] if dynamic else []
         layout = run(place, outputs, packed, offsets, sized, replaced, kept, options)
         values = run(compute_values, symbols, names, resolution, libraries, batches, bss, plt, layout, options)
+        targets = Targets(layout, values, slots, resolution.definition, classes, dynamic_index)
         islands = islands and islands.placed(outputs, sizes, layout)
         before = outputs, rela_dyn, islands
         outputs = run(sort_by_link_order, outputs, sections, layout)
         rela_dyn = run(grow_rela_dyn, rela_dyn, batches, got, kinds, layout)
         if islands:
-            thunks = run(find_thunks, islands, batches, layout, values, kinds, slots, plt.is_guarded)
+            thunks = run(find_thunks, islands, batches, targets, kinds, plt.is_guarded)
             veneers = run(veneer_bytes, islands, batches, layout, options)
             islands = islands.with_room(thunks.island_bytes() if thunks else 0, veneers)
         if (outputs, rela_dyn, islands) == before:  # tables compare by identity
@@ -254,8 +252,7 @@ def run_passes(
     # 10. Copy the input sections into the image, and apply their relocations.
     fillers = run(room.fillers, layout) if room else []
     image = run(canvas.prepare, layout, dict(zip(keys, batches)), islands, fillers, target.nop, options)
-    dynamic_index, redirect = dynsym.indices if dynsym else np.zeros_like, thunks.redirect if thunks else None
-    targets = Targets(layout, values, slots, resolution.definition, classes, dynamic_index, redirect)
+    targets = replace(targets, redirect=thunks.redirect) if thunks else targets
     applied = run_each(canvas.copy_and_relocate, zip(keys, batches, repeat(targets), repeat(kinds)))
     faults = [(batch, fault) for batch, own in zip(batches, applied) for group in own for fault in group.faults]
     if has_debug:
@@ -270,18 +267,18 @@ def run_passes(
 
     # 11. Fill the generated sections.
     contents = run(fill_frames, eh_frame, batches, layout)
-    contents |= run(fill_plt, plt, layout, values.value, dynamic_index(slots.plt_imports), linking.dynamic)
+    contents |= run(fill_plt, plt, targets, linking.dynamic)
     contents[".got"], got_records = run(fill_got, got, targets)
     if dynsym and dynamic:
         records = [group.dynamic for own in applied for group in own if group.dynamic is not None]
         records += [*got_records, copies.records(targets, linking.dynamic.copy)]
-        contents |= run(fill_rela_dyn, rela_dyn, records, dynsym.symbols.records, kinds.linking.dynamic.relative)
+        contents |= run(fill_rela_dyn, rela_dyn, records, dynsym.symbols.records, linking.dynamic.relative)
         contents[".dynsym"] = run(fill_dynamic_symbols, dynsym, slots, layout, values)
         contents[".dynamic"] = run(fill_dynamic, dynamic, layout, values)
     if symtab:
-        contents |= run(fill_symbol_table, symtab, layout, values)
+        contents[".symtab"], contents[".symtab_shndx"] = run(fill_symbols, symtab, layout, values)
     if symtab and emitted:
-        contents |= run(emitted.fill, batches, symbols, symtab.symbols.rows, targets, kinds)
+        contents |= run(emitted.fill, batches, symbols, symtab.rows, targets, kinds)
     run(canvas.write_blocks, [*chunk_blocks(layout, contents), *fillers])
     report = replace(report, options=options, graph=graph, is_live=is_live, placed=(layout, values, is_copied))
 
@@ -290,7 +287,7 @@ def run_passes(
         from objsmith.linker.output.compress import compress_debug_sections
 
         canvas.image, layout = run(compress_debug_sections, image, layout, options.compress_debug, canvas.allocate)
-    is_gnu = any(has_gnu_symbols(table.symbols.records["info"]) for table in (symtab, dynsym) if table)
+    is_gnu = any(has_gnu_symbols(table.records["info"]) for table in (symtab, dynsym and dynsym.symbols) if table)
     run(canvas.write_blocks, run(header_blocks, layout, entry, is_gnu, target.machine, options))
     if isinstance(options.build_id, str):
         run(canvas.write_build_id, layout, options.build_id)

@@ -55,11 +55,11 @@ def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, options:
     for (name, _), (output, _, _) in found.items() if options.incremental else ():
         if rules.rule_of(name).has_room or name.startswith(b".debug"):  # each file and each batch must be in one piece
             members[bounds[output] : bounds[output + 1]].sort()
-    align = _alignments(sections, members, bounds)
+    align = sections.align[members]
     is_named = mask_of(np.maximum(symbols.section[symbols.type != elf.STT_SECTION], NONE), len(is_copied) + 1)
-    has_symbols = np.logical_or.reduceat(is_named[members], bounds[:-1])
-    described = np.maximum.reduceat(sections.link[members], bounds[:-1]).tolist()
-    facts = zip(found.items(), align[bounds[:-1]].tolist(), has_symbols.tolist(), described, strict=True)
+    columns = align, is_named[members], sections.link[members]
+    largest, has_symbols, described = (np.maximum.reduceat(column, bounds[:-1]).tolist() for column in columns)
+    facts = zip(found.items(), largest, has_symbols, described, strict=True)
     outputs = tuple(
         Output(name, kind, bits | elf.SHF_LINK_ORDER * (link != NONE), most, rules.rule_of(name), named, link)
         for ((name, _), (_, kind, bits)), most, named, link in facts
@@ -85,12 +85,5 @@ def sort_by_link_order(outputs: Outputs, sections: Sections, layout: Layout) -> 
     link = sections.link[outputs.members]
     # An empty section comes before one that starts at the same address. The file offset orders those not loaded.
     keys = (lookup(column, link, 0).view(np.uint64) for column in (sections.size, layout.offset, layout.address))
-    members = outputs.members[np.lexsort((*keys, link != NONE, outputs.unsorted_runs))]
-    align = np.where(members == outputs.members, outputs.align, _alignments(sections, members, outputs.bounds))
-    return replace(outputs, members=members, align=align, unsorted_runs=None)
-
-
-def _alignments(sections: Sections, members: Ints, bounds: Ints) -> Ints:
-    align = sections.align[members]
-    align[bounds[:-1]] = np.maximum.reduceat(align, bounds[:-1])
-    return align
+    order = np.lexsort((*keys, link != NONE, outputs.unsorted_runs))
+    return replace(outputs, members=outputs.members[order], align=outputs.align[order], unsorted_runs=None)

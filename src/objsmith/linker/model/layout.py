@@ -38,7 +38,7 @@ class Outputs(Table):
     sections: tuple[Output, ...]
     members: Ints  # input sections, by output and then in their order there
     bounds: Ints  # by output, in `members`
-    align: Ints  # by member; the first of each output has the whole output's
+    align: Ints  # by member
     unsorted_runs: Ints | None  # by member: the run of equal rank within which SHF_LINK_ORDER has yet to sort it
 
 

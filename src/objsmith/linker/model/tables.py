@@ -163,6 +163,10 @@ class Batch(Table):
     symbol_bounds: Ints  # by file
     source_count: int  # files on disk; an archive that is split over batches counts in the last
 
+    def contents(self, row: int) -> bytes:
+        """Return a section's bytes, as they are stored."""
+        return self.buffer.data[self.position[row] :][: self.stored_size[row]].tobytes()
+
 
 class Span(Frozen):
     """Where a batch's rows are in the tables of the whole link."""

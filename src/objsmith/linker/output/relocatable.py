@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, lookup, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, lookup, mask_of, stable_order, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf import objectfile
@@ -42,7 +42,7 @@ from objsmith.linker.synthetic.bss import allocate_commons, common_shapes
 from objsmith.linker.synthetic.eh_frame import copy_records
 from objsmith.linker.synthetic.symtab import has_gnu_symbols, list_names, list_symbols
 from objsmith.linking.disk.destination import Allocate, check_padding
-from objsmith.linking.packing import pack_sections
+from objsmith.linking.packing import pack_runs
 from objsmith.linking.relocate import store
 
 _OFFSET_BITS = 44  # there are no addresses, so expressions see `section index << _OFFSET_BITS | offset`
@@ -95,7 +95,9 @@ def join_sections(
     output = np.array([number_of_key.setdefault(key, len(number_of_key)) for key in keys], np.int64)
     index, offset = np.zeros((2, len(is_live)), np.int64)
     index[rows] = len(sections) + output
-    offset[rows], sizes, aligns = pack_sections(output, table.size[rows], table.align[rows], len(number_of_key))
+    rows, output, bounds = rows[stable_order(output)], np.sort(output), bounds_of(np.bincount(output))
+    offset[rows], sizes = pack_runs(table.size[rows], table.align[rows], bounds)
+    aligns = np.maximum.reduceat(table.align[rows], bounds[:-1])
 
     has_bytes = table.type[rows] != elf.SHT_NOBITS
     stored = sizes * mask_of(output[has_bytes], len(sizes))
@@ -230,17 +232,7 @@ def make_object(
     bias = np.append(bias[resolution.definition], joined.offset)
     for number, signature in enumerate(index[signatures].tolist(), 1):
         sections[number] = sections[number]._replace(info=signature)
-    for row in where(index[relocations.symbol] == NONE).tolist():
-        holder, offset = relocations.holder.item(row), relocations.offset.item(row)
-        home, field = sections[joined.index[holder]], kinds.types[relocations.kind[row]].field
-        if home.flags & elf.SHF_ALLOC and not home.name.startswith((".gcc_except_table", ".eh_frame")):
-            what = "a relocation refers to a discarded section"
-            hint = "refer to a COMDAT group from outside by its global symbols only"
-            raise LinkError(Diagnostic(place(objects, holder, offset), what, hint, code="discarded-section"))
-        store(field, as_bytes(home.data), joined.offset.item(holder) + offset, tombstone(encode_name(home.name)))
-    holder, offset, kind, symbol, addend = fields_of(relocations.take(where(index[relocations.symbol] != NONE)))
-    place_in_output = joined.index[holder], joined.offset[holder] + offset
-    moved = RelocationTable(*place_in_output, kinds.numbers[kind], index[symbol], addend + bias[symbol])
+    moved = _move_relocations(objects, joined, relocations, index, bias, kinds)
 
     is_executable = options.executable_stack
     if is_executable is None:
@@ -267,6 +259,23 @@ def encode(whole: ObjectFile, properties: dict[int, int], options: LinkOptions, 
         view[end : end + len(piece)] = piece
         end += len(piece)
     return image
+
+
+def _move_relocations(
+    objects: Objects, joined: Joined, relocations: Relocations, index: Ints, bias: Ints, kinds: Kinds
+) -> RelocationTable:
+    """Give each relocation its symbol's `index`, and add its `bias`. One against discarded code becomes a tombstone."""
+    is_lost = index[relocations.symbol] == NONE
+    for holder, offset, kind, *_ in zip(*fields_of(relocations.take(where(is_lost))), strict=True):
+        home, field = joined.sections[joined.index[holder]], kinds.types[kind].field
+        if home.flags & elf.SHF_ALLOC and not home.name.startswith((".gcc_except_table", ".eh_frame")):
+            what = "a relocation refers to a discarded section"
+            hint = "refer to a COMDAT group from outside by its global symbols only"
+            raise LinkError(Diagnostic(place(objects, holder, offset), what, hint, code="discarded-section"))
+        store(field, as_bytes(home.data), int(joined.offset[holder] + offset), tombstone(encode_name(home.name)))
+    holder, offset, kind, symbol, addend = fields_of(relocations.take(where(~is_lost)))
+    offset, addend = offset + joined.offset[holder], addend + bias[symbol]
+    return RelocationTable(joined.index[holder], offset, kinds.numbers[kind], index[symbol], addend)
 
 
 def _section_of(chunk: Chunk) -> Section:

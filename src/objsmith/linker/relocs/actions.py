@@ -68,13 +68,30 @@ FIRST_FAULT = Action.NOT_PIC
 NEEDS_FIXED_ADDRESS = (Action.NOT_PIC, Action.TEXT_RELOCATION, Action.NOT_IN_IMAGE)
 _IN_IMAGE = (C.LOCAL, C.FAR, C.MERGED, C.IFUNC)
 _TLS = (C.LOCAL_TLS, C.IMPORTED_TLS)
-_UNDEFINED = (C.ABSENT, C.UNRESOLVED)
+_CONSTANT = (C.ABSOLUTE, C.BOUND, C.ABSENT)
 _LOOKED_UP = (C.UNRESOLVED, C.IMPORTED_DATA, C.IMPORTED_CODE, C.IMPORTED_TLS)
 _NOTEWORTHY = (C.IFUNC, C.ABSENT, *_LOOKED_UP)
 _ACTION_OF_TLS_SLOT = {
     Operand.TP_OFFSET_SLOT: Action.TP_OFFSET_SLOT,
     Operand.TLS_INDEX_SLOT: Action.TLS_INDEX_SLOT,
     Operand.TLS_DESCRIPTOR_SLOT: Action.TLS_DESCRIPTOR_SLOT,
+}
+
+# What a distance and an address need, by the symbol's class, in a fixed-address program, a PIE and a shared library.
+# A program can take over a library's symbol: data by a copy, a function by its PLT entry.
+_FOR_DISTANCE = {
+    **dict.fromkeys((*_IN_IMAGE, C.OWN_CODE), (Action.NONE, Action.NONE, Action.NONE)),
+    **dict.fromkeys(_CONSTANT, (Action.NONE, Action.NOT_IN_IMAGE, Action.NOT_IN_IMAGE)),
+    C.UNRESOLVED: (Action.NONE, Action.NOT_IN_IMAGE, Action.PREEMPTIBLE),
+    C.IMPORTED_DATA: (Action.COPY, Action.COPY, Action.PREEMPTIBLE),
+    C.IMPORTED_CODE: (Action.CANONICAL_PLT, Action.CANONICAL_PLT, Action.PREEMPTIBLE),
+}
+_FOR_ADDRESS = {
+    **dict.fromkeys((*_IN_IMAGE, C.OWN_CODE), (Action.NONE, Action.NOT_PIC, Action.NOT_PIC)),
+    **dict.fromkeys(_CONSTANT, (Action.NONE, Action.NONE, Action.NONE)),
+    C.UNRESOLVED: (Action.NONE, Action.NONE, Action.NOT_PIC),
+    C.IMPORTED_DATA: (Action.COPY, Action.NOT_PIC, Action.NOT_PIC),
+    C.IMPORTED_CODE: (Action.CANONICAL_PLT, Action.NOT_PIC, Action.NOT_PIC),
 }
 
 
@@ -149,54 +166,23 @@ def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, 
         if symbol == C.ABSOLUTE:  # noted, because it may need a thunk however small the image is
             return Action.NOT_IN_IMAGE if mode.is_pic else Action.NOTE
         return Action.NONE if symbol in (C.LOCAL, C.FAR, C.MERGED, C.ABSENT, C.OWN_CODE) else Action.PLT
-    if reloc.base != Base.ZERO:
-        return _distance(reloc, symbol, mode)
-    if symbol in (C.ABSOLUTE, C.BOUND, C.ABSENT):
+    action = (_FOR_ADDRESS if reloc.base == Base.ZERO else _FOR_DISTANCE)[symbol][mode.is_pic + mode.is_shared]
+    if action == Action.NOT_IN_IMAGE and reloc.base == Base.WITHIN_PAGE:  # an image moves by whole pages
         return Action.NONE
-    return _pointer(symbol, is_writable, mode) if is_pointer else _narrow_address(symbol, mode)
-
-
-def _pointer(symbol: int, is_writable: bool, mode: Mode) -> int:
-    """A whole address, which the dynamic linker can fill in where it may write."""
-    if symbol in _IN_IMAGE:
-        if not mode.is_pic:
-            return Action.NONE
-        return Action.RELATIVE if is_writable or mode.text_relocations else Action.TEXT_RELOCATION
-    if is_writable:
-        return Action.SYMBOLIC
-    action = Action.TEXT_RELOCATION if mode.is_pic else _narrow_address(symbol, mode)
-    return Action.SYMBOLIC if action >= FIRST_FAULT and mode.text_relocations else action
-
-
-def _narrow_address(symbol: int, mode: Mode) -> int:
-    """An address in fewer than 64 bits, which no dynamic relocation can fill in."""
-    if symbol == C.UNRESOLVED and not mode.is_shared:
-        return Action.NONE
-    return Action.NOT_PIC if mode.is_pic else _bring_into_image(symbol, mode)
-
-
-def _distance(reloc: RelocType, symbol: int, mode: Mode) -> int:
-    """A distance within the image, which must be the same wherever it loads."""
-    if symbol in (C.ABSOLUTE, C.BOUND, *_UNDEFINED):
-        if symbol == C.UNRESOLVED and mode.is_shared:
-            return Action.PREEMPTIBLE
-        return Action.NOT_IN_IMAGE if mode.is_pic and reloc.base != Base.WITHIN_PAGE else Action.NONE
-    return _bring_into_image(symbol, mode)
-
-
-def _bring_into_image(symbol: int, mode: Mode) -> int:
-    """A program can take over a library's symbol: data by a copy, a function by its PLT entry."""
-    if symbol in (*_IN_IMAGE, C.OWN_CODE):
-        return Action.NONE
-    if mode.is_shared:
-        return Action.PREEMPTIBLE
-    if symbol == C.IMPORTED_CODE:
-        return Action.CANONICAL_PLT
-    return Action.COPY if mode.copy_relocations else Action.NO_COPY
+    if action == Action.COPY and not mode.copy_relocations:
+        action = Action.NO_COPY
+    if not is_pointer or symbol in _CONSTANT:
+        return action
+    # A pointer is a whole address, so the dynamic linker can fill it in wherever it may write.
+    if mode.is_pic or (symbol not in _IN_IMAGE and (is_writable or action == Action.NO_COPY)):
+        if is_writable or mode.text_relocations:
+            return Action.RELATIVE if symbol in _IN_IMAGE else Action.SYMBOLIC
+        return Action.TEXT_RELOCATION if mode.is_pic else action
+    return action
 
 
 def _thread_local(operand: Operand, symbol: int, mode: Mode) -> int:
-    if symbol not in (*_TLS, *_UNDEFINED):
+    if symbol not in (*_TLS, C.ABSENT, C.UNRESOLVED):
         return Action.NOT_TLS
     if operand == Operand.TP_OFFSET:
         return Action.LOCAL_EXEC if mode.is_shared or symbol == C.IMPORTED_TLS else Action.NONE

@@ -31,7 +31,7 @@ class Targets(Frozen):
     definition: Ints  # by symbol
     class_of_symbol: Column
     dynamic_index: Callable[[Ints], Ints]  # from definitions to their places in `.dynsym`
-    redirect: Callable[[RelocType, Ints, Ints], Ints] | None  # from the places and targets of branches to their thunks
+    redirect: Callable[[RelocType, Ints, Ints], Ints] | None = None  # from branches' places and targets to thunks
 
     def operands(self, operand: Operand, rows: slice, symbols: Ints) -> Ints | int:
         """Return an operand of some symbols, which are numbered within the `rows` of their batch."""

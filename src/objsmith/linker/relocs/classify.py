@@ -39,22 +39,13 @@ class SymbolClass(Codes):
 class Mode(NamedTuple):
     """The traits of the output that decide what relocations need."""
 
-    kind: str
+    is_pic: bool  # it may load at any address
+    is_shared: bool  # it is a library
     is_dynamic: bool  # it has a dynamic section
     has_loader: bool  # and a dynamic linker loads it, unlike a static PIE, which relocates itself
     relax: bool
     copy_relocations: bool
     text_relocations: bool
-
-    @property
-    def is_pic(self) -> bool:
-        """Whether the image may load at any address."""
-        return self.kind != "program"
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether the image is a library."""
-        return self.kind == "shared"
 
 
 def modes_to_try(options: LinkOptions, has_libraries: bool) -> list[Mode]:
@@ -63,8 +54,8 @@ def modes_to_try(options: LinkOptions, has_libraries: bool) -> list[Mode]:
     has_loader = is_dynamic and (has_libraries or options.kind == "shared" or options.interpreter != "")
     # Without a dynamic linker, start-up code and thread-local accesses only work once relaxed.
     traits = is_dynamic, has_loader, options.relax or not has_loader, options.copy_relocations, options.text_relocations
-    is_open = options.prefer_pie and options.kind == "program" and is_dynamic
-    return [Mode(kind, *traits) for kind in (("pie", "program") if is_open else (options.kind,))]
+    mode = Mode(options.kind != "program", options.kind == "shared", *traits)
+    return [mode._replace(is_pic=True), mode] if options.prefer_pie and is_dynamic and not mode.is_pic else [mode]
 
 
 def estimate_reach(objects: Objects, commons: Ints, is_live: Mask, mode: Mode, options: LinkOptions) -> tuple[int, int]:

@@ -9,11 +9,12 @@ from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, is_among
 from objsmith.elf import constants as elf
 from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError, printable
 from objsmith.linker.input.library_graph import LibraryGraph
+from objsmith.linker.input.stems import WARNING_PREFIX, rows_with_prefix
 from objsmith.linker.model.describe import place, readable
 from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.options import Severity
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import Batch, Span
+from objsmith.linker.model.tables import UNDEFINED, Batch, Span
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.scan import Fault, ScannedBatch
 from objsmith.linker.report.link_report import LinkReport
@@ -22,6 +23,19 @@ from objsmith.linker.synthetic.notes import FileProperties, stack_executors
 from objsmith.targets.model import Target
 
 _STACK_HINT = "pass -z execstack if it really runs code on the stack (nested functions do), and -z noexecstack if not"
+
+Carried = list[tuple[str, bytes, bytes]]  # the file, the name that a warning is about (or none), its text
+
+
+def read_warnings(batch: Batch, is_selected: Mask) -> Carried:
+    """Return the warnings in a batch's selected files."""
+    objects, sections = batch.objects, batch.objects.sections
+    return [
+        (objects.files.name[sections.file[row]], stem[len(WARNING_PREFIX) :], batch.contents(row))
+        for row in rows_with_prefix(sections.stem, objects.stems, WARNING_PREFIX[:-1]).tolist()
+        if ((stem := objects.stems[sections.stem[row]]) + b".").startswith(WARNING_PREFIX)
+        if is_selected[sections.file[row]] and sections.type[row] == elf.SHT_PROGBITS
+    ]
 
 
 class Checks:
@@ -92,6 +106,24 @@ class Checks:
             what = "the output has an executable stack"
             hint = "leave out -z execstack, unless it runs code on the stack"
             self.add("warning", Diagnostic("", what, hint, code="stack-made-executable"))
+
+    def check_warnings(self, carried: list[Carried]) -> None:
+        """Pass on the warnings that inputs carry for their users, such as glibc's about `gets`.
+
+        One about a name is due if a linked object refers to the name. Any other is due at once.
+        """
+        libraries = enumerate(self.report.located.libraries)
+        about = [(NONE, name, text) for own in carried for _, name, text in own if name]
+        about += [(number, *item) for number, use in libraries for item in use.library.warnings.items()]
+        due = [(file, text) for own in carried for file, name, text in own if not name]
+        pairs = zip(self.names.find(name for _, name, _ in about).tolist(), about, strict=True)
+        texts = {n: text for n, (owner, _, text) in pairs if n != NONE and owner in (NONE, self.resolution.library[n])}
+        for name, text in texts.items():
+            rows = self.report.linked_symbols(name)
+            users = rows[self.objects.symbols.section[rows] == UNDEFINED]
+            due += [(self.objects.file_of(row), text) for row in users[:1]]
+        for file, text in due:
+            self.add("warning", Diagnostic(file, printable(text.partition(b"\0")[0].strip()), code="library-warning"))
 
     def check_features(self, stated: FileProperties, is_counted: Mask, target: Target) -> None:
         """Report the objects that lack a feature, as -z cet-report and -z bti-report ask."""

@@ -97,9 +97,10 @@ def plan_dynamic(
         flags |= elf.DF_STATIC_TLS * any(run.operand == Operand.TP_OFFSET_SLOT for run in slots.got)
         # DF_SYMBOLIC binds every name within the library, so it would defeat a list of names that may be preempted.
         flags |= elf.DF_SYMBOLIC * (options.symbolic == "all" and not options.has_dynamic_list and not options.exported)
+    counts = {chunk.key: chunk.info for chunk in dynsym.symbols.chunks if isinstance(chunk.info, int)}
     numbers = {
-        elf.DT_VERDEFNUM: dynsym.version_counts[0],
-        elf.DT_VERNEEDNUM: dynsym.version_counts[1],
+        elf.DT_VERDEFNUM: counts.get(".gnu.version_d"),
+        elf.DT_VERNEEDNUM: counts.get(".gnu.version_r"),
         elf.DT_RELACOUNT: rela_dyn.relative_count,
         elf.DT_FLAGS: flags,
         elf.DT_FLAGS_1: options.dynamic_flags_1 | elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * is_pie,

@@ -1,5 +1,7 @@
 """The dynamic symbol table, with its strings, versions and hash tables."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from objsmith.columns.arrays import (
@@ -44,8 +46,6 @@ class DynamicSymbols(Table):
     sorted_rows: Ints  # the listed symbols' rows in the input table, rising
     sorted_indices: Ints  # in step: their places in the table
     text_entries: list[tuple[int, int]]  # of the dynamic section: a tag, and its string's offset in `.dynstr`
-    version_counts: tuple[int, int]  # of versions that it defines, and of libraries whose versions it needs
-    chunks: tuple[Chunk, ...]
 
     def indices(self, rows: Ints) -> Ints:
         """Return the places of some symbols in the table."""
@@ -81,9 +81,8 @@ def plan_dynamic_symbols(
     is_defined = resolution.origin[own] <= Origin.BUILTIN
     version = np.where(is_defined, exports.version[own], elf.VER_NDX_GLOBAL)
 
-    # An import takes some traits from its library. The versions that it needs are numbered after the output's own.
-    library_row, first = np.append(resolution.library_row[listed], alias_row), max(len(exports.versions), 1) + 1
-    needs: list[Version] = []
+    # An import takes some traits from its library.
+    library_row, versions = np.append(resolution.library_row[listed], alias_row), list(exports.versions)
     for number, use in enumerate(libraries):
         if len(items := where(resolution.library[own] == number)):
             library, rows, is_alias = use.library, library_row[items], items >= len(listed)
@@ -93,13 +92,10 @@ def plan_dynamic_symbols(
             other[items] |= library.other[rows] & 0xFC
             for theirs, picks in group_rows(library.version[rows]):
                 if name := library.version_names.get(theirs):
-                    needs.append(Version(first + len(needs), name, library=use.needed_name))
-                    version[items[picks]] = min(needs[-1].number, MAX_VERSIONS)
-    glibc = [need for need in needs if need.library.startswith(b"libc.so.") and need.name.startswith(b"GLIBC_2.")]
-    needs += [Version(first + len(needs), _RELR_VERSION, library=need.library) for need in glibc[:has_relr]]
-    if (count := first + len(needs)) > MAX_VERSIONS:
-        what = f"{count} versions pass ELF's limit of {MAX_VERSIONS}"
-        raise LinkError(Diagnostic("", what, "define fewer", code="limit"))
+                    version[items[picks]] = _add_need(versions, name, use.needed_name)
+    glibc = [item for item in versions if item.library.startswith(b"libc.so.") and item.name.startswith(b"GLIBC_2.")]
+    if has_relr and glibc:
+        _add_need(versions, _RELR_VERSION, glibc[0].library)
 
     is_hashed = is_defined | is_copied
     if len(slots.canonical):
@@ -111,52 +107,24 @@ def plan_dynamic_symbols(
     by_bucket = stable_order(hashes % gnu_bucket_count(len(hashed)))
     order = np.concatenate([where(~is_hashed), hashed[by_bucket]])
     strings = strings.take(order)
-
-    versions = (*exports.versions, *needs)
-    offset_of_text, size = {b"": 0}, 1
-    version_texts = (text for item in versions for text in (item.name, item.library, *item.parents))
-    for text in (*(text for _, text in texts), *version_texts):
-        if text not in offset_of_text:
-            offset_of_text[text], size = size, size + len(text) + 1
-    table, offsets = strings.to_table()
     records = np.zeros(len(order) + 1, SYMBOL)
-    records["name"][1:] = offsets + size
     records["info"][1:], records["other"][1:] = info[order], other[order]
-
-    def section(name: str, kind: int, align: int, data: int | bytes, entsize: int, link: str, info: int = 0) -> Chunk:
-        return whole_section(name, kind, READ_ONLY, align, data, entsize, link, info)
-
-    chunks = [
-        section(".dynsym", elf.SHT_DYNSYM, 8, records.nbytes, SYMBOL.itemsize, ".dynstr", info=1),
-        section(".dynstr", elf.SHT_STRTAB, 1, b"\0".join([*offset_of_text, table.tobytes()]), 0, ""),
-    ]
+    chunks, offset_of_text = _string_and_version_tables(records, strings, version[order], versions, texts)
     if options.hash_style != "sysv":
         contents = gnu_hash_table(hashes[by_bucket], len(records) - len(hashed))
-        chunks.append(section(".gnu.hash", elf.SHT_GNU_HASH, 8, contents, 0, ".dynsym"))
+        chunks.append(_section(".gnu.hash", elf.SHT_GNU_HASH, 8, contents, 0, ".dynsym"))
     if options.hash_style != "gnu":
-        chunks.append(section(".hash", elf.SHT_HASH, 4, sysv_hash_table(strings), 4, ".dynsym"))
-    counts = len(exports.versions), len({need.library for need in needs})
-    if versions:
-        contents = bytes(2) + version[order].astype("<u2").tobytes()
-        chunks.append(section(".gnu.version", elf.SHT_GNU_VERSYM, 2, contents, 2, ".dynsym"))
-    if exports.versions:
-        contents = encode_definitions(exports.versions, offset_of_text.__getitem__)
-        chunks.append(section(".gnu.version_d", elf.SHT_GNU_VERDEF, 8, contents, 0, ".dynstr", counts[0]))
-    if needs:
-        contents = encode_needs(needs, offset_of_text.__getitem__)
-        chunks.append(section(".gnu.version_r", elf.SHT_GNU_VERNEED, 8, contents, 0, ".dynstr", counts[1]))
-
-    index_of_entry = np.empty(len(order), np.int64)
+        chunks.append(_section(".hash", elf.SHT_HASH, 4, sysv_hash_table(strings), 4, ".dynsym"))
+    index_of_entry, by_row = np.empty(len(order), np.int64), entries.rows[: len(listed)].argsort()
     index_of_entry[order] = np.arange(1, len(order) + 1)
-    by_row = entries.rows[: len(listed)].argsort()
-    symbols = SymbolList(records, entries.rows[order])
+    symbols = SymbolList(records, entries.rows[order], tuple(chunks))
     tags = [(tag, offset_of_text[text]) for tag, text in texts]
-    return DynamicSymbols(symbols, entries.rows[by_row], index_of_entry[by_row], tags, counts, tuple(chunks))
+    return DynamicSymbols(symbols, entries.rows[by_row], index_of_entry[by_row], tags)
 
 
 def fill_dynamic_symbols(dynsym: DynamicSymbols, slots: Slots, layout: Layout, values: SymbolValues) -> Bytes:
     """Return `.dynsym`."""
-    records = fill_symbols(dynsym.symbols, values, layout)[0]
+    records = fill_symbols(dynsym.symbols, layout, values)[0].view(SYMBOL)
     if len(ifuncs := slots.plt_ifuncs):  # one whose address is taken is exported as its PLT entry
         ifuncs = ifuncs[is_among(ifuncs, slots.canonical) & is_among(ifuncs, dynsym.sorted_rows)]
         rows, plt = dynsym.indices(ifuncs), layout.chunks.get(".plt.sec", layout.chunks[".plt"])
@@ -174,3 +142,41 @@ def _without_versions(objects: Objects, names: Names) -> Strings:
     exact = names.find(base + b"@" + version for base, version in zip(versioned.base, versioned.version, strict=True))
     length[exact[exact != NONE]] = [len(base) for base in versioned.base[exact != NONE]]
     return replace(strings, length=length)
+
+
+def _add_need(versions: list[Version], name: bytes, library: bytes) -> int:
+    """Append a library's version that the output needs, after its own, and return its number."""
+    if (number := (versions[-1].number if versions else elf.VER_NDX_GLOBAL) + 1) >= MAX_VERSIONS:
+        what = f"the versions pass ELF's limit of {MAX_VERSIONS}"
+        raise LinkError(Diagnostic("", what, "define fewer", code="limit"))
+    versions.append(Version(number, name, library=library))
+    return number
+
+
+def _string_and_version_tables(
+    records: Column, names: Strings, version: Column, versions: list[Version], texts: tuple[tuple[int, bytes], ...]
+) -> tuple[list[Chunk], dict[bytes, int]]:
+    """Give `records` their names. Return the sections, and where in `.dynstr` all other strings are."""
+    version_texts = (text for item in versions for text in (item.name, item.library, *item.parents))
+    others = dict.fromkeys([b"", *(text for _, text in texts), *version_texts])
+    *starts, size = accumulate((len(text) + 1 for text in others), initial=0)
+    offset_of_text, (table, offsets) = dict(zip(others, starts, strict=True)), names.to_table()
+    records["name"][1:] = size + offsets
+    chunks = [
+        _section(".dynsym", elf.SHT_DYNSYM, 8, records.nbytes, SYMBOL.itemsize, ".dynstr", info=1),
+        _section(".dynstr", elf.SHT_STRTAB, 1, b"\0".join([*others, table.tobytes()]), 0, ""),
+    ]
+    if versions:
+        contents = bytes(2) + version.astype("<u2").tobytes()
+        chunks.append(_section(".gnu.version", elf.SHT_GNU_VERSYM, 2, contents, 2, ".dynsym"))
+    if defined := [item for item in versions if not item.library]:
+        contents = encode_definitions(defined, offset_of_text.__getitem__)
+        chunks.append(_section(".gnu.version_d", elf.SHT_GNU_VERDEF, 8, contents, 0, ".dynstr", len(defined)))
+    if needs := versions[len(defined) :]:
+        contents, count = encode_needs(needs, offset_of_text.__getitem__), len({need.library for need in needs})
+        chunks.append(_section(".gnu.version_r", elf.SHT_GNU_VERNEED, 8, contents, 0, ".dynstr", count))
+    return chunks, offset_of_text
+
+
+def _section(name: str, kind: int, align: int, data: int | bytes, entsize: int, link: str, info: int = 0) -> Chunk:
+    return whole_section(name, kind, READ_ONLY, align, data, entsize, link, info)

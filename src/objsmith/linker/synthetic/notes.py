@@ -35,11 +35,10 @@ def read_properties(batch: Batch, is_selected: Mask, target: Target, linking: Li
     is_wanted = (sections.stem == PROPERTY_NOTE) & (sections.type == elf.SHT_NOTE)
     rows = where(is_wanted | (sections.type == linking.attributes_type) if linking.attributes_type else is_wanted)
     rows = rows[is_selected[sections.file[rows]]]
-    columns = rows, sections.file[rows], batch.position[rows], batch.stored_size[rows]
     found: FileProperties = {}
     parsed: dict[bytes, dict[int, int]] = {}
-    for row, file, start, size in zip(*(column.tolist() for column in columns), strict=True):
-        if (data := batch.buffer.data[start : start + size].tobytes()) not in parsed:
+    for row, file in zip(rows.tolist(), sections.file[rows].tolist(), strict=True):
+        if (data := batch.contents(row)) not in parsed:
             if is_wanted[row]:
                 parsed[data] = parse_properties(data, place(batch.objects, row))
             elif linking.read_attributes and target.feature_property:

@@ -9,7 +9,7 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Table, replace
 from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE, Chunk, Contents, whole_section
 from objsmith.linker.model.layout import Layout
-from objsmith.linker.relocs.apply import rela_records
+from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linking.relocate import fill_template
@@ -52,24 +52,21 @@ def plan_plt(slots: Slots, is_guarded: bool, mode: Mode, linking: Linking) -> Pl
 
 def entry_addresses(plan: PltPlan, layout: Layout) -> Ints:
     """Return the address that callers use for each symbol."""
-    if len(plan.symbols) and plan.form.call:
-        return layout.chunks[".plt.sec"].address + len(plan.form.call.code) * np.arange(len(plan.symbols))
-    return _first_entries(plan, layout)
+    if not len(plan.symbols):
+        return plan.symbols
+    table, step = layout.chunks[".plt.sec" if plan.form.call else ".plt"], len((plan.form.call or plan.form.entry).code)
+    return table.address + np.arange(table.size - step * len(plan.symbols), table.size, step)
 
 
-def _first_entries(plan: PltPlan, layout: Layout) -> Ints:
-    start = layout.chunks[".plt"].address + len(plan.form.header.code) if len(plan.symbols) else 0
-    return start + len(plan.form.entry.code) * np.arange(len(plan.symbols))
-
-
-def fill_plt(plan: PltPlan, layout: Layout, value: Ints, import_indices: Ints, types: DynamicTypes) -> Contents:
-    """Write the three sections. `import_indices` are the imports' places in `.dynsym`."""
-    got, count = layout.chunks[".got.plt"], len(plan.symbols)
+def fill_plt(plan: PltPlan, targets: Targets, types: DynamicTypes) -> Contents:
+    """Write the three sections."""
+    layout, got, count = targets.layout, targets.layout.chunks[".got.plt"], len(plan.symbols)
     words = np.zeros(got.size // 8, "<i8")
     words[:1] = layout.chunks[".dynamic"].address if ".dynamic" in layout.chunks else 0
     if not count:
         return {".got.plt": words.tobytes()}
-    start, entries, number = layout.chunks[".plt"].address, _first_entries(plan, layout), np.arange(count)
+    start, number = layout.chunks[".plt"].address, np.arange(count)
+    entries = start + len(plan.form.header.code) + len(plan.form.entry.code) * number
     slots = got.address + 8 * (_RESERVED_SLOTS + number)
     header, header_misses = fill_template(plan.form.header, np.array([start]), got=got.address)
     code, misses = fill_template(plan.form.entry, entries, slot=slots, index=number, header=start)
@@ -81,12 +78,12 @@ def fill_plt(plan: PltPlan, layout: Layout, value: Ints, import_indices: Ints, t
         hint = "make the code and read-only data smaller, or move the sections closer"
         raise LinkError(Diagnostic("", what, hint, code="out-of-reach"))
     imports, relocated = plan.ifuncs.start, plan.ifuncs.stop
-    targets = value[plan.symbols]
-    targets[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset
-    words[_RESERVED_SLOTS:] = targets
+    values = targets.values.value[plan.symbols]
+    values[:imports] = start if plan.form.lazy_offset is None else entries[:imports] + plan.form.lazy_offset
+    words[_RESERVED_SLOTS:] = values
     contents[".got.plt"] = words.tobytes()
     if relocated:
-        lazy = rela_records(slots[:imports], types.plt, import_indices, 0)
-        indirect = rela_records(slots[imports:relocated], types.indirect, 0, targets[imports:relocated])
+        lazy = rela_records(slots[:imports], types.plt, targets.dynamic_index(plan.symbols[:imports]), 0)
+        indirect = rela_records(slots[plan.ifuncs], types.indirect, 0, values[plan.ifuncs])
         contents[".rela.plt"] = lazy.tobytes() + indirect.tobytes()
     return contents

@@ -1,17 +1,15 @@
 """The symbol table that debuggers and profilers read, and the records of both symbol tables."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, Mask, lookup, mask_of, where
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, lookup, mask_of, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Table
-from objsmith.linker.model.chunks import Chunk, Contents, whole_section
+from objsmith.linker.model.chunks import Chunk, whole_section
 from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
 from objsmith.linker.model.layout_rules import OutputKey
 from objsmith.linker.model.options import LinkOptions
@@ -30,18 +28,12 @@ class SymbolList(Table):
 
     records: Column  # with names, types and visibilities
     rows: Ints  # the input symbols, which give the last records their values
-
-
-class SymbolTable(Table):
-    """`.symtab` but for its values, and `.strtab`."""
-
-    symbols: SymbolList
-    described: tuple[OutputKey, ...]  # the output sections that have a section symbol; those symbols come first
-    chunks: tuple[Chunk, ...]
+    chunks: tuple[Chunk, ...] = ()  # the table, and the sections that go with it
+    described: tuple[OutputKey, ...] = ()  # the output sections that have a symbol
 
     def index_chunks(self, section_count: int) -> list[Chunk]:
         """Return `.symtab_shndx`, if an output of about so many sections needs it. A few more are added later."""
-        chunk = whole_section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4 * len(self.symbols.records), 4, ".symtab")
+        chunk = whole_section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4 * len(self.records), 4, ".symtab")
         return [chunk] if section_count + 8 >= elf.SHN_LORESERVE else []
 
 
@@ -68,7 +60,7 @@ def plan_symbol_table(
     copies: Copies,
     described: tuple[OutputKey, ...],
     options: LinkOptions,
-) -> SymbolTable:
+) -> SymbolList:
     """List local symbols by file, then globals that became local, then the others."""
     symbols, origin = objects.symbols, resolution.origin
     is_placed = lookup(is_live, symbols.section, False) | (symbols.section == ABSOLUTE)
@@ -93,10 +85,12 @@ def plan_symbol_table(
     table.records["name"][1 + len(described) :] = offsets[1:]
     info, end = table.records["info"], 1 + len(described) + len(locals_)
     info[end - len(divider) : end] = elf.STT_FILE
-    info[end : end + len(demoted)] &= 15  # STB_LOCAL
-    size, first_global = table.records.nbytes, end + len(demoted)
-    records = whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, size, SYMBOL.itemsize, ".strtab", first_global)
-    return SymbolTable(table, described, (records, whole_section(".strtab", elf.SHT_STRTAB, 0, 1, strings)))
+    info[end : (first_global := end + len(demoted))] &= 15  # STB_LOCAL
+    chunks = (
+        whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, table.records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
+        whole_section(".strtab", elf.SHT_STRTAB, 0, 1, strings),
+    )
+    return SymbolList(table.records, table.rows, chunks, described)
 
 
 def list_symbols(symbols: Symbols, resolution: Resolution, sections: int, locals_: Ints, listed: Ints) -> SymbolList:
@@ -143,16 +137,8 @@ def _local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options
     return rows[is_wanted]
 
 
-def fill_symbol_table(symtab: SymbolTable, layout: Layout, values: SymbolValues) -> Contents:
-    """Return the sections that depend on addresses."""
-    records, extension = fill_symbols(symtab.symbols, values, layout, symtab.described)
-    return {".symtab": records.view(np.uint8), ".symtab_shndx": extension.view(np.uint8)}
-
-
-def fill_symbols(
-    symbols: SymbolList, values: SymbolValues, layout: Layout, described: Sequence[OutputKey] = ()
-) -> tuple[Column, Column]:
-    """Return the finished records and a `.symtab_shndx`. The sections `described` get the first symbols."""
+def fill_symbols(symbols: SymbolList, layout: Layout, values: SymbolValues) -> tuple[Bytes, Bytes]:
+    """Return the finished records, and a `.symtab_shndx` for them."""
     records = symbols.records.view("V24").copy().view(SYMBOL)
     first = len(records) - len(symbols.rows)
     index = np.zeros(len(records), np.int64)
@@ -162,15 +148,15 @@ def fill_symbols(
     records["info"][where(types == elf.STT_COMMON)] ^= elf.STT_COMMON ^ elf.STT_OBJECT  # it has room by now
     records["value"][first:] = values.value.take(symbols.rows)
     records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
-    if described:
-        sections = list(map(layout.by_key().__getitem__, described))
+    if symbols.described:
+        sections = list(map(layout.by_key().__getitem__, symbols.described))
         index[1:first] = [section.index for section in sections]
         records["value"][1:first] = [section.address % 2**64 for section in sections]
     thread_local = where((types == elf.STT_TLS) & (index > 0))
     records["value"][thread_local] -= np.uint64(layout.landmarks["tls"] % 2**64)
     is_extended = index >= elf.SHN_LORESERVE
     records["shndx"] = np.where(index == ABSOLUTE_INDEX, elf.SHN_ABS, np.where(is_extended, elf.SHN_XINDEX, index))
-    return records, (index * is_extended).astype("<u4")
+    return records.view(np.uint8), (index * is_extended).astype("<u4").view(np.uint8)
 
 
 def has_gnu_symbols(info: Column) -> bool:
