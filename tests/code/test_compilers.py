@@ -1,29 +1,17 @@
-"""Derived and checked rows on what gcc, clang and rustc emit, judged by their own tables and by single-stepping."""
+"""Derived and checked rows on what gcc, clang and rustc emit, judged by single-stepping.
+
+These are the small sources. `python -m support.step_judge`, in tests/, judges tens of thousands of functions.
+"""
 
 import random
-from pathlib import Path
 
 import pytest
 
-from support.following import Functions, damage, disagreement, step_at_random
+from support.following import assemble
 from support.machines import ARM, HOST, X86
-from support.stepping import Stepper
-from support.tools import need, run
-
-PROGRAMS = Path(__file__).parent / "programs"
-HARDENED = {X86: ["-fcf-protection"], ARM: ["-mbranch-protection=standard"]}
-
-
-def compile_c(compiler, machine, level, output):
-    command = [machine.tool("gcc")]
-    if compiler == "clang":
-        command = [need("clang-16", "clang-16"), f"--target={machine.name}-linux-gnu"]
-    command += [f"-O{level}", "-fasynchronous-unwind-tables", "-c", "-o", output]
-    if level % 2:
-        command += ["-fstack-clash-protection", "-fstack-protector-strong", *HARDENED[machine]]
-    for source in ("frames.c", "exceptions.cc"):
-        run(*command, PROGRAMS / source)
-        yield Functions(output, machine.target)
+from support.step_judge.compiling import LEVELS, PROGRAMS, compile_to
+from support.step_judge.judging import Compiled, Verdict, judge_derived, judge_given
+from support.step_judge.tables import Rule
 
 
 @pytest.fixture(
@@ -34,57 +22,63 @@ def compile_c(compiler, machine, level, output):
 def files(request, tmp_path_factory):
     """One compiler's objects at -O0 to -O3."""
     (compiler, machine), output = request.param, tmp_path_factory.mktemp("compiled") / "f.o"
-    if compiler != "rustc":
-        return [file for level in range(4) for file in compile_c(compiler, machine, level, output)]
-    found = []
-    for level in range(4):
-        options = f"--crate-type=lib --emit=obj -Copt-level={level} -Ccodegen-units=1".split()
-        run(need("rustc", "rustc"), *options, "-o", output, PROGRAMS / "frames.rs")
-        found.append(Functions(output, machine.target))
-    return found
-
-
-def called(file):
-    return [function for function in file.derive() if ".cold" not in function.record.name]
+    sources = ["frames.rs"] if compiler == "rustc" else ["frames.c", "exceptions.cc"]
+    return [
+        Compiled(compile_to(output, PROGRAMS / source, compiler, machine, level).read_bytes())
+        for source in sources
+        for level in LEVELS
+    ]
 
 
 def test_nearly_all_functions_get_rows_and_none_is_wrong(files):
-    functions = [function for file in files for function in called(file)]
-    declined = [(function.record.name, function.declined) for function in functions if not function.derived]
-    # Where every call pushes arguments, nothing shows how deep the frame of a landing pad is.
-    declined = [one for one in declined if "only_pushes_arguments" not in one[0]]
-    assert len(declined) <= len(functions) // 100, declined
-    stepper, steps = Stepper(files[0].target), 0
-    for number, function in enumerate(one for one in functions if one.derived):
-        assert not disagreement(function), function.record.name
-        if len(functions) < 200 or number % 4 == 0:
-            visited, fault = step_at_random(stepper, function, walks=2, limit=120)
-            assert not fault, function.record.name
-            steps += len(visited)
-    assert steps > 1000
+    verdict = Verdict()
+    for seed, file in enumerate(files):
+        judge_derived(file, verdict, sampled=0.5, seed=seed)
+    assert not verdict.under("derived wrongly", "not reached")
+    # Where every call pushes arguments and the landing pad never returns, nothing shows how deep its frame is.
+    declined = [line for line in verdict.under("declined") if "only_pushes_arguments" not in line]
+    assert len(declined) <= verdict.counts["functions"] // 100, declined
+    assert verdict.counts["differing, stepped"] > 100
+    assert verdict.counts["equal, stepped"] > 500
 
 
-def test_the_compilers_tables_are_refused_only_where_stepping_shows_them_wrong(files):
-    stepper = Stepper(files[0].target)
-    for file in files:
-        functions = file.derive()
-        for number, finding in file.check().items():
-            assert finding.offset in stepper.wrong_offsets(functions[number], functions[number].record), finding
+def test_damaged_tables_are_caught_and_no_right_one_is_refused(files):
+    verdict = Verdict()
+    for seed, file in enumerate(files * 2):
+        judge_given(file, verdict, damaged=1, seed=seed)
+    assert not verdict.under("refused wrongly")
+    assert verdict.counts["damage caught"] > 50
+    assert verdict.counts["damage missed"] <= verdict.counts["damage caught"] // 50, verdict.under("damage missed")
 
 
-def test_damaged_tables_are_caught(files):
-    rng, stepper, caught, missed = random.Random(1), Stepper(files[0].target), 0, []
-    for file in files:
-        functions, refused = file.derive(), file.check()
-        for _ in range(2):
-            tables = [damage(function.record, rng) for function in functions]
-            findings = file.check(tables)
-            for number, function in enumerate(functions):
-                if number in refused or ".cold" in function.record.name or tables[number] == function.record.rows:
-                    continue
-                if number in findings:
-                    caught += 1
-                elif stepper.wrong_offsets(function, file.record_with(function, tables[number]), walks=2):
-                    missed.append((function.record.name, tables[number]))
-    assert caught > 100
-    assert len(missed) <= caught // 50, missed
+def test_the_judge_sees_a_wrong_rule_at_any_instruction(files):
+    """Every row gets a wrong CFA, also those of landing pads and of a jump table's cases."""
+    rng, tried = random.Random(2), 0
+    for file in files[2::4]:
+        for theirs in rng.sample(file.called, min(len(file.called), 30)):
+            rows = [row._replace(rules=frozenset(map(shifted, row.rules))) for row in theirs.rows]
+            instructions = file.listing.instructions[theirs.start]
+            walk = file.walk(theirs, theirs._replace(rows=rows), set(instructions))
+            assert all(address in walk.wrong or walk.is_dead(address) for address in instructions), theirs.name
+            tried += len(walk.wrong)
+    assert tried > 500
+
+
+def shifted(rule):
+    if rule.kind == "from":
+        return rule._replace(argument=(rule.argument[0], rule.argument[1] + 4))
+    return rule._replace(kind="at") if rule.kind == "value" else rule
+
+
+def test_the_judge_sees_a_rule_that_fails_on_one_path_only(tmp_path):
+    """After the paths meet, "x19 is unchanged" is true on whichever is walked first, and false on the other."""
+    for branches in ("cbz x0, 1f; mov x19, 1; 1:", "cbz x0, 2f; 1: nop; b 3f; 2: mov x19, 1; b 1b; 3:"):
+        body = f"str x19, [sp, -16]!; @def_cfa_offset 16; @offset x19, -16; {branches} ldr x19, [sp], 16"
+        file = Compiled(assemble(ARM, tmp_path, f"{body}; @def_cfa_offset 0; @restore x19; ret").read_bytes())
+        (theirs,), load = file.called, file.called[0].end - 8
+        rows = [
+            row._replace(rules=frozenset(one for one in row.rules if one.kind != "offset") | {Rule(19, "same")})
+            for row in theirs.rows
+        ]
+        walk = file.walk(theirs, theirs._replace(rows=rows), {load})
+        assert (walk.wrong, walk.theirs_wrong) == ({load: "r19: same"}, {})

@@ -62,13 +62,15 @@ class Machine:
         self._cpu.mem_write(TOP - _PAGE, _JUNK_PAGE * 2)
         if not is_arm:
             self._cpu.mem_write(TOP - 8, struct.pack("<Q", entry_value(16)))
-        self.on_entry = self._cpu.context_save(), TOP - _PAGE, _JUNK_PAGE[:-8] + self._cpu.mem_read(TOP - 8, _PAGE)
-        self._image_end = BASE
+        self.on_entry = self._cpu.context_save(), TOP - _PAGE, bytes(self._cpu.mem_read(TOP - _PAGE, 2 * _PAGE))
+        self._image, self._image_end = None, BASE
+        self._deepest = TOP - _PAGE  # no byte of the stack below this has been touched
 
     def _translate(self, _cpu, address, access, entry, _data):
         """Let any pointer be used: outside the stack, writes are lost, and outside the image, reads give junk."""
         protection = self._protection
         if BOTTOM <= address < TOP + _PAGE:
+            self._deepest = min(self._deepest, address & -_PAGE)
             entry.paddr, entry.perms = address, protection.UC_PROT_READ | protection.UC_PROT_WRITE
         elif access == self._write_access:
             entry.paddr, entry.perms = _WRITE_PAGE, protection.UC_PROT_WRITE
@@ -79,9 +81,13 @@ class Machine:
         return True
 
     def load(self, image):
-        self._cpu.ctl_remove_cache(BASE, self._image_end + 1)
-        self._image_end = BASE + len(image.memory)
-        self._cpu.mem_write(BASE, bytes(image.memory))
+        """Get ready to walk a function of an image."""
+        if image is not self._image:
+            self._cpu.ctl_remove_cache(BASE, self._image_end + 1)
+            self._image, self._image_end = image, BASE + len(image.memory)
+            self._cpu.mem_write(BASE, bytes(image.memory))
+        self.restore(self.on_entry)
+        self._deepest = TOP - _PAGE
         self._cpu.ctl(self._protection.UC_CTL_TLB_FLUSH, self._protection.UC_CTL_IO_WRITE)
 
     def __getitem__(self, register):
@@ -127,7 +133,8 @@ class Machine:
     def restore(self, snapshot):
         context, low, stack = snapshot
         self._cpu.context_restore(context)
-        self._cpu.mem_write(low, bytes(stack))
+        stale = max(low - self._deepest, 0)  # what another path left there must not make a wrong rule look right
+        self._cpu.mem_write(low - stale, _JUNK_PAGE[:8] * (stale // 8) + bytes(stale % 8) + stack)
 
     def holding(self, rules):
         """Return those of some rules that give the caller's true values now."""

@@ -213,7 +213,7 @@ class Walk:
     def _step_by_hand(self, address, one):
         if one.mnemonic in _SIGNING:
             self._machine.sign(one.mnemonic)
-        else:
+        elif one.mnemonic != "svc":  # capstone says that it writes x30
             self._machine.skip(address)
         return [at for at in [address + one.size] if self._is_news(at)]
 
