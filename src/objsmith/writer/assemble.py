@@ -34,6 +34,10 @@ def assemble(draft: Draft) -> Assembled:
     if draft.references:
         references = expand_references(layout, windows.through_pointers(layout) if draft.is_coff else None)
     frames = settle_frames(layout, references)
+    if draft.sizeless:
+        from objsmith.writer.sizeless import settle_sizeless
+
+        frames.reason_of_function.update(settle_sizeless(layout, references))
     function_table = add_function_table(layout, references, frames) if draft.is_coff else 0
     if len(frames.function) and not draft.is_coff:
         _add_eh_frame(layout, frames)

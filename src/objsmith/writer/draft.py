@@ -87,6 +87,7 @@ class Draft:
         self.with_labels = Rows(1)  # id of each function that came from a Code
         self.meant_zeros = Rows(3)  # id of one of those, and the offsets between which a zero distance is meant
         self.code_starts = Rows(2)  # id of a function, and an offset in it at which instructions follow data
+        self.sizeless = Rows(1)  # id of each function that a section's `define` was given no size for
         self.handlers: dict[int, Handler] = {}  # by function's id
         self.lined = Rows(1)  # id of each function that `lines` has
         self.lines: LineRows | None = None

@@ -87,7 +87,8 @@ class SectionWriter:
         """Define a symbol for bytes that the section already has, and return it.
 
         It is a function in an executable section and a datum in any other, unless `type` says otherwise.
-        A function that has a size takes `unwind` and `lines` as in `ObjectWriter.function`.
+        Give a function its `size`: it then gets an unwind record, and takes `unwind` and `lines` as in
+        `ObjectWriter.function`.
         """
         draft, section = self._draft, self._section
         id_count = len(draft.ids)
@@ -106,6 +107,8 @@ class SectionWriter:
                 draft.is_laid_out_by_caller = True
         except BaseException as error:
             raise draft.undo(id_count, error, "symbol", name) from None
+        if is_code and not size and (unwind is None or unwind is True):
+            draft.sizeless.pending.append(symbol)
         draft.define(symbol, section.id, offset, size, attributes)
         return name
 
