@@ -17,6 +17,11 @@ class Writer(Protocol):
 
 Linkable = Writer | bytes | bytearray | memoryview | StrPath
 
+_HINT_OF_TYPE = {
+    "Code": "put it in an ObjectWriter first, with obj.function(name, code)",
+    "ModuleRef": "have llvmlite compile it first, with target_machine.emit_object(module)",
+}
+
 
 def is_writer(value: object) -> bool:
     """Tell whether a value is a `Writer`; an integer has `to_bytes` too."""
@@ -32,8 +37,9 @@ def contents_of(source: Any, where: str) -> bytes:
     if is_writer(source):
         data: bytes = source.to_bytes()
         return data
-    what = f"a value of type {type(source).__name__} is no file"
-    raise UsageError(Diagnostic(where, what, "pass a path, bytes, a writer or an ObjectFile"))
+    kind = type(source).__name__
+    hint = _HINT_OF_TYPE.get(kind, "pass a path, bytes, a writer or an ObjectFile")
+    raise UsageError(Diagnostic(where, f"a value of type {kind} is no file", hint))
 
 
 def name_of(source: object, default: str | None = None) -> str:
@@ -51,6 +57,6 @@ def name_of(source: object, default: str | None = None) -> str:
 def as_list(items: Any, argument: str) -> list[Any]:
     """Return the items of an argument, refusing a lone value, whose letters or bytes would pass for items."""
     if isinstance(items, str | bytes | bytearray | memoryview) or not isinstance(items, Iterable):
-        what = f"expected a list, not a {type(items).__name__}"
+        what = f"expected a list, not one {type(items).__name__}"
         raise UsageError(Diagnostic(argument, what, "put the value in brackets"))
     return list(items)

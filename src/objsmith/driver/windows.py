@@ -13,7 +13,7 @@ from objsmith.driver.request import LinkRequest
 from objsmith.driver.supplied import SMALL_LINK_SIZE, routines_to_offer
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.files import read_bytes, refuse_overwriting, replacing, reporting
-from objsmith.pe.linked import LinkedImage
+from objsmith.pe.link_report import LinkedImage
 from objsmith.pe.options import File, Options
 from objsmith.pe.pipeline import link_image
 from objsmith.pe.settings import KNOWN_NAMES

@@ -1,6 +1,5 @@
 """Decide what the image exports."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from objsmith.coff.tables import COMMON
 from objsmith.columns.arrays import NONE, Ints, lookup, where
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
-from objsmith.linking.globs import NameIndex
+from objsmith.linking.globs import NameIndex, is_glob
 from objsmith.pe.inputs import Inputs
 from objsmith.pe.names import Names
 from objsmith.pe.options import Options
@@ -30,15 +29,15 @@ class Exports(Frozen):
     name: Ints  # by entry: the name of its symbol; NONE if it is forwarded to another DLL
 
 
-def is_glob(pattern: bytes) -> bool:
+def _is_pattern(pattern: bytes) -> bool:
     """Tell whether an item of `exports=` is a pattern. A name that starts with ? is one of Microsoft's C++ names."""
-    return not pattern.startswith(b"?") and re.search(rb"[*?[]", pattern) is not None
+    return not pattern.startswith(b"?") and is_glob(decode_name(pattern))
 
 
 def exported_names(options: Options, definitions: Sequence[Export]) -> list[bytes]:
     """Return the symbols that `exports=` and the output's .def files name, and that must therefore be linked."""
     listed = [export.own_symbol for export in definitions if not export.forward]
-    return listed + [pattern for pattern in options.exports or () if not is_glob(pattern)]
+    return listed + [pattern for pattern in options.exports or () if not _is_pattern(pattern)]
 
 
 def choose_exports(
@@ -48,8 +47,8 @@ def choose_exports(
     chosen = _marked(inputs, names, settings)
     patterns = [b"*"] if options.exports is None and options.is_dll and not chosen else options.exports
     if patterns is not None:
-        exact = {pattern: names.of_request[pattern] for pattern in patterns if not is_glob(pattern)}
-        globs = [decode_name(pattern) for pattern in patterns if is_glob(pattern)]
+        exact = {pattern: names.of_request[pattern] for pattern in patterns if not _is_pattern(pattern)}
+        globs = [decode_name(pattern) for pattern in patterns if _is_pattern(pattern)]
         offered = [*exact.items(), *(_exportable(inputs, names, resolution, settings) if globs else ())]
         texts = [*chosen, *(text for text, _ in offered)]
         index = NameIndex(list(map(decode_name, texts)))

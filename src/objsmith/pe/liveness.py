@@ -4,27 +4,14 @@ import numpy as np
 
 from objsmith.coff.comdat import unwind_entries
 from objsmith.coff.groups import THREAD_LOCALS, UNWIND_TABLE, in_groups
-from objsmith.columns.arrays import NONE, Ints, Mask, lookup, mask_of, where
-from objsmith.frozen import Frozen
-from objsmith.linking.reachability import Edges, edges_of, reachable
+from objsmith.columns.arrays import NONE, Ints, lookup, mask_of, where
+from objsmith.linking.reachability import Graph, edges_of
 from objsmith.pe.inputs import Inputs
 from objsmith.pe.names import Names
 from objsmith.pe.resolution import Resolution, section_of_targets
 
 # A section of any other group may be found by its place, as the constructors are, so it stays.
 _COLLECTED = (b".text", b".rdata", b".data", b".bss", b".xdata", UNWIND_TABLE, THREAD_LOCALS)
-
-
-class Graph(Frozen):
-    """Which sections keep which."""
-
-    roots: Ints
-    node_count: int
-    edges: Edges
-
-    def reached(self) -> Mask:
-        """Flag the sections that stay."""
-        return reachable(self.roots, self.node_count, self.edges)
 
 
 def reference_graph(inputs: Inputs, names: Names, resolution: Resolution, root_targets: Ints) -> Graph:
@@ -50,4 +37,4 @@ def reference_graph(inputs: Inputs, names: Names, resolution: Resolution, root_t
     is_root[children] = False
     named = section_of_target[root_targets]
     is_root[named[named >= 0]] = True
-    return Graph(where(is_root & is_kept), count, edges_of(sources[is_edge], targets[is_edge], count))
+    return Graph(where(is_root & is_kept), (edges_of(sources[is_edge], targets[is_edge], count),))

@@ -24,7 +24,7 @@ from objsmith.pe.externals import bind_externals
 from objsmith.pe.headers import image_base
 from objsmith.pe.inputs import read_inputs
 from objsmith.pe.layout import lay_out
-from objsmith.pe.linked import LinkedImage
+from objsmith.pe.link_report import LinkedImage
 from objsmith.pe.liveness import reference_graph
 from objsmith.pe.long_double import check_long_double
 from objsmith.pe.names import number_names
@@ -55,7 +55,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     sections, graph = resolution.sections, None
     if options.gc_sections:
         graph = run(reference_graph, inputs, names, resolution, roots if tls == NONE else np.append(roots, tls))
-        sections = sections[run(graph.reached)[sections]]
+        sections = sections[run(graph.reachable)[sections]]
     uses = run(find_uses, objects, resolution, sections)
     externals = run(bind_externals, inputs, names, resolution, sections, uses.target, roots)
     check_defined(inputs, names, resolution, link.roots, link.missing_libraries, uses, externals)

@@ -5,13 +5,12 @@ import numpy as np
 from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Ints, lookup, where
 from objsmith.errors import Diagnostic, UsageError, printable
-from objsmith.linking.reachability import path_to_root
+from objsmith.linking.reachability import Graph
 from objsmith.linking.reasons import files_named, why_linked
 from objsmith.linking.spelling import demangle
 from objsmith.pe.diagnostics import symbol_place
 from objsmith.pe.externals import Kind
 from objsmith.pe.layout import Layout
-from objsmith.pe.liveness import Graph
 from objsmith.pe.plan import Plan
 from objsmith.pe.resolved import Resolved
 
@@ -70,7 +69,7 @@ def _why_symbol(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -
         raise UsageError(Diagnostic("", what, "give a member as util.lib(f.obj)"))
     lines, section = [f"{subject} is defined in {symbol_place(objects, target)}"], int(objects.symbols.section[target])
     if graph and section >= 0:
-        keepers = path_to_root(section, graph.roots, graph.node_count, graph.edges)
+        keepers = graph.path_to_root(section)
         if keepers is None:
             lines.append("  which gc_sections removes: nothing that is kept refers to it")
         else:

@@ -4,7 +4,6 @@ Decoding costs far more than a lookup, and a compiler emits the same few instruc
 fields zero. So each answer is kept.
 """
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -27,10 +26,6 @@ Instructions = str | int | Sequence[int] | Contents
 _MOST_KEPT = 1 << 14
 _TO_LABELS = (Ref.CALL, Ref.CALLEE, Ref.ADDRESS, Ref.ADDRESS_IMM8, Ref.ADDRESS_IMM16, Ref.ADDRESS_IMM32)
 _REVERSED_RETURN = bytes.fromhex("d65f03c0")  # AArch64's ret; in this order the bytes are no instruction
-# x86-64's opcodes of a narrow load, a store or a lea, and then the byte before a field.
-_NO_ADDRESS_LOAD = re.compile(
-    rb"(?:(?<![\x48-\x4f])\x8b|[\x63\x88\x89\x8a\x8d\xc6\xc7]|\x0f[\xb6\xb7\xbe\xbf]).\Z", re.DOTALL
-)
 _Found = TypeVar("_Found")
 
 
@@ -128,9 +123,8 @@ class FieldFinder:
         # Where there is a choice, an address is what a reference is for, and a zero immediate beside it is a zero.
         best = found.get(Field.PC_RELATIVE) or found.get(Field.BRANCH) or found.get(Field.DISPLACEMENT)
         offset, fitting_kind = self._only(best or found.get(Field.IMMEDIATE, []), data, f"for {kind!r}")
-        if self._kinds.is_through_pointer[rule.code] and _NO_ADDRESS_LOAD.search(data, 0, offset):
-            what = f"{kind!r} refers to a slot that holds the target's address, and {data.hex(' ')} does not load it"
-            raise Refusal(what, "load all 64 bits with mov (48 8b), and then use the register as the address")
+        if misuse := rules.slot_misuse(number, data[:offset], data.hex(" ")):
+            raise Refusal(*misuse)
         return offset, fitting_kind
 
     def _distance_field(self, data: bytes, kind: Kind | None) -> Distance:

@@ -6,9 +6,9 @@ from objsmith.elf.archive import Member, encode_archive
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import Frozen
 from objsmith.linking.linked import Linked
+from objsmith.linking.reachability import Graph
 from objsmith.pe.headers import image_base
 from objsmith.pe.layout import Layout
-from objsmith.pe.liveness import Graph
 from objsmith.pe.plan import Plan
 from objsmith.pe.resolved import Resolved
 
