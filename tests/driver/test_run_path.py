@@ -40,6 +40,7 @@ def test_a_relative_folder_moves_with_the_program(user, by_name, output, folder)
     run(os.path.abspath(output.replace("app", "moved")), cwd="/", status=42)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it makes a symbolic link")
 def test_a_library_finds_its_own_library(user):
     link([calling(X86, "relay", "answer"), "app/lib/libq.so"], "app/librelay.so", kind="shared", glibc="2.17")
     os.symlink("app/bin", "shortcut")
