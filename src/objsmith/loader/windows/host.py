@@ -14,6 +14,7 @@ from objsmith.loader.placer import PlacedPart, arrays_of, functions_in, place
 from objsmith.loader.windows.binder import WindowsBinder
 from objsmith.loader.windows.objects import add_strong_import, function_rows, view
 from objsmith.loader.written import view_written
+from objsmith.pe.long_double import EXTENDED_OPCODE
 
 is_object = identify.is_object
 make_binder = WindowsBinder
@@ -50,7 +51,9 @@ def _place(files: list[File], binder: WindowsBinder) -> list[PlacedPart]:
         objects.append(file)
     if not objects:
         raise UsageError(Diagnostic(binder.image.label, "there is no object to load", "open a DLL with ctypes.CDLL"))
-    if len(parts) == len(objects):
+    # Code that may hold an 80-bit long double needs the linker's check.
+    needs_check = any(EXTENDED_OPCODE.search(file.contents() or b"") for file in objects if not file.assembled)
+    if len(parts) == len(objects) and not needs_check:
         try:
             return place(parts, binder, machine)
         except NameClash:

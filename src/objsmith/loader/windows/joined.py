@@ -17,6 +17,7 @@ from objsmith.loader.windows.binder import WindowsBinder
 from objsmith.loader.windows.objects import add_import, add_section, function_rows, made_up_names
 from objsmith.pe import options
 from objsmith.pe.inputs import Inputs, read_inputs
+from objsmith.pe.long_double import check_long_double
 from objsmith.pe.names import number_names
 from objsmith.pe.resolution import Resolution, resolve, section_of_targets
 from objsmith.pe.scan import FAULTS, Uses, find_uses, instructions, miscounted_by_gnu_as
@@ -56,6 +57,7 @@ def join(files: list[File], binder: WindowsBinder) -> Part:
     for number, name in zip(undefined.tolist(), names.texts(undefined), strict=True):
         add_import(part, resolution.first_external + number, name, not resolution.is_required[number])
     _check_absent(part, inputs, uses, binder)
+    check_long_double(objects, resolution.sections, names.texts(undefined))
     if len(uses.row):
         part.relocations = uses.section, uses.offset, uses.type, uses.target, objects.addends(uses.row)
         rows = where(in_groups(objects, UNWIND_TABLE)[uses.section])
