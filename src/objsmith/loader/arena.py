@@ -13,8 +13,8 @@ from typing import ClassVar
 
 from objsmith.columns.arrays import Ints
 from objsmith.columns.buffers import as_bytes
-from objsmith.loader.counting import Resource
 from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace
+from objsmith.loader.resources import Resource
 
 PAGE = mmap.PAGESIZE
 _USUAL_SIZES = (64 << 20, 16 << 20, 16 << 20)  # by region
@@ -41,14 +41,13 @@ class _Region:
 class Arena(ABC):
     """One reservation. A subclass has the calls of an operating system, and the form of its unwind table.
 
-    A module is placed between `with_room`, which takes the arena's lock, and `finish`.
+    A module is placed between making the arena or `with_room`, which take the arena's lock, and `finish`.
     """
 
     _all: ClassVar[list["Arena"]] = []
 
     def __init__(self, sizes: list[int]) -> None:
-        # Unwind records are constants, and none is smaller than its entry in the table.
-        self.table_size = sizes[CONSTANTS]
+        self.table_size = _table_size(sizes)
         self.size = self.table_size + sum(sizes)
         self.base = self.reserve()
         self.array = as_bytes((ctypes.c_char * self.size).from_address(self.base))
@@ -59,6 +58,7 @@ class Arena(ABC):
         self._in_use: set[int] = set()  # the first address of each run of pages
         self._writable: list[tuple[int, int, int]] = []  # the arguments of `protect` for what `finish` must protect
         self._busy = threading.Lock()
+        self._busy.acquire()
 
     @abstractmethod
     def reserve(self) -> int:
@@ -85,6 +85,10 @@ class Arena(ABC):
         """Enter a module's functions in the table until `memory` ends, given the relocations of `Part.unwind`."""
 
     @abstractmethod
+    def add_stubs(self, start: int, size: int) -> None:
+        """Enter code that leaves the stack as a call made it. Such code comes before a module's functions."""
+
+    @abstractmethod
     def publish_unwind(self) -> None:
         """Let unwinders see `entry_count` entries."""
 
@@ -100,24 +104,19 @@ class Arena(ABC):
                 if arena._fits(sizes, alignments) or (arena._recycle() and arena._fits(sizes, alignments)):
                     return arena
                 arena._busy.release()
-        # Powers of two let an arena that was made for one large module serve the next.
-        needs = (size + alignment + PAGE for size, alignment in zip(sizes, alignments, strict=True))
-        sizes = [max(usual, 1 << need.bit_length()) for usual, need in zip(_USUAL_SIZES, needs, strict=True)]
-        if sizes[CODE] + 2 * sizes[CONSTANTS] > _REACH:
-            raise CannotPlace.because("", "the code and constants are too large for 32-bit offsets", "split the module")
-        arena = cls(sizes)
-        arena._busy.acquire()
+        arena = cls(region_sizes(sizes, alignments, _USUAL_SIZES))
         cls._all.append(arena)
         return arena
 
     @classmethod
     def place_code(cls, owner: Resource, code: bytes) -> int:
-        """Return the address of a copy of some position-independent code, which lasts as long as `owner`."""
+        """Return the address of a copy of a position-independent stub, which lasts as long as `owner`."""
         sizes, alignments = [len(code), 0, 0], [PAGE, 1, 1]
         arena = cls.with_room(sizes, alignments)
         try:
             start = arena.allocate(owner, sizes, alignments)[CODE]
             ctypes.memmove(start, code, len(code))
+            arena.add_stubs(start, len(code))
         finally:
             arena.finish()
         return start
@@ -201,6 +200,21 @@ class Arena(ABC):
         for region in self._regions:
             region.unused = region.ready = region.start
         return True
+
+
+def region_sizes(sizes: list[int], alignments: list[int], least: tuple[int, ...] = (0, 0, 0)) -> list[int]:
+    """Return the sizes of the regions of a new arena with room for a module's blocks."""
+    # Powers of two let an arena that was made for one large module serve the next.
+    needs = (size + alignment + PAGE for size, alignment in zip(sizes, alignments, strict=True))
+    sizes = [max(usual, 1 << need.bit_length()) for usual, need in zip(least, needs, strict=True)]
+    if _table_size(sizes) + sizes[CODE] + sizes[CONSTANTS] > _REACH:
+        raise CannotPlace.because("", "the code and constants are too large for 32-bit offsets", "split the module")
+    return sizes
+
+
+def _table_size(sizes: list[int]) -> int:
+    """Unwind records are constants, and none is smaller than its entry. Stubs need two entries for a page at most."""
+    return sizes[CONSTANTS] + max(PAGE, sizes[CODE] // 256)
 
 
 def by_address(functions: Ints, code: range) -> tuple[Ints, Ints]:

@@ -11,8 +11,8 @@ from itertools import count
 from types import ModuleType
 from typing import Protocol
 
-from objsmith.loader.counting import Claim, keep_forever, roots
 from objsmith.loader.image import Image
+from objsmith.loader.resources import Claim, keep_forever, roots
 
 
 class _Module(Protocol):

@@ -65,6 +65,10 @@ class Binder(ABC):
     def supply(self, names: list[bytes]) -> list[Part]:
         """Return objects of our own for those of some missing names that a compiler's run-time library has."""
 
+    def arena_for(self, sizes: list[int], alignments: list[int]) -> Arena:
+        """Return an arena with room for the module's blocks, and with its lock held."""
+        return self.arena_type.with_room(sizes, alignments)
+
     def nearby(self, address: int, stub: int) -> int:
         """Return what stands for an import in a field of short reach that is not marked as a branch's."""
         return OUT_OF_REACH  # its true address might fit today and not tomorrow

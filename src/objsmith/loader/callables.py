@@ -13,8 +13,8 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
-from objsmith.loader.counting import Claim
 from objsmith.loader.image import Image
+from objsmith.loader.resources import Claim
 
 FunctionPointer: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 POINTERS: Any = (ctypes.c_void_p, ctypes._Pointer, FunctionPointer)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from objsmith.columns.arrays import Ints
-from objsmith.loader.counting import Resource
+from objsmith.loader.resources import Resource
 
 
 class Exports:

@@ -12,11 +12,11 @@ import numpy as np
 from objsmith.errors import Diagnostic, LoadError, ObjsmithError, UsageError
 from objsmith.files import StrPath, reporting
 from objsmith.loader.binding import Binder, Symbols
-from objsmith.loader.counting import Claim
 from objsmith.loader.explain import MACHINE_CODE_HINT, with_advice
 from objsmith.loader.image import Image
 from objsmith.loader.module import Module, claim_of
 from objsmith.loader.part import File
+from objsmith.loader.resources import Claim
 from objsmith.sources import Linkable, as_list, contents_of, is_writer, name_of
 
 _HOST_OF_PLATFORM = {"linux": "objsmith.loader.linux.host", "win32": "objsmith.loader.windows.host"}

@@ -9,8 +9,8 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError, UsageError
 from objsmith.loader.at_exit import end_at_exit
 from objsmith.loader.callables import callable_types, disable, is_running, make_callable
-from objsmith.loader.counting import Claim, roots
 from objsmith.loader.image import Image
+from objsmith.loader.resources import Claim, roots
 
 _DATA_TYPES = (elf.STT_OBJECT, elf.STT_TLS, elf.STT_COMMON)
 

@@ -5,7 +5,7 @@ import weakref
 
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.files import reporting
-from objsmith.loader.counting import Resource
+from objsmith.loader.resources import Resource
 
 
 class Stamp:

@@ -8,9 +8,9 @@ import ctypes
 import struct
 
 from objsmith.loader.arena import Arena
-from objsmith.loader.counting import Resource, keep_forever
 from objsmith.loader.image import Image
 from objsmith.loader.machines import host_machine
+from objsmith.loader.resources import Resource, keep_forever
 
 _pack = struct.Struct("<Q").pack
 # The functions that keep such a pointer, under Linux, under Windows and in CPython.

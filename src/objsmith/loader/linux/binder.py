@@ -10,11 +10,11 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.arena import Arena
 from objsmith.loader.binding import Binder, Symbols
-from objsmith.loader.exits import REGISTERING_NAMES, ExitHandlers
+from objsmith.loader.exit_handlers import REGISTERING_NAMES, ExitHandlers
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
+from objsmith.loader.linux.arena import LinuxArena
 from objsmith.loader.linux.objects import view
-from objsmith.loader.linux.space import LinuxArena
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CannotPlace, Part
 
@@ -59,14 +59,12 @@ class LinuxBinder(Binder):
 
     def objects_for(self, names: list[bytes]) -> list[tuple[str, bytes]]:
         """Return a label and an object for each of some missing names that is a compiler helper or start-up code."""
-        from objsmith.runtime.helpers import helper_objects
-        from objsmith.runtime.startup import routine_objects
+        from objsmith.runtime.stored import objects_for_module
 
-        target = host_machine().target
         self.has_handle |= HANDLE in names or not _PER_MODULE.isdisjoint(names)
-        objects = [*helper_objects(target, names), *routine_objects(target, frozenset(names))]
+        objects = objects_for_module(host_machine().target, names)
         for name in (name for name in self._stand_ins if name in names):
-            from objsmith.loader.linux.threads import stand_in
+            from objsmith.loader.linux.thread_exits import stand_in
 
             objects.append((f"<{decode_name(name)}>", stand_in(name)))
         return objects
@@ -115,7 +113,7 @@ class LinuxBinder(Binder):
     def _special(self, name: bytes) -> int | None:
         """Find a function that is given something to call later."""
         if name in _THREAD_EXIT:
-            from objsmith.loader.linux.threads import watch_thread_exits
+            from objsmith.loader.linux.thread_exits import watch_thread_exits
 
             if register := self._in_process(name):
                 self._stand_ins += (name,)

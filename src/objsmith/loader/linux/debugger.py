@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from objsmith.loader.counting import Resource, lock
+from objsmith.loader.resources import Resource, lock
 
 HOOK_NAME, DESCRIPTOR_NAME = b"__jit_debug_register_code", b"__jit_debug_descriptor"
 _VERSION = 1

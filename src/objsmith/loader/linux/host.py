@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from objsmith.errors import PositionDependentError
-from objsmith.loader.counting import keep_forever
 from objsmith.loader.explain import ImportOutOfReach
 from objsmith.loader.linux import debugger, dl
 from objsmith.loader.linux.binder import LinuxBinder
+from objsmith.loader.linux.constructors import start
 from objsmith.loader.linux.objects import add_import, function_rows, is_object, view
-from objsmith.loader.linux.running import start
 from objsmith.loader.linux.symbol_files import symbol_file
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls, CannotPlace, File, Part
 from objsmith.loader.placer import arrays_of, place
+from objsmith.loader.resources import keep_forever
 from objsmith.loader.written import view_written
 
 if TYPE_CHECKING:

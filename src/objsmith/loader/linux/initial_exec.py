@@ -11,7 +11,7 @@ from objsmith.columns.arrays import where
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.linker.model.options import Input
 from objsmith.loader.image import Image
-from objsmith.loader.linux.descriptors import open_until
+from objsmith.loader.linux.in_memory import open_until
 from objsmith.loader.linux.linker_calls import link
 from objsmith.loader.machines import host_machine
 from objsmith.targets.relocations import Operand

@@ -11,10 +11,10 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import replace
 from objsmith.linker.input.library import read_library
 from objsmith.linking.disk.input_files import Source
-from objsmith.loader.counting import Resource
 from objsmith.loader.linux import dl
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File
+from objsmith.loader.resources import Resource
 from objsmith.loader.stamps import Stamp
 from objsmith.loader.tripwires import KEEP_POINTERS
 from objsmith.runtime.search import Search, is_shared, starts_shared, system_search

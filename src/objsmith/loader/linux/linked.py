@@ -15,11 +15,11 @@ from objsmith.files import reporting
 from objsmith.linker.model.options import Input
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
+from objsmith.loader.linux.arena import protect
 from objsmith.loader.linux.binder import ERRATUM, LinuxBinder
-from objsmith.loader.linux.descriptors import open_until
+from objsmith.loader.linux.in_memory import open_until
 from objsmith.loader.linux.library_file import LibraryFile
 from objsmith.loader.linux.linker_calls import link
-from objsmith.loader.linux.space import protect
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CODE, Calls
 from objsmith.writer.objects import ObjectWriter

@@ -10,11 +10,11 @@ from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.elf.records import SYMBOL
-from objsmith.loader.counting import Resource, keep_forever
 from objsmith.loader.image import Exports, Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.binder import LinuxBinder
 from objsmith.loader.machines import NEARBY, host_machine
+from objsmith.loader.resources import Resource, keep_forever
 
 _owner_of_name: "weakref.WeakValueDictionary[bytes, Image]" = weakref.WeakValueDictionary()
 _offered: set[bytes] = set()  # to the dynamic linker
@@ -100,7 +100,7 @@ def offer_to_library(defined: frozenset[bytes]) -> None:
     if not offers or not dl.IS_GLIBC:
         return
     from objsmith.linker.model.options import Input
-    from objsmith.loader.linux.descriptors import open_until
+    from objsmith.loader.linux.in_memory import open_until
     from objsmith.loader.linux.linker_calls import link
     from objsmith.writer.objects import ObjectWriter
 

@@ -10,14 +10,14 @@ from objsmith.binary import decode_name
 from objsmith.coff.linkage import Import
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.binding import OUT_OF_REACH, Binder
-from objsmith.loader.exits import ExitHandlers
+from objsmith.loader.exit_handlers import ExitHandlers
 from objsmith.loader.image import Image
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Part
 from objsmith.loader.stamps import Stamp
 from objsmith.loader.windows import system
+from objsmith.loader.windows.arena import WindowsArena
 from objsmith.loader.windows.objects import made_up_names, no_thread_locals, view
-from objsmith.loader.windows.space import WindowsArena
 from objsmith.pe.system import UCRT_NAMES
 from objsmith.runtime.stored import StoredArchive, stored_archive
 

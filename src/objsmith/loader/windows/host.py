@@ -6,7 +6,7 @@ from objsmith.coff import identify
 from objsmith.elf.constants import MAGIC
 from objsmith.errors import Diagnostic, LoadError, UsageError
 from objsmith.files import reporting
-from objsmith.loader.exits import call_at_end
+from objsmith.loader.exit_handlers import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls, CannotPlace, File, NameClash

@@ -10,6 +10,7 @@ import errno
 import mmap
 import os
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,10 +18,10 @@ from objsmith.columns.arrays import Ints
 from objsmith.columns.buffers import as_bytes
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.arena import PAGE, Arena, by_address
-from objsmith.loader.counting import Resource
-from objsmith.loader.linux import arena_library as library
-from objsmith.loader.linux import debugger, dl
+from objsmith.loader.linux import blank_library, debugger, dl
+from objsmith.loader.linux.blank_library import BlankLibrary
 from objsmith.loader.part import DATA
+from objsmith.loader.resources import Resource
 
 _PROTECTION_OF_REGION = (mmap.PROT_READ | mmap.PROT_EXEC, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE)
 # These are quick and never wait for another thread, so they keep the interpreter's lock.
@@ -33,9 +34,9 @@ _mmap = dl.c_function(
 _REPLACE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x10  # MAP_FIXED
 _POPULATE_WRITE = 23  # since Linux 5.14; before that it fails, and the pages come one fault at a time
 
-_EMPTY_FDE = library.EMPTY_FDE - library.ARENA  # from the table's start
 _TABLE_HEADER = bytes.fromhex("011b033b")  # version 1; the encodings of the pointer, the count and the entries
 _COUNT, _ENTRIES = 8, 12  # offsets in the table
+_TWO_ENTRIES = struct.Struct("<4i")  # each is the offset of a function, and of its FDE
 _PC_BEGIN = 8  # its offset in an FDE
 
 
@@ -60,12 +61,10 @@ class LinuxArena(Arena):
     protect = staticmethod(protect)
 
     def reserve(self) -> int:
-        # The descriptor stays open for a debugger that attaches later.
-        handle, _, _ = dl.open_in_memory(library.arena_library(self.table_size, self.size), "")
-        start = dl.base_of(handle)
-        debugger.offer_interface(start + PAGE + library.DESCRIPTOR, start + library.HOOK)
-        base = start + library.ARENA
-        header = _TABLE_HEADER + struct.pack("<i", library.FRAMES - library.ARENA - len(_TABLE_HEADER))
+        library = self._open_library()
+        base, start = library.arena, library.start - library.arena
+        self._empty_fde, self._stub_fde = start + blank_library.EMPTY_FDE, start + blank_library.STUB_FDE
+        header = _TABLE_HEADER + struct.pack("<i", start + blank_library.FRAMES - len(_TABLE_HEADER))
         ctypes.memmove(base, header, len(header))
         self._count = ctypes.c_uint32.from_address(base + _COUNT)
         words = as_bytes((ctypes.c_char * self.table_size).from_address(base))[_ENTRIES:].view(np.int32)
@@ -92,11 +91,39 @@ class LinuxArena(Arena):
         self._functions[start:end] = functions - self.base
         self._records[start:end] = offsets.take(order) - _PC_BEGIN
         self.entry_count = end
-        memory.cleanups.append((_forget, self._records, start, end))
+        memory.cleanups.append((_forget, self._records, start, end, self._empty_fde))
+
+    def add_stubs(self, start: int, size: int) -> None:
+        """The FDE covers every address, so a second entry marks where the stubs end."""
+        start -= self.base
+        offset = _ENTRIES + 8 * self.entry_count
+        _TWO_ENTRIES.pack_into(self.bytes, offset, start, self._stub_fde, start + size, self._empty_fde)
+        self.entry_count += 2
 
     def publish_unwind(self) -> None:
         self._count.value = self.entry_count
 
+    def _open_library(self) -> BlankLibrary:
+        library = BlankLibrary(self.table_size, self.size)
+        debugger.offer_interface(library.start + blank_library.DESCRIPTOR, library.start + blank_library.HOOK)
+        return library
 
-def _forget(records: Ints, start: int, end: int) -> None:
-    records[start:end] = _EMPTY_FDE
+
+class PrivateArena(LinuxArena):
+    """An arena for one module that calls `dlsym` or `dladdr`, which answer for the library that calls them."""
+
+    def __init__(self, sizes: list[int], owner: Resource, names: list[bytes], needed: Sequence[str]) -> None:
+        self._owner, self._names, self._needed = owner, names, needed
+        if not self._all:  # gdb's list of modules must be in a library that stays
+            LinuxArena.with_room([0, 0, 0], [1, 1, 1]).finish()
+        super().__init__(sizes)
+
+    def _open_library(self) -> BlankLibrary:
+        count = len(self._names)
+        room = {"most_symbols": count, "most_name_bytes": count + sum(map(len, self._names))}
+        self.library = BlankLibrary(self.table_size, self.size, needed=self._needed, owner=self._owner, **room)
+        return self.library
+
+
+def _forget(records: Ints, start: int, end: int, empty_fde: int) -> None:
+    records[start:end] = empty_fde

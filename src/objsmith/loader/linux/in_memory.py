@@ -3,8 +3,8 @@
 import os
 import resource
 
-from objsmith.loader.counting import Resource, lock
 from objsmith.loader.linux import dl
+from objsmith.loader.resources import Resource, lock
 
 _MOST_DESCRIPTORS = 4096
 _descriptor_of_handle: dict[int, int] = {}

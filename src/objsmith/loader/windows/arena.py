@@ -12,8 +12,8 @@ from objsmith.columns.arrays import Ints
 from objsmith.columns.buffers import at_every_byte
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.arena import PAGE, Arena, by_address
-from objsmith.loader.counting import Resource
 from objsmith.loader.part import DATA
+from objsmith.loader.resources import Resource
 from objsmith.loader.windows import system
 
 _COMMIT, _RESERVE, _DECOMMIT = 0x1000, 0x2000, 0x4000
@@ -58,6 +58,9 @@ class WindowsArena(Arena):
         entries = at_every_byte(self.array, _ENTRY)
         entries[start * _ENTRY_SIZE : end * _ENTRY_SIZE : _ENTRY_SIZE] = entries[offsets.take(order)]
         self.entry_count = end
+
+    def add_stubs(self, start: int, size: int) -> None:
+        """Windows takes code that has no entry for such code."""
 
     def publish_unwind(self) -> None:
         system.grow_table(self._table, self.entry_count)

@@ -10,14 +10,14 @@ import sys
 from functools import cache, partial
 from typing import Any
 
-from objsmith.loader.counting import Resource
-from objsmith.loader.exits import call_at_end
+from objsmith.loader.exit_handlers import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
-from objsmith.loader.linux.space import LinuxArena
+from objsmith.loader.linux.arena import LinuxArena
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Calls
 from objsmith.loader.placer import functions_in
+from objsmith.loader.resources import Resource
 
 _Constructor = ctypes.CFUNCTYPE(None, ctypes.c_int, dl.Pointer, dl.Pointer)  # as for `main`
 _at_exit = dl.c_function("__cxa_atexit", ctypes.c_int, dl.Pointer, dl.Pointer, dl.Pointer)

@@ -15,11 +15,11 @@ import threading
 from functools import cache
 
 from objsmith.binary import decode_name
-from objsmith.loader.counting import keep_forever
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
-from objsmith.loader.linux.running import LaterCall
+from objsmith.loader.linux.constructors import LaterCall
 from objsmith.loader.machines import host_machine
+from objsmith.loader.resources import keep_forever
 from objsmith.targets.references import Ref
 from objsmith.writer.code import Code
 from objsmith.writer.objects import ObjectWriter
