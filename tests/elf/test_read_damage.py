@@ -10,27 +10,11 @@ from objsmith import X86_64, FormatError, ObjsmithError, link, read
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, Section, SymbolTable
-from objsmith.elf.records import FILE_HEADER, RELA, SECTION_HEADER, SYMBOL
+from objsmith.elf.records import RELA, SYMBOL
+from support.damage import Editable, mutate_fields
 from support.fuzzing import check_mutations, load_target
 
 FUZZ = load_target("objects")
-
-
-class Editable:
-    """An object's bytes, with its records as arrays that write through to them."""
-
-    def __init__(self, seed):
-        self.data, self.obj = bytearray(seed), read(seed)
-        self.header = np.frombuffer(self.data, FILE_HEADER, 1)
-        self.sections = np.frombuffer(self.data, SECTION_HEADER, len(self.obj.sections), self.header["shoff"][0])
-
-    def section(self, name):
-        index = [section.name for section in self.obj.sections].index(name)
-        return self.sections[index : index + 1]
-
-    def table(self, name, record):
-        section = self.obj.section(name)
-        return np.frombuffer(self.data, record, section.size // np.dtype(record).itemsize, section.file_offset)
 
 
 def changed(place, field, value):
@@ -130,13 +114,7 @@ def test_mutated_fields():
     rng, seeds, refused = random.Random(1), FUZZ.seeds(), 0
     for _ in range(2000):
         file = Editable(rng.choice(seeds))
-        kinds = {elf.SHT_SYMTAB: SYMBOL, elf.SHT_RELA: RELA, elf.SHT_GROUP: np.dtype([("word", "<u4")])}
-        tables = [file.table(one.name, kinds[one.type]) for one in file.obj.sections if one.type in kinds]
-        for _ in range(rng.randint(1, 3)):
-            table = rng.choice([file.header, *[file.sections] * 6, *tables])
-            column = table[rng.choice([name for name in table.dtype.names if name != "magic"])]
-            value = rng.choice([0, 1, rng.randrange(20), rng.randrange(20), 24, 0xFFF1, 1 << 40, -(1 << 63), -1])
-            column[rng.randrange(len(column))] = np.int64(value).astype(column.dtype)
+        mutate_fields(file.tables(), rng, spared=["magic"])
         try:
             FUZZ.check(bytes(file.data))
         except ObjsmithError:

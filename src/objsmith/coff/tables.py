@@ -10,7 +10,6 @@ from objsmith.coff import constants as coff
 from objsmith.columns.arrays import Bytes, Column, Ints, Mask, next_zeros, where
 from objsmith.columns.buffers import at_every_byte
 from objsmith.columns.strings import Strings
-from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen, cached_property
 
 # In place of a symbol's section. A DEBUG symbol, such as a source file's name, has no address.
@@ -18,20 +17,29 @@ UNDEFINED, ABSOLUTE, DEBUG, COMMON = -1, -2, -3, -4
 
 # By relocation type: the size of the field, and what it holds beyond the addend. REL32 counts from the field's end.
 FIELD_SIZE = np.array([0, 8, 4, 4, 4, 4, 4, 4, 4, 4, 2, 4])
-_STORED_BIAS = np.array([0, 0, 0, 0, 4, 5, 6, 7, 8, 9, 0, 0])
-_UNUSED_BITS = 64 - 8 * FIELD_SIZE
+STORED_BIAS = np.array([0, 0, 0, 0, 4, 5, 6, 7, 8, 9, 0, 0])
+_UNUSED_BITS, _WORD = 64 - 8 * FIELD_SIZE, np.dtype("<i8")
 
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _GROUP = re.compile(rb"([^\0]?[^$.\0]*)[^\0]*\0")
 _BLOCK_ROWS = 1 << 13
 _MAX_SOURCE_NAME = 4096
-_MAX_NAME_SHARING = 64  # names may overlap, but not so much that reading them takes far longer than the file
 
 
 def group_of(name: bytes) -> bytes:
     """Return a section's name up to its `$` or its second dot: `.text$f` and `.text.startup` are both `.text`."""
     group: bytes = _GROUP.findall(name + b"\0")[0]
     return group
+
+
+def addends_at(data: Bytes, fields: Ints, types: Column) -> Ints:
+    """Return the addends in relocations' fields, with the meaning that ELF gives them: the place is a field's start."""
+    addends: Ints = at_every_byte(data, _WORD)[fields]
+    unused = _UNUSED_BITS.take(types)
+    addends <<= unused
+    addends >>= unused
+    addends -= STORED_BIAS.take(types)
+    return addends
 
 
 def blocks(count: int) -> Iterator[slice]:
@@ -66,6 +74,7 @@ class Symbols(Frozen):
     value: Ints  # the offset in the section; a common symbol's size
     type: Column
     storage_class: Column
+    aux_count: Column
     is_global: Mask
     is_weak: Mask
     fallback: Ints  # of a weak external: the symbol that stands in for it, or NONE
@@ -80,27 +89,13 @@ class Relocations(Frozen):
     type: Column  # IMAGE_REL_AMD64_*
 
 
-class StringTables(Frozen):
-    """The tables that hold the files' long names."""
-
-    start: Ints  # by file, in `Objects.data`
-    first: int  # where the first table starts; each ends with a NUL
-
-    def strings(self, data: Bytes, start: Ints) -> Strings:
-        """Return the names that begin at some places in the tables."""
-        length = next_zeros(data[self.first :], start - self.first) + self.first - start
-        if length.sum() > _MAX_NAME_SHARING * len(data):
-            what = f"names of {length.sum()} bytes in all share a string table in {len(data)} bytes of COFF objects"
-            raise FormatError(Diagnostic("", what, "an object is damaged: rebuild it"))
-        return Strings(data, start, length)
-
-
 class Objects(Frozen):
     """Some COFF objects. Every index and range in the tables has been checked."""
 
     labels: list[str]  # by file: what messages call it
     data: Bytes  # the files end to end, then their string tables
-    string_tables: StringTables
+    strings_start: Ints  # by file: where its table of long names is; each ends with a NUL
+    record_size: Ints  # by file: of a symbol
     section_names: list[bytes]  # a name may be here more than once
     sections: Sections
     symbols: Symbols
@@ -124,35 +119,32 @@ class Objects(Frozen):
             zeros = (field - _LOW_BITS) & ~field & _HIGH_BITS
             length[block] = np.bitwise_count(~zeros & (zeros - np.uint64(1))) >> 3
             is_long[block] = field.astype(np.uint32) == 0
-            in_table = self.string_tables.start.take(self.symbols.file[rows[block]]) + (field >> np.uint64(32)).view(
-                np.int64
-            )
+            in_table = self.strings_start.take(self.symbols.file[rows[block]]) + (field >> np.uint64(32)).view(np.int64)
             np.copyto(start[block], in_table, where=is_long[block])
         if len(long := where(is_long)):
-            length[long] = self.string_tables.strings(self.data, start[long]).length
+            first = self.strings_start.item(0)
+            length[long] = next_zeros(self.data[first:], start[long] - first) + first - start[long]
         return Strings(self.data, start, length)
 
     def symbol_name(self, row: int) -> bytes:
         """Return the name of one symbol."""
         return self.symbol_names(np.array([row]))[0]
 
-    def source_name(self, row: int, record_size: int) -> bytes:
+    def source_name(self, row: int) -> bytes:
         """Return the name that a `.file` symbol's auxiliary records hold or, from GNU as, point to."""
+        record_size = self.record_size[self.symbols.file[row]]
         start = self.symbols.record[row] + record_size
-        field = self.data[start : start + int(self.data[start - 1]) * record_size].tobytes()
+        field = self.data[start : start + self.symbols.aux_count.item(row) * record_size].tobytes()
         if field.startswith(bytes(4)):
-            start = self.string_tables.start[self.symbols.file[row]] + int.from_bytes(field[4:8], "little")
+            start = self.strings_start[self.symbols.file[row]] + int.from_bytes(field[4:8], "little")
             field = self.data[start : start + _MAX_SOURCE_NAME].tobytes()
         return field.partition(b"\0")[0]
 
     def addends(self, rows: Ints | slice = slice(None)) -> Ints:
-        """Return some relocations' addends, with the meaning that ELF gives them: the place is the field's start."""
+        """Return some relocations' addends, as `addends_at` does."""
         relocations = self.relocations
-        types = relocations.type[rows]
         fields = self.sections.start.take(relocations.section[rows]) + relocations.offset[rows]
-        unused = _UNUSED_BITS.take(types)
-        addends: Ints = (at_every_byte(self.data, "<i8")[fields] << unused >> unused) - _STORED_BIAS.take(types)
-        return addends
+        return addends_at(self.data, fields, relocations.type[rows])
 
     def contents(self, section: int) -> bytes:
         """Return a section's bytes; none for a section of zeros."""

@@ -20,6 +20,11 @@ def where(mask: Column) -> Ints:
     return mask.nonzero()[0]
 
 
+def first_set(mask: Mask) -> int:
+    """Return the first row at which `mask` is set, or NONE. On a few rows it is several times as fast as NumPy."""
+    return mask.tobytes().find(1)
+
+
 def mask_of(rows: Ints, count: int) -> Mask:
     """Return `count` flags, set at `rows`."""
     mask = np.zeros(count, np.bool_)
@@ -150,14 +155,16 @@ def aligned_starts(sizes: Ints, alignments: Ints) -> Ints:
     """Lay out items from offset 0, each at the next multiple of its power-of-two alignment.
 
     The distance between two items that both have some alignment is a multiple of it, so padding
-    can be settled one alignment at a time, from the lowest.
+    can be settled one alignment at a time, from the lowest. Between neighbours that both have it, that is done first.
     """
     strides = sizes.astype(np.int64)
+    strides[:-1] += -strides[:-1] & (np.minimum(alignments[:-1], alignments[1:]) - 1)
     needed = int(np.bitwise_or.reduce(alignments)) & ~1
     while needed:
         alignment = needed & -needed
         needed ^= alignment
         is_head = alignments >= alignment
+        is_head[1:] &= ~is_head[:-1]
         is_head[0] = True
         heads = where(is_head)
         strides[heads[1:] - 1] += -np.add.reduceat(strides, heads)[:-1] & (alignment - 1)

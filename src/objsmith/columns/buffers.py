@@ -10,6 +10,7 @@ from objsmith.columns.arrays import Bytes, Column, Ints, bounds_of, group_rows, 
 _LARGE_RANGE = 1024
 # Array indexing has a fixed cost for each size class, worth about this many slice copies in all.
 _FEW_RANGES = 256
+_FEW_TABLES = 16  # up to this many, it is quicker for Python to join them
 # From this size on, it pays to copy with NumPy, which lets other threads run meanwhile.
 _SHARED_RANGE = 1 << 15
 _CACHE_BYTES = 1 << 18
@@ -78,3 +79,15 @@ def join_ranges(source: Bytes, starts: Ints, sizes: Ints, padding: int = 0) -> t
     joined[bounds[-1] :] = 0
     copy_ranges(joined, bounds[:-1], source, starts, sizes)
     return joined, bounds
+
+
+def join_records(source: Bytes, starts: Ints, sizes: Ints, record: np.dtype[Any]) -> Column:
+    """Return the records that fill some ranges, end to end. The result may be a view of `source`."""
+    if len(starts) == 1:
+        return np.frombuffer(source, record, sizes.item() // record.itemsize, starts.item())
+    if len(starts) > _FEW_TABLES:
+        return join_ranges(source, starts, sizes)[0].view(record)
+    memory, pieces = source.data, []
+    for start, size in zip(starts.tolist(), sizes.tolist()):  # noqa: B905
+        pieces.append(memory[start : start + size])
+    return np.frombuffer(b"".join(pieces), record)

@@ -1,15 +1,27 @@
 """Declare the fixed-size structures of a file format, and get their bytes."""
 
+from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from objsmith.columns.arrays import Column
 
+_CODE_OF_SIZE = {1: "B", 2: "H", 4: "I", 8: "Q"}
+
 
 def record(fields: str) -> np.dtype[Any]:
     """Declare a packed little-endian structure from fields such as "size:u4"."""
     return np.dtype([(name, f"<{kind}") for name, kind in (field.split(":") for field in fields.split())])
+
+
+def fields_reader(record: np.dtype[Any], *names: str) -> Struct:
+    """Return what unpacks some fields of one record, in their declared order, without the cost of a NumPy call."""
+    codes = []
+    for name in record.names or ():
+        kind, size = record[name].kind, record[name].itemsize
+        codes.append(f"{size}x" if name not in names else _CODE_OF_SIZE[size] if kind == "u" else f"{size}s")
+    return Struct("<" + "".join(codes))
 
 
 def bytes_of(records: Column) -> memoryview:

@@ -76,7 +76,7 @@ class Strings(Frozen):
         """Return the strings, which hold no NUL, as `binary.decode_name` would give each."""
         return self.to_table()[0].tobytes().decode("utf-8", "surrogateescape").split("\0")[:-1]
 
-    def take(self, rows: Ints) -> "Strings":
+    def take(self, rows: Ints | slice) -> "Strings":
         """Return some rows, sharing the buffer."""
         return Strings(self.data, self.start[rows], self.length[rows])
 
@@ -91,6 +91,14 @@ class Strings(Frozen):
         matrix = windows(self.data, self.start[rows], width).view(np.uint64)
         matrix &= windows(_ones_then_zeros(width), width - self.length[rows], width).view(np.uint64)
         return matrix
+
+
+def may_exceed(table: bytes | memoryview, length: int) -> bool:
+    """Tell whether a table of NUL-terminated strings may have one that is longer than `length`."""
+    if len(table) <= length:
+        return False
+    # Such a string would fill at least one of these blocks.
+    return bool(np.count_nonzero(np.minimum.reduceat(as_bytes(table), np.arange(0, len(table), length // 2))))
 
 
 def width_classes(length: Ints) -> Iterator[tuple[Ints, int]]:

@@ -65,9 +65,9 @@ def _is_our_layout(name: str, data: Bytes) -> bool:
     """
     headers = headers_of_file(data, name)
     records = headers.records
-    symbol_tables = where(headers.type == elf.SHT_SYMTAB)
+    symbol_tables = where(headers.outline.type == elf.SHT_SYMTAB)
     names_rise = (records["name"][1:] > records["name"][:-1]).all()
-    names_are_last = headers.names_row[0] == len(records) - 1
+    names_are_last = headers.outline.names_row[0] == len(records) - 1
     return bool(names_rise and names_are_last and (records["link"][symbol_tables] > symbol_tables).all())
 
 

@@ -97,7 +97,7 @@ class Linkage:
         machines = headers.files["machine"]
         # Members of one machine follow each other, nearly always all of them.
         firsts = where(run_starts(machines))
-        edges = [relocations.bounds[row] for row in headers.bounds[[*firsts, -1]].tolist()]
+        edges = [relocations.bounds[row] for row in headers.outline.bounds[[*firsts, -1]].tolist()]
         types: list[str] = []
         for machine, (start, end) in zip(machines[firsts].tolist(), pairwise(edges), strict=True):
             types += names.relocation_types(machine).each(relocations.type[start:end])

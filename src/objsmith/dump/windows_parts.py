@@ -136,16 +136,14 @@ class WindowsParts(Parts):
         symbols, shown = objects.symbols, [*self._shown_names]
         if not shown:
             return []
-        is_big = file.data.startswith(coff.ANONYMOUS_MAGIC)
-        record_size = (records.BIG_SYMBOL if is_big else records.SYMBOL).itemsize
         for row in np.flatnonzero(symbols.storage_class == coff.IMAGE_SYM_CLASS_FILE).tolist():
-            shown[row] = printable(objects.source_name(row, record_size))
+            shown[row] = printable(objects.source_name(row))
         section_names = Spellings(lambda index: _SPECIAL_SECTIONS.get(index) or printable(file.section_name(index + 1)))
         starts = np.array([*(one.address for one in file.sections), *[0] * len(_SPECIAL_SECTIONS)])
         value = symbols.value + starts[symbols.section]
         entries = Table(
             {
-                "index": ((symbols.record - symbols.record[0]) // record_size).tolist(),
+                "index": ((symbols.record - symbols.record[0]) // objects.record_size[0]).tolist(),
                 "name": shown,
                 "value": value.tolist(),
                 "type": np.where(symbols.type == coff.FUNCTION_TYPE, "FUNC", "NOTYPE").tolist(),

@@ -6,12 +6,11 @@ import numpy as np
 
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER_SIZE, pack
+from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC, pack
 from objsmith.errors import Diagnostic, FormatError
 
 MAX_SIZE = 1 << 32  # of a section's contents, once decompressed
 _STEP = 1 << 24
-GNU_MAGIC = b"ZLIB"
 
 Method = Literal["zlib", "zlib-gnu", "zstd"]
 
@@ -43,7 +42,7 @@ def compressed(
 def decompress(section: bytes | memoryview, where: str) -> bytes:
     """Return the contents of a compressed section. Memory follows the stream, never the declared size."""
     is_gnu = section[: len(GNU_MAGIC)] == GNU_MAGIC
-    header_size = GNU_COMPRESSION_HEADER_SIZE if is_gnu else COMPRESSION_HEADER.itemsize
+    header_size = (GNU_COMPRESSION_HEADER if is_gnu else COMPRESSION_HEADER).itemsize
     if len(section) < header_size:
         what = f"a compressed section of {len(section)} bytes has no room for its header"
         raise FormatError(Diagnostic(where, what, DAMAGED))

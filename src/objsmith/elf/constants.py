@@ -8,6 +8,7 @@ ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 
 SHN_UNDEF = 0
 SHN_LORESERVE = 0xFF00
+SHN_HIOS = 0xFF3F  # reserved indices up to this one mean what a processor's or a system's ABI says
 SHN_ABS = 0xFFF1
 SHN_COMMON = 0xFFF2
 SHN_XINDEX = 0xFFFF

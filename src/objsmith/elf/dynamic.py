@@ -84,4 +84,4 @@ class DynamicTables:
         raise self.damage(f"a table of {size or 1:#x} bytes at address {address:#x} is not in the file")
 
     def _section_size(self, section_type: int) -> int | None:
-        return next(iter(self._headers.size[where(self._headers.type == section_type)].tolist()), None)
+        return next(iter(self._headers.size[where(self._headers.outline.type == section_type)].tolist()), None)

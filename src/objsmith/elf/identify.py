@@ -3,10 +3,13 @@
 import os
 import re
 
+from objsmith.columns.records import fields_reader
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic
 
+IDENTITY = elf.MAGIC, elf.ELFCLASS64, elf.ELFDATA2LSB  # the first three fields of the files that we read
+_KIND = fields_reader(FILE_HEADER, "magic", "word_size", "byte_order", "type", "machine")
 _FOR_LINUX = "compile for x86_64-linux-gnu or aarch64-linux-gnu"
 _FOREIGN_CODE = (
     (
@@ -27,6 +30,14 @@ _LANGUAGE_OF_SUFFIX = {
     "c": "C", "h": "C", "cc": "C++", "cpp": "C++", "cxx": "C++", "s": "assembly", "asm": "assembly",
     "ll": "LLVM IR", "rs": "Rust", "go": "Go", "py": "Python", "zig": "Zig",
 }  # fmt: skip
+
+
+def kind_of(data: bytes | memoryview) -> tuple[int, int]:
+    """Return e_type and e_machine of a file that starts with a whole ELF64 little-endian header; else two zeros."""
+    if len(data) < _KIND.size:
+        return 0, 0
+    magic, word_size, byte_order, file_type, machine = _KIND.unpack_from(data)
+    return (file_type, machine) if (magic, word_size, byte_order) == IDENTITY else (0, 0)
 
 
 def is_foreign_code(head: bytes) -> bool:

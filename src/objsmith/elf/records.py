@@ -18,8 +18,8 @@ SYMBOL = record("name:u4 info:u1 other:u1 shndx:u2 value:u8 size:u8")
 RELA = record("offset:u8 type:u4 symbol:u4 addend:i8")  # r_info, split into its halves
 DYNAMIC = record("tag:i8 value:u8")
 COMPRESSION_HEADER = record("type:u4 reserved:u4 size:u8 addralign:u8")
-# In the older GNU form, `.debug_X` is named `.zdebug_X`, and starts with "ZLIB" and its size in 8 big-endian bytes.
-GNU_COMPRESSION_HEADER_SIZE = 12
+# In the older GNU form, `.debug_X` is named `.zdebug_X`, and starts with this.
+GNU_COMPRESSION_HEADER, GNU_MAGIC = np.dtype([("magic", "S4"), ("size", ">u8")]), b"ZLIB"
 NOTE_HEADER = record("namesz:u4 descsz:u4 type:u4")
 VERDEF = record("version:u2 flags:u2 ndx:u2 cnt:u2 hash:u4 aux:u4 next:u4")
 VERDAUX = record("name:u4 next:u4")

@@ -1,247 +1,167 @@
-"""The one reader of ELF's names, symbols, groups and relocations, for any number of files at once.
+"""The one reader of ELF objects. `read()`, `link()` and `load()` all take an object's tables from here.
 
-`read()`, the linker and `objsmith dump` all decode tables here. The first two also apply the `check_*` rules, so
-they refuse the same objects; `dump` shows what it can of a file that breaks them.
+So they refuse the same damaged files, in the same words. `elf.outline` has the rules that need no offset or size,
+and this module has the rest. It reads any number of files at once, and one small file in a few dozen NumPy calls.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import Bytes, Column, Ints, Mask, bounds_of, expand_ranges, mask_of, next_zeros, where
-from objsmith.columns.buffers import at_every_byte, join_ranges
-from objsmith.columns.strings import PADDING, Strings
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, bounds_of, expand_ranges, first_set, mask_of, where
+from objsmith.columns.buffers import at_every_byte, gather, join_records
+from objsmith.columns.strings import Strings, may_exceed
 from objsmith.elf import constants as elf
-from objsmith.elf.headers import DAMAGED, Headers
-from objsmith.elf.records import RELA, RESERVED_BASE, SYMBOL
-from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
+from objsmith.elf import entries
+from objsmith.elf.entries import Names, Relocations, RelocationTables
+from objsmith.elf.headers import Headers, locate
+from objsmith.elf.outline import WORD_SIZE, is_bad_alignment, roles_of, symbol_outline_of
+from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC, SYMBOL
+from objsmith.frozen import cached_property
 
-# Names may share their bytes, so a small file could hold gigabytes of them.
-MAX_NAME_BYTES_PER_FILE_BYTE = 16
-_WORD_SIZE = 4
-# By section type; the last flag stands for all higher types.
-_IS_TABLE = mask_of(
-    np.array([elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_REL, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX]),
-    elf.SHT_SYMTAB_SHNDX + 2,
-)
+_GNU_COMPRESSED = int.from_bytes(b".zdebug_", "little")  # how the name of such a section starts
+# Each name has a record in the file, so names of up to this length cannot add up to more than the limit.
+_SHORT_NAME = entries.MAX_NAME_BYTES_PER_FILE_BYTE * SYMBOL.itemsize
+_LONGEST_QUOTE = 200  # of a name in a message
 
 
-def has_contents(types: Column) -> Mask:
-    """Flag the section types that hold code or data, and not symbols, relocations or a group."""
-    is_table: Mask = _IS_TABLE.take(types, mode="clip")
-    return ~is_table
+class Groups(NamedTuple):
+    """The section groups of some files, in the order of `Roles.groups`."""
 
-
-class StringPool:
-    """A copy of the string tables at some rows of the headers, end to end."""
-
-    def __init__(self, headers: Headers, rows: Ints) -> None:
-        sizes = headers.size[rows]
-        is_wrong = (headers.type[rows] != elf.SHT_STRTAB) | (sizes == 0)
-        headers.refuse(is_wrong, lambda _: "it is used as a string table but is none", rows)
-        self.data, bounds = join_ranges(headers.data, headers.position[rows], sizes, PADDING)
-        headers.refuse(self.data[bounds[1:] - 1], lambda _: "the string table does not end with a NUL", rows)
-        self._headers, self._start_of_row = headers, np.empty(len(headers.type), np.int64)
-        self._start_of_row[rows] = bounds[:-1]
-
-    def names(self, tables: Ints, counts: Ints, offsets: Column, kind: str) -> Strings:
-        """Return the names at `offsets`: the first `counts[0]` from the table at row `tables[0]`, and so on."""
-        headers, sizes, start = self._headers, self._headers.size[tables], offsets.astype(np.int64)
-        headers.refuse(
-            start >= sizes.repeat(counts),
-            lambda i: f"the name of {kind} {_number(i, counts)} starts at {offsets[i]:#x}, past the table's end",
-            tables,
-            counts,
-        )
-        bases = self._start_of_row[tables]
-        low, high = (int(bases.min()), int((bases + sizes).max())) if len(tables) else (0, 0)
-        start += (bases - low).repeat(counts)
-        length = next_zeros(self.data[low:high], start) - start  # only these tables are scanned
-        names = Strings(self.data, start + low, length)
-        bounds = bounds_of(names.length)[bounds_of(counts)]
-        total, limit = bounds[1:] - bounds[:-1], MAX_NAME_BYTES_PER_FILE_BYTE
-        headers.refuse(
-            total > limit * headers.sizes[headers.file[tables]],
-            lambda i: f"{kind} names add up to {total[i]} bytes, over {limit} times the file's size",
-            tables,
-        )
-        return names
-
-
-def read_section_names(headers: Headers, rows: Ints, pool: StringPool) -> Strings:
-    """Return the names of the sections at `rows`, which rise, and whose files have a table of names."""
-    counts = np.bincount(headers.file[rows], minlength=len(headers.names))
-    files = where(counts)
-    return pool.names(headers.names_row[files], counts[files], headers.records["name"][rows], "section")
-
-
-class SymbolEntries(Frozen):
-    """The entries of some symbol tables, end to end."""
-
-    tables: Ints  # rows of the headers
-    counts: Ints  # by table
-    name: Strings
-    info: Column  # binding << 4 | type
-    other: Column
-    section: Ints  # an index in the symbol's file, however large; a reserved one less RESERVED_BASE
-    value: Column
-    size: Column
-
-    def refuse(self, headers: Headers, is_bad: Mask, what: Callable[[int], str]) -> None:
-        """Raise for the first flagged symbol."""
-
-        def describe(row: int) -> str:
-            return f"symbol {_number(row, self.counts)} '{decode_name(self.name[row])[:200]}' {what(row)}"
-
-        headers.refuse(is_bad, describe, self.tables, self.counts)
-
-
-def find_symbol_tables(headers: Headers, table_type: int) -> tuple[Ints, Ints]:
-    """Return the rows of the SHT_SYMTAB or SHT_DYNSYM sections, and those of their string tables."""
-    tables = where(headers.type == table_type)
-    if len(tables) > 1:
-        file = headers.file[tables]
-        headers.refuse(file[1:] == file[:-1], lambda _: "it is a second symbol table", tables[1:])
-    return tables, headers.follow(tables, headers.records["link"][tables], "sh_link")
-
-
-def read_symbols(headers: Headers, tables: Ints, string_tables: Ints, pool: StringPool) -> SymbolEntries:
-    """Decode symbol tables."""
-    counts = headers.entry_counts(tables, SYMBOL.itemsize)
-    records = join_ranges(headers.data, headers.position[tables], headers.size[tables])[0].view(SYMBOL)
-    section = records["shndx"].astype(np.int64)
-    if len(reserved := where(section >= elf.SHN_LORESERVE)):
-        extended = reserved[section[reserved] == elf.SHN_XINDEX]
-        section[reserved] -= RESERVED_BASE
-        if len(extended):
-            section[extended] = _extended_indices(headers, tables, counts, extended)
-    names = pool.names(string_tables, counts, records["name"], "symbol")
-    info = records["info"].copy()
-    return SymbolEntries(tables, counts, names, info, records["other"], section, records["value"], records["size"])
-
-
-def check_symbols(headers: Headers, symbols: SymbolEntries) -> None:
-    """Check that each symbol's section exists, and that an object's table starts with its null and local symbols."""
-    tables, counts, section, info = symbols.tables, symbols.counts, symbols.section, symbols.info
-    headers.refuse(counts == 0, lambda _: "the symbol table lacks its null symbol", tables)
-    file, starts = headers.file[tables], bounds_of(counts)[:-1]
-    section_counts = headers.bounds[file + 1] - headers.bounds[file]
-    if np.count_nonzero(np.maximum.reduceat(section, starts) >= section_counts):
-        is_outside = section >= section_counts.repeat(counts)
-        symbols.refuse(headers, is_outside, lambda row: f"is in section {section[row]}, which does not exist")
-    if not np.count_nonzero(headers.files["type"] != elf.ET_REL):
-        local_counts = np.maximum(headers.records["info"][tables], 1)
-        symbols.refuse(
-            headers,
-            (info < 1 << 4) != (np.arange(len(info)) < (starts + local_counts).repeat(counts)),
-            lambda row: (
-                f"has binding {info[row] >> 4}, but the local symbols are the first {local_counts.repeat(counts)[row]}"
-            ),
-        )
-        headers.refuse(symbols.name.length[starts], lambda _: "its first symbol should be the null symbol", tables)
-
-
-class Groups(Frozen):
-    """The section groups of some files."""
-
-    row: Ints  # of the headers
     flags: Column
     signature: Column  # a symbol's index in the group's file
     members: Ints  # rows of the headers, for all groups
     group_of_member: Ints
 
 
-def read_groups(headers: Headers, symbol_count_of_file: Ints) -> Groups:
-    """Decode and check the SHT_GROUP sections."""
-    rows = where(headers.type == elf.SHT_GROUP)
-    if not len(rows):
-        return Groups(rows, rows, rows, rows, rows)
-    counts = headers.entry_counts(rows, _WORD_SIZE) - 1
-    headers.refuse(counts < 0, lambda _: "the group lacks its flag word", rows)
-    signature = headers.records["info"][rows]
-    headers.refuse(
-        signature >= symbol_count_of_file[headers.file[rows]],
-        lambda i: f"the group's signature is symbol {signature[i]}, which does not exist",
-        rows,
-    )
-    words, position = at_every_byte(headers.data, "<u4"), headers.position[rows]
-    indices, holder = words[expand_ranges(position + _WORD_SIZE, counts, _WORD_SIZE)], rows.repeat(counts)
-    members = headers.follow(holder, indices, "the group")
-    holder_of_row = np.empty(len(headers.type), np.int32)
-    holder_of_row[members] = holder
-    headers.refuse(
-        (holder_of_row[members] != holder) | (headers.type[members] == elf.SHT_NULL),
-        lambda i: f"the group lists section {indices[i]}, which is unused or in another group",
-        holder,
-    )
-    return Groups(rows, words[position], signature, members, np.arange(len(rows)).repeat(counts))
+class Unpacked(NamedTuple):
+    """The compressed sections of some files, and what they hold once they are decompressed."""
+
+    rows: Ints
+    size: Ints
+    align: Ints
 
 
-class RelocationTables(Frozen):
-    """The SHT_RELA sections of some files. All but the counts are rows of the headers."""
-
-    row: Ints
-    counts: Ints
-    patched: Ints
-    symbol_table: Ints
+_NO_ROWS = np.zeros(0, np.int64)
 
 
-def find_relocations(headers: Headers) -> RelocationTables:
-    """List the relocation tables without reading their entries."""
-    rows = where(headers.type == elf.SHT_RELA)
-    patched = headers.follow(rows, headers.records["info"][rows], "sh_info")
-    symbol_table = headers.follow(rows, headers.records["link"][rows], "sh_link")
-    return RelocationTables(rows, headers.entry_counts(rows, RELA.itemsize), patched, symbol_table)
+class Tables:
+    """The checked tables of some relocatable objects. Only the entries of relocation tables are checked later."""
 
+    symbols: Column  # SYMBOL records, of all tables
+    symbol_counts: Ints  # by symbol table
+    symbol_section: Ints  # an index in the symbol's file, however large; a reserved one less RESERVED_BASE
+    groups = Groups(_NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS)
+    relocation_tables: RelocationTables
 
-def check_relocation_tables(headers: Headers, tables: RelocationTables) -> None:
-    """Check that each table of an object has addends, uses its symbol table, and patches code or data."""
-    rows, patched = tables.row, tables.patched
-    is_unlinked = headers.type[tables.symbol_table] != elf.SHT_SYMTAB
-    headers.refuse(is_unlinked, lambda _: "sh_link does not name the symbol table", rows)
-    headers.refuse(
-        ~has_contents(headers.type[patched]),
-        lambda i: f"it relocates section {headers.records['info'][rows[i]]}, which holds no code or data",
-        rows,
-    )
-    if len(rows := where(headers.type == elf.SHT_REL)):
-        # LLVM lists a call graph this way, in a section that no output gets.
-        patched = headers.follow(rows, headers.records["info"][rows], "sh_info")
-        is_needed = headers.type[patched] != elf.SHT_LLVM_CALL_GRAPH_PROFILE
-        what = "relocations in SHT_REL form are not supported"
-        headers.refuse(is_needed, lambda _: what, rows, hint="have the assembler write SHT_RELA")
+    def __init__(self, headers: Headers) -> None:
+        self.headers = headers
+        self.roles = roles = roles_of(headers.outline, headers.refuse)
+        counts = entries.count_entries(headers, roles.tables, roles.entry_sizes)
+        first_symbols, first_group = len(roles.patched), len(counts) - len(roles.groups)
+        self._read_symbols(counts[first_symbols:first_group])
+        if first_group < len(counts):
+            self.groups = self._read_groups(counts[first_group:])
+        sizes = headers.size
+        if roles.patches_unloaded or len(roles.compressed):
+            sizes = sizes.copy()
+            sizes[self.unpacked.rows] = self.unpacked.size
+        self.relocation_tables = RelocationTables(
+            headers.position[roles.relocation_tables],
+            counts[:first_symbols],
+            self.symbol_counts[roles.symbols_of_relocations],
+            sizes[roles.patched],
+        )
 
+    @cached_property
+    def names(self) -> tuple[Strings, Strings]:
+        """The names of the sections in `roles.used`, and those of the symbols. They share a buffer."""
+        names = entries.read_names(self.headers, self._names)
+        nulls = len(self.roles.used) + bounds_of(self.symbol_counts)[:-1]  # a null symbol's name does not count
+        names.start[nulls], names.length[nulls] = names.start[nulls] + names.length[nulls], 0
+        return names.take(slice(len(self.roles.used))), names.take(slice(len(self.roles.used), None))
 
-def read_relocations(
-    data: Bytes, positions: Ints, counts: Ints, symbol_counts: Ints, place: Callable[[int, int], str]
-) -> Column:
-    """Return the RELA records of some tables, and check their symbols. `place` names a table and an offset."""
-    records = join_ranges(data, positions, counts * RELA.itemsize)[0].view(RELA)
-    filled, symbol, limits = where(counts), records["symbol"], np.maximum(symbol_counts, 1)
-    if np.count_nonzero(np.maximum.reduceat(symbol, bounds_of(counts)[filled]) >= limits[filled]):
-        row = int((symbol >= limits.repeat(counts)).argmax())
-        where_ = place(int(counts.cumsum().searchsorted(row, "right")), int(records["offset"][row]))
-        raise FormatError(Diagnostic(where_, f"a relocation names symbol {symbol[row]}, which does not exist", DAMAGED))
-    return records
+    def relocations(self, field_sizes: Ints) -> Relocations:
+        """Read and check all relocations, given the size of the field of each type."""
+        headers, rows = self.headers, self.roles.relocation_tables
+        return entries.read_relocations(
+            headers.data, self.relocation_tables, field_sizes, lambda table, _: headers.place(rows[table])
+        )
 
+    @cached_property
+    def unpacked(self) -> Unpacked:
+        """The sections with SHF_COMPRESSED, and those in GNU's older form, which only name and contents give away."""
+        headers, flagged = self.headers, self.roles.compressed
+        is_short = headers.size[flagged] < COMPRESSION_HEADER.itemsize
+        headers.refuse(is_short, "it claims to be compressed, but is too short", rows=flagged)
+        inner = gather(headers.data, headers.position[flagged], COMPRESSION_HEADER)
+        named = self._gnu_compressed()
+        rows = np.concatenate([flagged, named])
+        sizes = inner["size"], gather(headers.data, headers.position[named], GNU_COMPRESSION_HEADER)["size"]
+        align = np.concatenate([inner["addralign"], headers.records["addralign"][named]])
+        headers.refuse(is_bad_alignment(align), "its contents have the bad alignment {:#x}", align, rows=rows)
+        size = np.concatenate(sizes, dtype=np.int64, casting="unsafe")
+        headers.refuse(size < 0, "its contents have the bad size {:#x}", size.view(np.uint64), rows=rows)
+        return Unpacked(rows, size, align.view(np.int64))
 
-def _extended_indices(headers: Headers, tables: Ints, counts: Ints, symbols: Ints) -> Column:
-    """Return the section indices of some symbols from the SHT_SYMTAB_SHNDX sections."""
-    extensions = where(headers.type == elf.SHT_SYMTAB_SHNDX)
-    extension_of_row = np.zeros(len(headers.type), np.int64)
-    extension_of_row[headers.follow(extensions, headers.records["link"][extensions], "sh_link")] = extensions
-    bounds = bounds_of(counts)
-    table = bounds.searchsorted(symbols, "right") - 1
-    extension, wanted = extension_of_row[tables[table]], counts[table]
-    found = headers.size[extension] // _WORD_SIZE * (extension > 0)
-    what = "{} symbols have {} extended section indices"
-    headers.refuse(found != wanted, lambda i: what.format(wanted[i], found[i]), tables[table])
-    return at_every_byte(headers.data, "<u4")[headers.position[extension] + _WORD_SIZE * (symbols - bounds[table])]
+    def refuse_symbol(self, is_bad: Mask, what: str, *values: Column) -> None:
+        """Raise for the first flagged symbol, with its `values` in the braces of `what`."""
+        if (row := first_set(is_bad)) != NONE:
+            table, number = locate(row, self.symbol_counts)
+            text = self.headers.contents(self.roles.symbol_strings[table])[self.symbols["name"][row] :]
+            name = decode_name(text[:_LONGEST_QUOTE].tobytes().partition(b"\0")[0])
+            what = f"symbol {number} '{name}' " + what.format(*[column[row] for column in values])
+            raise self.headers.damage(self.roles.symbol_tables[table], what)
 
+    def _read_symbols(self, counts: Ints) -> None:
+        headers, roles = self.headers, self.roles
+        tables, numbers = roles.symbol_tables, tuple(counts.tolist())
+        if 0 in numbers:
+            headers.refuse(counts == 0, "the symbol table lacks its null symbol", rows=tables)
+        self.symbol_counts = counts
+        self.symbols = symbols = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
+        name_counts = np.concatenate((roles.used_counts, counts))
+        name_offsets = np.concatenate((headers.records["name"][roles.used], symbols["name"]), dtype=np.int64)
+        self._names = Names(roles.name_tables, name_counts, name_offsets, len(roles.used_counts))
+        entries.check_names(headers, self._names)
+        # Reading the names checks their total length. A linker, which reads many files at once, needs them anyway.
+        for row in roles.string_tables.tolist():
+            if len(headers.names) > 1 or may_exceed(headers.contents(row), _SHORT_NAME):
+                _ = self.names
+                break
 
-def _number(row: int, counts: Ints) -> int:
-    """Return an entry's number in its own table."""
-    bounds = bounds_of(counts)
-    return row - int(bounds[bounds.searchsorted(row, "right") - 1])
+        facts = numbers, roles.section_counts, roles.local_counts
+        self.symbol_outline = outline = symbol_outline_of(symbols, facts, self.refuse_symbol)
+        self.symbol_section = outline.section
+        if len(rows := outline.extended):
+            self.symbol_section = outline.section.copy()
+            self.symbol_section[rows] = entries.extended_indices(headers, tables, counts, rows)
+        if len(rows := outline.commons):
+            is_bad = mask_of(rows[is_bad_alignment(symbols["value"][rows])], len(symbols))
+            self.refuse_symbol(is_bad, "is common, with the bad alignment {:#x}", symbols["value"])
+
+    def _read_groups(self, word_counts: Ints) -> Groups:
+        headers, rows, counts = self.headers, self.roles.groups, word_counts - 1
+        headers.refuse(counts < 0, "the group lacks its flag word", rows=rows)
+        signature = headers.records["info"][rows]
+        is_bad = signature >= self.symbol_counts[self.roles.symbols_of_groups]
+        headers.refuse(is_bad, "the group's signature is symbol {}, which does not exist", signature, rows=rows)
+        words, position = at_every_byte(headers.data, "<u4"), headers.position[rows]
+        indices, holder = words[expand_ranges(position + WORD_SIZE, counts, WORD_SIZE)], rows.repeat(counts)
+        members = headers.outline.follow(holder, indices, "the group", headers.refuse)
+        holder_of_row = np.empty(len(headers.size), np.int32)
+        holder_of_row[members] = holder
+        is_bad = (holder_of_row[members] != holder) | (headers.outline.type[members] == elf.SHT_NULL)
+        headers.refuse(is_bad, "the group lists section {}, which is unused or in another group", indices, rows=holder)
+        return Groups(words[position], signature, members, np.arange(len(rows)).repeat(counts))
+
+    def _gnu_compressed(self) -> Ints:
+        headers, outline, rows = self.headers, self.headers.outline, self.roles.unloaded
+        rows = rows[headers.size[rows] >= GNU_COMPRESSION_HEADER.itemsize]
+        table, offset = outline.names_row[outline.file[rows]], headers.records["name"][rows]
+        has_room = where(offset + 8 < headers.size[table])
+        heads = at_every_byte(headers.data, "<u8")[(headers.position[table] + offset)[has_room]]
+        rows = rows[has_room[heads == _GNU_COMPRESSED]]
+        has_magic: Mask = gather(headers.data, headers.position[rows], GNU_COMPRESSION_HEADER)["magic"] == GNU_MAGIC
+        return np.extract(has_magic, rows)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, bounds_of, distinct, where
+from objsmith.columns.arrays import NONE, Ints, bounds_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
-from objsmith.elf.compression import GNU_MAGIC, decompress
-from objsmith.elf.headers import DAMAGED, read_headers
-from objsmith.elf.records import PROGRAM_HEADER, Segment
-from objsmith.elf.tables import StringPool, find_relocations, read_relocations, read_section_names, read_symbols
+from objsmith.elf.compression import decompress
+from objsmith.elf.entries import read_all_relocations, read_symbols, section_names
+from objsmith.elf.headers import DAMAGED, Headers
+from objsmith.elf.records import GNU_MAGIC, PROGRAM_HEADER, Segment
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Frozen, cached_property
 
@@ -82,12 +82,12 @@ class View:
     def __init__(self, data: bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]) -> None:
         self.data = data
         self._extents = list(zip(starts, sizes, strict=True))
-        self.headers = read_headers(as_bytes(data), np.array(starts, np.int64), np.array(sizes, np.int64), names)
-        self.section_types: list[int] = self.headers.type.tolist()  # by row
+        self.headers = Headers(as_bytes(data), starts, sizes, names)
+        self.section_types: list[int] = self.headers.outline.type.tolist()  # by row
 
     def files(self) -> list["File"]:
         """Return each file's share."""
-        bounds, files = self.headers.bounds.tolist(), self.headers.files
+        bounds, files = self.headers.outline.bounds.tolist(), self.headers.files
         headers = [dict(zip(files.dtype.names or (), values, strict=True)) for values in files.tolist()]
         return [
             File(
@@ -104,63 +104,48 @@ class View:
     @cached_property
     def section_names(self) -> list[str]:
         """By row of the headers."""
-        headers = self.headers
-        has_names = headers.names_row != headers.bounds[:-1]
-        named = where(has_names[headers.file] & (headers.type != elf.SHT_NULL))
-        names = np.full(len(headers.type), "", object)
-        names[named] = read_section_names(headers, named, StringPool(headers, headers.names_row[has_names])).decoded()
-        result: list[str] = names.tolist()
-        return result
+        return section_names(self.headers)
 
     @cached_property
     def sections(self) -> list[Section]:
         """By row of the headers."""
         records = self.headers.records
         columns = [records[field].tolist() for field in (records.dtype.names or ())[2:]]
-        types = np.where(self.headers.type == elf.SHT_NULL, elf.SHT_NULL, records["type"]).tolist()
+        types = np.where(self.headers.outline.type == elf.SHT_NULL, elf.SHT_NULL, records["type"]).tolist()
         return named_tuples(Section, zip(self.section_names, types, *columns, strict=True))
 
     @cached_property
     def symbols(self) -> Symbols:
         """The symbols of `.symtab` and `.dynsym` alike."""
         headers = self.headers
-        tables = where((headers.type == elf.SHT_SYMTAB) | (headers.type == elf.SHT_DYNSYM))
-        strings = headers.follow(tables, headers.records["link"][tables], "sh_link")
-        is_shared = (headers.size[strings].cumsum() > len(self.data)) & (headers.type[strings] == elf.SHT_STRTAB)
-        headers.refuse(is_shared, lambda _: "too many symbol tables share it", strings)
-        entries = read_symbols(headers, tables, strings, StringPool(headers, distinct(strings)))
-        names, section, file = entries.name.decoded(), entries.section, headers.file[tables].repeat(entries.counts)
-        row = headers.bounds[file] + section
-        row[(section <= 0) | (row >= headers.bounds[file + 1])] = NONE
+        tables = where((headers.outline.type == elf.SHT_SYMTAB) | (headers.outline.type == elf.SHT_DYNSYM))
+        entries, counts = read_symbols(headers, tables)
+        names, section, file = entries.name.decoded(), entries.section, headers.outline.file[tables].repeat(counts)
+        row = headers.outline.bounds[file] + section
+        row[(section <= 0) | (row >= headers.outline.bounds[file + 1])] = NONE
         is_section = (entries.info & 0xF == elf.STT_SECTION) & (row != NONE)
-        section_names = self.section_names
         for symbol, named_row in zip(where(is_section).tolist(), row[is_section].tolist(), strict=True):
-            names[symbol] = section_names[named_row]
+            names[symbol] = self.section_names[named_row]
         columns = [column.tolist() for column in (entries.value, entries.size, entries.info, entries.other, section)]
         value, size, info, other, indices = columns
         for column in columns:
             column.append(0)
-        bounds = self._bounds(tables, entries.counts)
+        bounds = self._bounds(tables, counts)
         return Symbols(bounds, [*names, ""], value, size, info, other, indices, np.append(row, NONE))
 
     @cached_property
     def relocations(self) -> Relocations:
         """The relocations that have addends, which on our machines are all."""
-        headers = self.headers
-        found = find_relocations(headers)
-        tables, counts, linked = found.row, found.counts, found.symbol_table
+        tables, counts, _, linked, (offset, kind, symbol, addend) = read_all_relocations(self.headers)
         symbol_bounds = np.array(self.symbols.bounds)
-        first, limits = symbol_bounds[linked], np.diff(symbol_bounds)[linked]
-        records = read_relocations(
-            headers.data, headers.position[tables], counts, limits, lambda i, _: headers.place(tables[i])
-        )
-        symbol = np.where(records["symbol"] == 0, symbol_bounds[-1], first.repeat(counts) + records["symbol"])
-        columns = records["offset"], records["type"], symbol, records["addend"]
+        first = symbol_bounds[linked]
+        symbol = np.where(symbol == 0, symbol_bounds[-1], first.repeat(counts) + symbol)
+        columns = offset, kind, symbol, addend
         return Relocations(self._bounds(tables, counts), *(column.tolist() for column in columns))
 
     def _bounds(self, tables: Ints, counts: Ints) -> list[int]:
         """Return where the entries of each row of the headers start."""
-        count_of_row = np.zeros(len(self.headers.type), np.int64)
+        count_of_row = np.zeros(len(self.headers.outline.type), np.int64)
         count_of_row[tables] = counts
         bounds: list[int] = bounds_of(count_of_row).tolist()
         return bounds

@@ -1,5 +1,7 @@
 """What the placer needs to know of one object, whatever its format."""
 
+import ctypes
+import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,10 +21,14 @@ CODE, CONSTANTS, DATA = range(3)
 Placement = tuple[int, int, int, int, bytes | memoryview]
 # An undefined symbol, its name, whether it is weak, and whether it means a pointer to that name, as `__imp_` does.
 Import = tuple[int, bytes, bool, bool]
-# Columns: the section that is patched, offset, type, symbol and addend. The placer checks them.
+# Columns: the patched section, offset, type, symbol and addend. Each field lies in its section; each symbol exists.
 Relocations = tuple[Ints, Column, Column, Column, Column]
 # The rank, section number and size of arrays of pointers to functions. With a size of 0, the section is the function.
 Calls = Sequence[tuple[Any, int, int]]
+
+_FEW_STRINGS = 16
+# Given a `c_char_p`: the address in it, and the array of strings that is at that address.
+_ADDRESS_IN, _STRINGS_IN = struct.Struct("<q").unpack, ctypes.POINTER(ctypes.c_char_p).from_buffer
 
 
 class File:
@@ -44,11 +50,13 @@ class Part:
     """One object, which a `view` function fills in. Sections and symbols are numbered as in the object."""
 
     file: memoryview
+    section_table: tuple[int, int]  # of an ELF file: where its section headers are, and how many
     assembled: "Assembled | None" = None  # a writer has this in place of a file,
     symbol_names: list[bytes]  # and these
     section_count: int
     symbol_section: Column  # a symbol that is in no placed section counts from address 0
     symbol_value: Ints
+    symbol_size: Column  # only from ELF and writers
     symbol_type: bytes  # STT_ numbers
     definitions: dict[bytes, int]  # the symbol of each global name
     hidden: Sequence[bytes] = ()  # names that only the module's other parts may use
@@ -75,6 +83,16 @@ class Part:
         section[symbols] = [self.add_section(DATA, alignment, size) for alignment, size in shapes]
         self.symbol_section, self.symbol_value = section, self.symbol_value.copy()
         self.symbol_value[symbols] = 0
+
+
+def strings_at(table: bytes, starts: Column) -> list[bytes]:
+    """Return the NUL-terminated strings that start at some places inside a table."""
+    if len(starts) <= _FEW_STRINGS:
+        return [table[start : table.index(0, start)] for start in starts.tolist()]
+    # ctypes reads an array of pointers to them several times as fast.
+    pointers = np.add(starts, _ADDRESS_IN(ctypes.c_char_p(table))[0], dtype=np.int64).tobytes()
+    strings: list[bytes] = _STRINGS_IN(ctypes.c_char_p(pointers))[: len(starts)]
+    return strings
 
 
 class NotPlain(Exception):

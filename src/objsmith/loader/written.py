@@ -76,8 +76,7 @@ def _add_symbols(part: Part, obj: "Assembled", add_import: AddImport) -> None:
         raise NotPlain
     if 1 in is_hidden or b".refptr." in text:
         part.hidden = [name for name, row in part.definitions.items() if is_hidden[row] or name.startswith(b".refptr.")]
-    # An absolute symbol's negative number wraps to one past the last section.
-    part.symbol_section, part.symbol_value = obj.section & 0x7FFFFFFF, obj.value
+    part.symbol_section, part.symbol_value, part.symbol_size = obj.section, obj.value, obj.size
     part.symbol_type = infos.translate(TYPE_OF_INFO)
     for row in obj.undefined:
         if is_hidden[row]:

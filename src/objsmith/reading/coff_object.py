@@ -8,7 +8,6 @@ from objsmith.binary import decode_name
 from objsmith.coff import constants as coff
 from objsmith.coff import tables
 from objsmith.coff.read import read_objects
-from objsmith.coff.records import BIG_SYMBOL, SYMBOL
 from objsmith.columns.arrays import Ints, where
 from objsmith.columns.strings import Strings
 from objsmith.elf import constants as elf
@@ -50,7 +49,7 @@ def read_coff(data: bytes, name: str) -> CoffFile:
     index[order] = np.arange(1, len(order) + 1)
     given = objects.relocations
     relocations = RelocationTable(given.section + 1, given.offset, given.type, index[given.symbol], objects.addends())
-    symbols = _symbols(objects, order, (BIG_SYMBOL if data.startswith(coff.ANONYMOUS_MAGIC) else SYMBOL).itemsize)
+    symbols = _symbols(objects, order)
     return CoffFile(coff.IMAGE_FILE_MACHINE_AMD64, sections, symbols, relocations, name, chunks=lambda: iter([data]))
 
 
@@ -65,10 +64,10 @@ def _section(objects: tables.Objects, row: int) -> Section:
     return Section(name, kind, flags, int(table.align[row]), int(table.size[row]), data)
 
 
-def _symbols(objects: tables.Objects, order: Ints, record_size: int) -> SymbolTable:
+def _symbols(objects: tables.Objects, order: Ints) -> SymbolTable:
     table = objects.symbols
-    section, value, record = table.section[order], table.value[order], table.record[order]
-    storage_class, aux_count = table.storage_class[order], objects.data[record + record_size - 1].astype(np.int64)
+    section, value = table.section[order], table.value[order]
+    storage_class, aux_count = table.storage_class[order], table.aux_count[order]
     is_file, is_common = storage_class == coff.IMAGE_SYM_CLASS_FILE, section == tables.COMMON
     is_function = table.type[order] == coff.FUNCTION_TYPE
     is_section = (storage_class == coff.IMAGE_SYM_CLASS_STATIC) & (aux_count > 0) & ~is_function & (section >= 0)
@@ -80,6 +79,6 @@ def _symbols(objects: tables.Objects, order: Ints, record_size: int) -> SymbolTa
     place = np.select([is_undefined, is_common, section < 0], [elf.SHN_UNDEF, COMMON, ABSOLUTE], section + 1)
     names = objects.symbol_names(order).tolist()
     for row in where(is_file).tolist():
-        names[row] = objects.source_name(int(order[row]), record_size)
+        names[row] = objects.source_name(int(order[row]))
     columns = binding << 4 | kind, np.zeros_like(value), place, value * ~is_common, value * is_common
     return SymbolTable(Strings.of([b"", *names]), *(np.append(0, column) for column in columns))

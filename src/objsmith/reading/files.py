@@ -1,8 +1,10 @@
 """Tell a file's format by its first bytes, and read it."""
 
+from objsmith import targets
 from objsmith.coff.identify import is_image, is_object
 from objsmith.dwarf.frame_reader import read_records
 from objsmith.dwarf.unwind_table import Places, UnwindTable
+from objsmith.elf.identify import kind_of
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.elf.read import read_object
 from objsmith.elf.view import File
@@ -21,7 +23,8 @@ def read_any_object(data: bytes, name: str) -> ObjectFile:
         what = "the file is a Windows program or DLL, not a relocatable object"
         raise FormatError(Diagnostic(name, what, "pass a .obj file"))
     if not is_object(data):
-        return read_object(data, name)
+        target = targets.by_machine(kind_of(data)[1])
+        return read_object(data, name, target.field_sizes) if target else read_object(data, name)
     from objsmith.reading.coff_object import read_coff
 
     return read_coff(data, name)

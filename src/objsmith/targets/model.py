@@ -3,6 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
+from objsmith.columns.arrays import Ints
 from objsmith.frozen import Frozen, cached_property
 from objsmith.targets.linker_abi import Linking
 from objsmith.targets.references import Expansion as Expansion
@@ -101,6 +104,13 @@ class Target(Frozen):
     def reloc_by_name(self) -> Mapping[str, RelocType]:
         """The relocation types by ABI name."""
         return {reloc.name: reloc for reloc in self.relocations}
+
+    @cached_property
+    def field_sizes(self) -> Ints:
+        """By relocation type: the bytes that it changes. Unknown types have 0, and the last entry stands for them."""
+        sizes = np.zeros(max(self.reloc_by_number, default=0) + 2, np.int64)
+        sizes[list(self.reloc_by_number)] = [reloc.field.size for reloc in self.reloc_by_number.values()]
+        return sizes
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"

@@ -1,14 +1,11 @@
 """Read what a batch's kept sections hold: relocations, and the bytes of compressed ones."""
 
-from typing import NoReturn
-
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Ints, Mask, bounds_of, where
+from objsmith.columns.arrays import Bytes, Ints, Mask, where
 from objsmith.columns.buffers import as_bytes, copy_ranges
 from objsmith.elf import constants as elf
-from objsmith.elf.headers import DAMAGED
-from objsmith.elf.tables import read_relocations as read_entries
+from objsmith.elf import entries
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.model.describe import place
@@ -23,30 +20,19 @@ def read_relocations(batch: Batch, rows: Ints, kinds: Kinds) -> Relocations:
     counts = objects.sections.reloc_count[rows].astype(np.int64)
     file = objects.sections.file[rows]
     first = batch.symbol_bounds[file]
-    symbol_counts = batch.symbol_bounds[file + 1] - first
-    records = read_entries(
-        batch.buffer.data, batch.reloc_position[rows], counts, symbol_counts, lambda i, at: place(objects, rows[i], at)
+    symbol_counts, sizes = batch.symbol_bounds[file + 1] - first, objects.sections.size[rows]
+    tables = entries.RelocationTables(batch.reloc_position[rows], counts, symbol_counts, sizes)
+    field_sizes = np.append(kinds.field_size, 0).take(kinds.of_number, mode="clip")
+    offset, number, symbol, addend = entries.read_relocations(
+        batch.buffer.data, tables, field_sizes, lambda table, at: place(objects, rows[table], at)
     )
-    holder = rows.astype(np.int32).repeat(counts)
-    offset, symbol = records["offset"].astype(np.int64), records["symbol"].astype(np.int64)
-    kind = kinds.of_number.take(records["type"], mode="clip")
-
-    def refuse(is_bad: Mask, what: str, values: Ints, hint: str = DAMAGED) -> NoReturn:
-        row = int(is_bad.argmax())
-        raise FormatError(Diagnostic(place(objects, holder[row], offset[row]), what.format(values[row]), hint))
-
-    if len(rows):
-        if kind.max() == UNKNOWN:
-            hint = "it may come from a newer ABI: link with GNU ld, or compile without that feature"
-            refuse(kind == UNKNOWN, "unknown relocation type {}", records["type"], hint)
-        starts = bounds_of(counts)[:-1]
-        size = objects.sections.size[rows]
-        end = offset + kinds.field_size.take(kind)
-        if np.count_nonzero(np.maximum.reduceat(end, starts) > size) or (offset | end).min() < 0:
-            is_outside = (end > size.repeat(counts)) | (offset | end < 0)
-            refuse(is_outside, "a relocation passes the section's end at {:#x}", size.repeat(counts))
-        symbol += first.repeat(counts)
-    return Relocations(holder, offset, kind, symbol.astype(np.int32), records["addend"].copy())
+    holder, kind = rows.astype(np.int32).repeat(counts), kinds.of_number.take(number, mode="clip")
+    if kind.max(initial=0) == UNKNOWN:
+        row, hint = kind.argmax(), "it may come from a newer ABI: link with GNU ld, or compile without that feature"
+        what = f"unknown relocation type {number[row]}"
+        raise FormatError(Diagnostic(place(objects, holder[row], offset[row]), what, hint))
+    symbol += first.repeat(counts)
+    return Relocations(holder, offset.astype(np.int64), kind, symbol.astype(np.int32), addend.copy())
 
 
 def read_section_relocations(batch: Batch, is_kept: Mask, kinds: Kinds) -> Relocations:

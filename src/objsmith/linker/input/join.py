@@ -13,7 +13,7 @@ from objsmith.linker.model import tables
 from objsmith.linker.model.tables import Batch, Files, Objects, Span
 from objsmith.linking.disk.input_files import Source
 from objsmith.linking.memo import Runner
-from objsmith.linking.size_classes import ARCHIVE_BATCH_STEP, OBJECT_BATCH_STEP
+from objsmith.linking.size_classes import least_batch_steps
 
 _Table = TypeVar("_Table", bound=Table)
 _Bases = tuple[int, ...]
@@ -32,7 +32,7 @@ def batch_keys(batches: Sequence[Sequence[Source]]) -> list[object]:
 
 def batch_steps(files: Files, spans: list[Span]) -> tuple[int, ...]:
     """Return each batch's smallest step between size classes, for an incremental link."""
-    return tuple(OBJECT_BATCH_STEP if "" in files.archive[span.files] else ARCHIVE_BATCH_STEP for span in spans)
+    return least_batch_steps(["" in files.archive[span.files] for span in spans], spans[-1].symbols.stop)
 
 
 def join(runner: Runner, batches: list[Batch]) -> tuple[Objects, list[Span], list[Batch]]:

@@ -10,9 +10,9 @@ from objsmith.columns.buffers import as_bytes
 from objsmith.columns.strings import PADDING, Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.elf.dynamic import DynamicTables
+from objsmith.elf.entries import MAX_NAME_BYTES_PER_FILE_BYTE
 from objsmith.elf.headers import Headers, headers_of_file
 from objsmith.elf.records import SYMBOL
-from objsmith.elf.tables import MAX_NAME_BYTES_PER_FILE_BYTE
 from objsmith.elf.versions import read_definitions, read_needs, string_at
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.input.stems import WARNING_PREFIX
@@ -54,7 +54,7 @@ def _read(source: Source, data: Bytes, headers: Headers) -> SharedLibrary:
     if names.length.sum() > MAX_NAME_BYTES_PER_FILE_BYTE * len(data):
         raise tables.damage(f"symbol names add up to over {MAX_NAME_BYTES_PER_FILE_BYTE} times the file's size")
     section = symbols["shndx"].astype(np.int64)
-    header = np.where(section < len(headers.type), section, -1)
+    header = np.where(section < len(headers.outline.type), section, -1)
     defined = read_definitions(tables.versions(elf.DT_VERDEF, elf.SHT_GNU_VERDEF), strings, source.name)
     wanted = read_needs(tables.versions(elf.DT_VERNEED, elf.SHT_GNU_VERNEED), strings, source.name)
     return SharedLibrary(
@@ -88,11 +88,11 @@ def _contents(data: Bytes, headers: Headers, row: int) -> bytes:
 
 
 def _warnings(data: Bytes, headers: Headers) -> dict[bytes, bytes]:
-    if not len(headers.type) or headers.type[headers.names_row[0]] != elf.SHT_STRTAB:
+    if not len(headers.outline.type) or headers.outline.type[headers.outline.names_row[0]] != elf.SHT_STRTAB:
         return {}
-    names = _contents(data, headers, headers.names_row[0])
+    names = _contents(data, headers, headers.outline.names_row[0])
     return {
         string_at(names, start + len(WARNING_PREFIX), headers.names[0]): _contents(data, headers, row)
         for row, start in enumerate(headers.records["name"].tolist())
-        if names.startswith(WARNING_PREFIX, start) and headers.type[row] == elf.SHT_PROGBITS
+        if names.startswith(WARNING_PREFIX, start) and headers.outline.type[row] == elf.SHT_PROGBITS
     }

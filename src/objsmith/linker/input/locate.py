@@ -8,13 +8,13 @@ from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive
-from objsmith.elf.identify import known_other_kind
+from objsmith.elf.identify import kind_of, known_other_kind
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
 from objsmith.files import refuse_overwriting
 from objsmith.frozen import Frozen, Table, replace
 from objsmith.linker.input.library import read_library
 from objsmith.linker.input.library_graph import LibraryGraph, library_graph
-from objsmith.linker.input.peek import MAX_SCRIPT_BYTES, file_type, guess_target, thin_members, wrong_machine
+from objsmith.linker.input.peek import MAX_SCRIPT_BYTES, guess_target, thin_members, wrong_machine
 from objsmith.linker.input.search import SearchPath
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Input, LinkOptions
@@ -118,7 +118,7 @@ class _Finder:
                 )
                 raise FormatError(Diagnostic(source.name, what, hint, code="not-an-object"))
             return self._add_script(source, item, scripts)
-        if file_type(source.head) == elf.ET_DYN:
+        if kind_of(source.head)[0] == elf.ET_DYN:
             return self._add_library(read_library(source), item)
         return self._add_object(source, item)
 

@@ -1,24 +1,25 @@
 """List the objects in a batch's files, and set aside those that cannot be linked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Ints, where
+from objsmith.columns.arrays import Bytes, Ints, is_among, where
 from objsmith.columns.buffers import gather
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive, read_index
-from objsmith.elf.headers import Headers, read_headers
-from objsmith.elf.identify import is_foreign_code, known_other_kind
+from objsmith.elf.headers import Headers
+from objsmith.elf.identify import is_foreign_code, kind_of, known_other_kind
 from objsmith.elf.records import FILE_HEADER
-from objsmith.errors import Diagnostic
-from objsmith.linker.input.peek import file_type, machine_of, wrong_machine
+from objsmith.elf.tables import Tables
+from objsmith.errors import Diagnostic, FormatError
+from objsmith.linker.input.peek import wrong_machine
 from objsmith.linker.model.tables import Files, Unlinkable
 from objsmith.linking.disk.input_files import HEAD_SIZE, Source
 from objsmith.targets.model import Target
 
-SLIM_LTO_MARK = b"__gnu_lto_slim"  # a symbol of gcc's LTO objects that hold no machine code
+_SLIM_LTO = b"__gnu_lto_slim"  # a symbol of gcc's LTO objects that hold no machine code
 _KIND_OF_TYPE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library"}
 
 
@@ -58,18 +59,30 @@ class Members:
             if not offsets[row] or head.startswith(elf.MAGIC) or is_foreign_code(head):
                 self._set_aside(source_of[row], start[row], _why_not(names[row], head, target))
 
-        name = np.array(names, object)[rows]
-        archives = np.array([source.name if is_archive(source.head) else source.archive for source in sources], object)
-        self.files = Files(name, archives[source_of[rows]], source_of[rows])
-        self.headers: Headers = read_headers(data, start[rows], size[rows], name.tolist())
+        name = np.array(names, object)
 
-    def set_aside_slim_lto(self, files: Ints) -> None:
-        """Note the files that turned out to hold only gcc's intermediate code."""
+        def read(rows: Ints) -> Tables:
+            return Tables(Headers(data, start[rows].tolist(), size[rows].tolist(), name[rows].tolist()))
+
+        try:
+            self.tables = read(rows)
+        except FormatError:
+            # GNU ld opens only the members that it needs, so damage to another must not fail the link.
+            for row, error in (damaged := dict(_damaged(rows, read))).items():
+                if not (offsets[row] and sources[source_of[row]].is_lazy and self._index(source_of[row])):
+                    raise error from None
+                self._set_aside(source_of[row], start[row], error.diagnostics[0])
+            self.tables = read(rows := rows[~is_among(rows, np.array([*damaged]))])
+        archives = np.array([source.name if is_archive(source.head) else source.archive for source in sources], object)
+        self.files = Files(name[rows], archives[source_of[rows]], source_of[rows])
+
+    def set_aside_slim_lto(self, file_of_symbol: Ints) -> None:
+        """Note the files that hold only gcc's intermediate code."""
         what = "an LTO object holds no machine code, and LTO is not supported"
-        hint = "compile without -flto, or add -ffat-lto-objects"
-        for file in files.tolist():
+        hint, names = "compile without -flto, or add -ffat-lto-objects", self.tables.names[1]
+        for file in [file_of_symbol[row] for row in where(names.length == len(_SLIM_LTO)) if names[row] == _SLIM_LTO]:
             fault = Diagnostic(self.files.name[file], what, hint, code="lto-object")
-            self._set_aside(self.files.source[file], self.headers.starts[file], fault)
+            self._set_aside(self.files.source[file], self.tables.headers.starts[file], fault)
 
     def unlinkable_table(self) -> Unlinkable:
         """Return the files that were set aside."""
@@ -80,13 +93,26 @@ class Members:
     def _set_aside(self, source: int, start: int, fault: Diagnostic) -> None:
         offset = int(start) - self._source_starts[source]
         names = self._index(source).get(offset, ()) if offset else ()
-        self.unlinkable.append((source, fault, tuple(name for name in names if name != SLIM_LTO_MARK)))
+        self.unlinkable.append((source, fault, tuple(name for name in names if name != _SLIM_LTO)))
+
+
+def _damaged(rows: Ints, read: Callable[[Ints], Tables]) -> Iterator[tuple[int, FormatError]]:
+    """Yield each file that the reader refuses, searching by halves."""
+    try:
+        read(rows)
+    except FormatError as error:
+        if len(rows) == 1:
+            yield rows.item(), error
+        else:
+            for half in np.array_split(rows, 2):
+                yield from _damaged(half, read)
 
 
 def _why_not(name: str, head: bytes, target: Target) -> Diagnostic:
-    if fault := known_other_kind(name, head) or wrong_machine(name, machine_of(head), target):
+    file_type, machine = kind_of(head)
+    if fault := known_other_kind(name, head) or wrong_machine(name, machine, target):
         return fault
-    kind = _KIND_OF_TYPE.get(file_type(head), f"of ELF type {file_type(head)}")
+    kind = _KIND_OF_TYPE.get(file_type, f"of ELF type {file_type}")
     return Diagnostic(
         name, f"the file is {kind}, not an object", "compile with -c to get an object", code="not-an-object"
     )

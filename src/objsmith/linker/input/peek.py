@@ -8,7 +8,7 @@ from itertools import chain
 from objsmith import targets
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive
-from objsmith.elf.identify import is_foreign_code, known_other_kind
+from objsmith.elf.identify import is_foreign_code, kind_of, known_other_kind
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.model.options import Input
 from objsmith.linking.disk.input_files import HEAD_SIZE, Source
@@ -17,16 +17,6 @@ from objsmith.targets.model import Target
 
 MAX_SCRIPT_BYTES = 64 << 20
 _MEMBERS_TO_PEEK_AT = 8
-
-
-def file_type(head: bytes) -> int:
-    """Return e_type from an ELF file's first bytes."""
-    return int.from_bytes(head[16:18], "little")
-
-
-def machine_of(head: bytes) -> int:
-    """Return e_machine from an ELF file's first bytes."""
-    return int.from_bytes(head[18:20], "little")
 
 
 def guess_target(inputs: Iterable[Input]) -> Target:
@@ -62,7 +52,7 @@ def is_for_target(source: Source, target: Target) -> bool:
 
         return not target.linking or parse_script(text, source.name).output_format in (None, target.linking.format_name)
     head = _first_object_head(source)
-    return len(head) < HEAD_SIZE or (not known_other_kind(source.name, head) and machine_of(head) == target.machine)
+    return len(head) < HEAD_SIZE or (not known_other_kind(source.name, head) and kind_of(head)[1] == target.machine)
 
 
 def thin_members(source: Source) -> list[Source]:
@@ -100,7 +90,7 @@ def _may_be_script(source: Source) -> bool:
 def _target_of(source: Source) -> Target | None:
     if known_other_kind(source.name, head := _first_object_head(source)):
         return None
-    if target := targets.by_machine(machine := machine_of(head)):
+    if target := targets.by_machine(machine := kind_of(head)[1]):
         return target
     what = f"the file is for machine {machine}, which is not supported"
     hint = f"objsmith links for {' and '.join(targets.NAMES)}; use GNU ld for other machines"

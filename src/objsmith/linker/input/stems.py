@@ -18,7 +18,6 @@ KNOWN_STEMS = FAMILIES + _FREQUENT
 EH_FRAME, STACK_NOTE, PROPERTY_NOTE = range(len(FAMILIES), len(FAMILIES) + 3)
 
 WARNING_PREFIX = b".gnu.warning."  # then a name; the section says why not to use it
-GNU_COMPRESSED = b".zdebug"
 
 _WINDOW = "S24"
 

@@ -1,57 +1,70 @@
-"""See an ELF object as a `Part`.
+"""See an ELF object as a `Part`. `elf.tables` reads and checks it; whatever is unusual is left to the linker."""
 
-This takes views of the tables where they lie, and explains nothing. Whatever is unusual or damaged is left to the
-linker, whose reader checks all of it and says what is wrong.
-"""
-
-import ctypes
-import struct
 from functools import cache
-from itertools import compress
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints
+from objsmith.columns.arrays import Column, Ints, Mask, where
+from objsmith.columns.buffers import as_bytes
+from objsmith.columns.remember import once_each
 from objsmith.elf import constants as elf
-from objsmith.elf.records import RELA, SYMBOL
+from objsmith.elf.headers import headers_of_file
+from objsmith.elf.identify import kind_of
+from objsmith.elf.objectfile import COMMON
+from objsmith.elf.outline import Outline, SymbolOutline
+from objsmith.elf.tables import Tables
+from objsmith.frozen import Frozen
 from objsmith.loader.machines import Machine
-from objsmith.loader.part import CODE, CONSTANTS, NotPlain, Part, Placement
+from objsmith.loader.part import CODE, CONSTANTS, NotPlain, Part, Placement, strings_at
 from objsmith.loader.vocabulary import IS_HIDDEN, PLAIN_INFOS, REGION_OF_FLAGS, SECTION_FLAGS, TYPE_OF_INFO
 
-# The fields that are used, of the file header (identity, type, machine, sections) and of a section header.
-_FILE_HEADER = struct.Struct("<6s10xHH20xQ10xHHH")
-_SECTION_HEADER = struct.Struct("<IIQ8xQQIIQ8x")
-_Header = tuple[int, ...]  # name, type, flags, offset, size, link, info, alignment
-_IDENTITY = elf.MAGIC + bytes([elf.ELFCLASS64, elf.ELFDATA2LSB])
-_RELA_SIZE = RELA.itemsize
-_ALLOC, _NOBITS, _RELA, _SYMTAB = elf.SHF_ALLOC, elf.SHT_NOBITS, elf.SHT_RELA, elf.SHT_SYMTAB
-_ALIGNMENTS = {0: 1} | {1 << power: 1 << power for power in range(25)}
-_MAX_SIZE = 1 << 40
-
+_MAX_ALIGNMENT, _MAX_SIZE = 1 << 24, 1 << 40
 _PLAIN_TYPES = frozenset({elf.SHT_PROGBITS, elf.SHT_NOBITS})
-_UNSUPPORTED_TYPES = frozenset({elf.SHT_SYMTAB, elf.SHT_REL, elf.SHT_CREL, elf.SHT_SYMTAB_SHNDX, elf.SHT_DYNSYM})
 _SPECIAL_NAMES = (b".data.rel.ro", b".init", b".fini", b".ctors", b".dtors", b".preinit_array", b".gnu.linkonce")
 _FRAGMENT_ALIGNMENT = 16
 _LAST = 1 << 16  # the rank of constructors that have no priority
 
-_ONE = np.array(1, np.uint16)
-# Given a `c_char_p`: the address in it, and the array of strings that is at that address.
-_ADDRESS_IN, _STRINGS_IN = struct.Struct("<q").unpack, ctypes.POINTER(ctypes.c_char_p).from_buffer
-_WORD = np.dtype("<u4")
-_SYMBOL = np.dtype([(name, "<i8" if name == "value" else SYMBOL[name]) for name in SYMBOL.names or ()])
+_WORD, _SIGNED, _WORD_SIZE = np.dtype("<u4"), np.dtype(np.int64), np.array(4)
+
+
+class _SectionPlan(Frozen):
+    """What the outline of an object's sections means to the placer."""
+
+    loaded: list[tuple[int, int, int, int]]  # each one's number, type, region and alignment
+    table_of_section: dict[int, int]  # which relocation table patches it
+    is_table_used: Mask | None  # by relocation table: it patches a loaded section; None if all do
+
+
+class _SymbolPlan(Frozen):
+    """What the outline of an object's symbols means to the placer. Lists hold symbols' numbers."""
+
+    types: bytes
+    first_global: int
+    undefined: list[tuple[int, bool]]  # each with whether it is weak
+    hidden: list[int]
+    commons: list[int]
 
 
 def is_object(head: bytes) -> bool:
     """Tell a relocatable object from its first bytes."""
-    return head.startswith(elf.MAGIC) and head[16:18] == elf.ET_REL.to_bytes(2, "little")
+    return kind_of(head)[0] == elf.ET_REL
 
 
 def view(label: str, file: memoryview, machine: Machine) -> Part | None:
-    """Return the view of a plain object for a machine, or None."""
-    try:
-        return _view(Part(label), file, machine)
-    except (NotPlain, struct.error, LookupError, ValueError, TypeError):
+    """Return the view of a plain object for a machine, or None. A damaged one raises `FormatError`."""
+    if kind_of(file) != (elf.ET_REL, machine.target.machine):
         return None
+    tables, part = Tables(headers_of_file(as_bytes(file), label)), Part(label)
+    part.file, part.section_table = file, (tables.headers.table_offsets[0], len(tables.headers.size))
+    try:
+        plan = _plan_sections(tables.headers.outline, tables)
+        frames = _add_sections(part, tables, plan, machine)
+        _add_symbols(part, tables)
+    except NotPlain:
+        return None
+    if plan.table_of_section:
+        _add_relocations(part, tables, plan, frames, machine)
+    return part
 
 
 def add_import(part: Part, symbol: int, name: bytes, is_weak: bool) -> None:
@@ -61,64 +74,42 @@ def add_import(part: Part, symbol: int, name: bytes, is_weak: bool) -> None:
     part.imports.append((symbol, name, is_weak, False))
 
 
-def _view(part: Part, file: memoryview, machine: Machine) -> Part:
-    part.file = file
-    identity, file_type, own_machine, table, header_size, count, names_index = _FILE_HEADER.unpack_from(file)
-    if identity != _IDENTITY or file_type != elf.ET_REL or own_machine != machine.target.machine:
-        raise NotPlain
-    headers = list(_SECTION_HEADER.iter_unpack(file[table : table + count * header_size]))
-    if len(headers) != count:
-        raise NotPlain
-    _, _, _, offset, size, _, _, _ = headers[names_index]
-    names = file[offset : offset + size].tobytes()
-    part.section_count = count
-    patched, counts = [], []
-    tables: list[slice] = []
-    frames = symtab = stored = 0
-    file_size = len(file)
-    for number, (name, kind, flags, offset, size, _, info, alignment) in enumerate(headers):
-        if kind != _NOBITS:
-            stored += size
-            if offset + size > file_size:
-                raise NotPlain
-        elif size > _MAX_SIZE:
+@once_each
+def _plan_sections(outline: Outline, tables: Tables) -> _SectionPlan:
+    """Of `tables`, this reads only the roles, which follow from the outline."""
+    roles, loaded = tables.roles, []
+    columns = outline.records["type"], outline.records["flags"], outline.records["addralign"]
+    for number, kind, flags, alignment in zip(roles.contents.tolist(), *(c[roles.contents].tolist() for c in columns)):  # noqa: B905
+        if (region := REGION_OF_FLAGS.get(flags & SECTION_FLAGS)) is not None and alignment <= _MAX_ALIGNMENT:
+            loaded.append((number, kind, region, alignment or 1))
+        elif flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR):  # a note with the latter asks for an executable stack
             raise NotPlain
-        if flags & _ALLOC:
-            contents = b"" if kind == _NOBITS else file[offset : offset + size]
-            section = number, REGION_OF_FLAGS[flags & SECTION_FLAGS], _ALIGNMENTS[alignment], size, contents
-            if not frames and names.startswith(b".eh_frame\0", name):
-                frames, records_of_frames = number, contents
-                part.sections.append(section)
-            elif kind in _PLAIN_TYPES and not names.startswith(_SPECIAL_NAMES, name):
-                part.sections.append(section)
-            else:
-                _add_special(part, names[name : names.index(0, name)], kind, section, machine)
-        elif kind == _RELA:
-            if size % _RELA_SIZE:
-                raise NotPlain
-            if size and headers[info][2] & _ALLOC:
-                patched.append(info)
-                counts.append(size // _RELA_SIZE)
-                # Compilers write these one after another, and then they need no copying to be one table.
-                start = tables.pop().start if tables and tables[-1].stop == offset else offset
-                tables.append(slice(start, offset + size))
-        elif kind == _SYMTAB and not symtab:
-            symtab = number
-        elif kind in _UNSUPPORTED_TYPES or flags & elf.SHF_EXECINSTR:  # such a note asks for an executable stack
-            raise NotPlain
-    if stored > file_size or not symtab:
+    # gdb could not read compact relocations.
+    if not len(roles.symbol_tables) or len(outline.crel_rows):
         raise NotPlain
-    _add_symbols(part, headers, headers[symtab])
-    if tables:
-        records = np.frombuffer(
-            file[tables[0]] if len(tables) == 1 else b"".join([file[span] for span in tables]), RELA
-        )
-        offsets, section_of_row = records["offset"], np.array(patched).repeat(counts)
-        part.relocations = section_of_row, offsets, records["type"], records["symbol"], records["addend"]
-        if frames in patched:
-            first = sum(counts[: (index := patched.index(frames))])
-            part.unwind = function_rows(records_of_frames, offsets[first : first + counts[index]]) + first
-    return part
+    is_used = outline.records["flags"][roles.patched] & elf.SHF_ALLOC != 0
+    table_of_section = {section: table for table, section in enumerate(roles.patched.tolist())}
+    return _SectionPlan(loaded, table_of_section, None if is_used.all() else is_used)
+
+
+def _add_sections(part: Part, tables: Tables, plan: _SectionPlan, machine: Machine) -> Placement | None:
+    """Return the section with the unwind records, if there is one."""
+    headers, file, frames = tables.headers, part.file, None
+    starts, sizes, name_offsets = headers.position.tolist(), headers.size.tolist(), headers.records["name"].tolist()
+    names = headers.contents(headers.outline.names_row.item()).tobytes()
+    part.section_count = len(sizes)
+    for number, kind, region, alignment in plan.loaded:
+        start, size, name = starts[number], sizes[number], name_offsets[number]
+        if not 0 <= size < _MAX_SIZE:
+            raise NotPlain
+        section = number, region, alignment, size, b"" if kind == elf.SHT_NOBITS else file[start : start + size]
+        if not frames and names.startswith(b".eh_frame\0", name):
+            part.sections.append(frames := section)
+        elif kind in _PLAIN_TYPES and not names.startswith(_SPECIAL_NAMES, name):
+            part.sections.append(section)
+        else:
+            _add_special(part, names[name : names.index(0, name)], kind, section, machine)
+    return frames
 
 
 def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine: Machine) -> None:
@@ -127,6 +118,8 @@ def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine
     calls = []
     if kind in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY):
         priority = name[1:].partition(b".")[2]
+        if priority and not (priority.isdigit() and len(priority) < 20):
+            raise NotPlain
         calls += [(min(int(priority), _LAST - 1) if priority else _LAST, number, size)] if size else []
         part.sections.append((number, CONSTANTS, alignment, size, contents))
     elif name.startswith(b".data.rel.ro") and region != CODE:  # only relocation writes to it
@@ -148,52 +141,60 @@ def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine
         part.constructors = [*part.constructors, *calls]
 
 
-def _add_symbols(part: Part, headers: list[_Header], symtab: _Header) -> None:
-    _, _, _, offset, size, strtab, first_global, _ = symtab
-    symbols = np.frombuffer(part.file[offset : offset + size], _SYMBOL)
-    _, _, _, offset, size, _, _, _ = headers[strtab]
-    strings = part.file[offset : offset + size].tobytes()
-    infos = symbols["info"].tobytes()
-    names = _strings_at(strings, symbols["name"][first_global:])
-    part.definitions = definitions = dict(zip(names, range(first_global, len(infos))))  # noqa: B905
-    if infos.translate(None, PLAIN_INFOS) or len(definitions) != len(names) or b"@" in strings:
+@once_each
+def _plan_symbols(outline: SymbolOutline, _: None) -> _SymbolPlan:
+    infos, is_hidden = outline.info.tobytes(), outline.other.tobytes().translate(IS_HIDDEN)
+    first_global = int(np.count_nonzero(outline.info >> 4 == elf.STB_LOCAL))
+    undefined = [(row, infos[row] >> 4 == elf.STB_WEAK) for row in where(outline.section == 0).tolist() if row]
+    if (
+        infos.translate(None, PLAIN_INFOS)
+        or len(outline.extended)
+        or (outline.section[outline.commons] != COMMON).any()
+    ):
         raise NotPlain
-    if b"_init" in definitions or b"_fini" in definitions:
+    if any(row < first_global or (is_weak and is_hidden[row]) for row, is_weak in undefined):
         raise NotPlain
-    is_hidden = symbols["other"].tobytes()[first_global:].translate(IS_HIDDEN)
-    if 1 in is_hidden:
-        part.hidden = list(compress(names, is_hidden))
-    part.symbol_section = section = symbols["shndx"]
-    part.symbol_value, part.symbol_type = symbols["value"], infos.translate(TYPE_OF_INFO)
+    hidden = (where(as_bytes(is_hidden)[first_global:]) + first_global).tolist()
+    return _SymbolPlan(infos.translate(TYPE_OF_INFO), first_global, undefined, hidden, outline.commons.tolist())
 
-    commons = []
-    # Counted from 1 and unsigned, the undefined, reserved and wrong section numbers all come after the right ones.
-    for row in (section - _ONE >= len(headers) - 1).nonzero()[0].tolist():
-        index = section.item(row)
-        if not index and row >= first_global:
-            name, is_weak = names[row - first_global], infos[row] >> 4 == elf.STB_WEAK
-            if is_weak and is_hidden[row - first_global]:
-                raise NotPlain
-            add_import(part, row, name, is_weak)
-            del definitions[name]
-        elif index == elf.SHN_COMMON:
-            commons.append(row)
-        elif row and index != elf.SHN_ABS:
-            raise NotPlain
-    if commons:
+
+def _add_symbols(part: Part, tables: Tables) -> None:
+    plan, symbols = _plan_symbols(tables.symbol_outline, None), tables.symbols
+    first, strings = plan.first_global, tables.headers.contents(tables.roles.symbol_strings.item()).tobytes()
+    names = strings_at(strings, symbols["name"][first:])
+    part.definitions = definitions = dict(zip(names, range(first, len(symbols))))  # noqa: B905
+    if len(definitions) != len(names) or b"@" in strings or b"_init" in definitions or b"_fini" in definitions:
+        raise NotPlain
+    part.symbol_section, part.symbol_value = tables.symbol_section, symbols["value"].astype(_SIGNED)
+    part.symbol_size, part.symbol_type = symbols["size"], plan.types
+    for row, is_weak in plan.undefined:
+        add_import(part, row, name := names[row - first], is_weak)
+        del definitions[name]
+    if plan.hidden:
+        part.hidden = [names[row - first] for row in plan.hidden]
+    if plan.commons:
         # A common symbol's value is its alignment.
-        shapes = zip(symbols["value"][commons].tolist(), symbols["size"][commons].tolist(), strict=True)
-        part.add_commons(commons, [(_ALIGNMENTS[alignment], min(size, _MAX_SIZE)) for alignment, size in shapes])
+        shapes = [(max(alignment, 1), size) for alignment, size in symbols[["value", "size"]][plan.commons].tolist()]
+        if any(alignment > _MAX_ALIGNMENT or size >= _MAX_SIZE for alignment, size in shapes):
+            raise NotPlain
+        part.add_commons(plan.commons, shapes)
 
 
-def _strings_at(table: bytes, starts: Column) -> list[bytes]:
-    """Return NUL-terminated strings. ctypes reads an array of pointers to them several times as fast as a loop."""
-    if 1 in (starts >= len(table)).tobytes():
-        raise NotPlain
-    # A bytes object is followed by a NUL, so the last string ends even in a damaged table.
-    pointers = np.add(starts, _ADDRESS_IN(ctypes.c_char_p(table))[0], dtype=np.int64).tobytes()
-    strings: list[bytes] = _STRINGS_IN(ctypes.c_char_p(pointers))[: len(starts)]
-    return strings
+def _add_relocations(
+    part: Part, tables: Tables, plan: _SectionPlan, frames: Placement | None, machine: Machine
+) -> None:
+    offset, types, symbol, addend = tables.relocations(machine.target.field_sizes)
+    counts = tables.relocation_tables.counts
+    if plan.is_table_used is not None:
+        rows = where(plan.is_table_used.repeat(counts))
+        offset, types, symbol, addend = offset[rows], types[rows], symbol[rows], addend[rows]
+        counts = counts * plan.is_table_used
+    offset = offset.astype(_SIGNED)
+    part.relocations = tables.roles.patched.repeat(counts), offset, types, symbol, addend
+    if frames and (table := plan.table_of_section.get(frames[0])) is not None:
+        *before, count = counts[: table + 1].tolist()
+        first = sum(before)
+        part.unwind = function_rows(frames[-1], offset[first : first + count]) + first
 
 
 def function_rows(frames: bytes | memoryview, offsets: Column) -> Ints:
@@ -202,8 +203,10 @@ def function_rows(frames: bytes | memoryview, offsets: Column) -> Ints:
     That field follows the FDE's distance from its CIE. Any other, such as the pointer to an exception table, follows
     a byte that gives its length or encoding, and that would make the distance many megabytes.
     """
-    word_at = np.ndarray((len(frames) - 3,), _WORD, frames, 0, (1,))
-    rows: Ints = (word_at[offsets - _WORD.itemsize] <= offsets).nonzero()[0]
+    if len(frames) < _WORD.itemsize:
+        return offsets[:0]
+    word_before = np.ndarray((len(frames) - 3,), _WORD, frames, 0, (1,))[offsets - _WORD_SIZE]
+    rows: Ints = (word_before <= offsets).nonzero()[0]
     return rows
 
 

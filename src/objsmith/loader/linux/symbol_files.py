@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _FILE_HEADER = struct.Struct("<16sHHI16xQ4xH4xHHH")  # identity, type, machine, version, and about the sections
 _IDENTITY = elf.MAGIC + bytes([elf.ELFCLASS64, elf.ELFDATA2LSB, elf.EV_CURRENT])
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
-_SECTION_TABLE = struct.Struct("<40xQ12xH")  # e_shoff and e_shnum
 _WORD = struct.Struct("<Q")
 _ADDRESS = 16  # where a section header has sh_addr
 _HEADER_SIZE = SECTION_HEADER.itemsize
@@ -31,7 +30,7 @@ def symbol_file(part: Part, addresses: list[int]) -> memoryview:
     if part.assembled:
         return _summary(part.assembled, part.symbol_names, addresses)
     file = memoryview(bytearray(part.file)) if part.file.readonly else part.file
-    table, count = _SECTION_TABLE.unpack_from(file)
+    table, count = part.section_table
     for number, _, _, _, _ in part.sections:
         if number < count:
             _WORD.pack_into(file, table + number * _HEADER_SIZE + _ADDRESS, addresses[number])

@@ -1,54 +1,71 @@
-"""See a COFF object as a `Part`.
+"""See a COFF object as a `Part`. `coff.read` reads and checks it; whatever is unusual is left to `joined`."""
 
-This takes views of the tables where they lie, and explains nothing. Whatever is unusual or damaged is left to
-`joined`, where the linker's reader checks all of it and says what is wrong.
-"""
-
-import struct
-from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
 from objsmith.coff import constants as coff
 from objsmith.coff.groups import UNLOADED, UNWIND_TABLE
+from objsmith.coff.identify import is_object
 from objsmith.coff.linkage import SLOT_PREFIX
-from objsmith.coff.records import RELOCATION, RUNTIME_FUNCTION, SYMBOL
-from objsmith.coff.tables import FIELD_SIZE
-from objsmith.columns.arrays import Column, Ints
+from objsmith.coff.outline import Outline, SymbolOutline
+from objsmith.coff.read import Tables
+from objsmith.coff.records import RUNTIME_FUNCTION
+from objsmith.coff.tables import UNDEFINED, addends_at
+from objsmith.columns.arrays import Column, Ints, mask_of, where
+from objsmith.columns.remember import once_each
 from objsmith.elf.constants import STT_FUNC, STT_OBJECT
-from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace, NotPlain, Part
-from objsmith.targets.windows_x86_64.relocations import STORED_BIAS
+from objsmith.frozen import Frozen
+from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace, NotPlain, Part, strings_at
 
-# The fields that are used: the machine, the sections, where the symbols are, the symbols, the optional header's size.
-_FILE_HEADER = struct.Struct("<HH4xIIH2x")
-_SECTION_HEADER = struct.Struct("<8s8xIII4xH2xI")  # name, size, where the contents and relocations are, count, flags
-_SYMBOL_SIZE, _RELOCATION_SIZE = SYMBOL.itemsize, RELOCATION.itemsize
-_STORAGE_CLASS = 16  # its offset in a symbol
-_IS_EXTERNAL = bytes(number == coff.IMAGE_SYM_CLASS_EXTERNAL for number in range(256))
-_SYMBOL = np.dtype([(name, "S8" if name == "name" else SYMBOL[name]) for name in SYMBOL.names or ()])
-_WORD, _NAME_HALF = np.dtype("<i8"), np.dtype("<u4")
-_ALIGNMENTS = (16, *(1 << power for power in range(14)))
 _NOT_LOADED = coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO
 _PROTECTION = coff.IMAGE_SCN_MEM_EXECUTE | coff.IMAGE_SCN_MEM_WRITE
 _REGION_OF_FLAGS = {coff.IMAGE_SCN_MEM_EXECUTE: CODE, 0: CONSTANTS, coff.IMAGE_SCN_MEM_WRITE: DATA}
 _CALLED = (b".CRT$X", b".ctors", b".dtors")
-_USUAL_NAMES = frozenset(name.ljust(coff.NAME_SIZE, b"\0") for name in b".text .data .bss .rdata .xdata .pdata".split())
+_USUAL_NAMES = frozenset(b".text .data .bss .rdata .xdata .pdata".split())
 _TYPE_OF_REGION = (STT_FUNC, STT_OBJECT, STT_OBJECT)
-_FIELDS_OF_ENTRY = 3  # in .pdata
-_ZEROS, _NOTHING = coff.IMAGE_SCN_CNT_UNINITIALIZED_DATA, memoryview(b"")
 _EXPORT = (b"/export:", b"-export:")
 # Constants and pointers that compilers make up, and name only so that a linker can merge them.
 _MADE_UP = (b".refptr.", b".weak.", b"__real@", b"__xmm@", b"__ymm@", b"__zmm@", b"??_C@")
-# By relocation type: how far to shift 8 bytes to leave only the field, and what the field holds beyond the addend.
-_UNUSED_BITS, _STORED_BIAS = 64 - 8 * FIELD_SIZE, np.array(STORED_BIAS)
+_ENTRY_SIZE, _SHORT_NAME, _SIGNED = np.array(RUNTIME_FUNCTION.itemsize), np.dtype("S8"), np.dtype(np.int64)
+
+
+class _SectionPlan(Frozen):
+    """What the outline of an object's sections means to the placer, for which they count from 1."""
+
+    numbers: Ints
+    # Each one's number, name among `Tables.section_names`, flags and alignment; and if it is usual, its region.
+    sections: list[tuple[int, int, int, int, int | None]]
+    has_comdats: bool
+
+
+class _SymbolPlan(Frozen):
+    """What the outline of an object's symbols means to the placer."""
+
+    section: Ints
+    types: bytes
+    globals: Ints  # their rows
+    global_list: list[int]
+    global_records: Ints
+    undefined: list[int]  # places among the globals
 
 
 def view(label: str, file: memoryview) -> Part | None:
-    """Return the view of a plain object, or None."""
-    try:
-        return _view(Part(label), file)
-    except (NotPlain, struct.error, LookupError, ValueError):
+    """Return the view of a plain object, or None. A damaged one raises `FormatError`."""
+    if not is_object(file[:8].tobytes()):
         return None
+    tables, part = Tables([(label, file)]), Part(label)
+    plan = _plan_sections(tables.outline, None)
+    try:
+        _add_symbols(part, tables)
+        unloaded, unwind_tables = _add_sections(part, tables, plan, file)
+    except NotPlain:
+        return None
+    if plan.has_comdats:
+        part.hidden = [*part.hidden, *made_up_names(part)]
+    if len(tables.relocations[0]):
+        _add_relocations(part, tables, plan, unloaded, unwind_tables)
+    return part
 
 
 def add_section(part: Part, number: int, name: bytes, flags: int, alignment: int, size: int, data: memoryview) -> int:
@@ -91,120 +108,92 @@ def made_up_names(part: Part) -> list[bytes]:
 
 def function_rows(_table: object, offsets: Column) -> Ints:
     """Return which of the relocations of `.pdata` start an entry."""
-    rows: Ints = (offsets % RUNTIME_FUNCTION.itemsize == 0).nonzero()[0]
+    rows: Ints = np.logical_not(offsets % _ENTRY_SIZE).nonzero()[0]
     return rows
 
 
-def _view(part: Part, file: memoryview) -> Part:
-    machine, count, symbols_at, symbol_count, optional_size = _FILE_HEADER.unpack_from(file)
-    headers_end, strings_at = _FILE_HEADER.size + count * _SECTION_HEADER.size, symbols_at + symbol_count * _SYMBOL_SIZE
-    if (
-        machine != coff.IMAGE_FILE_MACHINE_AMD64
-        or optional_size
-        or not headers_end <= symbols_at <= strings_at < len(file)
-    ):
-        raise NotPlain
-    strings = file[strings_at:].tobytes()
-    part.section_count = count + 1  # they count from 1
-    type_of_section = [STT_OBJECT] * (count + 2)
-    patched, starts, counts, tables = [], [], [], []
-    unwind: list[Ints] = []
-    stored = all_flags = first = 0
-    headers = _SECTION_HEADER.iter_unpack(file[_FILE_HEADER.size : headers_end])
-    for number, (name, size, offset, relocations_at, relocation_count, flags) in enumerate(headers, 1):
-        contents = file[offset : offset + size] if offset and not flags & _ZEROS else _NOTHING
-        if len(contents) != size and contents is not _NOTHING:
-            raise NotPlain
-        stored += len(contents)
-        all_flags |= flags
-        if name in _USUAL_NAMES and (usual := _shape(flags)):
-            region, alignment = usual
+@once_each
+def _plan_sections(outline: Outline, _: None) -> _SectionPlan:
+    sections = []
+    columns = outline.name.tolist(), outline.flags.tolist(), outline.align.tolist()
+    for number, (name, flags, alignment) in enumerate(zip(*columns, strict=True), 1):
+        is_usual = name < len(outline.short_names) and outline.short_names[name] in _USUAL_NAMES
+        region = _REGION_OF_FLAGS.get(flags & (_PROTECTION | _NOT_LOADED)) if is_usual else None
+        sections.append((number, name, flags, alignment, region))
+    has_comdats = bool(np.count_nonzero(outline.flags & coff.IMAGE_SCN_LNK_COMDAT))
+    return _SectionPlan(np.arange(1, len(sections) + 1), sections, has_comdats)
+
+
+def _add_sections(part: Part, tables: Tables, plan: _SectionPlan, file: memoryview) -> tuple[list[int], list[int]]:
+    """Return the rows of the sections that are not loaded, and of those with the unwind table."""
+    names, unloaded, unwind_tables = tables.section_names, [], []
+    part.section_count = len(plan.sections) + 1
+    columns = tables.start.tolist(), tables.stored.tolist(), tables.size.tolist()
+    for (number, index, flags, alignment, region), start, stored, size in zip(plan.sections, *columns):  # noqa: B905
+        name, contents = names[index], file[start : start + stored]
+        if region is not None:
             part.sections.append((number, region, alignment, size, contents))
-            type_of_section[number] = _TYPE_OF_REGION[region]
+        elif flags & _NOT_LOADED or name.startswith(UNLOADED):
+            _read_directives(part, name, contents)
+            unloaded.append(number - 1)
+            continue
+        elif b"$" in name and not flags & coff.IMAGE_SCN_LNK_COMDAT and not name.startswith(_CALLED):
+            raise NotPlain  # its place depends on the other sections of its group
         else:
-            name = name.rstrip(b"\0")
-            if name.startswith(b"/"):
-                name = strings[int(name[1:]) : strings.index(0, int(name[1:]))]
-            if flags & _NOT_LOADED or name.startswith(UNLOADED):
-                _read_directives(part, name, contents)
-                continue
-            if b"$" in name and not flags & coff.IMAGE_SCN_LNK_COMDAT and not name.startswith(_CALLED):
-                raise NotPlain  # its place depends on the other sections of its group
-            alignment = _ALIGNMENTS[flags >> coff.ALIGN_SHIFT & 0xF]
-            type_of_section[number] = add_section(part, number, name, flags, alignment, size, contents)
-        if relocation_count:
-            if flags & coff.IMAGE_SCN_LNK_NRELOC_OVFL:
-                relocation_count = struct.unpack_from("<I", file, relocations_at)[0] - 1
-                relocations_at += _RELOCATION_SIZE
-            if name.startswith(UNWIND_TABLE):
-                unwind.append(np.arange(first, first + relocation_count, _FIELDS_OF_ENTRY))
-            tables.append(file[relocations_at : relocations_at + relocation_count * _RELOCATION_SIZE])
-            patched.append(number)
-            starts.append(offset)
-            counts.append(relocation_count)
-            first += relocation_count
-    if stored + first * _RELOCATION_SIZE > len(file):
-        raise NotPlain
-
-    _add_symbols(part, file[symbols_at:strings_at].tobytes(), strings)
-    part.symbol_type = np.frombuffer(bytes(type_of_section), np.uint8).take(part.symbol_section, mode="clip").tobytes()
-    if all_flags & coff.IMAGE_SCN_LNK_COMDAT:
-        part.hidden = [*part.hidden, *made_up_names(part)]
-    if tables:
-        records = np.frombuffer(b"".join(tables), RELOCATION)
-        offsets, types = records["offset"].astype(np.int64), records["type"].astype(np.intp)
-        fields = np.array(starts).repeat(counts)
-        fields += offsets
-        addends = np.ndarray((len(file) - 7,), _WORD, file, 0, (1,))[fields]
-        unused = _UNUSED_BITS.take(types)
-        addends <<= unused
-        addends >>= unused
-        addends -= _STORED_BIAS.take(types)
-        part.relocations = np.array(patched).repeat(counts), offsets, types, records["symbol"], addends
-        if unwind:
-            # Compilers list the three relocations of each entry in order.
-            part.unwind = unwind[0] if len(unwind) == 1 else np.concatenate(unwind)
-            if np.count_nonzero(offsets.take(part.unwind) % RUNTIME_FUNCTION.itemsize):
-                raise NotPlain
-    return part
-
-
-@lru_cache(maxsize=256)
-def _shape(flags: int) -> tuple[int, int] | None:
-    """Return the region and alignment of a section with a usual name, if its flags are usual too."""
-    region = _REGION_OF_FLAGS.get(flags & (_PROTECTION | _NOT_LOADED))
-    return None if region is None else (region, _ALIGNMENTS[flags >> coff.ALIGN_SHIFT & 0xF])
+            add_section(part, number, name, flags, alignment, size, contents)
+        if name.startswith(UNWIND_TABLE):
+            unwind_tables.append(number - 1)
+    return unloaded, unwind_tables
 
 
 def _read_directives(part: Part, name: bytes, contents: memoryview) -> None:
-    if name == b".objsmith.hidden":
+    if name == coff.HIDDEN_SECTION:
         part.hidden = [*part.hidden, *contents.tobytes().split(b"\0")]
     elif name == b".drectve" and not all(word.startswith(_EXPORT) for word in contents.tobytes().lower().split()):
         raise NotPlain
 
 
-def _add_symbols(part: Part, table: bytes, strings: bytes) -> None:
-    """Auxiliary records count as symbols here. No relocation names one, and none has a global symbol's class."""
-    classes = table[_STORAGE_CLASS::_SYMBOL_SIZE]
-    if coff.IMAGE_SYM_CLASS_WEAK_EXTERNAL in classes:
+@once_each
+def _plan_symbols(outline: SymbolOutline, sections: Outline) -> _SymbolPlan:
+    """Of `sections`, this reads only the flags, which are part of the symbols' outline too."""
+    if coff.IMAGE_SYM_CLASS_WEAK_EXTERNAL in outline.storage_class.tobytes():
         raise NotPlain
-    symbols = np.frombuffer(table, _SYMBOL)
-    part.symbol_section, part.symbol_value = symbols["section"], symbols["value"]
-    rows = np.frombuffer(classes.translate(_IS_EXTERNAL), np.bool_).nonzero()[0]
-    names = symbols["name"][rows].tolist()
-    if 0 in b"".join(names):  # a long name is four zeros and then its offset in the string table
-        starts = symbols["name"][rows].view(_NAME_HALF)[1::2].tolist()
-        names = [
-            name if name[0] else strings[at : strings.index(0, at)] for name, at in zip(names, starts, strict=True)
-        ]
-    row_list, sections = rows.tolist(), part.symbol_section[rows].tolist()
-    part.definitions = dict(zip(names, row_list))  # noqa: B905
-    if len(part.definitions) != len(names) or (sections and max(sections) >= part.section_count):
+    section, rows = np.maximum(outline.section + 1, 0), where(outline.is_external)
+    is_code = np.append(False, sections.flags & coff.IMAGE_SCN_MEM_EXECUTE != 0)
+    types = np.where(is_code, STT_FUNC, STT_OBJECT).astype(np.uint8).take(section).tobytes()
+    undefined = where(outline.section[rows] == UNDEFINED).tolist()
+    return _SymbolPlan(section, types, rows, rows.tolist(), outline.record[rows], undefined)
+
+
+def _add_symbols(part: Part, tables: Tables) -> None:
+    plan, records = _plan_symbols(tables.symbol_outline, tables.outline), tables.records
+    names = records["name"][plan.global_records].view(_SHORT_NAME).tolist()
+    if 0 in b"".join(names):  # some are in the string table, or have other bytes after their NUL
+        offsets, table = tables.name_offsets[plan.globals], tables.strings
+        own = np.arange(len(table), len(table) + 9 * len(names), 9)
+        names = strings_at(table + np.array(names, "S9").tobytes(), np.where(offsets, offsets, own))
+    part.definitions = definitions = dict(zip(names, plan.global_list))  # noqa: B905
+    if len(definitions) != len(names):
         raise NotPlain
-    index = -1
-    for _ in range(sections.count(0)):
-        index = sections.index(0, index + 1)
-        if part.symbol_value.item(row_list[index]):  # a common symbol
+    part.symbol_section, part.symbol_type = plan.section, plan.types
+    part.symbol_value = values = records["value"][tables.symbol_outline.record].astype(_SIGNED)
+    for index in plan.undefined:
+        if values.item(row := plan.global_list[index]):  # a common symbol
             raise NotPlain
-        add_import(part, row_list[index], names[index], False)
-        del part.definitions[names[index]]
+        add_import(part, row, names[index], False)
+        del definitions[names[index]]
+
+
+def _add_relocations(part: Part, tables: Tables, plan: _SectionPlan, unloaded: list[int], unwind: list[int]) -> None:
+    (offset, symbol, types), counts = tables.relocations, tables.relocation_counts
+    if unloaded and np.count_nonzero(counts[unloaded]):
+        is_loaded = ~mask_of(np.array(unloaded), len(counts))
+        rows, counts = where(is_loaded.repeat(counts)), counts * is_loaded
+        offset, symbol, types = offset[rows], symbol[rows], types[rows]
+    fields = tables.start.repeat(counts)
+    fields += offset
+    part.relocations = plan.numbers.repeat(counts), offset, types, symbol, addends_at(tables.data, fields, types)
+    if unwind:
+        bounds = [0, *accumulate(counts.tolist())]
+        found = [function_rows(None, offset[bounds[row] : bounds[row + 1]]) + bounds[row] for row in unwind]
+        part.unwind = found[0] if len(found) == 1 else np.concatenate(found)

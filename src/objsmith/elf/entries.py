@@ -1,0 +1,175 @@
+"""Decode the entries of ELF's tables, for any number of tables at once: names, symbols and relocations.
+
+These check only what decoding needs, so `objsmith dump` can show a file that breaks the rules in `elf.tables`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, first_set, where
+from objsmith.columns.buffers import at_every_byte, join_ranges, join_records
+from objsmith.columns.strings import PADDING, Strings
+from objsmith.elf import constants as elf
+from objsmith.elf.contents import SymbolTable
+from objsmith.elf.headers import Headers, locate
+from objsmith.elf.outline import DAMAGED, EXTENDED, WORD_SIZE, section_numbers
+from objsmith.elf.records import RELA, SYMBOL
+from objsmith.errors import Diagnostic, FormatError
+
+# Names may share their bytes, so a small file could hold gigabytes of them.
+MAX_NAME_BYTES_PER_FILE_BYTE = 16
+NO_FIELD_SIZES = np.zeros(1, np.int64)  # for a machine whose relocation types we do not know
+# NumPy takes an array of no dimensions faster than a Python integer.
+_ONE, _RELA_SIZE = np.array(1), np.array(RELA.itemsize)
+_SIGNED, _BOOL = np.dtype(np.int64), np.dtype(np.bool_)
+
+
+class Names(NamedTuple):
+    """Where some names are: the first `counts[0]` in the string table at row `tables[0]`, and so on."""
+
+    tables: Ints
+    counts: Ints
+    offsets: Column
+    first_of_symbols: int  # the first of `tables` whose names are those of symbols, and not of sections
+
+    def kind(self, table: int) -> str:
+        """Tell what one of the tables names."""
+        return "section" if table < self.first_of_symbols else "symbol"
+
+
+def check_names(headers: Headers, names: Names) -> None:
+    """Check that names start and end inside their string tables."""
+    tables, counts, offsets, _ = names
+    sizes = headers.size[tables]
+    if (row := first_set(offsets >= sizes.repeat(counts))) != NONE:
+        table, number = locate(row, counts)
+        number += table < names.first_of_symbols  # the null section has no name
+        what = f"the name of {names.kind(table)} {number} starts at {offsets[row]:#x}, past the table's end"
+        raise headers.damage(tables[table], what)
+    last_bytes = headers.data[headers.position[tables] + sizes - _ONE].tobytes()
+    if rest := last_bytes.lstrip(b"\0"):
+        raise headers.damage(tables[-len(rest)], "the string table does not end with a NUL")
+
+
+def read_names(headers: Headers, names: Names) -> Strings:
+    """Return names that `check_names` has passed. They lie in a copy of the string tables, which has each one once."""
+    tables, counts, offsets, _ = names
+    rows = distinct(tables)
+    pool, bounds = join_ranges(headers.data, headers.position[rows], headers.size[rows], PADDING)
+    strings = Strings.terminated(pool, bounds[rows.searchsorted(tables)].repeat(counts) + offsets)
+    before = bounds_of(strings.length)[bounds_of(counts)]
+    total, limit = before[1:] - before[:-1], MAX_NAME_BYTES_PER_FILE_BYTE
+    if (table := first_set(total > limit * np.array(headers.sizes, np.int64)[headers.outline.file[tables]])) != NONE:
+        what = f"{names.kind(table)} names add up to {total[table]} bytes, over {limit} times the file's size"
+        raise headers.damage(tables[table], what)
+    return strings
+
+
+def count_entries(headers: Headers, rows: Ints, entry_sizes: Ints) -> Ints:
+    """Return how many entries each table at `rows` has."""
+    sizes = headers.size[rows]
+    counts, rest = np.divmod(sizes, entry_sizes)
+    headers.refuse(rest.astype(_BOOL), "size {} is no multiple of the entry size {}", sizes, entry_sizes, rows=rows)
+    return counts
+
+
+def section_names(headers: Headers) -> list[str]:
+    """Return the name of each row of the headers of any kind of file. A file need not name its sections."""
+    outline = headers.outline
+    has_names = outline.names_row != outline.bounds[:-1]
+    rows, tables = where(has_names[outline.file] & (outline.type != elf.SHT_NULL)), outline.names_row[has_names]
+    counts = np.bincount(outline.file[rows], minlength=len(has_names))[has_names]
+    names = np.full(len(outline.type), "", object)
+    names[rows] = _checked(headers, Names(tables, counts, headers.records["name"][rows], len(tables))).decoded()
+    result: list[str] = names.tolist()
+    return result
+
+
+def read_symbols(headers: Headers, tables: Ints) -> tuple[SymbolTable, Ints]:
+    """Return the symbols of SHT_SYMTAB or SHT_DYNSYM sections in any kind of file, and how many each one has."""
+    strings = headers.outline.linked(tables, "link", headers.refuse)
+    is_shared = (headers.size[strings].cumsum() > len(headers.data)) & (headers.outline.type[strings] == elf.SHT_STRTAB)
+    headers.refuse(is_shared, "too many symbol tables share it", rows=strings)
+    counts = count_entries(headers, tables, np.full(len(tables), SYMBOL.itemsize))
+    records = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
+    section = section_numbers(records)
+    if len(extended := where(section == EXTENDED)):
+        section[extended] = extended_indices(headers, tables, counts, extended)
+    names = _checked(headers, Names(strings, counts, records["name"], 0))
+    return SymbolTable(names, records["info"], records["other"], section, records["value"], records["size"]), counts
+
+
+def _checked(headers: Headers, names: Names) -> Strings:
+    headers.outline.check_string_tables(names.tables, headers.refuse)
+    headers.refuse(headers.size[names.tables] == 0, "it is used as a string table but is empty", rows=names.tables)
+    check_names(headers, names)
+    return read_names(headers, names)
+
+
+def extended_indices(headers: Headers, tables: Ints, counts: Ints, symbols: Ints) -> Column:
+    """Return the section indices of some symbols from the SHT_SYMTAB_SHNDX sections."""
+    outline = headers.outline
+    extensions = where(outline.type == elf.SHT_SYMTAB_SHNDX)
+    extension_of_row = np.zeros(len(outline.type), np.int64)
+    extension_of_row[outline.linked(extensions, "link", headers.refuse)] = extensions
+    bounds = bounds_of(counts)
+    table = bounds.searchsorted(symbols, "right") - 1
+    extension, wanted = extension_of_row[tables[table]], counts[table]
+    found = headers.size[extension] // WORD_SIZE * (extension > 0)
+    what = "{} symbols have {} extended section indices"
+    headers.refuse(found != wanted, what, wanted, found, rows=tables[table])
+    indices = at_every_byte(headers.data, "<u4")[headers.position[extension] + WORD_SIZE * (symbols - bounds[table])]
+    outline.follow(extension, indices, "a symbol", headers.refuse)
+    return indices
+
+
+class RelocationTables(NamedTuple):
+    """Where some tables of RELA records are, and what their entries must stay within. All is by table."""
+
+    position: Ints
+    counts: Ints
+    symbol_counts: Ints
+    patched_sizes: Ints | None  # None where offsets are addresses
+
+
+Relocations = tuple[Column, Ints, Ints, Ints]  # the entries of some tables, end to end: offset, type, symbol, addend
+
+
+def read_relocations(
+    data: Bytes, tables: RelocationTables, field_sizes: Ints, place: Callable[[int, int], str]
+) -> Relocations:
+    """Read and check relocations.
+
+    `field_sizes` is by relocation type, and ends with a 0 for all higher types. `place` names a table and an offset.
+    """
+    position, counts, symbol_counts, patched_sizes = tables
+    records = join_records(data, position, counts * _RELA_SIZE, RELA)
+    offset, types, symbol = records["offset"], records["type"].astype(_SIGNED), records["symbol"].astype(_SIGNED)
+    is_bad = symbol >= symbol_counts.repeat(counts)
+    if patched_sizes is not None:
+        room = patched_sizes.repeat(counts)
+        room -= field_sizes.take(types, mode="clip")
+        is_bad |= offset > room
+    if (row := first_set(is_bad)) != NONE:
+        table, _ = locate(row, counts)
+        what = f"a relocation names symbol {symbol[row]}, which does not exist"
+        if patched_sizes is not None and symbol[row] < symbol_counts[table]:
+            what = f"a relocation at {offset[row]:#x} lies past its section's end at {patched_sizes[table]:#x}"
+        raise FormatError(Diagnostic(place(table, int(offset[row])), what, DAMAGED))
+    return offset, types, symbol, records["addend"]
+
+
+def read_all_relocations(headers: Headers) -> tuple[Ints, Ints, Ints, Ints, Relocations]:
+    """Return the SHT_RELA sections of any kind of file: rows, counts, patched sections, symbol tables and entries."""
+    outline = headers.outline
+    rows = where(outline.type == elf.SHT_RELA)
+    patched, linked = outline.linked(rows, "info", headers.refuse), outline.linked(rows, "link", headers.refuse)
+    counts = count_entries(headers, rows, np.full(len(rows), RELA.itemsize))
+    # A program's relocations may have no symbol table, and then all name the null symbol.
+    is_table = (outline.type[linked] == elf.SHT_SYMTAB) | (outline.type[linked] == elf.SHT_DYNSYM)
+    symbol_counts = np.maximum(headers.size[linked] // SYMBOL.itemsize * is_table, 1)
+    tables = RelocationTables(headers.position[rows], counts, symbol_counts, None)
+    entries = read_relocations(headers.data, tables, NO_FIELD_SIZES, lambda table, _: headers.place(rows[table]))
+    return rows, counts, patched, linked, entries

@@ -1,0 +1,245 @@
+"""All that ELF's headers and symbols say apart from names, offsets, sizes and values, decoded and checked.
+
+That part is an object's *outline*: which sections it has, how they refer to each other, and where each symbol is.
+A JIT's objects have few different outlines, so those of small files are remembered.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from objsmith.columns.arrays import (
+    NONE,
+    Column,
+    Ints,
+    Mask,
+    bounds_of,
+    expand_ranges,
+    first_set,
+    is_among,
+    mask_of,
+    owners,
+    where,
+)
+from objsmith.columns.remember import Numbers, once_each, remembered
+from objsmith.elf import constants as elf
+from objsmith.elf.records import RELA, RESERVED_BASE, SECTION_HEADER, SYMBOL
+from objsmith.frozen import Frozen
+
+MAX_ALIGNMENT = 1 << 30
+DAMAGED = "the file is damaged: rebuild it"
+WORD_SIZE = 4  # of an entry of SHT_GROUP or SHT_SYMTAB_SHNDX
+EXTENDED = elf.SHN_XINDEX - RESERVED_BASE  # as a symbol's section: look in SHT_SYMTAB_SHNDX
+
+# By section type; the last flag stands for all higher types.
+_IS_TABLE = mask_of(
+    np.array([elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_REL, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX]),
+    elf.SHT_SYMTAB_SHNDX + 2,
+)
+_ENTRY_SIZES = np.array([RELA.itemsize, SYMBOL.itemsize, WORD_SIZE])
+
+
+class Refuse(Protocol):
+    """Raises for the first flagged item: a section, or one of those at `rows`."""
+
+    def __call__(self, is_bad: Mask, what: str, *values: Column, rows: Ints | None = None, hint: str = ...) -> None:
+        """The braces in `what` are filled with the item's `values`."""
+
+
+class RefuseSymbol(Protocol):
+    """Raises for the first flagged symbol."""
+
+    def __call__(self, is_bad: Mask, what: str, *values: Column) -> None:
+        """As in `Refuse`."""
+
+
+class Outline(Frozen):
+    """The outline of some files' section headers. A *row* is a header, counted through all the files."""
+
+    counts: Ints  # by file: its headers, the null one included
+    bounds: Ints  # file f has the rows bounds[f] to bounds[f + 1]
+    names_row: Ints  # by file: the row of its section-name table, or of its null header if it has none
+    null_rows: Ints  # the first row of each file that has any
+    records: Column  # SECTION_HEADER by row; do not read `name`, `offset` or `size` here
+    file: Ints  # by row
+    type: Column  # by row; an SHT_CREL section is decoded, and then looks like an SHT_RELA one
+    has_bytes: Column  # by row: 1 or 0, to multiply a size by
+    crel_rows: Ints
+
+    def follow(self, rows: Ints, indices: Column, field: str, refuse: Refuse) -> Ints:
+        """Turn section indices that the sections at `rows` hold into rows."""
+        file = self.file[rows]
+        refuse(indices >= self.counts[file], field + " names section {}, which does not exist", indices, rows=rows)
+        linked: Ints = self.bounds[file] + indices
+        return linked
+
+    def linked(self, rows: Ints, field: str, refuse: Refuse) -> Ints:
+        """Return the rows that the field "link" or "info" of some headers leads to."""
+        return self.follow(rows, self.records[field][rows], f"sh_{field}", refuse)
+
+    def symbol_tables(self, table_type: int, refuse: Refuse) -> Ints:
+        """Return the rows of the SHT_SYMTAB or the SHT_DYNSYM sections, of which a file has at most one."""
+        rows = where(self.type == table_type)
+        refuse(self.file[rows[1:]] == self.file[rows[:-1]], "it is a second symbol table", rows=rows[1:])
+        return rows
+
+    def check_string_tables(self, rows: Ints, refuse: Refuse) -> None:
+        """Check the type of the sections that names are taken from."""
+        refuse(self.type[rows] != elf.SHT_STRTAB, "it is used as a string table but is none", rows=rows)
+
+
+@remembered(SECTION_HEADER, ignoring=("name", "offset", "size"))
+def outline_of(records: Column, facts: tuple[Numbers, Numbers], refuse: Refuse) -> Outline:
+    """Return the outline of files of any kind, given each one's count of headers and the index of its names."""
+    counts, names_index = np.array(facts, np.int64)
+    bounds, types = bounds_of(counts), records["type"].copy()
+    types[null_rows := bounds[:-1][counts > 0]] = elf.SHT_NULL
+    is_used, align = types != elf.SHT_NULL, records["addralign"].copy()
+    refuse(
+        is_bad_alignment(align) & is_used, f"alignment {{:#x}} is not a power of two up to {MAX_ALIGNMENT:#x}", align
+    )
+    types[crel_rows := where(types == elf.SHT_CREL)] = elf.SHT_RELA
+    has_bytes = (is_used & (types != elf.SHT_NOBITS)).astype(np.uint64)
+    names_row = bounds[:-1] + names_index
+    return Outline(counts, bounds, names_row, null_rows, records, owners(counts), types, has_bytes, crel_rows)
+
+
+def is_bad_alignment(align: Column) -> Mask:
+    """Flag the values that are neither 0 nor a power of two up to the limit."""
+    is_bad: Mask = (align & (align - align.dtype.type(1)) != 0) | (align.view(np.uint64) > MAX_ALIGNMENT)
+    return is_bad
+
+
+class Roles(Frozen):
+    """What each section of some objects is for. All but the counts and sizes are rows."""
+
+    used: Ints  # all but the null headers
+    used_counts: Ints  # for each file that has sections
+    name_tables: Ints  # those files' tables of section names, and then each symbol table's string table
+    contents: Ints  # the sections of code or data, which are none of the tables below
+    string_tables: Ints  # of symbols, and then of section names only
+    symbol_tables: Ints
+    symbol_strings: Ints  # by symbol table, as are the next two
+    section_counts: Numbers
+    local_counts: Numbers
+    relocation_tables: Ints
+    patched: Ints  # by relocation table
+    groups: Ints
+    ordered: Ints  # the sections with SHF_LINK_ORDER that name another
+    ordered_by: Ints
+    compressed: Ints  # the sections with SHF_COMPRESSED
+    unloaded: Ints  # the other sections with bytes that are not loaded, such as debug information
+    patches_unloaded: bool
+    tables: Ints  # the relocation tables, the symbol tables and the groups, in that order
+    entry_sizes: Ints  # by each of those
+    symbols_of_relocations: Ints  # by relocation table: the place of its symbol table among `symbol_tables`
+    symbols_of_groups: Ints
+
+
+@once_each
+def roles_of(outline: Outline, refuse: Refuse) -> Roles:
+    """Check that the sections of relocatable objects refer to each other as they must."""
+    types, records = outline.type, outline.records
+    symbol_tables, used = outline.symbol_tables(elf.SHT_SYMTAB, refuse), where(types != elf.SHT_NULL)
+    symbol_strings, has_sections = outline.linked(symbol_tables, "link", refuse), outline.counts > 1
+    name_tables = outline.names_row[has_sections]
+    string_tables = np.concatenate([symbol_strings, name_tables[~is_among(name_tables, symbol_strings)]])
+    outline.check_string_tables(string_tables, refuse)
+    has_contents = ~_IS_TABLE.take(types, mode="clip")
+    has_contents[string_tables] = False
+    contents = where(has_contents)
+    relocation_tables, patched = _relocation_tables(outline, has_contents, refuse)
+    groups = where(types == elf.SHT_GROUP)
+    tables = np.concatenate([relocation_tables, symbol_tables, groups])
+    table_of_row = np.full(len(types), NONE)
+    table_of_row[symbol_tables] = np.arange(len(symbol_tables))
+
+    def symbols_of(rows: Ints) -> Ints:
+        table = table_of_row[outline.linked(rows, "link", refuse)]
+        refuse(table == NONE, "sh_link does not name the symbol table", rows=rows)
+        return table
+
+    flags = records["flags"][contents]
+    ordered = contents[flags & elf.SHF_LINK_ORDER != 0]
+    ordered, compressed = ordered[records["link"][ordered] != 0], contents[flags & elf.SHF_COMPRESSED != 0]
+    is_bad = (types[compressed] == elf.SHT_NOBITS) | (records["flags"][compressed] & elf.SHF_ALLOC != 0)
+    refuse(is_bad, "it claims to be compressed, but is allocated or has no bytes", rows=compressed)
+    return Roles(
+        used=used,
+        name_tables=np.concatenate([name_tables, symbol_strings]),
+        used_counts=np.bincount(outline.file[used], minlength=len(has_sections))[has_sections],
+        contents=contents,
+        string_tables=string_tables,
+        symbol_tables=symbol_tables,
+        symbol_strings=symbol_strings,
+        section_counts=tuple(outline.counts[outline.file[symbol_tables]].tolist()),
+        local_counts=tuple(records["info"][symbol_tables].tolist()),
+        relocation_tables=relocation_tables,
+        patched=patched,
+        groups=groups,
+        ordered=ordered,
+        ordered_by=outline.linked(ordered, "link", refuse),
+        compressed=compressed,
+        unloaded=contents[(flags & (elf.SHF_ALLOC | elf.SHF_COMPRESSED) == 0) & (types[contents] != elf.SHT_NOBITS)],
+        patches_unloaded=not np.bitwise_and.reduce(records["flags"][patched]) & elf.SHF_ALLOC,
+        tables=tables,
+        entry_sizes=_ENTRY_SIZES.repeat([len(relocation_tables), len(symbol_tables), len(groups)]),
+        symbols_of_relocations=symbols_of(relocation_tables),
+        symbols_of_groups=symbols_of(groups),
+    )
+
+
+def _relocation_tables(outline: Outline, has_contents: Mask, refuse: Refuse) -> tuple[Ints, Ints]:
+    """Return the SHT_RELA sections, and the sections that they patch."""
+    types = outline.type
+    if len(rows := where(types == elf.SHT_REL)):
+        # LLVM lists a call graph this way, in a section that no output gets.
+        is_needed = types[outline.linked(rows, "info", refuse)] != elf.SHT_LLVM_CALL_GRAPH_PROFILE
+        what = "relocations in SHT_REL form are not supported"
+        refuse(is_needed, what, rows=rows, hint="have the assembler write SHT_RELA")
+    rows = where(types == elf.SHT_RELA)
+    patched = outline.linked(rows, "info", refuse)
+    is_empty = ~has_contents[patched] | (types[patched] == elf.SHT_NOBITS)
+    refuse(is_empty, "it relocates section {}, which holds no code or data", outline.records["info"][rows], rows=rows)
+    table_of_row = np.empty(len(types), np.int64)
+    table_of_row[patched] = rows
+    refuse(table_of_row[patched] != rows, "its section has a second relocation table", rows=rows)
+    return rows, patched
+
+
+class SymbolOutline(Frozen):
+    """The outline of some objects' symbol tables. A row is a symbol, counted through all the tables."""
+
+    info: Column  # binding << 4 | type
+    other: Column
+    section: Ints  # as `section_numbers` gives it
+    extended: Ints  # the rows whose section is EXTENDED
+    commons: Ints  # the rows whose section is SHN_COMMON, or one that an ABI reserves for other common symbols
+
+
+@remembered(SYMBOL, ignoring=("name", "value", "size"))
+def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers, Numbers], refuse: RefuseSymbol) -> SymbolOutline:
+    """Check symbol tables, given each one's count of symbols, of its file's sections, and of local symbols."""
+    counts, section_counts, local_counts = np.array(facts, np.int64)
+    firsts, info, section = bounds_of(counts)[:-1], records["info"].copy(), section_numbers(records)
+    refuse(section >= section_counts.repeat(counts), "is in section {}, which does not exist", section)
+    binding, local_counts = info >> 4, np.minimum(np.maximum(local_counts, 1), counts)
+    refuse((binding > elf.STB_WEAK) & (binding != elf.STB_GNU_UNIQUE), "has the unknown binding {}", binding)
+    is_local = mask_of(expand_ranges(firsts, local_counts), len(info))
+    if first_set(is_bad := (binding == elf.STB_LOCAL) != is_local) != NONE:
+        refuse(is_bad, "has binding {}, but the local symbols are the first {}", binding, local_counts.repeat(counts))
+    reserved = where(section < 0)
+    index = section[reserved] + RESERVED_BASE
+    is_common = (index == elf.SHN_COMMON) | (index <= elf.SHN_HIOS)
+    is_bad = np.where(is_common, is_local[reserved], (index != elf.SHN_ABS) & (index != elf.SHN_XINDEX))
+    what = "has the section index {:#x}, which is unknown or only for global symbols"
+    refuse(mask_of(reserved[is_bad], len(info)), what, records["shndx"])
+    extended, commons = reserved[index == elf.SHN_XINDEX], reserved[is_common]
+    return SymbolOutline(info, records["other"].copy(), section, extended, commons)
+
+
+def section_numbers(symbols: Column) -> Ints:
+    """Return each symbol's section as an index in its file; a reserved index less RESERVED_BASE, so it is negative."""
+    section: Ints = symbols["shndx"].astype(np.int64)
+    section[where(section >= elf.SHN_LORESERVE)] -= RESERVED_BASE
+    return section
