@@ -9,7 +9,7 @@ from objsmith.driver.guessing import target_of
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import StrPath
 from objsmith.linker.model.options import Input
-from objsmith.runtime.search import starts_shared
+from objsmith.runtime.peek import starts_shared
 from objsmith.sources import Linkable, as_list, contents_of, name_of
 from objsmith.targets.model import Target
 

@@ -10,15 +10,14 @@ from objsmith.columns.arrays import Bytes, where
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive, read_archive
 from objsmith.elf.headers import headers_of_file
+from objsmith.elf.identify import kind_of
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.input.peek import guess_target, thin_members
 from objsmith.linker.model.options import Input
 from objsmith.linking.disk.input_files import HEAD_SIZE, Source
 from objsmith.linking.disk.mapping import opened
-from objsmith.runtime.search import read_start
+from objsmith.runtime.peek import read_start
 from objsmith.targets.model import Target
-
-_TYPE_AND_MACHINE = slice(16, 20)
 
 
 def target_of(inputs: Sequence[Input]) -> Target:
@@ -46,10 +45,8 @@ def refuse_unknown_convention(inputs: Sequence[Input], target: Target) -> None:
     """
     if target.architecture != targets.by_name("windows_x86_64").architecture:
         return
-    wanted = elf.ET_REL.to_bytes(2, "little") + target.machine.to_bytes(2, "little")
     for name, data in (found for item in inputs for found in _objects_in(item)):
-        head = data[:HEAD_SIZE].tobytes()
-        if head.startswith(elf.MAGIC) and head[_TYPE_AND_MACHINE] == wanted and not _is_our_layout(name, data):
+        if kind_of(data.data) == (elf.ET_REL, target.machine) and not _is_our_layout(name, data):
             what = "an x86-64 ELF object made on Windows may use either system's calling convention"
             hint = (
                 'for Windows, have llvmlite emit COFF: create_target_machine(codemodel="small");'

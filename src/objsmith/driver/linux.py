@@ -22,8 +22,8 @@ from objsmith.linking.globs import is_glob
 from objsmith.linking.linked import Linked
 from objsmith.linking.memo import Runner
 from objsmith.runtime import glibc
+from objsmith.runtime.peek import starts_shared
 from objsmith.runtime.python_api import is_python_api
-from objsmith.runtime.search import starts_shared
 from objsmith.runtime.stored import LABEL_OF_KIND, has_stored_code, stored_archive
 from objsmith.targets.model import Target
 

@@ -12,7 +12,7 @@ from objsmith.frozen import replace
 from objsmith.linker.input.search import default_folders
 from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.runtime.glibc import LIBC
-from objsmith.runtime.search import is_shared
+from objsmith.runtime.peek import is_shared
 
 
 def with_run_path(options: LinkOptions, request: LinkRequest) -> LinkOptions:

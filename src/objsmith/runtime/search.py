@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from objsmith.elf import constants as elf
-from objsmith.elf.records import FILE_HEADER
+from objsmith.elf.identify import kind_of
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
+from objsmith.runtime.peek import is_shared as is_shared
+from objsmith.runtime.peek import read_start
+from objsmith.runtime.peek import starts_shared as starts_shared
 from objsmith.targets.model import Target
 
 _MAX_STEPS = 256  # links may form a cycle
 _VERSIONED = re.compile(r"(.+\.so)((?:\.[0-9]+)+)")
-_TYPE, _MACHINE = slice(16, 18), slice(18, 20)
 
 
 class Search(Frozen):
@@ -62,8 +64,7 @@ class Search(Frozen):
         head = read_start(path)
         if head is None or not head.startswith(elf.MAGIC):
             return None if head is None else path
-        is_ours = head[4:6] == b"\2\1" and int.from_bytes(head[_MACHINE], "little") == self.target.machine
-        return path if is_ours else None
+        return path if kind_of(head)[1] == self.target.machine else None
 
     def _candidates(self, name: str, static: bool) -> Iterator[str]:
         for folder in self.folders:
@@ -71,16 +72,6 @@ class Search(Frozen):
             yield from [f"{stem}.a"] if static else [f"{stem}.so", f"{stem}.a"]
             for version in () if static else _versions(folder).get(f"lib{name}.so", ()):
                 yield f"{stem}.so{version}"
-
-
-def is_shared(path: str) -> bool:
-    """Tell whether a file is a shared library."""
-    return starts_shared(read_start(path) or b"")
-
-
-def starts_shared(head: bytes) -> bool:
-    """Tell whether these are the first bytes of a shared library."""
-    return head.startswith(elf.MAGIC) and int.from_bytes(head[_TYPE], "little") == elf.ET_DYN
 
 
 def system_search(target: Target, root: str = "") -> Search:
@@ -99,17 +90,6 @@ def gcc_folder(target: Target, root: str) -> str | None:
     folders = map(os.path.dirname, glob(f"{escape(root)}/usr/lib*/gcc*/*/*/libgcc.a"))
     ours = [folder for folder in folders if triple.fullmatch(os.path.basename(os.path.dirname(folder)))]
     return max(ours, key=lambda folder: (_numbers(os.path.basename(folder)), folder), default=None)
-
-
-def read_start(path: str, size: int = FILE_HEADER.itemsize) -> bytes | None:
-    """Return the first bytes of a regular file, or None if there is none at `path`."""
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb", buffering=0) as file:
-                return file.read(size)
-    except OSError:
-        return b""  # the linker will say why it cannot be read
-    return None
 
 
 def _follow(path: str, root: str) -> str:
