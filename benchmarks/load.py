@@ -1,10 +1,12 @@
 """`load()` against llvmlite's JITs, and a call through a module against bare ctypes.
 
-Each function is new to the process, and stays loaded, as in a JIT.
+Each function is new to the process, and stays loaded, as in a JIT. Ready objects of one function vary in their size,
+symbols and relocations.
 Under Windows, run: python -m benchmarks.load
 """
 
 import ctypes
+import random
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -32,6 +34,19 @@ define i32 @f{number}() uwtable {{
   %sum = add i32 %length, {number}
   ret i32 %sum
 }}"""
+# Alone in its object, a function also has a random size, and calls a random choice of these with strings of its own.
+_CALLEES = ("atoi", "atol", "atoll")
+_VARIED_IR = """
+declare i32 @strlen(ptr)
+@text = private constant [6 x i8] c"hello\\00"
+{globals}
+define i32 @f{number}() uwtable {{
+  %slot = alloca i32
+  {body}
+  %length = call i32 @strlen(ptr @text) nobuiltin
+  %sum = add i32 %length, {number}
+  ret i32 %sum
+}}"""
 # sub $40, %rsp; lea text(%rip), the first argument's register; call strlen; add $number, %eax; add $40, %rsp; ret
 _BEFORE = bytes.fromhex(f"4883ec28 488d{'0d' if _IS_WINDOWS else '3d'}00000000 e800000000 05")
 _AFTER = bytes.fromhex("4883c428 c3")
@@ -42,7 +57,8 @@ def cases(work: Path, size: str) -> Iterator[Case]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     if _IS_WINDOWS:
-        llvm.add_symbol("strlen", ctypes.cast(ctypes.cdll.ucrtbase.strlen, ctypes.c_void_p).value)
+        for name in "strlen", *_CALLEES:
+            llvm.add_symbol(name, ctypes.cast(ctypes.cdll.ucrtbase[name], ctypes.c_void_p).value)
     if size == "small":
         yield _ready_case(1, 0.33)
         yield _writing_case()
@@ -72,6 +88,15 @@ def _written(numbers: list[int]) -> ObjectWriter:
 
 def _ir(numbers: list[int]) -> str:
     return "declare i32 @strlen(ptr)" + "".join(_FUNCTION_IR.format(number=number) for number in numbers)
+
+
+def _varied_ir(number: int) -> str:
+    rng = random.Random(number)
+    callees = rng.sample(_CALLEES, rng.choice([0, 0, 0, 1, 1, 2]))
+    texts = [f'@{name}.text = private constant [2 x i8] c"1\\00"\ndeclare i32 @{name}(ptr)' for name in callees]
+    body = [f"call i32 @{name}(ptr @{name}.text) nobuiltin" for name in callees]
+    body += [f"store volatile i32 {value}, ptr %slot" for value in range(rng.randrange(100))]
+    return _VARIED_IR.format(number=number, globals="\n".join(texts), body="\n".join(body))
 
 
 def _expect(value: object, expected: object) -> None:
@@ -108,7 +133,8 @@ def _ready_case(function_count: int, target: float) -> Case:
     engine, machine = _engine(), _machine()
 
     def compiled(numbers: list[int]) -> bytes:
-        return bytes(machine.emit_object(llvm.parse_assembly(_ir(numbers))))
+        text = _varied_ir(*numbers) if function_count == 1 else _ir(numbers)
+        return bytes(machine.emit_object(llvm.parse_assembly(text)))
 
     def mcjit(data: bytes, name: str) -> int:
         engine.add_object_file(llvm.ObjectFileRef.from_data(data))

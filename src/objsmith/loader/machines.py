@@ -18,6 +18,7 @@ CALLEE = 2  # an address to branch to: an import's is that of its stub
 SLOT = 3  # the address of a GOT slot that holds its address
 ORIGIN = 4  # what some fields count from: the first slot, or in COFF the arena's first byte
 VALUE_COUNT = 5
+UNSUPPORTED = 6  # in place of one of those: the placer cannot apply the relocation
 
 STUB_SIZE = 16
 _VALUE_OF_OPERAND = {
@@ -27,7 +28,6 @@ _VALUE_OF_OPERAND = {
     Operand.GOT_SLOT: SLOT,
     Operand.GOT_BASE: ORIGIN,
 }
-_UNSUPPORTED = 1 << 62  # as a field's size, it fits no section
 
 
 class Machine(NamedTuple):
@@ -38,7 +38,6 @@ class Machine(NamedTuple):
     has_got: bool
     origin_name: bytes  # the symbol that stands for the ORIGIN value
     value_of_type: Column  # the last entry of each table stands for all unknown types
-    field_size_of_type: Column
     form_of_type: Column  # the first type that is evaluated and stored alike; fewer types are applied faster
     jump: bytes  # to the address in the 8 bytes after it
     do_nothing: bytes  # a whole function, of the same size
@@ -77,16 +76,15 @@ def host_machine() -> Machine:
     """Return the machine that this process runs on."""
     target = host_target()
     count = max(target.reloc_by_number) + 2
-    values, sizes = np.zeros(count, np.uint8), np.full(count, _UNSUPPORTED)
-    forms = np.zeros(count, np.uint16)
+    values, forms = np.full(count, UNSUPPORTED), np.zeros(count, np.uint16)
     first_of_form: dict[object, int] = {}
     for reloc in target.relocations:
         forms[reloc.number] = first_of_form.setdefault((reloc.base, reloc.field, reloc.fits, reloc.align), reloc.number)
         if reloc.operand in _VALUE_OF_OPERAND:
-            values[reloc.number], sizes[reloc.number] = _value(reloc), reloc.field.size
+            values[reloc.number] = _value(reloc)
     has_got, code = target.platform.format == "elf", _CODE_OF_ARCHITECTURE[target.architecture]
     origin_name = b"_GLOBAL_OFFSET_TABLE_" if has_got else b"__ImageBase"
-    return Machine(target, target.reloc_by_number, has_got, origin_name, values, sizes, forms, **code)
+    return Machine(target, target.reloc_by_number, has_got, origin_name, values, forms, **code)
 
 
 def _value(reloc: RelocType) -> int:

@@ -2,7 +2,7 @@
 
 A module is up to three blocks of an arena:
 
-    code        a stub for each import, then the sections of code
+    code        a stub for each import of each part, then the sections of code
     constants   GOT slots and read-only sections, unwind records among them
     data        writable sections
 
@@ -14,14 +14,14 @@ from operator import itemgetter
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, distinct, where
+from objsmith.columns.arrays import Column, Ints, distinct, first_set, where
 from objsmith.linking.relocate import relocate
 from objsmith.loader.arena import Arena
 from objsmith.loader.binding import Binder
 from objsmith.loader.explain import out_of_reach, unusable_relocation
 from objsmith.loader.image import Exports
 from objsmith.loader.imports import bind_imports
-from objsmith.loader.machines import CALLEE, NEARBY, ORIGIN, SLOT, STUB_SIZE, VALUE_COUNT, Machine
+from objsmith.loader.machines import CALLEE, NEARBY, ORIGIN, SLOT, STUB_SIZE, UNSUPPORTED, VALUE_COUNT, Machine
 from objsmith.loader.part import CODE, CONSTANTS, Calls, CannotPlace, Part, Relocations
 
 _POINTER = 8
@@ -31,21 +31,28 @@ _VALUE_COUNT = np.array(VALUE_COUNT)  # as an array, it widens the column that i
 def place(parts: list[Part], binder: Binder, machine: Machine) -> "list[PlacedPart]":
     """Place a module as the binder's image. The binder may add parts of its own."""
     bind_imports(parts, binder, machine.origin_name)
-    sizes, alignments = [0, 0, 0], [STUB_SIZE, _POINTER, 1]
+    stub_bytes = 0
+    for part in parts:
+        stub_bytes += STUB_SIZE * len(part.imports)
+    sizes, alignments = [stub_bytes, 0, 0], [STUB_SIZE, _POINTER, 1]
     placed = [PlacedPart(part, machine, sizes, alignments) for part in parts]
     sizes[CODE] += 1  # so that even an empty function at the end lies inside the block
-    image = binder.image
-    arena = binder.arena_type.with_room(sizes, alignments)
+    image, arena = binder.image, binder.arena_for(sizes, alignments)
     try:
         starts = arena.allocate(image.memory, sizes, alignments)
-        for part in placed:
-            part.copy(arena, starts)
-        exports = placed[0].exports if len(placed) == 1 else Exports.joined([part.exports for part in placed])
-        origin = starts[CONSTANTS] if machine.has_got else arena.base
-        functions = [part.link(arena, starts, origin, exports, binder) for part in placed]
+        for one in placed:
+            one.copy(arena, starts)
+        exports = placed[0].exports if len(placed) == 1 else Exports.joined([one.exports for one in placed])
+        origin, stub, functions = starts[CONSTANTS] if machine.has_got else arena.base, starts[CODE], []
+        for one in placed:
+            if columns := one.link(arena, stub, starts[CONSTANTS], origin, exports, binder):
+                functions.append(columns)
+            stub += STUB_SIZE * len(one.part.imports)
         code = range(starts[CODE], starts[CODE] + sizes[CODE])
         binder.check_code(arena, code)
-        if functions := [columns for columns in functions if columns]:
+        if stub_bytes:
+            arena.add_stubs(starts[CODE], stub_bytes)
+        if functions:
             joined = functions[0] if len(functions) == 1 else map(np.concatenate, zip(*functions, strict=True))
             arena.add_unwind(image.memory, code, *joined)
     finally:
@@ -86,12 +93,11 @@ class PlacedPart:
     def __init__(self, part: Part, machine: Machine, sizes: list[int], alignments: list[int]) -> None:
         """Add a part to the end of the module's blocks, whose sizes and alignments grow."""
         self.part, self._machine = part, machine
-        self._stubs = sizes[CODE] + -sizes[CODE] % STUB_SIZE
-        sizes[CODE] = self._stubs + STUB_SIZE * len(part.imports)
         if part.relocations:
-            self._types = part.relocations[2].astype(np.intp)
-            self._wanted = machine.value_of_type.take(self._types, mode="clip")  # which of its symbol's values
+            self._wanted = machine.value_of_type.take(part.relocations[2], mode="clip")  # which of its symbol's values
             self._all_wanted = self._wanted.tobytes()
+            if UNSUPPORTED in self._all_wanted:
+                raise unusable_relocation(part, first_set(self._wanted == UNSUPPORTED), machine)
             if SLOT in self._all_wanted:
                 self._lay_out_slots(part.relocations, sizes)
         self._offsets: list[int] = []
@@ -110,10 +116,8 @@ class PlacedPart:
         """Copy the sections into the blocks at `starts`, and give the symbols their addresses."""
         part, memory, base = self.part, arena.bytes, arena.base
         self.addresses = addresses = [0] * (part.section_count + 1)
-        self._sizes = sizes = addresses.copy()
         for (number, region, _, size, contents), offset in zip(part.sections, self._offsets):  # noqa: B905
             addresses[number] = address = starts[region] + offset
-            sizes[number] = size
             if contents:
                 memory[address - base : address - base + size] = contents
         self._address_of_section = np.array(addresses)
@@ -121,7 +125,7 @@ class PlacedPart:
         self.exports = Exports(part.definitions, self._address_of_symbol, part.symbol_type)
 
     def link(
-        self, arena: Arena, starts: list[int], origin: int, own: Exports, binder: Binder
+        self, arena: Arena, stub: int, constants: int, origin: int, own: Exports, binder: Binder
     ) -> tuple[Ints, Ints] | None:
         """Write the stubs and slots, and relocate. Return the targets and offsets of the relocations in `unwind`."""
         part, machine = self.part, self._machine
@@ -129,31 +133,23 @@ class PlacedPart:
             return None
         values = self._address_of_symbol.repeat(VALUE_COUNT)
         if part.imports:
-            self._write_stubs(arena, starts[CODE] + self._stubs, values.data, origin, own, binder)
+            self._write_stubs(arena, stub, values.data, origin, own, binder)
         if ORIGIN in self._all_wanted:
             values[ORIGIN::VALUE_COUNT] = origin
-        section, offset, _, symbol, addend = part.relocations
+        if self._slot_symbols is not None:
+            self._write_slots(arena, constants + self._slots, self._slot_symbols, values)
+        section, offset, types, symbol, addend = part.relocations
         # The columns are changed in place, since fresh memory costs more than the arithmetic.
-        room = np.array(self._sizes).take(section)
-        room -= machine.field_size_of_type.take(self._types, mode="clip")
-        if 1 in (is_bad := offset > room).tobytes():
-            raise unusable_relocation(part, int(is_bad.argmax()), machine)
-        rows = np.multiply(symbol, _VALUE_COUNT, room)
+        rows = symbol * _VALUE_COUNT
         rows += self._wanted
-        try:
-            if self._slot_symbols is not None:
-                self._write_slots(arena, starts[CONSTANTS] + self._slots, self._slot_symbols, values)
-            targets = values.take(rows)
-        except IndexError:
-            raise CannotPlace.because(part.label, "a relocation names a symbol that does not exist") from None
+        targets, offsets = values[rows], (self._address_of_section - arena.base)[section]
         targets += addend
-        offsets = (self._address_of_section - arena.base).take(section, out=rows, mode="clip")
-        np.add(offsets, offset, offsets, dtype=np.int64, casting="unsafe")
-        forms = machine.form_of_type.take(self._types)
+        offsets += offset
+        forms = machine.form_of_type[types]
         for row, _ in relocate(arena.array, arena.base, machine.relocations, forms, offsets, targets, origin):
             raise out_of_reach(part, row, machine)
         unwind = part.unwind
-        return (targets.take(unwind), offsets.take(unwind)) if unwind is not None and len(unwind) else None
+        return (targets[unwind], offsets[unwind]) if unwind is not None and len(unwind) else None
 
     def _lay_out_slots(self, relocations: Relocations, sizes: list[int]) -> None:
         _, _, _, symbol, addend = relocations

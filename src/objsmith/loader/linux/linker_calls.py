@@ -34,7 +34,7 @@ def as_one_object(files: list[File], label: str) -> tuple[list[Input], memoryvie
         what = f"the code is for {target.name}, but this process runs on {host.name}"
         raise LoadError(Diagnostic(label, what, f"write it for {host.name}, or link() it and run it under an emulator"))
     if len(files) == 1 and (data := files[0].contents()) and is_object(bytes(data[:64])):
-        return inputs, memoryview(bytearray(data)), read_elf(bytes(data), label)
+        return inputs, memoryview(bytearray(data)), read_elf(bytes(data), label, host.field_sizes)
     data = memoryview(link(inputs, kind="relocatable", define_common=True))
     return inputs, data, read_elf(bytes(data), label)
 
