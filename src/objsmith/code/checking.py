@@ -6,9 +6,10 @@ still holds. So a rule is judged by what it would yield, and is wrong only where
 
 from collections.abc import Container, Iterator, Sequence
 from functools import cache, lru_cache, partial
+from itertools import repeat
 from typing import NamedTuple
 
-from objsmith.code.deriving import SAME, describe, style_of
+from objsmith.code.deriving import SAME, describe, style_of, style_with
 from objsmith.code.expressions import Expression, parse_expression
 from objsmith.code.forms import CALLS, IS_CODE, RETURNS, written_registers
 from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
@@ -38,10 +39,12 @@ class Mismatch(NamedTuple):
 
 
 @lru_cache(CACHE_SIZE)
-def _compare(interpreter: Interpreter, frame: Frame, given: Given) -> list[tuple[int, int]]:
+def _compare(interpreter: Interpreter, frame: Frame | None, given: Given) -> list[tuple[int, int]]:
     """Return what each mismatch takes to be proof, and its register; the surest comes first."""
     names, forms = interpreter.names, interpreter.forms
     rules = given.state.registers
+    if frame is None:
+        return []
     if rules.get(names[forms.return_address], SAME).kind == "undefined" or names[interpreter.stack_pointer] in rules:
         return []  # the rows end the stack here, or describe another one
     return sorted(_mismatches(interpreter, frame, given), key=lambda found: found[0])
@@ -100,11 +103,7 @@ def _mismatches(interpreter: Interpreter, frame: Frame, given: Given) -> Iterato
 
 def may_disagree(inference: Inference, rules: list[Given]) -> bool:
     """Tell whether any rule is not seen to be right."""
-    interpreter, frames = inference.graph.interpreter, inference.frames
-    for node, given in zip(inference.graph.outline.node, rules, strict=True):
-        if node in frames and _compare(interpreter, frames[node], given):
-            return True
-    return False
+    return any(map(_compare, repeat(inference.graph.interpreter), inference.frame_of_step, rules))
 
 
 def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
@@ -252,8 +251,8 @@ def _explain(inference: Inference, given: Given, step: int, register: int) -> Mi
     style = style_of(inference)
     if register == _THE_CFA:
         base = _number(interpreter, state.cfa.register)
-        needed = describe(interpreter, frame, style._replace(bases=(base, *style.bases))).cfa
+        needed = describe(frame, style_with(interpreter, (base, *style.bases), style.saved)).cfa
         return Mismatch(step, "cfa", str(state.cfa), str(needed))
     name, preserved = interpreter.names[register], interpreter.forms.preserved
-    needed = describe(interpreter, frame, style).registers[preserved.index(register)] if register in preserved else SAME
+    needed = describe(frame, style).registers[preserved.index(register)] if register in preserved else SAME
     return Mismatch(step, name, str(state.registers.get(name, SAME)), str(needed))

@@ -1,8 +1,10 @@
 """Turn the frames of a function into unwind rows."""
 
-from functools import lru_cache
-from operator import itemgetter
-from typing import NamedTuple
+from array import array
+from functools import lru_cache, reduce
+from itertools import repeat
+from operator import attrgetter, or_
+from typing import cast
 from weakref import WeakValueDictionary
 
 from objsmith.code.expressions import Expression
@@ -18,11 +20,31 @@ from objsmith.targets.instructions import Key
 SAME = Rule("same_value")
 
 
-class Style(NamedTuple):
-    """The choices between equally true rules, which hold for a whole function."""
+OP_SIZE = 8  # operations are packed as int64
 
-    bases: tuple[int, ...]  # the registers to count from where they can be, before the stack pointer
-    saved: frozenset[int]  # the registers whose slot is named from the save on, and not only once they change
+
+def _packed(*ops: int) -> bytes:
+    return array("q", ops).tobytes()
+
+
+@lru_cache(CACHE_SIZE)
+def _repeated(number: int, size: int) -> bytes:
+    return _packed(number) * (size // OP_SIZE)
+
+
+_REMEMBER, _RESTORE = _packed(cfi.remember_state()), _packed(cfi.restore_state())
+
+
+class Style:
+    """The choices between equally true rules, which hold for a whole function. Get one from `style_with`."""
+
+    def __init__(self, interpreter: Interpreter, bases: tuple[int, ...], saved: int) -> None:
+        self.interpreter = interpreter
+        self.bases = bases  # the registers to count from where they can be, before the stack pointer
+        self.saved = saved  # a bit for each register whose slot is named from the save on, not only once it changes
+
+
+style_with = lru_cache(maxsize=1024)(Style)
 
 
 class Description:
@@ -37,34 +59,33 @@ class Description:
 
 _descriptions: WeakValueDictionary[object, Description] = WeakValueDictionary()
 _rule = lru_cache(maxsize=1024)(Rule)
+_has_frame_pointer, _changed_saves = attrgetter("has_frame_pointer"), attrgetter("changed_saves")
 
 
 def style_of(inference: Inference) -> Style:
     """Choose how to describe a function's frames."""
-    graph, interpreter, frames = inference.graph, inference.graph.interpreter, set(inference.frames.values())
-    frame_pointer = interpreter.forms.machine.frame_pointer
-    bases = graph.bases
-    if frame_pointer not in bases and any(frame.has_frame_pointer for frame in frames):
+    graph, frames = inference.graph, inference.frames.values()
+    bases, frame_pointer = graph.bases, graph.interpreter.forms.machine.frame_pointer
+    if frame_pointer not in bases and any(map(_has_frame_pointer, frames)):
         bases = (frame_pointer, *bases)
     # A register that is pushed and neither changed nor popped only makes room, and its slot may be overwritten.
-    saved = set(graph.loaded)
-    for frame in frames:
-        if not saved.issuperset(frame.saved):
-            saved.update(one for one in frame.saved if frame.values.get(one) != entry_value(one))
-    if graph.all_traits & LEAVES:  # the code that it jumps to with its frame, such as a cold part, may change them all
-        saved.update(*[frame.saved for node, frame in inference.frames.items() if graph.traits[node] & LEAVES])
-    return Style(bases, frozenset(saved))
+    saved = reduce(or_, set(map(_changed_saves, frames)), graph.loaded)
+    for step in graph.exit_steps:  # the code that it jumps to with its frame, such as a cold part, may change them all
+        for register in frame.saved if (frame := inference.frame_of_step[step]) else ():
+            saved |= 1 << register
+    return style_with(graph.interpreter, bases, saved)
 
 
 @lru_cache(CACHE_SIZE)
-def describe(interpreter: Interpreter, frame: Frame, style: Style) -> Description:
+def describe(frame: Frame, style: Style) -> Description:
     """Return rules for a frame. Those that it has lost are "undefined"."""
+    interpreter = style.interpreter
     preferred = (*style.bases, interpreter.stack_pointer)
     cfa = _cfa_rule(interpreter, frame, preferred)
     rules, needs_full_outline = [], cfa.kind != "def_cfa"
     for register, value in interpreter.entry_values:
         slot = frame.saved.get(register)
-        if frame.values.get(register) == value and (slot is None or register not in style.saved):
+        if frame.values.get(register) == value and (slot is None or not style.saved >> register & 1):
             rules.append(SAME)
         elif slot is not None and interpreter.is_safe(frame, slot):
             rules.append(_rule("offset", None, slot - CFA))
@@ -107,7 +128,7 @@ def _rule_of_copy(interpreter: Interpreter, frame: Frame, register: int, preferr
 
 
 @lru_cache(CACHE_SIZE)
-def _operations(interpreter: Interpreter, old: Description, new: Description) -> tuple[int, ...] | None:
+def _operations(interpreter: Interpreter, old: Description, new: Description) -> bytes | None:
     """Return the operations that lead from one description to another, or None if there are none for it."""
     unwinding = interpreter.forms.target.unwinding
     numbers, ops, cfa = unwinding.registers, [], new.cfa
@@ -132,66 +153,75 @@ def _operations(interpreter: Interpreter, old: Description, new: Description) ->
             ops.append(cfi.expression(register, rule.expression))
         else:
             ops.append(cfi.restore(register) if rule == SAME else cfi.register(register, numbers[rule.register or ""]))
-    return (*ops, *[cfi.negate_ra_state()] * (bool(old.key) != bool(new.key)))
+    return _packed(*ops, *[cfi.negate_ra_state()] * (bool(old.key) != bool(new.key)))
 
 
 def doubt_about_entry(inference: Inference) -> Fault | None:
     """Return a sign that a function is not entered by a call, as a cold part or a signal trampoline is not."""
-    reached = 0
-    for node in inference.frames:
-        reached |= inference.graph.traits[node]
+    graph = inference.graph
+    reached = graph.all_traits
+    if len(inference.frames) < len(graph.traits):
+        reached = reduce(or_, map(graph.traits.__getitem__, inference.frames))
     if reached & RETURNS:
         return None
-    if (call := inference.graph.misaligned_call(inference.frames)) is not None:
+    if (call := graph.misaligned_call(inference.frames)) is not None:
         return Fault(call, "it calls with a misaligned stack and never returns, so a call may not be its way in")
     if not reached & (CALLS | STOPS | LEAVES | JUMPS_INDIRECTLY):
         return Fault(NONE, "control runs off its end")
     return None
 
 
-def derive_rows(inference: Inference) -> tuple[list[int], list[int]] | Fault:
-    """Return the step and the operation of each row."""
+def derive_rows(inference: Inference) -> tuple[bytes, bytes] | Fault:
+    """Return the step and the operation of each row, packed."""
     if fault := inference.fault or doubt_about_entry(inference):
         return fault
-    interpreter, outline, style = inference.graph.interpreter, inference.graph.outline, style_of(inference)
-    changes = [(0, describe(interpreter, interpreter.entry, style))]
-    start = 0  # of this step, or of the unreached padding before it: a jump table may lead into that
-    for step, node in enumerate(outline.node):
-        frame = inference.frames.get(node)
-        if frame and (description := describe(interpreter, frame, style)) is not changes[-1][1]:
-            if description.needs_full_outline and not outline.is_full:
-                return Fault(step, "the outline is not enough")
-            changes.append((start, description))
-        if frame or outline.traits[step] & (IS_CODE | STOPS):
-            start = step + 1
-    keys = {description.key for _, description in changes}
-    if {Key.A, Key.B} <= keys:
+    interpreter, outline = inference.graph.interpreter, inference.graph.outline
+    states = list(map(describe, _without_gaps(inference), repeat(style_of(inference))))
+    keys = set()
+    for state in set(states):
+        if state.needs_full_outline and not outline.is_full:
+            return Fault(0, "the outline is not enough")
+        keys.add(state.key)
+    if Key.B in keys and Key.A in keys:
         return Fault(NONE, "it signs its return address with both keys, and a record can name only one")
-    rows = _rows(interpreter, changes)
-    others = [(0, cfi.b_key_frame())] if Key.B in keys else []
+    changes = list(map(_operations, repeat(interpreter), states, states[1:]))
+    if None in changes:
+        return Fault(changes.index(None), "a slot or the CFA lies at an offset that rows cannot express")
+    rows = cast("list[bytes]", changes)
+    _shorten(rows, states)
+    if Key.B in keys:
+        rows[0] = _packed(cfi.b_key_frame()) + rows[0]
     if any(inference.arguments.values()):  # unwinders differ on whether restore_state changes it, so each call says it
-        others += [(call, cfi.gnu_args_size(size)) for call, size in inference.arguments.items()]
-    if isinstance(rows, Fault) or not others:
-        return rows
-    merged = sorted([*zip(*rows, strict=True), *others], key=itemgetter(0))
-    return [step for step, _ in merged], [op for _, op in merged]
+        for call, size in inference.arguments.items():
+            rows[call] += _packed(cfi.gnu_args_size(size))
+    return b"".join(map(_repeated, range(len(rows)), map(len, rows))), b"".join(rows)
 
 
-def _rows(interpreter: Interpreter, changes: list[tuple[int, Description]]) -> tuple[list[int], list[int]] | Fault:
-    """Spell out each change. After an epilogue in the middle, going back to a remembered state is shorter."""
-    groups: list[tuple[int, ...]] = [()]
-    last_use: dict[Description, int] = {changes[0][1]: 0}
-    restored = 0  # remembering from before the last restore would cross it
-    for number in range(1, len(changes)):
-        step, description = changes[number]
-        ops = _operations(interpreter, changes[number - 1][1], description)
-        if ops is None:
-            return Fault(step, "a slot or the CFA lies at an offset that rows cannot express")
-        earlier = last_use.get(description, -1)
-        if len(ops) > 2 and earlier >= restored:
-            groups[earlier + 1] = (cfi.remember_state(), *groups[earlier + 1])
-            ops, restored = (cfi.restore_state(),), number
-        groups.append(ops)
-        last_use[description] = number
-    steps = [step for (step, _), ops in zip(changes, groups, strict=True) for _ in ops]
-    return steps, [op for ops in groups for op in ops]
+def _without_gaps(inference: Inference) -> list[Frame]:
+    """Return the frame on entry, and one for each step.
+
+    Code that cannot run gets the frame before it. Padding gets the one after it, as a jump table may lead into that.
+    """
+    graph = inference.graph
+    if len(inference.frames) == len(graph.traits):
+        return [graph.interpreter.entry, *cast("list[Frame]", inference.frame_of_step)]
+    frames = [graph.interpreter.entry]
+    for count, (frame, traits) in enumerate(zip(inference.frame_of_step, graph.outline.traits, strict=True), 2):
+        if frame or traits & (IS_CODE | STOPS):
+            frames += [frame or frames[-1]] * (count - len(frames))
+    return frames + frames[-1:] * (len(graph.outline.node) + 1 - len(frames))
+
+
+def _shorten(rows: list[bytes], states: list[Description]) -> None:
+    """Go back to a remembered state where that is shorter, as after an epilogue in the middle.
+
+    `states` has the one before each step's rows, and then the last.
+    """
+    left_at: dict[Description, int] = {}  # the last step that has each state before it
+    seen = 0
+    for step in [step for step, ops in enumerate(rows) if len(ops) > 2 * OP_SIZE]:
+        left_at.update(zip(states[seen : step + 1], range(seen, step + 1), strict=True))
+        seen = step + 1
+        if (earlier := left_at.get(states[step + 1])) is not None:
+            rows[earlier], rows[step] = _REMEMBER + rows[earlier], _RESTORE
+            left_at.clear()  # remembering from before this restore would cross it

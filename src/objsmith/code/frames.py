@@ -5,10 +5,11 @@ else is tracked, so most instructions change nothing. Functions build their fram
 are one object, and each change to one is worked out once.
 """
 
+from collections import defaultdict
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
-from objsmith.code.forms import CALLS, OVERWRITES_SCRATCH, Forms, written_registers
+from objsmith.code.forms import CALLS, OVERWRITES, OVERWRITES_SCRATCH, Forms, written_registers
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf.frame_program import RegisterNames
 from objsmith.targets.instructions import Action, Key
@@ -51,6 +52,8 @@ class Frame:
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
     fault: str  # why no unwind rules can describe this frame, if they cannot
     is_as_on_entry: bool  # the function could return now
+    changed_saves: int  # a bit for each saved register that has since been changed
+    exposed: int  # the traits of the code that would change this frame
 
     def registers_from(self, base: int) -> list[int]:
         """Return the registers whose values count from a base."""
@@ -84,8 +87,10 @@ class Interpreter:
         self.entry_values = [(register, entry_value(register)) for register in forms.preserved]
         vectors = set(forms.preserved).difference(forms.machine.general_registers, [forms.return_address])
         self._vectors = set(map(entry_value, vectors))
+        self._traits_that_overwrite = defaultdict(lambda: OVERWRITES_SCRATCH, forms.bit_of_register)
+        self._traits_that_overwrite[self.stack_pointer] = 0
         self._frames: WeakValueDictionary[object, Frame] = WeakValueDictionary()
-        self.registers_of_form = lru_cache(CACHE_SIZE)(self._registers_of_form)
+        self.is_idle = lru_cache(CACHE_SIZE)(self._is_idle)
         self.after = lru_cache(CACHE_SIZE)(self._after)
         self.overwritten = lru_cache(CACHE_SIZE)(self._overwritten)
         self.meet = lru_cache(CACHE_SIZE)(self._meet)
@@ -103,15 +108,15 @@ class Interpreter:
             saved[self.forms.return_address] = self._entry_top
         return self._frame(values, slots, saved, Key.UNSIGNED)
 
-    def _registers_of_form(self, number: int) -> frozenset[int] | None:
-        """Return the registers that must be unknown if the instruction is to change nothing, if there are such."""
+    def _is_idle(self, frame: Frame, number: int) -> bool:
+        """Tell whether a form leaves a frame as it is whatever its operand, because it uses no register that is known."""
         form = self.forms.all[number]
-        registers = frozenset({*written_registers(form), *[effect.source for effect in form.effects]})
-        compares = any(effect.action is Action.COMPARE for effect in form.effects)
-        return None if compares or NONE in registers or self.stack_pointer in registers else registers
+        registers = {*written_registers(form), *[effect.source for effect in form.effects]}
+        compares = frame.compared != NONE or any(effect.action is Action.COMPARE for effect in form.effects)
+        return not compares and registers.isdisjoint([NONE, self.stack_pointer, *frame.values])
 
-    def _restorations(self, forms: frozenset[int]) -> tuple[frozenset[int], tuple[int, ...]]:
-        """Return the preserved registers that some forms load, and those from which they set the stack pointer."""
+    def _restorations(self, forms: frozenset[int]) -> tuple[int, tuple[int, ...]]:
+        """Return a bit for each preserved register that some forms load, and those from which they set the stack pointer."""
         effects = [effect for form in forms for effect in self.forms.all[form].effects]
         loaded = frozenset(effect.register for effect in effects if effect.action is _LOAD)
         sources = {
@@ -119,7 +124,7 @@ class Interpreter:
         }
         preserved, frame_pointer = self.forms.preserved, self.forms.machine.frame_pointer
         bases = sorted(sources.intersection(preserved), key=lambda register: (register != frame_pointer, register))
-        return loaded.intersection(preserved), tuple(bases)
+        return sum(1 << register for register in loaded.intersection(preserved)), tuple(bases)
 
     def _after(self, frame: Frame, number: int, operand: int) -> Frame:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
@@ -225,15 +230,10 @@ class Interpreter:
 
     def _overwritten(self, frame: Frame, traits: int) -> Frame:
         """Return the frame that holds throughout code with these traits."""
-        bits, scratch = self.forms.bit_of_register, traits & OVERWRITES_SCRATCH
-        top = frame.values.get(self.stack_pointer)
-        values = {
-            register: value
-            for register, value in frame.values.items()
-            if register == self.stack_pointer or not (traits & bits[register] if register in bits else scratch)
-        }
+        top, bits = frame.values.get(self.stack_pointer), self._traits_that_overwrite
+        values = {register: value for register, value in frame.values.items() if not traits & bits[register]}
         slots, saved = frame.slots, frame.saved
-        if traits & CALLS and top is not None and min(slots, default=top) < top:
+        if traits & frame.exposed & CALLS and top is not None:
             slots = {slot: value for slot, value in slots.items() if slot >= top or base_of(slot) != base_of(top)}
             saved = {register: slot for register, slot in saved.items() if slot in slots}
         if len(values) == len(frame.values) and slots is frame.slots and frame.compared == NONE:
@@ -293,6 +293,11 @@ class Interpreter:
         frame.has_frame_pointer = is_linked or frame.depth == NONE
         changed = [register for register, value in self.entry_values if values.get(register) != value]
         frame.fault = self._fault(frame, changed)
+        frame.changed_saves = sum([1 << register for register in changed if register in saved])
+        exposed = CALLS if top and min(slots, default=top) < top else 0
+        for register in values:
+            exposed |= self._traits_that_overwrite[register]
+        frame.exposed = exposed if compared == NONE else exposed | OVERWRITES
         if machine.return_address_size and slots.get(top) == entry_value(return_address):
             changed.remove(return_address)
         frame.is_as_on_entry = top == self._entry_top and not changed

@@ -7,8 +7,8 @@ too, if no call-site table names them.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from heapq import heappop, heappush
+from itertools import filterfalse
 
 from objsmith.code.entries import Entries, saves_more
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS
@@ -16,6 +16,7 @@ from objsmith.code.frames import Frame, entry_value
 from objsmith.code.landing_pads import argument_sizes
 from objsmith.code.paths import Fault, Graph, TooTangled, Trial
 from objsmith.columns.arrays import NONE
+from objsmith.frozen import cached_property
 
 _MAX_ATTEMPTS = 6
 PUSHES_ARGUMENTS = "the call may have pushed arguments, and nothing shows whether its landing pad expects them popped"
@@ -30,17 +31,17 @@ def infer(graph: Graph, entry: Frame, has_handler: bool, given_arguments: Sequen
     by step, the bytes that given rows make the unwinder pop.
     """
     never_returning: set[int] = set()
-    start = partial(Inference, graph, has_handler, given_arguments, never_returning)
-    first = latest = start()
+    setting = graph, has_handler, given_arguments, never_returning
+    first = latest = Inference(*setting)
     try:
         first.run(entry)
         # A call may have been taken to return before a branch showed that the code after it has another frame.
         while latest.fault and latest.suspects and len(never_returning) < _MAX_ATTEMPTS:
             never_returning.add(latest.suspects[0])
-            latest = start()
+            latest = Inference(*setting)
             latest.run(entry)
     except TooTangled:
-        latest = start()
+        latest = Inference(*setting)
         latest.fault = Fault(0, "its paths are too tangled to follow")
         return latest
     return first if latest.fault else latest
@@ -68,13 +69,23 @@ class Inference:
         self._unlikely: list[int] = []  # the calls whose landing saves other registers, which are tried last
         self._assumed: dict[int, int] = {}  # by a contested landing that no branch decided: its call
         self._refuted: dict[int, Fault] = {}  # by landing: why it does not follow from its call
-        self._entries = Entries(graph, self.frames, has_handler)
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return Entries(self.graph, self.frames, self.has_handler)
+
+    @cached_property
+    def frame_of_step(self) -> list[Frame | None]:
+        """The frame at each step, once all have been found."""
+        return list(map(self.frames.get, self.graph.outline.node))
 
     def run(self, entry: Frame) -> None:
         """Find the frames, from the surest evidence to the least sure."""
         trial = self.graph.spread(0, entry, self.frames, self._returning, goes_on=True)
         self.fault = trial.fault
         self._adopt(0, trial)
+        if self._returning is None and len(self.frames) == len(self.graph.traits) and not self.has_hidden_entries:
+            return  # as for most short outlines, nothing is left to try
         if self._contested and self.graph.all_traits & JUMPS_INDIRECTLY:
             self._enter_cases()
         self._pass_contested()
@@ -109,14 +120,14 @@ class Inference:
 
     def _adopt(self, root: int, trial: Trial | None) -> None:
         """Adopt a trial's frames, and go on past the calls at which it stopped."""
-        graph, frames, calls = self.graph, self.frames, []
+        graph, frames, landing_pads = self.graph, self.frames, self.graph.outline.landing_pads
+        calls: list[int] = []
         throwing: list[int] = []
         while trial:
-            for node in trial.frames:
-                self.root_of.setdefault(node, root)
+            self.root_of.update(dict.fromkeys(filterfalse(frames.__contains__, trial.frames), root))
             frames.update(trial.frames)
-            calls += [call for call in trial.calls if graph.edges[call]]
-            throwing += filter(graph.outline.landing_pads.__contains__, trial.frames)
+            calls += filter(graph.edges.__getitem__, trial.calls)
+            throwing += filter(landing_pads.__contains__, trial.frames) if landing_pads else ()
             trial = None
             while calls and not trial:
                 call = calls.pop()
@@ -127,7 +138,7 @@ class Inference:
                     root, trial = call + 1, self._pass(call)
             # These come last, since the code after a call shows what it had pushed.
             while throwing and not trial:
-                root, trial = graph.outline.landing_pads[throwing[-1]], self._throw(throwing.pop())
+                root, trial = landing_pads[throwing[-1]], self._throw(throwing.pop())
 
     def _throw(self, call: int) -> Trial | None:
         """Follow the landing pad of a call, unless it is open how many bytes of arguments are popped for it."""

@@ -1,13 +1,13 @@
 """Give each function its share of what came of following the distinct outlines, at its own offsets."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from objsmith.code.checking import Mismatch
 from objsmith.code.decoding import Instructions
+from objsmith.code.deriving import OP_SIZE
 from objsmith.code.outlines import Outlines
 from objsmith.code.paths import Fault
 from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, expand_ranges, where
@@ -63,8 +63,8 @@ class Followed(NamedTuple):
 class Outcome(NamedTuple):
     """What came of one outline."""
 
-    steps: Sequence[int] = ()  # by derived row
-    ops: Sequence[int] = ()
+    steps: bytes = b""  # by derived row, as int64
+    ops: bytes = b""
     fault: Fault | None = None
     mismatch: Mismatch | None = None
     framed_exits: frozenset[int] = frozenset()  # the steps that jump to other code with a frame in place
@@ -161,9 +161,9 @@ class Collector(NamedTuple):
         if not len(functions):
             return Rows(functions, functions, functions, functions)
         code, outlines, outcomes = self.code, self.outlines, self.outcomes
-        counts = np.array([len(outcome.ops) for outcome in outcomes])
-        steps = np.fromiter(chain.from_iterable([outcome.steps for outcome in outcomes]), np.int64)
-        ops = np.fromiter(chain.from_iterable([outcome.ops for outcome in outcomes]), np.int64)
+        all_steps, all_ops, *_ = zip(*outcomes, strict=True)
+        counts = np.array([len(own) // OP_SIZE for own in all_ops])
+        steps, ops = np.frombuffer(b"".join(all_steps), np.int64), np.frombuffer(b"".join(all_ops), np.int64)
         number = self.number[functions]
         count = counts[number]
         chosen = expand_ranges(bounds_of(counts)[number], count)

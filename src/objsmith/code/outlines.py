@@ -31,12 +31,13 @@ from objsmith.code.forms import (
     Forms,
 )
 from objsmith.code.landing_pads import Throws
-from objsmith.columns.arrays import Ints, where
+from objsmith.columns.arrays import Ints, Mask, mask_of, where
 from objsmith.targets.instructions import Action, Effect, Flow
 
 _SAVE_AREA = 56  # the bytes below a frame pointer where prologues push registers
 _MAX_PADDING = 64  # instructions
 _NODE, _TRAITS, _FORM, _OPERAND, _ROW_COUNT = _COLUMNS = range(5)  # of a step, as in `Outline`
+_SLICES = [slice(column, None, len(_COLUMNS)) for column in _COLUMNS]
 STEP_SIZE = 4 * len(_COLUMNS)  # in bytes
 _NEXT, _BRANCH, _JUMP, _INDIRECT_JUMP, _CALL = map(
     int, (Flow.NEXT, Flow.BRANCH, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.CALL)
@@ -59,9 +60,9 @@ class Outline(NamedTuple):
 
     @classmethod
     def unpack(cls, steps: bytes) -> "Outline":
-        """Return the outline in a slice of `Outlines.steps`."""
+        """Return the outline in the bytes of some of `Outlines.steps`."""
         numbers = memoryview(steps).cast("i").tolist()
-        node, traits, form, operand, row_count = [numbers[column :: len(_COLUMNS)] for column in _COLUMNS]
+        node, traits, form, operand, row_count = map(numbers.__getitem__, _SLICES)
         return cls(node, traits, form, operand, row_count, {})
 
 
@@ -96,20 +97,19 @@ class Outlines:
             is_first[ruled] = True
         edges = where(is_first)  # by run: its first row; and then the end
         first_run = edges.searchsorted(code.first)
-        runs = np.zeros((len(edges) - 1, len(_COLUMNS)), np.int32)
-        runs[:, _TRAITS] = np.bitwise_or.reduceat(traits, edges[:-1]) & ~STORES
-        events = where(runs[:, _TRAITS] & IS_EVENT)
-        last = edges[1:][events] - 1
-        runs[:, _FORM][events], runs[:, _OPERAND][events] = code.form[last], code.operand[last]
-        if ruled is not None:
-            runs[:, _ROW_COUNT] = np.bincount(edges.searchsorted(ruled), minlength=len(edges))[:-1]
-        node = np.arange(len(runs))
+        run_traits, node = np.bitwise_or.reduceat(traits, edges[:-1]), np.arange(len(edges) - 1)
         if len(source):
             ends = _run_of(edges, np.concatenate([source, target]))
             node = _components(node, ends[: len(source)], ends[len(source) :])
-            runs, edges, node, first_run = _merge_neighbours(runs, edges, node, first_run)
-        runs[:, _NODE] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
-        self.steps = runs.tobytes()
+            has_rows = False if ruled is None else mask_of(ruled, len(is_first)).take(edges[1:-1])
+            run_traits, edges, node, first_run = _merge_neighbours(run_traits, edges, node, first_run, has_rows)
+        self.steps = steps = np.zeros((len(node), len(_COLUMNS)), np.int32)
+        steps[:, _NODE] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
+        steps[:, _TRAITS] = run_traits & ~STORES
+        last, is_event = edges[1:] - 1, (run_traits & IS_EVENT).astype(np.bool_)
+        steps[:, _FORM], steps[:, _OPERAND] = code.form.take(last) * is_event, code.operand.take(last) * is_event
+        if ruled is not None:
+            steps[:, _ROW_COUNT] = np.bincount(ruled, minlength=len(is_first)).take(edges[:-1])
         self.first_step = first_run  # by function, and then the end
         self.row_of_step = edges
 
@@ -225,15 +225,16 @@ def _components(lowest: Ints, first: Ints, second: Ints) -> Ints:
     return lowest
 
 
-def _merge_neighbours(runs: Ints, edges: Ints, node: Ints, first_run: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def _merge_neighbours(
+    traits: Ints, edges: Ints, node: Ints, first_run: Ints, has_rows: Mask | bool
+) -> tuple[Ints, Ints, Ints, Ints]:
     """Merge each run that ends in no event with the next, if that is in the same node and has no given rows."""
     is_kept = np.ones(len(edges), np.bool_)
-    is_kept[1:-1] = (node[1:] != node[:-1]) | (runs[:-1, _FORM] != PLAIN_FORM) | (runs[1:, _ROW_COUNT] != 0)
-    kept = where(is_kept)
-    if len(kept) == len(edges):
-        return runs, edges, node, first_run
-    merged = runs.take(kept[1:] - 1, axis=0)
-    merged[:, _TRAITS] |= np.bitwise_or.reduceat(runs[:, _TRAITS], kept[:-1]) & ~STOPS
-    merged[:, _ROW_COUNT] = runs[:, _ROW_COUNT][kept[:-1]]
+    is_kept[1:-1] = (node[1:] != node[:-1]) | (traits[:-1] & IS_EVENT).astype(np.bool_) | has_rows
+    kept, merging = where(is_kept), where(~is_kept)
+    if not len(merging):
+        return traits, edges, node, first_run
     step_of_run = np.add.accumulate(is_kept, dtype=np.int64) - 1
-    return merged, edges[kept], step_of_run[node[kept[:-1]]], step_of_run[first_run]
+    merged = traits.take(kept[1:] - 1)
+    np.bitwise_or.at(merged, step_of_run[merging], traits[merging - 1] & ~STOPS)
+    return merged, edges.take(kept), step_of_run.take(node.take(kept[:-1])), step_of_run[first_run]

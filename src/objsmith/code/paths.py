@@ -1,5 +1,8 @@
 """Spread frames along the paths of a function, until the frame at each node holds on all that lead to it."""
 
+from functools import reduce
+from itertools import zip_longest
+from operator import or_
 from typing import NamedTuple
 
 from objsmith.code.forms import (
@@ -8,7 +11,6 @@ from objsmith.code.forms import (
     IS_CODE,
     IS_UNUSUAL,
     LEAVES,
-    OVERWRITES,
     OVERWRITES_SCRATCH,
     PLAIN_FORM,
     RETURNS,
@@ -47,23 +49,30 @@ class Graph:
 
     def __init__(self, interpreter: Interpreter, outline: Outline) -> None:
         self.interpreter, self.outline = interpreter, outline
-        forms, node_of_step, count = interpreter.forms, outline.node, len(outline.node)
-        self.traits = traits = dict.fromkeys(node_of_step, 0 if outline.is_full else OVERWRITES_SCRATCH)
-        self.edges: dict[int, list[tuple[int, int, int]]] = {node: [] for node in traits}  # node, form, operand
-        edges, all_traits = self.edges, 0
-        for step, (node, own, form, operand) in enumerate(zip(*outline[:4], strict=True), 1):
-            traits[node] |= own
-            all_traits |= own
-            if not own & STOPS and step < count:
-                edges[node].append((node_of_step[step], form, operand))
+        forms, count = interpreter.forms, len(outline.node)
+        self.traits: dict[int, int] = {}
+        self.edges: dict[int, tuple[tuple[int, int, int], ...]] = {}  # each is a node, a form and an operand
+        traits, edges = self.traits, self.edges
+        untracked = 0 if outline.is_full else OVERWRITES_SCRATCH
+        shared: dict[int, list[tuple[int, int, int]]] = {}  # the edges from a node's later steps
+        onward = zip(outline.node[1:], outline.form, outline.operand, strict=False)
+        for node, own, edge in zip_longest(outline.node, outline.traits, onward):
+            own_edges = (edge,) if edge and not own & STOPS else ()
+            if node not in traits:
+                traits[node], edges[node] = own | untracked, own_edges
+            else:
+                traits[node] |= own
+                shared.setdefault(node, []).extend(own_edges)
+        for node, several in shared.items():
+            edges[node] += tuple(several)
         for step, target in outline.branches.items():
             # The branch's own form goes on the edge along which a comparison came out equal.
             form = outline.form[step]
             if any(effect.action is Action.JUMP_IF_UNEQUAL for effect in forms.all[form].effects):
-                edges[step].append((target, PLAIN_FORM, 0))
+                edges[step] += ((target, PLAIN_FORM, 0),)
             else:
-                edges[step] = [(node, PLAIN_FORM, 0) for node, _, _ in edges[step]] + [(target, form, 0)]
-        self.all_traits = all_traits
+                edges[step] = *[(node, PLAIN_FORM, 0) for node, _, _ in edges[step]], (target, form, 0)
+        self.all_traits = reduce(or_, set(outline.traits))
         self.branch_targets = {*outline.branches.values(), *outline.landing_pads.values()}
         self.loaded, self.bases = interpreter.restorations(frozenset(outline.form))
         self._visits_left = _VISITS_A_STEP * count + _SPARE_VISITS
@@ -72,6 +81,11 @@ class Graph:
     def knows_fatal_calls(self) -> bool:
         """Whether some call is known never to return."""
         return any(traits & CALLS and traits & STOPS for traits in self.outline.traits)
+
+    @cached_property
+    def exit_steps(self) -> list[int]:
+        """The steps that jump or branch out of the function."""
+        return [step for step, own in enumerate(self.outline.traits) if own & LEAVES] if self.all_traits & LEAVES else []
 
     def form_at(self, step: int) -> Form:
         """Return the form of a step's last instruction."""
@@ -84,39 +98,32 @@ class Graph:
 
         It passes only the `returning` calls, or all if that is None. It stops at a fault unless it `goes_on`.
         """
-        interpreter, traits_of, edges_of = self.interpreter, self.traits, self.edges
-        after, overwritten, registers_of_form = (
-            interpreter.after,
-            interpreter.overwritten,
-            interpreter.registers_of_form,
-        )
+        interpreter, traits_of, edges_of, is_full = self.interpreter, self.traits, self.edges, self.outline.is_full
+        after, overwritten, is_idle = interpreter.after, interpreter.overwritten, interpreter.is_idle
         frames: dict[int, Frame] = {}
         calls, fault, pending = [], None, [(root, frame)]
-        visits_left = self._visits_left
         while pending:
             node, frame = pending.pop()
             traits = traits_of[node]
-            if traits & OVERWRITES:
-                frame = overwritten(frame, traits & (OVERWRITES | CALLS))
-            old = frames.get(node) or known.get(node)
-            if old and (old is frame or (frame := interpreter.meet(old, frame)) is old):
-                continue
+            if traits & frame.exposed:
+                frame = overwritten(frame, traits & frame.exposed)
+            if node in frames or node in known:
+                old = frames.get(node) or known[node]
+                if old is frame or (frame := interpreter.meet(old, frame)) is old:
+                    continue
+                self.spend(node in frames)
             frames[node] = frame
-            visits_left -= 1
-            if visits_left < 0:
-                raise TooTangled
             if frame.fault or traits & IS_UNUSUAL or (traits & RETURNS and not frame.is_as_on_entry):
                 fault = fault or Fault(node, frame.fault or self._why(node, frame))
                 if not goes_on:
                     break
-            if traits & CALLS and returning is not None and node not in returning:
+            if returning is not None and traits & CALLS and node not in returning:
                 calls.append(node)
                 continue
             for target, form, operand in edges_of[node]:
-                registers = registers_of_form(form)
-                changes = registers is None or frame.compared != NONE or not frame.values.keys().isdisjoint(registers)
-                pending.append((target, after(frame, form, operand) if changes else frame))
-        self.spend(self._visits_left - visits_left + 1)
+                # Most instructions of a full outline change nothing, and would only crowd the cache.
+                pending.append((target, frame if is_full and is_idle(frame, form) else after(frame, form, operand)))
+        self.spend(len(frames) + 1)
         return Trial(frames, calls, fault)
 
     def fits_throughout(self, root: int, frame: Frame, known: dict[int, Frame]) -> Trial | None:

@@ -5,6 +5,7 @@ each step, and all stores are compared with that in bulk.
 """
 
 from functools import lru_cache
+from itertools import repeat
 from struct import Struct
 
 import numpy as np
@@ -32,8 +33,7 @@ def _area(interpreter: Interpreter, frame: Frame | None) -> bytes:
 
 def save_areas(inference: Inference) -> bytes:
     """Return where the saved registers lie at each step."""
-    interpreter, frames = inference.graph.interpreter, inference.frames
-    return b"".join([_area(interpreter, frames.get(node)) for node in inference.graph.outline.node])
+    return b"".join(map(_area, repeat(inference.graph.interpreter), inference.frame_of_step))
 
 
 def overwriting_saves(code: Instructions, outlines: Outlines, areas: list[bytes], number: Ints) -> list[int]:
@@ -41,9 +41,9 @@ def overwriting_saves(code: Instructions, outlines: Outlines, areas: list[bytes]
     rows, machine = outlines.stores, code.forms.machine
     area_count = np.array([len(steps) for steps in areas]) // _AREA.size
     area = expand_ranges(bounds_of(area_count)[number], outlines.first_step[1:] - outlines.first_step[:-1])
-    first_store = rows.searchsorted(outlines.row_of_step)
+    area = area.astype(np.int32).repeat(outlines.row_of_step[1:] - outlines.row_of_step[:-1]).take(rows)
     table = np.frombuffer(b"".join(areas), np.int64).reshape(-1, 4)
-    stack, frame, start, end = table.take(area.repeat(first_store[1:] - first_store[:-1]), axis=0, mode="clip").T
+    stack, frame, start, end = table.take(area, axis=0, mode="clip").T
     base, offset, scale, mask, size, pointer = code.forms.store.take(code.form.take(rows), axis=0).T
     address = np.where(base == machine.frame_pointer, frame, _UNKNOWN_POINTER)
     np.copyto(address, stack, where=base == machine.stack_pointer)

@@ -1,7 +1,7 @@
 """Derive unwind rows from decoded functions, and check the rows that were given for them."""
 
 from functools import lru_cache
-from itertools import pairwise
+from io import BytesIO
 
 import numpy as np
 
@@ -56,12 +56,9 @@ def follow(
         job[given.function] |= _CHECK
         ruled, programs = _place_rows(code, given)
     outlines = Outlines(code, ruled, throws)
-    steps = outlines.steps
-    shapes = [steps[start:end] for start, end in pairwise((outlines.first_step * STEP_SIZE).tolist())]
+    keys = zip(_split(outlines.steps, outlines.first_step), programs, job.tolist(), strict=True)
     number_of_key: dict[tuple[bytes, bytes, int], int] = {}
-    numbers = [
-        number_of_key.setdefault(key, len(number_of_key)) for key in zip(shapes, programs, job.tolist(), strict=True)
-    ]
+    numbers = list(map(number_of_key.setdefault, keys, iter(number_of_key.__len__, None)))
     settled = [
         (_remembered if len(key[0]) <= _MAX_REMEMBERED_STEPS * STEP_SIZE else _follow_short)(interpreter, *key)
         for key in number_of_key
@@ -95,8 +92,13 @@ def _place_rows(code: Instructions, given: Rows) -> tuple[Ints, list[bytes]]:
     is_inside = ruled < code.first[1:][function]
     if np.count_nonzero(is_inside) < len(ruled):
         ruled, op = ruled[is_inside], op[is_inside]
-    ops = op.astype(np.int64, copy=False).tobytes()
-    return ruled, [ops[start:end] for start, end in pairwise((ruled.searchsorted(code.first) * 8).tolist())]
+    return ruled, _split(op.astype(np.int64, copy=False), ruled.searchsorted(code.first))
+
+
+def _split(table: Ints, bounds: Ints) -> list[bytes]:
+    """Return the bytes of the rows between each two bounds."""
+    sizes = (bounds[1:] - bounds[:-1]) * (table.nbytes // max(len(table), 1))
+    return list(map(BytesIO(table.tobytes()).read, sizes.tolist()))
 
 
 def _follow_short(interpreter: Interpreter, steps: bytes, program: bytes, job: int) -> Outcome | None:
@@ -126,12 +128,12 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
         inference.fault = inference.fault or Fault(call, PUSHES_ARGUMENTS)
     if not is_full and job & _CHECK and (inference.fault or may_disagree(inference, rules)):
         return None
-    rows = derive_rows(inference) if job & _DERIVE else ([], [])
+    rows = derive_rows(inference) if job & _DERIVE else (b"", b"")
     fault = rows if isinstance(rows, Fault) else None
     calls = bad_calls(inference) if job & _JUDGE_CALLS else []
     if not is_full and (calls or (fault and fault.step != NONE)):
         return None
-    steps, ops = ([], []) if isinstance(rows, Fault) else rows
+    steps, ops = (b"", b"") if isinstance(rows, Fault) else rows
     mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
     if is_full and arguments and not mismatch and inference.call_with_arguments() is not None:
         mismatch = wrong_arguments(infer(Graph(interpreter, outline), entry, False), arguments)
@@ -152,11 +154,8 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
 
 
 def _framed_exits(inference: Inference) -> frozenset[int]:
-    outline, frames = inference.graph.outline, inference.frames
-    if not inference.graph.all_traits & LEAVES:
-        return frozenset()
-    exits = [(step, frames.get(outline.node[step])) for step, traits in enumerate(outline.traits) if traits & LEAVES]
-    return frozenset(step for step, frame in exits if frame and not (frame.is_as_on_entry or frame.fault))
+    exits = [(step, inference.frame_of_step[step]) for step in inference.graph.exit_steps]
+    return frozenset([step for step, frame in exits if frame and not (frame.is_as_on_entry or frame.fault)])
 
 
 def _ends_framed(inference: Inference) -> bool:
