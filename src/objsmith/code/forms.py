@@ -22,9 +22,11 @@ STOPS = 64  # control does not go on to the next instruction
 IS_EVENT = 128  # it builds or takes down the frame
 RELOADS = 256  # it loads a preserved register through the frame pointer, which is an event only near that pointer
 STORES = 512  # it has a `Store`
-OVERWRITES_SCRATCH = 1024  # it may overwrite any register that need not be preserved
-_FIRST_REGISTER_BIT, _LAST_BIT = 11, 30  # one for each preserved register that it overwrites
-OVERWRITES = -OVERWRITES_SCRATCH  # all of these bits
+SETS_FRAME_POINTER = 1024  # from the stack pointer
+OVERWRITES_SCRATCH = 2048  # it may overwrite any register that need not be preserved
+_FIRST_REGISTER_BIT, _LAST_BIT = 12, 30  # one for each preserved register that it overwrites
+OVERWRITES_PRESERVED = -1 << _FIRST_REGISTER_BIT  # all of those bits
+OVERWRITES = OVERWRITES_SCRATCH | OVERWRITES_PRESERVED
 
 _TRAITS_OF_FLOW = {
     Flow.NEXT: IS_CODE,
@@ -76,9 +78,8 @@ class Forms:
         # The registers whose values the caller gets back, the return address among them.
         self.preserved = (*sorted(target.convention.callee_saved if target.convention else ()), self.return_address)
         # Sharing the last bit makes an outline less exact, and never wrong.
-        self.bit_of_register = {
-            register: 1 << min(bit, _LAST_BIT) for bit, register in enumerate(self.preserved, _FIRST_REGISTER_BIT)
-        }
+        bits = enumerate((self.return_address, *self.preserved[:-1]), _FIRST_REGISTER_BIT)
+        self.bit_of_register = {register: 1 << min(bit, _LAST_BIT) for bit, register in bits}
         self.all: list[Form] = []
         self.flow = np.zeros(256, np.uint8)  # by number, with room to grow
         self.traits = np.zeros(256, np.int32)
@@ -146,12 +147,12 @@ class Forms:
         written = written_registers(form)
         if traits & CALLS and not machine.return_address_size:
             written.append(self.return_address)
+        if (Action.ADD, machine.frame_pointer, machine.stack_pointer) in [effect[:3] for effect in form.effects]:
+            return traits | IS_EVENT | SETS_FRAME_POINTER
         if machine.stack_pointer in written:
             return traits | IS_EVENT
         for action, register, source, *_ in form.effects:
-            if action is Action.ADD:
-                is_event = (register, source) == (machine.frame_pointer, machine.stack_pointer)
-            elif action is Action.LOAD or action is Action.STORE:
+            if action is Action.LOAD or action is Action.STORE:
                 # Where calls push, so do prologues, and a move to or from the stack is nearly always a spill.
                 is_on_stack = source == machine.stack_pointer and not machine.return_address_size
                 is_event = is_on_stack and register in self.bit_of_register

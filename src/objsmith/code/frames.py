@@ -6,7 +6,8 @@ are one object, and each change to one is worked out once.
 """
 
 from collections import defaultdict
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from weakref import WeakValueDictionary
 
 from objsmith.code.forms import CALLS, OVERWRITES, OVERWRITES_SCRATCH, Forms, written_registers
@@ -54,6 +55,7 @@ class Frame:
     is_as_on_entry: bool  # the function could return now
     changed_saves: int  # a bit for each saved register that has since been changed
     exposed: int  # the traits of the code that would change this frame
+    idle_saves: int  # the traits that overwrite the saved registers which have not been changed yet
 
     def registers_from(self, base: int) -> list[int]:
         """Return the registers whose values count from a base."""
@@ -294,9 +296,11 @@ class Interpreter:
         changed = [register for register, value in self.entry_values if values.get(register) != value]
         frame.fault = self._fault(frame, changed)
         frame.changed_saves = sum([1 << register for register in changed if register in saved])
+        bits = self._traits_that_overwrite
+        frame.idle_saves = reduce(or_, [bits[register] for register in saved if register not in changed], 0)
         exposed = CALLS if top and min(slots, default=top) < top else 0
         for register in values:
-            exposed |= self._traits_that_overwrite[register]
+            exposed |= bits[register]
         frame.exposed = exposed if compared == NONE else exposed | OVERWRITES
         if machine.return_address_size and slots.get(top) == entry_value(return_address):
             changed.remove(return_address)

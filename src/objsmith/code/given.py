@@ -20,25 +20,30 @@ _NOWHERE = Cursor(b"", "unwind rows")
 class Given:
     """The rules that given rows put in force. Equal rules are one object."""
 
-    def __init__(self, state: State, key: int) -> None:
+    def __init__(self, state: State, key: int, replaceable: int) -> None:
         self.state = state
+        self.replaceable = replaceable  # the traits that overwrite the registers which have a rule
         self.key = key  # that the function signs with, where it does
 
 
 _givens: WeakValueDictionary[object, Given] = WeakValueDictionary()
 
 
-def _as_given(state: State, key: int) -> Given:
+def _as_given(interpreter: Interpreter, state: State, key: int) -> Given:
     registers = sorted(item for item in state.registers.items() if item[1] != SAME)
-    facts = key, state.cfa, *registers, *state[2:]
-    return _givens.get(facts) or _givens.setdefault(facts, Given(state._replace(registers=dict(registers)), key))
+    facts = interpreter, key, state.cfa, *registers, *state[2:]
+    if known := _givens.get(facts):
+        return known
+    state, names = state._replace(registers=dict(registers)), interpreter.names
+    bits = {bit for register, bit in interpreter.forms.bit_of_register.items() if names[register] in state.registers}
+    return _givens.setdefault(facts, Given(state, key, sum(bits)))
 
 
 @lru_cache(maxsize=8)
 def _on_entry(interpreter: Interpreter, key: int = Key.A) -> Given:
     unwinding = interpreter.forms.target.unwinding
     instructions = decode(Cursor(unwinding.entry_state, ""), unwinding.code_factor, unwinding.data_factor)
-    return _as_given(run(instructions, State(), interpreter.names, _NOWHERE)[1], key)
+    return _as_given(interpreter, run(instructions, State(), interpreter.names, _NOWHERE)[1], key)
 
 
 @lru_cache(CACHE_SIZE)
@@ -53,8 +58,8 @@ def _after_row(interpreter: Interpreter, given: Given, op: int) -> Given:
     if kind is Kind.RESTORE:
         name = names[arguments[0]]
         rule = _on_entry(interpreter).state.registers.get(name, SAME)
-        return _as_given(given.state._replace(registers={**given.state.registers, name: rule}), given.key)
-    return _as_given(run([(0, kind, arguments)], given.state, names, _NOWHERE)[1], given.key)
+        return _as_given(interpreter, given.state._replace(registers={**given.state.registers, name: rule}), given.key)
+    return _as_given(interpreter, run([(0, kind, arguments)], given.state, names, _NOWHERE)[1], given.key)
 
 
 def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Sequence[int]) -> list[Given]:

@@ -83,9 +83,10 @@ class Inference:
         """Find the frames, from the surest evidence to the least sure."""
         trial = self.graph.spread(0, entry, self.frames, self._returning, goes_on=True)
         self.fault = trial.fault
+        if self._returning is None and len(trial.frames) == len(self.graph.traits) and not self.has_hidden_entries:
+            self.frames.update(trial.frames)  # as for most short outlines, nothing is left to try
+            return
         self._adopt(0, trial)
-        if self._returning is None and len(self.frames) == len(self.graph.traits) and not self.has_hidden_entries:
-            return  # as for most short outlines, nothing is left to try
         if self._contested and self.graph.all_traits & JUMPS_INDIRECTLY:
             self._enter_cases()
         self._pass_contested()

@@ -70,7 +70,7 @@ class Outcome(NamedTuple):
     framed_exits: frozenset[int] = frozenset()  # the steps that jump to other code with a frame in place
     only_jumps_out: bool = False  # it has an exit and no return
     is_full: bool = False
-    save_areas: bytes = b""  # by step of a short outline that got rows: see `overwriting_saves`
+    reliance: bytes = b""  # by step of a short outline: see `disturbed`
     bad_calls: Sequence[Fault] = ()
     ends_framed: bool = False  # control may run off its end with a frame in place
 

@@ -3,7 +3,7 @@
 An *event* is an instruction that builds or takes down the frame. Events, and instructions after which control
 stops, end a *run*. A branch leaves the frame as it is, so runs that branches connect have one frame: they are one
 *node*. An outline is a function's runs in order, each a *step*, with neighbours of one node merged. Nothing is
-left of the body but the preserved registers that it overwrites, so most functions share their outline with others.
+left of the body, so most functions share their outline with others. What the body writes is judged in `writes.py`.
 
 A function that its outline does not settle is followed in full, with each instruction a step and a node.
 """
@@ -22,10 +22,12 @@ from objsmith.code.forms import (
     JUMPS_INDIRECTLY,
     LEAVES,
     OVERWRITES,
+    OVERWRITES_PRESERVED,
     OVERWRITES_SCRATCH,
     PLAIN_FORM,
     PUSH_FORM,
     RELOADS,
+    SETS_FRAME_POINTER,
     STOPS,
     STORES,
     Forms,
@@ -104,8 +106,16 @@ class Outlines:
             has_rows = False if ruled is None else mask_of(ruled, len(is_first)).take(edges[1:-1])
             run_traits, edges, node, first_run = _merge_neighbours(run_traits, edges, node, first_run, has_rows)
         self.steps = steps = np.zeros((len(node), len(_COLUMNS)), np.int32)
-        steps[:, _NODE] = node - first_run[:-1].repeat(first_run[1:] - first_run[:-1])
-        steps[:, _TRAITS] = run_traits & ~STORES
+        counts = first_run[1:] - first_run[:-1]
+        steps[:, _NODE] = node - first_run[:-1].repeat(counts)
+        steps[:, _TRAITS] = run_traits & ~(STORES | OVERWRITES)
+        if len(setting := where(run_traits & SETS_FRAME_POINTER)):
+            # That register may point into the stack for a while, and then serve as any other.
+            has_set = mask_of(first_run.searchsorted(setting, "right") - 1, len(counts)).repeat(counts)
+            steps[:, _TRAITS] |= run_traits * has_set & code.forms.bit_of_register.get(
+                code.forms.machine.frame_pointer, 0
+            )
+        self.overwrites = run_traits & OVERWRITES_PRESERVED  # by step
         last, is_event = edges[1:] - 1, (run_traits & IS_EVENT).astype(np.bool_)
         steps[:, _FORM], steps[:, _OPERAND] = code.form.take(last) * is_event, code.operand.take(last) * is_event
         if ruled is not None:

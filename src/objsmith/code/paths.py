@@ -1,5 +1,6 @@
 """Spread frames along the paths of a function, until the frame at each node holds on all that lead to it."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import zip_longest
 from operator import or_
@@ -11,6 +12,7 @@ from objsmith.code.forms import (
     IS_CODE,
     IS_UNUSUAL,
     LEAVES,
+    OVERWRITES_PRESERVED,
     OVERWRITES_SCRATCH,
     PLAIN_FORM,
     RETURNS,
@@ -47,7 +49,8 @@ class TooTangled(Exception):
 class Graph:
     """An outline's nodes and edges. A node is known by its first step."""
 
-    def __init__(self, interpreter: Interpreter, outline: Outline) -> None:
+    def __init__(self, interpreter: Interpreter, outline: Outline, replaceable: Sequence[int] = ()) -> None:
+        """`replaceable` has by step the `OVERWRITES_PRESERVED` that given rules allow for, if there are rules."""
         self.interpreter, self.outline = interpreter, outline
         forms, count = interpreter.forms, len(outline.node)
         self.traits: dict[int, int] = {}
@@ -63,6 +66,10 @@ class Graph:
             else:
                 traits[node] |= own
                 shared.setdefault(node, []).extend(own_edges)
+        # A short outline takes a register for overwritten as soon as it is saved and may be.
+        self._replaceable = dict.fromkeys(traits, 0 if outline.is_full else OVERWRITES_PRESERVED)
+        for node, allowed in zip(outline.node, replaceable, strict=False):
+            self._replaceable[node] &= allowed
         for node, several in shared.items():
             edges[node] += tuple(several)
         for step, target in outline.branches.items():
@@ -85,7 +92,9 @@ class Graph:
     @cached_property
     def exit_steps(self) -> list[int]:
         """The steps that jump or branch out of the function."""
-        return [step for step, own in enumerate(self.outline.traits) if own & LEAVES] if self.all_traits & LEAVES else []
+        return (
+            [step for step, own in enumerate(self.outline.traits) if own & LEAVES] if self.all_traits & LEAVES else []
+        )
 
     def form_at(self, step: int) -> Form:
         """Return the form of a step's last instruction."""
@@ -100,13 +109,14 @@ class Graph:
         """
         interpreter, traits_of, edges_of, is_full = self.interpreter, self.traits, self.edges, self.outline.is_full
         after, overwritten, is_idle = interpreter.after, interpreter.overwritten, interpreter.is_idle
+        replaceable = self._replaceable
         frames: dict[int, Frame] = {}
         calls, fault, pending = [], None, [(root, frame)]
         while pending:
             node, frame = pending.pop()
             traits = traits_of[node]
-            if traits & frame.exposed:
-                frame = overwritten(frame, traits & frame.exposed)
+            if changes := traits & frame.exposed | frame.idle_saves & replaceable[node]:
+                frame = overwritten(frame, changes)
             if node in frames or node in known:
                 old = frames.get(node) or known[node]
                 if old is frame or (frame := interpreter.meet(old, frame)) is old:

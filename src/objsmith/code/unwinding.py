@@ -19,7 +19,7 @@ from objsmith.code.outcomes import Finding as Finding
 from objsmith.code.outcomes import Rows as Rows
 from objsmith.code.outlines import STEP_SIZE, Outline, Outlines
 from objsmith.code.paths import Fault, Graph
-from objsmith.code.stores import overwriting_saves, save_areas
+from objsmith.code.writes import RELIANCE_SIZE, disturbed, reliance_of
 from objsmith.columns.arrays import NONE, Ints, Mask, where
 from objsmith.dwarf.operation import Kind, kind_of
 
@@ -63,14 +63,16 @@ def follow(
         (_remembered if len(key[0]) <= _MAX_REMEMBERED_STEPS * STEP_SIZE else _follow_short)(interpreter, *key)
         for key in number_of_key
     ]
-    outcomes = [outcome or Outcome() for outcome in settled]
+    # An outline that settles nothing relies on nothing.
+    outcomes = [
+        outcome or Outcome(reliance=bytes(len(key[0]) // STEP_SIZE * RELIANCE_SIZE))
+        for outcome, key in zip(settled, number_of_key, strict=True)
+    ]
     number = np.array(numbers, np.int64)
-    unsettled = []
+    unsettled = disturbed(code, outlines, [outcome.reliance for outcome in outcomes], number, wanted)
     if None in settled:
-        unsettled = where(np.array([outcome is None for outcome in settled])[number]).tolist()
-    if len(outlines.stores) and any(areas := [outcome.save_areas for outcome in outcomes]):
-        unsettled += overwriting_saves(code, outlines, areas, number)
-    for function in unsettled:
+        unsettled += where(np.array([outcome is None for outcome in settled])[number]).tolist()
+    for function in sorted(set(unsettled)):
         number[function] = len(outcomes)
         if code.first[function + 1] - code.first[function] > _MAX_FULL_STEPS:
             outcomes.append(_TOO_LARGE)
@@ -121,7 +123,9 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
                 return None
             arguments = arguments_by_step(outline.row_count, given)
         entry = interpreter.entry_with(other_registers(interpreter, rules)) if is_full else entry
-    inference = infer(Graph(interpreter, outline), entry, bool(job & _HAS_UNKNOWN_PADS), arguments)
+    inference = infer(
+        Graph(interpreter, outline, [one.replaceable for one in rules]), entry, bool(job & _HAS_UNKNOWN_PADS), arguments
+    )
     # Unless a full outline has the landing pads, nothing has asked what they expect of a call's arguments.
     is_open = (job & _HAS_UNKNOWN_PADS and job & _DERIVE) or (job & _HAS_LANDING_PADS and not is_full)
     if is_open and (call := inference.call_with_arguments()) is not None:
@@ -138,7 +142,7 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     if is_full and arguments and not mismatch and inference.call_with_arguments() is not None:
         mismatch = wrong_arguments(infer(Graph(interpreter, outline), entry, False), arguments)
     only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
-    areas = save_areas(inference) if job & _DERIVE and not fault and not is_full else b""
+    areas = b"" if is_full else reliance_of(inference)
     return Outcome(
         steps,
         ops,

@@ -1,0 +1,101 @@
+"""Find the functions whose outline does not do them justice, because their body writes what their frames rely on.
+
+Writes to registers and to memory are too many and too varied to be part of an outline. So each outline notes what
+must stay as it is at each step, and all writes are compared with that in bulk.
+"""
+
+from functools import lru_cache
+from itertools import accumulate, repeat
+from struct import Struct
+
+import numpy as np
+
+from objsmith.code.decoding import Instructions
+from objsmith.code.forms import OVERWRITES_SCRATCH, written_registers
+from objsmith.code.frames import CACHE_SIZE, Frame, Interpreter
+from objsmith.code.inference import Inference
+from objsmith.code.outlines import Outlines
+from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, where
+
+# By step: the stack pointer and the frame pointer; where the slots start and end; and `Frame.exposed`.
+_RELIANCE = Struct("=5q")
+RELIANCE_SIZE = _RELIANCE.size
+_UNKNOWN_POINTER = -1 << 40
+_LOOKAHEAD = 64  # instructions
+
+
+@lru_cache(CACHE_SIZE)
+def _reliance(interpreter: Interpreter, frame: Frame | None) -> bytes:
+    if frame is None:
+        return bytes(_RELIANCE.size)
+    machine, last = interpreter.forms.machine, max(frame.slots, default=0)
+    pointers = (frame.values.get(one, _UNKNOWN_POINTER) for one in (machine.stack_pointer, machine.frame_pointer))
+    end = last and last + interpreter.size_of(frame.slots[last])
+    return _RELIANCE.pack(*pointers, min(frame.slots, default=0), end, frame.exposed)
+
+
+def reliance_of(inference: Inference) -> bytes:
+    """Return what the frame relies on at each step."""
+    return b"".join(map(_reliance, repeat(inference.graph.interpreter), inference.frame_of_step))
+
+
+def disturbed(code: Instructions, outlines: Outlines, reliances: list[bytes], number: Ints, wanted: Mask) -> list[int]:
+    """Return the functions that write a register that their frame relies on, and the `wanted` that so write a slot.
+
+    `number` picks each function's reliance.
+    """
+    table = np.frombuffer(b"".join(reliances), np.int64).reshape(-1, 5)
+    first_entry = np.array([0, *accumulate(map(len, reliances))]) // _RELIANCE.size
+    entry = expand_ranges(first_entry[number], outlines.first_step[1:] - outlines.first_step[:-1])
+    steps = where(table[:, 4].take(entry) & outlines.overwrites)
+    found = (outlines.first_step.searchsorted(steps, "right") - 1).tolist() if len(steps) else []
+    if len(outlines.stores) and np.count_nonzero(wanted):
+        entry_of_row = entry.astype(np.int32).repeat(outlines.row_of_step[1:] - outlines.row_of_step[:-1])
+        at_stores = table.take(entry_of_row.take(outlines.stores), axis=0)
+        found += _overwriting_slots(code, outlines.stores, at_stores, wanted)
+    return found
+
+
+def _overwriting_slots(code: Instructions, rows: Ints, reliance: Ints, wanted: Mask) -> list[int]:
+    """Return the functions of those stores that may hit a slot."""
+    machine = code.forms.machine
+    stack, frame, start, end, _ = reliance.T
+    base, offset, scale, mask, size, pointer = code.forms.store.take(code.form.take(rows), axis=0).T
+    address = np.where(base == machine.frame_pointer, frame, _UNKNOWN_POINTER)
+    np.copyto(address, stack, where=base == machine.stack_pointer)
+    address += (code.operand.take(rows) & mask) * scale + offset
+    source = _follow_pointers(address, base, pointer)
+    suspects = where((address < end) & (address + size > start))
+    if not len(suspects):
+        return []
+    row, since = rows[suspects], rows[source[suspects]]
+    function = code.function_of(row)
+    columns = np.array([function, base[suspects], since + 1, row]).T[wanted[function] & (since >= code.first[function])]
+    return [owner for owner, *stretch in columns.tolist() if not _is_overwritten(code, *stretch)]
+
+
+def _follow_pointers(address: Ints, base: Ints, pointer: Ints) -> Ints:
+    """Count each store through another register from the last address on the stack that was put in that register.
+
+    Return for each store the one that took its address, which may be itself.
+    """
+    source = np.arange(len(address))
+    copies, others = where((pointer != NONE) & (address > 0)), where((address < 0) & (pointer == NONE))
+    if len(copies) and len(others):
+        keys = np.sort(pointer[copies].astype(np.int64) << 32 | copies)
+        latest = keys.take(keys.searchsorted(base[others].astype(np.int64) << 32 | others) - 1)
+        is_found = (latest >> 32 == base[others]) & (latest & 0xFFFFFFFF < others)
+        others = others[is_found]
+        source[others] = latest[is_found] & 0xFFFFFFFF
+        address[others] += address[source[others]] - _UNKNOWN_POINTER
+    return source
+
+
+def _is_overwritten(code: Instructions, register: int, start: int, end: int) -> bool:
+    """Tell whether some rows are seen to change a register."""
+    forms = code.forms
+    is_scratch = register not in forms.bit_of_register
+    return any(
+        register in written_registers(forms.all[number]) or (is_scratch and forms.traits[number] & OVERWRITES_SCRATCH)
+        for number in code.form[start : min(end, start + _LOOKAHEAD)].tolist()
+    )
