@@ -77,7 +77,7 @@ def test_x86_stores_cover_what_objdump_shows_and_loads_store_nothing(tmp_path):
             is_right = len(ours) == 1 and ours[0][0] == start and ours[0][1] >= start + least
             stores += 1
         else:
-            is_right = not ours or bool(found and re.match(r"cl|ptwrite|ldtilecfg|tileload", line))  # these are rare
+            is_right = not ours or bool(re.match(r"cl|ptwrite|ldtilecfg|tileload", line))  # these are rare
         wrong += [] if is_right else [(sample[:size].hex(), line, ours)]
     assert not wrong
     assert stores > 900

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from objsmith.code.expressions import Expression
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS, STOPS
-from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
+from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of
 from objsmith.code.inference import Inference
 from objsmith.code.paths import Fault
 from objsmith.columns.arrays import NONE

@@ -111,14 +111,14 @@ class Interpreter:
         return self._frame(values, slots, saved, Key.UNSIGNED)
 
     def _is_idle(self, frame: Frame, number: int) -> bool:
-        """Tell whether a form leaves a frame as it is whatever its operand, because it uses no register that is known."""
+        """Tell whether a form uses no register that is known, and so leaves a frame as it is."""
         form = self.forms.all[number]
         registers = {*written_registers(form), *[effect.source for effect in form.effects]}
         compares = frame.compared != NONE or any(effect.action is Action.COMPARE for effect in form.effects)
         return not compares and registers.isdisjoint([NONE, self.stack_pointer, *frame.values])
 
     def _restorations(self, forms: frozenset[int]) -> tuple[int, tuple[int, ...]]:
-        """Return a bit for each preserved register that some forms load, and those from which they set the stack pointer."""
+        """Return the preserved registers that some forms load, as bits, and those that they set the stack pointer from."""
         effects = [effect for form in forms for effect in self.forms.all[form].effects]
         loaded = frozenset(effect.register for effect in effects if effect.action is _LOAD)
         sources = {

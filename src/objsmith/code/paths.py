@@ -20,7 +20,6 @@ from objsmith.code.forms import (
 )
 from objsmith.code.frames import Frame, Interpreter
 from objsmith.code.outlines import Outline
-from objsmith.columns.arrays import NONE
 from objsmith.frozen import cached_property
 from objsmith.targets.instructions import Action, Form
 
