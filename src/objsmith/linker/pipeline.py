@@ -123,6 +123,7 @@ def run_passes(
         roots = run(root_symbols, names, resolution, exports, selection.roots, options)
         references = cached_each(list_references, keys, zip(inputs, read_rows, relocations, repeat(has_room)))
         graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
+        del references  # it would keep a column of every relocation
         is_live = cached(mark_live, graph, sections, kept.is_kept)
     live = _by_section(is_live, spans)
     # An incremental link shares CIEs only within a batch, so it need not follow their symbols across batches.

@@ -60,16 +60,6 @@ class Graph(Table):
         return round_of_node
 
 
-def reachable(roots: Ints, node_count: int, *edges: Edges) -> Mask:
-    """As `Graph.reachable`."""
-    return Graph(roots, edges).reachable()
-
-
-def path_to_root(node: int, roots: Ints, node_count: int, *edges: Edges) -> list[int] | None:
-    """As `Graph.path_to_root`."""
-    return Graph(roots, edges).path_to_root(node)
-
-
 def _leap(frontier: Ints, is_unseen: Mask, graphs: tuple[Edges, ...]) -> Ints:
     """Add to the frontier one whole path from each of its nodes, so that a long chain takes few rounds.
 

@@ -101,7 +101,7 @@ def chunk_blocks(layout: Layout, contents: Contents) -> list[Block]:
     for offset, chunk in _written_chunks(layout):
         data = contents[chunk.key] if chunk.contents is None else chunk.contents
         assert len(data) == chunk.size, f"{chunk.key} was planned with {chunk.size} bytes, but has {len(data)}"
-        blocks.append(Block(offset, data))
+        blocks.append((offset, data))
     return blocks
 
 
@@ -149,4 +149,4 @@ def header_blocks(layout: Layout, entry: int, is_gnu: bool, machine: int, option
     )
     segments = np.array([tuple(field % 2**64 for field in segment) for segment in layout.segments], PROGRAM_HEADER)
     sections = null_section + np.array(rows, SECTION_HEADER).tobytes()
-    return [Block(0, header + segments.tobytes()), Block(layout.headers_offset, sections)]
+    return [(0, header + segments.tobytes()), (layout.headers_offset, sections)]

@@ -141,9 +141,9 @@ class PatchedCanvas(Canvas):
 
     def write_build_id(self, layout: Layout, style: str) -> None:
         """Hash the hashes of the pages, most of which are known from the last link."""
-        block = build_id_block(layout, self._pages.hashes(self.image, style, build_id), style)
-        super().write_blocks([block])
-        self._pages.mark_range(block.offset, len(block.data))
+        offset, identifier = build_id_block(layout, self._pages.hashes(self.image, style, build_id), style)
+        super().write_blocks([(offset, identifier)])
+        self._pages.mark_range(offset, len(identifier))
 
     def deliver(self, path: str | None, is_kept: bool) -> Callable[[], Bytes]:
         """Write the finished image to `path`, if there is one. Return what gives its bytes, even after later links.

@@ -3,8 +3,6 @@
 A relocation's *holder* is what it changes: an input section or, numbered after the last section, an unwind record.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, expand_ranges, group_rows, is_among, where
@@ -51,7 +49,7 @@ class Fixups(Frozen):
         return expand_ranges(first, self.holder.searchsorted(holders, side="right") - first)
 
 
-class Fault(NamedTuple):
+class Fault(Frozen):
     """A relocation that cannot be applied."""
 
     action: int

@@ -4,7 +4,6 @@ An FDE tells how to unwind one function. It points back to a CIE, which holds wh
 as the personality routine that handles C++ exceptions. A function's own table of handlers is its LSDA.
 """
 
-import struct
 from itertools import pairwise
 from typing import Any
 
@@ -36,7 +35,6 @@ from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Objects, Relocations
 
 CIE_POINTER, FUNCTION_POINTER = 4, 8  # where these fields are in an FDE
-_read_word = struct.Struct("<I").unpack_from
 
 
 class Frames(Table):
@@ -104,7 +102,12 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     objects, sections = batch.objects, batch.objects.sections
     rows = where(is_kept & (sections.stem == EH_FRAME) & (sections.type != elf.SHT_NOBITS))
     data, bounds = join_ranges(batch.buffer.data, batch.position[rows], batch.stored_size[rows], padding=32)
-    start = _walk(data, bounds.tolist())
+    relocations = read_relocations(batch, rows, kinds)
+    width = kinds.field_size.take(relocations.kind)
+    if np.count_nonzero(width) < len(width):  # R_*_NONE
+        relocations, width = relocations.take(where(width)), width[width != 0]
+    position = bounds[rows.searchsorted(relocations.holder)] + relocations.offset
+    start = _walk(data, bounds.tolist(), np.maximum(position[position & 3 == 0] - FUNCTION_POINTER, 0))
     owner = bounds.searchsorted(start, side="right") - 1
     words = at_every_byte(data, "<u4")
     size, back = words[start].astype(np.int64) + 4, words[start + CIE_POINTER]
@@ -122,11 +125,6 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     is_astray = (start[cie] != cie_start) | (back[cie] != 0) | (owner[cie] != owner)
     refuse(is_astray & (back != 0), "an FDE does not point at a CIE")
 
-    relocations = read_relocations(batch, rows, kinds)
-    width = kinds.field_size.take(relocations.kind)
-    if np.count_nonzero(width) < len(width):  # R_*_NONE
-        relocations, width = relocations.take(where(width)), width[width != 0]
-    position = bounds[rows.searchsorted(relocations.holder)] + relocations.offset
     record = start.searchsorted(position, side="right") - 1
     offset = position - lookup(start, record, 0)
     is_outside = (offset < FUNCTION_POINTER) | (offset + width > lookup(size, record, 0))
@@ -174,13 +172,23 @@ def choose_frames(frames: Frames, is_live: Mask, definition: Ints | None) -> Liv
     return LiveFrames(*fields)
 
 
-def _walk(data: Bytes, bounds: list[int]) -> Ints:
-    """Return where records start. Each holds the distance to the next, so this cannot be done in bulk."""
-    starts: list[int] = []
-    view, add = data.data, starts.append
+def _walk(data: Bytes, bounds: list[int], guesses: Ints) -> Ints:
+    """Return where records start. Each holds the distance to the next, so they must be visited in order.
+
+    `guesses` are where the relocations suggest FDEs. Where each of them leads to the next, one step passes them all.
+    """
+    words = at_every_byte(data, "<u4")
+    ends = guesses + words[guesses] + 4
+    edges = np.append(0, where(ends != np.append(guesses[1:], NONE)) + 1)
+    run_at = dict(zip(guesses[edges[:-1]].tolist(), enumerate(ends[edges[1:] - 1].tolist()), strict=True))
+    starts, is_passed = [], np.zeros(len(edges) - 1, np.bool_)
     for position, end in pairwise(bounds):
         while position < end:
-            add(position)
-            position += _read_word(view, position)[0] + 4
-    start = np.array(starts, np.int64)
-    return start[where(at_every_byte(data, "<u4")[start])]  # a length of zero ends a table; ours gets its own
+            starts.append(position)
+            if position in run_at:
+                run, position = run_at[position]
+                is_passed[run] = True
+            else:
+                position += words.item(position) + 4
+    start = distinct(np.append(guesses[is_passed.repeat(edges[1:] - edges[:-1])], np.array(starts, np.int64)))
+    return start[where(words[start])]  # a length of zero ends a table; ours gets its own

@@ -37,7 +37,7 @@ def fill_gaps(gaps: tuple[Gap, ...], layout: Layout) -> list[Block]:
     """Return the units that cover the gaps. In `.debug_abbrev` and `.debug_ranges`, zeros will do."""
     # A unit's offset in its section is its address, since debug sections are at address 0.
     starts = {(gap.name, gap.batch): layout.address.item(gap.after) + gap.start for gap in gaps}
-    blocks = []
+    blocks: list[Block] = []
     for name, batch, after, start, size in gaps:
         if name == INFO:
             lists = starts.get((_LOC, batch)), starts.get((LOCLISTS, batch))
@@ -46,5 +46,5 @@ def fill_gaps(gaps: tuple[Gap, ...], layout: Layout) -> list[Block]:
             data = _FILLER_OF_SECTION[name](size)
         else:
             continue
-        blocks.append(Block(layout.offset.item(after) + start, data))
+        blocks.append((layout.offset.item(after) + start, data))
     return blocks

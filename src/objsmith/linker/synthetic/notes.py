@@ -112,7 +112,7 @@ def note_chunks(properties: dict[int, int], options: LinkOptions, style: str | b
 def build_id_block(layout: Layout, hashed: bytes | memoryview, style: str) -> Block:
     """Hash the finished image. The result goes at the end of the note."""
     identifier, note = build_id(hashed, style), layout.chunks[BUILD_ID]
-    return Block(note.offset + note.size - len(identifier), identifier)
+    return note.offset + note.size - len(identifier), identifier
 
 
 def build_id(image: bytes | memoryview, style: str) -> bytes:
