@@ -48,7 +48,12 @@ class Walk:
         self._last_calls = set()  # those that never return
         self._has_indirect_jump = False
         self._has_lost_jump = False  # one inside the frame, whose destinations were not found
+        self._landings, self._disputed_landings = set(), set()  # the stack pointers with which pads are entered
         self.is_complete = self._run()
+        # gcc leaves its count of pushed bytes stale at calls that cannot throw, so other calls must settle a dispute.
+        for address, sp in self._disputed_landings:
+            if sp not in self._landings:
+                self.wrong.setdefault(address, "its landing pad would get the wrong stack pointer")
 
     def _find_stops(self, skips_stores):
         """Find where paths meet, and the other instructions that the emulator must not just run through."""
@@ -237,8 +242,10 @@ class Walk:
             self._judge(address, following - 1)
         if (pad := self._part_at(address).pad_for(following - 1)) is not None:
             pushed, sp = self._row_at(address).pushed, machine[machine.sp]
-            if address in self._chosen and self._ours.row_at(following - 1).pushed != pushed:
-                self.wrong.setdefault(address, f"{pushed} bytes of arguments must be popped for the landing pad")
+            if address in self._chosen and (popped := self._ours.row_at(following - 1).pushed) != pushed:
+                self._disputed_landings.add((address, sp + popped))
+            else:
+                self._landings.add(sp + pushed)
             machine[machine.sp] = sp + pushed
             if self._is_possible(address, pad) and self._is_news(pad, is_join=True):
                 self._pending.append((pad, machine.save()))
