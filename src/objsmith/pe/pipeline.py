@@ -8,7 +8,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE
 from objsmith.frozen import replace
-from objsmith.linking.stopwatch import Stopwatch
+from objsmith.linking.memo import Runner
 from objsmith.pe.checks import (
     check_defined,
     check_entry,
@@ -39,12 +39,12 @@ from objsmith.pe.settings import KNOWN_NAMES, POINTER_PATCHER, TLS_DIRECTORY, ch
 
 def link_image(options: Options) -> LinkedImage:
     """Link a program or a DLL in memory."""
-    return _link(options, Stopwatch(), [])
+    return _link(options, Runner(), [])
 
 
-def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> LinkedImage:
-    run = stopwatch.run
-    link = _resolve(options, stopwatch, included)
+def _link(options: Options, runner: Runner, included: list[bytes]) -> LinkedImage:
+    run = runner.run
+    link = _resolve(options, runner, included)
     inputs, names, resolution, settings = link.inputs, link.names, link.resolution, link.settings
     objects = inputs.objects
     tls = resolution.target_of(TLS_DIRECTORY) if resolution.defines(TLS_DIRECTORY) else NONE
@@ -63,7 +63,7 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     check_relocations(objects, uses, scanned)
     if len(scanned.patched) and not included:
         # Pointers to DLLs' variables need more start-up code. They are rare, so simply start over with it.
-        return _link(options, stopwatch, [POINTER_PATCHER])
+        return _link(options, runner, [POINTER_PATCHER])
     check_entry(objects, resolution, externals, settings.entry)
     check_thread_locals(objects, resolution, sections)
     check_long_double(
@@ -78,11 +78,11 @@ def _link(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Link
     address = run(target_addresses, objects, plan, layout, image_base(options.is_dll))
     entry = resolution.target_of(settings.entry)
     data = run(emit, objects, plan, layout, address, entry, tls, settings, options.is_dll)
-    return LinkedImage(data, options.is_dll, tuple(warnings), stopwatch.seconds, link, graph, plan, layout, address)
+    return LinkedImage(data, options.is_dll, tuple(warnings), runner.seconds, link, graph, plan, layout, address)
 
 
-def _resolve(options: Options, stopwatch: Stopwatch, included: list[bytes]) -> Resolved:
-    run = stopwatch.run
+def _resolve(options: Options, runner: Runner, included: list[bytes]) -> Resolved:
+    run = runner.run
     missing_libraries: list[str] = []
     searched: set[str] = set()
     while True:
