@@ -175,8 +175,9 @@ def _still_holds(reads: Any, value: Any) -> bool:
         if reads.table is not value:
             if type(value) is not type(reads.table):
                 return False
-            if not all(_still_holds(old, getattr(value, name)) for name, old in reads.fields.items()):
-                return False
+            for name, old in reads.fields.items():
+                if (new := getattr(value, name)) is not old and not _still_holds(old, new):
+                    return False
             reads.table = value
         return True
     if type(reads) is list:
@@ -188,8 +189,8 @@ def _shared(new: Any, old: Any) -> Any:
     """Return a value equal to `new` that shares all it can with `old`; `old` itself if they are equal."""
     if new is old:
         return old
-    assert not hasattr(new, "_is_view"), "a pass must not return a table that it was given"
     if type(new) is not type(old):
+        assert not hasattr(new, "_is_view"), "a pass must not return a table that it was given"
         return new
     if isinstance(new, np.ndarray):
         return old if _equal_arrays(new, old) else new
@@ -209,10 +210,10 @@ def _shared(new: Any, old: Any) -> Any:
 def _make_read_only(value: Any) -> None:
     """A pass that changed a remembered array would spoil the next link; this makes it fail at once instead."""
     if isinstance(value, np.ndarray):
-        value.flags.writeable = False
-    elif isinstance(value, Frozen | tuple | list):
+        value.setflags(write=False)
+    elif isinstance(value, (Frozen, tuple, list)):
         for item in fields_of(value) if isinstance(value, Frozen) else value:
-            if not isinstance(item, int | bytes | str):
+            if not isinstance(item, (int, bytes, str)):
                 _make_read_only(item)
 
 
