@@ -290,6 +290,11 @@ def test_a_slot_that_lay_below_the_stack_pointer_is_not_trusted_again(tmp_path):
     assert str(function.derived.rules_at(20).registers["x19"]) == "x13"
 
 
+def test_the_mark_of_a_removed_case_does_not_run_into_the_next_function(tmp_path):
+    first = "stp x29, x30, [sp, -16]!; bl die; bti j"
+    assert all(function.derived for function in Functions(assemble(ARM, tmp_path, first, "ret"), AARCH64).derive())
+
+
 def test_a_function_that_another_runs_into_with_a_frame_is_declined(tmp_path):
     functions = Functions(assemble(X86, tmp_path, "push rbx", "jmp g", "push rax; call die", "jmp g"), X86_64).derive()
     assert [bool(function.derived) for function in functions] == [False, False, True, True]

@@ -53,10 +53,17 @@ def test_given_rows_that_forget_the_pushed_arguments_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("table", [catch_all, None], ids=["read", "in another object"])
-def test_pushed_arguments_are_not_guessed_at(table, tmp_path):
-    code = "push rbx; call g; push 1; push 2; start: call g; end: add rsp, 16; pop rbx; ret; pad: call _Unwind_Resume"
+@pytest.mark.parametrize("room", ["32", "rdi; mov rsi, rsp; sub rsp, rdx"], ids=["fixed", "alloca"])
+def test_pushed_arguments_are_not_guessed_at(room, table, tmp_path):
+    code = f"push rbp; mov rbp, rsp; sub rsp, {room}; push 1; push 2; start: call g; end: leave; ret; pad: jmp cold"
     with pytest.raises(UsageError, match="may have pushed arguments"):
         writer_with(X86, tmp_path, code, table)[0].to_bytes()
+
+
+def test_a_landing_pad_that_sets_the_stack_pointer_needs_nothing_popped(tmp_path):
+    code = """push rbp; mov rbp, rsp; sub rsp, 16; push 1; push 2; start: call g; end: leave; ret
+        pad: lea rsp, [rbp - 16]; call _Unwind_Resume"""
+    assert "args_size" not in repr(read_unwind(writer_with(X86, tmp_path, code)[0])["f"].rows)
 
 
 # x19 is saved around the second call only. The landing pad never returns, so it fits both frames.

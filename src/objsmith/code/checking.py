@@ -142,10 +142,10 @@ def wrong_arguments(inference: Inference, given: Sequence[int]) -> Mismatch | No
     # Compilers join two call sites into one even if a call between them cannot throw, and so needs no row.
     pads = [None, *map(landing_pads.get, calls), None]
     between = {call for number, call in enumerate(calls) if pads[number] == pads[number + 1] == pads[number + 2]}
-    wrong = [call for call, size in inference.arguments.items() if size not in (0, given[call]) and call not in between]
-    if inference.fault or not wrong:
-        return None
-    return Mismatch(min(wrong), "args_size", str(given[min(wrong)]), str(inference.arguments[min(wrong)]))
+    for call, size in sorted(inference.arguments.size_of_call.items()) if not inference.fault else ():
+        if size not in (0, given[call]) and call not in between:
+            return Mismatch(call, "args_size", str(given[call]), str(size))
+    return None
 
 
 def _is_entered_by_call(inference: Inference, mismatched: Container[int]) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from objsmith.code.forms import STOPS, Forms, forms_of
 from objsmith.code.sweep import PADDING, Decoder, destination_of
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, mask_of, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, distinct, mask_of, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.frozen import Frozen, cached_property
 from objsmith.targets.instructions import Flow
@@ -184,7 +184,7 @@ def decode(
         is_inside = (offset > 0) & (offset < size[function])
         own, destination = own[is_inside], (bounds[function] + offset)[is_inside]
         redirected = dict(zip(position[own].tolist(), destination.tolist(), strict=True))
-    known = _NO_ROWS if labels is None else np.unique(bounds[labels[0]] + labels[1])
+    known = _NO_ROWS if labels is None else distinct(bounds[labels[0]] + labels[1])
     decoder = Decoder(forms, code, mask_of(position, len(code)), redirected, _NO_ROWS if unit else known, [])
     columns = decoder.run(bounds)
     cases = np.array(decoder.cases) if decoder.cases else _NO_ROWS

@@ -191,8 +191,9 @@ def derive_rows(inference: Inference) -> tuple[bytes, bytes] | Fault:
     _shorten(rows, states)
     if Key.B in keys:
         rows[0] = _packed(cfi.b_key_frame()) + rows[0]
-    if any(inference.arguments.values()):  # unwinders differ on whether restore_state changes it, so each call says it
-        for call, size in inference.arguments.items():
+    if outline.landing_pads and any(inference.arguments.size_of_call.values()):
+        # Unwinders differ on whether restore_state changes the size, so each call says it.
+        for call, size in inference.arguments.size_of_call.items():
             rows[call] += _packed(cfi.gnu_args_size(size))
     return b"".join(map(_repeated, range(len(rows)), map(len, rows))), b"".join(rows)
 

@@ -158,13 +158,15 @@ def _between(subject: Subject, section: int, start: int, end: int) -> Sequence[t
 
 def unrecorded_functions(file: File, subject: Subject) -> list[Unrecorded]:
     """Return the functions of an ELF file at which a stack walk would stop, by address."""
-    symbols, covered = file.view.symbols, sorted(map(attrgetter("section", "start", "size"), subject.records))
-    starts, found = {place[:2] for place in covered}, {}
-    for row in [row for row in file.symbol_rows() if symbols.info[row] & 0xF == elf.STT_FUNC and symbols.size[row]]:
-        if symbols.section[row] > 0 and (place := file.place_of(row)) not in starts:
-            section, start, size = covered[bisect_left(covered, place) - 1] if covered else (NONE, 0, 0)
-            if not (section == place[0] and 0 <= place[1] - start < size):
-                found[place] = Unrecorded(*place, symbols.size[row], file.name_at(*place), "")
+    symbols, starts = file.view.symbols, set(map(attrgetter("section", "start"), subject.records))
+    rows = [row for row in file.symbol_rows() if symbols.info[row] & 0xF == elf.STT_FUNC and symbols.size[row]]
+    rows = [row for row in rows if symbols.section[row] > 0 and file.place_of(row) not in starts]
+    covered, found = sorted(map(attrgetter("section", "start", "size"), subject.records)) if rows else [], {}
+    for row in rows:
+        place = file.place_of(row)
+        section, start, size = covered[bisect_left(covered, place) - 1] if covered else (NONE, 0, 0)
+        if not (section == place[0] and 0 <= place[1] - start < size):
+            found[place] = Unrecorded(*place, symbols.size[row], file.name_at(*place), "")
     functions = []
     for batch in batches_of([subject], [sorted(found.values())]) if found else ():
         declined = follow(batch.decode(), np.ones(len(batch.records), np.bool_)).declined

@@ -44,7 +44,7 @@ _TRAITS_OF_FLOW = {
 PLAIN_FORM, UNKNOWN_FORM, DATA_FORM, PUSH_FORM = range(4)
 
 _READING = (Action.STORE, Action.FILL, Action.COMPARE)  # these leave their register alone
-_CACHE_BITS = 16
+_CACHE_BITS = range(14, 19)  # it grows with the number of keys, to stay nearly empty
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _FEW_KEYS = 100  # up to here, a dictionary is faster than the fixed cost of the cache
 _MAX_KEYS = 1 << 19
@@ -90,17 +90,18 @@ class Forms:
         push = Effect(Action.STORE, NONE, stack, -size, other=size), Effect(Action.ADD, stack, stack, -size)
         for form in (Form(), UNKNOWN, Form("data", Flow.DATA), Form("call", effects=push)):
             self._add(form)
-        self._cache: Ints | None = None  # a key and its form's number in each row, by the key's hash
+        self._cache = np.zeros((0, 2), np.int64)  # a key and its form's number in each row, by the key's hash
 
     def numbers(self, keys: Ints) -> Ints:
         """Return the number of each key's form."""
         with _LEARNING:
             if len(keys) <= _FEW_KEYS:
                 return self._look_up(keys)
-            if self._cache is None:  # a key of all ones is no instruction
-                self._cache = np.tile(np.array([-1, UNKNOWN_FORM]), (1 << _CACHE_BITS, 1))
+            bits = min(max(len(self._number_of_key).bit_length() + 4, _CACHE_BITS[0]), _CACHE_BITS[-1])
+            if len(self._cache) != 1 << bits:  # a key of all ones is no instruction
+                self._cache = np.tile(np.array([-1, UNKNOWN_FORM]), (1 << bits, 1))
             slot = keys.view(np.uint64) * _MULTIPLIER
-            slot >>= np.uint64(64 - _CACHE_BITS)
+            slot >>= np.uint64(64 - bits)
             cached = self._cache.take(slot.view(np.int64), axis=0)
             numbers = cached[:, 1].astype(np.int32)
             missed = where(cached[:, 0] != keys)

@@ -118,7 +118,7 @@ class Interpreter:
         return not compares and registers.isdisjoint([NONE, self.stack_pointer, *frame.values])
 
     def _restorations(self, forms: frozenset[int]) -> tuple[int, tuple[int, ...]]:
-        """Return the preserved registers that some forms load, as bits, and those that they set the stack pointer from."""
+        """Return the preserved registers that some forms load, as bits, and those they set the stack pointer from."""
         effects = [effect for form in forms for effect in self.forms.all[form].effects]
         loaded = frozenset(effect.register for effect in effects if effect.action is _LOAD)
         sources = {

@@ -10,16 +10,15 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import filterfalse
 
+from objsmith.code.arguments import PUSHES_ARGUMENTS, Arguments
 from objsmith.code.entries import Entries, saves_more
 from objsmith.code.forms import CALLS, IS_CODE, JUMPS_INDIRECTLY, LEAVES, RETURNS
 from objsmith.code.frames import Frame, entry_value
-from objsmith.code.landing_pads import argument_sizes
 from objsmith.code.paths import Fault, Graph, TooTangled, Trial
 from objsmith.columns.arrays import NONE
 from objsmith.frozen import cached_property
 
 _MAX_ATTEMPTS = 6
-PUSHES_ARGUMENTS = "the call may have pushed arguments, and nothing shows whether its landing pad expects them popped"
 _UNFIT = "no branch leads here, and the code fits no frame from which it could be entered"
 _AMBIGUOUS = "no branch leads here, and the code fits more than one frame"
 
@@ -59,9 +58,7 @@ class Inference:
         self.fault: Fault | None = None  # the first that was found
         self.root_of: dict[int, int] = {}  # by node: where the trial started that first reached it
         self.call_of_root: dict[int, int] = {}  # for the roots that follow a call
-        self.arguments: dict[int, int] = {}  # by a call with a landing pad: the bytes that the unwinder must pop
         self._given_arguments = given_arguments
-        self._pushing: dict[int, None] = {}  # the calls whose landing pad waits for that number
         self.suspects: list[int] = []  # the calls that were assumed to return, and may be to blame for the fault
         # The calls that are taken to return. A short outline has no step for a call, so there all are.
         self._returning: set[int] | None = set() if graph.outline.is_full else None
@@ -73,6 +70,11 @@ class Inference:
     @cached_property
     def _entries(self) -> Entries:
         return Entries(self.graph, self.frames, self.has_handler)
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        """What the unwinder must pop for each landing pad."""
+        return Arguments(self.graph, self.frames, self._entries, self._given_arguments)
 
     @cached_property
     def frame_of_step(self) -> list[Frame | None]:
@@ -100,8 +102,8 @@ class Inference:
             while not self.fault and self._enter_labels():
                 pass
         self._settle_arguments()
-        if self._pushing:
-            self.fault = self.fault or Fault(min(self._pushing), PUSHES_ARGUMENTS)
+        if self.arguments.open:
+            self.fault = self.fault or Fault(min(self.arguments.open), PUSHES_ARGUMENTS)
         if self.has_hidden_entries and not self.fault:
             self._rule_out_other_entries()
 
@@ -143,55 +145,20 @@ class Inference:
 
     def _throw(self, call: int) -> Trial | None:
         """Follow the landing pad of a call, unless it is open how many bytes of arguments are popped for it."""
-        if call not in self.arguments:
-            if self._given_arguments is None and self._argument_sizes(call):
-                self._pushing[call] = None
-                return None
-            self.arguments[call] = self._given_arguments[call] if self._given_arguments else 0
-        frame = self.graph.interpreter.at_landing_pad(self.frames[call], self.arguments[call])
+        frame = self.arguments.frame_at_landing_pad(call)
+        if frame is None:
+            return None
         trial = self.graph.spread(self.graph.outline.landing_pads[call], frame, self.frames, self._returning)
         if trial.fault:
             self._blame(trial)
             self.fault = self.fault or trial.fault
         return trial
 
-    def _argument_sizes(self, call: int) -> list[int]:
-        """Return how many bytes of arguments a call may have pushed, other than none."""
-        entries = self._entries
-        entries.update()
-        return argument_sizes(self.graph.interpreter, self.frames[call], entries.at_calls, entries.distinct)
-
-    def call_with_arguments(self) -> int | None:
-        """Return a call that may have pushed arguments. In a short outline, landing pads can hide its depth."""
-        graph, frames = self.graph, self.frames
-        may_be_hidden = graph.interpreter.forms.machine.return_address_size and not graph.outline.is_full
-        calls = (node for node in frames if graph.traits[node] & CALLS)
-        return next((n for n in calls if (may_be_hidden and frames[n].depth == NONE) or self._argument_sizes(n)), None)
-
     def _settle_arguments(self) -> None:
-        """Enter each waiting landing pad that fits one size alone: by returning, or by meeting code with a frame."""
-        waiting = None
-        while self._pushing and waiting != len(self._pushing):
-            waiting = len(self._pushing)
-            for call in [call for call in self._pushing if self.frames[call].depth != NONE]:
-                fitting = [size for size in (0, *self._argument_sizes(call)) if self._fits_landing_pad(call, size)]
-                if len(fitting) == 1:
-                    del self._pushing[call]
-                    self.arguments[call] = fitting[0]
-                    self._adopt(self.graph.outline.landing_pads[call], self._throw(call))
-                    self._pass_contested()
-
-    def _fits_landing_pad(self, call: int, arguments: int) -> bool:
-        graph, pointer = self.graph, self.graph.interpreter.stack_pointer
-        frame, landing_pad = (
-            graph.interpreter.at_landing_pad(self.frames[call], arguments),
-            graph.outline.landing_pads[call],
-        )
-        trial = graph.spread(landing_pad, frame, self.frames, None)
-        known = [node for node in trial.frames if node in self.frames]
-        return not trial.fault and all(
-            trial.frames[node].values.get(pointer) == self.frames[node].values.get(pointer) for node in known
-        )
+        """Enter the landing pads for which that has become clear."""
+        for call in self.arguments.settle() if self.graph.outline.landing_pads else ():
+            self._adopt(self.graph.outline.landing_pads[call], self._throw(call))
+            self._pass_contested()
 
     def _postpone(self, call: int, landing: int) -> bool:
         is_unlikely = landing in self.frames and self.frames[landing].saved != self.frames[call].saved
@@ -275,7 +242,7 @@ class Inference:
         unexplained: dict[int, Fault] = {}
         # The middle of a stretch may have another frame than its start. Each stretch may add candidates for the others.
         for node in (*starts, *sorted((*starts, *others))):
-            if node in landing_pads or (self._pushing and node not in is_start):
+            if node in landing_pads or (self.arguments.open and node not in is_start):
                 continue  # only its call gives a landing pad a frame, and the code after it
             if node not in self.frames and (why := self._explain(node, entry if node in is_start else None)):
                 unexplained.setdefault(node, Fault(node, why))

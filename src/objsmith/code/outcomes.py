@@ -1,6 +1,6 @@
 """Give each function its share of what came of following the distinct outlines, at its own offsets."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from objsmith.code.checking import Mismatch
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import OP_SIZE
+from objsmith.code.forms import CALLS
 from objsmith.code.outlines import Outlines
 from objsmith.code.paths import Fault
-from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, expand_ranges, where
+from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, expand_ranges, is_among, where
 from objsmith.targets.instructions import Flow
 
 
@@ -67,7 +68,7 @@ class Outcome(NamedTuple):
     ops: bytes = b""
     fault: Fault | None = None
     mismatch: Mismatch | None = None
-    framed_exits: frozenset[int] = frozenset()  # the steps that jump to other code with a frame in place
+    framed_exits: Collection[int] = ()  # the steps that jump to other code with a frame in place
     only_jumps_out: bool = False  # it has an exit and no return
     is_full: bool = False
     reliance: bytes = b""  # by step of a short outline: see `disturbed`
@@ -132,7 +133,7 @@ class Collector(NamedTuple):
         exits, source = exits[chosen], source[chosen]
         target, offset = code.destinations(exits)
         # Unoptimised code jumps to its own end after a call that never returns.
-        is_last = (code.flow[exits] == Flow.JUMP) & np.isin(code.flow[exits - 1], (Flow.CALL, Flow.INDIRECT_CALL))
+        is_last = (code.flow[exits] == Flow.JUMP) & (code.forms.traits[code.form[exits - 1]] & CALLS != 0)
         target[is_last & (code.origin[target] + offset == code.origin[source] + np.diff(code.bounds)[source])] = NONE
         short_step = outlines.row_of_step.searchsorted(exits, "right") - 1 - outlines.first_step[source]
         columns = np.array([source, self.number[source], target, offset, short_step, exits - code.first[source]])
@@ -153,8 +154,8 @@ class Collector(NamedTuple):
         if not any(ends_framed):
             return []
         before = where(np.array(ends_framed)[self.number])
-        before = before[np.isin(code.flow[code.first[before + 1] - 1], (Flow.NEXT, Flow.BRANCH))]
-        after = where(np.isin(code.origin, code.origin[before] + np.diff(code.bounds)[before]))
+        before = before[is_among(code.flow[code.first[before + 1] - 1], np.array([Flow.NEXT, Flow.BRANCH]))]
+        after = where(is_among(code.origin, code.origin[before] + np.diff(code.bounds)[before]))
         return [(one, "the function before it runs into it with a frame in place") for one in after.tolist()]
 
     def _rows(self, functions: Ints) -> Rows:

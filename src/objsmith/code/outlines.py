@@ -33,7 +33,7 @@ from objsmith.code.forms import (
     Forms,
 )
 from objsmith.code.landing_pads import Throws
-from objsmith.columns.arrays import Ints, Mask, mask_of, where
+from objsmith.columns.arrays import Ints, Mask, distinct, mask_of, where
 from objsmith.targets.instructions import Action, Effect, Flow
 
 _SAVE_AREA = 56  # the bytes below a frame pointer where prologues push registers
@@ -194,7 +194,7 @@ def _traits_of(code: Instructions) -> Ints:
 def _labels_of(code: Instructions) -> Ints:
     """Return the rows inside functions whose address is taken, by code or by a jump table, rising."""
     known = code.start.searchsorted(np.concatenate([code.labels, code.cases]))
-    rows = np.union1d(known, code.target[code.flow[code.source] == _NEXT])
+    rows = distinct(np.append(known, code.target[code.flow[code.source] == _NEXT]))
     labels: Ints = rows[code.first[code.function_of(rows)] != rows]
     return labels
 

@@ -1,6 +1,7 @@
 """Read the rows of many unwind records at once. Each distinct call-frame instruction is decoded only once."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from objsmith.binary import Cursor
 from objsmith.code.chasing import chase
 from objsmith.code.landing_pads import Handlers
 from objsmith.code.unwinding import Rows
-from objsmith.columns.arrays import Bytes, Ints, bounds_of, where
+from objsmith.columns.arrays import Bytes, Ints, bounds_of, distinct, is_among, where
 from objsmith.columns.buffers import as_bytes, at_every_byte
 from objsmith.columns.factorize import factorize
 from objsmith.dwarf import opcodes as dw
@@ -55,9 +56,9 @@ def rows_of_records(records: Sequence[UnwindRecord]) -> Rows:
         else:
             owner, offset, op = _read(list(program_of_number.values()), dialect)
             owner = np.array(numbers)[owner]
-            unreadable = np.unique(owner[op == _UNREADABLE])
+            unreadable = distinct(owner[op == _UNREADABLE])
             columns = np.array([owner, offset, op])
-            parts.append(columns[:, ~np.isin(owner, unreadable)] if len(unreadable) else columns)
+            parts.append(columns[:, ~is_among(owner, unreadable)] if len(unreadable) else columns)
             others += unreadable.tolist()
     rows = [(number, min(offset, records[number].size), op) for number in others for offset, op in records[number].rows]
     owner, offset, op = np.concatenate([*parts, np.array(rows, np.int64).reshape(-1, 3).T], axis=1)
@@ -93,6 +94,7 @@ def _sizes(data: Bytes, count: int) -> Bytes:
     return sizes
 
 
+@lru_cache(maxsize=1 << 14)
 def _meaning(word: int, dialect: Dialect) -> tuple[int, int]:
     """Return how far an instruction advances, and its operation. The word's last byte is the instruction's size."""
     *code, size = word.to_bytes(_WORD, "little")

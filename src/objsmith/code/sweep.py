@@ -7,7 +7,7 @@ import numpy as np
 
 from objsmith.code.chasing import chase
 from objsmith.code.forms import DATA_FORM, UNKNOWN_FORM, Forms
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, where
+from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, distinct, where
 from objsmith.targets.instructions import Field, Flow
 
 PADDING = 32  # bytes that must follow the code, since reads of whole words pass its end
@@ -73,7 +73,7 @@ class Decoder(NamedTuple):
         """Decode the functions between `bounds`, a few at a time."""
         if bounds[-1] <= _PART_SIZE:
             return self._part(bounds)
-        edges = np.unique([*bounds.searchsorted(np.arange(0, bounds[-1], _PART_SIZE)), len(bounds) - 1]).tolist()
+        edges = sorted({*bounds.searchsorted(np.arange(0, bounds[-1], _PART_SIZE)).tolist(), len(bounds) - 1})
         parts, count = [], 0
         for low, high in pairwise(edges):
             start, layout, form, operand, *rows = self._part(bounds[low : high + 1])
@@ -92,7 +92,8 @@ class Decoder(NamedTuple):
         base = int(bounds[0])
         stops = bounds = bounds - base if base else bounds
         if len(self.labels):
-            stops = np.union1d(stops, self.labels[slice(*self.labels.searchsorted([base, base + bounds[-1]]))] - base)
+            labels = self.labels[slice(*self.labels.searchsorted([base, base + bounds[-1]]))]
+            stops = distinct(np.append(stops, labels - base))
         for _ in range(min(_FEWEST_SWEEPS + 8 * _PART_SIZE // (int(bounds[-1]) + 1), _MOST_SWEEPS)):
             swept = sweep(self.forms, self.code[base:], stops)
             unreferenced, source, destination = self._distances(swept, base, bounds)
@@ -109,7 +110,7 @@ class Decoder(NamedTuple):
             astray = wanted[row_at[wanted] == NONE]
             if not len(astray):
                 return *swept, unreferenced, source, row_at[destination]
-            stops = np.union1d(stops, astray)
+            stops = distinct(np.append(stops, astray))
         is_astray = row_at[destination] == NONE
         swept.form[source[is_astray]] = DATA_FORM
         return *swept, unreferenced, source[~is_astray], row_at[destination[~is_astray]]
@@ -141,7 +142,7 @@ class Decoder(NamedTuple):
         """
         jumps = swept.start[:-1][self.forms.flow[swept.form] == Flow.INDIRECT_JUMP]
         jumping, places = set((bounds.searchsorted(jumps, "right") - 1).tolist()), []
-        for table, following in pairwise([*np.unique(addressed).tolist(), int(bounds[-1])]):
+        for table, following in pairwise([*distinct(addressed).tolist(), int(bounds[-1])]):
             function = int(bounds.searchsorted(table, "right")) - 1
             low, high = bounds[function : function + 2].tolist()
             if function in jumping and table > low:

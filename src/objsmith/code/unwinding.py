@@ -5,14 +5,15 @@ from io import BytesIO
 
 import numpy as np
 
+from objsmith.code.arguments import PUSHES_ARGUMENTS
 from objsmith.code.calls import bad_calls
-from objsmith.code.checking import first_mismatch, may_disagree, wrong_arguments
+from objsmith.code.checking import Mismatch, first_mismatch, may_disagree, wrong_arguments
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
 from objsmith.code.forms import LEAVES, RETURNS, STOPS
 from objsmith.code.frames import Interpreter, interpreter_of
 from objsmith.code.given import arguments_by_step, other_registers, rules_by_step
-from objsmith.code.inference import PUSHES_ARGUMENTS, Inference, infer
+from objsmith.code.inference import Inference, infer
 from objsmith.code.landing_pads import Handlers, find_throws
 from objsmith.code.outcomes import Collector, Followed, Outcome
 from objsmith.code.outcomes import Finding as Finding
@@ -27,8 +28,8 @@ from objsmith.dwarf.operation import Kind, kind_of
 _DERIVE, _CHECK, _JUDGE_CALLS, _HAS_LANDING_PADS, _HAS_UNKNOWN_PADS = 1, 2, 4, 8, 16
 _MAX_REMEMBERED_STEPS = 64  # short outlines recur from one object to the next, as when a JIT is at work
 _MAX_FULL_STEPS = 300_000  # each takes 450 bytes
-
-
+_NO_ROWS = b"", b""
+_SUSPICION = Mismatch(NONE, "", "", "")
 _TOO_LARGE = Outcome(
     fault=Fault(NONE, f"its frame is unusual, and it has more than {_MAX_FULL_STEPS:,} instructions"), is_full=True
 )
@@ -114,52 +115,42 @@ def _follow(interpreter: Interpreter, outline: Outline, program: bytes, job: int
     """Return what comes of an outline, or None if it takes the full one to say."""
     if not outline.node:
         return Outcome(fault=Fault(NONE, "it has no code"))
-    entry, rules, arguments, is_full = interpreter.entry, [], None, outline.is_full
+    is_full, mismatch = outline.is_full, None
     if job & _CHECK:
-        given = memoryview(program).cast("q").tolist()
-        rules = rules_by_step(interpreter, outline.row_count, given)
-        if job & _HAS_LANDING_PADS:
-            if not is_full and Kind.GNU_ARGS_SIZE in map(kind_of, given):
-                return None
-            arguments = arguments_by_step(outline.row_count, given)
-        entry = interpreter.entry_with(other_registers(interpreter, rules)) if is_full else entry
-    inference = infer(
-        Graph(interpreter, outline, [one.replaceable for one in rules]), entry, bool(job & _HAS_UNKNOWN_PADS), arguments
-    )
-    # Unless a full outline has the landing pads, nothing has asked what they expect of a call's arguments.
+        inference, mismatch = _check(interpreter, outline, memoryview(program).cast("q").tolist(), job)
+    else:
+        inference = infer(Graph(interpreter, outline), interpreter.entry, bool(job & _HAS_UNKNOWN_PADS))
+    # Only for the landing pads of a full outline is it known what they expect of a call's arguments.
     is_open = (job & _HAS_UNKNOWN_PADS and job & _DERIVE) or (job & _HAS_LANDING_PADS and not is_full)
-    if is_open and (call := inference.call_with_arguments()) is not None:
-        inference.fault = inference.fault or Fault(call, PUSHES_ARGUMENTS)
-    if not is_full and job & _CHECK and (inference.fault or may_disagree(inference, rules)):
-        return None
-    rows = derive_rows(inference) if job & _DERIVE else (b"", b"")
-    fault = rows if isinstance(rows, Fault) else None
+    if is_open and not inference.fault and (call := inference.arguments.pushing_call()) is not None:
+        inference.fault = Fault(call, PUSHES_ARGUMENTS)
+    rows = derive_rows(inference) if job & _DERIVE else _NO_ROWS
+    rows, fault = (_NO_ROWS, rows) if isinstance(rows, Fault) else (rows, None)
     calls = bad_calls(inference) if job & _JUDGE_CALLS else []
-    if not is_full and (calls or (fault and fault.step != NONE)):
+    if not is_full and (inference.fault or mismatch or calls or (fault and fault.step != NONE)):
         return None
-    steps, ops = (b"", b"") if isinstance(rows, Fault) else rows
-    mismatch = first_mismatch(inference, rules) if is_full and job & _CHECK else None
-    if is_full and arguments and not mismatch and inference.call_with_arguments() is not None:
-        mismatch = wrong_arguments(infer(Graph(interpreter, outline), entry, False), arguments)
-    only_jumps_out = inference.graph.all_traits & (LEAVES | RETURNS) == LEAVES
-    areas = b"" if is_full else reliance_of(inference)
-    return Outcome(
-        steps,
-        ops,
-        fault,
-        mismatch,
-        _framed_exits(inference),
-        only_jumps_out,
-        is_full,
-        areas,
-        calls,
-        _ends_framed(inference),
-    )
+    graph, frames = inference.graph, inference.frame_of_step
+    exits = {step for step in graph.exit_steps if (at := frames[step]) and not (at.is_as_on_entry or at.fault)}
+    only_jumps_out = graph.all_traits & (LEAVES | RETURNS) == LEAVES
+    reliance = b"" if is_full else reliance_of(inference)
+    return Outcome(*rows, fault, mismatch, exits, only_jumps_out, is_full, reliance, calls, _ends_framed(inference))
 
 
-def _framed_exits(inference: Inference) -> frozenset[int]:
-    exits = [(step, inference.frame_of_step[step]) for step in inference.graph.exit_steps]
-    return frozenset([step for step, frame in exits if frame and not (frame.is_as_on_entry or frame.fault)])
+def _check(interpreter: Interpreter, outline: Outline, ops: list[int], job: int) -> tuple[Inference, Mismatch | None]:
+    """Follow a function with its given rows. In a short outline, a mismatch is only a suspicion."""
+    rules, has_handler = rules_by_step(interpreter, outline.row_count, ops), bool(job & _HAS_UNKNOWN_PADS)
+    if not outline.is_full:
+        graph = Graph(interpreter, outline, [given.replaceable for given in rules])
+        inference = infer(graph, interpreter.entry, has_handler)
+        pops_arguments = job & _HAS_LANDING_PADS and Kind.GNU_ARGS_SIZE in map(kind_of, ops)
+        return inference, _SUSPICION if pops_arguments or may_disagree(inference, rules) else None
+    entry = interpreter.entry_with(other_registers(interpreter, rules))
+    arguments = arguments_by_step(outline.row_count, ops) if outline.landing_pads else None
+    inference = infer(Graph(interpreter, outline), entry, has_handler, arguments)
+    mismatch = first_mismatch(inference, rules)
+    if arguments and not mismatch and inference.arguments.pushing_call() is not None:
+        mismatch = wrong_arguments(infer(Graph(interpreter, outline), entry, has_handler), arguments)
+    return inference, mismatch
 
 
 def _ends_framed(inference: Inference) -> bool:

@@ -82,6 +82,8 @@ def _hint(word: int) -> Form:
     match _bits(word, 5, 7):
         case 0:
             return Form("nop", Flow.PADDING)
+        case 32 | 34 | 36 | 38:  # compilers leave these behind where code that cannot run has been removed
+            return Form("bti", Flow.PADDING)
         case 7:
             return _writing(_LR, name="xpaclri")
         case 8 | 10 | 12 | 14:
