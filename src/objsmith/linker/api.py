@@ -1,6 +1,7 @@
 """The two ways into the linker. They give the passes somewhere to write, and deliver the result or the failure."""
 
 from collections.abc import Callable
+from functools import partial
 
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import replace
@@ -18,11 +19,7 @@ Observer = Callable[[LinkReport], object] | None
 
 def link_image(options: LinkOptions, runner: Runner | None = None) -> LinkReport:
     """Link in memory. With a `Memo` as the runner, passes whose inputs are unchanged do not run again."""
-    runner = runner or Runner()
-    if _is_patched(options):
-        return _link_patched(options, runner, None, None, None)
-    canvas = Canvas(in_memory, runner.remembers)
-    return replace(_link(options, runner, canvas, None, None), contents=lambda: canvas.image)
+    return _deliver(options, runner or Runner(), None, None, None)
 
 
 def link_file(
@@ -32,27 +29,24 @@ def link_file(
 
     If the link fails after its inputs are chosen, `on_failure` gets the report so far.
     """
-    runner = runner or Runner()
-    if _is_patched(options):
-        return _link_patched(options, runner, options.output, on_success, on_failure)
-    with OutputFile(options.output, executable=options.kind != "relocatable") as output:
-        report = _link(options, runner, Canvas(output.allocate, runner.remembers), on_success, on_failure)
-    return replace(report, contents=output.contents)
+    return _deliver(options, runner or Runner(), options.output, on_success, on_failure)
 
 
-def _is_patched(options: LinkOptions) -> bool:
-    """A relocatable or compressed output has no fixed places to patch."""
-    return options.incremental and options.kind != "relocatable" and options.compress_debug == "none"
-
-
-def _link_patched(
+def _deliver(
     options: LinkOptions, runner: Runner, path: str | None, on_success: Observer, on_failure: Observer
 ) -> LinkReport:
-    from objsmith.linker.output.patching import PatchedCanvas
+    link = partial(_link, options, runner, on_success=on_success, on_failure=on_failure)
+    # A relocatable or compressed output has no fixed places to patch.
+    if options.incremental and options.kind != "relocatable" and options.compress_debug == "none":
+        from objsmith.linker.output.patching import PatchedCanvas
 
-    canvas = runner.lasting(PatchedCanvas)
-    report = _link(options, runner, canvas, on_success, on_failure)
-    return replace(report, contents=runner.run(canvas.deliver, path, runner.remembers))
+        report = link(patched := runner.lasting(PatchedCanvas))
+        return replace(report, contents=runner.run(patched.deliver, path, runner.remembers))
+    if path is None:
+        return replace(link(canvas := Canvas(in_memory, runner.remembers)), contents=lambda: canvas.image)
+    with OutputFile(path, executable=options.kind != "relocatable") as output:
+        report = link(Canvas(output.allocate, runner.remembers))
+    return replace(report, contents=output.contents)
 
 
 def _link(

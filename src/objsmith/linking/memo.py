@@ -11,7 +11,6 @@ from typing import Any, TypeVar, TypeVarTuple
 import numpy as np
 
 from objsmith.frozen import Frozen, Table, fields_of
-from objsmith.linking.stopwatch import Stopwatch
 from objsmith.linking.threads import run_all, thread_count
 
 _LARGE_INPUT = 8 << 20
@@ -23,13 +22,13 @@ _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 
-class Runner(Stopwatch):
+class Runner:
     """Runs the passes of a link. `run` is for those whose result is not worth keeping."""
 
     remembers = False
 
     def __init__(self) -> None:
-        super().__init__()
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # by pass, for `--stats`
         self.threads = 1
 
     @contextmanager
@@ -43,6 +42,13 @@ class Runner(Stopwatch):
         if input_bytes >= _LARGE_INPUT:
             self.threads = min(thread_count(), max_threads or thread_count())
             np.empty(_HEAP_BLOCK, np.uint8)
+
+    def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Run a pass."""
+        start = perf_counter()
+        result = step(*arguments)
+        self.seconds[step.__name__] += perf_counter() - start
+        return result
 
     def run_each(self, step: Callable[[*_Arguments], _Result], jobs: Iterable[tuple[*_Arguments]]) -> list[_Result]:
         """Run a pass for each batch, given its arguments."""

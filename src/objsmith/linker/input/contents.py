@@ -8,7 +8,6 @@ from objsmith.elf import constants as elf
 from objsmith.elf import entries
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.linker.input.stems import EH_FRAME
-from objsmith.linker.model.describe import place
 from objsmith.linker.model.relocation_types import UNKNOWN, Kinds
 from objsmith.linker.model.tables import Batch, Inflated, Relocations
 
@@ -24,13 +23,13 @@ def read_relocations(batch: Batch, rows: Ints, kinds: Kinds) -> Relocations:
     tables = entries.RelocationTables(batch.reloc_position[rows], counts, symbol_counts, sizes)
     field_sizes = np.append(kinds.field_size, 0).take(kinds.of_number, mode="clip")
     offset, number, symbol, addend = entries.read_relocations(
-        batch.buffer.data, tables, field_sizes, lambda table, at: place(objects, rows[table], at)
+        batch.buffer.data, tables, field_sizes, lambda table, at: objects.place(rows[table], at)
     )
     holder, kind = rows.astype(np.int32).repeat(counts), kinds.of_number.take(number, mode="clip")
     if kind.max(initial=0) == UNKNOWN:
         row, hint = kind.argmax(), "it may come from a newer ABI: link with GNU ld, or compile without that feature"
         what = f"unknown relocation type {number[row]}"
-        raise FormatError(Diagnostic(place(objects, holder[row], offset[row]), what, hint))
+        raise FormatError(Diagnostic(objects.place(holder[row], offset[row]), what, hint))
     symbol += first.repeat(counts)
     return Relocations(holder, offset.astype(np.int64), kind, symbol.astype(np.int32), addend.copy())
 
@@ -48,7 +47,7 @@ def inflate(batch: Batch, is_kept: Mask) -> Inflated:
     from objsmith.elf.compression import decompress
 
     data, starts, ends = batch.buffer.data.data, batch.position, batch.position + batch.stored_size
-    return {row: decompress(data[starts[row] : ends[row]], place(batch.objects, row)) for row in rows.tolist()}
+    return {row: decompress(data[starts[row] : ends[row]], batch.objects.place(row)) for row in rows.tolist()}
 
 
 def copy_sections(out: Bytes, starts: Ints, batch: Batch, inflated: Inflated, rows: Ints) -> None:

@@ -10,8 +10,7 @@ from objsmith.columns.buffers import at_every_byte
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen, replace
-from objsmith.linker.model.chunks import CODE, Chunk
-from objsmith.linker.model.layout import Layout, Outputs
+from objsmith.linker.model.layout import CODE, Chunk, Layout, Outputs
 from objsmith.linker.model.layout_rules import THUNKS, is_c_identifier
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds

@@ -6,9 +6,7 @@ from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, distinct, first
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import replace
-from objsmith.linker.model.chunks import CODE, WRITABLE
-from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout import Layout, Output, Outputs, OutputSection, combined_type
+from objsmith.linker.model.layout import CODE, WRITABLE, Layout, Output, Outputs, OutputSection, combined_type
 from objsmith.linker.model.layout_rules import LAST, PLACEMENT_FLAGS, OutputKey, is_ctors, output_key
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Sections
@@ -44,7 +42,7 @@ def assign_outputs(objects: Objects, link_order: Ints, is_copied: Mask, options:
         if (old_flags | own_flags) & (WRITABLE | CODE) == WRITABLE | CODE:
             what = f"output section {printable(name)} would be both writable and executable"
             hint = "put code and writable data into different sections; code that changes itself can call mprotect"
-            raise LinkError(Diagnostic(place(objects, row), what, hint, code="writable-code"))
+            raise LinkError(Diagnostic(objects.place(row), what, hint, code="writable-code"))
         placings[number] = output, rank
 
     order_of_placing = {placing: order for order, placing in enumerate(sorted(set(placings)))}

@@ -7,8 +7,7 @@ from objsmith.columns.arrays import Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.records import Segment
 from objsmith.linker.layout.segments import SegmentPlacer
-from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
-from objsmith.linker.model.layout import Layout, Location, Output, Outputs, OutputSection, Replaced
+from objsmith.linker.model.layout import WRITABLE, Chunk, Layout, Location, Output, Outputs, OutputSection, Replaced
 from objsmith.linker.model.layout_rules import ORPHANS, output_key
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.sections.comdat import Kept
@@ -109,7 +108,7 @@ def _add_names(sections: list[OutputSection]) -> None:
     """Append .shstrtab and number the sections. One without a header takes the number of the one before it."""
     names = section_names(sections)
     sections.append(OutputSection(Output(b".shstrtab", elf.SHT_STRTAB, 0, 1, ORPHANS)))
-    sections[-1].append(whole_section(".shstrtab", elf.SHT_STRTAB, 0, 1, names))
+    sections[-1].append(Chunk.whole(".shstrtab", elf.SHT_STRTAB, 0, 1, names))
     count = 0
     for section in sections:
         count += section.has_header

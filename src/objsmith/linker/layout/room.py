@@ -11,8 +11,7 @@ from objsmith.columns.arrays import Ints, expand_ranges, run_starts, where
 from objsmith.dwarf.empty_units import LEAST_SIZE
 from objsmith.elf import constants as elf
 from objsmith.frozen import Table
-from objsmith.linker.model.chunks import Block, Chunk
-from objsmith.linker.model.layout import Layout, Output, Outputs
+from objsmith.linker.model.layout import Block, Chunk, Layout, Output, Outputs
 from objsmith.linker.model.tables import Files, Sections, Span
 from objsmith.linker.synthetic.debug_padding import ABBREVIATIONS, INFO, LOCLISTS, PADDED_SECTIONS, Gap, fill_gaps
 from objsmith.linking.packing import pack_runs

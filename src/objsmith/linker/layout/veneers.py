@@ -7,8 +7,7 @@ from objsmith.columns.buffers import at_every_byte, join_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.layout.islands import Islands, write_code
-from objsmith.linker.model.chunks import CODE
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import CODE, Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects
 from objsmith.linker.relocs.scan import ScannedBatch

@@ -6,10 +6,14 @@ with the batch, where it fits the processor's cache and a session can keep it.
 """
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, SupportsIndex
 
-from objsmith.columns.arrays import Bytes, Column, Ints, Mask
+import numpy as np
+
+from objsmith.columns.arrays import Bytes, Column, Ints, Mask, where
 from objsmith.columns.strings import Hashes, Strings
+from objsmith.elf import constants as elf
+from objsmith.errors import printable
 from objsmith.frozen import Frozen, Table, fields_of
 from objsmith.linking.disk.mapping import Buffer
 
@@ -141,12 +145,28 @@ class Objects(Table):
         """Return the whole names of some sections."""
         return Strings.terminated(self.pool, self.sections.name[rows])
 
-    def section_name(self, row: int) -> bytes:
+    def section_name(self, row: SupportsIndex) -> bytes:
         """Return the whole name of a section."""
         start, size = int(self.sections.name[row]), 64
         while (end := self.pool[start : start + size].tobytes().find(b"\0")) < 0:
             size *= 4
         return self.pool[start : start + end].tobytes()
+
+    def place(self, section: SupportsIndex, offset: SupportsIndex | None = None) -> str:
+        """Return "main.o:(.text+0x1c)", for a message."""
+        suffix = "" if offset is None else f"+{offset.__index__() % 2**64:#x}"
+        return f"{self.files.name[self.sections.file[section]]}:({printable(self.section_name(section))}{suffix})"
+
+    def label(self, symbol: int, demangle: bool) -> str:
+        """Return a symbol's name, for a message. A section symbol goes by its section's."""
+        if self.symbols.type[symbol] == elf.STT_SECTION and self.symbols.section[symbol] >= 0:
+            return printable(self.section_name(self.symbols.section[symbol]))
+        return readable(self.symbol_names(np.array([symbol]))[0], demangle)
+
+    def symbols_named(self, text: bytes, is_candidate: Mask) -> list[int]:
+        """Search some symbols for a name. Unlike `Names.find`, this also finds local ones."""
+        rows = where(is_candidate & (self.symbols.name_length == len(text)))
+        return [row for row, name in zip(rows.tolist(), self.symbol_names(rows).tolist(), strict=True) if name == text]
 
 
 class Batch(Table):
@@ -191,3 +211,12 @@ class Relocations(Table):
 
 
 Inflated = Mapping[int, bytes]  # the contents of compressed sections, by row
+
+
+def readable(name: bytes, demangle: bool) -> str:
+    """Return a symbol's name as its source spells it, if `demangle` is set."""
+    if not demangle:
+        return printable(name)
+    from objsmith.linking import spelling
+
+    return printable(spelling.demangle(name))

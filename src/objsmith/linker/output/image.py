@@ -10,8 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, file_header
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.input.contents import copy_sections
-from objsmith.linker.model.chunks import Block, Chunk, Contents
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import Block, Chunk, Contents, Layout
 from objsmith.linker.model.layout_rules import THUNKS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds

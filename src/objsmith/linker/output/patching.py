@@ -18,8 +18,7 @@ from objsmith.files import write_bytes
 from objsmith.frozen import Frozen
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.layout.islands import Islands
-from objsmith.linker.model.chunks import Block
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import Block, Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.output.image import Canvas, blank_image, block_extents, file_size

@@ -17,22 +17,12 @@ from objsmith.frozen import Frozen, fields_of, replace
 from objsmith.linker.input.contents import copy_sections
 from objsmith.linker.input.stems import EH_FRAME
 from objsmith.linker.layout.assignments import evaluate_assignments
-from objsmith.linker.model.chunks import Chunk
-from objsmith.linker.model.describe import place
+from objsmith.linker.model import tables
+from objsmith.linker.model.layout import Chunk
 from objsmith.linker.model.layout_rules import tombstone, uncompressed_name
 from objsmith.linker.model.options import Expression, LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import (
-    ABSOLUTE,
-    LARGE_COMMON,
-    NO_CONTENT,
-    UNDEFINED,
-    Batch,
-    Inflated,
-    Objects,
-    Relocations,
-    Span,
-)
+from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, PlacedFrames
 from objsmith.linker.symbols.names import Names
@@ -81,6 +71,7 @@ def join_sections(
     words = (bytes([is_comdat, 0, 0, 0]) for is_comdat in (groups.key[stay] != NONE).tolist())
     sections = [NULL_SECTION, *(Section(".group", elf.SHT_GROUP, 0, 4, 4, word, 4) for word in words)]
 
+    # Number the outputs in order of first appearance, and pack each one's members.
     rows = kept.order[(is_live & (table.stem != EH_FRAME))[kept.order]]
     slots = where(table.link[rows] != NONE)  # SHF_LINK_ORDER: sort them as the sections that they describe
     position = np.zeros(len(is_live), np.int64)
@@ -99,6 +90,7 @@ def join_sections(
     offset[rows], sizes = pack_runs(table.size[rows], table.align[rows], bounds)
     aligns = np.maximum.reduceat(table.align[rows], bounds[:-1])
 
+    # All sections' contents lie end to end in one buffer.
     has_bytes = table.type[rows] != elf.SHT_NOBITS
     stored = sizes * mask_of(output[has_bytes], len(sizes))
     check_padding(int(stored.sum() - table.size[rows[has_bytes]].sum()))
@@ -127,14 +119,14 @@ def gather_relocations(parts: list[Part], is_live: Mask, kinds: Kinds) -> Reloca
 
     An FDE describes a section, whatever symbol it names. Sections count as further symbols, after the last.
     """
-    tables, records = [], []
+    others, records = [], []
     for part in parts:
         frames, section, symbol = part.frames, part.span.sections.start, part.span.symbols.start
         own = part.relocations.take(where(is_live[part.span.sections][part.relocations.holder]))
         objects, addend = part.input.objects, own.addend
         if len(frames.labels):
             addend = frames.moved_addends(objects, own.holder, own.symbol, addend, kinds.code_bias[own.kind])
-        tables.append([section + own.holder, own.offset, own.kind, symbol + own.symbol, addend])
+        others.append([section + own.holder, own.offset, own.kind, symbol + own.symbol, addend])
         own, fdes, holder = frames.relocations, frames.fdes, section + frames.section
         offset = frames.offset[own.holder] + own.offset
         records.append([holder[own.holder], offset, own.kind, symbol + own.symbol, own.addend])
@@ -142,7 +134,7 @@ def gather_relocations(parts: list[Part], is_live: Mask, kinds: Kinds) -> Reloca
         records.append([holder[fdes], offset, frames.pointer_kind[fdes], code[fdes], frames.function_offset[fdes]])
     unwind = Relocations(*map(np.concatenate, zip(*records, strict=True)))
     unwind = unwind.take(np.unique(unwind.offset, return_index=True)[1])  # in order, and once for a shared CIE
-    return Relocations(*map(np.concatenate, zip(*tables, fields_of(unwind), strict=True)))
+    return Relocations(*map(np.concatenate, zip(*others, fields_of(unwind), strict=True)))
 
 
 def place_symbols(
@@ -155,8 +147,10 @@ def place_symbols(
     for part in parts:
         rows, offsets = part.frames.moved_labels(part.input.objects)
         value[part.span.symbols][rows] = offsets
-    section[symbols.section == ABSOLUTE] = objectfile.ABSOLUTE
-    in_group = where(symbols.section[signatures] == NO_CONTENT)  # the assembler puts such a signature in its group
+    section[symbols.section == tables.ABSOLUTE] = objectfile.ABSOLUTE
+    in_group = where(
+        symbols.section[signatures] == tables.NO_CONTENT
+    )  # the assembler puts such a signature in its group
     section[signatures[in_group]] = 1 + in_group
     undefined = resolution.symbol[resolution.origin == Origin.UNDEFINED]
     section[undefined] = value[undefined] = size[undefined] = 0
@@ -168,7 +162,7 @@ def place_symbols(
     else:
         commons, common_size, common_align = common_shapes(symbols, names, resolution)
         large = (options.linking.large_common_index or elf.SHN_COMMON) - RESERVED_BASE
-        section[commons] = np.where(symbols.section[commons] == LARGE_COMMON, large, objectfile.COMMON)
+        section[commons] = np.where(symbols.section[commons] == tables.LARGE_COMMON, large, objectfile.COMMON)
         value[commons], size[commons] = common_align, common_size
 
     def address(row: int) -> int:
@@ -180,9 +174,8 @@ def place_symbols(
         is_astray = anchor and not 0 < number >> _OFFSET_BITS <= section.max()
         if is_astray or not _is_offset_from_one_symbol(assignment.value):
             what = f"with -r, '{assignment.name}' can only be a number, or a defined symbol plus a number"
-            raise LinkError(
-                Diagnostic(assignment.where, what, "make the assignment in the final link", code="bad-assignment")
-            )
+            hint = "make the assignment in the final link"
+            raise LinkError(Diagnostic(assignment.where, what, hint, code="bad-assignment"))
         section[row] = number >> _OFFSET_BITS if anchor else objectfile.ABSOLUTE
         value.view(np.uint64)[row] = number % (1 << _OFFSET_BITS) if anchor else number
     return section, value, size
@@ -205,9 +198,7 @@ def make_object(
     is_wanted = (symbols.binding == elf.STB_LOCAL) & (symbols.type != elf.STT_SECTION) & (section != 0)
     is_wanted &= is_selected[symbols.file] & lookup(joined.is_live, symbols.section, True)
     if options.discard == "all" or options.strip == "all":  # keep only what a relocation or a group names
-        is_wanted &= mask_of(np.append(signatures, relocations.symbol), len(section) + len(joined.index))[
-            : len(section)
-        ]
+        is_wanted &= mask_of(np.append(signatures, relocations.symbol[relocations.symbol < len(value)]), len(value))
     is_collected = (resolution.origin == Origin.OBJECT) & (lookup(section, resolution.symbol, 0) == 0)
     # The names that options only mention are weak symbols of a made-up object, which has no sections.
     is_real = lookup(notes.files_with_sections(objects, is_selected), lookup(symbols.file, resolution.symbol, 0), True)
@@ -226,7 +217,7 @@ def make_object(
     symbol_of_section = np.full(len(sections), NONE)
     symbol_of_section[described] = 1 + np.arange(len(described))
     index, bias = lookup(symbol_of_section, section, 0), value.copy()
-    index[(symbols.binding == elf.STB_LOCAL) & (symbols.section == UNDEFINED)] = 0
+    index[(symbols.binding == elf.STB_LOCAL) & (symbols.section == tables.UNDEFINED)] = 0
     index[listed.rows], bias[listed.rows] = len(heads) + np.arange(len(listed.rows)), 0
     index = np.append(index[resolution.definition], symbol_of_section[joined.index])
     bias = np.append(bias[resolution.definition], joined.offset)
@@ -271,7 +262,7 @@ def _move_relocations(
         if home.flags & elf.SHF_ALLOC and not home.name.startswith((".gcc_except_table", ".eh_frame")):
             what = "a relocation refers to a discarded section"
             hint = "refer to a COMDAT group from outside by its global symbols only"
-            raise LinkError(Diagnostic(place(objects, holder, offset), what, hint, code="discarded-section"))
+            raise LinkError(Diagnostic(objects.place(holder, offset), what, hint, code="discarded-section"))
         store(field, as_bytes(home.data), int(joined.offset[holder] + offset), tombstone(encode_name(home.name)))
     holder, offset, kind, symbol, addend = fields_of(relocations.take(where(~is_lost)))
     offset, addend = offset + joined.offset[holder], addend + bias[symbol]

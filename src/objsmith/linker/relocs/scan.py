@@ -10,9 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError
 from objsmith.frozen import Frozen, Table, fields_of, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
-from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE
-from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import CODE, READ_ONLY, WRITABLE, Layout
 from objsmith.linker.model.layout_rules import is_ctors, tombstone
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
@@ -207,7 +205,7 @@ def _with_ctors_reversed(objects: Objects, relocations: Relocations, is_live: Ma
     for row in where(is_reversed & (sections.size != 8 * sections.reloc_count))[:1].tolist():
         what = "the section mixes functions with end marks or other numbers"
         hint = "register the functions in .init_array or .fini_array"
-        raise LinkError(Diagnostic(place(objects, row), what, hint, code="mixed-ctors"))
+        raise LinkError(Diagnostic(objects.place(row), what, hint, code="mixed-ctors"))
     rows = where(is_reversed[relocations.holder])
     offset = relocations.offset.copy()
     offset[rows] = np.maximum(sections.size[relocations.holder[rows]] - 8 - offset[rows], 0)

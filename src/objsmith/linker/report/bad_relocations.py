@@ -3,7 +3,6 @@
 from objsmith.columns.arrays import NONE
 from objsmith.elf import constants as elf
 from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError, PositionDependentError
-from objsmith.linker.model.describe import symbol_name
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import NO_CONTENT
 from objsmith.linker.relocs.actions import NEEDS_FIXED_ADDRESS, Action
@@ -59,7 +58,7 @@ def explain_faults(report: LinkReport, faults: list[tuple[ScannedBatch, Fault]],
     objects, demangle, is_shared, diagnostics = report.objects, report.options.demangle, report.kind == "shared", []
     for batch, fault in faults[:MAX_FAULTS]:
         reloc, symbol = kinds.types[fault.kind], batch.span.symbols.start + fault.symbol
-        target = "a function" if fault.symbol == NONE else f"'{symbol_name(objects, symbol, demangle)}'"
+        target = "a function" if fault.symbol == NONE else f"'{objects.label(symbol, demangle)}'"
         notes = () if fault.symbol == NONE else tuple(f"defined in {file}" for file in _definers(report, symbol))
         if fault.action == Action.OVERFLOW:
             what, hint = _overflow(reloc, fault.value)

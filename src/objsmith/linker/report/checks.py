@@ -10,11 +10,10 @@ from objsmith.elf import constants as elf
 from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError, printable
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import WARNING_PREFIX, rows_with_prefix
-from objsmith.linker.model.describe import place, readable
 from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.options import Severity
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import UNDEFINED, Batch, Span
+from objsmith.linker.model.tables import UNDEFINED, Batch, Span, readable
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.scan import Fault, ScannedBatch
 from objsmith.linker.report.link_report import LinkReport
@@ -69,7 +68,7 @@ class Checks:
                 return f"defined at {objects.file_of(row)}"
             batch, span = next(pair for pair in zip(batches, spans, strict=True) if section < pair[1].sections.stop)
             source = source_note(batch, section - span.sections.start, offset)
-            return f"defined at {place(objects, section, offset)}{source}"
+            return f"defined at {objects.place(section, offset)}{source}"
 
         for text, name in zip(options.required, names.find(options.required).tolist(), strict=True):
             if resolution.origin[name] >= Origin.UNDEFINED:
@@ -97,7 +96,7 @@ class Checks:
         if options.kind == "shared" and b".preinit_array" in objects.stems:
             what, hint = "a loader runs .preinit_array only in a program", "use .init_array in a library"
             for row in where(is_kept & (sections.type == elf.SHT_PREINIT_ARRAY) & (sections.size > 0))[:MAX_FAULTS]:
-                self.add("error", Diagnostic(place(objects, row), what, hint, code="preinit-array"))
+                self.add("error", Diagnostic(objects.place(row), what, hint, code="preinit-array"))
         if options.executable_stack is None and options.kind != "relocatable":
             what = "the object asks for an executable stack"
             for file in objects.files.name[stack_executors(sections, is_selected)[:MAX_FAULTS]]:
@@ -184,7 +183,7 @@ class Checks:
         what, hint = "a dynamic relocation changes this read-only section (DT_TEXTREL)", "recompile with -fPIC"
         for batch in batches if self.options.warn_text_relocations else ():
             for holder in batch.scan.text_relocations[:MAX_FAULTS]:
-                section = place(batch.input.objects, batch.in_section(holder, 0)[0])
+                section = batch.input.objects.place(batch.in_section(holder, 0)[0])
                 self.add("warning", Diagnostic(section, what, hint, code="text-relocation"))
 
     def check_relocations(self, faults: list[tuple[ScannedBatch, Fault]], kinds: Kinds) -> None:

@@ -11,10 +11,9 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.frozen import Frozen
 from objsmith.linker.input.locate import Located
-from objsmith.linker.model.describe import place, readable, symbol_name, symbols_named
 from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import COMMON, UNDEFINED, Objects
+from objsmith.linker.model.tables import COMMON, UNDEFINED, Objects, readable
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.names import Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
@@ -115,7 +114,7 @@ class LinkReport(Linked, Frozen):
             entries.setdefault(home, []).append((address % 2**64, 0, _map_line(address, size, align, f"    {label}")))
 
         for row in where(is_copied & (sections.size > 0)).tolist():
-            label = place(self.objects, row)
+            label = self.objects.place(row)
             add(layout.index.item(row), layout.address.item(row), sections.size[row], sections.align[row], label)
         lines = [_HEADING]
         for output in filter(lambda section: section.has_header, layout.sections):
@@ -132,7 +131,7 @@ class LinkReport(Linked, Frozen):
         for rows in (ordered[items] for _, items in group_rows(index[ordered])):
             lines.append(_map_line(0, max(offset[rows] + size[rows]), max(align[rows]), objects.section_name(rows[0])))
             for row in rows[size[rows] > 0].tolist():
-                lines.append(_map_line(offset[row], size[row], align[row], f"    {place(objects, row)}"))
+                lines.append(_map_line(offset[row], size[row], align[row], f"    {objects.place(row)}"))
         return lines
 
     def cross_references(self) -> list[str]:
@@ -179,12 +178,12 @@ class LinkReport(Linked, Frozen):
             return [printable(f"{subject} is {'undefined' if origin == Origin.UNDEFINED else 'defined by the linker'}")]
         if origin != Origin.UNUSED:
             rows = [int(self.resolution.symbol[name])]
-        elif not (rows := symbols_named(objects, encode_name(subject), symbols.section >= 0)):
+        elif not (rows := objects.symbols_named(encode_name(subject), symbols.section >= 0)):
             hint = "give a C++ name in its mangled form, and a member as libc.a(puts.o)"
             raise UsageError(Diagnostic("", f"the link has no symbol, member or object '{subject}'", hint))
         lines = []
         for file, section in zip(symbols.file[rows], symbols.section[rows], strict=True):
-            lines.append(f"{subject} is defined in {place(objects, section) if section >= 0 else labels[file]}")
+            lines.append(f"{subject} is defined in {objects.place(section) if section >= 0 else labels[file]}")
             if self.graph and section >= 0 and selection.is_selected[file]:
                 lines += self._why_live(self.graph.path_to_root(int(section)))
             lines += why_file(file)
@@ -203,8 +202,8 @@ class LinkReport(Linked, Frozen):
             if node >= len(owner):
                 lines.append(f"  kept by the bounds of the section {printable(objects.stems[node - len(owner)])}")
             else:
-                label = f"{symbol_name(objects, owner[node], self.options.demangle)} in " if owner[node] != NONE else ""
-                lines.append(f"  kept by {label}{place(objects, node)}")
+                label = f"{objects.label(owner[node], self.options.demangle)} in " if owner[node] != NONE else ""
+                lines.append(f"  kept by {label}{objects.place(node)}")
         return [*lines, "  which is a root: the entry point, an export, a constructor list, a note, or asked for"]
 
 

@@ -10,7 +10,6 @@ from objsmith.dwarf.line_reader import read_lines
 from objsmith.elf import constants as elf
 from objsmith.elf.view import File
 from objsmith.errors import ObjsmithError, printable
-from objsmith.linker.model.describe import place, symbol_name
 from objsmith.linker.model.tables import Batch
 from objsmith.linker.relocs.scan import ScannedBatch
 
@@ -22,8 +21,8 @@ def holder_place(batch: ScannedBatch, holder: int, offset: int, demangle: bool) 
     objects, symbols, (section, at) = batch.input.objects, batch.input.objects.symbols, batch.in_section(holder, offset)
     rows = where((symbols.section == section) & (symbols.type != elf.STT_SECTION))
     covering = rows[(symbols.value[rows] <= at) & (at < symbols.value[rows] + symbols.size[rows])]
-    owner = f" in {symbol_name(objects, covering[-1], demangle)}" if len(covering) else ""
-    return place(objects, section, at) + owner + source_note(batch.input, section, at)
+    owner = f" in {objects.label(covering[-1], demangle)}" if len(covering) else ""
+    return objects.place(section, at) + owner + source_note(batch.input, section, at)
 
 
 def source_note(batch: Batch, section: int, offset: int) -> str:

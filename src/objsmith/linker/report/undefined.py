@@ -7,8 +7,7 @@ from objsmith.columns.arrays import NONE, Ints, is_among, where
 from objsmith.columns.strings import Strings, hash_strings
 from objsmith.elf import constants as elf
 from objsmith.errors import MAX_FAULTS, Diagnostic
-from objsmith.linker.model.describe import place, readable, symbols_named
-from objsmith.linker.model.tables import UNDEFINED
+from objsmith.linker.model.tables import UNDEFINED, readable
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.report.link_report import LinkReport
 from objsmith.linker.report.places import holder_place
@@ -54,7 +53,7 @@ def _explain(report: LinkReport, name: int, notes: list[str]) -> Diagnostic:
     visibility = _WORD_OF_VISIBILITY.get(int(report.resolution.visibility[name]), "hidden ")
     rows = report.linked_symbols(name)
     if len(lost := rows[symbols.section[rows] >= 0]):
-        notes.append(f"{place(report.objects, symbols.section[lost[0]])} defines it, but that section was discarded")
+        notes.append(f"{report.objects.place(symbols.section[lost[0]])} defines it, but that section was discarded")
         guess = "make all copies of a COMDAT group define the same symbols"
     elif visibility and (file := _definer(report, [text])):
         guess = f"{file[1]} defines it, but a {visibility}reference needs a definition in this link's own objects"
@@ -75,7 +74,7 @@ def _guesses(report: LinkReport, text: bytes) -> Iterator[str]:
         if library.definitions.find(needle, hash_strings(needle))[0] != NONE:
             yield f"{library.name} defines it: add that library to the link"
     is_private = (symbols.binding == elf.STB_LOCAL) & (symbols.section != UNDEFINED)
-    for row in symbols_named(objects, text, is_private & report.selection.is_selected[symbols.file]):
+    for row in objects.symbols_named(text, is_private & report.selection.is_selected[symbols.file]):
         yield f"{objects.file_of(row)} defines it as a local (static) symbol: make it global"
     for fault, names in zip(objects.unlinkable.fault, objects.unlinkable.names, strict=True):
         if not names or b"_" + text in names:  # Mach-O puts an underscore in front

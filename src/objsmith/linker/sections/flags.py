@@ -8,7 +8,7 @@ import numpy as np
 from objsmith.columns.arrays import Ints, Mask, distinct
 from objsmith.elf import constants as elf
 from objsmith.frozen import replace
-from objsmith.linker.model.chunks import WRITABLE
+from objsmith.linker.model.layout import WRITABLE
 from objsmith.linker.model.layout_rules import PLACEMENT_FLAGS, is_c_identifier
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Span

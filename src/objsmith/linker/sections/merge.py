@@ -13,9 +13,7 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen, Table, cached_property, replace
 from objsmith.linker.input.contents import copy_sections
-from objsmith.linker.model.chunks import Chunk
-from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout import Replaced
+from objsmith.linker.model.layout import Chunk, Replaced
 from objsmith.linker.model.layout_rules import LayoutRules
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Span
 from objsmith.linking.size_classes import size_class
@@ -136,7 +134,7 @@ def translate(objects: Objects, pieces: Pieces, section: Ints, offset: Ints) -> 
     for row in where(offset.view(np.uint64) > (end - start).view(np.uint64))[:1].tolist():
         what = f"a reference to offset {offset[row]:#x} lies outside this mergeable section"
         hint = "refer to the string or constant by a local symbol, not by the section's symbol"
-        raise LinkError(Diagnostic(place(objects, section[row]), what, hint, code="outside-merged-section"))
+        raise LinkError(Diagnostic(objects.place(section[row]), what, hint, code="outside-merged-section"))
     start += offset
     piece = pieces.piece_at(np.minimum(start, end - 1))
     return pieces.offset.take(piece) + (start - pieces.pieces.start.take(piece))

@@ -30,7 +30,6 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import Table, fields_of, replace
 from objsmith.linker.input.contents import read_relocations
 from objsmith.linker.input.stems import EH_FRAME
-from objsmith.linker.model.describe import place
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Objects, Relocations
 
@@ -115,7 +114,7 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     def refuse(is_bad: Mask, what: str, records: Ints | None = None) -> None:
         if np.count_nonzero(is_bad):
             record = is_bad.argmax() if records is None else records[is_bad.argmax()]
-            where_ = place(objects, rows[owner[record]], start[record] - bounds[owner[record]])
+            where_ = objects.place(rows[owner[record]], start[record] - bounds[owner[record]])
             raise FormatError(Diagnostic(where_, what, DAMAGED))
 
     is_cut_short = (start + size > bounds[owner + 1]) | (size < 12)
@@ -129,7 +128,7 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
     offset = position - lookup(start, record, 0)
     is_outside = (offset < FUNCTION_POINTER) | (offset + width > lookup(size, record, 0))
     for row in where(is_outside)[:1].tolist():
-        where_ = place(objects, relocations.holder[row], relocations.offset[row])
+        where_ = objects.place(relocations.holder[row], relocations.offset[row])
         raise FormatError(Diagnostic(where_, "a relocation lies outside the body of every unwind record", DAMAGED))
     is_function = (offset == FUNCTION_POINTER) & (back[record] != 0)
     pointers, fdes, width = relocations.take(where(is_function)), record[is_function], width[is_function]

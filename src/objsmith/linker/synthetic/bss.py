@@ -8,11 +8,10 @@ from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen, Table
 from objsmith.linker.input.ingest import MAX_SIZE
 from objsmith.linker.input.locate import LibraryUse
-from objsmith.linker.model.chunks import WRITABLE, Chunk
-from objsmith.linker.model.describe import readable
+from objsmith.linker.model.layout import WRITABLE, Chunk
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import LARGE_COMMON, Symbols
+from objsmith.linker.model.tables import LARGE_COMMON, Symbols, readable
 from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.names import Names

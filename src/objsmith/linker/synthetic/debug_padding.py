@@ -8,8 +8,7 @@ from typing import NamedTuple
 from objsmith.dwarf import empty_units
 from objsmith.dwarf.empty_units import ABBREVIATION_TABLE
 from objsmith.elf import constants as elf
-from objsmith.linker.model.chunks import Block, Chunk
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import Block, Chunk, Layout
 
 INFO, LOCLISTS, _ABBREV, _LOC = b".debug_info", b".debug_loclists", b".debug_abbrev", b".debug_loc"
 _FILLER_OF_SECTION = {

@@ -10,8 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import DYNAMIC, RELA, SYMBOL
 from objsmith.frozen import Frozen
 from objsmith.linker.input.locate import LibraryUse
-from objsmith.linker.model.chunks import READ_ONLY, WRITABLE, Chunk, whole_section
-from objsmith.linker.model.layout import Layout, Outputs, OutputSection, SymbolValues
+from objsmith.linker.model.layout import READ_ONLY, WRITABLE, Chunk, Layout, Outputs, OutputSection, SymbolValues
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.relocs.slots import Slots
 from objsmith.linker.symbols.names import Names
@@ -55,7 +54,7 @@ class Dynamic(Frozen):
         count = len(self.texts) + len(self.hooks) + len(self.numbers)
         count += sum(len(tags) + len(fixed) for name, (tags, fixed) in _TAGS_OF_SECTION.items() if name in present)
         size = DYNAMIC.itemsize
-        return whole_section(".dynamic", elf.SHT_DYNAMIC, WRITABLE, 8, count * size, size, link=".dynstr")
+        return Chunk.whole(".dynamic", elf.SHT_DYNAMIC, WRITABLE, 8, count * size, size, link=".dynstr")
 
 
 def text_entries(needed: Collection[LibraryUse], options: LinkOptions) -> tuple[tuple[int, bytes], ...]:
@@ -132,4 +131,4 @@ def interpreter_chunks(outputs: Outputs, options: LinkOptions) -> list[Chunk]:
     path = options.linking.interpreter if options.interpreter is None else options.interpreter
     if not path or options.kind == "shared" or any(output.name == b".interp" for output in outputs.sections):
         return []
-    return [whole_section(".interp", elf.SHT_PROGBITS, READ_ONLY, 1, encode_name(path) + b"\0")]
+    return [Chunk.whole(".interp", elf.SHT_PROGBITS, READ_ONLY, 1, encode_name(path) + b"\0")]

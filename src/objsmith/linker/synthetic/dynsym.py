@@ -24,8 +24,7 @@ from objsmith.elf.versions import Version, encode_definitions, encode_needs
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.locate import LibraryUse
-from objsmith.linker.model.chunks import READ_ONLY, Chunk, whole_section
-from objsmith.linker.model.layout import Layout, SymbolValues
+from objsmith.linker.model.layout import READ_ONLY, Chunk, Layout, SymbolValues
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects
 from objsmith.linker.relocs.classify import SymbolClass
@@ -179,4 +178,4 @@ def _string_and_version_tables(
 
 
 def _section(name: str, kind: int, align: int, data: int | bytes, entsize: int, link: str, info: int = 0) -> Chunk:
-    return whole_section(name, kind, READ_ONLY, align, data, entsize, link, info)
+    return Chunk.whole(name, kind, READ_ONLY, align, data, entsize, link, info)

@@ -11,9 +11,7 @@ from objsmith.columns.buffers import at_every_byte, copy_ranges
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Table, fields_of
-from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
-from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import READ_ONLY, Chunk, Contents, Layout
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.sections.unwind_records import CIE_POINTER, FUNCTION_POINTER, LiveFrames, PlacedFrames
@@ -76,8 +74,8 @@ def frame_chunks(plan: FramePlan, has_header: bool) -> list[Chunk]:
     """Size the two sections."""
     end = Chunk(_END, b".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 4, len(plan.plt_records) + _TERMINATOR_SIZE)
     count = sum(len(frames.fdes) for frames in plan.batches) + bool(plan.plt_records)
-    header = whole_section(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * count)
-    return [whole_section(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, plan.end), end, *[header] * has_header]
+    header = Chunk.whole(".eh_frame_hdr", elf.SHT_PROGBITS, READ_ONLY, 4, _HEADER_SIZE + 8 * count)
+    return [Chunk.whole(".eh_frame", elf.SHT_PROGBITS, READ_ONLY, 8, plan.end), end, *[header] * has_header]
 
 
 def copy_records(out: Bytes, frames: PlacedFrames) -> Ints:
@@ -106,7 +104,7 @@ def write_records(image: Bytes, batch: ScannedBatch, layout: Layout, kinds: Kind
         pointer, offsets = kinds.types[kind], start[items] + FUNCTION_POINTER
         values = field_values(pointer, function[items], table.address + offsets)
         for item in items[misfits(pointer, values)][:1].tolist():
-            code = place(batch.input.objects, frames.function[fdes[item]])
+            code = batch.input.objects.place(frames.function[fdes[item]])
             raise _out_of_reach(code, int(function[item]), table.address)
         store(pointer.field, out, offsets, values)
 

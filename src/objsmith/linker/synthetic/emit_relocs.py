@@ -8,8 +8,7 @@ from objsmith.columns.arrays import NONE, Column, Ints, group_rows, lookup, owne
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.frozen import Frozen
-from objsmith.linker.model.chunks import Chunk, Contents
-from objsmith.linker.model.layout import Outputs, Replaced
+from objsmith.linker.model.layout import Chunk, Contents, Outputs, Replaced
 from objsmith.linker.model.layout_rules import OutputKey, output_key
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Symbols

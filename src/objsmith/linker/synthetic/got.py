@@ -5,7 +5,7 @@ import numpy as np
 from objsmith.columns.arrays import Column, Ints
 from objsmith.elf import constants as elf
 from objsmith.frozen import Frozen, Table
-from objsmith.linker.model.chunks import WRITABLE, Chunk, whole_section
+from objsmith.linker.model.layout import WRITABLE, Chunk
 from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.slots import Slots
@@ -56,7 +56,7 @@ def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, types: DynamicTy
                     words.append(
                         Words(first[mask] + step, run.symbols[mask], None if mask is is_import else value, how)
                     )
-    return Got(tuple(words), whole_section(".got", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slots.got_count, entsize=8))
+    return Got(tuple(words), Chunk.whole(".got", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slots.got_count, entsize=8))
 
 
 def fill_got(got: Got, targets: Targets) -> tuple[bytes, list[Column]]:

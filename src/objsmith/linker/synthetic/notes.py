@@ -10,9 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.notes import encode_note, encode_properties, parse_properties
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.stems import PROPERTY_NOTE, STACK_NOTE
-from objsmith.linker.model.chunks import READ_ONLY, Block, Chunk, whole_section
-from objsmith.linker.model.describe import place
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import READ_ONLY, Block, Chunk, Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Sections
 from objsmith.targets.linker_abi import Linking
@@ -21,7 +19,7 @@ from objsmith.version import VERSION
 
 BUILD_ID = ".note.gnu.build-id"
 _SIGNATURE = f"Linker: objsmith {VERSION}\0".encode()
-COMMENT = whole_section(".comment", elf.SHT_PROGBITS, elf.SHF_MERGE | elf.SHF_STRINGS, 1, _SIGNATURE, entsize=1)
+COMMENT = Chunk.whole(".comment", elf.SHT_PROGBITS, elf.SHF_MERGE | elf.SHF_STRINGS, 1, _SIGNATURE, entsize=1)
 _GENERIC_RULES = {range(0xB0000000, 0xB0008000): "and", range(0xB0008000, 0xB0010000): "or"}
 _NT_FDO_PACKAGING_METADATA = 0xCAFE1A7E
 _SIZE_OF_BUILD_ID = {"fast": 20, "md5": 16, "sha1": 20, "sha256": 32, "uuid": 16}
@@ -40,9 +38,9 @@ def read_properties(batch: Batch, is_selected: Mask, target: Target, linking: Li
     for row, file in zip(rows.tolist(), sections.file[rows].tolist(), strict=True):
         if (data := batch.contents(row)) not in parsed:
             if is_wanted[row]:
-                parsed[data] = parse_properties(data, place(batch.objects, row))
+                parsed[data] = parse_properties(data, batch.objects.place(row))
             elif linking.read_attributes and target.feature_property:
-                features = linking.read_attributes(Cursor(data, place(batch.objects, row)))
+                features = linking.read_attributes(Cursor(data, batch.objects.place(row)))
                 parsed[data] = {target.feature_property: features}
         merged = found.setdefault(file, {})
         for number, value in parsed.get(data, {}).items():
@@ -98,14 +96,14 @@ def note_chunks(properties: dict[int, int], options: LinkOptions, style: str | b
     """Return the notes. `style` is the build id itself, or the name of a hash, for which zeros hold the place."""
     chunks = []
     if properties:
-        chunks.append(whole_section(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
+        chunks.append(Chunk.whole(".note.gnu.property", elf.SHT_NOTE, READ_ONLY, 8, encode_properties(properties)))
     if style:
         identifier = bytes(_SIZE_OF_BUILD_ID[style]) if isinstance(style, str) else style
         note = encode_note(b"GNU", elf.NT_GNU_BUILD_ID, identifier)
-        chunks.append(whole_section(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, note))
+        chunks.append(Chunk.whole(BUILD_ID, elf.SHT_NOTE, READ_ONLY, 4, note))
     if options.package_metadata is not None:
         note = encode_note(b"FDO", _NT_FDO_PACKAGING_METADATA, encode_name(options.package_metadata) + b"\0")
-        chunks.append(whole_section(".note.package", elf.SHT_NOTE, READ_ONLY, 4, note))
+        chunks.append(Chunk.whole(".note.package", elf.SHT_NOTE, READ_ONLY, 4, note))
     return chunks
 
 

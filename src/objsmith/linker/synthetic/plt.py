@@ -7,8 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Table, replace
-from objsmith.linker.model.chunks import CODE, READ_ONLY, WRITABLE, Chunk, Contents, whole_section
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import CODE, READ_ONLY, WRITABLE, Chunk, Contents, Layout
 from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.classify import Mode
 from objsmith.linker.relocs.slots import Slots
@@ -37,15 +36,15 @@ def plan_plt(slots: Slots, is_guarded: bool, mode: Mode, linking: Linking) -> Pl
     symbols = np.concatenate([slots.plt_imports, slots.plt_ifuncs, slots.plt_bound])
     count, relocated = len(symbols), len(slots.plt_imports) + len(slots.plt_ifuncs)
     slot_count = _RESERVED_SLOTS + count if count or (is_dynamic and linking.got_base == ".got.plt") else 0
-    chunks = [whole_section(".got.plt", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slot_count, entsize=8)]
+    chunks = [Chunk.whole(".got.plt", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slot_count, entsize=8)]
     if count:
         size = len(form.header.code) + count * len(form.entry.code)
-        chunks.append(whole_section(".plt", elf.SHT_PROGBITS, CODE, 16, size))
+        chunks.append(Chunk.whole(".plt", elf.SHT_PROGBITS, CODE, 16, size))
         if form.call:
-            chunks.append(whole_section(".plt.sec", elf.SHT_PROGBITS, CODE, 16, count * len(form.call.code)))
+            chunks.append(Chunk.whole(".plt.sec", elf.SHT_PROGBITS, CODE, 16, count * len(form.call.code)))
     if relocated:
         flags, size, table = READ_ONLY | elf.SHF_INFO_LINK, RELA.itemsize, ".dynsym" if is_dynamic else ".symtab"
-        chunks.append(whole_section(".rela.plt", elf.SHT_RELA, flags, 8, relocated * size, size, table, ".got.plt"))
+        chunks.append(Chunk.whole(".rela.plt", elf.SHT_RELA, flags, 8, relocated * size, size, table, ".got.plt"))
     canonical = where(is_among(slots.plt_imports, slots.canonical)) if len(slots.canonical) else slots.canonical
     return PltPlan(form, is_guarded, symbols, slice(len(slots.plt_imports), relocated), canonical, tuple(chunks))
 

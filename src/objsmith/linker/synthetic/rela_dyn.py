@@ -7,8 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA
 from objsmith.elf.relr import EMPTY_BITMAP, pack_relative
 from objsmith.frozen import Frozen, replace
-from objsmith.linker.model.chunks import READ_ONLY, Chunk, Contents, whole_section
-from objsmith.linker.model.layout import Layout
+from objsmith.linker.model.layout import READ_ONLY, Chunk, Contents, Layout
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.scan import ScannedBatch
 from objsmith.linker.synthetic.got import Got
@@ -25,8 +24,8 @@ class RelaDyn(Frozen):
     def chunks(self) -> list[Chunk]:
         """Return the sections that are not empty."""
         size = (self.relative_count + self.other_count) * RELA.itemsize
-        records = whole_section(".rela.dyn", elf.SHT_RELA, READ_ONLY, 8, size, RELA.itemsize, link=".dynsym")
-        words = whole_section(".relr.dyn", elf.SHT_RELR, READ_ONLY, 8, 8 * self.word_count, entsize=8)
+        records = Chunk.whole(".rela.dyn", elf.SHT_RELA, READ_ONLY, 8, size, RELA.itemsize, link=".dynsym")
+        words = Chunk.whole(".relr.dyn", elf.SHT_RELR, READ_ONLY, 8, 8 * self.word_count, entsize=8)
         return [chunk for chunk in (records, words) if chunk.size]
 
 

@@ -9,8 +9,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import SYMBOL
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Table
-from objsmith.linker.model.chunks import Chunk, whole_section
-from objsmith.linker.model.layout import ABSOLUTE_INDEX, Layout, SymbolValues
+from objsmith.linker.model.layout import ABSOLUTE_INDEX, Chunk, Layout, SymbolValues
 from objsmith.linker.model.layout_rules import OutputKey
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import ABSOLUTE, UNDEFINED, Objects, Symbols
@@ -33,7 +32,7 @@ class SymbolList(Table):
 
     def index_chunks(self, section_count: int) -> list[Chunk]:
         """Return `.symtab_shndx`, if an output of about so many sections needs it. A few more are added later."""
-        chunk = whole_section(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4 * len(self.records), 4, ".symtab")
+        chunk = Chunk.whole(".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4 * len(self.records), 4, ".symtab")
         return [chunk] if section_count + 8 >= elf.SHN_LORESERVE else []
 
 
@@ -87,8 +86,8 @@ def plan_symbol_table(
     info[end - len(divider) : end] = elf.STT_FILE
     info[end : (first_global := end + len(demoted))] &= 15  # STB_LOCAL
     chunks = (
-        whole_section(".symtab", elf.SHT_SYMTAB, 0, 8, table.records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
-        whole_section(".strtab", elf.SHT_STRTAB, 0, 1, strings),
+        Chunk.whole(".symtab", elf.SHT_SYMTAB, 0, 8, table.records.nbytes, SYMBOL.itemsize, ".strtab", first_global),
+        Chunk.whole(".strtab", elf.SHT_STRTAB, 0, 1, strings),
     )
     return SymbolList(table.records, table.rows, chunks, described)
 
