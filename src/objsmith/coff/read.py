@@ -136,7 +136,7 @@ class Tables:
 
     def _refuse(self, is_bad: Mask, file: Ints, what: str, *values: Column, hint: str = _REBUILD) -> None:
         """Raise for the first flagged row, with its `values` in the braces of `what`."""
-        if (row := is_bad.tobytes().find(1)) != NONE:
+        if (row := first_set(is_bad)) != NONE:
             _fail(self._files[file[row]][0], what.format(*map(itemgetter(row), values)), hint)
 
     def _check_names(self) -> None:

@@ -47,6 +47,13 @@ def bounds_of(sizes: Column) -> Ints:
     return bounds
 
 
+def locate(element: int, sizes: Ints) -> tuple[int, int]:
+    """Return which of some back-to-back ranges holds an element, and the element's place in that range."""
+    bounds = bounds_of(sizes)
+    number = int(bounds.searchsorted(element, "right")) - 1
+    return number, element - int(bounds[number])
+
+
 def owners(sizes: Ints) -> Ints:
     """Return, for each element of back-to-back ranges, the number of its range."""
     return np.arange(len(sizes)).repeat(sizes)

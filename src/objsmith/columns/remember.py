@@ -22,7 +22,6 @@ Numbers = tuple[int, ...]  # a column among the facts; unlike an array, it can b
 
 _MOST_ROWS = 128
 _MOST_RESULTS = 1024  # of one function
-_BYTE = np.dtype(np.uint8)
 
 
 def remembered(
@@ -36,20 +35,20 @@ def remembered(
     ones = np.frombuffer(bytearray(b"\xff" * record.itemsize * _MOST_ROWS), record)
     for field in ignoring:
         ones[field] = 0
-    mask = ones.view(_BYTE)
+    mask = int.from_bytes(ones.tobytes(), "little")  # for so few bytes, one long integer is quicker than an array
 
     def decorate(compute: _Compute[_Facts, _Context, _Record]) -> _Compute[_Facts, _Context, _Record]:
-        results: dict[tuple[bytes, _Facts], _Record] = {}
+        results: dict[tuple[int, int, _Facts], _Record] = {}
 
         def recall(records: Column, facts: _Facts, context: _Context) -> _Record:
             if len(records) > _MOST_ROWS or records.dtype is not record:
                 return compute(records, facts, context)
-            stored = records.tobytes()
-            kept = (np.frombuffer(stored, _BYTE) & mask[: len(stored)]).tobytes()
-            if (result := results.get((kept, facts))) is None:
+            key = int.from_bytes(records.tobytes(), "little") & mask, len(records), facts
+            if (result := results.get(key)) is None:
                 if len(results) >= _MOST_RESULTS:
                     results.clear()
-                result = results[kept, facts] = _read_only(compute(np.frombuffer(kept, record), facts, context))
+                kept = np.frombuffer(key[0].to_bytes(records.nbytes, "little"), record)
+                result = results[key] = _read_only(compute(kept, facts, context))
             return result
 
         return recall
@@ -57,7 +56,7 @@ def remembered(
     return decorate
 
 
-def once_each(compute: Callable[[_Source, _Context], _Record]) -> Callable[[_Source, _Context], _Record]:
+def kept_with_source(compute: Callable[[_Source, _Context], _Record]) -> Callable[[_Source, _Context], _Record]:
     """Decorate `compute(source, context)`, to keep its result with the record `source`. `context` is as above."""
     name = f"{compute.__module__}.{compute.__name__}"
 

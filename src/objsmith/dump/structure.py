@@ -1,7 +1,6 @@
 """Facts about an ELF file's structure: its header, sections, segments, dynamic entries and notes."""
 
 from bisect import bisect_left
-from itertools import takewhile
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from objsmith.dump import names
 from objsmith.dump.table import Facts, Table, all_printable
 from objsmith.elf import constants as elf
 from objsmith.elf.notes import parse_notes, parse_properties
-from objsmith.elf.records import DYNAMIC, Segment
+from objsmith.elf.records import Segment
 from objsmith.elf.view import File, Section
 from objsmith.errors import printable
 
@@ -31,7 +30,7 @@ _GNU_NOTES = {
 def header(file: File) -> Facts:
     """Return what kind of file this is."""
     target, fields = targets.by_machine(file.machine), file.header
-    interpreter = _segment_bytes(file, elf.PT_INTERP, "the interpreter's name").partition(b"\0")[0]
+    interpreter = _interpreter(file)
     return {
         "format": "ELF",
         "type": names.FILE_TYPES[fields["type"]],
@@ -107,9 +106,7 @@ def _sections_in(segment: Segment, loaded: list[Section]) -> list[str]:
 
 def dynamic(file: File) -> Table:
     """Return the dynamic entries, as the loader finds them."""
-    table = _segment_bytes(file, elf.PT_DYNAMIC, "the dynamic table")
-    entries = np.frombuffer(table, DYNAMIC, len(table) // DYNAMIC.itemsize).tolist() if table else []
-    entries = list(takewhile(lambda entry: entry[0] != elf.DT_NULL, entries))
+    entries = file.dynamic_entries or []
     value_of_tag = dict(entries)
     strings = b""
     if not _STRING_TAGS.isdisjoint(value_of_tag):
@@ -148,8 +145,8 @@ def _features(file: File, section: bytes, where: str) -> str | None:
     return " ".join(name for name, bit in target.features.items() if bits & bit) or None
 
 
-def _segment_bytes(file: File, kind: int, what: str) -> bytes:
+def _interpreter(file: File) -> bytes:
     for segment in file.segments:
-        if segment.type == kind and segment.file_size:
-            return file.bytes_at(segment.offset, segment.file_size, what)
+        if segment.type == elf.PT_INTERP and segment.file_size:
+            return file.bytes_at(segment.offset, segment.file_size, "the interpreter's name").partition(b"\0")[0]
     return b""

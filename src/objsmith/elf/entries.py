@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, first_set, where
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distinct, first_set, locate, where
 from objsmith.columns.buffers import at_every_byte, join_ranges, join_records
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.contents import SymbolTable
-from objsmith.elf.headers import Headers, locate
+from objsmith.elf.headers import Headers
 from objsmith.elf.outline import DAMAGED, EXTENDED, WORD_SIZE, section_numbers
 from objsmith.elf.records import RELA, SYMBOL
 from objsmith.errors import Diagnostic, FormatError
@@ -134,7 +134,13 @@ class RelocationTables(NamedTuple):
     patched_sizes: Ints | None  # None where offsets are addresses
 
 
-Relocations = tuple[Column, Ints, Ints, Ints]  # the entries of some tables, end to end: offset, type, symbol, addend
+class Relocations(NamedTuple):
+    """The entries of some tables, end to end."""
+
+    offset: Column
+    type: Ints
+    symbol: Ints
+    addend: Ints
 
 
 def read_relocations(
@@ -158,18 +164,31 @@ def read_relocations(
         if patched_sizes is not None and symbol[row] < symbol_counts[table]:
             what = f"a relocation at {offset[row]:#x} lies past its section's end at {patched_sizes[table]:#x}"
         raise FormatError(Diagnostic(place(table, int(offset[row])), what, DAMAGED))
-    return offset, types, symbol, records["addend"]
+    return Relocations(offset, types, symbol, records["addend"])
 
 
-def read_all_relocations(headers: Headers) -> tuple[Ints, Ints, Ints, Ints, Relocations]:
-    """Return the SHT_RELA sections of any kind of file: rows, counts, patched sections, symbol tables and entries."""
-    outline = headers.outline
+class RelocationSections(NamedTuple):
+    """The SHT_RELA sections of files of any kind. All but the counts are rows of the headers."""
+
+    rows: Ints
+    counts: Ints
+    patched: Ints
+    symbol_tables: Ints
+
+
+def find_relocations(headers: Headers) -> RelocationSections:
+    """List the relocation tables of files of any kind."""
+    outline, refuse = headers.outline, headers.refuse
     rows = where(outline.type == elf.SHT_RELA)
-    patched, linked = outline.linked(rows, "info", headers.refuse), outline.linked(rows, "link", headers.refuse)
     counts = count_entries(headers, rows, np.full(len(rows), RELA.itemsize))
+    return RelocationSections(rows, counts, outline.linked(rows, "info", refuse), outline.linked(rows, "link", refuse))
+
+
+def read_all_relocations(headers: Headers, found: RelocationSections) -> Relocations:
+    """Read those tables. Only their symbols are checked."""
+    rows, counts, _, linked = found
     # A program's relocations may have no symbol table, and then all name the null symbol.
-    is_table = (outline.type[linked] == elf.SHT_SYMTAB) | (outline.type[linked] == elf.SHT_DYNSYM)
+    is_table = (headers.outline.type[linked] == elf.SHT_SYMTAB) | (headers.outline.type[linked] == elf.SHT_DYNSYM)
     symbol_counts = np.maximum(headers.size[linked] // SYMBOL.itemsize * is_table, 1)
     tables = RelocationTables(headers.position[rows], counts, symbol_counts, None)
-    entries = read_relocations(headers.data, tables, NO_FIELD_SIZES, lambda table, _: headers.place(rows[table]))
-    return rows, counts, patched, linked, entries
+    return read_relocations(headers.data, tables, NO_FIELD_SIZES, lambda table, _: headers.place(rows[table]))

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, bounds_of
+from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, bounds_of, first_set, locate
 from objsmith.columns.buffers import gather
 from objsmith.columns.records import fields_reader
 from objsmith.elf import constants as elf
@@ -28,6 +28,7 @@ class Headers:
     """The section headers of some files, end to end. Every section with bytes lies inside its file."""
 
     data: Bytes  # the buffer that holds the files
+    memory: memoryview  # the same, which is quicker to slice
     names: Sequence[str]  # by file
     starts: Ints  # by file: where it is in the buffer
     sizes: Sequence[int]  # by file
@@ -46,7 +47,7 @@ class Headers:
             offsets.append(offset)
             counts.append(count)
             names_indices.append(names_index)
-        self.data, self.names, self.table_offsets, self._counts = data, names, offsets, counts
+        self.data, self.memory, self.names, self.table_offsets, self._counts = data, memory, names, offsets, counts
         self.records = records = np.frombuffer(b"".join(tables), SECTION_HEADER)
         self.outline = outline = outline_of(records, (tuple(counts), tuple(names_indices)), self.refuse)
         self.starts, self.sizes = np.array(starts, _SIGNED), sizes
@@ -70,7 +71,7 @@ class Headers:
     def contents(self, row: int) -> memoryview:
         """Return the bytes of a section that has some."""
         start = self.position.item(row)
-        return self.data.data[start : start + self.size.item(row)]
+        return self.memory[start : start + self.size.item(row)]
 
     def place(self, row: int) -> str:
         """Name a section for a message."""
@@ -94,7 +95,7 @@ class Headers:
 
         Items are sections, or those at `rows`, or `counts` entries of each of those.
         """
-        if (item := is_bad.tobytes().find(1)) != NONE:
+        if (item := first_set(is_bad)) != NONE:
             row = item if rows is None else rows.item(item if counts is None else locate(item, counts)[0])
             raise self.damage(row, what.format(*map(itemgetter(item), values)), hint)
 
@@ -109,18 +110,12 @@ class Headers:
         self.size[rows] = counts * records.itemsize
         self.position[rows] = len(self.data) + bounds_of(self.size[rows])[:-1]
         self.data = np.concatenate([self.data, records.view(np.uint8)])
+        self.memory = self.data.data
 
 
 def headers_of_file(data: Bytes, name: str) -> Headers:
     """Read the headers of a file that stands alone."""
     return Headers(data, (0,), (len(data),), (name,))
-
-
-def locate(item: int, counts: Ints) -> tuple[int, int]:
-    """Return which of some tables, laid end to end, has an item, and the item's number in it."""
-    bounds = bounds_of(counts)
-    table = int(bounds.searchsorted(item, "right")) - 1
-    return table, item - int(bounds[table])
 
 
 def _find_section_table(memory: memoryview, start: int, size: int, name: str) -> tuple[int, int, int]:

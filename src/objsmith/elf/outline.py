@@ -21,7 +21,7 @@ from objsmith.columns.arrays import (
     owners,
     where,
 )
-from objsmith.columns.remember import Numbers, once_each, remembered
+from objsmith.columns.remember import Numbers, kept_with_source, remembered
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA, RESERVED_BASE, SECTION_HEADER, SYMBOL
 from objsmith.frozen import Frozen
@@ -136,7 +136,7 @@ class Roles(Frozen):
     symbols_of_groups: Ints
 
 
-@once_each
+@kept_with_source
 def roles_of(outline: Outline, refuse: Refuse) -> Roles:
     """Check that the sections of relocatable objects refer to each other as they must."""
     types, records = outline.type, outline.records

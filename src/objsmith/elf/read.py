@@ -6,7 +6,7 @@ from objsmith.columns.arrays import Ints, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.contents import NO_SYMBOLS
-from objsmith.elf.entries import NO_FIELD_SIZES, read_all_relocations, read_symbols, section_names
+from objsmith.elf.entries import NO_FIELD_SIZES, find_relocations, read_all_relocations, read_symbols, section_names
 from objsmith.elf.headers import Headers, headers_of_file
 from objsmith.elf.identify import kind_of
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section, SymbolTable
@@ -43,7 +43,8 @@ def read_elf(data: bytes | memoryview, name: str, field_sizes: Ints = NO_FIELD_S
     else:
         names = [text for text, kind in zip(section_names(headers), headers.outline.type, strict=True) if kind]
         symbols, dynamic_symbols = _image_symbols(headers, elf.SHT_SYMTAB), _image_symbols(headers, elf.SHT_DYNSYM)
-        rows, counts, patched, _, relocations = read_all_relocations(headers)
+        rows, counts, patched, _ = found = find_relocations(headers)
+        relocations = read_all_relocations(headers, found)
     return ObjectFile(
         machine=machine,
         sections=_sections(headers, names, group_of_row),

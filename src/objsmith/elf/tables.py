@@ -9,13 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.binary import decode_name
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, bounds_of, expand_ranges, first_set, mask_of, where
+from objsmith.columns.arrays import (
+    NONE,
+    Column,
+    Ints,
+    Mask,
+    bounds_of,
+    expand_ranges,
+    first_set,
+    locate,
+    mask_of,
+    where,
+)
 from objsmith.columns.buffers import at_every_byte, gather, join_records
 from objsmith.columns.strings import Strings, may_exceed
 from objsmith.elf import constants as elf
 from objsmith.elf import entries
 from objsmith.elf.entries import Names, Relocations, RelocationTables
-from objsmith.elf.headers import Headers, locate
+from objsmith.elf.headers import Headers
 from objsmith.elf.outline import WORD_SIZE, is_bad_alignment, roles_of, symbol_outline_of
 from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC, SYMBOL
 from objsmith.frozen import cached_property

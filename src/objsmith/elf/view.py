@@ -14,13 +14,12 @@ from objsmith.columns.arrays import NONE, Ints, bounds_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import decompress
-from objsmith.elf.entries import read_all_relocations, read_symbols, section_names
-from objsmith.elf.headers import DAMAGED, Headers
-from objsmith.elf.records import GNU_MAGIC, PROGRAM_HEADER, Segment
-from objsmith.errors import Diagnostic, FormatError
+from objsmith.elf.entries import find_relocations, read_all_relocations, read_symbols, section_names
+from objsmith.elf.headers import Headers
+from objsmith.elf.records import GNU_MAGIC
+from objsmith.elf.segments import Image
 from objsmith.frozen import Frozen, cached_property
 
-_EXTENDED_COUNT = 0xFFFF
 _Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 _SIZED_TYPES = (elf.STT_FUNC, elf.STT_OBJECT, elf.STT_GNU_IFUNC)
 
@@ -81,25 +80,12 @@ class View:
 
     def __init__(self, data: bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]) -> None:
         self.data = data
-        self._extents = list(zip(starts, sizes, strict=True))
         self.headers = Headers(as_bytes(data), starts, sizes, names)
         self.section_types: list[int] = self.headers.outline.type.tolist()  # by row
 
     def files(self) -> list["File"]:
         """Return each file's share."""
-        bounds, files = self.headers.outline.bounds.tolist(), self.headers.files
-        headers = [dict(zip(files.dtype.names or (), values, strict=True)) for values in files.tolist()]
-        return [
-            File(
-                self,
-                self.headers.names[number],
-                start,
-                size,
-                range(bounds[number], bounds[number + 1]),
-                headers[number],
-            )
-            for number, (start, size) in enumerate(self._extents)
-        ]
+        return [File(self, number) for number in range(len(self.headers.names))]
 
     @cached_property
     def section_names(self) -> list[str]:
@@ -136,7 +122,8 @@ class View:
     @cached_property
     def relocations(self) -> Relocations:
         """The relocations that have addends, which on our machines are all."""
-        tables, counts, _, linked, (offset, kind, symbol, addend) = read_all_relocations(self.headers)
+        tables, counts, _, linked = found = find_relocations(self.headers)
+        offset, kind, symbol, addend = read_all_relocations(self.headers, found)
         symbol_bounds = np.array(self.symbols.bounds)
         first = symbol_bounds[linked]
         symbol = np.where(symbol == 0, symbol_bounds[-1], first.repeat(counts) + symbol)
@@ -151,18 +138,12 @@ class View:
         return bounds
 
 
-class File:
+class File(Image):
     """One file of a `View`. Sections go by their index in the file."""
 
-    def __init__(self, view: View, name: str, start: int, size: int, rows: range, header: dict[str, int]) -> None:
-        self.view = view
-        self.name = name
-        self.size = size
-        self.header = header  # by field
-        self.machine = header["machine"]
-        self.is_object = header["type"] == elf.ET_REL
-        self._start = start
-        self.rows = rows  # of the view's headers
+    def __init__(self, view: View, number: int) -> None:
+        super().__init__(view.headers, number)
+        self.view, self.machine, self.is_object = view, self.header["machine"], self.header["type"] == elf.ET_REL
 
     @classmethod
     def of(cls, data: bytes, name: str) -> "File":
@@ -173,23 +154,6 @@ class File:
     def sections(self) -> list[Section]:
         """By index, the null section included."""
         return self.view.sections[self.rows.start : self.rows.stop]
-
-    @cached_property
-    def segments(self) -> list[Segment]:
-        """The program headers."""
-        count, entry_size = self.header["phnum"], self.header["phentsize"]
-        if not count:
-            return []
-        if count == _EXTENDED_COUNT and self.sections:
-            count = self.sections[0].info
-        if entry_size != PROGRAM_HEADER.itemsize:
-            raise self.error(f"program headers have {entry_size} bytes each, not {PROGRAM_HEADER.itemsize}")
-        table = self.bytes_at(self.header["phoff"], count * entry_size, "the program headers")
-        return named_tuples(Segment, np.frombuffer(table, PROGRAM_HEADER).tolist())
-
-    def error(self, what: str, hint: str = DAMAGED) -> FormatError:
-        """Return an error about this file."""
-        return FormatError(Diagnostic(self.name, what, hint))
 
     def where(self, index: int) -> str:
         """Name a section for a message."""
@@ -208,20 +172,6 @@ class File:
         """Return the sections that have one of these types."""
         own = self.view.section_types[self.rows.start : self.rows.stop]
         return [index for index, kind in enumerate(own) if kind in types]
-
-    def bytes_at(self, offset: int, size: int, what: str) -> bytes:
-        """Return a range of the file, which a message calls `what`."""
-        if offset + size > self.size:
-            raise self.error(f"{what}, {size:#x} bytes at {offset:#x}, would pass the end at {self.size:#x}")
-        return self.view.data[self._start + offset : self._start + offset + size]
-
-    def loaded_from(self, address: int, what: str, size: int = 1 << 64) -> bytes:
-        """Return the bytes loaded from `address` on: `size` of them, or up to their segment's end."""
-        for segment in self.segments:
-            skipped = address - segment.address
-            if segment.type == elf.PT_LOAD and 0 <= skipped < segment.file_size:
-                return self.bytes_at(segment.offset + skipped, min(size, segment.file_size - skipped), what)
-        raise self.error(f"{what} at address {address:#x} is in no segment")
 
     def code_at(self, section: int, address: int, size: int) -> bytes:
         """Return up to `size` bytes at a `Place`'s section and address."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, Mask, where
 from objsmith.columns.buffers import as_bytes
-from objsmith.columns.remember import once_each
+from objsmith.columns.remember import kept_with_source
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import headers_of_file
 from objsmith.elf.identify import kind_of
@@ -74,7 +74,7 @@ def add_import(part: Part, symbol: int, name: bytes, is_weak: bool) -> None:
     part.imports.append((symbol, name, is_weak, False))
 
 
-@once_each
+@kept_with_source
 def _plan_sections(outline: Outline, tables: Tables) -> _SectionPlan:
     """Of `tables`, this reads only the roles, which follow from the outline."""
     roles, loaded = tables.roles, []
@@ -141,7 +141,7 @@ def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine
         part.constructors = [*part.constructors, *calls]
 
 
-@once_each
+@kept_with_source
 def _plan_symbols(outline: SymbolOutline, _: None) -> _SymbolPlan:
     infos, is_hidden = outline.info.tobytes(), outline.other.tobytes().translate(IS_HIDDEN)
     first_global = int(np.count_nonzero(outline.info >> 4 == elf.STB_LOCAL))

@@ -13,7 +13,7 @@ from objsmith.coff.read import Tables
 from objsmith.coff.records import RUNTIME_FUNCTION
 from objsmith.coff.tables import UNDEFINED, addends_at
 from objsmith.columns.arrays import Column, Ints, mask_of, where
-from objsmith.columns.remember import once_each
+from objsmith.columns.remember import kept_with_source
 from objsmith.elf.constants import STT_FUNC, STT_OBJECT
 from objsmith.frozen import Frozen
 from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace, NotPlain, Part, strings_at
@@ -112,7 +112,7 @@ def function_rows(_table: object, offsets: Column) -> Ints:
     return rows
 
 
-@once_each
+@kept_with_source
 def _plan_sections(outline: Outline, _: None) -> _SectionPlan:
     sections = []
     columns = outline.name.tolist(), outline.flags.tolist(), outline.align.tolist()
@@ -153,7 +153,7 @@ def _read_directives(part: Part, name: bytes, contents: memoryview) -> None:
         raise NotPlain
 
 
-@once_each
+@kept_with_source
 def _plan_symbols(outline: SymbolOutline, sections: Outline) -> _SymbolPlan:
     """Of `sections`, this reads only the flags, which are part of the symbols' outline too."""
     if coff.IMAGE_SYM_CLASS_WEAK_EXTERNAL in outline.storage_class.tobytes():
