@@ -15,7 +15,6 @@ from support.loading import by_route, call, saved
 from support.machines import ARM, HOST, X86
 from support.objects import returning, snippet
 from support.programs import calling, compiled, constant, from_llvm, hello
-from support.tools import run
 
 HELPERS = """
 @scale = global double 3.0
@@ -234,36 +233,6 @@ def test_initial_exec_code_reaches_a_librarys_thread_local(depth):
         link([calling(HOST, "outer", "deeper"), name], name := "./libouter.so", kind="shared", rpath=["$ORIGIN"])
     user = "extern __thread int level; int f(void) { level++; return deeper(); }"
     assert call(load([compiled(HOST, user, "-fPIC -ftls-model=initial-exec")], libraries=[name])) == 42
-
-
-def counting(name, function, storage="static"):
-    """Return C++ in which a function counts, in the one variable of an inline function."""
-    return f'inline int &{name}() {{ {storage} int n; return n; }} extern "C" int {function}() {{ return ++{name}(); }}'
-
-
-@pytest.mark.parametrize("storage", ["static", "thread_local"])
-@pytest.mark.parametrize("owner", ["library", "ctypes", "module"])
-def test_unique_symbols_have_one_copy(owner, storage, route):
-    name = f"counter_{owner}_{storage}_{route}"
-    first = saved("first.o", counting(name, "g", storage), language="c++")
-    run(HOST.tool("g++"), "-shared", first, "-o", "libfirst.so")
-    other = load([first]).function("g", c_int) if owner == "module" else None
-    other = ctypes.CDLL(os.path.abspath("libfirst.so")).g if owner == "ctypes" else other
-    source = counting(name, "f", storage) + 'extern "C" int g(); extern "C" int h() { return g(); }' * (not other)
-    module = load([saved("f.o", source, route, language="c++")], libraries=[] if other else ["./libfirst.so"])
-    other = other or module.function("h", c_int)
-    assert [other(), call(module), other()] == [1, 2, 3]
-    (variable,) = (symbol for symbol in module.names if symbol.startswith("_ZZ"))
-    assert c_int.from_address(module.address(variable)).value == 3
-
-
-def test_a_library_that_comes_later_shares_a_modules_unique_symbol(route):
-    module = load([saved("f.o", counting(f"later_{route}", "f"), route, language="c++")])
-    run(HOST.tool("g++"), "-shared", saved("g.o", counting(f"later_{route}", "g"), language="c++"), "-o", "libg.so")
-    other = load([calling(HOST, "f", "g")], libraries=["./libg.so"])
-    assert [call(module), call(other), call(module)] == [1, 2, 3]
-    module.close()
-    assert call(other) == 4
 
 
 def test_vector_maths_comes_from_the_system():

@@ -11,7 +11,7 @@ from itertools import count
 from types import ModuleType
 from typing import Protocol
 
-from objsmith.loader.image import Image
+from objsmith.loader.image import Image, with_destructors
 from objsmith.loader.resources import Claim, keep_forever, roots
 
 
@@ -22,18 +22,18 @@ class _Module(Protocol):
     def _is_being_called(self) -> bool: ...
 
 
-_images: "weakref.WeakValueDictionary[int, Image]" = weakref.WeakValueDictionary()  # in the order of their loading
-_serial_numbers = count()
+_serial_numbers = count(1)
 
 
 def end_at_exit(module: _Module, claim: Claim[Image]) -> None:
     """Note a module that has destructors, or uses one that has."""
-    claim.resource.owner = weakref.ref(module), weakref.ref(claim)
-    _images[next(_serial_numbers)] = claim.resource
+    image = claim.resource
+    image.owner, image.serial_number = (weakref.ref(module), weakref.ref(claim)), next(_serial_numbers)
+    with_destructors[image.serial_number] = image
 
 
 def _end_modules() -> None:
-    images = list(_images.values())
+    images = [image for _, image in sorted(with_destructors.items())]
     ending: set[object] = set()
     for image in images:
         if (image.has_destructors and image.calls_python) or not ending.isdisjoint(image.needs):

@@ -32,9 +32,9 @@ def undefined(name: bytes, label: str) -> Diagnostic:
 
 
 def unusable_relocation(part: Part, row: int, machine: Machine) -> CannotPlace:
-    """Return the error for a relocation of an unknown type, or whose field is not inside its section."""
+    """Return the error for a relocation of an unknown type."""
     place, reloc, _ = _describe(part, row, machine)
-    return CannotPlace.because(place, f"{reloc} is not supported, or lies outside its section")
+    return CannotPlace.because(place, f"{reloc} is not supported")
 
 
 def out_of_reach(part: Part, row: int, machine: Machine) -> CannotPlace:

@@ -1,5 +1,6 @@
 """A loaded module's names and state."""
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, Self
@@ -61,11 +62,12 @@ class Image(Resource):
     has_destructors = False
     uses_destructors = False  # whether a module that it needs has some
     calls_python = False  # it may have been given a way into Python, or only Python can run its destructors
+    serial_number = 0  # its key in `with_destructors`
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, memory: Resource | None = None) -> None:
         super().__init__()
         self.label = label
-        self.memory = Resource()
+        self.memory = memory if memory and memory.hold() else Resource()
         self.needs.append(self.memory)
 
     def use(self, other: "Image") -> bool:
@@ -80,7 +82,20 @@ class Image(Resource):
             self.calls_python |= other.calls_python
         return True
 
+    def revive(self) -> None:
+        """The garbage collector clears weak references before it ends a module, so they are made again."""
+        super().revive()
+        pending: list[Resource] = [self]
+        for image in pending:
+            if isinstance(image, Image) and image.serial_number and image.serial_number not in with_destructors:
+                with_destructors[image.serial_number] = image
+                pending += image.needs
+
     def add_destructor(self, function: Callable[..., object], *arguments: object) -> None:
         """Have a function called when the module's life ends, at the latest when the process does."""
         self.cleanups.append((function, *arguments))
         self.has_destructors = True
+
+
+# The images that have destructors or use one that has, by the order of their loading.
+with_destructors: "weakref.WeakValueDictionary[int, Image]" = weakref.WeakValueDictionary()

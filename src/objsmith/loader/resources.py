@@ -20,14 +20,15 @@ if sys.platform != "win32":
 class Resource:
     """Something with holders. When the last one releases it, it is cleaned up and releases what it needs."""
 
-    __slots__ = ("__weakref__", "cleanups", "holders", "is_owed", "kept", "needs")
+    __slots__ = ("__weakref__", "cleanups", "holders", "kept", "needs", "reprieves")
 
     def __init__(self) -> None:
         self.holders = 1  # its maker
         self.cleanups: list[tuple[Any, ...]] = []  # each a function and its arguments; the latest runs first
         self.needs: list[Resource] = []  # each is held; the latest is released first
         self.kept: list[object] = []  # Python objects that native code points to
-        self.is_owed: Callable[[], bool] | None = None  # tells whether native code has yet to finish with it
+        # Asked in turn after the last holder has gone. One that finds a further use revives it, and returns True.
+        self.reprieves: tuple[Callable[[Any], bool], ...] = ()
 
     def hold(self) -> bool:
         """Add a holder, unless the last one has already gone."""
@@ -49,14 +50,22 @@ class Resource:
                 resource.holders -= 1
                 if resource.holders:
                     continue
-                if resource.is_owed and resource.is_owed():
-                    resource.holders = 1
-                    _postponed.append(resource)
-                    continue
+            if resource.reprieves and any(reprieve(resource) for reprieve in resource.reprieves):
+                continue
             resource.clean_up()
             pending += resource.needs
             resource.needs.clear()
             resource.kept.clear()
+
+    def revive(self) -> None:
+        """Give a resource that has lost its last holder a new one, the caller."""
+        self.holders = 1
+
+    def postpone(self) -> None:
+        """Revive it only until the next release of any resource."""
+        self.revive()
+        with lock:
+            _postponed.append(self)
 
     def clean_up(self) -> None:
         """Run the cleanups that have not run yet."""
@@ -65,7 +74,7 @@ class Resource:
             function(*arguments)
 
 
-_postponed: list[Resource] = []  # those that were still owed something; each later release tries them again
+_postponed: list[Resource] = []
 _Held = TypeVar("_Held", bound=Resource, covariant=True)
 
 

@@ -116,8 +116,8 @@ class LinuxBinder(Binder):
             from objsmith.loader.linux.thread_exits import watch_thread_exits
 
             if register := self._in_process(name):
+                self.bound |= {} if self._stand_ins else watch_thread_exits(self.image, register)
                 self._stand_ins += (name,)
-                self.bound |= {} if self.image.is_owed else watch_thread_exits(self.image, register)
             return None
         if dl.IS_GLIBC:
             return None if name in _PER_MODULE else self._in_process(name)

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from objsmith.elf.records import SYMBOL
 from objsmith.errors import Diagnostic, LoadError
 
 PROCESS = 0  # RTLD_DEFAULT
 MEMORY_HINT = "free some memory or close some modules; check the limits vm.max_map_count and ulimit -v"
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
-_LINK_MAP = 2  # RTLD_DI_LINKMAP
+_LINK_MAP, _TLS_DATA = 2, 10  # RTLD_DI_ requests
+_SYMBOL_RECORD = 1  # RTLD_DL_SYMENT
 
 _process = ctypes.CDLL(None)
 Pointer, _Int, _Text = ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p
@@ -33,6 +37,7 @@ _dlerror = c_function("dlerror", _Text)
 _dlinfo = c_function("dlinfo", _Int, Pointer, _Int, Pointer)
 _dlsym = c_function("dlsym", Pointer, Pointer, _Text)
 _dlvsym = c_function("dlvsym", Pointer, Pointer, _Text, _Text)  # not in musl
+_dladdr1 = c_function("dladdr1", _Int, Pointer, Pointer, Pointer, _Int)  # not in musl
 _memfd_create = c_function("memfd_create", _Int, _Text, ctypes.c_uint, use_errno=True)
 
 IS_GLIBC = hasattr(_process, "gnu_get_libc_version")
@@ -144,6 +149,37 @@ def base_of(handle: int) -> int:
 def path_of(handle: int) -> str:
     """Return the path by which a library was first opened."""
     return os.fsdecode(_link_map(handle).path or b"")
+
+
+def thread_locals_of(handle: int) -> int:
+    """Return the address of a library's thread-locals for this thread; 0 if it has not used them."""
+    block = Pointer()
+    _dlinfo(handle, _TLS_DATA, ctypes.byref(block))
+    return block.value or 0
+
+
+class _AddressInfo(ctypes.Structure):
+    _fields_ = (("path", _Text), ("base", Pointer), ("name", _Text), ("address", Pointer))
+
+
+def _describe(address: int) -> tuple[_AddressInfo, int | None]:
+    info, record = _AddressInfo(), Pointer()
+    _dladdr1(address, ctypes.byref(info), ctypes.byref(record), _SYMBOL_RECORD)
+    return info, record.value
+
+
+def open_at(address: int) -> int | None:
+    """Return a new handle for the library or program that holds an address, even if its file has gone."""
+    path = _describe(address)[0].path
+    return None if path is None else open_if_loaded(os.fsdecode(path)) or open_if_loaded("")
+
+
+def symbol_at(address: int) -> tuple[bytes | None, int]:
+    """Return the name and binding of a dynamic symbol that covers an address."""
+    info, record = _describe(address)
+    if not record:
+        return None, 0
+    return info.name, np.frombuffer(ctypes.string_at(record, SYMBOL.itemsize), SYMBOL)["info"].item() >> 4
 
 
 def mapped_files() -> dict[int, str]:

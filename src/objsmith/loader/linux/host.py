@@ -1,6 +1,7 @@
 """Choose a module's route under Linux."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from objsmith.errors import PositionDependentError
@@ -17,6 +18,8 @@ from objsmith.loader.resources import keep_forever
 from objsmith.loader.written import view_written
 
 if TYPE_CHECKING:
+    from objsmith.elf.objectfile import ObjectFile
+    from objsmith.linker.model.options import Input
     from objsmith.loader.linux.libraries import Library
 
 __all__ = ["is_object", "load", "make_binder"]
@@ -31,12 +34,9 @@ def load(files: list[File], binder: LinuxBinder, names: list[str], folders: list
     libraries: Sequence[Library] = ()
     parts = None if perf else _view(files)
     if names or parts is None:
-        from objsmith.loader.linux import unique
         from objsmith.loader.linux.libraries import sort_inputs
 
         given, (files, libraries) = files, sort_inputs(files, names, folders)
-        for library in libraries:
-            unique.offer_to_library(library.contents.defined)
         if files != given and not perf:
             parts = _view(files)
     arrays = None
@@ -78,23 +78,33 @@ def _place(parts: list[Part], binder: LinuxBinder) -> Arrays | None:
 def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder: LinuxBinder, perf: bool) -> Arrays:
     """Have the linker make one plain object of the inputs, and place that; or else have it make a library."""
     from objsmith.loader.linux.initial_exec import open_with_static_tls
-    from objsmith.loader.linux.linked import load_linked
     from objsmith.loader.linux.linker_calls import as_one_object
-    from objsmith.loader.linux.unique import UniqueNames
+    from objsmith.loader.linux.unique import UniqueSymbols, has_unique_symbols
+    from objsmith.loader.linux.unique_table import LibrarySearch
 
     label = binder.image.label
     inputs, data, obj = as_one_object(files, label)
     if libraries and not binder.libraries:
         open_with_static_tls(obj, [library.name for library in libraries], binder.image)
         binder.open_libraries(libraries)
-    unique = UniqueNames(obj, data, binder)
-    if unique.shared:
-        inputs, data, obj = as_one_object([File(label, data)], label)
-    parts = None if perf else _view([File(label, data)])
+    if not has_unique_symbols(obj):
+        return _place_or_link(inputs, data, obj, binder, perf)
+    with closing(LibrarySearch()) as search:
+        unique = UniqueSymbols(obj, data, binder, search)
+        while True:
+            arrays = _place_or_link(*as_one_object([File(label, data)], label), binder, perf)
+            if unique.publish():
+                return arrays
+
+
+def _place_or_link(
+    inputs: "list[Input]", data: memoryview, obj: "ObjectFile", binder: LinuxBinder, perf: bool
+) -> Arrays:
+    from objsmith.loader.linux.linked import load_linked
+
+    parts = None if perf else _view([File(binder.image.label, data)])
     try:
-        arrays = (parts and _place(parts, binder)) or load_linked(inputs, obj, binder, perf=perf)
+        return (parts and _place(parts, binder)) or load_linked(inputs, obj, binder, perf=perf)
     except PositionDependentError as error:
         # The linker takes an import's address for an absolute symbol, so its words would mislead.
         raise PositionDependentError(*binder.out_of_reach or error.diagnostics) from None
-    unique.publish()
-    return arrays

@@ -12,12 +12,14 @@ from objsmith.frozen import replace
 from objsmith.linker.input.library import read_library
 from objsmith.linking.disk.input_files import Source
 from objsmith.loader.linux import dl
+from objsmith.loader.linux.unique_table import shares_guard
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File
 from objsmith.loader.resources import Resource
 from objsmith.loader.stamps import Stamp
 from objsmith.loader.tripwires import KEEP_POINTERS
-from objsmith.runtime.search import Search, is_shared, starts_shared, system_search
+from objsmith.runtime.peek import is_shared, starts_shared
+from objsmith.runtime.search import Search, system_search
 
 # The process has the C library with its parts, and the binder knows of the other two.
 _ALWAYS_THERE = frozenset({"c", "pthread", "dl", "rt", "util", "m", "gcc_s"})
@@ -49,7 +51,7 @@ class Library(NamedTuple):
         return handle
 
     def _check_dependencies(self, memory: Resource) -> None:
-        """Refuse one that has changed since it was loaded, and never unload one whose code the system may call."""
+        """Refuse one that has changed since it was loaded, and never unload one that others may come to need."""
         names = [self.name]
         for name in names:
             handle = dl.open_if_loaded(name)
@@ -63,7 +65,7 @@ class Library(NamedTuple):
                     # No module need be using the old one: ctypes may have it, or it could not be unloaded.
                     if name != self.name and dl.mapped_files().get(dl.base_of(handle), "").endswith(" (deleted)"):
                         raise stamp.refusal()
-                if contents.hands_out_pointers and handle not in _kept_forever:
+                if (contents.hands_out_pointers or shares_guard(contents.defined)) and handle not in _kept_forever:
                     _kept_forever.add(dl.open_library(name, path))
                 names += {*map(decode_name, contents.needed)}.difference(names)
 

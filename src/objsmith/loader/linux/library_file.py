@@ -76,6 +76,12 @@ class LibraryFile:
             addresses[row] = dl.find(handle, names[row]) or 0
         return Exports(dict(zip(names, range(len(names)), strict=True)), addresses, types.tobytes())
 
+    def unique_thread_locals(self) -> dict[bytes, int]:
+        """Return the offset of each among the library's thread-locals."""
+        table = self._file.dynamic_symbol_table
+        rows = where(table.info == elf.STB_GNU_UNIQUE << 4 | elf.STT_TLS)
+        return dict(zip(table.name.take(rows).tolist(), table.value[rows].tolist(), strict=True))
+
     def _is_indirect(self, section: Section) -> bool:
         linking = host_machine().target.linking
         assert linking

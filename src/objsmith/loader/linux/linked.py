@@ -22,6 +22,7 @@ from objsmith.loader.linux.library_file import LibraryFile
 from objsmith.loader.linux.linker_calls import link
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CODE, Calls
+from objsmith.loader.resources import keep_forever
 from objsmith.writer.objects import ObjectWriter
 
 
@@ -47,7 +48,6 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
         undefined_in_objects="error",
         # The module's own names mean its own code, whatever the process or an earlier load calls so.
         symbolic="all",
-        gnu_unique=False,
         bind_now=True,
         text_relocations=True,  # the pages are private to this process anyway
         errata=(ERRATUM,),
@@ -67,8 +67,19 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
         protect(base + start, end - start, CODE)
     image.exports = library.exports(handle, base)
     image.find_thread_local = partial(dl.find, handle)
+    if dl.IS_GLIBC and (offset_of_name := library.unique_thread_locals()):
+        image.reprieves += (partial(_keep_if_first, handle, offset_of_name),)
     constructors, destructors = ([(0, base + address, size) for address, size in spans] for spans in arrays)
     return constructors, destructors
+
+
+def _keep_if_first(handle: int, offset_of_name: dict[bytes, int], image: Image) -> bool:
+    """Keep a module until exit if it has the process's copy of a unique thread-local. glibc will not unload it."""
+    if any(dl.find(handle, name) == dl.thread_locals_of(handle) + offset for name, offset in offset_of_name.items()):
+        image.revive()
+        keep_forever(image)
+        return True
+    return False
 
 
 def _around_fragments(obj: ObjectFile, inputs: list[Input]) -> list[Input]:

@@ -92,10 +92,12 @@ def watch_thread_exits(image: Image, register: int) -> dict[bytes, int | None]:
     _initialize(owed, 0, 0)
     libc = {name: dl.find(dl.PROCESS, name.encode()) for name in ("pthread_self", "sem_post", "sem_trywait")}
 
-    def is_owed() -> bool:
+    def wait_for_threads(image: Image) -> bool:
         count = ctypes.c_int()
         _read(owed, ctypes.byref(count))
-        return count.value > 0
+        if count.value:
+            image.postpone()
+        return bool(count.value)
 
     def on_main_thread(destructor: int, argument: int | None) -> int:
         # The C library calls it after Python has ended. If it may call Python, it is taken out and run before that.
@@ -105,7 +107,7 @@ def watch_thread_exits(image: Image, register: int) -> dict[bytes, int | None]:
         keep_forever(image)
         return int(_Register(register)(call.function, call.argument, libc["sem_trywait"]))
 
-    image.is_owed = is_owed
+    image.reprieves += (wait_for_threads,)
     callback = _OnMainThread(on_main_thread)
     image.memory.kept += owed, callback, _main_thread
     addresses = {

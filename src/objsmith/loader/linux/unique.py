@@ -1,7 +1,13 @@
-"""`STB_GNU_UNIQUE` symbols, such as the static variables of C++ inline functions: one copy serves the process."""
+"""`STB_GNU_UNIQUE` symbols, such as the static variables of C++ inline functions: one copy serves the process.
 
+A module uses the copy that a library or an open module has. If there is none, it offers its own until it ends.
+Thread-local ones are left to the dynamic linker, since its table can give those only from the library that holds them.
+"""
+
+import ctypes
 import weakref
-from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -10,116 +16,146 @@ from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.elf.records import SYMBOL
+from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.image import Exports, Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.binder import LinuxBinder
+from objsmith.loader.linux.unique_table import GUARD, MANGLED, LibrarySearch, Offer, can_withdraw, offer_of_name
 from objsmith.loader.machines import NEARBY, host_machine
-from objsmith.loader.resources import Resource, keep_forever
-
-_owner_of_name: "weakref.WeakValueDictionary[bytes, Image]" = weakref.WeakValueDictionary()
-_offered: set[bytes] = set()  # to the dynamic linker
+from objsmith.loader.resources import keep_forever, lock
 
 
-class UniqueNames:
-    """Makes an object use the copies that the process already has, by making those symbols undefined."""
+def has_unique_symbols(obj: ObjectFile) -> bool:
+    """Tell whether an object needs `UniqueSymbols`."""
+    return elf.STB_GNU_UNIQUE in obj.symbol_table.info >> 4
 
-    def __init__(self, obj: ObjectFile, data: memoryview, binder: LinuxBinder) -> None:
-        self._binder = binder
-        self._own: list[bytes] = []
-        self.shared: dict[bytes, tuple[int, int]] = {}  # the address and type of each name that was there
-        table = obj.symbol_table
-        rows = where(table.info >> 4 == elf.STB_GNU_UNIQUE)
-        if not len(rows):
-            return
-        symtab = next(section for section in obj.sections if section.type == elf.SHT_SYMTAB)
-        symbols = np.frombuffer(data, SYMBOL, len(table), symtab.file_offset)
-        symbols["info"][rows] = elf.STB_WEAK << 4 | table.info[rows] & 0xF
+
+class UniqueSymbols:
+    """Edits an object's bytes: a unique symbol becomes undefined if the process has a copy, and otherwise weak."""
+
+    def __init__(self, obj: ObjectFile, data: memoryview, binder: LinuxBinder, libraries: LibrarySearch) -> None:
+        self._binder, self._libraries = binder, libraries
+        self._table = table = obj.symbol_table
+        self._sections = sections = obj.sections
+        symtab = next(section for section in sections if section.type == elf.SHT_SYMTAB)
+        self._symbols = np.frombuffer(data, SYMBOL, len(table), symtab.file_offset)
+        rows = where((table.info >> 4 == elf.STB_GNU_UNIQUE) & (table.section > 0))
+        ordinary = rows[table.info[rows] & 0xF != elf.STT_TLS]
+        self._symbols["info"][ordinary] = elf.STB_WEAK << 4 | table.info[ordinary] & 0xF
         # Code that reaches a variable without the GOT was compiled on the promise that it has its own.
         relocations = obj.relocation_table
         is_near = host_machine().value_of_type.take(relocations.type, mode="clip") == NEARBY
-        bound_locally = set(relocations.symbol[is_near].tolist())
-        row_of_name = {table.name[row]: row for row in rows.tolist() if table.section[row] and not table.other[row] & 3}
-        self._own = list(row_of_name)
-        wanted = {name: int(table.info[row]) & 0xF for name, row in row_of_name.items() if row not in bound_locally}
-        self._find_in_modules(wanted)
-        if len(self.shared) < len(wanted):
-            self._find_in_libraries(wanted)
-        for name, (_, symbol_type) in self.shared.items():
-            row = row_of_name[name]
-            symbols[row] = symbols["name"][row], elf.STB_GLOBAL << 4 | symbol_type, 0, elf.SHN_UNDEF, 0, 0
+        self._bound_locally = set(relocations.symbol[is_near].tolist())
 
-    def publish(self) -> None:
-        """Offer the loaded module's own copies to later modules, and list the shared ones among its names."""
-        image = self._binder.image
-        for name in self._own:
-            owner = _owner_of_name.get(name)
-            if name not in self.shared and not (owner and owner.holders):
-                _owner_of_name[name] = image
-        if self.shared:
-            image.exports = Exports.of({**dict(image.exports.items()), **self.shared})
+        self._own = {table.name[row]: row for row in rows.tolist() if not table.other[row] & 3}
+        self._shared: dict[bytes, tuple[int, int]] = {}  # the address and type of each name that it takes
+        self._guards: list[tuple[int, Image | None]] = []  # those among them that are not set yet, and their modules
+        self._share_with_modules()
+        # One from clang is only weak, and counts if `dlopen` would have bound the two together.
+        self._share({name: at for name in self._own if name.startswith(MANGLED) and (at := binder.search(name))})
+        for name in [name for name, row in self._own.items() if table.info[row] & 0xF == elf.STT_TLS]:
+            del self._own[name]
+        self._share_with_libraries()
 
-    def _find_in_modules(self, wanted: dict[bytes, int]) -> None:
-        for name, symbol_type in wanted.items():
-            owner = _owner_of_name.get(name)
-            if owner and (found := owner.exports.find(name)) and self._binder.image.use(owner):
-                self._share(name, found[0], symbol_type, owner.library)
+    def publish(self) -> bool:
+        """Offer the placed module's own copies. If others have appeared meanwhile, say that it must be placed again."""
+        image, names = self._binder.image, list(self._own) if dl.IS_GLIBC else []
+        offers = [offer_of_name.get(name) or offer_of_name.setdefault(name, Offer(name)) for name in names]
+        if self._share_with_libraries():
+            return False
+        with lock:
+            if self._share_with_modules():
+                return False
+            if self._guards:
+                image.reprieves += (partial(_outlive_statics, self._guards),)
+            self._aim([offer for offer in offers if not self._is_constant(offer.name)], image)
+            if constants := [offer for offer in offers if self._is_constant(offer.name)]:
+                # Whoever shares only these needs the module's memory, but need not delay its destructors.
+                image.needs.append(holder := Image(image.label, image.memory))
+                self._aim(constants, holder)
+        for offer in offers:
+            offer.enter()
+        if self._shared:
+            image.exports = Exports.of({**dict(image.exports.items()), **self._shared})
+        return True
 
-    def _find_in_libraries(self, wanted: dict[bytes, int]) -> None:
-        """Any library counts, even one that was opened with RTLD_LOCAL."""
-        binder = self._binder
-        for path, handle in _loaded_libraries():
-            is_used = False
-            for name, symbol_type in wanted.items():
-                if name not in self.shared and (address := dl.find(handle, name)):
-                    self._share(name, address, symbol_type, path)
-                    is_used = True
-            if is_used:
-                binder.image.memory.cleanups.append((dl.close_library, handle))
+    def _is_constant(self, name: bytes) -> bool:
+        return not self._sections[self._table.section[self._own[name]]].flags & elf.SHF_WRITE
+
+    def _aim(self, offers: list[Offer], owner: Image) -> None:
+        for offer in offers:
+            found = self._binder.image.exports.find(offer.name)
+            assert found
+            offer.aim(found[0], int(self._table.size[self._own[offer.name]]))
+            offer.owner = weakref.ref(owner)
+        if offers:
+            owner.reprieves += (partial(_withdraw_or_keep, {offer: offer.address for offer in offers}),)
+
+    def _share_with_modules(self) -> bool:
+        image, count = self._binder.image, len(self._own)
+        with lock:
+            for name, row in list(self._own.items()):
+                offer = offer_of_name.get(name)
+                if not (offer and offer.owner and (owner := offer.owner()) and owner.holders):
+                    continue
+                if row not in self._bound_locally:
+                    if self._table.size[row] > offer.size or self._table.info[row] & 0xF == elf.STT_TLS:
+                        what = f"the unique variable '{decode_name(name)}' has another type in {owner.label}"
+                        hint = "close that module first, or compile with -fno-gnu-unique"
+                        raise LoadError(Diagnostic(image.label, what, hint))
+                    image.use(owner)
+                self._share({name: offer.address}, owner)
+        return len(self._own) < count
+
+    def _share_with_libraries(self) -> bool:
+        found = self._libraries.find(self._own) if dl.IS_GLIBC else {}
+        self._share(found)
+        return bool(found)
+
+    def _share(self, address_of_name: dict[bytes, int], owner: Image | None = None) -> None:
+        for name, address in address_of_name.items():
+            if (row := self._own.pop(name)) in self._bound_locally:
+                continue
+            symbol_type = int(self._table.info[row]) & 0xF
+            self._symbols[row] = self._symbols["name"][row], elf.STB_GLOBAL << 4 | symbol_type, 0, elf.SHN_UNDEF, 0, 0
+            self._shared[name], self._binder.bound[name] = (address, symbol_type), address
+            if name.startswith(GUARD) and symbol_type != elf.STT_TLS and not _is_set(address):
+                self._guards.append((address, owner))
+
+
+def _withdraw_or_keep(address_of_offer: dict[Offer, int], owner: Image) -> bool:
+    """Withdraw the offers of a module that is ending, or keep it until exit if a library has one of the names."""
+    names = [offer.name for offer in address_of_offer]
+    with closing(LibrarySearch()) as libraries:
+        is_kept = bool(libraries.find(names)) or not can_withdraw()
+        with lock:
+            for offer, address in address_of_offer.items():
+                if offer.address == address and is_kept:
+                    offer.owner = weakref.ref(owner)  # the garbage collector may have cleared it
+                elif offer.address == address:
+                    offer.withdraw()
+        # Another thread may have opened one in between.
+        if not is_kept and not libraries.find(names):
+            return False
+    owner.revive()
+    keep_forever(owner)
+    return True
+
+
+def _outlive_statics(guards: list[tuple[int, Image | None]], image: Image) -> bool:
+    """Keep a module for as long as a shared static that it may have initialized, and whose destructor it would run."""
+    for address, owner in guards:
+        if (owner is None or owner in image.needs) and _is_set(address):
+            image.revive()
+            if owner is None:
+                keep_forever(image)
             else:
-                dl.close_library(handle)
-
-    def _share(self, name: bytes, address: int, symbol_type: int, library: str | None) -> None:
-        self.shared[name] = address, symbol_type
-        self._binder.bound[name] = address
-        if symbol_type == elf.STT_TLS and library:
-            self._binder.needed += (library,)
+                image.needs.remove(owner)  # from now on, the owner holds the module
+                owner.cleanups.append((image.release,))
+                owner.release()
+            return True
+    return False
 
 
-def offer_to_library(defined: frozenset[bytes]) -> None:
-    """Make a library that is about to be opened use the copies that modules have, of the names that it defines.
-
-    The dynamic linker keeps the first unique symbol of a name that it looks up, and never unloads its library.
-    So it is given a library of absolute symbols, and their modules are kept for as long as the process lasts.
-    """
-    offers = [
-        (name, found[0], owner)
-        for name, owner in list(_owner_of_name.items())
-        if name in defined and name not in _offered and owner.holders
-        if (found := owner.exports.find(name)) and found[1] != elf.STT_TLS
-    ]
-    if not offers or not dl.IS_GLIBC:
-        return
-    from objsmith.linker.model.options import Input
-    from objsmith.loader.linux.in_memory import open_until
-    from objsmith.loader.linux.linker_calls import link
-    from objsmith.writer.objects import ObjectWriter
-
-    obj, label = ObjectWriter(host_machine().target), "<unique symbols>"
-    for name, address, owner in offers:
-        obj.absolute(decode_name(name), address, binding="unique")
-        keep_forever(owner)
-    handle, _ = open_until(Resource(), link([Input(label, data=obj.to_bytes())], kind="shared"), label)
-    for name, _, _ in offers:
-        _offered.add(name)
-        dl.find(handle, name)
-
-
-def _loaded_libraries() -> Iterator[tuple[str, int]]:
-    """Yield the path of each library in the process, and a new handle for it. The program's path is empty.
-
-    `dl_iterate_phdr` would call back into Python with the dynamic linker's lock held, which can deadlock.
-    """
-    paths = [path for path in dl.mapped_files().values() if not path.startswith(("/memfd:", "/dev/"))]
-    for path in dict.fromkeys(["", *paths]):
-        if handle := dl.open_if_loaded(path):
-            yield path, handle
+def _is_set(guard: int) -> bool:
+    return bool(ctypes.c_uint8.from_address(guard).value)
