@@ -48,7 +48,7 @@ class Arguments:
         while settled < len(self.size_of_call):
             settled = len(self.size_of_call)
             for call in sorted(self.open):
-                if (size := self._only_size(call)) is not None:
+                if self._frames[call].depth != NONE and (size := self._only_size(call)) is not None:
                     self.open.remove(call)
                     self.size_of_call[call] = size
                     yield call
@@ -58,8 +58,8 @@ class Arguments:
         sizes = 0, *self._possible_sizes(call)
         fitting = {size: tops for size in sizes if (tops := self._stack_pointers(call, size)) is not None}
         if len(fitting) == len(sizes) and all(tops == fitting[0] for tops in fitting.values()):
-            return None if None in fitting[0].values() else 0
-        return min(fitting) if len(fitting) == 1 and self._frames[call].depth != NONE else None
+            return 0
+        return min(fitting) if len(fitting) == 1 else None
 
     def _stack_pointers(self, call: int, size: int) -> dict[int, int | None] | None:
         """Return the stack pointer wherever a landing pad passes control on, or None if it does not fit a size."""
