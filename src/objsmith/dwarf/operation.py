@@ -5,6 +5,7 @@ expression does not fit, so a token made from its checksum stands for it.
 """
 
 from binascii import crc32
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
 from operator import index
@@ -45,6 +46,7 @@ class Kind(IntEnum):
     B_KEY_FRAME = 19
 
 
+_KIND_OF_NUMBER = {int(kind): kind for kind in Kind}
 # The arguments of each kind: a register, a number, a second register (s) or an expression.
 _SIGNATURE = {
     **dict.fromkeys([Kind.DEF_CFA, Kind.OFFSET, Kind.VAL_OFFSET, Kind.REL_OFFSET], "rn"),
@@ -89,16 +91,11 @@ def unpack(op: int) -> tuple[Kind, tuple[Any, ...]] | None:
     """Return an operation's kind and arguments, or None if `pack` did not make this number."""
     kind, register = divmod(op >> _OPERAND_BITS, 1 << _REGISTER_BITS)
     operand = (op + _OPERAND_LIMIT) % (1 << _OPERAND_BITS) - _OPERAND_LIMIT
-    if not 1 <= kind <= len(Kind):
+    if kind not in _KIND_OF_NUMBER:
         return None
-    value_of_letter = {
-        "r": _register_of(register),
-        "n": operand,
-        "s": _register_of(operand),
-        "e": _expression_of_token.get(operand),
-    }
-    arguments = tuple(value_of_letter[letter] for letter in _SIGNATURE[Kind(kind)])
-    return None if None in arguments else (Kind(kind), arguments)
+    kind = _KIND_OF_NUMBER[kind]
+    arguments = tuple([_VALUE_OF_LETTER[one](register if one == "r" else operand) for one in _SIGNATURE[kind]])
+    return None if None in arguments else (kind, arguments)
 
 
 def kind_of(op: int) -> int:
@@ -152,3 +149,9 @@ def _spell(kind: Kind, arguments: tuple[Any, ...]) -> str:
 
 
 _CODE_OF_OPERAND = {"n": _number_code, "s": register_code, "e": _expression_code}
+_VALUE_OF_LETTER: dict[str, Callable[[int], Any]] = {
+    "r": _register_of,
+    "n": int,
+    "s": _register_of,
+    "e": _expression_of_token.get,
+}
