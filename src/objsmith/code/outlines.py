@@ -71,11 +71,11 @@ class Outline(NamedTuple):
 class Outlines:
     """The outlines of all decoded functions."""
 
-    def __init__(self, code: Instructions, ruled: Ints | None, throws: Throws | None) -> None:
-        """`ruled` has, for each given unwind row, the first instruction for which it holds."""
+    def __init__(self, code: Instructions, wanted: Mask, ruled: Ints | None, throws: Throws | None) -> None:
+        """`wanted` flags those that rows are derived for. `ruled` has each given row's first instruction."""
         self._code, self._ruled, self._throws = code, ruled, throws
         self._traits = traits = _traits_of(code)
-        self.stores = where((traits & STORES).astype(np.bool_))  # the rows with a store that the outlines leave out
+        self.stores = _stores_of(code, traits, wanted)  # the rows with a store that the outlines leave out
         is_jump = (code.flow == _BRANCH) | (code.flow == _JUMP)
         source, target = code.source, code.target
         if len(source):
@@ -189,6 +189,15 @@ def _traits_of(code: Instructions) -> Ints:
         is_recursion = code.first[code.function_of(source)] == code.target[calls]
         traits[source[~is_recursion]] |= IS_UNUSUAL
     return traits
+
+
+def _stores_of(code: Instructions, traits: Ints, wanted: Mask) -> Ints:
+    """Return the rows that store, in the `wanted` functions."""
+    count = np.count_nonzero(wanted)
+    is_store = (traits[: None if count else 0] & STORES).astype(np.bool_)
+    if 0 < count < len(wanted):
+        is_store &= wanted.repeat(code.first[1:] - code.first[:-1])
+    return where(is_store)
 
 
 def _labels_of(code: Instructions) -> Ints:

@@ -56,7 +56,7 @@ def follow(
     if given is not None and len(given.function):
         job[given.function] |= _CHECK
         ruled, programs = _place_rows(code, given)
-    outlines = Outlines(code, ruled, throws)
+    outlines = Outlines(code, wanted, ruled, throws)
     keys = zip(_split(outlines.steps, outlines.first_step), programs, job.tolist(), strict=True)
     number_of_key: dict[tuple[bytes, bytes, int], int] = {}
     numbers = list(map(number_of_key.setdefault, keys, iter(number_of_key.__len__, None)))
@@ -70,7 +70,7 @@ def follow(
         for outcome, key in zip(settled, number_of_key, strict=True)
     ]
     number = np.array(numbers, np.int64)
-    unsettled = disturbed(code, outlines, [outcome.reliance for outcome in outcomes], number, wanted)
+    unsettled = disturbed(code, outlines, [outcome.reliance for outcome in outcomes], number)
     if None in settled:
         unsettled += where(np.array([outcome is None for outcome in settled])[number]).tolist()
     for function in sorted(set(unsettled)):

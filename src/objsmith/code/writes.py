@@ -15,7 +15,7 @@ from objsmith.code.forms import OVERWRITES_SCRATCH, written_registers
 from objsmith.code.frames import CACHE_SIZE, Frame, Interpreter
 from objsmith.code.inference import Inference
 from objsmith.code.outlines import Outlines
-from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, where
+from objsmith.columns.arrays import NONE, Ints, expand_ranges, where
 
 # By step: the stack pointer and the frame pointer; where the slots start and end; and `Frame.exposed`.
 _RELIANCE = Struct("=5q")
@@ -39,24 +39,20 @@ def reliance_of(inference: Inference) -> bytes:
     return b"".join(map(_reliance, repeat(inference.graph.interpreter), inference.frame_of_step))
 
 
-def disturbed(code: Instructions, outlines: Outlines, reliances: list[bytes], number: Ints, wanted: Mask) -> list[int]:
-    """Return the functions that write a register that their frame relies on, and the `wanted` that so write a slot.
-
-    `number` picks each function's reliance.
-    """
+def disturbed(code: Instructions, outlines: Outlines, reliances: list[bytes], number: Ints) -> list[int]:
+    """Return the functions that write a register or a slot that their frame relies on. `number` picks a reliance."""
     table = np.frombuffer(b"".join(reliances), np.int64).reshape(-1, 5)
     first_entry = np.array([0, *accumulate(map(len, reliances))]) // _RELIANCE.size
     entry = expand_ranges(first_entry[number], outlines.first_step[1:] - outlines.first_step[:-1])
     steps = where(table[:, 4].take(entry) & outlines.overwrites)
     found = (outlines.first_step.searchsorted(steps, "right") - 1).tolist() if len(steps) else []
-    if len(outlines.stores) and np.count_nonzero(wanted):
+    if len(rows := outlines.stores):
         entry_of_row = entry.astype(np.int32).repeat(outlines.row_of_step[1:] - outlines.row_of_step[:-1])
-        at_stores = table.take(entry_of_row.take(outlines.stores), axis=0)
-        found += _overwriting_slots(code, outlines.stores, at_stores, wanted)
+        found += _overwriting_slots(code, rows, table.take(entry_of_row.take(rows), axis=0))
     return found
 
 
-def _overwriting_slots(code: Instructions, rows: Ints, reliance: Ints, wanted: Mask) -> list[int]:
+def _overwriting_slots(code: Instructions, rows: Ints, reliance: Ints) -> list[int]:
     """Return the functions of those stores that may hit a slot."""
     machine = code.forms.machine
     stack, frame, start, end, _ = reliance.T
@@ -70,7 +66,7 @@ def _overwriting_slots(code: Instructions, rows: Ints, reliance: Ints, wanted: M
         return []
     row, since = rows[suspects], rows[source[suspects]]
     function = code.function_of(row)
-    columns = np.array([function, base[suspects], since + 1, row]).T[wanted[function] & (since >= code.first[function])]
+    columns = np.array([function, base[suspects], since + 1, row]).T[since >= code.first[function]]
     return [owner for owner, *stretch in columns.tolist() if not _is_overwritten(code, *stretch)]
 
 
