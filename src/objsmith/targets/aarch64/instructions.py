@@ -8,6 +8,19 @@ from collections.abc import Callable
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Ints
+from objsmith.targets.aarch64 import instruction_transfers as transfers
+from objsmith.targets.aarch64.instruction_fields import (
+    FP,
+    LR,
+    SP,
+    bits,
+    general,
+    signed,
+    writes_general,
+    writes_general_or_sp,
+    writes_vector,
+    writing,
+)
 from objsmith.targets.instructions import (
     UNKNOWN,
     Action,
@@ -21,51 +34,12 @@ from objsmith.targets.instructions import (
     Layouts,
 )
 
-_FP, _LR, _SP, _V0 = 29, 30, 31, 64
 _CLASS_BITS = 11  # the highest bits, which decide an instruction's layout
 _WHOLE = 0xFFFFFFFF
-_MIN_VECTOR, _MAX_VECTOR = 2, 256  # the bytes that a scalable vector or predicate takes in memory
-_MAX_BLOCK = 2048  # the bytes that `dc zva` zeroes
-
-
-def _bits(word: int, low: int, count: int) -> int:
-    return word >> low & (1 << count) - 1
-
-
-def _signed(word: int, low: int, count: int) -> int:
-    return _bits(word, low, count) - (_bits(word, low + count - 1, 1) << count)
-
-
-def _general(word: int, low: int) -> int:
-    """Return the register in a field where 31 means zero: NONE for that."""
-    number = _bits(word, low, 5)
-    return NONE if number == 31 else number
-
-
-def _writing(*registers: int, name: str = "") -> Form:
-    return Form(name, overwritten=tuple(register for register in registers if register != NONE))
-
-
-def _storing(word: int, size: int, *registers: int, scale: int = 0, offset: int = 0) -> Form:
-    """Return an instruction that may store `size` bytes near its base register, and writes `registers`."""
-    store = Effect(Action.STORE, NONE, _bits(word, 5, 5), offset, scale, other=size)
-    return _writing(*registers)._replace(effects=(store,))
-
-
-def _writes_general(word: int) -> Form:
-    return _writing(_general(word, 0))
-
-
-def _writes_general_or_sp(word: int) -> Form:
-    return _writing(_bits(word, 0, 5))
-
-
-def _writes_vector(word: int) -> Form:
-    return _writing(_V0 + _bits(word, 0, 5))
 
 
 def _conditional_branch(word: int) -> Form:
-    condition = _bits(word, 0, 4)
+    condition = bits(word, 0, 4)
     if condition < 2:
         action = Action.JUMP_IF_UNEQUAL if condition else Action.JUMP_IF_EQUAL
         return Form("b.ne" if condition else "b.eq", Flow.BRANCH, (Effect(action),))
@@ -79,15 +53,15 @@ def _signing(authenticates: int, has_b_key: int, suffix: str = "") -> Form:
 
 
 def _hint(word: int) -> Form:
-    match _bits(word, 5, 7):
+    match bits(word, 5, 7):
         case 0:
             return Form("nop", Flow.PADDING)
         case 32 | 34 | 36 | 38:  # compilers leave these behind where code that cannot run has been removed
             return Form("bti", Flow.PADDING)
         case 7:
-            return _writing(_LR, name="xpaclri")
+            return writing(LR, name="xpaclri")
         case 8 | 10 | 12 | 14:
-            return _writing(17)
+            return writing(17)
         case 25 | 27 | 29 | 31 as number:
             return _signing(number & 4, number & 2, "sp")
         case 24 | 26 | 28 | 30 | 39:  # unwinders know no modifier but the stack pointer
@@ -97,161 +71,53 @@ def _hint(word: int) -> Form:
 
 def _add_immediate(word: int) -> Form:
     name, sign = ("sub", -1) if word >> 30 & 1 else ("add", 1)
-    register = _general(word, 0) if word >> 29 & 1 else _bits(word, 0, 5)
+    register = general(word, 0) if word >> 29 & 1 else bits(word, 0, 5)
     if not word >> 31 or register == NONE:
-        return _writing(register, name=name)
-    scale = sign << 12 * _bits(word, 22, 1)
-    return Form(name, effects=(Effect(Action.ADD, register, _bits(word, 5, 5), scale=scale, mask=0xFFF),))
+        return writing(register, name=name)
+    scale = sign << 12 * bits(word, 22, 1)
+    return Form(name, effects=(Effect(Action.ADD, register, bits(word, 5, 5), scale=scale, mask=0xFFF),))
 
 
 def _add_register(word: int) -> Form:
     """The form with an extended register, which alone can name sp."""
     sets_flags, is_subtraction = word >> 29 & 1, word >> 30 & 1
-    register, source = _general(word, 0) if sets_flags else _bits(word, 0, 5), _bits(word, 5, 5)
-    other, is_plain = _general(word, 16), _bits(word, 10, 5) == 0b11000
+    register, source = general(word, 0) if sets_flags else bits(word, 0, 5), bits(word, 5, 5)
+    other, is_plain = general(word, 16), bits(word, 10, 5) == 0b11000
     if is_plain and other != NONE and register != NONE:
         action = Action.SUBTRACT_REGISTER if is_subtraction else Action.ADD_REGISTER
         return Form("sub" if is_subtraction else "add", effects=(Effect(action, register, source, other=other),))
-    if is_plain and other != NONE and is_subtraction and source == _SP:
-        return Form("cmp", effects=(Effect(Action.COMPARE, _SP, other),))
-    return _writing(register)
+    if is_plain and other != NONE and is_subtraction and source == SP:
+        return Form("cmp", effects=(Effect(Action.COMPARE, SP, other),))
+    return writing(register)
 
 
 def _logical_immediate(word: int) -> Form:
-    operation, register, source = _bits(word, 29, 2), _bits(word, 0, 5), _general(word, 5)
+    operation, register, source = bits(word, 29, 2), bits(word, 0, 5), general(word, 5)
     width = 64 if word >> 31 else 32
-    ones, rotation = _bits(word, 10, 6) + 1, _bits(word, 16, 6)
-    if operation == 1 and source == NONE and _bits(word, 22, 1) == word >> 31 and max(ones, rotation) < width:
+    ones, rotation = bits(word, 10, 6) + 1, bits(word, 16, 6)
+    if operation == 1 and source == NONE and bits(word, 22, 1) == word >> 31 and max(ones, rotation) < width:
         run = (1 << ones) - 1
         value = (run >> rotation | run << width - rotation) & (1 << width) - 1
         return Form("mov", effects=(Effect(Action.CONSTANT, register, offset=value - (value >> 63 << 64)),))
-    return _writing(_general(word, 0) if operation == 3 else register, name=("and", "orr", "eor", "ands")[operation])
+    return writing(general(word, 0) if operation == 3 else register, name=("and", "orr", "eor", "ands")[operation])
 
 
 def _move_wide(word: int) -> Form:
-    operation, register, shift = _bits(word, 29, 2), _general(word, 0), 16 * _bits(word, 21, 2)
+    operation, register, shift = bits(word, 29, 2), general(word, 0), 16 * bits(word, 21, 2)
     if register == NONE or (operation == 0 and not word >> 31):
-        return _writing(register, name="mov")
+        return writing(register, name="mov")
     if operation == 3:
         effect = Effect(Action.INSERT, register, register, scale=1, mask=0xFFFF, other=shift)
-        return Form("movk", effects=(effect,)) if word >> 31 else _writing(register, name="movk")
+        return Form("movk", effects=(effect,)) if word >> 31 else writing(register, name="movk")
     offset, scale = (0, 1 << shift) if operation else (-1, -1 << shift)
     return Form("mov", effects=(Effect(Action.CONSTANT, register, NONE, offset, scale, 0xFFFF),))
 
 
 def _move_register(word: int) -> Form:
-    register, source = _general(word, 0), _general(word, 16)
+    register, source = general(word, 0), general(word, 16)
     if NONE in (register, source):
-        return _writing(register, name="mov")
+        return writing(register, name="mov")
     return Form("mov", effects=(Effect(Action.ADD, register, source),))
-
-
-def _transfer(word: int, fields: tuple[int, ...], size: int, is_load: bool, scale: int, mode: int, mask: int) -> Form:
-    """Return a load or store of the registers in `fields`. Mode 1 moves the base after it, and mode 3 before."""
-    base, is_vector = _bits(word, 5, 5), word >> 26 & 1
-    registers = [_V0 + _bits(word, low, 5) if is_vector else _general(word, low) for low in fields]
-    effects, overwritten = [], []
-    for number, register in enumerate(registers):
-        place = base, number * size, 0 if mode == 1 else scale, mask, size
-        if not is_load:
-            effects.append(Effect(Action.STORE, register if size >= 8 else NONE, *place))
-        elif register != NONE and size >= 8:
-            effects.append(Effect(Action.LOAD, register, *place))
-        elif register != NONE:
-            overwritten.append(register)
-    effects.sort(key=lambda effect: is_load and effect.register == base)  # the base is needed until the last load
-    if mode & 1:
-        effects.append(Effect(Action.ADD, base, base, scale=scale))
-    name = ("ld" if is_load else "st") + ("r" if len(fields) == 1 else "p")
-    return Form(name, effects=tuple(effects), overwritten=tuple(overwritten))
-
-
-def _pair(word: int) -> Form:
-    kind, is_vector, is_load = word >> 30, word >> 26 & 1, bool(word >> 22 & 1)
-    if kind == 3 or (kind == 1 and not is_vector and not is_load):
-        return UNKNOWN
-    size = 4 << (kind if is_vector else kind >> 1)
-    return _transfer(word, (0, 10), size, is_load, size, _bits(word, 23, 2), -1)
-
-
-def _single(word: int) -> Form:
-    log_size, is_vector, operation = word >> 30, word >> 26 & 1, _bits(word, 22, 2)
-    if not is_vector and log_size == 3 and operation >= 2:
-        return Form("prfm")
-    size = 16 if is_vector and operation >= 2 else 1 << log_size
-    is_load = bool(operation & 1 if is_vector else operation)
-    if word >> 24 & 1:
-        return _transfer(word, (0,), size, is_load, size, 0, 0xFFF)
-    if word >> 21 & 1:  # the offset is in a register
-        return (_writes_vector if is_vector else _writes_general)(word) if is_load else Form()
-    return _transfer(word, (0,), size, is_load, 1, _bits(word, 10, 2), -1)
-
-
-def _exclusive(word: int) -> Form:
-    is_ordered, is_load, is_pair = word >> 23 & 1, word >> 22 & 1, word >> 21 & 1
-    status, size = _general(word, 16), 1 << (word >> 30)
-    if is_pair and is_ordered:  # cas
-        return _storing(word, size, status)
-    if is_pair and not word >> 31:  # casp
-        return _storing(word, 8 * size, status, NONE if status in (NONE, _LR) else status + 1)
-    if is_load:
-        return _writing(_general(word, 0), _general(word, 10) if is_pair else NONE)
-    return _storing(word, size << is_pair, NONE if is_ordered else status)
-
-
-def _atomic(word: int) -> Form:
-    match _bits(word, 12, 4):
-        case 12:  # ldapr
-            return _writes_general(word)
-        case 0b1001 | 0b1010 | 0b1011 | 0b1101:  # those on 64 bytes or on a checked pointer
-            return UNKNOWN
-    return _storing(word, 1 << (word >> 30), _general(word, 0))
-
-
-def _tag(word: int) -> Form:
-    """The instructions that set memory tags. Some also zero the 16 or 32 bytes that they tag."""
-    mode, base, offset = _bits(word, 10, 2), _bits(word, 5, 5), 16 * _signed(word, 12, 9)
-    size = (0, 16, 0, 32)[_bits(word, 22, 2)]
-    effects = _storing(word, size, offset=0 if mode == 1 else offset).effects if size else ()
-    return Form(effects=effects + (Effect(Action.ADD, base, base, offset),) * (mode & 1))
-
-
-def _zeroing_block(word: int) -> Form:
-    """`dc zva` zeroes the aligned block that an address lies in."""
-    return Form(effects=(Effect(Action.STORE, NONE, _general(word, 0), 1 - _MAX_BLOCK, other=2 * _MAX_BLOCK - 1),))
-
-
-def _scalable_store(word: int, count: int, index: int) -> Form:
-    """A store of `count` vectors, `index` vectors from its base. It covers what they would on any processor."""
-    low, high = index, index + count
-    low, high = low * (_MAX_VECTOR if low < 0 else _MIN_VECTOR), high * (_MAX_VECTOR if high > 0 else _MIN_VECTOR)
-    return _storing(word, high - low, offset=low)
-
-
-def _contiguous_store(word: int) -> Form:
-    count = _bits(word, 21, 2) + 1 if word >> 20 & 1 else 1
-    return _scalable_store(word, count, count * _signed(word, 16, 4))
-
-
-def _scalable_spill(word: int) -> Form:
-    return _scalable_store(word, 1, _signed(word, 16, 6) << 3 | _bits(word, 10, 3))
-
-
-def _scalable_structures(word: int) -> Form:
-    return _writing(*[_V0 + (word + number) % 32 for number in range(4)])
-
-
-def _structures(word: int) -> Form:
-    """The vector loads and stores of one to four registers in a row."""
-    if word >> 24 & 1:
-        count = (_bits(word, 13, 1) << 1 | _bits(word, 21, 1)) + 1
-        size = (1, 2, 4 << _bits(word, 10, 1), 1 << _bits(word, 10, 2))[_bits(word, 14, 2)]
-    else:
-        count = {7: 1, 8: 2, 10: 2, 4: 3, 6: 3}.get(_bits(word, 12, 4), 4)
-        size = 8 << _bits(word, 30, 1)
-    loaded = [_V0 + (word + number) % 32 for number in range(count)] if word >> 22 & 1 else []
-    moved = _bits(word, 5, 5) if word >> 23 & 1 else NONE
-    return _writing(*loaded, moved) if loaded else _storing(word, count * size, moved)
 
 
 # The first pattern that matches gives the form.
@@ -269,75 +135,77 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     "1101011001011111000000": Form("ret", Flow.INDIRECT_JUMP),
     "1101011.000111110000": Form("br", Flow.INDIRECT_JUMP),
     "1101011.001111110000": Form("blr", Flow.INDIRECT_CALL),
-    "11010100000................00001": _writing(0, 1, name="svc"),
+    "11010100000................00001": writing(0, 1, name="svc"),
     "11010100001111100000000000000000": Form("brk"),  # a debugger's breakpoint, after which the program goes on
     "11010100001": Form("brk", Flow.TRAP),
     "11010100010": Form("hlt", Flow.TRAP),
     "11010101000000110010.......11111": _hint,
-    "110101010000101101110100001": _zeroing_block,
-    "110101010000101101110100100": _zeroing_block,
+    "110101010000101101110100001": transfers.zeroing_block,
+    "110101010000101101110100100": transfers.zeroing_block,
     "11010101000": Form(),
-    "11010101001": _writes_general,
+    "11010101001": writes_general,
     # Arithmetic with an immediate.
-    "0..10000": lambda word: _writing(_general(word, 0), name="adr"),
-    "1..10000": lambda word: _writing(_general(word, 0), name="adrp"),
+    "0..10000": lambda word: writing(general(word, 0), name="adr"),
+    "1..10000": lambda word: writing(general(word, 0), name="adrp"),
     "...100010": _add_immediate,
-    "1.01000110": _writes_general_or_sp,
+    "1.01000110": writes_general_or_sp,
     "...100100": _logical_immediate,
     "...100101": _move_wide,
-    "...100": _writes_general,
+    "...100": writes_general,
     # Loads and stores.
-    "..101.0": _pair,
-    "..111.01": _single,
-    "..111.00..0": _single,
-    "..111.00..1.........10": _single,
-    "..111000..1.........00": _atomic,
-    "11111000..1.........01": _writes_general,  # ldraa
+    "..101.0": transfers.pair,
+    "..111.01": transfers.single,
+    "..111.00..0": transfers.single,
+    "..111.00..1.........10": transfers.single,
+    "..111000..1.........00": transfers.atomic,
+    "11111000..1.........01": writes_general,  # ldraa
     "11011000": Form("prfm"),
-    "..011000": lambda word: _writing(_general(word, 0), name="ldr"),
-    "..011100": _writes_vector,
-    "..001000": _exclusive,
-    "0.00110": _structures,
-    "..011001000.........00": lambda word: _storing(word, 1 << (word >> 30), offset=_signed(word, 12, 9)),  # stlur
-    "..011001..0.........00": _writes_general,  # ldapur
-    "11011001.11.........00": _writes_general,  # ldg
-    "11011001..1.........10": _tag,
-    "11011001..1..........1": _tag,
+    "..011000": lambda word: writing(general(word, 0), name="ldr"),
+    "..011100": writes_vector,
+    "..001000": transfers.exclusive,
+    "0.00110": transfers.structures,
+    "..011001000.........00": lambda word: transfers.storing(
+        word, 1 << (word >> 30), offset=signed(word, 12, 9)
+    ),  # stlur
+    "..011001..0.........00": writes_general,  # ldapur
+    "11011001.11.........00": writes_general,  # ldg
+    "11011001..1.........10": transfers.tag,
+    "11011001..1..........1": transfers.tag,
     # Arithmetic on registers.
     "10101010000.....00000011111": _move_register,
     "1101101011000001000.0.1111111110": lambda word: _signing(word >> 12 & 1, word >> 10 & 1),  # x30 with sp
     "1..01011001": _add_register,
-    "0.001011001": _writes_general_or_sp,
+    "0.001011001": writes_general_or_sp,
     "..111010010": Form(),  # conditional comparisons
-    "...11010000.....000000": _writes_general,
+    "...11010000.....000000": writes_general,
     "..111010000": Form(),  # rmif, setf
-    "10011010110.....000100": _writes_general_or_sp,  # irg
-    "....101": _writes_general,
+    "10011010110.....000100": writes_general_or_sp,  # irg
+    "....101": writes_general,
     # Floating point and vectors: few write a general register, or only the flags.
-    ".0011110..1..01.000000": _writes_vector,
-    ".0011110..1..111000000": _writes_vector,
-    ".0011110..1.....000000": _writes_general,
-    ".0011110..0..00": _writes_general,
+    ".0011110..1..01.000000": writes_vector,
+    ".0011110..1..111000000": writes_vector,
+    ".0011110..1.....000000": writes_general,
+    ".0011110..0..00": writes_general,
     "00011110..1.....001000": Form(),
     "00011110..1.........01": Form(),
-    "0.001110000.....001.11": _writes_general,
-    "....111": _writes_vector,
+    "0.001110000.....001.11": writes_general,
+    "....111": writes_vector,
     # Scalable vectors.
-    "000001000.1.....01010": _writes_general_or_sp,  # addvl, addpl
-    "00000100101.....01010": _writes_general,  # rdvl
-    "00000100..1.....111": _writes_general,  # counts of elements
-    "00000101..1.000.101": _writes_general,  # lasta, clasta
-    "00100101..100...10": _writes_general,  # cntp
-    "00100101..1011..10001": _writes_general,  # incp
-    "00100101..1010..10001": _writes_general,
-    "00100101..1.....11": _writes_vector,
+    "000001000.1.....01010": writes_general_or_sp,  # addvl, addpl
+    "00000100101.....01010": writes_general,  # rdvl
+    "00000100..1.....111": writes_general,  # counts of elements
+    "00000101..1.000.101": writes_general,  # lasta, clasta
+    "00100101..100...10": writes_general,  # cntp
+    "00100101..1011..10001": writes_general,  # incp
+    "00100101..1010..10001": writes_general,
+    "00100101..1.....11": writes_vector,
     "0010010": Form(),  # the result is a predicate
-    "1110010110......0.0": _scalable_spill,
-    "1110010.........111": _contiguous_store,
+    "1110010110......0.0": transfers.scalable_spill,
+    "1110010.........111": transfers.contiguous_store,
     "1110010": Form(),  # the other stores have an index
-    "1010010.........110": _scalable_structures,
-    "1010010....0....111": _scalable_structures,
-    "...0010": _writes_vector,
+    "1010010.........110": transfers.scalable_structures,
+    "1010010....0....111": transfers.scalable_structures,
+    "...0010": writes_vector,
 }
 
 # By pattern: the bits that decide the form, and the field with its lowest bit and its width. The first match counts.
@@ -369,14 +237,14 @@ _LAYOUTS: dict[str, tuple[int, Field, int, int]] = {
 
 
 def _mask_and_value(pattern: str) -> tuple[int, int]:
-    bits = pattern.ljust(32, ".")
-    return int(bits.replace("0", "1").replace(".", "0"), 2), int(bits.replace(".", "0"), 2)
+    text = pattern.ljust(32, ".")
+    return int(text.replace("0", "1").replace(".", "0"), 2), int(text.replace(".", "0"), 2)
 
 
 def _layouts() -> Layouts:
     masks, values = np.array([_mask_and_value(pattern) for pattern in _LAYOUTS]).T
     words = np.arange(1 << _CLASS_BITS)[:, None] << 32 - _CLASS_BITS
-    rows = [Layout(4, key_bits, 0, field, 0, low, bits) for key_bits, field, low, bits in _LAYOUTS.values()]
+    rows = [Layout(4, key_bits, 0, field, 0, low, width) for key_bits, field, low, width in _LAYOUTS.values()]
     return Layouts.of(rows, (words & masks == values).argmax(axis=1))
 
 
@@ -393,7 +261,7 @@ _PATTERNS_OF_GROUP = [[row for row in _PATTERNS if not (row[1] >> 25 ^ n) & row[
 def form_of_key(key: int) -> Form:
     """Return what the instructions with these bits do."""
     word = key & _WHOLE
-    for mask, value, form in _PATTERNS_OF_GROUP[_bits(word, 25, 4)]:
+    for mask, value, form in _PATTERNS_OF_GROUP[bits(word, 25, 4)]:
         if word & mask == value:
             return form if isinstance(form, Form) else form(word)
     return UNKNOWN
@@ -401,17 +269,17 @@ def form_of_key(key: int) -> Form:
 
 def _may_keep_value(code: bytes) -> bool:
     word = int.from_bytes(code, "little")
-    own, first, second, third = (_bits(word, low, 5) for low in (0, 5, 16, 10))
-    group, is_wide = _bits(word, 25, 4), word >> 31
+    own, first, second, third = (bits(word, low, 5) for low in (0, 5, 16, 10))
+    group, is_wide = bits(word, 25, 4), word >> 31
     if group & 7 == 0b101:  # arithmetic on registers, as in `orr x19, x19, xzr` and `madd x19, xzr, x0, x19`
-        is_product = _bits(word, 24, 5) == 0b11011
+        is_product = bits(word, 24, 5) == 0b11011
         is_same = third == own and 31 in (first, second) if is_product else {first, second} - {31} == {own}
         return bool(is_wide) and is_same
-    if _bits(word, 24, 5) == 0b10011:  # shifts and bit fields
+    if bits(word, 24, 5) == 0b10011:  # shifts and bit fields
         return bool(is_wide) and first == own
-    is_vector = group in (0b0111, 0b0010) and _bits(word, 19, 10) != 0b0111100000  # and not `movi`
+    is_vector = group in (0b0111, 0b0010) and bits(word, 19, 10) != 0b0111100000  # and not `movi`
     # Only a vector register's low half is preserved, and many instructions can write the high half alone.
-    is_lane = _bits(word, 24, 8) == 0b01001101 or word >> 10 == 0x9EAF0000 >> 10
+    is_lane = bits(word, 24, 8) == 0b01001101 or word >> 10 == 0x9EAF0000 >> 10
     return is_lane or (is_vector and not (word >> 30 == 0 and first != own)) or (group == 0b1111 and first == own)
 
 
@@ -422,8 +290,8 @@ INSTRUCTIONS = InstructionSet(
     may_keep_value=_may_keep_value,
     fixed_size=4,
     general_registers=range(31),
-    stack_pointer=_SP,
-    frame_pointer=_FP,
+    stack_pointer=SP,
+    frame_pointer=FP,
     return_address_size=0,
     saved_vector_size=8,
 )

@@ -9,6 +9,7 @@ from objsmith.targets.instructions import Action, Effect
 GENERAL = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
 VECTOR = (*range(17, 33), *range(67, 83))
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI = GENERAL[:8]
+_ESCAPES = {1: 0x0F, 2: 0x0F38, 3: 0x0F3A}  # by map
 _LEGACY_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3")
 
 
@@ -17,6 +18,7 @@ class Head(NamedTuple):
 
     map: int  # 0 for one-byte opcodes, 1 after 0F, 2 after 0F 38, and so on
     opcode: int
+    code: int  # the two as the manuals write them, such as 0x0F38F1; maps 5 and on have their number in front
     prefixes: bytes  # the legacy ones, and the one that a vector prefix stands for
     rex: int  # or the same bits from a vector prefix, with EVEX's high bit of reg as 0x10
     vector: int | None  # the register in a vector prefix
@@ -90,4 +92,15 @@ def take_apart(code: bytes) -> Head:
         if first == 0x62:
             rex, vector = rex | ~second & 0x10, vector | (~code[at + 3] & 8) << 1
         at += {0xC5: 2, 0x62: 4}.get(first, 3)
-    return Head(number, code[at], prefixes, rex, vector, first == 0x62, 16 << length, code[at + 1], code[at + 2])
+    return Head(
+        number,
+        code[at],
+        _ESCAPES.get(number, number) << 8 | code[at],
+        prefixes,
+        rex,
+        vector,
+        first == 0x62,
+        16 << length,
+        code[at + 1],
+        code[at + 2],
+    )

@@ -94,25 +94,25 @@ _WRITING_MASKS = {
     2: (0x26, 0x27, 0x29, 0x37, 0x8F),
     3: (0x1E, 0x1F, 0x3E, 0x3F, 0x66, 0x67, 0xC2),
 }
-# By map and opcode, then by ModRM's reg field: the bytes that are stored where no operand has that size.
+# By opcode, then by ModRM's reg field: the bytes that are stored where no operand has that size.
 _STORED_BY_EXTENSION = {
-    (0, 0xD9): (0, 0, 4, 4, 0, 0, 28, 2),  # x87
-    (0, 0xDB): (0, 4, 4, 4, 0, 0, 0, 10),
-    (0, 0xDD): (0, 8, 8, 8, 0, 0, 108, 2),
-    (0, 0xDF): (0, 2, 2, 2, 0, 0, 10, 8),
-    (1, 0x00): (2, 2, 0, 0, 0, 0, 0, 0),  # sldt, str
-    (1, 0x01): (10, 10, 0, 0, 2, 8, 0, 0),  # sgdt, sidt, smsw, rstorssp
-    (1, 0xAE): (512, 0, 0, 4, ANY_SIZE, 0, ANY_SIZE, 0),  # fxsave, stmxcsr, xsave, xsaveopt
-    (1, 0xC7): (0, 16, 0, 0, ANY_SIZE, ANY_SIZE, 0, 8),  # cmpxchg16b, xsavec, xsaves, vmptrst
+    0xD9: (0, 0, 4, 4, 0, 0, 28, 2),  # x87
+    0xDB: (0, 4, 4, 4, 0, 0, 0, 10),
+    0xDD: (0, 8, 8, 8, 0, 0, 108, 2),
+    0xDF: (0, 2, 2, 2, 0, 0, 10, 8),
+    0x0F00: (2, 2, 0, 0, 0, 0, 0, 0),  # sldt, str
+    0x0F01: (10, 10, 0, 0, 2, 8, 0, 0),  # sgdt, sidt, smsw, rstorssp
+    0x0FAE: (512, 0, 0, 4, ANY_SIZE, 0, ANY_SIZE, 0),  # fxsave, stmxcsr, xsave, xsaveopt
+    0x0FC7: (0, 16, 0, 0, ANY_SIZE, ANY_SIZE, 0, 8),  # cmpxchg16b, xsavec, xsaves, vmptrst
 }
 _STORED = {
-    (0, 0x8C): 2,
-    **dict.fromkeys([(1, 0x13), (1, 0x17), (1, 0xD6)], 8),
-    (3, 0x14): 1,
-    **dict.fromkeys([(3, 0x15), (5, 0x11), (5, 0x7E)], 2),
-    (3, 0x17): 4,
-    **dict.fromkeys([(3, 0x19), (3, 0x39)], 16),
-    **dict.fromkeys([(3, 0x1B), (3, 0x3B)], 32),
+    0x8C: 2,
+    **dict.fromkeys([0x0F13, 0x0F17, 0x0FD6], 8),
+    0x0F3A14: 1,
+    **dict.fromkeys([0x0F3A15, 0x0511, 0x057E], 2),
+    0x0F3A17: 4,
+    **dict.fromkeys([0x0F3A19, 0x0F3A39], 16),
+    **dict.fromkeys([0x0F3A1B, 0x0F3A3B], 32),
 }
 _NARROWING = (2, 4, 8, 2, 4, 2)  # by the opcode's low bits: how much smaller vpmovwb and its kin make a vector
 _COMPRESSING = (0x63, 0x8A, 0x8B)
@@ -185,19 +185,19 @@ def _written(head: Head, letter: str) -> tuple[int, ...]:
 
 def written_registers(head: Head, letters: str) -> tuple[int, ...]:
     """Return the registers that an instruction with these letters may change."""
-    return tuple(register for letter in letters for register in _written(head, letter))
+    return tuple([register for letter in letters for register in _written(head, letter)])
 
 
 def stores(head: Head, letters: str) -> tuple[Effect, ...]:
     """Return what an instruction may store, at its widest, if the address is a register plus a displacement."""
-    match head.map, head.opcode:
-        case 0, 0x6C | 0x6D | 0xA4 | 0xA5 | 0xAA | 0xAB:  # ins, movs, stos
+    match head.code:
+        case 0x6C | 0x6D | 0xA4 | 0xA5 | 0xAA | 0xAB:  # ins, movs, stos
             count = RCX if 0xF3 in head.prefixes or 0xF2 in head.prefixes else NONE
             size = head.operand_size if head.opcode & 1 else 1
             return (Effect(Action.STORE if count == NONE else Action.FILL, count, RDI, other=size),)
-        case 1, 0xF7:  # maskmovdqu
+        case 0x0FF7:  # maskmovdqu
             return (Effect(Action.STORE, NONE, RDI, other=16),)
-        case 2, 0xF8:  # movdir64b
+        case 0x0F38F8:  # movdir64b
             return (Effect(Action.STORE, NONE, GENERAL[head.reg], other=64),)
     unit = size = _stored_size(head, letters)
     if head.map == 2 and head.opcode in _COMPRESSING:
@@ -207,26 +207,27 @@ def stores(head: Head, letters: str) -> tuple[Effect, ...]:
 
 def _stored_size(head: Head, letters: str) -> int:
     """Return the most bytes that an instruction stores at its memory operand."""
-    code, word = (head.map, head.opcode), 8 if head.is_wide else 4
-    has_66, has_f2, has_f3 = 0x66 in head.prefixes, 0xF2 in head.prefixes, 0xF3 in head.prefixes
+    code = head.code
     if code in _STORED_BY_EXTENSION:
         return _STORED_BY_EXTENSION[code][head.extension]
     if letters != "." and {"m", "M", "u"}.isdisjoint(letters):
         return 0  # its result goes to a register or to the flags
+    has_66, has_f2, has_f3 = 0x66 in head.prefixes, 0xF2 in head.prefixes, 0xF3 in head.prefixes
+    word = 8 if head.is_wide else 4
     match code:
-        case 1, 0x11 | 0x2B if has_f2 or has_f3:
+        case 0x0F11 | 0x0F2B if has_f2 or has_f3:
             return 8 if has_f2 else 4
-        case 1, 0x7F | 0xE7 if not (has_66 or has_f2 or has_f3):  # from an MMX register
+        case 0x0F7F | 0x0FE7 if not (has_66 or has_f2 or has_f3):  # from an MMX register
             return 8
-        case 1, 0x91 if head.vector is not None:  # from a mask register
+        case 0x0F91 if head.vector is not None:  # from a mask register
             return (8 if head.is_wide else 2) >> has_66
-        case (1, 0x7E) | (3, 0x16) | (2, 0xF5 | 0xFC):
+        case 0x0F7E | 0x0F3A16 | 0x0F38F5 | 0x0F38FC:
             return word
-        case 2, opcode if opcode >> 4 == 0xE:
+        case _ if code >> 4 == 0x0F38E:
             return word
-        case 2, opcode if _is_narrowing(head):
-            return head.vector_size // _NARROWING[opcode & 7]
-        case 3, 0x1D:
+        case _ if head.map == 2 and _is_narrowing(head):
+            return head.vector_size // _NARROWING[code & 7]
+        case 0x0F3A1D:
             return head.vector_size // 2
     size = 1 if "M" in letters else head.operand_size if "m" in letters else head.vector_size if "u" in letters else 64
     return _STORED.get(code, size)
@@ -248,14 +249,14 @@ def may_keep_value(code: bytes) -> bool:
     size = 1 if letters.isupper() else head.operand_size
     if size == 4:  # it clears the upper half
         return False
-    match head.map, head.opcode:
-        case 0, 0x80 | 0x81 | 0x83:
+    match head.code:
+        case 0x80 | 0x81 | 0x83:
             immediate = int.from_bytes(code[-min(size, 4) if head.opcode == 0x81 else -1 :], "little", signed=True)
             return immediate == (-1 if head.extension == 4 else 0)
-        case (0, 0xC0 | 0xC1) | (1, 0xA4 | 0xAC) | (3, 0xF0):  # shifts and rotations
+        case 0xC0 | 0xC1 | 0x0FA4 | 0x0FAC | 0x0F3AF0:  # shifts and rotations
             return code[-1] % (8 * size) == 0
-        case 0, 0x69 | 0x6B:
+        case 0x69 | 0x6B:
             return is_own_source and 1 in code[-4:]
-        case 0, opcode:  # or, and, xchg, mov
+        case opcode if opcode <= 0xFF:  # or, and, xchg, mov
             return is_own_source and opcode >> 2 in (0x08 >> 2, 0x20 >> 2, 0x84 >> 2, 0x88 >> 2)
     return is_own_source and head.map == 1 and (head.opcode >> 4 == 4 or head.opcode in (0xB0, 0xB1))  # cmov, cmpxchg

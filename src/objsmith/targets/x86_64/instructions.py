@@ -18,30 +18,30 @@ def _pop(register: int = SCRATCH) -> tuple[Effect, ...]:
 
 def _control(head: Head) -> Form | None:
     """Return the form of an instruction that calls, jumps, returns, traps or pads."""
-    match head.map, head.opcode:
-        case 0, 0xE8:
+    match head.code:
+        case 0xE8:
             return Form("call", Flow.CALL)
-        case 0, 0xE9 | 0xEB:
+        case 0xE9 | 0xEB:
             return Form("jmp", Flow.JUMP)
-        case (0, 0x74) | (1, 0x84):
+        case 0x74 | 0x0F84:
             return Form("je", Flow.BRANCH, (Effect(Action.JUMP_IF_EQUAL),))
-        case (0, 0x75) | (1, 0x85):
+        case 0x75 | 0x0F85:
             return Form("jne", Flow.BRANCH, (Effect(Action.JUMP_IF_UNEQUAL),))
-        case number, opcode if (number, opcode >> 4) in ((0, 7), (1, 8)) or (number, opcode) == (0, 0xE3):
+        case code if code >> 4 in (0x7, 0x0F8) or code == 0xE3:
             return Form("conditional jump", Flow.BRANCH)
-        case 0, 0xE0 | 0xE1 | 0xE2:
+        case 0xE0 | 0xE1 | 0xE2:
             return Form("loop", Flow.BRANCH, overwritten=(RCX,))
-        case 0, 0xC2 | 0xC3:
+        case 0xC2 | 0xC3:
             return Form("ret", Flow.RETURN)
-        case 0, 0xFF if head.extension == 2:
+        case 0xFF if head.extension == 2:
             return Form("call", Flow.INDIRECT_CALL)
-        case 0, 0xFF if head.extension == 4:
+        case 0xFF if head.extension == 4:
             return Form("jmp", Flow.INDIRECT_JUMP, uses_slot=head.modrm & 0xC7 == 5)
-        case (0, 0xF4) | (1, 0x0B | 0xB9 | 0xFF):
+        case 0xF4 | 0x0F0B | 0x0FB9 | 0x0FFF:
             return Form("ud" if head.map else "hlt", Flow.TRAP)
-        case 0, 0xCC:
+        case 0xCC:
             return Form("int3", Flow.PADDING)
-        case (0, 0x90) | (1, 0x1F) if head.map or not head.rex & 1:
+        case 0x90 | 0x0F1F if head.map or not head.rex & 1:
             return Form("nop", Flow.PADDING)
     return None
 
@@ -100,22 +100,22 @@ def _between_registers(head: Head, reg: int, rm: int) -> tuple[str, tuple[Effect
 
 def _move(head: Head) -> tuple[str, tuple[Effect, ...]]:
     """Return the name and effects of an instruction that may move a saved register or an address on the stack."""
-    reg, size = GENERAL[head.reg], head.operand_size
-    match head.map, head.opcode:
-        case 0, opcode if 0xB8 <= opcode < 0xC0 and size == 4:
+    match head.code:
+        case code if 0xB8 <= code < 0xC0 and head.operand_size == 4:
             return "mov", (Effect(Action.CONSTANT, GENERAL[head.in_opcode], scale=1, mask=0xFFFFFFFF),)
-        case 0, 0x05 | 0x2D if head.is_wide:
+        case 0x05 | 0x2D if head.is_wide:
             is_add = head.opcode == 0x05
             return "add" if is_add else "sub", (Effect(Action.ADD, RAX, RAX, scale=1 if is_add else -1),)
-        case 0, _ if head.is_wide and head.rm is not None:
-            return _between_registers(head, reg, GENERAL[head.rm])
-        case 0, 0x89 | 0xC7:
-            return "mov", head.at_memory(Action.STORE, reg if head.opcode == 0x89 and size == 8 else NONE, size)
-        case 0, 0x8B:
-            return "mov", head.at_memory(Action.LOAD, reg) if head.is_wide else ()
-        case 0, 0x8D:
-            return "lea", head.at_memory(Action.ADD, reg) if head.is_wide else ()
-        case 1, 0x10 | 0x11 | 0x28 | 0x29 | 0x6F | 0x7F if not head.is_evex:
+        case code if code <= 0xFF and head.is_wide and head.rm is not None:
+            return _between_registers(head, GENERAL[head.reg], GENERAL[head.rm])
+        case 0x89 | 0xC7:
+            register = GENERAL[head.reg] if head.opcode == 0x89 and head.is_wide else NONE
+            return "mov", head.at_memory(Action.STORE, register, head.operand_size)
+        case 0x8B:
+            return "mov", head.at_memory(Action.LOAD, GENERAL[head.reg]) if head.is_wide else ()
+        case 0x8D:
+            return "lea", head.at_memory(Action.ADD, GENERAL[head.reg]) if head.is_wide else ()
+        case 0x0F10 | 0x0F11 | 0x0F28 | 0x0F29 | 0x0F6F | 0x0F7F if not head.is_evex:
             is_integer, has_f3 = head.opcode >= 0x6F, 0xF3 in head.prefixes
             is_whole = (has_f3 or 0x66 in head.prefixes) if is_integer else not (has_f3 or 0xF2 in head.prefixes)
             action = Action.STORE if head.opcode in (0x11, 0x29, 0x7F) else Action.LOAD
