@@ -15,7 +15,6 @@ from objsmith.targets.aarch64.instruction_fields import (
     SP,
     bits,
     general,
-    signed,
     writes_general,
     writes_general_or_sp,
     writes_vector,
@@ -164,9 +163,7 @@ _FORMS: dict[str, Form | Callable[[int], Form]] = {
     "..011100": writes_vector,
     "..001000": transfers.exclusive,
     "0.00110": transfers.structures,
-    "..011001000.........00": lambda word: transfers.storing(
-        word, 1 << (word >> 30), offset=signed(word, 12, 9)
-    ),  # stlur
+    "..011001000.........00": transfers.store_release,
     "..011001..0.........00": writes_general,  # ldapur
     "11011001.11.........00": writes_general,  # ldg
     "11011001..1.........10": transfers.tag,
