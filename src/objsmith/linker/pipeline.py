@@ -9,7 +9,7 @@ imported where they are used, to keep the command's start short.
 # ruff: noqa: B905
 
 from collections.abc import Callable
-from itertools import repeat
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -150,8 +150,8 @@ def run_passes(
     if has_debug := np.count_nonzero(kept.is_kept) > np.count_nonzero(is_read):
         run_each(Buffer.release, [(batch.buffer,) for batch in inputs])
     sharing = [[own] for own in pieces] if has_room else [pieces]
-    merged = cached_each(merge, keys[: len(sharing)], zip(sharing, steps))
-    pieces = [replace(own, offset=at) for own, at in zip(pieces, (at for item in merged for at in item.piece_offsets))]
+    merged, piece_offsets = zip(*cached_each(merge, keys[: len(sharing)], zip(sharing, steps)))
+    pieces = [replace(own, offset=offset) for own, offset in zip(pieces, chain(*piece_offsets))]
     merged_symbols = cached_each(move_symbols, keys, zip((batch.objects for batch in inputs), pieces))
     replaced, is_merged = run(merged_sections, spans, pieces)
     is_copied = is_live & ~is_merged & (sections.stem != EH_FRAME)
@@ -193,8 +193,8 @@ def run_passes(
     got = cached(plan_got, slots, classes, mode, linking.dynamic)
     rela_dyn = run(plan_rela_dyn, batches, got, len(copies.relocated), kinds, options.pack_relative_relocations)
     imports = cached(list_imports, objects, names, resolution, slots, options)
-    chunks = [*(chunk for item in merged for chunk in item.chunks), *(block.chunk for block in bss), got.chunk]
-    chunks += [*plt.chunks, notes.COMMENT, *notes.note_chunks(properties, options, options.build_id)]
+    chunks = [*chain(*merged), *(block.chunk for block in bss), got.chunk, *plt.chunks, notes.COMMENT]
+    chunks += notes.note_chunks(properties, options, options.build_id)
     if len(frame_sections := where(is_live & (sections.stem == EH_FRAME))) or plt_rules:
         chunks += frame_chunks(eh_frame, options.eh_frame_header)
         replaced.append((frame_sections, ".eh_frame"))

@@ -46,7 +46,7 @@ class Action(Codes):
     PLT = 7
     GOT = 8
     TP_OFFSET_SLOT = 9
-    TLS_INDEX_SLOT = 10
+    TLS_INDEX_SLOT = 10  # this and the next two ask for a pair of slots
     TLS_DESCRIPTOR_SLOT = 11
     TLS_MODULE_SLOT = 12
     # From here on, the errors that report/bad_relocations.py explains.
@@ -71,11 +71,8 @@ _TLS = (C.LOCAL_TLS, C.IMPORTED_TLS)
 _CONSTANT = (C.ABSOLUTE, C.BOUND, C.ABSENT)
 _LOOKED_UP = (C.UNRESOLVED, C.IMPORTED_DATA, C.IMPORTED_CODE, C.IMPORTED_TLS)
 _NOTEWORTHY = (C.IFUNC, C.ABSENT, *_LOOKED_UP)
-_ACTION_OF_TLS_SLOT = {
-    Operand.TP_OFFSET_SLOT: Action.TP_OFFSET_SLOT,
-    Operand.TLS_INDEX_SLOT: Action.TLS_INDEX_SLOT,
-    Operand.TLS_DESCRIPTOR_SLOT: Action.TLS_DESCRIPTOR_SLOT,
-}
+_TLS_SLOTS = (Operand.TP_OFFSET_SLOT, Operand.TLS_INDEX_SLOT, Operand.TLS_DESCRIPTOR_SLOT)
+SLOTS = (Operand.GOT_SLOT, *_TLS_SLOTS, Operand.TLS_MODULE_SLOT)  # in the order of their actions, and of the GOT
 
 # What a distance and an address need, by the symbol's class, in a fixed-address program, a PIE and a shared library.
 # A program can take over a library's symbol: data by a copy, a function by its PLT entry.
@@ -156,7 +153,7 @@ def _decide(reloc: RelocType, is_pointer: bool, symbol: int, is_writable: bool, 
         return Action.NONE
     if operand == Operand.TLS_MODULE_SLOT:
         return Action.TLS_MODULE_SLOT
-    if operand in (Operand.TP_OFFSET, Operand.DTP_OFFSET, *_ACTION_OF_TLS_SLOT):
+    if operand in (Operand.TP_OFFSET, Operand.DTP_OFFSET, *_TLS_SLOTS):
         return _thread_local(operand, symbol, mode)
     if symbol in _TLS:
         return Action.IS_TLS
@@ -190,7 +187,7 @@ def _thread_local(operand: Operand, symbol: int, mode: Mode) -> int:
         return Action.LOCAL_EXEC if symbol == C.IMPORTED_TLS and not mode.is_shared else Action.NONE
     if operand == Operand.TLS_DESCRIPTOR_SLOT and not mode.has_loader:
         return Action.UNSUPPORTED
-    return _ACTION_OF_TLS_SLOT[operand]
+    return Action.GOT + SLOTS.index(operand)
 
 
 def _shortcut(reloc: RelocType, symbol: int, mode: Mode) -> int:
@@ -201,7 +198,7 @@ def _shortcut(reloc: RelocType, symbol: int, mode: Mode) -> int:
         return 0
     if operand == Operand.GOT_SLOT:
         return Shortcut.DIRECT if symbol == C.LOCAL else 0
-    if mode.is_shared or operand not in (Operand.TLS_MODULE_SLOT, *_ACTION_OF_TLS_SLOT):
+    if mode.is_shared or operand not in (Operand.TLS_MODULE_SLOT, *_TLS_SLOTS):
         return 0
     if operand == Operand.TLS_MODULE_SLOT or symbol in (C.LOCAL_TLS, C.ABSENT):
         return Shortcut.LOCAL_EXEC

@@ -146,7 +146,7 @@ def scan_relocations(
     applied = grid.applied_kind.take(cells)
     edits: list[Edit] = []
     shortcut = grid.shortcut.take(cells)
-    if len(rows := where(shortcut)):
+    if len(rows := where(shortcut != 0)):
         relocations, edits, swallowed = relax(batch, relocations, rows, shortcut[rows], kinds)
         cells, action[rows] = grid.look_up(relocations.kind[rows], symbol_class[rows], site[rows])
         applied[rows] = grid.applied_kind.take(cells)

@@ -6,21 +6,12 @@ from objsmith.columns.arrays import Column, Ints, distinct
 from objsmith.frozen import Frozen, Table
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Span
-from objsmith.linker.relocs.actions import Action
+from objsmith.linker.relocs.actions import SLOTS, Action
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.linker.relocs.scan import ACTION_BITS, Scan
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.resolution import Resolution
 from objsmith.targets.relocations import Operand
-
-# The runs of the GOT, in order: what they serve, the action that asks for them, and the slots for each symbol.
-_GOT_RUNS = (
-    (Operand.GOT_SLOT, Action.GOT, 1),
-    (Operand.TP_OFFSET_SLOT, Action.TP_OFFSET_SLOT, 1),
-    (Operand.TLS_INDEX_SLOT, Action.TLS_INDEX_SLOT, 2),
-    (Operand.TLS_DESCRIPTOR_SLOT, Action.TLS_DESCRIPTOR_SLOT, 2),
-    (Operand.TLS_MODULE_SLOT, Action.TLS_MODULE_SLOT, 2),
-)
 
 
 class GotRun(Frozen):
@@ -73,12 +64,12 @@ def collect_slots(
 
     has_header = options.linking.got_base == ".got" and mode.is_dynamic
     runs, count = [], int(has_header)
-    for operand, asking, width in _GOT_RUNS:
+    for asking, operand in enumerate(SLOTS, Action.GOT):
         if is_asked[asking]:
             # One pair of slots finds this module's own block, whichever symbol asks for it.
             symbols = np.zeros(1, np.int64) if operand == Operand.TLS_MODULE_SLOT else symbol[action == asking]
-            runs.append(GotRun(operand, symbols, count, width))
-            count += width * len(symbols)
+            runs.append(GotRun(operand, symbols, count, 1 if asking < Action.TLS_INDEX_SLOT else 2))
+            count += runs[-1].width * len(symbols)
 
     ifuncs = addressed = symbol[:0]
     if np.count_nonzero(class_of_symbol == SymbolClass.IFUNC):

@@ -46,13 +46,6 @@ class Pieces(Table):
         return range_finder(self.pieces.start, len(self.pieces.data))
 
 
-class Merged(Table):
-    """The merged contents, and where each piece went."""
-
-    chunks: tuple[Chunk, ...]
-    piece_offsets: tuple[Ints, ...]  # by batch and piece: the offset in its chunk
-
-
 def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask, rules: LayoutRules, group: int) -> Pieces:
     """Cut up the live sections that can be merged safely. Only batches of one `group` will share their pieces."""
     objects, sections = batch.objects, batch.objects.sections
@@ -90,9 +83,12 @@ def cut_pieces(batch: Batch, inflated: Inflated, is_live: Mask, rules: LayoutRul
     return Pieces(section, bounds, pieces, hash_strings(pieces), tuple(families))
 
 
-def merge(batches: list[Pieces], least_step: int) -> Merged:
-    """Keep the first of each family's equal pieces. With a `least_step`, leave room as an incremental link does."""
-    piece_offsets = tuple(np.zeros(len(batch.hashes), np.int64) for batch in batches)
+def merge(batches: list[Pieces], least_step: int) -> tuple[list[Chunk], list[Ints]]:
+    """Keep the first of each family's equal pieces. Return the chunks, and each batch's `Pieces.offset`.
+
+    With a `least_step`, leave room in the chunks as an incremental link does.
+    """
+    piece_offsets = [np.zeros(len(batch.hashes), np.int64) for batch in batches]
     shares: dict[str, tuple[Chunk, list[tuple[Strings, Hashes, Ints]]]] = {}
     for batch, offsets in zip(batches, piece_offsets, strict=True):
         for family in batch.families:
@@ -112,7 +108,7 @@ def merge(batches: list[Pieces], least_step: int) -> Merged:
         for result, done in zip(results, accumulate(map(len, results)), strict=True):
             result[:] = bounds.take(distinct_of_piece[done - len(result) : done])
         chunks.append(replace(chunk, size=size, contents=contents))
-    return Merged(tuple(chunks), piece_offsets)
+    return chunks, piece_offsets
 
 
 def merged_sections(spans: list[Span], batches: list[Pieces]) -> tuple[Replaced, Mask]:

@@ -153,7 +153,7 @@ def split_frames(batch: Batch, is_kept: Mask, kinds: Kinds) -> Frames:
 def choose_frames(frames: Frames, is_live: Mask, definition: Ints | None) -> LiveFrames:
     """Keep the FDEs of live sections and find the distinct CIEs among theirs. `definition` is by symbol."""
     fdes = where(lookup(is_live, frames.function, False))
-    used, table = distinct(frames.cie[fdes]), frames.relocations
+    used, table, data = distinct(frames.cie[fdes]), frames.relocations, frames.data.data
     # Two CIEs can be shared if their bytes are equal, and they name the same personality routine.
     references: dict[int, list[tuple[int, ...]]] = {}
     if len(table.holder):
@@ -162,7 +162,7 @@ def choose_frames(frames: Frames, is_live: Mask, definition: Ints | None) -> Liv
         for record, *reference in zip(*(column.tolist() for column in fields_of(own)), strict=True):
             references.setdefault(record, []).append(tuple(reference))
     spans = zip(used.tolist(), frames.start[used].tolist(), frames.size[used].tolist(), strict=True)
-    keys = [(frames.data[start + 4 : start + size].tobytes(), *references.get(cie, ())) for cie, start, size in spans]
+    keys = [(data[start + 4 : start + size].tobytes(), *references.get(cie, ())) for cie, start, size in spans]
     number_of_key = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     numbers = np.array([number_of_key[key] for key in keys], np.int64)
     cies, cie_of_fde = first_of_group(numbers, used, len(number_of_key)), numbers[used.searchsorted(frames.cie[fdes])]

@@ -51,11 +51,10 @@ def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, types: DynamicTy
         is_number = (classes == SymbolClass.ABSOLUTE) | (classes == SymbolClass.BOUND) | (classes == SymbolClass.ABSENT)
         is_number &= run.operand == Operand.GOT_SLOT
         for step, (imported, value, relocation) in enumerate(recipes[run.operand]):
-            for mask, how in ((is_import, imported), (is_number, 0), (~is_import & ~is_number, relocation)):
-                if np.count_nonzero(mask):
-                    words.append(
-                        Words(first[mask] + step, run.symbols[mask], None if mask is is_import else value, how)
-                    )
+            cases = (is_import, None, imported), (is_number, value, 0), (~is_import & ~is_number, value, relocation)
+            words += [
+                Words(first[mask] + step, run.symbols[mask], what, how) for mask, what, how in cases if mask.any()
+            ]
     return Got(tuple(words), Chunk.whole(".got", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slots.got_count, entsize=8))
 
 

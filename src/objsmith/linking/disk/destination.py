@@ -23,7 +23,8 @@ def check_padding(size: int) -> None:
     """Refuse an output that alignments or fixed addresses have blown up."""
     if size > MAX_PADDING:
         what = f"the output would hold {size:#x} bytes of padding; the limit is {MAX_PADDING:#x}"
-        raise LinkError(Diagnostic("", what, "lower the sections' alignments, and keep zero-filled data in .bss"))
+        hint = "lower the sections' alignments, and keep zero-filled data in .bss"
+        raise LinkError(Diagnostic("", what, hint, code="limit"))
 
 
 def in_memory(size: int) -> Bytes:
