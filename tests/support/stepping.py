@@ -118,18 +118,6 @@ class Stepper:
                 return
             previous = f"{mnemonic} {operands}"
 
-    def wrong_offsets(self, function, record, walks=30):
-        """Return where random paths through a function show a record to be wrong, and its derived one to be right."""
-        self.load(function.code)
-        found = set()
-        for seed in range(walks):
-            for offset in self.walk(rng=random.Random(seed), exits=function.fields, limit=300):
-                if self.fault(record, offset):
-                    if self.fault(function.derived or function.record, offset):
-                        break
-                    found.add(offset)
-        return found
-
     def mnemonic(self, offset):
         """Return the name of the instruction at an offset."""
         return self._text(offset)[1]
