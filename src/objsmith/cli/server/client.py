@@ -8,7 +8,8 @@ import os
 import sys
 
 from objsmith.cli.server import connection
-from objsmith.cli.server.connection import KILLED_BY, STOP_SIGNALS, Socket
+from objsmith.cli.server.connection import Socket
+from objsmith.cli.signals import KILLED_BY, STOP_SIGNALS
 
 
 def link_on_server(command: str, arguments: list[str]) -> int | None:

@@ -4,7 +4,6 @@ The client imports this, so it uses only modules that are built into Python or a
 would take longer to import than a small program takes to relink.
 """
 
-import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
 import os
@@ -24,8 +23,6 @@ Socket = _socket.socket
 
 PATIENCE = 5.0  # seconds of silence after which the other side counts as hung
 STREAMS, OUTPUT_STREAMS = (0, 1, 2), (1, 2)
-STOP_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
-KILLED_BY = 128  # a shell's exit code is this plus a signal's number
 # A connection's first message is one of these, with its arguments.
 LINK, STATUS = "link", "status"
 PROGRAM_OF_COMMAND = {"ld": "ld.objsmith", "link": "objsmith"}  # what messages call each kind of link

@@ -14,9 +14,9 @@ from importlib import import_module
 
 from objsmith.cli.main import guarded, limit_numpy
 from objsmith.cli.server import connection
-from objsmith.cli.server.connection import KILLED_BY, STOP_SIGNALS
 from objsmith.cli.server.descriptors import ClientDescriptors, NeedsClient, only_plain_files, working_in
 from objsmith.cli.server.streams import report_printed
+from objsmith.cli.signals import KILLED_BY, STOP_SIGNALS
 
 _HEARTBEAT_SECONDS = 1
 
