@@ -318,8 +318,9 @@ def test_llvm_verifies_gccs_dwarf_after_each_patch(x86, small_scale, flags):
     memo = Memo()
     for count in (0, 1, 30):
         compile_for_verifier(x86, "a.c", LOOPS.replace("EDIT", "y += twice(y);" * count), f"{flags} -DNAME=a")
-        linked = link_file(options_of([*x86.line("main.o a.o b.o"), "-o", "out"]), memo)
-        assert linked.to_bytes().count(b"<padding>") >= 2
+        options = options_of([*x86.line("main.o a.o b.o"), "-o", "out"])
+        patched = link_file(options, memo).to_bytes()
+        assert patched == link_image(options).to_bytes() and patched.count(b"<padding>") >= 2
         assert verifier_errors("out") == []
 
 
