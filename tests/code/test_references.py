@@ -103,6 +103,7 @@ def test_x86_mistakes_are_refused_with_what_was_meant(way, target, code, refs, m
         ("e800000000 488b0424 4883c408 c3", []),
         ("55 4889e5 e800000000 58 c9 c3", []),
         ("e900000000 c3", []),  # a jump to the next instruction
+        ("8b0500000000", [(2, Ref.GOT)]),  # a fragment
         ("eb00", []),  # no reference would fit
         ("488d0500000000 c3", []),  # takes its address
         ("0f1f0500000000 0f180d00000000 c3", []),  # a no-op and a prefetch

@@ -267,8 +267,10 @@ class ReferenceRules:
         start, position = code.start[rows], code.reference_position[slots]
         heads = at_every_byte(code.data, "<i8")[start] & ~(-1 << 8 * np.minimum(position - start, 7))
         misuses = [head for head in set(heads.tolist()) if not reads_address(head.to_bytes(8, "little").rstrip(b"\0"))]
+        if not misuses:
+            return
         is_surely_run = use_test(code)
-        for suspect in where(np.isin(heads, misuses)).tolist() if misuses else ():
+        for suspect in where(np.isin(heads, misuses)).tolist():
             reference, row = int(slots[suspect]), int(rows[suspect])
             head = code.data[start[suspect] : position[suspect]].tobytes()
             if is_surely_run(row) and (misuse := self.slot_misuse(kind[reference], head, code.show(row))):
