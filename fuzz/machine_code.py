@@ -5,6 +5,7 @@ import numpy as np
 from objsmith import AARCH64, WINDOWS_X86_64, X86_64
 from objsmith.code.decoding import decode
 from objsmith.code.unwinding import follow
+from objsmith.dwarf.lsda import CallSite
 
 _TARGETS = (X86_64, AARCH64, WINDOWS_X86_64)
 _X86 = (
@@ -17,15 +18,18 @@ _ARM = ("e00000b4 3f2303d5 fd7bbea9 f30b00f9 00003fd6 f30b40f9 fd7bc2a8 bf2303d5
 
 
 def seeds() -> list[bytes]:
-    """Return functions, each after a byte that picks the target and whether there is a handler."""
-    return [bytes([first]) + bytes.fromhex(code) for first in range(6) for code in (_ARM if first % 3 == 1 else _X86)]
+    """Return functions, each after a byte that picks the target and the kind of LSDA."""
+    return [bytes([first]) + bytes.fromhex(code) for first in range(9) for code in (_ARM if first % 3 == 1 else _X86)]
 
 
 def check(data: bytes) -> None:
     """Read `data` as that byte and a function."""
     first, code = int.from_bytes(data[:1]), np.frombuffer(data[1:], np.uint8)
     decoded = decode(_TARGETS[first % 3], code, np.array([0]), np.array([len(code)]))
-    handlers = {0: None} if first % 2 else {}
+    starts = decoded.start.tolist()
+    # All calls lead to one landing pad, which the first byte picks from the last instructions.
+    sites = [CallSite(0, len(code), starts[-2 - first // 9 % len(decoded.form)])] if len(code) else []
+    handlers = ({}, {0: None}, {0: sites})[first // 3 % 3]
     derived = follow(decoded, np.ones(1, np.bool_), None, handlers)
     assert len(derived.rows.function) + len(derived.declined) == 1
     assert not follow(decoded, np.zeros(1, np.bool_), derived.rows, handlers).findings

@@ -65,12 +65,12 @@ class Graph:
             else:
                 traits[node] |= own
                 shared.setdefault(node, []).extend(own_edges)
-        # A short outline takes a register for overwritten as soon as it is saved and may be.
+        for node, several in shared.items():
+            edges[node] += tuple(several)
+        # A short outline does not say which registers are overwritten. So we assume that of each one that is saved.
         self._replaceable = dict.fromkeys(traits, 0 if outline.is_full else OVERWRITES_PRESERVED)
         for node, allowed in zip(outline.node, replaceable, strict=False):
             self._replaceable[node] &= allowed
-        for node, several in shared.items():
-            edges[node] += tuple(several)
         for step, target in outline.branches.items():
             # The branch's own form goes on the edge along which a comparison came out equal.
             form = outline.form[step]
@@ -91,9 +91,8 @@ class Graph:
     @cached_property
     def exit_steps(self) -> list[int]:
         """The steps that jump or branch out of the function."""
-        return (
-            [step for step, own in enumerate(self.outline.traits) if own & LEAVES] if self.all_traits & LEAVES else []
-        )
+        all_steps = enumerate(self.outline.traits) if self.all_traits & LEAVES else ()
+        return [step for step, own in all_steps if own & LEAVES]
 
     def form_at(self, step: int) -> Form:
         """Return the form of a step's last instruction."""
@@ -120,7 +119,7 @@ class Graph:
                 old = frames.get(node) or known[node]
                 if old is frame or (frame := interpreter.meet(old, frame)) is old:
                     continue
-                self.spend(node in frames)
+                self.spend(1)
             frames[node] = frame
             if frame.fault or traits & IS_UNUSUAL or (traits & RETURNS and not frame.is_as_on_entry):
                 fault = fault or Fault(node, frame.fault or self._why(node, frame))

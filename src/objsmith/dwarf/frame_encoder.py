@@ -26,6 +26,7 @@ _POINTER = dw.PE_PCREL | dw.PE_SDATA4
 # A record: length, distance to the CIE, function, size, length of what follows, then any LSDA.
 _FUNCTION_FIELD, _LSDA_FIELD = 8, 17
 _HAS_LSDA, _IS_SIGNAL, _HAS_B_KEY, _PERSONALITY_SHIFT = 1, 2, 4, 3  # the bits of a CIE's key
+_FEW_ROWS = 64  # so few are quicker to encode one by one than to search for equal ones
 _NO_FIELDS = np.zeros(0, np.int64)
 
 # The four forms of an advance, after "none": the lowest delta, the opcode, where the delta goes, the size.
@@ -69,7 +70,7 @@ def encode_frame_columns(
     row_bounds = bounds_of(row_count)
     rows = _Rows(rules_of(target), row_bounds, offset, op)
     has_b_key = None
-    if cfi.b_key_frame() in rows.distinct_ops:
+    if cfi.b_key_frame() in rows.ops:
         has_b_key = mask_of(row_bounds.searchsorted(where(op == cfi.b_key_frame()), "right") - 1, len(size))
     cies = _Cies(target.unwinding, personality, {_HAS_LSDA: has_lsda, _IS_SIGNAL: is_signal, _HAS_B_KEY: has_b_key})
 
@@ -104,9 +105,9 @@ class _Rows:
     """Each row as an advance and an instruction. Nearly always both fit one 8-byte word."""
 
     def __init__(self, rules: FrameRules, row_bounds: Ints, offset: Ints, op: Ints) -> None:
-        ops, number = factorize(op)
-        self.distinct_ops = ops.tolist()
-        instructions = list(map(rules.instruction, self.distinct_ops))
+        ops, number = factorize(op) if len(op) > _FEW_ROWS else (op, np.arange(len(op)))
+        self.ops = ops.tolist()
+        instructions = list(map(rules.instruction, self.ops))
         sizes = np.array([len(code) for code in instructions], np.int64)
         advance, advance_size = _advances(_deltas(offset, row_bounds, rules.target.unwinding))
         self._word = np.array(instructions, "S8").view("<i8").take(number)
