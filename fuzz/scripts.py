@@ -4,28 +4,17 @@ from contextlib import suppress
 
 from objsmith.binary import decode_name
 from objsmith.errors import ObjsmithError
-from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.input.scripts.evaluate import Value, evaluate
 from objsmith.linker.input.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
 from objsmith.linker.input.scripts.versions import check_nodes
+from objsmith.linker.model.options import Assignment
 from objsmith.linker.symbols.patterns import match_any, match_versions
 
 _NAMES = [b"foo", b"bar1", b"b-r", b"\xff", b"_Z1fi", b"_ZN2ns1gEv"]
 
 
-class _Environment:
-    where = "fuzz"
-
-    def symbol(self, name: str) -> Value:
-        return Value(len(name), ".text")
-
-    def is_defined(self, name: str) -> bool:
-        return len(name) % 2 == 0
-
-    def section(self, function: str, name: str) -> Value:
-        return Value(0)
-
-    def constant(self, name: str) -> int:
-        return 4096
+def _look_up(function: str, name: str) -> Value:
+    return Value(len(name) % 2 * 4096, ".text" if function == "symbol" else None)
 
 
 def seeds() -> list[bytes]:
@@ -43,9 +32,10 @@ def seeds() -> list[bytes]:
 def _script(data: bytes) -> None:
     script = parse_script(data, "fuzz.ld")
     match_versions(_NAMES, script.versions)
-    for assignment in script.assignments:
-        symbols_in(assignment.value)
-        assert 0 <= evaluate(assignment.value, _Environment()).number < 1 << 64
+    for item in script.inputs:
+        if isinstance(item.statement, Assignment):
+            item.statement.value.symbols()
+            assert 0 <= evaluate(item.statement.value, _look_up, "fuzz").number < 1 << 64
 
 
 def _version_script(data: bytes) -> None:
@@ -61,5 +51,5 @@ def check(data: bytes) -> None:
     with suppress(ObjsmithError):
         match_any(_NAMES, parse_dynamic_list(data, "fuzz.list"))
     with suppress(ObjsmithError):
-        evaluate(parse_defsym(decode_name(data)).value, _Environment())
+        evaluate(parse_defsym(decode_name(data)).value, _look_up, "fuzz")
     _script(data)

@@ -131,7 +131,7 @@ def test_options_that_read_scripts(tmp_path):
     assert [node.name for node in options.versions] == ["V1"]
     assert [pattern.text for pattern in options.dynamic_list] == ["b", "operator new*", "operator delete*"]
     assert [(pattern.text, pattern.is_glob) for pattern in options.exported] == [("b", False), ("c*", True)]
-    assert (options.inputs[0].name, options.assignments[0].name) == (os.path.join("sub", "v.map"), "x")
+    assert (options.inputs[0].name, options.inputs[1].statement.name) == (os.path.join("sub", "v.map"), "x")
 
 
 def test_just_symbols():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from objsmith.errors import FormatError, LinkError
-from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.input.scripts.evaluate import Value, evaluate
 from objsmith.linker.input.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
 from objsmith.linker.input.scripts.versions import check_nodes
 from support.fuzzing import check_mutations
@@ -25,29 +25,26 @@ PROVIDE(p = 2); HIDDEN(h = 3) PROVIDE_HIDDEN(ph = 4);
 """
 
 
-class Environment:
-    where = "here"
-
-    def symbol(self, name):
+def look_up(function, name):
+    if function == "symbol":
         return {"text": Value(0x1004, ".text"), "data": Value(0x3000, ".data"), "five": Value(5)}[name]
-
-    def is_defined(self, name):
-        return name == "five"
-
-    def section(self, function, name):
-        return {"ADDR": Value(0x1000, name), "SIZEOF": Value(0x20), "ALIGNOF": Value(16)}[function]
-
-    def constant(self, name):
-        return {"MAXPAGESIZE": 0x10000, "COMMONPAGESIZE": 0x1000}[name]
+    if function == "CONSTANT":
+        return Value({"MAXPAGESIZE": 0x10000, "COMMONPAGESIZE": 0x1000}[name])
+    defined = Value(int(name == "five"))
+    return {"ADDR": Value(0x1000, name), "SIZEOF": Value(0x20), "ALIGNOF": Value(16), "DEFINED": defined}[function]
 
 
 def value_of(text):
-    return evaluate(parse_defsym(f"x={text}").value, Environment())
+    return evaluate(parse_defsym(f"x={text}").value, look_up, "here")
+
+
+def statements(text):
+    return [item.statement for item in parse_script(text.encode(), "s.ld").inputs if item.statement]
 
 
 def test_every_command():
     script = parse_script(EVERYTHING.encode(), "s.ld")
-    assert [(item.name, item.is_library, item.as_needed) for item in script.inputs] == [
+    assert [(item.name, item.is_library, item.as_needed) for item in script.inputs if item.name] == [
         ("a.o", False, False),
         ("my café.o", False, False),
         ("m", True, False),
@@ -55,11 +52,12 @@ def test_every_command():
         ("b.so", False, True),
         (":c.so.1", True, True),
         ("-ld", False, False),
+        ("more.ld", False, False),
     ]
-    assert (script.output_format, script.entry, script.undefined) == ("elf64-x86-64", "go", ("x", "y", "z"))
-    assert (script.search_dirs, script.includes) == (("=/usr/lib", "/opt/lib"), ("more.ld",))
+    assert (script.output_format, script.entry, statements(EVERYTHING)[:3]) == ("elf64-x86-64", "go", ["x", "y", "z"])
+    assert script.search_dirs == ["=/usr/lib", "/opt/lib"]
     assert [(node.name, node.exported[0].where) for node in script.versions] == [("V1", "s.ld:8")]
-    assert [(item.name, item.where, item.is_provided, item.is_hidden) for item in script.assignments] == [
+    assert [(item.name, item.where, item.is_provided, item.is_hidden) for item in statements(EVERYTHING)[3:]] == [
         ("plain", "s.ld:9", False, False),
         ("odd name", "s.ld:9", False, False),
         ("p", "s.ld:10", True, False),
@@ -71,7 +69,7 @@ def test_every_command():
 @pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-8", "\r")])
 def test_line_ends_and_byte_order_mark_change_nothing(encoding, line_end):
     saved = EVERYTHING.replace("\n", line_end).encode(encoding)
-    assert repr(parse_script(saved, "s.ld")) == repr(parse_script(EVERYTHING.encode(), "s.ld"))
+    assert repr(vars(parse_script(saved, "s.ld"))) == repr(vars(parse_script(EVERYTHING.encode(), "s.ld")))
 
 
 def test_the_c_library_s_script(machine):
@@ -134,7 +132,7 @@ def test_utf_16_is_named():
 @pytest.mark.parametrize("text", ["(" * 255 + "1" + ")" * 255, "!" * 255 + "0", "1" + "*1" * 255])
 def test_expressions_at_the_limit(text):
     assert value_of(text).number == 1
-    assert symbols_in(parse_defsym(f"x={text}").value) == []
+    assert parse_defsym(f"x={text}").value.symbols() == []
 
 
 def random_expression(generator, depth):
@@ -159,8 +157,8 @@ def test_arithmetic_agrees_with_gnu_ld(tmp_path):
     run(X86.tool("ld"), "a.o", "s.ld", cwd=tmp_path)
     rows = map(str.split, run(X86.tool("nm"), "--defined-only", tmp_path / "a.out").stdout.splitlines())
     theirs = {name: int(value, 16) for value, _, name in rows}
-    for assignment, line in zip(parse_script(text.encode(), "").assignments, text.splitlines(), strict=True):
-        assert evaluate(assignment.value, Environment()) == (theirs[assignment.name], None), line
+    for assignment, line in zip(statements(text), text.splitlines(), strict=True):
+        assert evaluate(assignment.value, look_up, "here") == (theirs[assignment.name], None), line
 
 
 @pytest.mark.parametrize(
@@ -188,9 +186,9 @@ def test_anchors(text, number, anchor):
 
 
 def test_symbols_in():
-    assert symbols_in(parse_defsym('x = DEFINED(a) ? b + "1 c" : MAX(b, SIZEOF(d))').value) == ["b", "1 c"]
-    (assignment,) = parse_script(b"five <<= 2;", "").assignments
-    assert evaluate(assignment.value, Environment()).number == 20
+    assert parse_defsym('x = DEFINED(a) ? b + "1 c" : MAX(b, SIZEOF(d))').value.symbols() == ["b", "1 c", "b"]
+    (assignment,) = statements("five <<= 2;")
+    assert evaluate(assignment.value, look_up, "here").number == 20
 
 
 def test_defsym_faults():

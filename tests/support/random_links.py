@@ -2,6 +2,7 @@
 
 import random
 import struct
+import subprocess
 from collections import namedtuple
 from pathlib import Path
 
@@ -18,6 +19,8 @@ ROLES = {"strong": 4, "weak": 4, "function": 1, "zeroed": 1, "common": 3, "uses"
 # Each line has some of these, so that it meets a few of them often.
 FEATURES = ("commons", "versions", "comdat", "visibility", "wrap", "defsym", "undefined", "early", "gc")
 VERSIONS = "V1 { %s }; V2 { %s } V1;"
+# Our words for the lines that GNU ld links to something wrong, and that docs/linker.md lists.
+UNSAFE = ("depends on itself", "that section was discarded")
 _ADDRESS_RELOCATION = {"x86_64": 1, "aarch64": 257}
 _WRITABLE = elf.SHF_ALLOC | elf.SHF_WRITE
 
@@ -213,7 +216,7 @@ def outcome(path):
             return number_at(offset) or None
         symbol = (image.symbols if is_object else image.dynamic_symbols)[row.symbol_index]
         if not row.symbol_index:
-            return number_at(row.addend)
+            return number_at(row.addend) or None
         if symbol.section in (None, "*COM*", "*ABS*"):
             return {None: None, "*COM*": "zeros", "*ABS*": symbol.value}[symbol.section]
         return number_at(symbol.value + row.addend, image.sections[symbol.section_index])
@@ -233,10 +236,12 @@ def outcome(path):
 
 def difference(shop, line):
     """Return what we choose otherwise than GNU ld: "" for nothing, and None if it does not link the line."""
-    if shop.attempt(line, "theirs", "bfd")[0]:
+    try:
+        subprocess.run([shop.machine.tool("ld"), "-o", "theirs", *line], capture_output=True, check=True, timeout=2)
+    except subprocess.SubprocessError:  # on a few lines, it goes round a group for ever
         return None
     status, _, errors = shop.attempt(line, "ours")
     if status:
-        return f"refused: {errors}"
+        return None if any(phrase in errors for phrase in UNSAFE) else f"refused: {errors}"
     pairs = zip(Outcome._fields, outcome("ours"), outcome("theirs"), strict=True)
     return next((f"{field}: {ours} for {theirs}" for field, ours, theirs in pairs if ours != theirs), "")

@@ -57,10 +57,17 @@ def _link(
         with runner.linking():
             located = runner.run(locate, options)
             with guarding(located.sources):
-                report = run_passes(located, runner, canvas, early_reports.append)
+                try:
+                    report = run_passes(located, runner, canvas, early_reports.append)
+                except LinkError:
+                    # GNU ld would fail too, so we are free to search the archives that came too early.
+                    if not early_reports or not early_reports[0].selection.could_find_more:
+                        raise
+                    located = replace(located, options=replace(located.options, searches_again=True))
+                    report = run_passes(located, runner, canvas, early_reports.append)
     except LinkError:
         if on_failure and early_reports:
-            on_failure(early_reports[0])
+            on_failure(early_reports[-1])
         raise
     except MemoryError:
         hint = "check the sizes and alignments of the inputs' sections"

@@ -76,12 +76,11 @@ def run_passes(
     steps = cached(batch_steps, objects.files, spans) if has_room else (0,) * len(spans)
 
     # 2. Choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
-    names = cached(intern_names, objects.pool, objects.keys, objects.symbols, objects.versioned, options.wrapped)
+    names = cached(intern_names, objects, options.wrapping)
     matches = cached(match_libraries, located.graph, names, objects.versioned)
-    offers = located.operands, located.graph, matches
-    selection = cached(select, objects.files, objects.symbols, names, *offers, options, objects.unlinkable)
-    is_selected = selection.is_selected
-    kept = cached(keep_sections, objects, names.of_key, is_selected, selection.rank, options)
+    selection = cached(select, objects, names, located.operands, located.graph, matches, options)
+    names, is_selected = replace(names, of_global=selection.name_of_global), selection.is_selected
+    kept = cached(keep_sections, objects, names.of_key, selection, options)
     selected_files, kept_rows = [is_selected[span.files] for span in spans], _by_section(kept.is_kept, spans)
     resolution = cached(resolve, objects, names, selection, kept.is_kept, located.graph, matches, options)
     pinned = selection.roots[:0]
@@ -157,7 +156,7 @@ def run_passes(
     is_copied = is_live & ~is_merged & (sections.stem != EH_FRAME)
 
     # 6. Relax what can be, and find what needs a GOT slot, a PLT entry, a copy or a dynamic relocation.
-    own_code = run(own_functions, resolution, exports, located.graph, matches, options)
+    own_code = run(own_functions, resolution, exports, matches, options)
     absolute = run(absolute_assignments, symbols, names, resolution, options)
     for mode in (modes := modes_to_try(options, bool(selection.needed))):
         reach = run(estimate_reach, objects, resolution.commons, is_live, mode, options)
@@ -181,7 +180,7 @@ def run_passes(
     columns = inputs, spans, inflated, pieces, copied, merged_symbols, eh_frame.batches, scans
     batches = [ScannedBatch(*row).with_labels_moved(kinds) for row in zip(*columns)]
     run(checks.check_references, batches, slots.referenced, classes)
-    run(checks.check_libraries, located.graph, selection.is_loaded, exports.is_exported)
+    run(checks.check_libraries, located.graph, matches, selection.is_loaded, exports.is_exported, is_live)
     run(checks.check_text_relocations, batches)
     checks.stop_on_errors()
     run(checks.check_relocations, [(batch, fault) for batch in batches for fault in batch.scan.faults], kinds)

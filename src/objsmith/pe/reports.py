@@ -3,7 +3,7 @@
 import numpy as np
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE, Ints, lookup, where
+from objsmith.columns.arrays import NONE, Ints, where
 from objsmith.errors import Diagnostic, UsageError, printable
 from objsmith.linking.reachability import Graph
 from objsmith.linking.reasons import files_named, why_linked
@@ -44,8 +44,7 @@ def why(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[s
 
 def _why_file(link: Resolved, file: int) -> list[str]:
     selection = link.selection
-    reason = selection.selector.reasons()
-    referrer = lookup(selection.references.file, selection.selector.referrers(), NONE)
+    reason, referrer = selection.selector.reason, selection.selector.referrers()
 
     def spell(name: int) -> str:
         return demangle(link.names.texts(np.array([name]))[0])

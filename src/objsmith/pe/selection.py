@@ -10,6 +10,7 @@ from objsmith.coff.linkage import SLOT_PREFIX, Import
 from objsmith.coff.tables import UNDEFINED
 from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, first_of_group, mask_of, where
 from objsmith.frozen import Frozen
+from objsmith.linking.precedence import Flag, Role
 from objsmith.linking.selection import Mentions, Selector
 from objsmith.pe.inputs import Inputs
 from objsmith.pe.names import Names
@@ -20,7 +21,6 @@ class Selection(Frozen):
     """What is linked, in which order, and why."""
 
     selector: Selector
-    references: Mentions
     is_selected: Mask  # by file
     files: Ints  # the selected ones, in the output's order
     alternates: dict[int, int]  # for a name that nothing defines: the name that /alternatename gives it
@@ -46,25 +46,25 @@ def select(inputs: Inputs, names: Names, roots: Ints) -> Selection:
     # An archive that comes too early is searched again, so our own definition must not get in before it.
     is_offered &= (file < inputs.first_runtime_file) | (first_offer[name] == file)
     is_reference = ~is_defined & ~symbols.is_weak[rows]
-    definitions, references, offers = (
-        Mentions(file[mask], name[mask]) for mask in (is_defined, is_reference, is_offered)
-    )
-    selector = Selector(len(inputs.objects.labels), len(names), definitions, references, offers)
+    # Which definition wins is settled later, so here all count as weak. An assigned name pulls in no member.
+    kinds = [is_reference, is_defined & is_offered, is_defined, is_offered]
+    role = np.select(kinds, [Role.REFERENCE, Role.WEAK, Role.ASSIGNED, Role.WEAK | Flag.OFFER]).astype(np.int16)
+    selector = Selector(len(inputs.objects.labels), len(names), Mentions(file, name, role))
 
     if inputs.import_lists:
-        selector.define(_imported_first(inputs, names, first_offer))
+        selector.add(_imported_first(inputs, names, first_offer), Role.ASSIGNED)
 
     alternates: dict[int, int] = {}
     is_asked = np.zeros(len(names), np.bool_)
     while True:
-        selector.want(roots)
+        selector.add(roots, Role.REQUEST)
         is_asked[roots] = True
-        selector.sweep(inputs.steps)
+        while selector.scan(inputs.steps):
+            pass
         roots = _further_needs(inputs, names, selector, first_offer != NONE, alternates)
         if is_asked[roots].all():
             break
-    files = selector.rank().argsort()[: np.count_nonzero(selector.is_selected)]
-    return Selection(selector, references, selector.is_selected, files, alternates)
+    return Selection(selector, selector.is_selected, selector.order(), alternates)
 
 
 def _imported_first(inputs: Inputs, names: Names, first_offer: Ints) -> Ints:

@@ -11,6 +11,7 @@ from objsmith.cli.ld.request import Request
 from objsmith.cli.printing import as_text, print_diagnostics, print_lines
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.files import refuse_overwriting, reporting, write_bytes
+from objsmith.frozen import replace
 
 if TYPE_CHECKING:
     from objsmith.linker.report.link_report import LinkReport
@@ -29,7 +30,7 @@ def carry_out(request: Request, runner: "Runner | None" = None) -> None:
         print(VERSION, "\n   ".join(listed), sep="\n" * bool(listed), flush=True)
     if "sysroot" in request.switches:
         print_lines([options.sysroot])
-    if not options.inputs:
+    if all(item.statement for item in options.inputs):
         if request.switches & {"version", "sysroot"}:
             return
         raise UsageError(Diagnostic("", "no input files", "name the objects to link; --help lists the options"))
@@ -38,7 +39,7 @@ def carry_out(request: Request, runner: "Runner | None" = None) -> None:
     from objsmith.linker.api import link_file
 
     linked = link_file(
-        options,
+        replace(options, searches_again=False),
         runner,
         on_success=partial(_report_success, request, options.output),
         on_failure=partial(_report_failure, request),

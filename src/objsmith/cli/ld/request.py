@@ -119,15 +119,15 @@ class Request:
         if name not in ("default", "elf", "binary"):
             self.choose_target(name)
 
-    def add_input(self, name: str, *, is_library: bool = False) -> None:
+    def add_input(self, name: str, **kind: Any) -> None:
         """Add a file or library, under the state now in force."""
         if not name:
             raise BadOption("an input's name is empty", "check for an unset variable in the command")
-        if name.startswith("@") and not is_library and not os.path.exists(name):
+        if name.startswith("@") and not kind.get("is_library") and not os.path.exists(name):
             raise BadOption(f"there is no response file '{name[1:]}'", "check the path")
         self.extend(
             "inputs",
-            [Input(name=name, is_library=is_library, is_lazy=self._is_lazy, groups=self._groups, **self.state)],
+            [Input(name=name, is_lazy=self._is_lazy, groups=self._groups, **self.state, **kind)],
         )
 
     def push_state(self) -> None:
@@ -175,7 +175,7 @@ class Request:
 
     def define(self, text: str) -> None:
         """Act on --defsym."""
-        self.extend("assignments", [parse.parse_defsym(text)])
+        self.extend("inputs", [Input("", statement=parse.parse_defsym(text), groups=self._groups)])
 
     def export(self, glob: str) -> None:
         """Act on --export-dynamic-symbol."""

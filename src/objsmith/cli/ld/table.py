@@ -82,7 +82,7 @@ _INPUTS = (
     Option("--sysroot FOLDER", "the root for default folders, and for paths that start with =",
            store("sysroot")),
     Option("-T, -dT, --default-script, --script FILE", "read a linker script",
-           lambda r, text: r.add_input(r.locate(text))),
+           lambda r, text: r.add_input(r.locate(text), is_main_script=True)),
     Option("-R, --just-symbols PATH", "take a file's symbols as absolute addresses; for a folder, as -rpath",
            lambda r, text: r.add_symbols_or_rpath(text)),
     Option("-b, --format FORMAT", "binary: link the files that follow as data; default: as objects again",

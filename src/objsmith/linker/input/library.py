@@ -79,6 +79,7 @@ def _read(source: Source, headers: Headers) -> SharedLibrary:
         version=versions & (elf.VERSYM_HIDDEN - 1),
         section=section,
         section_align=lookup(headers.records["addralign"].astype(np.int64), header, _UNKNOWN_ALIGN),
+        is_zero_filled=lookup(headers.outline.type, header, 0) == elf.SHT_NOBITS,
         is_read_only=tables.is_read_only(symbols["value"]),
     )
 

@@ -5,25 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, bounds_of, mask_of, owners, where
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, expand_ranges, owners
 from objsmith.columns.strings import Hashes, StringIndex, Strings, intern
 from objsmith.elf import constants as elf
-from objsmith.frozen import Frozen, cached_property
+from objsmith.frozen import Frozen
 from objsmith.linker.model.library import SharedLibrary
-
-
-class LibrarySymbols(Frozen):
-    """One row a global symbol of any library, in the order of the libraries."""
-
-    library: Ints
-    row: Ints  # in that library
-    name: Ints  # row of `LibraryGraph.index`
-    is_defined: Mask
-    is_default: Mask  # defined, and found by its plain name
-    is_weak: Mask
-    is_versioned: Mask
-    type: Column
-    size: Ints
+from objsmith.linking.precedence import Role
 
 
 class LibraryGraph(Frozen):
@@ -34,45 +21,26 @@ class LibraryGraph(Frozen):
     needs: tuple[tuple[int, ...], ...]  # by library: its DT_NEEDED entries; NONE for one that was not found
     lacking_versions: tuple[tuple[int, bytes, int], ...]  # a library, a version that it needs, the one that lacks it
     index: StringIndex  # the distinct names of all their symbols
-    name_hashes: Hashes
-    symbols: LibrarySymbols
-    # One row a strong reference:
-    reference: Ints  # row of `symbols`
-    references: Strings
     hashes: Hashes
-    referrer: Ints
+    number_of_version: dict[bytes, int]
+    # One row a global symbol, in the order of the libraries:
+    library: Ints
+    row: Ints  # in that library
+    name: Ints  # row of `index`
+    version: Ints  # from `number_of_version`; 0 for none
+    role: Column  # from `precedence`
+    is_plain: Mask  # it has its role under its plain name too, not only as f@V
+    type: Column
+    size: Ints
 
     def loaded_with(self, numbers: Iterable[int]) -> Mask:
         """Flag some libraries and all that the dynamic linker would load along with them."""
-        queue = list(numbers)
-        is_loaded = [False] * len(self.libraries)
+        queue, is_loaded = list(numbers), np.zeros(len(self.libraries), np.bool_)
         for number in queue:
             if number != NONE and not is_loaded[number]:
                 is_loaded[number] = True
                 queue += self.needs[number]
-        return np.array(is_loaded, np.bool_)
-
-    def unmet(self, is_loaded: Mask) -> Ints:
-        """Return the references of the loaded libraries that none of them satisfies."""
-        offers = self.offers[is_loaded[self.symbols.library[self.offers]]]
-        is_met = mask_of(self.symbols.name[offers], len(self.name_hashes))
-        return where(is_loaded[self.referrer] & ~is_met[self.symbols.name[self.reference]])
-
-    @cached_property
-    def offers(self) -> Ints:
-        """The symbols that define a name which some library refers to."""
-        is_referenced = mask_of(self.symbols.name[self.reference], len(self.name_hashes))
-        return where(self.symbols.is_defined & is_referenced[self.symbols.name])
-
-    @cached_property
-    def open_names(self) -> list[bytes]:
-        """The names that a library may take from the linker: weak, defined by none, `__start_X` or `__stop_X`."""
-        symbols = self.symbols
-        untyped = where(symbols.is_defined & (symbols.type == elf.STT_NOTYPE) & (symbols.library < self.named_count))
-        texts = self.index.strings.take(symbols.name[untyped]).tolist()
-        unmet = self.references.take(self.unmet(np.ones(len(self.libraries), np.bool_))).tolist()
-        weak = self.index.strings.take(symbols.name[symbols.is_weak & ~symbols.is_defined]).tolist()
-        return unmet + weak + [text for text in texts if text.startswith((b"__start_", b"__stop_"))]
+        return is_loaded
 
 
 @lru_cache(maxsize=16)
@@ -80,39 +48,46 @@ def library_graph(libraries: tuple[SharedLibrary, ...], names: tuple[bytes, ...]
     """Relate some libraries. The first go by `names` in DT_NEEDED, and their dependencies by their sonames."""
     sonames = [library.soname for library in libraries[len(names) :]]
     number_of_name = {name: number for number, name in enumerate([*names, *sonames])}
+    number_of_version = {b"": 0}
 
     def joined(column: Callable[[SharedLibrary], Column], dtype: type) -> Column:
         return np.concatenate([np.zeros(0, dtype), *map(column, libraries)])
+
+    def versions(library: SharedLibrary) -> Ints:
+        numbers = np.zeros(1 << 16, np.int32)
+        for own, text in [*library.version_names.items(), *(need[:2] for need in library.needed_versions)]:
+            numbers[own] = number_of_version.setdefault(text, len(number_of_version))
+        return numbers[library.version]
 
     texts = Strings.concatenate([Strings.of([]), *(library.names for library in libraries)])
     hashes = joined(lambda library: library.hashes, np.uint64)
     name, first = intern(texts, hashes)
     counts = np.array([len(library.names) for library in libraries], np.int64)
-    symbols = LibrarySymbols(
-        library=owners(counts),
-        row=np.arange(len(name)) - bounds_of(counts)[:-1].repeat(counts),
-        name=name,
-        is_defined=joined(lambda library: library.is_defined, np.bool_),
-        is_default=joined(lambda library: library.is_default, np.bool_),
-        is_weak=joined(lambda library: library.is_weak, np.bool_),
-        is_versioned=joined(lambda library: library.version > elf.VER_NDX_GLOBAL, np.bool_),
-        type=joined(lambda library: library.type, np.uint8),
-        size=joined(lambda library: library.size, np.int64),
-    )
-    reference = where(~symbols.is_defined & ~symbols.is_weak)
     return LibraryGraph(
         libraries=libraries,
         named_count=len(names),
         needs=tuple(tuple(number_of_name.get(name, NONE) for name in library.needed) for library in libraries),
         lacking_versions=tuple(_lacking_versions(libraries, number_of_name)),
         index=StringIndex.of(texts.take(first), hashes[first]),
-        name_hashes=hashes[first],
-        symbols=symbols,
-        reference=reference,
-        references=texts.take(reference),
-        hashes=hashes[reference],
-        referrer=symbols.library[reference],
+        hashes=hashes[first],
+        number_of_version=number_of_version,
+        library=owners(counts),
+        row=expand_ranges(counts * 0, counts),
+        name=name,
+        version=joined(versions, np.int32),
+        role=joined(_roles, np.int16),
+        is_plain=joined(lambda own: own.is_default | ~own.is_defined & (own.version <= elf.VER_NDX_GLOBAL), np.bool_),
+        type=joined(lambda library: library.type, np.uint8),
+        size=joined(lambda library: library.size, np.int64),
     )
+
+
+def _roles(library: SharedLibrary) -> Column:
+    is_code = (library.type == elf.STT_FUNC) | (library.type == elf.STT_GNU_IFUNC)
+    yields = library.is_weak | is_code | library.is_zero_filled & (library.size > 0)
+    definition = np.where(yields, Role.IMPORT, Role.IMPORTED_VARIABLE)
+    reference = np.where(library.is_weak, Role.WEAK_REFERENCE, Role.LIBRARY_REFERENCE)
+    return np.where(library.is_defined, definition, reference).astype(np.int16)
 
 
 def _lacking_versions(

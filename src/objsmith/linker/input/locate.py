@@ -2,10 +2,9 @@
 
 import os
 import re
-from typing import NamedTuple
+from typing import cast
 
 from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import NONE
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive
 from objsmith.elf.identify import kind_of, known_other_kind
@@ -17,7 +16,7 @@ from objsmith.linker.input.library_graph import LibraryGraph, library_graph
 from objsmith.linker.input.peek import MAX_SCRIPT_BYTES, guess_target, thin_members, wrong_machine
 from objsmith.linker.input.search import SearchPath
 from objsmith.linker.model.library import SharedLibrary
-from objsmith.linker.model.options import Input, LinkOptions
+from objsmith.linker.model.options import Assignment, Expression, Input, LinkOptions
 from objsmith.linking.disk.input_files import Source
 
 # How a linker script starts: with a comment, a command or an assignment.
@@ -34,11 +33,10 @@ class LibraryUse(Frozen):
     position: int  # how many objects and archives come before it
 
 
-class Operand(NamedTuple):
-    """What stands at one place of the command line: some objects, an archive, or a shared library."""
+class Operand(Frozen):
+    """What stands at one place of the command line."""
 
-    sources: range
-    library: int  # or NONE
+    subject: range | int | Assignment | str  # some sources, a shared library's number, or an `Input.statement`
     is_lazy: bool  # only what is needed of it is linked
     groups: tuple[int, ...]  # as in `Input`
 
@@ -49,7 +47,7 @@ class Located(Table):
     options: LinkOptions  # with what scripts added, and with its target
     sources: tuple[Source, ...]  # objects and archives
     libraries: tuple[LibraryUse, ...]
-    operands: tuple[Operand, ...]
+    operands: tuple[Operand, ...]  # the last is for the object that the linker may add, only to have some names
     graph: LibraryGraph  # of the libraries, and then those that only they name
     attempts: tuple[tuple[str, bool], ...]  # each path that was tried, and whether it was there
 
@@ -72,10 +70,15 @@ def locate(options: LinkOptions) -> Located:
         for library in libraries:
             options.check_library(library)
     return Located(
-        options=replace(finder.options, target=finder.target),
+        options=replace(
+            finder.options,
+            target=finder.target,
+            undefined=tuple(finder.undefined),
+            assignments=tuple(finder.assignments),
+        ),
         sources=tuple(finder.sources),
         libraries=tuple(finder.libraries.values()),
-        operands=tuple(finder.operands),
+        operands=(*finder.operands, Operand(range(len(finder.sources), len(finder.sources) + 1), False, ())),
         graph=library_graph(tuple(libraries), tuple(finder.libraries)),
         attempts=tuple(finder.path.attempts),
     )
@@ -87,14 +90,17 @@ class _Finder:
         self.path = SearchPath(options, self.target)
         self.sources: list[Source] = []
         self.libraries: dict[bytes, LibraryUse] = {}
+        self.undefined, self.assignments = list(options.undefined), list(options.assignments)
         self.operands: list[Operand] = []
         self._sources_of_archive: dict[object, range] = {}  # one that is searched several times is read once
         self._run_of_objects: Operand | None = None
-        self._script_uses = 0
+        self._script_uses, self._wrapping = 0, options.wrapping
         self._output = os.stat(options.output) if os.path.isfile(options.output) else None
 
     def add(self, item: Input, scripts: tuple[Source, ...]) -> None:
         """Add what an input means. `scripts` are those that lead to it, the innermost last."""
+        if item.statement:
+            return self._add_statement(item.statement, item)
         if item.library:
             return self._add_library(item.library, item)
         source = self.path.find(item, scripts[-1] if scripts else None)
@@ -142,9 +148,22 @@ class _Finder:
         is_lazy, run = item.is_lazy and not item.whole_archive, self._run_of_objects
         sources = self._add_sources([source], is_lazy)
         if run and run is self.operands[-1] and (run.is_lazy, run.groups) == (is_lazy, item.groups):
-            sources = range(self.operands.pop().sources.start, sources.stop)
-        self._run_of_objects = Operand(sources, NONE, is_lazy, item.groups)
+            sources = range(cast(range, self.operands.pop().subject).start, sources.stop)
+        self._run_of_objects = Operand(sources, is_lazy, item.groups)
         self.operands.append(self._run_of_objects)
+
+    def _add_statement(self, statement: Assignment | str, item: Input) -> None:
+        if isinstance(statement, str):
+            self.undefined.append(statement)
+        else:
+            statement = replace(statement, value=statement.value.rewritten(self._wrapped))
+            self.assignments.append(statement)
+        if isinstance(statement, Assignment) or not item.is_main_script:
+            self.operands.append(Operand(statement, False, item.groups))
+
+    def _wrapped(self, part: Expression) -> Expression:
+        is_symbol = part.operator in ("symbol", "DEFINED")
+        return replace(part, name=self._wrapping.get(part.name, part.name)) if is_symbol else part
 
     def _add_archive(self, source: Source, item: Input) -> None:
         sources = None if item.whole_archive else self._sources_of_archive.get(source.identity)
@@ -153,7 +172,7 @@ class _Finder:
             sources = self._add_sources(files, not item.whole_archive)
             if source.identity:
                 self._sources_of_archive[source.identity] = sources
-        self.operands.append(Operand(sources, NONE, not item.whole_archive, item.groups))
+        self.operands.append(Operand(sources, not item.whole_archive, item.groups))
 
     def _add_library(self, library: SharedLibrary, item: Input) -> None:
         if item.is_static or self.options.kind == "relocatable":
@@ -166,7 +185,7 @@ class _Finder:
         path = os.path.basename(library.name) if item.is_library or item.by_file_name else library.name
         name = library.soname or encode_name(path)
         self.libraries.setdefault(name, LibraryUse(library, name, len(self.sources)))
-        self.operands.append(Operand(range(0), list(self.libraries).index(name), item.as_needed, item.groups))
+        self.operands.append(Operand(list(self.libraries).index(name), item.as_needed, item.groups))
 
     def _add_script(self, source: Source, item: Input, scripts: tuple[Source, ...]) -> None:
         from objsmith.linker.input.scripts.parse import parse_script
@@ -187,14 +206,12 @@ class _Finder:
             raise LinkError(Diagnostic(source.name, what, f"use the script or library for {self.target.name}"))
         self.path.add(script.search_dirs if options.script_library_paths else ())
         self.options = replace(
-            options,
-            entry=options.entry or script.entry,
-            undefined=(*options.undefined, *script.undefined),
-            versions=(*options.versions, *script.versions),
-            assignments=(*options.assignments, *script.assignments),
+            options, entry=options.entry or script.entry, versions=(*options.versions, *script.versions)
         )
         first_group = self._script_uses << 32  # numbers that neither the command line nor another script has
-        for named in (*map(Input, script.includes), *script.inputs):
+        for named in script.inputs:
             groups = (*item.groups, *(first_group + number for number in named.groups))
-            inner = replace(item, name=named.name, data=None, is_library=named.is_library, groups=groups)
+            inner = replace(
+                item, name=named.name, data=None, is_library=named.is_library, groups=groups, statement=named.statement
+            )
             self.add(replace(inner, as_needed=named.as_needed or item.as_needed), (*scripts, source))

@@ -30,11 +30,11 @@ class SearchPath:
         """Return the file that an input of the command line, or of a script, means."""
         if item.data is not None:
             return Source.in_memory(item.name, item.data)
-        folders = self._given + self._defaults
+        folders, earlier = self._given + self._defaults, len(self.attempts)
         if item.is_library:
             suffixes = (".a",) if item.is_static or self._options.kind == "relocatable" else (".so", ".a")
             names = [item.name[1:]] if item.name.startswith(":") else [f"lib{item.name}{end}" for end in suffixes]
-            paths = [os.path.join(folder, name) for folder in folders for name in names]
+            paths: Iterable[str] = (os.path.join(folder, name) for folder in folders for name in names)
             what = f"cannot find -l{item.name}: no {' or '.join(names)} for {self._target.name}"
         elif script:
             paths, what = self._script_paths(self._rooted(item.name), script, folders), f"cannot find {item.name}"
@@ -43,8 +43,9 @@ class SearchPath:
             return Source.on_disk(self._rooted(item.name))
         if source := self._first_usable(paths):
             return source
-        notes = [f"skipped {path}, which is for another machine" for path in paths if os.path.isfile(path)]
-        notes += [f"searched {folder or '.'}" for folder in dict.fromkeys(map(os.path.dirname, paths))]
+        tried = dict(self.attempts[earlier:])
+        notes = [f"skipped {path}, which is for another machine" for path, is_there in tried.items() if is_there]
+        notes += [f"searched {folder or '.'}" for folder in dict.fromkeys(map(os.path.dirname, tried))]
         hint = "install it, or add its folder to the library path (-L)"
         where = script.name if script else ""
         raise LinkError(Diagnostic(where, what, hint, tuple(notes), "library-not-found", {"name": item.name}))
@@ -64,10 +65,10 @@ class SearchPath:
                 return self._options.sysroot + path.removeprefix(mark)
         return path
 
-    def _script_paths(self, path: str, script: Source, folders: list[str]) -> list[str]:
+    def _script_paths(self, path: str, script: Source, folders: list[str]) -> Iterable[str]:
         """An absolute path in a script that lies in the sysroot starts from there."""
         if not os.path.isabs(path):
-            return [os.path.join(folder, path) for folder in (os.path.dirname(script.path), "", *folders)]
+            return (os.path.join(folder, path) for folder in (os.path.dirname(script.path), "", *folders))
         root = os.path.realpath(self._options.sysroot or os.sep).rstrip(os.sep)
         if not root or not os.path.realpath(script.path).startswith(root + os.sep):
             return [path]

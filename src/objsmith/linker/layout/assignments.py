@@ -1,12 +1,11 @@
 """Evaluate symbol assignments from scripts and --defsym."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE
 from objsmith.errors import Diagnostic, LinkError
-from objsmith.frozen import Frozen, replace
-from objsmith.linker.input.scripts.evaluate import Value, evaluate, symbols_in
+from objsmith.linker.input.scripts.evaluate import Value, evaluate
 from objsmith.linker.model.layout import Layout
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import ABSOLUTE, Symbols
@@ -30,18 +29,27 @@ def evaluate_assignments(
     latest: dict[str, int] = {}
     uses = []
     for number, (_, assignment) in enumerate(assignments):
-        uses.append({text: latest.get(text, last[text]) for text in symbols_in(assignment.value) if text in last})
+        uses.append({text: latest.get(text, last[text]) for text in assignment.value.symbols() if text in last})
         latest[assignment.name] = number
-    used = [text for _, assignment in assignments for text in symbols_in(assignment.value)]
-    known = dict(zip(used, names.find(used).tolist(), strict=True))
     page = options.max_page_size or options.linking.page_size
-
-    def number_of_name(text: str) -> int:
-        return int(known[text] if text in known else names.find([text])[0])
-
     constants = {"MAXPAGESIZE": page, "COMMONPAGESIZE": options.common_page_size or page}
-    environment = _Environment(symbols, resolution, number_of_name, address_of_symbol, layout, constants)
     values: dict[int, Value] = {}
+
+    def look_up(number: int, function: str, text: str) -> Value:
+        where = assignments[number][1].where
+        if function != "symbol":
+            return Value(constants[text]) if function == "CONSTANT" else _of_section(layout, function, text, where)
+        if text in uses[number]:
+            return values[uses[number][text]]
+        (name,) = names.find([text])
+        row, origin = int(resolution.symbol[name]), resolution.origin[name]
+        if origin > Origin.BOUND:
+            what = f"the expression uses '{text}', which no object of this link defines"
+            raise LinkError(Diagnostic(where, what, "link the object that defines it; a shared library's will not do"))
+        if origin == Origin.OBJECT and symbols.section[row] == ABSOLUTE:
+            return Value(int(symbols.value[row]) % 2**64)
+        return Value(address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)
+
     for first in range(len(assignments)):
         path = {first: None}  # the assignments that wait for the last one; a dict is a stack that is quick to search
         while path:
@@ -52,58 +60,23 @@ def evaluate_assignments(
                 what = f"the value of '{assignment.name}' depends on itself"
                 raise LinkError(Diagnostic(assignment.where, what, "give the new value a name of its own"))
             if pending is None:
-                assigned = {text: values[other] for text, other in uses[number].items()}
-                values[number] = evaluate(
-                    assignment.value, replace(environment, where=assignment.where, assigned=assigned)
-                )
+                values[number] = evaluate(assignment.value, partial(look_up, number), assignment.where)
                 path.popitem()
             else:
                 path[pending] = None
     return {name: values[number] for number, (name, _) in enumerate(assignments)}
 
 
-class _Environment(Frozen):
-    """What the names and functions in one assignment's expression mean."""
-
-    symbols: Symbols
-    resolution: Resolution
-    number_of_name: Callable[[str], int]
-    address_of_symbol: Callable[[int], int]
-    layout: Layout | None
-    constants: dict[str, int]
-    where: str = ""
-    assigned: Mapping[str, Value] = {}
-
-    def symbol(self, name: str) -> Value:
-        if name in self.assigned:
-            return self.assigned[name]
-        number = self.number_of_name(name)
-        if not self.is_defined(name):
-            what = f"the expression uses '{name}', which no object of this link defines"
-            hint = "link the object that defines it; a shared library's will not do"
-            raise LinkError(Diagnostic(self.where, what, hint))
-        row, origin = int(self.resolution.symbol[number]), self.resolution.origin[number]
-        if origin == Origin.OBJECT and self.symbols.section[row] == ABSOLUTE:
-            return Value(int(self.symbols.value[row]) % 2**64)
-        return Value(self.address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)
-
-    def is_defined(self, name: str) -> bool:
-        number = self.number_of_name(name)
-        return bool(number != NONE and self.resolution.origin[number] <= Origin.BOUND)
-
-    def section(self, function: str, name: str) -> Value:
-        if self.layout is None:
-            return Value(1, _IMAGE if function == "ADDR" else None)
-        found = [section for section in self.layout.sections if section.name == encode_name(name)]
-        if not found:
-            what = f"{function}({name}): the output has no such section"
-            raise LinkError(Diagnostic(self.where, what, "check the name"))
-        if len(found := [section for section in found if section.size] or found[:1]) > 1:
-            what = f"{function}({name}): its inputs could not join: code and writable data, or thread-locals and others"
-            raise LinkError(Diagnostic(self.where, what, "give each sort a name of its own"))
-        if function == "ADDR":
-            return Value(found[0].address % 2**64, _IMAGE)
-        return Value(found[0].size if function == "SIZEOF" else found[0].align)
-
-    def constant(self, name: str) -> int:
-        return self.constants[name]
+def _of_section(layout: Layout | None, function: str, name: str, where: str) -> Value:
+    if layout is None:
+        return Value(1, _IMAGE if function == "ADDR" else None)
+    found = [section for section in layout.sections if section.name == encode_name(name)]
+    if not found:
+        what = f"{function}({name}): the output has no such section"
+        raise LinkError(Diagnostic(where, what, "check the name"))
+    if len(found := [section for section in found if section.size] or found[:1]) > 1:
+        what = f"{function}({name}): its inputs could not join: code and writable data, or thread-locals and others"
+        raise LinkError(Diagnostic(where, what, "give each sort a name of its own"))
+    if function == "ADDR":
+        return Value(found[0].address % 2**64, _IMAGE)
+    return Value(found[0].size if function == "SIZEOF" else found[0].align)

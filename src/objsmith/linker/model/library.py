@@ -32,6 +32,7 @@ class SharedLibrary(Frozen):
     section: Column
     section_align: Ints
     is_read_only: Mask  # once the dynamic linker has relocated it
+    is_zero_filled: Mask | bool = False
 
     @cached_property
     def definitions(self) -> StringIndex:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
-from objsmith.frozen import Frozen, Table
+from objsmith.frozen import Frozen, Table, replace
 from objsmith.linker.model.layout_rules import DEFAULT_LAYOUT, LayoutRules
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class Input(Frozen):
     is_lazy: bool = False  # --start-lib: an object that is linked only if needed, like an archive member
     groups: tuple[int, ...] = ()  # a number for each --start-group that it stands in, the outermost first
     library: "SharedLibrary | None" = None  # a shared library that is given as a table, and is in no file
+    statement: "Assignment | str | None" = None  # in place of a file: an assignment, or a name that EXTERN asks for
+    is_main_script: bool = False  # -T: its EXTERN counts from the start of the command line
 
 
 class Expression(Frozen):
@@ -37,6 +39,14 @@ class Expression(Frozen):
     operands: tuple["Expression", ...] = ()
     number: int = 0
     name: str = ""  # of the symbol; or the argument of DEFINED, ADDR, SIZEOF, ALIGNOF, CONSTANT
+
+    def symbols(self) -> list[str]:
+        """Return the symbols whose values it may read. DEFINED reads no value."""
+        return [self.name] if self.operator == "symbol" else [name for part in self.operands for name in part.symbols()]
+
+    def rewritten(self, rule: "Callable[[Expression], Expression]") -> "Expression":
+        """Return it with `rule` applied to each part, the innermost first."""
+        return rule(replace(self, operands=tuple(part.rewritten(rule) for part in self.operands)))
 
 
 class Assignment(Frozen):
@@ -91,8 +101,10 @@ class LinkOptions(Table):
     fini: str = "_fini"
     undefined: tuple[str, ...] = ()
     required: tuple[str, ...] = ()  # as `undefined`, and an error if still undefined
-    assignments: tuple[Assignment, ...] = ()
+    assignments: tuple[Assignment, ...] = ()  # those among the inputs are added to these
     wrapped: tuple[str, ...] = ()
+    # Search archives that came too early for the names left undefined. False: only if the link fails otherwise.
+    searches_again: bool = True
     # Gives addresses to names that no object defines. They may be anywhere: calls go through the PLT.
     binder: Callable[[bytes, int], int | None] | None = None  # given a name and its STT_ type
     may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the dynamic linker
@@ -186,6 +198,11 @@ class LinkOptions(Table):
     def entry_symbol(self) -> str:
         """Where the output starts, if it defines this."""
         return self.entry or "_start"
+
+    @property
+    def wrapping(self) -> dict[str, str]:
+        """What references to some names mean under --wrap."""
+        return {f"__real_{name}": name for name in self.wrapped} | {name: f"__wrap_{name}" for name in self.wrapped}
 
     @property
     def needs_dependencies(self) -> bool:

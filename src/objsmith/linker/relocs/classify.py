@@ -7,7 +7,6 @@ import numpy as np
 from objsmith.binary import as_signed
 from objsmith.columns.arrays import Column, Ints, Mask, lookup, where
 from objsmith.elf import constants as elf
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import LARGE_COMMON, NO_CONTENT, Codes, Objects
 from objsmith.linker.sections.comdat import Kept
@@ -74,9 +73,7 @@ def estimate_reach(objects: Objects, commons: Ints, is_live: Mask, mode: Mode, o
     return SymbolClass.LOCAL, SymbolClass.LOCAL if size <= reach else SymbolClass.FAR
 
 
-def own_functions(
-    resolution: Resolution, exports: Exports, graph: LibraryGraph, matches: Matches, options: LinkOptions
-) -> Ints:
+def own_functions(resolution: Resolution, exports: Exports, matches: Matches, options: LinkOptions) -> Ints:
     """Return the names that a library calls directly, but whose addresses it leaves to the dynamic linker.
 
     A name that another library of the link has too is not among them: the dynamic linker might find that one.
@@ -84,7 +81,7 @@ def own_functions(
     if options.symbolic != "direct" or options.kind != "shared":
         return np.zeros(0, np.int64)
     is_own = exports.is_exported & ~exports.is_preemptible & (resolution.visibility == elf.STV_DEFAULT)
-    is_own[matches.name[graph.symbols.is_defined[matches.symbol]]] = False
+    is_own[matches.defined] = False
     return where(is_own & (resolution.type == elf.STT_FUNC))
 
 

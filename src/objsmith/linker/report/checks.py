@@ -17,6 +17,7 @@ from objsmith.linker.model.tables import UNDEFINED, Batch, Span, readable
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.scan import Fault, ScannedBatch
 from objsmith.linker.report.link_report import LinkReport
+from objsmith.linker.symbols.names import Matches
 from objsmith.linker.symbols.resolution import Origin
 from objsmith.linker.synthetic.notes import FileProperties, stack_executors
 from objsmith.targets.model import Target
@@ -156,7 +157,9 @@ class Checks:
             self.add("error", *explain_undefined(self.report, batches, missing[is_fatal]))
             self.add(severity, *explain_undefined(self.report, batches, missing[~is_fatal]))
 
-    def check_libraries(self, graph: LibraryGraph, is_loaded: Mask, is_exported: Mask) -> None:
+    def check_libraries(
+        self, graph: LibraryGraph, matches: Matches, is_loaded: Mask, is_exported: Mask, is_live: Mask
+    ) -> None:
         """Report the versions and names that the shared libraries need and that nothing provides."""
         if (severity := self._severity(self.options.undefined_in_libraries)) == "ignore":
             return
@@ -165,15 +168,19 @@ class Checks:
             hint, library = "link with the newer library that it was built for", graph.libraries[number].name
             self.add(severity, Diagnostic(library, what, hint, (), "missing-version", {"version": version}))
         # A library that could not be found may define any name, so then none is judged.
-        if any(NONE in graph.needs[number] for number in where(is_loaded)) or not len(unmet := graph.unmet(is_loaded)):
+        if any(NONE in graph.needs[number] for number in where(is_loaded)):
             return
-        numbers = self.names.index.find(graph.references.take(unmet), graph.hashes[unmet])
-        for item in where(~lookup(is_exported, numbers, False))[:MAX_FAULTS].tolist():
-            library, name = graph.libraries[graph.referrer[unmet[item]]].name, numbers[item]
-            text = readable(symbol := graph.references[unmet[item]], self.options.demangle)
+        # As in GNU ld, a hidden definition is a fault only in a program, and only if its section is kept.
+        is_gone = ~lookup(is_live, lookup(self.objects.symbols.section, self.resolution.symbol, NONE), True)
+        offered = is_exported | (self.resolution.origin <= Origin.BUILTIN) & (is_gone | (self.options.kind == "shared"))
+        for row in matches.unmet(graph, is_loaded, where(offered))[:MAX_FAULTS].tolist():
+            library, name = graph.libraries[matches.library[row]].name, matches.name[row]
+            is_ours = name < self.names.count
+            symbol = self.names.text(name) if is_ours else graph.index.strings[graph.name[matches.symbol[row]]]
+            text = readable(symbol, self.options.demangle)
             what, code = f"undefined symbol: {text}", "undefined-in-library"
             hint = "link the library that defines it, or pass --allow-shlib-undefined"
-            if name != NONE and self.resolution.origin[name] <= Origin.COMMON:
+            if is_ours and self.resolution.origin[name] <= Origin.COMMON:
                 file, hint = self.objects.file_of(self.resolution.symbol[name]), "give the symbol default visibility"
                 what, code = f"it needs '{text}', which {file} defines but does not export", "hidden-from-library"
             self.add(severity, Diagnostic(library, what, hint, (), code, {"symbol": symbol, "library": library}))

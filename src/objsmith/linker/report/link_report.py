@@ -83,8 +83,7 @@ class LinkReport(Linked, Frozen):
 
     def trace(self) -> list[str]:
         """List the objects, archive members and libraries that were linked, in command-line order."""
-        files, selected = self.objects.files, where(self.selection.is_selected)
-        selected = selected[self.selection.rank[selected].argsort()]
+        files, selected = self.objects.files, self.selection.order
         rows = list(zip((2 * files.source[selected] + 1).tolist(), files.name[selected], strict=True))
         rows += [(2 * use.position, use.library.name) for use in self.located.libraries]
         return [printable(name) for _, name in sorted(rows, key=lambda row: row[0]) if not name.startswith("<")]

@@ -8,6 +8,7 @@ from objsmith.frozen import Table
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects, Sections
+from objsmith.linker.symbols.selection import Selection
 
 # These only tell the linker something about their own object, or would be wrong if simply concatenated.
 _DROPPED_NAMES = (
@@ -30,20 +31,19 @@ class Kept(Table):
     kept_twin: Ints
 
 
-def keep_sections(objects: Objects, name_of_key: Ints, is_selected: Mask, rank: Ints, options: LinkOptions) -> Kept:
-    """Keep the first copy of each COMDAT group. `rank` is each file's place in the order of linking."""
+def keep_sections(objects: Objects, name_of_key: Ints, selection: Selection, options: LinkOptions) -> Kept:
+    """Keep the first copy of each COMDAT group."""
     sections, stems, groups = objects.sections, objects.stems, objects.groups
+    is_selected, files = selection.is_selected, selection.order
     is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options)
-    files = where(is_selected)
-    files = files[rank[files].argsort(kind="stable")]
-    bounds = sections.file.searchsorted(np.arange(len(rank) + 1, dtype=sections.file.dtype))
+    bounds = sections.file.searchsorted(np.arange(len(is_selected) + 1, dtype=sections.file.dtype))
     order = expand_ranges(bounds[files], bounds[files + 1] - bounds[files])
     is_group_kept = is_selected[groups.file]
     lost = kept = np.zeros(0, np.int64)
     if len(contenders := where(is_group_kept & (groups.key != NONE))):
         name = name_of_key[groups.key[contenders]]
         winner = np.arange(len(groups.key))
-        ranked = rank[groups.file[contenders]].astype(np.int64) << 32 | contenders
+        ranked = selection.time[groups.file[contenders]].astype(np.int64) << 32 | contenders
         winner[contenders] = first_of_group(name, ranked, int(name.max()) + 1)[name] & 0xFFFFFFFF
         is_group_kept[contenders] = winner[contenders] == contenders
         unallocated = order[(is_kept & (sections.group != NONE) & (sections.flags & elf.SHF_ALLOC == 0))[order]]

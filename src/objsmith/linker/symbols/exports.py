@@ -73,18 +73,20 @@ def decide_exports(
     is_exported = is_visible.copy()
     is_exported[shadowed] = False
     if options.kind != "shared" and not options.export_dynamic:
-        rows = where(is_loaded[matches.library])
+        rows = where(is_loaded[matches.library] & (matches.name < names.count))
         name, symbol = matches.name[rows], matches.symbol[rows]
         # A program's variable `times` is not meant to take the place of the C library's function.
-        is_other_sort = _SORT_OF_TYPE[graph.symbols.type[symbol]] * _SORT_OF_TYPE[resolution.type[name]] < 0
-        is_listed[name[~(is_other_sort & graph.symbols.is_versioned[symbol])]] = True
+        is_other_sort = _SORT_OF_TYPE[graph.type[symbol]] * _SORT_OF_TYPE[resolution.type[name]] < 0
+        is_listed[name[~is_other_sort | (graph.version[symbol] == 0)]] = True
+        if options.wrapped:  # at run time, a library's reference is not wrapped
+            is_listed |= is_listed[names.wrapped]
         is_exported &= is_listed
     is_preemptible = np.zeros(names.count, np.bool_)
     if options.kind == "shared":
         is_open = is_listed | ~_binds_locally(resolution, options) | (resolution.binding == elf.STB_GNU_UNIQUE)
         if options.symbolic == "direct":  # only the dynamic linker can give an IFUNC the address that a program sees
             is_ifunc = resolution.type == elf.STT_GNU_IFUNC
-            is_ifunc[matches.name[graph.symbols.is_defined[matches.symbol]]] = False
+            is_ifunc[matches.defined] = False
             is_open |= is_ifunc
         is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
         is_preemptible[pinned] = False
@@ -212,9 +214,12 @@ def _apply_symvers(
     number_of_version = {item.name: item.number for item in versions[1:]}
     name = names.of_symbols(versioned.symbol)
     plain = names.find(versioned.base)
-    is_own = _is_same_place(objects, resolution, versioned.symbol, name) | (resolution.origin[name] == Origin.ASSIGNED)
+    is_own = resolution.origin[name] <= Origin.ASSIGNED
+    is_winner = _is_same_place(objects, resolution, versioned.symbol, name)
     rows_of_version: dict[bytes, list[int]] = {}
-    for row in where(is_own).tolist():
+    for row in sorted(
+        where(is_own).tolist(), key=lambda row: (versioned.is_default[row], is_winner[row])
+    ):  # the last decides
         if not versioned.version[row]:
             version[name[row]] = elf.VER_NDX_GLOBAL | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
         elif number := number_of_version.get(versioned.version[row]):
@@ -231,6 +236,7 @@ def _apply_symvers(
 
             version[name[own][match_versions(versioned.base[own].tolist(), [node])[0] == LOCAL]] = elf.VER_NDX_LOCAL
     rows = where(is_own & (plain >= 0) & (plain != name))
+    version[plain[rows[version[plain[rows]] == version[name[rows]]]]] = elf.VER_NDX_LOCAL  # f@@V beside another f
     rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]
     asked = version[plain[rows]]
     rows = rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]

@@ -1,4 +1,7 @@
-"""Give every name that files share one number, and match the libraries' symbols to those numbers."""
+"""Give every name that files share one number, and match the libraries' symbols to those numbers.
+
+A symbol with a default version, f@@V, goes by three names: its whole one, the exact one f@V, and the plain one f.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -6,11 +9,12 @@ from functools import lru_cache
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, is_among, where
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, is_among, mask_of, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
-from objsmith.linker.model.tables import UNDEFINED, Keys, Symbols, Versioned
+from objsmith.linker.model.tables import UNDEFINED, Objects, Versioned
+from objsmith.linking.precedence import Role
 
 
 class Names(Table):
@@ -21,11 +25,14 @@ class Names(Table):
     of_key: Ints  # by row of `Keys`
     symbol: Ints  # by global symbol: its row in `Symbols`, rising
     of_global: Ints  # by global symbol: the name that it defines or refers to
+    whole: Ints  # by row of `Versioned`
+    exact: Ints  # the same; the whole name if no symbol is called f@V
+    wrapped: Ints  # by name: what a reference to it means under --wrap
 
     @property
     def count(self) -> int:
         """The number of names."""
-        return len(self.index.packed)
+        return len(self.hashes)
 
     def text(self, name: int) -> bytes:
         """Return one name."""
@@ -36,78 +43,86 @@ class Names(Table):
         needles = tuple(texts)
         return self.index.find(*_needles(needles)) if needles else np.zeros(0, np.int64)
 
+    def among(self, texts: Iterable[str]) -> Ints:
+        """Return the numbers of those names that the link has."""
+        found = self.find(texts)
+        return found[where(found != NONE)]
+
     def of_symbols(self, rows: Ints) -> Ints:
         """Return the names of some global symbols."""
         return self.of_global[self.symbol.searchsorted(rows)]
 
 
 class Matches(Table):
-    """One row a symbol of a shared library whose name the objects have too, in the order of the libraries."""
+    """One row for each name of a library's symbol that the objects have too, or that a library refers to."""
 
-    name: Ints
-    symbol: Ints  # row of `LibrarySymbols`
+    name: Ints  # those that no object has are numbered from `Names.count` on
+    name_count: int
+    symbol: Ints  # row of the graph, rising
     library: Ints
-    is_definition: Mask  # it satisfies a reference to the name
+    role: Column  # from `precedence`
+    defined: Ints  # the objects' names that some library defines, in any version
+
+    def unmet(self, graph: LibraryGraph, is_loaded: Mask, exported: Ints) -> Ints:
+        """Return the strong references of the loaded libraries that neither they nor the names `exported` satisfy."""
+        is_used = is_loaded[self.library]
+        offered = np.append(self.name[is_used & (graph.role[self.symbol] >= Role.IMPORT)], exported)
+        is_met = mask_of(self.symbol[mask_of(offered, self.name_count)[self.name]], len(graph.name))
+        return where(is_used & (self.role == Role.LIBRARY_REFERENCE) & ~is_met[self.symbol])
 
 
-def intern_names(pool: Bytes, keys: Keys, symbols: Symbols, versioned: Versioned, wrapped: tuple[str, ...]) -> Names:
-    """Number the names. References that --wrap or a default version redirect get their target's number."""
-    strings = Strings(pool, keys.start, keys.length)
-    of_key, first = intern(strings, keys.hash)
-    hashes, rows = keys.hash[first], where(symbols.key != NONE)
-    names = Names(StringIndex.of(strings.take(first), hashes), hashes, of_key, rows, of_key.take(symbols.key[rows]))
-    if wrapped:
-        old = names.find([*wrapped, *(f"__real_{name}" for name in wrapped)])
-        redirect = _redirection(names, old, names.find([*(f"__wrap_{name}" for name in wrapped), *wrapped]))
-        is_reference = symbols.section[names.symbol] == UNDEFINED
-        names = replace(names, of_global=np.where(is_reference, redirect[names.of_global], names.of_global))
-    # What defines f@@V also defines f@V. This comes second, because --wrap=f leaves f@V alone.
-    if np.count_nonzero(versioned.is_default):
-        rows = where(versioned.is_default & (symbols.section[versioned.symbol] != UNDEFINED))
-        exact = names.find(versioned.base[rows] + b"@" + versioned.version[rows])
-        redirect = _redirection(names, exact, names.of_symbols(versioned.symbol[rows]))
-        names = replace(names, of_global=redirect[names.of_global])
-    return names
+def intern_names(objects: Objects, wrapping: dict[str, str]) -> Names:
+    """Number the names. A reference that --wrap redirects gets its target's number."""
+    keys, symbols, versioned = objects.keys, objects.symbols, objects.versioned
+    strings, hashes = Strings(objects.pool, keys.start, keys.length), keys.hash
+    if len(versioned.symbol):
+        texts = objects.symbol_names(versioned.symbol)
+        strings = Strings(objects.pool, np.append(keys.start, texts.start), np.append(keys.length, texts.length))
+        hashes = np.append(hashes, hash_strings(texts))
+    of_key, first = intern(strings, hashes)
+    hashes, rows, whole = hashes[first], where(symbols.key != NONE), of_key[len(keys.hash) :]
+    index, wrapped = StringIndex.of(strings.take(first), hashes), np.arange(len(first))
+    names = Names(index, hashes, of_key, rows, of_key.take(symbols.key[rows]), whole, whole.copy(), wrapped)
+    exact = names.find(versioned.base + b"@" + versioned.version)
+    names.exact[exact != NONE] = exact[exact != NONE]
+    if not wrapping:
+        return names
+    wrapped[names.find(wrapping)] = names.find(wrapping.values())
+    is_reference = symbols.section[rows] == UNDEFINED
+    return replace(names, of_global=np.where(is_reference, wrapped[names.of_global], names.of_global))
 
 
 def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> Matches:
     """Look up the libraries' symbols among the names."""
     # Most links have far fewer names than the C library has, or far more.
-    if names.count < len(graph.name_hashes):
+    if names.count < len(graph.hashes):
         theirs = graph.index.find(names.index.strings, names.hashes)
-        ours = np.full(len(graph.name_hashes), NONE)
-        ours[theirs[theirs != NONE]] = where(theirs != NONE)
+        number = np.full(len(graph.hashes), NONE)
+        number[theirs[theirs != NONE]] = where(theirs != NONE)
     else:
-        ours = names.index.find(graph.index.strings, graph.name_hashes)
-    symbol = where((ours != NONE).take(graph.symbols.name))
-    name, is_definition = ours[graph.symbols.name[symbol]], graph.symbols.is_default[symbol]
-    if exact := _exact_versions(graph, names, versioned):
-        order = np.concatenate([symbol, list(exact)]).argsort(kind="stable")
-        pairs = (symbol, list(exact)), (name, list(exact.values())), (is_definition, [True] * len(exact))
-        symbol, name, is_definition = (np.concatenate(pair)[order] for pair in pairs)
-    return Matches(name, symbol, graph.symbols.library[symbol], is_definition)
+        number = names.index.find(graph.index.strings, graph.hashes)
+    references = where(graph.role == Role.LIBRARY_REFERENCE)
+    private = graph.name[references[number[graph.name[references]] == NONE]]
+    number[private] = names.count + np.arange(len(private))
+    plain = where((number != NONE).take(graph.name))
+    name = number[graph.name[plain]]
+    defined = name[(graph.role[plain] >= Role.IMPORT) & (name < names.count)]
+    rows = where((graph.role[plain] < Role.IMPORT) & graph.is_plain[plain] & (name < names.count))
+    name[rows] = names.wrapped[name[rows]]
 
-
-def _exact_versions(graph: LibraryGraph, names: Names, versioned: Versioned) -> dict[int, int]:
-    """Return the libraries' symbols that define a name such as f@V, each with that name."""
-    if not len(rows := where(~versioned.is_default)):
-        return {}
-    symbols, base = graph.symbols, graph.index.find(*_needles(tuple(versioned.base[rows])))
-    keys = zip(base.tolist(), versioned.version[rows], strict=True)
-    name_of_key = dict(zip(keys, names.of_symbols(versioned.symbol[rows]).tolist(), strict=True))
-    found = {}
-    for symbol in where(symbols.is_defined & is_among(symbols.name, base)).tolist():
-        library = graph.libraries[symbols.library[symbol]]
-        key = symbols.name[symbol], library.version_names.get(library.version[symbols.row[symbol]], b"")
-        if key in name_of_key:
-            found[symbol] = name_of_key[key]
-    return found
-
-
-def _redirection(names: Names, old: Ints, new: Ints) -> Ints:
-    redirect = np.arange(names.count)
-    redirect[old[old != NONE]] = new[old != NONE]
-    return redirect
+    # An exact name is a pair of numbers: the graph's for the plain name, and for the version.
+    pair, first = graph.name.astype(np.int64) << 32 | graph.version, names.count + len(private)
+    asked = pair[references[graph.version[references] != 0]].tolist()
+    name_of_pair = {key: name for name, key in enumerate(asked, first)}
+    if len(versioned.symbol):
+        versions = [graph.number_of_version.get(text, NONE) for text in versioned.version]
+        pairs = graph.index.find(*_needles(tuple(versioned.base))) << 32 | versions
+        name_of_pair.update(zip(pairs.tolist(), names.exact.tolist(), strict=True))
+    exact = plain[:0] if not name_of_pair else where(is_among(pair, np.array([*name_of_pair])))
+    name = np.append(name, np.array([name_of_pair[key] for key in pair[exact].tolist()], np.int64))
+    symbol, role = np.append(plain, exact), np.append(graph.role[plain] * graph.is_plain[plain], graph.role[exact])
+    order = symbol.argsort(kind="stable")
+    return Matches(name[order], first + len(asked), symbol[order], graph.library[symbol[order]], role[order], defined)
 
 
 @lru_cache(maxsize=16)

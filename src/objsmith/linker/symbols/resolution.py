@@ -1,18 +1,19 @@
 """Symbol resolution: bind every name to one definition.
 
-A strong definition beats a common symbol, which beats a weak definition; among equals, the first file linked
-wins. A name that no object defines may be the linker's own, or come from a shared library.
+The search for archive members has settled which object or shared library defines a name. An assignment overrides
+either. A name that no object defines may also be the linker's own, or be given an address by the caller.
 """
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, first_of_group, lookup, where
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
+from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import KNOWN_STEMS
-from objsmith.linker.model.options import Assignment, LinkOptions
-from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects, Symbols
+from objsmith.linker.model.options import Assignment, Expression, LinkOptions
+from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects
 from objsmith.linker.symbols.linker_defined import Builtin, builtins
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.selection import Selection
@@ -31,11 +32,6 @@ class Origin(Codes):
     UNUSED = 7  # only files that are not linked have it
 
 
-# Of a name's symbols, the one with the lowest rank wins, and of those the first that is linked.
-_STRONG, _COMMON, _WEAK, _REFERENCE, _WEAK_REFERENCE, _UNUSED = range(6)
-_ORIGIN_OF_RANK = np.array(
-    [Origin.OBJECT, Origin.COMMON, Origin.OBJECT, Origin.UNDEFINED, Origin.UNDEFINED, Origin.UNUSED], np.int8
-)
 _STRICTER_VISIBILITY = (elf.STV_PROTECTED, elf.STV_HIDDEN, elf.STV_INTERNAL)
 
 
@@ -52,6 +48,7 @@ class Resolution(Table):
     library_row: Ints
     duplicates: Ints  # strong definitions that lost
     commons: Ints  # all common symbols of selected files, winners or not
+    least_common_size: Ints  # by name, if there are any: the size of the libraries' variable that one would replace
     builtins: dict[int, Builtin]
     assignments: list[tuple[int, Assignment]]  # those in force, in order, each with its name
     aliases: dict[int, int]  # for a name that is assigned another, the one at the end of the chain
@@ -67,16 +64,19 @@ def resolve(
     matches: Matches,
     options: LinkOptions,
 ) -> Resolution:
-    """Choose among objects first, then the linker's own symbols, bound addresses and libraries, in order."""
+    """Take the objects' definitions first, then the linker's own symbols, bound addresses and libraries, in order."""
     symbols = objects.symbols
-    file = symbols.file.take(names.symbol)
-    used = where(selection.is_selected.take(file))
+    used = where(selection.is_selected.take(symbols.file.take(names.symbol)))
     row, name = names.symbol[used], names.of_global[used]
-    rank = _rank(symbols, row, is_kept)
-    # One number sorts by rank, then by the order of the files, and ends in the row.
-    best = np.full(names.count, _UNUSED << 60)
-    np.minimum.at(best, name, rank.astype(np.int64) << 60 | (selection.rank << 32).take(file[used]) | row)
-    symbol, best_rank = best & 0xFFFFFFFF, best >> 60
+    section, binding = symbols.section.take(row), symbols.binding.take(row)
+    is_common, is_dropped = (section == COMMON) | (section == LARGE_COMMON), ~lookup(is_kept, section, True)
+    is_defined = (section != UNDEFINED) & (section != NO_CONTENT) & ~is_dropped
+    is_winner = is_defined & (selection.definer.take(name) == row)
+    origin, symbol = np.full(names.count, Origin.UNUSED, np.int8), np.zeros(names.count, np.int64)
+    winners = where(is_winner)
+    origin[name[winners]], symbol[name[winners]] = is_common[winners] * Origin.COMMON, row[winners]
+    others = where(origin.take(name) == Origin.UNUSED)[::-1]  # backwards, so that a name's first symbol stays
+    origin[name[others]], symbol[name[others]] = Origin.UNDEFINED, row[others]
     definition = np.arange(len(symbols.file))
     definition[row] = winner = symbol[name]
 
@@ -85,51 +85,44 @@ def resolve(
     restricted = where(asked)
     for level in _STRICTER_VISIBILITY if len(restricted) else ():
         visibility[name[restricted[asked[restricted] == level]]] = level
-    binding = symbols.binding.take(symbol) if len(row) else visibility.copy()
-    binding[best_rank == _REFERENCE] = elf.STB_GLOBAL
-    if not options.gnu_unique:
-        binding[binding == elf.STB_GNU_UNIQUE] = elf.STB_WEAK
+    losers = where(is_defined & ~is_common & (binding != elf.STB_WEAK) & (winner != row))
+    is_unique = (binding[losers] == elf.STB_GNU_UNIQUE) & (symbols.binding[winner[losers]] == elf.STB_GNU_UNIQUE)
     resolution = Resolution(
         definition=definition,
         symbol=symbol,
-        origin=_ORIGIN_OF_RANK.take(best_rank),
-        type=symbols.type.take(symbol) if len(row) else visibility.copy(),
-        binding=binding,
+        origin=origin,
+        type=lookup(symbols.type, symbol, 0),
+        binding=lookup(symbols.binding, symbol, 0),
         visibility=visibility,
         library=np.full(names.count, NONE, np.int32),
         library_row=np.zeros(names.count, np.int32),
-        duplicates=_duplicates(symbols, row, winner, rank),
-        commons=row[rank == _COMMON],
+        duplicates=row[losers[~is_unique & ~symbols.coincide(row[losers], winner[losers])]],
+        commons=row[is_common],
+        least_common_size=_library_sizes(names, selection, graph, matches, name[is_common]),
         builtins={},
         assignments=[],
         aliases={},
         bound={},
     )
-    _assign(resolution, names, options.assignments)
+    resolution.binding[name[others[(binding[others] != elf.STB_WEAK) | (section[others] != UNDEFINED)]]] = (
+        elf.STB_GLOBAL
+    )
+    if not options.gnu_unique:
+        resolution.binding[resolution.binding == elf.STB_GNU_UNIQUE] = elf.STB_WEAK
+    _assign(resolution, names, selection)
     if options.kind != "relocatable":
         _add_builtins(resolution, objects, names, is_kept, options, bool(selection.needed))
         _bind(resolution, names, options)
-        _import(resolution, symbols, names, selection.needed, graph, matches)
+        _import(resolution, objects, names, selection.imported, graph)
     return resolution
 
 
-def _rank(symbols: Symbols, rows: Ints, is_kept: Mask) -> Column:
-    section, binding = symbols.section[rows], symbols.binding[rows]
-    rank = (binding != elf.STB_GLOBAL) * np.int8(_WEAK)
-    rank[~lookup(is_kept, section, True) | (section == NO_CONTENT)] = _REFERENCE
-    references = where(section == UNDEFINED)
-    rank[references] = np.where(binding[references] == elf.STB_WEAK, _WEAK_REFERENCE, _REFERENCE)
-    rank[(section == COMMON) | (section == LARGE_COMMON)] = _COMMON
-    return rank  # type: ignore[no-any-return]
-
-
-def _duplicates(symbols: Symbols, rows: Ints, winner: Ints, rank: Column) -> Ints:
-    """Return the strong definitions that lost, other than those at the winner's own address."""
-    losers = where((rank == _STRONG) & (winner != rows))
-    rows, winner = rows[losers], winner[losers]
-    if not len(rows):
-        return rows
-    return rows[~symbols.coincide(rows, winner)]
+def _library_sizes(names: Names, selection: Selection, graph: LibraryGraph, matches: Matches, commons: Ints) -> Ints:
+    size = np.zeros(names.count * bool(len(commons)), np.int64)
+    rows = where(is_among(matches.name, commons) & selection.is_loaded[matches.library]) if len(commons) else commons
+    rows = rows[graph.type[matches.symbol[rows]] == elf.STT_OBJECT]
+    np.maximum.at(size, matches.name[rows], graph.size[matches.symbol[rows]])
+    return size
 
 
 def _define(resolution: Resolution, name: int, origin: int, visibility: int, symbol_type: int) -> None:
@@ -142,22 +135,23 @@ def _define(resolution: Resolution, name: int, origin: int, visibility: int, sym
         resolution.visibility[name] = visibility
 
 
-def _assign(resolution: Resolution, names: Names, assignments: tuple[Assignment, ...]) -> None:
-    """Define the names of --defsym and scripts. `x = DEFINED(x) ? x : 1` is settled now, while objects alone count."""
-    if not assignments:
-        return
-    numbers = names.find(assignment.name for assignment in assignments).tolist()
-    for name, assignment in zip(numbers, assignments, strict=True):
-        if name == NONE:
-            continue
-        is_defined, value = resolution.origin[name] < Origin.UNDEFINED, assignment.value
-        if value.operator == "?" and (value.operands[0].operator, value.operands[0].name) == (
-            "DEFINED",
-            assignment.name,
-        ):
-            value = value.operands[1 if is_defined else 2]
-        is_idle = is_defined and (value.operator, value.name) == ("symbol", assignment.name)
-        if not is_idle and (not assignment.is_provided or resolution.origin[name] == Origin.UNDEFINED):
+def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
+    """Define the names of --defsym and scripts. DEFINED is settled now: it counts files and earlier assignments."""
+
+    def settled(part: Expression) -> Expression:
+        if part.operator == "DEFINED":
+            (name,) = names.find([part.name])
+            is_defined = name != NONE and (
+                resolution.origin[name] < Origin.UNDEFINED or selection.imported[name] != NONE
+            )
+            return Expression("number", number=int(is_defined))
+        is_chosen = part.operator == "?" and part.operands[0].operator == "number"
+        return part.operands[1 if part.operands[0].number else 2] if is_chosen else part
+
+    numbers = names.find(assignment.name for assignment in selection.assignments).tolist()
+    for name, assignment in zip(numbers, selection.assignments, strict=True):
+        value = assignment.value.rewritten(settled)
+        if resolution.origin[name] >= Origin.UNDEFINED or (value.operator, value.name) != ("symbol", assignment.name):
             resolution.assignments.append((name, replace(assignment, value=value)))
             _define(resolution, name, Origin.ASSIGNED, elf.STV_HIDDEN * assignment.is_hidden, elf.STT_NOTYPE)
     texts = {
@@ -202,32 +196,17 @@ def _bind(resolution: Resolution, names: Names, options: LinkOptions) -> None:
                 resolution.origin[name], resolution.bound[name] = Origin.BOUND, found
 
 
-def _import(
-    resolution: Resolution,
-    symbols: Symbols,
-    names: Names,
-    needed: tuple[int, ...],
-    graph: LibraryGraph,
-    matches: Matches,
-) -> None:
-    """Give each open name to the first of the needed libraries that defines it."""
-    place = np.full(len(graph.libraries), NONE)
-    place[list(needed)] = range(len(needed))
-    rows = where(matches.is_definition & (place[matches.library] != NONE))
-    rows = rows[place[matches.library[rows]].argsort(kind="stable")]
-    name, symbol, theirs = matches.name[rows], matches.symbol[rows], graph.symbols
-    is_open = resolution.origin[name] == Origin.UNDEFINED
-    if len(resolution.commons):
-        # As in GNU ld, a common symbol only declares a variable that a library defines, if that is large enough.
-        size = np.zeros(names.count, np.int64)
-        np.maximum.at(size, names.of_symbols(resolution.commons), symbols.size[resolution.commons])
-        is_large_enough = theirs.size[symbol] >= size[name] + theirs.is_weak[symbol]
-        is_open |= (
-            (resolution.origin[name] == Origin.COMMON) & (theirs.type[symbol] == elf.STT_OBJECT) & is_large_enough
-        )
-    rows = where(is_open & (resolution.visibility[name] == elf.STV_DEFAULT))
-    rows = rows[first_of_group(name[rows], rows, names.count)[name[rows]] == rows]
-    name, symbol = name[rows], symbol[rows]
+def _import(resolution: Resolution, objects: Objects, names: Names, imported: Ints, graph: LibraryGraph) -> None:
+    name = where((imported != NONE) & (resolution.origin == Origin.UNDEFINED))
+    symbol = imported[name]
     resolution.origin[name] = Origin.LIBRARY
-    resolution.library[name], resolution.library_row[name] = theirs.library[symbol], theirs.row[symbol]
-    resolution.type[name] = np.where(theirs.type[symbol] == elf.STT_GNU_IFUNC, elf.STT_FUNC, theirs.type[symbol])
+    resolution.library[name], resolution.library_row[name] = graph.library[symbol], graph.row[symbol]
+    resolution.type[name] = np.where(graph.type[symbol] == elf.STT_GNU_IFUNC, elf.STT_FUNC, graph.type[symbol])
+    for row in resolution.commons[resolution.origin[names.of_symbols(resolution.commons)] == Origin.LIBRARY].tolist():
+        symbol, size = imported[own := int(names.of_symbols(row))], objects.symbols.size[row]
+        if 0 < graph.size[symbol] < size:
+            library, hint = graph.libraries[graph.library[symbol]].name, "declare it with one size, or rename one"
+            what = f"common {printable(names.text(own))} has {size} bytes, but only {graph.size[symbol]} in {library}"
+            raise LinkError(
+                Diagnostic(objects.file_of(row), what, hint, (), "common-size", {"symbol": names.text(own)})
+            )

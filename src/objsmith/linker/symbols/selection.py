@@ -1,26 +1,25 @@
-"""Choose the archive members and --as-needed libraries that the link uses.
+"""Choose the archive members and --as-needed libraries that the link uses, and the definition of each name."""
 
-`linking.selection` searches the command line in GNU ld's order. To it, a shared library is one more file, which
-is lazy under --as-needed.
-"""
-
-from collections.abc import Iterable
-from itertools import groupby
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain, count, groupby
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, distinct, is_among, lookup, where
-from objsmith.errors import LinkError
+from objsmith.columns.arrays import NONE, Ints, Mask, is_among, lookup
+from objsmith.errors import FormatError, LinkError
 from objsmith.frozen import Table
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Operand
-from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import Files, Symbols, Unlinkable
+from objsmith.linker.model.options import Assignment, LinkOptions
+from objsmith.linker.model.tables import Objects
 from objsmith.linker.symbols.linker_defined import is_linker_defined
-from objsmith.linker.symbols.mentions import ElfMentions
 from objsmith.linker.symbols.names import Matches, Names
-from objsmith.linker.symbols.requests import requested_names
-from objsmith.linking.selection import Group, Mentions, Selector, Step
+from objsmith.linker.symbols.search import ElfSearch
+from objsmith.linking.precedence import Role
+from objsmith.linking.selection import AnyStep, Step
 
 _MAX_FAULTS = 20
 
@@ -29,130 +28,107 @@ class Selection(Table):
     """What is linked, in what order, and why."""
 
     roots: Ints  # the names that options ask for: the entry point, -u and the like
+    assignments: tuple[Assignment, ...]  # those in force
     is_selected: Mask  # by file
-    rank: Ints  # by file: rises in the order in which files are linked
+    order: Ints  # the selected files, as the output has them
+    time: Ints  # by file: rises in the order in which files were selected
     needed: tuple[int, ...]  # the libraries that the output depends on, in that order
     is_loaded: Mask  # by library of the graph: needed, or a dependency of one that is
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
     referrer: Ints  # by file: the one that referred to that name; NONE for an option or a library
+    could_find_more: bool  # an archive or library that came too early defines a name that is undefined
+    name_of_global: Ints  # as `Names.of_global`, now that it is known which names f and f@V are one
+    definer: Ints  # by name: the object's symbol that defines it, or NONE
+    imported: Ints  # by name: the row of the graph that does, or NONE
 
 
 def select(
-    files: Files,
-    symbols: Symbols,
+    objects: Objects,
     names: Names,
     operands: tuple[Operand, ...],
     graph: LibraryGraph,
     matches: Matches,
     options: LinkOptions,
-    unlinkable: Unlinkable,
 ) -> Selection:
-    """Link what GNU ld would, and then what it would have found had the archives come later."""
-    file_count = len(files.source)
-    mentions = ElfMentions(symbols, names, file_count, graph, matches, unlinkable)
-    search, steps = (
-        _Search(mentions, graph, len(unlinkable.source)),
-        _steps(operands, files.source, unlinkable.source, mentions.first_unlinkable),
-    )
-    selector, (roots, assigned) = search.selector, requested_names(names, options)
-    selector.define(mentions.with_variants(assigned))
-    selector.want(roots)
-    selector.scan(steps)
-    while search.prepare_sweep(names, roots, options) and selector.scan(steps):
-        selector.sweep(steps)
-    if len(faults := unlinkable.fault[selector.is_selected[mentions.first_unlinkable :]]):
-        raise LinkError(*faults[:_MAX_FAULTS])
+    """Link what GNU ld would. With `searches_again`, add what it would have found had the archives come later."""
+    search = ElfSearch(objects, names, graph, matches, options)
+    *steps, own_object = _steps(search, operands, objects, names)
+    later = Counter(operand.subject for operand in operands if isinstance(operand.subject, str))
+    asked = [options.entry_symbol] * bool(options.entry or options.kind in ("program", "pie")) + [*options.required]
+    search.add(roots := names.among([*asked, *(Counter(options.undefined) - later)]), Role.REQUEST)
+    search.scan(steps)
+    search.sought = Role.UNDEFINED
+    while _settle(search, names, graph, matches, options) and search.scan(steps):
+        pass
+    search.scan([own_object])
 
-    needed = search.needed()
-    reason, referrer = selector.reasons()[:file_count], selector.referrers()[:file_count]
-    referrer[referrer >= file_count] = NONE
+    file_count, assignments = search.first_library, tuple(filter(search.in_force.__contains__, options.assignments))
+    order, referrer, holder = search.order(), search.referrers()[:file_count], search.holders()
+    name_of_global = search.join_versions(holder, is_loaded := graph.loaded_with(search.needed))
+    symbol = lookup(search.symbol, holder[: names.count], NONE)
+    is_import = lookup(search.mentions.file, holder[: names.count], 0) >= file_count
     return Selection(
-        roots=roots,
-        is_selected=selector.is_selected[:file_count],
-        rank=selector.rank()[:file_count],
-        needed=tuple(sorted(needed, key=lambda library: selector.position_of[file_count + library])),
-        is_loaded=graph.loaded_with(needed),
-        wanted_name=lookup(mentions.plain_name, reason, NONE),
-        referrer=referrer,
+        roots=np.append(roots, names.among([*later, *(text for item in assignments for text in item.value.symbols())])),
+        assignments=assignments,
+        is_selected=search.is_selected[:file_count],
+        order=order[order < file_count],
+        time=search.times()[:file_count],
+        needed=tuple(sorted(search.needed, key=search.needed.__getitem__)),
+        is_loaded=is_loaded,
+        wanted_name=search.reason[:file_count],
+        referrer=np.where(referrer < file_count, referrer, NONE),
+        could_find_more=not options.searches_again and search.has_candidates(),
+        name_of_global=name_of_global,
+        definer=np.where(is_import, NONE, symbol),
+        imported=np.where(is_import, symbol, NONE),
     )
 
 
-def _steps(
-    operands: tuple[Operand, ...], source_of_file: Ints, source_of_unlinkable: Ints, first_unlinkable: int
-) -> list[Step | Group]:
-    """Turn the command line into ranges of files."""
-    edges, file_count = (
-        np.arange(max((operand.sources.stop for operand in operands), default=0) + 1),
-        len(source_of_file),
-    )
-    bounds = source_of_file.searchsorted(edges).tolist()
-    bad_bounds = (first_unlinkable + source_of_unlinkable.searchsorted(edges)).tolist()
+def _steps(search: ElfSearch, operands: tuple[Operand, ...], objects: Objects, names: Names) -> list[AnyStep]:
+    """Turn the command line into what the search goes through."""
+    sources, bad_sources, positions = objects.files.source.tolist(), objects.unlinkable.source.tolist(), count()
 
-    def step_of(position: int) -> Step | Group:
-        sources, library, is_lazy, _ = operands[position]
-        if library != NONE:
-            return Step(range(file_count + library, file_count + library + 1), is_lazy, position)
-        step = Step(range(bounds[sources.start], bounds[sources.stop]), is_lazy)
-        bad = range(bad_bounds[sources.start], bad_bounds[sources.stop])
-        return Group([step, Step(bad, is_lazy)]) if bad else step
+    def refuse_unlinkable(rows: range, is_lazy: bool) -> None:
+        wanted, listed = search.wanted(), objects.unlinkable.names
+        needed = [row for row in rows if not is_lazy or is_among(names.find(listed[row]), wanted).any()]
+        if len(faults := objects.unlinkable.fault[needed[:_MAX_FAULTS]]):
+            raise (FormatError if faults[0].code == "format" else LinkError)(*faults)
 
-    def nest(positions: Iterable[int], depth: int) -> list[Step | Group]:
-        steps: list[Step | Group] = []
-        for group, run in groupby(positions, lambda position: operands[position].groups[depth : depth + 1]):
-            own = list(run)
-            steps += [Group(nest(own, depth + 1))] if group else map(step_of, own)
-        return steps
+    def step_of(operand: Operand) -> AnyStep:
+        match subject := operand.subject:
+            case range(start=start, stop=stop):
+                files, bad = (range(bisect_left(own, start), bisect_left(own, stop)) for own in (sources, bad_sources))
+                step = Step(files, operand.is_lazy)
+                return [step, partial(refuse_unlinkable, bad, operand.is_lazy)] if bad else step
+            case int():
+                return partial(search.meet_library, subject, operand.is_lazy, next(positions))
+            case str():
+                return partial(search.add, names.find([subject]), Role.REQUEST)
+            case _:
+                return partial(search.meet_assignment, subject)
 
-    # Objects that the linker itself makes come after the last operand.
-    return [Step(range(bounds[-1], file_count), False), *nest(range(len(operands)), 0)]
+    def nest(operands: Sequence[Operand], depth: int) -> list[AnyStep]:
+        runs = groupby(operands, lambda operand: operand.groups[depth : depth + 1])
+        return [*chain.from_iterable([nest([*run], depth + 1)] if group else map(step_of, run) for group, run in runs)]
+
+    return nest(operands, 0)
 
 
-class _Search:
-    """A `Selector`, with ELF's rules for when a library is needed and for which names stay undefined."""
-
-    def __init__(self, mentions: ElfMentions, graph: LibraryGraph, unlinkable_count: int) -> None:
-        self._mentions, self._graph, self._is_sweeping = mentions, graph, False
-        counts = mentions.first_unlinkable + unlinkable_count, len(mentions.plain_name)
-        tables = mentions.definitions, mentions.references, mentions.offers
-        self.selector = Selector(*counts, *tables, self._accepts, first_idle=mentions.first_common)
-
-    def needed(self) -> list[int]:
-        """Return the libraries that are selected so far."""
-        flags = self.selector.is_selected[self._mentions.first_library : self._mentions.first_unlinkable]
-        needed: list[int] = where(flags).tolist()
-        return needed
-
-    def prepare_sweep(self, names: Names, roots: Ints, options: LinkOptions) -> bool:
-        """Keep looking only for the names that GNU ld would leave undefined, and tell whether a file offers any."""
-        selector, mentions, self._is_sweeping = self.selector, self._mentions, True
-        is_checked = options.kind != "shared" or options.undefined_in_libraries == "error"
-        selector.want(unmet := self._unmet_in_libraries() if is_checked else roots[:0])
-        if not len(late := distinct(mentions.offers.name[selector.is_wanted(mentions.offers.name)])):
-            return False
-        # A library's own dependency, the linker, a script's PROVIDE or a common symbol takes care of the others.
-        selector.forget(late[~is_among(late, np.concatenate([roots, unmet, self._asked(mentions.from_objects)]))])
-        plain = late[late < names.count]
-        builtin = plain[list(map(is_linker_defined, names.index.strings.take(plain).tolist()))]
-        provided = names.find(assignment.name for assignment in options.assignments)
-        selector.define(mentions.with_variants(np.append(builtin, provided[provided != NONE])))
-        selector.define(np.arange(mentions.first_common, len(mentions.plain_name)))
-        return True
-
-    def _accepts(self, file: int) -> bool:
-        """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
-        mentions = self._mentions
-        if not mentions.first_library <= file < mentions.first_unlinkable:
-            return True
-        asked = self._asked(mentions.objects_to_libraries)
-        if self._is_sweeping:
-            asked = np.append(asked, self._unmet_in_libraries())
-        elif not any(file - mentions.first_library in self._graph.needs[other] for other in self.needed()):
-            asked = np.append(asked, self._asked(mentions.from_libraries))
-        offered = mentions.offers.name[slice(*mentions.offers.file.searchsorted([file, file + 1]))]
-        return bool(np.count_nonzero(is_among(offered[self.selector.is_wanted(offered)], asked)))
-
-    def _asked(self, references: Mentions) -> Ints:
-        return references.name[self.selector.is_selected[references.file]]
-
-    def _unmet_in_libraries(self) -> Ints:
-        return self._mentions.name_of_reference[self._graph.unmet(self._graph.loaded_with(self.needed()))]
+def _settle(search: ElfSearch, names: Names, graph: LibraryGraph, matches: Matches, options: LinkOptions) -> bool:
+    """Take care of the names that need no further file. Tell whether to search again for the others."""
+    is_loaded = graph.loaded_with(search.needed)
+    if options.assignments:
+        search.add(matches.name[is_loaded[matches.library]], Role.WEAK_REFERENCE)
+        search.scan([[partial(search.meet_assignment, assignment, True) for assignment in options.assignments]])
+    if not options.searches_again:
+        return False
+    # A library's own dependencies serve it first.
+    wanted = search.wanted()
+    search.forget(wanted[search.state_of(wanted) == Role.LIBRARY_REFERENCE])
+    if options.kind != "shared" or options.undefined_in_libraries == "error":
+        search.add(matches.name[matches.unmet(graph, is_loaded, wanted[:0])], Role.REFERENCE)
+    if not search.has_candidates():
+        return False
+    wanted = wanted[wanted < names.count]
+    search.forget(wanted[list(map(is_linker_defined, names.index.strings.take(wanted).tolist()))])
+    return True

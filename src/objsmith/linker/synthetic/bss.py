@@ -48,7 +48,7 @@ def common_shapes(symbols: Symbols, names: Names, resolution: Resolution) -> tup
     """Return the common symbols that won, each with the largest size and alignment that was asked for."""
     rows = resolution.commons[resolution.origin[names.of_symbols(resolution.commons)] == Origin.COMMON]
     winners, winner_of_row = np.unique(resolution.definition[rows], return_inverse=True)
-    size, align = np.zeros(len(winners), np.int64), np.ones(len(winners), np.int64)
+    size, align = resolution.least_common_size[names.of_symbols(winners)], np.ones(len(winners), np.int64)
     np.maximum.at(size, winner_of_row, symbols.size[rows])
     np.maximum.at(align, winner_of_row, symbols.value[rows])
     return winners, size, align

@@ -5,7 +5,6 @@ from itertools import accumulate
 import numpy as np
 
 from objsmith.columns.arrays import (
-    NONE,
     Bytes,
     Column,
     Ints,
@@ -138,8 +137,7 @@ def _without_versions(objects: Objects, names: Names) -> Strings:
     if not len(versioned.symbol):
         return strings
     length = strings.length.copy()
-    exact = names.find(base + b"@" + version for base, version in zip(versioned.base, versioned.version, strict=True))
-    length[exact[exact != NONE]] = [len(base) for base in versioned.base[exact != NONE]]
+    length[names.whole] = length[names.exact] = [len(base) for base in versioned.base]
     return replace(strings, length=length)
 
 

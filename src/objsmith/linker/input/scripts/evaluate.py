@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.model.options import Expression
@@ -18,55 +18,21 @@ class Value(NamedTuple):
     anchor: str | None = None
 
 
-class Environment(Protocol):
-    """What an expression may ask of the link."""
+def evaluate(expression: Expression, look_up: Callable[[str, str], Value], where: str) -> Value:
+    """Return an expression's value. The branch of ?: that is not taken may name what does not exist.
 
-    @property
-    def where(self) -> str:
-        """The place of the expression, for messages."""
-
-    def symbol(self, name: str) -> Value:
-        """Return a symbol's value."""
-
-    def is_defined(self, name: str) -> bool:
-        """Tell whether anything defines a symbol."""
-
-    def section(self, function: str, name: str) -> Value:
-        """Return the ADDR, SIZEOF or ALIGNOF of an output section."""
-
-    def constant(self, name: str) -> int:
-        """Return MAXPAGESIZE or COMMONPAGESIZE."""
-
-
-def symbols_in(expression: Expression) -> list[str]:
-    """Return the symbols whose values an expression may read, each once. DEFINED reads no value."""
-    if expression.operator == "symbol":
-        return [expression.name]
-    return list(dict.fromkeys([name for operand in expression.operands for name in symbols_in(operand)]))
-
-
-def evaluate(expression: Expression, environment: Environment) -> Value:
-    """Return an expression's value. The branch of ?: that is not taken may name what does not exist."""
-    function, name = expression.operator, expression.name
-    match function:
-        case "number":
-            return Value(expression.number)
-        case "symbol":
-            return environment.symbol(name)
-        case "DEFINED":
-            return Value(int(environment.is_defined(name)))
-        case "CONSTANT":
-            return Value(environment.constant(name))
-        case "ADDR" | "SIZEOF" | "ALIGNOF":
-            return environment.section(function, name)
-        case "?":
-            condition, chosen, other = expression.operands
-            return evaluate(chosen if evaluate(condition, environment).number else other, environment)
-    values = [evaluate(operand, environment) for operand in expression.operands]
+    `look_up` is given "symbol" or a function such as ADDR, and a name. `where` is the place, for messages.
+    """
+    function, operands = expression.operator, expression.operands
+    if not operands:
+        return look_up(function, expression.name) if expression.name else Value(expression.number)
+    if function == "?":
+        return evaluate(operands[1 if evaluate(operands[0], look_up, where).number else 2], look_up, where)
+    values = [evaluate(operand, look_up, where) for operand in operands]
     if function in ("MAX", "MIN"):
         return (max if function == "MAX" else min)(values, key=lambda value: value.number)
     if function in ("/", "%") and not values[1].number:
-        raise LinkError(Diagnostic(environment.where, "division by zero"))
+        raise LinkError(Diagnostic(where, "division by zero"))
     number = _ARITHMETIC[function](*[value.number for value in values]) % _MODULUS
     return Value(number, _anchor(function, *values) if len(values) == 2 else None)
 

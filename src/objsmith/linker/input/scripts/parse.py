@@ -1,10 +1,11 @@
 """Parse linker scripts, and the options that share their language."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 from objsmith.binary import decode_path, encode_name
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen, replace
+from objsmith.frozen import replace
 from objsmith.linker.input.scripts.lexer import PATH, SYMBOL, Lexer, plain_text
 from objsmith.linker.model.options import Assignment, Expression, Input, SymbolPattern, VersionNode
 
@@ -34,23 +35,26 @@ _ASSIGNING = (b"=", b"+=", b"-=", b"*=", b"/=", b"<<=", b">>=", b"&=", b"|=", b"
 _WRAPPERS = ("HIDDEN", "PROVIDE", "PROVIDE_HIDDEN")
 
 
-class Script(Frozen):
+class Script:
     """What a linker script says."""
 
-    inputs: tuple[Input, ...] = ()  # with only `name`, `is_library`, `as_needed` and `groups` set
-    includes: tuple[str, ...] = ()
-    search_dirs: tuple[str, ...] = ()
-    output_format: str | None = None  # such as "elf64-x86-64"
-    entry: str | None = None
-    undefined: tuple[str, ...] = ()
-    versions: tuple[VersionNode, ...] = ()
-    assignments: tuple[Assignment, ...] = ()
+    def __init__(self) -> None:
+        self.inputs: list[Input] = []  # with only `name`, `is_library`, `as_needed`, `groups` and `statement` set
+        self.search_dirs: list[str] = []
+        self.output_format: str | None = None  # such as "elf64-x86-64"
+        self.entry: str | None = None
+        self.versions: list[VersionNode] = []
 
 
 @lru_cache(maxsize=4)  # libc.so and libgcc_s.so are scripts, and each link names them several times
 def parse_script(data: bytes, name: str) -> Script:
     """Parse a file that is no object, archive or library, and so can only be a script."""
-    return _ScriptParser(Lexer(plain_text(data, name), name)).script()
+    lexer, script, is_first = Lexer(plain_text(data, name), name), Script(), True
+    while not lexer.is_at_end:
+        if not lexer.accept(b";"):
+            _command(lexer, script, is_first)
+            is_first = False
+    return script
 
 
 def parse_version_script(data: bytes, name: str) -> tuple[VersionNode, ...]:
@@ -110,106 +114,79 @@ def _as_path(word: str) -> str:
     return decode_path(encode_name(word))
 
 
-class _ScriptParser:
-    def __init__(self, lexer: Lexer) -> None:
-        self._lexer = lexer
-        self._inputs: list[Input] = []
-        self._includes: list[str] = []
-        self._search_dirs: list[str] = []
-        self._output_format: str | None = None
-        self._entry: str | None = None
-        self._undefined: list[str] = []
-        self._versions: list[VersionNode] = []
-        self._assignments: list[Assignment] = []
+def _command(lexer: Lexer, script: Script, is_first: bool) -> None:
+    where = lexer.where()
+    word = lexer.optional_word(SYMBOL)
+    if word in ("INPUT", "GROUP"):
+        script.inputs += _input_list(lexer, (len(script.inputs),) if word == "GROUP" else ())
+    elif word == "INCLUDE":
+        script.inputs.append(Input(_as_path(lexer.word(PATH, "a file name"))))
+    elif word == "SEARCH_DIR":
+        script.search_dirs += map(_as_path, _arguments(lexer, "a folder", most=1))
+    elif word in ("OUTPUT_FORMAT", "TARGET"):
+        script.output_format = _arguments(lexer, "a format", most=3)[0]
+    elif word == "OUTPUT_ARCH":
+        (machine,) = _arguments(lexer, "a machine", most=1)
+        script.output_format = script.output_format or _FORMAT_OF_ARCHITECTURE.get(machine, machine)
+    elif word == "ENTRY":
+        (script.entry,) = _arguments(lexer, "a symbol", most=1)
+    elif word == "EXTERN":
+        script.inputs += [Input("", statement=name) for name in _arguments(lexer, "a symbol")]
+    elif word == "VERSION" and lexer.accept(b"{"):
+        from objsmith.linker.input.scripts.versions import parse_nodes
 
-    def script(self) -> Script:
-        is_first = True
-        while not self._lexer.is_at_end:
-            if not self._lexer.accept(b";"):
-                self._command(is_first)
-                is_first = False
-        return Script(
-            inputs=tuple(self._inputs),
-            includes=tuple(map(_as_path, self._includes)),
-            search_dirs=tuple(map(_as_path, self._search_dirs)),
-            output_format=self._output_format,
-            entry=self._entry,
-            undefined=tuple(self._undefined),
-            versions=tuple(self._versions),
-            assignments=tuple(self._assignments),
-        )
-
-    def _command(self, is_first: bool) -> None:
-        lexer = self._lexer
-        where = lexer.where()
-        word = lexer.optional_word(SYMBOL)
-        if word in ("INPUT", "GROUP"):
-            self._input_list((len(self._inputs),) if word == "GROUP" else ())
-        elif word == "INCLUDE":
-            self._includes.append(lexer.word(PATH, "a file name"))
-        elif word == "SEARCH_DIR":
-            self._search_dirs += self._arguments("a folder", most=1)
-        elif word in ("OUTPUT_FORMAT", "TARGET"):
-            self._output_format = self._arguments("a format", most=3)[0]
-        elif word == "OUTPUT_ARCH":
-            (machine,) = self._arguments("a machine", most=1)
-            self._output_format = self._output_format or _FORMAT_OF_ARCHITECTURE.get(machine, machine)
-        elif word == "ENTRY":
-            (self._entry,) = self._arguments("a symbol", most=1)
-        elif word == "EXTERN":
-            self._undefined += self._arguments("a symbol")
-        elif word == "VERSION" and lexer.accept(b"{"):
-            from objsmith.linker.input.scripts.versions import parse_nodes
-
-            self._versions += parse_nodes(lexer)
-            lexer.expect(b"}")
-        elif word in _WRAPPERS and lexer.accept(b"("):
-            plain = _assignment(lexer, lexer.word(SYMBOL, "a symbol"), where)
-            lexer.expect(b")")
-            self._assignments.append(replace(plain, is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word))
-        elif word and lexer.sees(_ASSIGNING):
-            self._assignments.append(_assignment(lexer, word, where))
-            if not lexer.accept(b","):
-                lexer.expect(b";")
-        else:
-            raise self._unknown(word, where, is_first)
-
-    def _unknown(self, word: str, where: str, is_first: bool) -> FormatError:
-        if word in _WAY_OUT_OF_COMMAND:
-            what = f"{word} is not supported in linker scripts"
-            return FormatError(Diagnostic(where, what, _WAY_OUT_OF_COMMAND[word]))
-        if self._lexer.sees(b"{"):
-            what = "this looks like a version script or dynamic list, not a linker script"
-            return FormatError(Diagnostic(where, what, "pass it with --version-script or --dynamic-list"))
-        fault = f"unknown command '{word[:60]}'" if word else self._lexer.unexpected("a command").diagnostics[0].what
-        if not is_first:
-            return FormatError(Diagnostic(where, fault))
-        what = f"the file is not an object, archive, library or linker script: {fault}"
-        return FormatError(Diagnostic(where, what, "check the path; source code must be compiled first"))
-
-    def _arguments(self, wanted: str, most: int | None = None) -> list[str]:
-        lexer = self._lexer
-        lexer.expect(b"(")
-        words = [lexer.word(PATH, wanted)]
-        while len(words) != most and not lexer.sees(b")"):
-            lexer.accept(b",")
-            words.append(lexer.word(PATH, f"{wanted} or ')'"))
+        script.versions += parse_nodes(lexer)
+        lexer.expect(b"}")
+    elif word in _WRAPPERS and lexer.accept(b"("):
+        plain = _assignment(lexer, lexer.word(SYMBOL, "a symbol"), where)
         lexer.expect(b")")
-        return words
+        script.inputs.append(
+            Input("", statement=replace(plain, is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word))
+        )
+    elif word and lexer.sees(_ASSIGNING):
+        script.inputs.append(Input("", statement=_assignment(lexer, word, where)))
+        if not lexer.accept(b","):
+            lexer.expect(b";")
+    else:
+        raise _unknown(lexer, word, where, is_first)
 
-    def _input_list(self, groups: tuple[int, ...]) -> None:
-        lexer = self._lexer
-        lexer.expect(b"(")
-        depth = 1
-        while depth:
-            if lexer.accept(b")"):
-                depth -= 1
-            elif not lexer.accept(b","):
-                is_quoted = lexer.sees(b'"')
-                word = lexer.word(PATH, "a file name or ')'")
-                if word == "AS_NEEDED" and lexer.accept(b"("):
-                    depth += 1
-                    continue
-                is_library = word.startswith("-l") and not is_quoted
-                name = _as_path(word[2:] if is_library else word)
-                self._inputs.append(Input(name=name, is_library=is_library, as_needed=depth > 1, groups=groups))
+
+def _unknown(lexer: Lexer, word: str, where: str, is_first: bool) -> FormatError:
+    if word in _WAY_OUT_OF_COMMAND:
+        what = f"{word} is not supported in linker scripts"
+        return FormatError(Diagnostic(where, what, _WAY_OUT_OF_COMMAND[word]))
+    if lexer.sees(b"{"):
+        what = "this looks like a version script or dynamic list, not a linker script"
+        return FormatError(Diagnostic(where, what, "pass it with --version-script or --dynamic-list"))
+    fault = f"unknown command '{word[:60]}'" if word else lexer.unexpected("a command").diagnostics[0].what
+    if not is_first:
+        return FormatError(Diagnostic(where, fault))
+    what = f"the file is not an object, archive, library or linker script: {fault}"
+    return FormatError(Diagnostic(where, what, "check the path; source code must be compiled first"))
+
+
+def _arguments(lexer: Lexer, wanted: str, most: int | None = None) -> list[str]:
+    lexer.expect(b"(")
+    words = [lexer.word(PATH, wanted)]
+    while len(words) != most and not lexer.sees(b")"):
+        lexer.accept(b",")
+        words.append(lexer.word(PATH, f"{wanted} or ')'"))
+    lexer.expect(b")")
+    return words
+
+
+def _input_list(lexer: Lexer, groups: tuple[int, ...]) -> Iterator[Input]:
+    lexer.expect(b"(")
+    depth = 1
+    while depth:
+        if lexer.accept(b")"):
+            depth -= 1
+        elif not lexer.accept(b","):
+            is_quoted = lexer.sees(b'"')
+            word = lexer.word(PATH, "a file name or ')'")
+            if word == "AS_NEEDED" and lexer.accept(b"("):
+                depth += 1
+                continue
+            is_library = word.startswith("-l") and not is_quoted
+            name = _as_path(word[2:] if is_library else word)
+            yield Input(name=name, is_library=is_library, as_needed=depth > 1, groups=groups)

@@ -1,0 +1,159 @@
+"""ELF's additions to `linking.selection`: COMDAT groups, symbol versions, shared libraries and assignments."""
+
+import numpy as np
+
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, is_among, lookup, mask_of, where
+from objsmith.elf import constants as elf
+from objsmith.linker.input.library_graph import LibraryGraph
+from objsmith.linker.model import tables
+from objsmith.linker.model.options import Assignment, Expression, LinkOptions
+from objsmith.linker.symbols.names import Matches, Names
+from objsmith.linking.precedence import Flag, Role, pulls
+from objsmith.linking.selection import Mentions, Selector
+
+_ROLES = np.array(  # by whether a symbol is undefined, weak, and code
+    [[[Role.VARIABLE, Role.FUNCTION], [Role.WEAK] * 2], [[Role.REFERENCE] * 2, [Role.WEAK_REFERENCE] * 2]], np.int16
+)
+
+
+class ElfSearch(Selector):
+    """Its files are the objects, and then the libraries of the graph."""
+
+    def __init__(
+        self, objects: tables.Objects, names: Names, graph: LibraryGraph, matches: Matches, options: LinkOptions
+    ) -> None:
+        symbols, groups, sections = objects.symbols, objects.groups, objects.sections
+        self.first_library, self._graph, self._linked_names = len(objects.files.source), graph, names
+        self.needed: dict[int, int] = {}  # the libraries that are linked, each with its place on the command line
+        self.in_force: set[Assignment] = set()
+        row, name, role, self._wholes = _with_aliases(objects, names, options)
+        self.symbol = np.append(row, matches.symbol)  # by mention: its row in `Symbols`, or in the graph
+        file = np.concatenate([symbols.file.take(row), self.first_library + matches.library], dtype=np.int32)
+        name, role = np.append(name, matches.name), np.append(role, matches.role)
+        super().__init__(self.first_library + len(graph.libraries), matches.name_count, Mentions(file, name, role))
+        self._versioned_files, self._is_wrapping = set(file[self._wholes].tolist()), bool(options.wrapped)
+
+        # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
+        self._signatures = lookup(names.of_key, groups.key, names.count)
+        self._group_bounds = groups.file.searchsorted(np.arange(self.first_library + 1)).tolist()
+        signature = lookup(lookup(names.of_key, groups.key, NONE), sections.group, NONE)
+        signature[sections.flags & elf.SHF_EXCLUDE * (options.kind != "relocatable") != 0] = names.count
+        self._signature_of_row = lookup(signature, symbols.section.take(row), NONE)
+        self._is_taken = np.zeros(names.count + 2, np.int16)  # the last entry is for NONE
+        self._is_taken[names.count] = Flag.DISCARDED
+
+        # A common symbol reopens a name that was defined, and a hidden reference one that a library defined.
+        hidden = name[(role & Flag.HIDDEN != 0) & (role < Role.IMPORT)]
+        if len(reopened := np.append(name[role & Role.MASK == Role.COMMON], hidden[is_among(hidden, matches.defined)])):
+            is_definer = (role >= Role.WEAK) & (role & Role.MASK != Role.COMMON)
+            self.watched = set(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
+
+    def meet_library(self, library: int, as_needed: bool, position: int) -> None:
+        """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
+        file, is_loaded = self.first_library + library, any(library in self._graph.needs[user] for user in self.needed)
+        sought = (state for state in self.sought if state not in (Role.REQUEST, Role.LIBRARY_REFERENCE * is_loaded))
+        if library not in self.needed and (not as_needed or pulls(*sought).take(self._try_file(file)).any()):
+            self.needed[library] = position
+            self.link(file)
+
+    def meet_assignment(self, assignment: Assignment, is_at_end: bool = False) -> None:
+        """An assignment asks for the names that it reads. It defines a name in use only once those are known.
+
+        PROVIDE comes into force if its name is undefined; after the last file, also if a library defines it.
+        """
+        name, state = self._look_up(assignment.name)
+        if not assignment.is_provided or Role.UNSEEN < state < (Role.ASSIGNED if is_at_end else Role.IMPORT):
+            self.in_force.add(assignment)
+        if assignment in self.in_force and (self._is_known(assignment.value) or is_at_end or state == Role.UNSEEN):
+            self.add(name, Role.ASSIGNED)
+
+    def join_versions(self, holder: Ints, is_loaded: Mask) -> Ints:
+        """Return the name of each of the objects' global symbols, once f@@V is one with f and f@V. Update `holder`."""
+        file, name, count = self.mentions.file, self.mentions.name, self._bounds[self.first_library]
+        if not len(self._linked_names.exact):
+            return name[:count]
+        role, took, joined = np.append(self.mentions.role & Role.MASK, Role.UNSEEN), self.wins(), np.arange(len(holder))
+
+        def root(name: int) -> int:
+            return name if joined[name] == name else root(joined[name])
+
+        def join(row: int, other: int) -> None:
+            if (old := root(name[row])) != (new := root(name[other])):
+                holder[new] = max(holder[new], holder[old], key=role.item)
+                holder[old], joined[old] = NONE, new
+
+        for whole in self._wholes[self.is_selected[file[self._wholes]]].tolist():
+            if took[whole + 1] or (took[whole] and self.state_of(name[whole + 1]) > role[whole]):
+                join(whole + 1, whole)
+            # If it is strong and did not take f, it is a duplicate.
+            if took[whole + 2] or (role[whole + 2] > Role.COMMON and not self.events[whole + 2] & Flag.DISCARDED):
+                join(whole, whole + 2)
+        # A library's f@@V has two mentions. An object's definition of either name replaces it under both.
+        plains = count + where(np.diff(self.symbol[count:]) == 0)
+        for plain in plains[(role[plains] >= Role.IMPORT) & is_loaded[file[plains] - self.first_library]].tolist():
+            of_plain, of_exact = holder[root(name[plain])], holder[root(name[plain + 1])]
+            is_replaced = NONE < of_plain < count or (NONE < of_exact < count and took[plain])
+            if is_replaced and (took[plain + 1] or of_exact == NONE) and name[plain] < self._linked_names.count:
+                join(plain + 1, plain)
+        moved = where(joined != np.arange(len(holder)))
+        joined[moved] = list(map(root, moved))
+        return joined[np.delete(name[:count], np.append(self._wholes + 1, self._wholes + 2))]
+
+    def _roles_of_file(self, file: int, rows: slice) -> Column:
+        if file >= self.first_library:
+            return self.mentions.role[rows]
+        roles: Column = self.mentions.role[rows] | self._is_taken.take(self._signature_of_row[rows])
+        self._is_taken.put(self._signatures[self._group_bounds[file] : self._group_bounds[file + 1]], Flag.DISCARDED)
+        if self._is_wrapping:  # what is left of a discarded definition is a reference like any other
+            lost = rows.start + where(roles & Flag.OFFER == Flag.DISCARDED)
+            self.mentions.name[lost] = self._linked_names.wrapped[self.mentions.name[lost]]
+        return roles
+
+    def _try_file(self, file: int) -> Column:
+        events = super()._try_file(file)
+        if file in self._versioned_files and Role.COMMON in self.sought:
+            # GNU ld looks for f@@V only under the first of its names that anything has mentioned.
+            whole, is_unseen = where(events & Flag.ALIAS)[::2] - 1, events < Role.WEAK_REFERENCE << Role.SHIFT
+            events[whole + 2] = events[whole + 2] & ~Role.MASK | events[whole] & Role.MASK
+            events[whole + 1] *= is_unseen[whole]
+            events[whole + 2] *= is_unseen[whole] & is_unseen[whole + 1]
+        return events
+
+    def _look_up(self, text: str) -> tuple[Ints, int]:
+        name = self._linked_names.find([text])
+        return name, Role.UNSEEN if name[0] == NONE else self.state_of(name).item()
+
+    def _is_known(self, expression: Expression) -> bool:
+        operator, operands = expression.operator, expression.operands
+        if operator == "symbol":
+            name, state = self._look_up(expression.name)
+            self.add(name, Role.REQUEST)
+            return Role.IMPORT <= state != Role.COMMON
+        if operator == "?" and operands[0].operator == "DEFINED":
+            return self._is_known(operands[1 if self._look_up(operands[0].name)[1] >= Role.IMPORT else 2])
+        return all([*map(self._is_known, operands), operator not in ("ADDR", "SIZEOF", "ALIGNOF")])
+
+
+def _with_aliases(objects: tables.Objects, names: Names, options: LinkOptions) -> tuple[Ints, Ints, Column, Ints]:
+    """Return the symbol, name and role of the objects' mentions. Each f@@V has three; also return the first of each."""
+    symbols, versioned, row, name = objects.symbols, objects.versioned, names.symbol, names.of_global
+    section, types = symbols.section.take(row), symbols.type.take(row)
+    kind = (section == tables.UNDEFINED) * np.uint8(4) + (symbols.binding.take(row) == elf.STB_WEAK) * np.uint8(2)
+    role = _ROLES.take(kind + ((types == elf.STT_FUNC) | (types == elf.STT_GNU_IFUNC)))
+    role[(section == tables.COMMON) | (section == tables.LARGE_COMMON)] = Role.COMMON
+    role |= symbols.other.take(row) & 3 != elf.STV_DEFAULT
+    if not len(own := where(versioned.is_default & (symbols.section[versioned.symbol] != tables.UNDEFINED))):
+        return row, name, role, own
+    at = row.searchsorted(versioned.symbol[own])
+    row, name, role = (np.insert(column, at.repeat(2), column[at.repeat(2)]) for column in (row, name, role))
+    whole = at + 2 * np.arange(len(at))
+    name[whole], name[whole + 1] = names.whole[own], names.exact[own]
+    if options.versions:
+        from objsmith.linker.symbols.patterns import is_placed_elsewhere
+
+        # If the script gives f another version, an object's f stands beside f@@V.
+        beside = whole[is_placed_elsewhere(versioned.base[own], versioned.version[own], options.versions)] + 2
+        role[beside] = role[beside] & Flag.HIDDEN | Role.WEAK
+    role[whole + 1] |= Flag.ALIAS
+    role[whole + 2] |= Flag.OFFER if options.kind == "relocatable" else Flag.ALIAS
+    return row, name, role, whole
