@@ -5,8 +5,8 @@ from contextlib import suppress
 from objsmith.binary import decode_name
 from objsmith.errors import ObjsmithError
 from objsmith.linker.input.scripts.evaluate import Value, evaluate
-from objsmith.linker.input.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
-from objsmith.linker.input.scripts.versions import check_nodes
+from objsmith.linker.input.scripts.parse import parse_defsym, parse_script
+from objsmith.linker.input.scripts.versions import check_nodes, parse_dynamic_list, parse_version_script
 from objsmith.linker.model.options import Assignment
 from objsmith.linker.symbols.patterns import match_any, match_versions
 

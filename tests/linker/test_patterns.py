@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from objsmith.linker.input.scripts.parse import parse_dynamic_list, parse_version_script
+from objsmith.linker.input.scripts.versions import parse_dynamic_list, parse_version_script
 from objsmith.linker.model.options import SymbolPattern, VersionNode
 from objsmith.linker.symbols.patterns import LOCAL, UNMATCHED, match_any, match_versions
 from objsmith.linking.spelling import demangle

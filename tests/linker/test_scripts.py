@@ -5,8 +5,8 @@ import pytest
 
 from objsmith.errors import FormatError, LinkError
 from objsmith.linker.input.scripts.evaluate import Value, evaluate
-from objsmith.linker.input.scripts.parse import parse_defsym, parse_dynamic_list, parse_script, parse_version_script
-from objsmith.linker.input.scripts.versions import check_nodes
+from objsmith.linker.input.scripts.parse import parse_defsym, parse_script
+from objsmith.linker.input.scripts.versions import check_nodes, parse_dynamic_list, parse_version_script
 from support.fuzzing import check_mutations
 from support.machines import X86
 from support.tools import run

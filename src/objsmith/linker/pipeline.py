@@ -39,8 +39,7 @@ from objsmith.linker.sections.flags import unify_flags, with_flags
 from objsmith.linker.sections.merge import cut_pieces, merge, merged_sections, move_symbols
 from objsmith.linker.sections.unwind_records import choose_frames, split_frames
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
-from objsmith.linker.symbols.names import intern_names, match_libraries
-from objsmith.linker.symbols.requests import request_object
+from objsmith.linker.symbols.names import intern_names, match_libraries, request_object
 from objsmith.linker.symbols.resolution import resolve
 from objsmith.linker.symbols.selection import select
 from objsmith.linker.synthetic import notes

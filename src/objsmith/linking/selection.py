@@ -131,8 +131,9 @@ class Selector:
     def holders(self) -> Ints:
         """Return for each name the mention that defines it, or NONE."""
         won, holder = where(self.wins()), np.full(len(self._state), NONE)
-        won = won[self.mentions.role.take(won) & Role.MASK == self.state_of(self.mentions.name.take(won))]
-        won = won[self.times().take(self.mentions.file.take(won)).argsort(kind="stable")]
+        won = won[self.state_of(self.mentions.name.take(won)) >= Role.IMPORT]
+        time = self.times().take(self.mentions.file.take(won)) << Role.SHIFT | self.mentions.role.take(won)
+        won = won[stable_order(time)]
         holder[self.mentions.name.take(won)] = won  # the last one stays
         return holder
 

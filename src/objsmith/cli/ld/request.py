@@ -9,7 +9,6 @@ from objsmith import targets
 from objsmith.cli.ld.arguments import BadOption, address, one_of
 from objsmith.cli.ld.response import read_text
 from objsmith.errors import Diagnostic, UsageError
-from objsmith.linker.input.scripts import parse
 from objsmith.linker.input.scripts.lexer import plain_text
 from objsmith.linker.model.options import Input, LinkOptions, SymbolPattern
 
@@ -175,7 +174,9 @@ class Request:
 
     def define(self, text: str) -> None:
         """Act on --defsym."""
-        self.extend("inputs", [Input("", statement=parse.parse_defsym(text), groups=self._groups)])
+        from objsmith.linker.input.scripts.parse import parse_defsym
+
+        self.extend("inputs", [Input("", statement=parse_defsym(text), groups=self._groups)])
 
     def export(self, glob: str) -> None:
         """Act on --export-dynamic-symbol."""
@@ -185,11 +186,15 @@ class Request:
 
     def read_patterns(self, field: str, script: str) -> None:
         """Add the patterns of a dynamic list to a field."""
-        self.extend(field, parse.parse_dynamic_list(*self._read(script)))
+        from objsmith.linker.input.scripts.versions import parse_dynamic_list
+
+        self.extend(field, parse_dynamic_list(*self._read(script)))
 
     def read_versions(self, script: str) -> None:
         """Add the nodes of a version script."""
-        self.extend("versions", parse.parse_version_script(*self._read(script)))
+        from objsmith.linker.input.scripts.versions import parse_version_script
+
+        self.extend("versions", parse_version_script(*self._read(script)))
 
     def read_retained(self, path: str) -> None:
         """Act on --retain-symbols-file."""

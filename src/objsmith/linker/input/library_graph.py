@@ -8,7 +8,7 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, expand_ranges, owners
 from objsmith.columns.strings import Hashes, StringIndex, Strings, intern
 from objsmith.elf import constants as elf
-from objsmith.frozen import Frozen
+from objsmith.frozen import Frozen, cached_property
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linking.precedence import Role
 
@@ -41,6 +41,13 @@ class LibraryGraph(Frozen):
                 is_loaded[number] = True
                 queue += self.needs[number]
         return is_loaded
+
+    @cached_property
+    def open_names(self) -> list[bytes]:
+        """The names that a library may take from the linker: those that it refers to, `__start_X` and `__stop_X`."""
+        labels = self.index.strings.take(self.name[self.type == elf.STT_NOTYPE]).tolist()
+        bounds = [text for text in labels if text.startswith((b"__start_", b"__stop_"))]
+        return self.index.strings.take(self.name[self.role < Role.IMPORT]).tolist() + bounds
 
 
 @lru_cache(maxsize=16)

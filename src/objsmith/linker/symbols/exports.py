@@ -8,14 +8,14 @@ import os
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import Column, Ints, Mask, distinct, lookup, mask_of, where
+from objsmith.columns.arrays import Column, Ints, Mask, distinct, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.elf.versions import Version
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.contents import read_section_relocations
 from objsmith.linker.input.library_graph import LibraryGraph
-from objsmith.linker.model.options import LinkOptions, SymbolPattern
+from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import UNDEFINED, Batch, Objects
 from objsmith.linker.symbols.names import Matches, Names
@@ -58,18 +58,25 @@ def decide_exports(
     is_defined = resolution.origin <= Origin.BUILTIN
     is_visible = is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
     if options.exclude_libs:
-        is_visible &= ~_is_from_archives(objects, resolution, options.exclude_libs)
+        own, listed = where(resolution.origin <= Origin.COMMON), set(options.exclude_libs)
+        is_excluded = [bool(path and listed & {"ALL", os.path.basename(path)}) for path in objects.files.archive]
+        is_visible[own[np.array(is_excluded, np.bool_)[objects.symbols.file[resolution.symbol[own]]]]] = False
     versions = _define_versions(objects, resolution, options)
     default = len(versions) if options.default_symver else elf.VER_NDX_GLOBAL
     version = np.full(names.count, default, np.uint16)
     if options.versions:
-        _apply_script(names, is_visible, is_defined, version, options)
-    shadowed, shadowing = _apply_symvers(objects, names, resolution, is_visible, version, versions, options)
+        _apply_script(names, where(is_visible if options.undefined_version else is_defined), version, options)
+    shadowed = shadowing = pinned[:0]
+    if len(objects.versioned.symbol):
+        shadowed, shadowing = _apply_symvers(objects, names, resolution, is_visible, version, versions, options)
     is_visible &= version != elf.VER_NDX_LOCAL
 
-    is_listed = _is_listed(names, is_visible, (*options.exported, *(options.dynamic_list or ())))
-    if options.dynamic_list_data:
-        is_listed |= resolution.type == elf.STT_OBJECT
+    is_listed = (resolution.type == elf.STT_OBJECT) & options.dynamic_list_data
+    if patterns := (*options.exported, *(options.dynamic_list or ())):
+        from objsmith.linker.symbols.patterns import match_any
+
+        rows = where(is_visible)
+        is_listed[rows[match_any(names.index.strings.take(rows).tolist(), patterns)]] = True
     is_exported = is_visible.copy()
     is_exported[shadowed] = False
     if options.kind != "shared" and not options.export_dynamic:
@@ -116,10 +123,8 @@ def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -
     pinned = distinct(names.of_symbols(symbols[objects.symbols.binding[symbols] != elf.STB_LOCAL]))
     pinned = pinned[resolution.origin[pinned] <= Origin.BUILTIN]
     flags = lookup(objects.sections.flags, objects.symbols.section[resolution.symbol[pinned]], elf.SHF_WRITE)
-    visibility = resolution.visibility.copy()
-    visibility[pinned[(flags & (elf.SHF_WRITE | elf.SHF_EXECINSTR) != 0) & (visibility[pinned] == elf.STV_DEFAULT)]] = (
-        elf.STV_PROTECTED
-    )
+    own, visibility = pinned[flags & (elf.SHF_WRITE | elf.SHF_EXECINSTR) != 0], resolution.visibility.copy()
+    visibility[own[visibility[own] == elf.STV_DEFAULT]] = elf.STV_PROTECTED
     return replace(resolution, visibility=visibility), pinned
 
 
@@ -135,22 +140,6 @@ def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
     return binds
 
 
-def _is_listed(names: Names, is_visible: Mask, patterns: tuple[SymbolPattern, ...]) -> Mask:
-    if not patterns:
-        return np.zeros(names.count, np.bool_)
-    from objsmith.linker.symbols.patterns import match_any
-
-    rows = where(is_visible)
-    return mask_of(rows[match_any(names.index.strings.take(rows).tolist(), patterns)], names.count)
-
-
-def _is_from_archives(objects: Objects, resolution: Resolution, archives: tuple[str, ...]) -> Mask:
-    excluded = {path for path in set(objects.files.archive) if path and {"ALL", os.path.basename(path)} & {*archives}}
-    is_file_excluded = np.array([path in excluded for path in objects.files.archive], np.bool_)
-    rows = where(resolution.origin <= Origin.COMMON)
-    return mask_of(rows[is_file_excluded[objects.symbols.file[resolution.symbol[rows]]]], len(resolution.origin))
-
-
 def _define_versions(objects: Objects, resolution: Resolution, options: LinkOptions) -> tuple[Version, ...]:
     """List the base version, the script's, and then the one of --default-symver."""
     nodes = {encode_name(node.name): tuple(map(encode_name, node.parents)) for node in options.versions if node.name}
@@ -164,37 +153,27 @@ def _define_versions(objects: Objects, resolution: Resolution, options: LinkOpti
     base = encode_name(options.soname or os.path.basename(options.output))
     listed = [*nodes.items(), *([(base, ())] if options.default_symver else [])]
     if len(listed) >= MAX_VERSIONS:
-        raise LinkError(Diagnostic("", f"{len(listed)} versions pass ELF's limit of {MAX_VERSIONS}", "merge some"))
+        what = f"{len(listed)} versions pass ELF's limit of {MAX_VERSIONS}"
+        raise LinkError(Diagnostic("", what, "merge some", code="limit"))
     others = (Version(number, name, 0, parents) for number, (name, parents) in enumerate(listed, 2))
     return Version(elf.VER_NDX_GLOBAL, base, elf.VER_FLG_BASE), *others
 
 
-def _apply_script(names: Names, is_visible: Mask, is_defined: Mask, version: Column, options: LinkOptions) -> None:
+def _apply_script(names: Names, rows: Ints, version: Column, options: LinkOptions) -> None:
     from objsmith.linker.symbols.patterns import LOCAL, match_versions
 
-    rows = where(is_visible if options.undefined_version else is_defined)
-    texts = names.index.strings.take(rows).tolist()
-    node, unmatched = match_versions(texts, options.versions)
-    named = dict.fromkeys(item.name for item in options.versions if item.name)
-    number_of_name = {name: number for number, name in enumerate(named, 2)}
-    numbers = np.array([number_of_name.get(item.name, 0) for item in options.versions])
-    assigned = where((node >= 0) & (numbers.take(node, mode="clip") != 0))
-    version[rows[assigned]] = numbers[node[assigned]]
+    node, unmatched = match_versions(texts := names.index.strings.take(rows).tolist(), options.versions)
+    if options.versions[0].name:  # one without a name is the only one
+        version[rows[node >= 0]] = 2 + node[node >= 0]
     version[rows[node == LOCAL]] = elf.VER_NDX_LOCAL
     if not options.undefined_version:
-        bases = {text.partition(b"@")[0] for text in texts}
-        hint = "define it, take it out of the script, or pass --undefined-version"
-        if faults := [
-            Diagnostic(
-                pattern.where,
-                f"'{pattern.text}' is to be exported, but is not defined",
-                hint,
-                code="undefined-export",
-                values={"symbol": encode_name(pattern.text)},
-            )
-            for pattern in unmatched
-            if encode_name(pattern.text) not in bases
-        ]:
+        bases, faults = {text.partition(b"@")[0] for text in texts}, []
+        for pattern in unmatched:
+            what, symbol = f"'{pattern.text}' is to be exported, but is not defined", encode_name(pattern.text)
+            hint = "define it, take it out of the script, or pass --undefined-version"
+            if symbol not in bases:
+                faults.append(Diagnostic(pattern.where, what, hint, (), "undefined-export", {"symbol": symbol}))
+        if faults:
             raise LinkError(*faults)
 
 
@@ -208,41 +187,30 @@ def _apply_symvers(
     options: LinkOptions,
 ) -> tuple[Ints, Ints]:
     """Give names the versions that .symver asked for. Return the names that f@V replaces, and each f@V."""
-    versioned, symbols = objects.versioned, objects.symbols
-    if not len(versioned.symbol):
-        return versioned.symbol, versioned.symbol
-    number_of_version = {item.name: item.number for item in versions[1:]}
-    name = names.of_symbols(versioned.symbol)
-    plain = names.find(versioned.base)
-    is_own = resolution.origin[name] <= Origin.ASSIGNED
-    is_winner = _is_same_place(objects, resolution, versioned.symbol, name)
-    rows_of_version: dict[bytes, list[int]] = {}
-    for row in sorted(
-        where(is_own).tolist(), key=lambda row: (versioned.is_default[row], is_winner[row])
-    ):  # the last decides
-        if not versioned.version[row]:
-            version[name[row]] = elf.VER_NDX_GLOBAL | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
-        elif number := number_of_version.get(versioned.version[row]):
-            rows_of_version.setdefault(versioned.version[row], []).append(row)
+    versioned, name = objects.versioned, names.of_symbols(objects.versioned.symbol)
+    own = where(resolution.origin[name] <= Origin.ASSIGNED)
+    # Where several symbols share a name, the last decides: a default version, and of those the one that won.
+    own = own[np.lexsort([resolution.symbol[name[own]] == versioned.symbol[own], versioned.is_default[own]])]
+    number_of_version = {b"": elf.VER_NDX_GLOBAL, **{item.name: item.number for item in versions[1:]}}
+    for row in own.tolist():
+        if number := number_of_version.get(versioned.version[row]):
             version[name[row]] = number | elf.VERSYM_HIDDEN * (not versioned.is_default[row])
         elif options.kind == "shared" and is_visible[name[row]]:
-            base, missing = printable(versioned.base[row]), printable(versioned.version[row])
-            what = f"symbol '{base}' has the undefined version {missing}"
-            file = objects.files.name[symbols.file[versioned.symbol[row]]]
-            raise LinkError(Diagnostic(file, what, "define the version in a version script (--version-script)"))
+            what = printable(
+                b"symbol '%s' has the undefined version %s" % (versioned.base[row], versioned.version[row])
+            )
+            hint = "define the version in a version script (--version-script)"
+            raise LinkError(Diagnostic(objects.file_of(versioned.symbol[row]), what, hint, code="undefined-version"))
     for node in options.versions:  # only a `local:` in f@V's own version V can still hide it
-        if node.local and (own := rows_of_version.get(encode_name(node.name))):
+        if node.name and node.local and len(rows := own[versioned.version[own] == encode_name(node.name)]):
             from objsmith.linker.symbols.patterns import LOCAL, match_versions
 
-            version[name[own][match_versions(versioned.base[own].tolist(), [node])[0] == LOCAL]] = elf.VER_NDX_LOCAL
-    rows = where(is_own & (plain >= 0) & (plain != name))
-    version[plain[rows[version[plain[rows]] == version[name[rows]]]]] = elf.VER_NDX_LOCAL  # f@@V beside another f
-    rows = rows[_is_same_place(objects, resolution, versioned.symbol[rows], plain[rows])]
-    asked = version[plain[rows]]
-    rows = rows[(asked == elf.VER_NDX_GLOBAL) | (asked | elf.VERSYM_HIDDEN == version[name[rows]])]
-    return plain[rows], name[rows]
-
-
-def _is_same_place(objects: Objects, resolution: Resolution, rows: Ints, name: Ints) -> Mask:
-    is_in_object: Mask = resolution.origin[name] <= Origin.COMMON
-    return is_in_object & objects.symbols.coincide(rows, resolution.symbol[name])
+            version[name[rows[match_versions(versioned.base[rows].tolist(), [node])[0] == LOCAL]]] = elf.VER_NDX_LOCAL
+    plain = names.find(versioned.base[own])
+    is_beside = (plain != name[own]) & (lookup(resolution.origin, plain, Origin.UNUSED) <= Origin.COMMON)
+    own, plain, name = own[is_beside], plain[is_beside], name[own[is_beside]]
+    # f yields to an f@@V of its own version, and to an f@V at its own address.
+    version[plain[(version[plain] == version[name]) & (version[name] > elf.VER_NDX_GLOBAL)]] = elf.VER_NDX_LOCAL
+    is_shadowed = (version[plain] == elf.VER_NDX_GLOBAL) | (version[plain] | elf.VERSYM_HIDDEN == version[name])
+    is_shadowed &= objects.symbols.coincide(versioned.symbol[own], resolution.symbol[plain])
+    return plain[is_shadowed], name[is_shadowed]

@@ -1,14 +1,14 @@
 """The symbols that a linker defines when something refers to them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from objsmith.elf import constants as elf
+from objsmith.frozen import Frozen
 from objsmith.linker.model.layout_rules import is_c_identifier
 from objsmith.linker.model.options import LinkOptions
 
 
-class Builtin(NamedTuple):
+class Builtin(Frozen):
     """Where a symbol goes: at one end of an output section, or at one of `Layout.landmarks`."""
 
     section: bytes = b""
@@ -62,8 +62,3 @@ def builtins(section_names: Iterable[bytes], options: LinkOptions, *, is_dynamic
 def is_linker_defined(name: bytes) -> bool:
     """Tell whether some link would define a name."""
     return name.startswith((b"__start_", b"__stop_")) or name in _FIXED
-
-
-def may_be_builtin(name: bytes) -> bool:
-    """Tell whether some link would define a name and could export it."""
-    return is_linker_defined(name) and (name not in _FIXED or _FIXED[name].visibility != elf.STV_HIDDEN)

@@ -8,12 +8,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from objsmith.binary import encode_name
+from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, is_among, mask_of, where
 from objsmith.columns.strings import Hashes, StringIndex, Strings, hash_strings, intern
+from objsmith.elf import constants as elf
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
+from objsmith.linker.input.locate import Located
 from objsmith.linker.model.tables import UNDEFINED, Objects, Versioned
+from objsmith.linker.symbols.linker_defined import is_linker_defined
+from objsmith.linking.disk.input_files import Source
 from objsmith.linking.precedence import Role
 
 
@@ -69,6 +73,28 @@ class Matches(Table):
         offered = np.append(self.name[is_used & (graph.role[self.symbol] >= Role.IMPORT)], exported)
         is_met = mask_of(self.symbol[mask_of(offered, self.name_count)[self.name]], len(graph.name))
         return where(is_used & (self.role == Role.LIBRARY_REFERENCE) & ~is_met[self.symbol])
+
+
+def request_object(located: Located, machine: int) -> tuple[Source, ...]:
+    """Make an object that refers to the names in options and scripts, so that they are numbered like any other."""
+    options, graph = located.options, located.graph
+    # A reference to a wrapped name means its wrapper, and one to __real_NAME the name itself.
+    mentioned = [prefix + name for name in options.wrapped for prefix in ("", "__wrap_", "__real_")]
+    for assignment in options.assignments:
+        mentioned += [*[assignment.name] * (not assignment.is_provided), *assignment.value.symbols()]
+    if options.kind != "shared":  # a library may take from a program what the linker or a script defines
+        provided = {encode_name(assignment.name) for assignment in options.assignments}
+        mentioned += [decode_name(text) for text in graph.open_names if text in provided or is_linker_defined(text)]
+    bindings = dict.fromkeys([*mentioned, *options.undefined], elf.STB_WEAK)
+    for name in (*options.required, *options.undefined * (options.kind == "relocatable")):
+        bindings[f"__real_{name}" if name in options.wrapped else name] = elf.STB_GLOBAL
+    if not bindings:
+        return ()
+    from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, SymbolTable
+
+    info = np.array([0, *bindings.values()]) << 4
+    symbols = SymbolTable(Strings.of([b"", *map(encode_name, bindings)]), info, *np.zeros((4, len(info)), np.int64))
+    return (Source.in_memory("<command line>", ObjectFile(machine, [NULL_SECTION], symbols).to_bytes()),)
 
 
 def intern_names(objects: Objects, wrapping: dict[str, str]) -> Names:

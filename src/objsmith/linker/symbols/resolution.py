@@ -32,9 +32,6 @@ class Origin(Codes):
     UNUSED = 7  # only files that are not linked have it
 
 
-_STRICTER_VISIBILITY = (elf.STV_PROTECTED, elf.STV_HIDDEN, elf.STV_INTERNAL)
-
-
 class Resolution(Table):
     """What each name resolves to. Its winning symbol represents it; without a definition, its first reference does."""
 
@@ -48,7 +45,7 @@ class Resolution(Table):
     library_row: Ints
     duplicates: Ints  # strong definitions that lost
     commons: Ints  # all common symbols of selected files, winners or not
-    least_common_size: Ints  # by name, if there are any: the size of the libraries' variable that one would replace
+    least_common_size: Ints  # by name, if there are any: the size that the libraries' variables have
     builtins: dict[int, Builtin]
     assignments: list[tuple[int, Assignment]]  # those in force, in order, each with its name
     aliases: dict[int, int]  # for a name that is assigned another, the one at the end of the chain
@@ -69,22 +66,20 @@ def resolve(
     used = where(selection.is_selected.take(symbols.file.take(names.symbol)))
     row, name = names.symbol[used], names.of_global[used]
     section, binding = symbols.section.take(row), symbols.binding.take(row)
-    is_common, is_dropped = (section == COMMON) | (section == LARGE_COMMON), ~lookup(is_kept, section, True)
-    is_defined = (section != UNDEFINED) & (section != NO_CONTENT) & ~is_dropped
-    is_winner = is_defined & (selection.definer.take(name) == row)
+    is_common = (section == COMMON) | (section == LARGE_COMMON)
+    is_defined = (section != UNDEFINED) & (section != NO_CONTENT) & lookup(is_kept, section, True)
     origin, symbol = np.full(names.count, Origin.UNUSED, np.int8), np.zeros(names.count, np.int64)
-    winners = where(is_winner)
+    winners = where(is_defined & (selection.definer.take(name) == row))
     origin[name[winners]], symbol[name[winners]] = is_common[winners] * Origin.COMMON, row[winners]
     others = where(origin.take(name) == Origin.UNUSED)[::-1]  # backwards, so that a name's first symbol stays
     origin[name[others]], symbol[name[others]] = Origin.UNDEFINED, row[others]
+    strong = others[(binding[others] != elf.STB_WEAK) | (section[others] != UNDEFINED)]
     definition = np.arange(len(symbols.file))
     definition[row] = winner = symbol[name]
 
-    visibility = np.zeros(names.count, np.uint8)
-    asked = symbols.other[row] & 3
+    visibility, asked = np.zeros(names.count, np.uint8), symbols.other.take(row) & 3
     restricted = where(asked)
-    for level in _STRICTER_VISIBILITY if len(restricted) else ():
-        visibility[name[restricted[asked[restricted] == level]]] = level
+    np.minimum.at(visibility.view(np.int8), name[restricted], asked[restricted].view(np.int8) - 4)  # 1 is the strictest
     losers = where(is_defined & ~is_common & (binding != elf.STB_WEAK) & (winner != row))
     is_unique = (binding[losers] == elf.STB_GNU_UNIQUE) & (symbols.binding[winner[losers]] == elf.STB_GNU_UNIQUE)
     resolution = Resolution(
@@ -93,44 +88,36 @@ def resolve(
         origin=origin,
         type=lookup(symbols.type, symbol, 0),
         binding=lookup(symbols.binding, symbol, 0),
-        visibility=visibility,
+        visibility=visibility & 3,
         library=np.full(names.count, NONE, np.int32),
         library_row=np.zeros(names.count, np.int32),
         duplicates=row[losers[~is_unique & ~symbols.coincide(row[losers], winner[losers])]],
         commons=row[is_common],
-        least_common_size=_library_sizes(names, selection, graph, matches, name[is_common]),
+        least_common_size=np.zeros(names.count if is_common.any() else 0, np.int64),
         builtins={},
         assignments=[],
         aliases={},
         bound={},
     )
-    resolution.binding[name[others[(binding[others] != elf.STB_WEAK) | (section[others] != UNDEFINED)]]] = (
-        elf.STB_GLOBAL
-    )
+    resolution.binding[name[strong]] = elf.STB_GLOBAL
     if not options.gnu_unique:
         resolution.binding[resolution.binding == elf.STB_GNU_UNIQUE] = elf.STB_WEAK
-    _assign(resolution, names, selection)
-    if options.kind != "relocatable":
-        _add_builtins(resolution, objects, names, is_kept, options, bool(selection.needed))
-        _bind(resolution, names, options)
-        _import(resolution, objects, names, selection.imported, graph)
+    if selection.assignments:
+        _assign(resolution, names, selection)
+    if options.kind == "relocatable":
+        return resolution
+
+    stem, is_dynamic = objects.sections.stem, bool(selection.needed) or options.kind != "program"
+    stems = [objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()]
+    _add_builtins(resolution, names, builtins(stems, options, is_dynamic=is_dynamic))
+    _import(resolution, names, selection.imported, graph, options)
+    if len(resolution.commons):
+        _size_commons(resolution, objects, names, selection, graph, matches)
     return resolution
 
 
-def _library_sizes(names: Names, selection: Selection, graph: LibraryGraph, matches: Matches, commons: Ints) -> Ints:
-    size = np.zeros(names.count * bool(len(commons)), np.int64)
-    rows = where(is_among(matches.name, commons) & selection.is_loaded[matches.library]) if len(commons) else commons
-    rows = rows[graph.type[matches.symbol[rows]] == elf.STT_OBJECT]
-    np.maximum.at(size, matches.name[rows], graph.size[matches.symbol[rows]])
-    return size
-
-
-def _define(resolution: Resolution, name: int, origin: int, visibility: int, symbol_type: int) -> None:
-    resolution.origin[name], resolution.type[name], resolution.binding[name] = (
-        origin,
-        symbol_type,
-        elf.STB_GLOBAL,
-    )
+def _define(resolution: Resolution, name: int, origin: int, visibility: int, kind: int) -> None:
+    resolution.origin[name], resolution.type[name], resolution.binding[name] = origin, kind, elf.STB_GLOBAL
     if resolution.visibility[name] in (elf.STV_DEFAULT, elf.STV_PROTECTED) and visibility != elf.STV_DEFAULT:
         resolution.visibility[name] = visibility
 
@@ -140,11 +127,9 @@ def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
 
     def settled(part: Expression) -> Expression:
         if part.operator == "DEFINED":
-            (name,) = names.find([part.name])
-            is_defined = name != NONE and (
-                resolution.origin[name] < Origin.UNDEFINED or selection.imported[name] != NONE
-            )
-            return Expression("number", number=int(is_defined))
+            name = names.among([part.name])
+            is_defined = (resolution.origin[name] < Origin.UNDEFINED) | (selection.imported[name] != NONE)
+            return Expression("number", number=int(is_defined.any()))
         is_chosen = part.operator == "?" and part.operands[0].operator == "number"
         return part.operands[1 if part.operands[0].number else 2] if is_chosen else part
 
@@ -154,12 +139,9 @@ def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
         if resolution.origin[name] >= Origin.UNDEFINED or (value.operator, value.name) != ("symbol", assignment.name):
             resolution.assignments.append((name, replace(assignment, value=value)))
             _define(resolution, name, Origin.ASSIGNED, elf.STV_HIDDEN * assignment.is_hidden, elf.STT_NOTYPE)
-    texts = {
-        name: item.value.name for name, item in dict(resolution.assignments).items() if item.value.operator == "symbol"
-    }
-    source_of = {
-        name: source for name, source in zip(texts, names.find(texts.values()).tolist(), strict=True) if source != NONE
-    }
+    last = dict(resolution.assignments)
+    texts = {name: item.value.name for name, item in last.items() if item.value.operator == "symbol"}
+    source_of = dict(zip(texts, names.find(texts.values()).tolist(), strict=True))
     for name in list(source_of):
         chain = []
         while name in source_of:  # each link is followed once, so a cycle ends too
@@ -170,43 +152,36 @@ def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
         resolution.type[chain] = resolution.type[root]
 
 
-def _add_builtins(
-    resolution: Resolution,
-    objects: Objects,
-    names: Names,
-    is_kept: Mask,
-    options: LinkOptions,
-    has_libraries: bool,
-) -> None:
-    stem = objects.sections.stem
-    stems = [objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()]
-    table = builtins(stems, options, is_dynamic=has_libraries or options.kind != "program")
+def _add_builtins(resolution: Resolution, names: Names, table: dict[bytes, Builtin]) -> None:
     for name, builtin in zip(names.find(table).tolist(), table.values(), strict=True):
         if name != NONE and resolution.origin[name] == Origin.UNDEFINED:
             resolution.builtins[name] = builtin
             _define(resolution, name, Origin.BUILTIN, builtin.visibility, builtin.type)
 
 
-def _bind(resolution: Resolution, names: Names, options: LinkOptions) -> None:
+def _import(resolution: Resolution, names: Names, imported: Ints, graph: LibraryGraph, options: LinkOptions) -> None:
     if options.binder:
-        open_names = where((resolution.origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
-        texts, types = names.index.strings.take(open_names).tolist(), resolution.type[open_names].tolist()
-        for name, found in zip(open_names.tolist(), map(options.binder, texts, types), strict=True):
-            if found is not None:
-                resolution.origin[name], resolution.bound[name] = Origin.BOUND, found
+        rows = where((resolution.origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
+        texts, types = names.index.strings.take(rows).tolist(), resolution.type[rows].tolist()
+        for name, address in zip(rows.tolist(), map(options.binder, texts, types), strict=True):
+            if address is not None:
+                resolution.origin[name], resolution.bound[name] = Origin.BOUND, address
+    rows = where((imported != NONE) & (resolution.origin == Origin.UNDEFINED))
+    symbol, resolution.origin[rows] = imported[rows], Origin.LIBRARY
+    resolution.library[rows], resolution.library_row[rows] = graph.library[symbol], graph.row[symbol]
+    resolution.type[rows] = np.where(graph.type[symbol] == elf.STT_GNU_IFUNC, elf.STT_FUNC, graph.type[symbol])
 
 
-def _import(resolution: Resolution, objects: Objects, names: Names, imported: Ints, graph: LibraryGraph) -> None:
-    name = where((imported != NONE) & (resolution.origin == Origin.UNDEFINED))
-    symbol = imported[name]
-    resolution.origin[name] = Origin.LIBRARY
-    resolution.library[name], resolution.library_row[name] = graph.library[symbol], graph.row[symbol]
-    resolution.type[name] = np.where(graph.type[symbol] == elf.STT_GNU_IFUNC, elf.STT_FUNC, graph.type[symbol])
-    for row in resolution.commons[resolution.origin[names.of_symbols(resolution.commons)] == Origin.LIBRARY].tolist():
-        symbol, size = imported[own := int(names.of_symbols(row))], objects.symbols.size[row]
-        if 0 < graph.size[symbol] < size:
-            library, hint = graph.libraries[graph.library[symbol]].name, "declare it with one size, or rename one"
-            what = f"common {printable(names.text(own))} has {size} bytes, but only {graph.size[symbol]} in {library}"
-            raise LinkError(
-                Diagnostic(objects.file_of(row), what, hint, (), "common-size", {"symbol": names.text(own)})
-            )
+def _size_commons(
+    resolution: Resolution, objects: Objects, names: Names, selection: Selection, graph: LibraryGraph, matches: Matches
+) -> None:
+    """A common symbol grows to the size of a library's variable. If it yields to one, that must be large enough."""
+    name, is_variable = names.of_symbols(resolution.commons), graph.type[matches.symbol] == elf.STT_OBJECT
+    rows = where(is_among(matches.name, name) & selection.is_loaded[matches.library] & is_variable)
+    np.maximum.at(resolution.least_common_size, matches.name[rows], graph.size[matches.symbol[rows]])
+    size, theirs = objects.symbols.size[resolution.commons], lookup(graph.size, selection.imported[name], 0)
+    for item in where((resolution.origin[name] == Origin.LIBRARY) & (theirs > 0) & (theirs < size)):
+        text, library = names.text(name[item]), graph.libraries[resolution.library[name[item]]].name
+        what = f"common symbol {printable(text)} has {size[item]} bytes, but only {theirs[item]} in {library}"
+        file, hint = objects.file_of(resolution.commons[item]), "declare it with one size, or rename one of the two"
+        raise LinkError(Diagnostic(file, what, hint, (), "common-size", {"symbol": text}))

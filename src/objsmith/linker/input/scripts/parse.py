@@ -6,33 +6,23 @@ from functools import lru_cache
 from objsmith.binary import decode_path, encode_name
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import replace
-from objsmith.linker.input.scripts.lexer import PATH, SYMBOL, Lexer, plain_text
-from objsmith.linker.model.options import Assignment, Expression, Input, SymbolPattern, VersionNode
+from objsmith.linker.input.scripts.lexer import PATH, SYMBOL, Lexer
+from objsmith.linker.model.options import Assignment, Expression, Input, VersionNode
 
 # Expressions and versions are imported where they are met: the C library's scripts have neither.
 
-_OTHER_LINKER = "or link with GNU ld or lld"
-_PLACE_SECTIONS = f"place sections with --section-start, -Ttext or --image-base, {_OTHER_LINKER}"
+_PLACE_SECTIONS = "place sections with --section-start, -Ttext or --image-base, or link with GNU ld or lld"
+_REMOVE = "remove it, or link with GNU ld or lld"
 _WAY_OUT_OF_COMMAND = {
-    "ASSERT": f"remove it, {_OTHER_LINKER}",
+    **dict.fromkeys(("INSERT", "MEMORY", "OVERWRITE_SECTIONS", "PHDRS", "REGION_ALIAS", "SECTIONS"), _PLACE_SECTIONS),
+    **dict.fromkeys(("ASSERT", "LD_FEATURE", "NOCROSSREFS", "NOCROSSREFS_TO"), _REMOVE),
+    **dict.fromkeys(("FORCE_GROUP_ALLOCATION", "INHIBIT_COMMON_ALLOCATION"), _REMOVE),
     "FORCE_COMMON_ALLOCATION": "pass -d instead",
-    "FORCE_GROUP_ALLOCATION": f"remove it, {_OTHER_LINKER}",
-    "INHIBIT_COMMON_ALLOCATION": f"remove it, {_OTHER_LINKER}",
-    "INSERT": _PLACE_SECTIONS,
-    "LD_FEATURE": f"remove it, {_OTHER_LINKER}",
-    "MEMORY": _PLACE_SECTIONS,
-    "NOCROSSREFS": f"remove it, {_OTHER_LINKER}",
-    "NOCROSSREFS_TO": f"remove it, {_OTHER_LINKER}",
     "OUTPUT": "pass -o FILE instead",
-    "OVERWRITE_SECTIONS": _PLACE_SECTIONS,
-    "PHDRS": _PLACE_SECTIONS,
-    "REGION_ALIAS": _PLACE_SECTIONS,
-    "SECTIONS": _PLACE_SECTIONS,
     "STARTUP": "name the file first on the command line",
 }
 _FORMAT_OF_ARCHITECTURE = {"i386:x86-64": "elf64-x86-64", "aarch64": "elf64-littleaarch64"}
-_ASSIGNING = (b"=", b"+=", b"-=", b"*=", b"/=", b"<<=", b">>=", b"&=", b"|=", b"^=")
-_WRAPPERS = ("HIDDEN", "PROVIDE", "PROVIDE_HIDDEN")
+_ASSIGNING = ("=", "+=", "-=", "*=", "/=", "<<=", ">>=", "&=", "|=", "^=")
 
 
 class Script:
@@ -49,40 +39,12 @@ class Script:
 @lru_cache(maxsize=4)  # libc.so and libgcc_s.so are scripts, and each link names them several times
 def parse_script(data: bytes, name: str) -> Script:
     """Parse a file that is no object, archive or library, and so can only be a script."""
-    lexer, script, is_first = Lexer(plain_text(data, name), name), Script(), True
+    lexer, script, is_first = Lexer(data, name), Script(), True
     while not lexer.is_at_end:
-        if not lexer.accept(b";"):
+        if not lexer.accept(";"):
             _command(lexer, script, is_first)
             is_first = False
     return script
-
-
-def parse_version_script(data: bytes, name: str) -> tuple[VersionNode, ...]:
-    """Parse the file of --version-script. `versions.check_nodes` checks all of a link's nodes together."""
-    from objsmith.linker.input.scripts.versions import parse_nodes
-
-    lexer = Lexer(plain_text(data, name), name)
-    nodes = parse_nodes(lexer)
-    if not lexer.is_at_end or not nodes:
-        raise lexer.unexpected("a version", "a version script reads { global: name; local: *; };")
-    return tuple(nodes)
-
-
-def parse_dynamic_list(data: bytes, name: str) -> tuple[SymbolPattern, ...]:
-    """Parse the file of --dynamic-list or --export-dynamic-symbol-list."""
-    from objsmith.linker.input.scripts.versions import parse_block
-
-    lexer = Lexer(plain_text(data, name), name)
-    patterns = []
-    while True:
-        exported, local = parse_block(lexer)
-        if local:
-            what = "a dynamic list cannot make symbols local"
-            raise FormatError(Diagnostic(local[0].where, what, "use --version-script"))
-        patterns += exported
-        lexer.expect(b";")
-        if lexer.is_at_end:
-            return tuple(patterns)
 
 
 def parse_defsym(text: str) -> Assignment:
@@ -104,7 +66,7 @@ def _assignment(lexer: Lexer, name: str, where: str) -> Assignment:
     if token is None:
         raise lexer.unexpected("'='")
     value = parse_expression(lexer)
-    if operator := token[:-1].decode():
+    if operator := token[:-1]:
         value = Expression(operator, (Expression("symbol", name=name), value))
     return Assignment(name, value, where)
 
@@ -116,7 +78,7 @@ def _as_path(word: str) -> str:
 
 def _command(lexer: Lexer, script: Script, is_first: bool) -> None:
     where = lexer.where()
-    word = lexer.optional_word(SYMBOL)
+    word = lexer.word(SYMBOL)
     if word in ("INPUT", "GROUP"):
         script.inputs += _input_list(lexer, (len(script.inputs),) if word == "GROUP" else ())
     elif word == "INCLUDE":
@@ -132,21 +94,20 @@ def _command(lexer: Lexer, script: Script, is_first: bool) -> None:
         (script.entry,) = _arguments(lexer, "a symbol", most=1)
     elif word == "EXTERN":
         script.inputs += [Input("", statement=name) for name in _arguments(lexer, "a symbol")]
-    elif word == "VERSION" and lexer.accept(b"{"):
+    elif word == "VERSION" and lexer.accept("{"):
         from objsmith.linker.input.scripts.versions import parse_nodes
 
         script.versions += parse_nodes(lexer)
-        lexer.expect(b"}")
-    elif word in _WRAPPERS and lexer.accept(b"("):
+        lexer.expect("}")
+    elif word in ("HIDDEN", "PROVIDE", "PROVIDE_HIDDEN") and lexer.accept("("):
         plain = _assignment(lexer, lexer.word(SYMBOL, "a symbol"), where)
-        lexer.expect(b")")
-        script.inputs.append(
-            Input("", statement=replace(plain, is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word))
-        )
+        wrapped = replace(plain, is_provided="PROVIDE" in word, is_hidden="HIDDEN" in word)
+        script.inputs.append(Input("", statement=wrapped))
+        lexer.expect(")")
     elif word and lexer.sees(_ASSIGNING):
         script.inputs.append(Input("", statement=_assignment(lexer, word, where)))
-        if not lexer.accept(b","):
-            lexer.expect(b";")
+        if not lexer.accept(","):
+            lexer.expect(";")
     else:
         raise _unknown(lexer, word, where, is_first)
 
@@ -155,7 +116,7 @@ def _unknown(lexer: Lexer, word: str, where: str, is_first: bool) -> FormatError
     if word in _WAY_OUT_OF_COMMAND:
         what = f"{word} is not supported in linker scripts"
         return FormatError(Diagnostic(where, what, _WAY_OUT_OF_COMMAND[word]))
-    if lexer.sees(b"{"):
+    if lexer.sees("{"):
         what = "this looks like a version script or dynamic list, not a linker script"
         return FormatError(Diagnostic(where, what, "pass it with --version-script or --dynamic-list"))
     fault = f"unknown command '{word[:60]}'" if word else lexer.unexpected("a command").diagnostics[0].what
@@ -166,27 +127,24 @@ def _unknown(lexer: Lexer, word: str, where: str, is_first: bool) -> FormatError
 
 
 def _arguments(lexer: Lexer, wanted: str, most: int | None = None) -> list[str]:
-    lexer.expect(b"(")
+    lexer.expect("(")
     words = [lexer.word(PATH, wanted)]
-    while len(words) != most and not lexer.sees(b")"):
-        lexer.accept(b",")
+    while len(words) != most and not lexer.sees(")"):
+        lexer.accept(",")
         words.append(lexer.word(PATH, f"{wanted} or ')'"))
-    lexer.expect(b")")
+    lexer.expect(")")
     return words
 
 
 def _input_list(lexer: Lexer, groups: tuple[int, ...]) -> Iterator[Input]:
-    lexer.expect(b"(")
+    lexer.expect("(")
     depth = 1
     while depth:
-        if lexer.accept(b")"):
-            depth -= 1
-        elif not lexer.accept(b","):
-            is_quoted = lexer.sees(b'"')
-            word = lexer.word(PATH, "a file name or ')'")
-            if word == "AS_NEEDED" and lexer.accept(b"("):
-                depth += 1
-                continue
+        is_quoted = lexer.sees('"')
+        if mark := next(filter(lexer.accept, "),"), None):
+            depth -= mark == ")"
+        elif (word := lexer.word(PATH, "a file name or ')'")) == "AS_NEEDED" and lexer.accept("("):
+            depth += 1
+        else:
             is_library = word.startswith("-l") and not is_quoted
-            name = _as_path(word[2:] if is_library else word)
-            yield Input(name=name, is_library=is_library, as_needed=depth > 1, groups=groups)
+            yield Input(_as_path(word[2:] if is_library else word), is_library, as_needed=depth > 1, groups=groups)
