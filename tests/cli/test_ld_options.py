@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import objsmith
 from objsmith import AARCH64, X86_64
 from objsmith.cli.ld.manual import help_text, option_list
 from objsmith.cli.ld.table import OPTIONS_OF_TOPIC
@@ -137,7 +138,7 @@ def test_options_that_read_scripts(tmp_path):
 def test_just_symbols():
     run(X86.tool("as"), "-o", "a.o", input=".globl _start; local: nop; _start: ret\n")
     run(X86.tool("ld"), "a.o", "-Ttext=0x5000", "-o", "base")
-    values = {item.name: item.value.number for item in parse("-R base").assignments}
+    values = {item.name: item.value for item in objsmith.read(parse("-R base").inputs[0].data).symbols}
     assert values["_start"] == 0x5001 and "local" not in values
     run(X86.tool("ld"), "a.o", "-shared", "-o", "a.so")
     with pytest.raises(UsageError, match="needs fixed addresses"):

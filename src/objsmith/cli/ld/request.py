@@ -170,7 +170,7 @@ class Request:
         from objsmith.cli.ld.just_symbols import absolute_symbols
 
         self.files_read.append(path)
-        self.extend("assignments", absolute_symbols(path))
+        self.extend("inputs", [Input(path, data=absolute_symbols(path))])
 
     def define(self, text: str) -> None:
         """Act on --defsym."""

@@ -20,7 +20,7 @@ from objsmith.linker.model.options import Assignment, Expression, Input, LinkOpt
 from objsmith.linking.disk.input_files import Source
 
 # How a linker script starts: with a comment, a command or an assignment.
-_SCRIPT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(/\*|#|[A-Z_]+\s*[({]|INCLUDE\s|[\w.$]+\s*=|$)")
+_SCRIPT_START = rb"(\xef\xbb\xbf)?\s*(/\*|#|[A-Z_]+\s*[({]|INCLUDE\s|[\w.$]+\s*=|$)"
 MAX_SCRIPT_DEPTH = 32
 MAX_SCRIPT_USES = 10_000
 
@@ -59,23 +59,19 @@ def locate(options: LinkOptions) -> Located:
     finder = _Finder(options)
     for item in options.inputs:
         finder.add(item, ())
-    if finder.options.versions:
+    if finder.versions:
         from objsmith.linker.input.scripts.versions import check_nodes
 
-        check_nodes(finder.options.versions, "the version script")
+        check_nodes(tuple(finder.versions), "the version script")
     libraries = [use.library for use in finder.libraries.values()]
     if options.needs_dependencies:
         finder.add_dependencies(libraries)
     if options.check_library:
         for library in libraries:
             options.check_library(library)
+    options = replace(options, target=finder.target, entry=finder.entry, versions=tuple(finder.versions))
     return Located(
-        options=replace(
-            finder.options,
-            target=finder.target,
-            undefined=tuple(finder.undefined),
-            assignments=tuple(finder.assignments),
-        ),
+        options=replace(options, undefined=tuple(finder.undefined), assignments=tuple(finder.assignments)),
         sources=tuple(finder.sources),
         libraries=tuple(finder.libraries.values()),
         operands=(*finder.operands, Operand(range(len(finder.sources), len(finder.sources) + 1), False, ())),
@@ -90,7 +86,8 @@ class _Finder:
         self.path = SearchPath(options, self.target)
         self.sources: list[Source] = []
         self.libraries: dict[bytes, LibraryUse] = {}
-        self.undefined, self.assignments = list(options.undefined), list(options.assignments)
+        self.entry, self.versions, self.undefined = options.entry, list(options.versions), list(options.undefined)
+        self.assignments: list[Assignment] = []
         self.operands: list[Operand] = []
         self._sources_of_archive: dict[object, range] = {}  # one that is searched several times is read once
         self._run_of_objects: Operand | None = None
@@ -117,12 +114,6 @@ class _Finder:
         if fault := known_other_kind(source.name, source.head):
             raise FormatError(fault)
         if not source.head.startswith(elf.MAGIC):
-            if item.data is not None and not _SCRIPT_START.match(item.data):
-                what = "these bytes are no object file, archive or library"
-                hint = (
-                    "put machine code into an ObjectWriter, with obj.function(name, code); for LLVM IR, use emit_object"
-                )
-                raise FormatError(Diagnostic(source.name, what, hint, code="not-an-object"))
             return self._add_script(source, item, scripts)
         if kind_of(source.head)[0] == elf.ET_DYN:
             return self._add_library(read_library(source), item)
@@ -156,14 +147,13 @@ class _Finder:
         if isinstance(statement, str):
             self.undefined.append(statement)
         else:
-            statement = replace(statement, value=statement.value.rewritten(self._wrapped))
-            self.assignments.append(statement)
+            self.assignments.append(statement := replace(statement, value=statement.value.rewritten(self._wrapped)))
         if isinstance(statement, Assignment) or not item.is_main_script:
             self.operands.append(Operand(statement, False, item.groups))
 
     def _wrapped(self, part: Expression) -> Expression:
-        is_symbol = part.operator in ("symbol", "DEFINED")
-        return replace(part, name=self._wrapping.get(part.name, part.name)) if is_symbol else part
+        is_wrapped = part.operator in ("symbol", "DEFINED") and part.name in self._wrapping
+        return replace(part, name=self._wrapping[part.name]) if is_wrapped else part
 
     def _add_archive(self, source: Source, item: Input) -> None:
         sources = None if item.whole_archive else self._sources_of_archive.get(source.identity)
@@ -177,9 +167,8 @@ class _Finder:
     def _add_library(self, library: SharedLibrary, item: Input) -> None:
         if item.is_static or self.options.kind == "relocatable":
             what = f"a shared library cannot go into a {'static' if item.is_static else 'relocatable'} link"
-            raise LinkError(
-                Diagnostic(library.name, what, "use its static archive instead", code="library-not-allowed")
-            )
+            hint = "use its static archive instead"
+            raise LinkError(Diagnostic(library.name, what, hint, code="library-not-allowed"))
         if fault := wrong_machine(library.name, library.machine, self.target):
             raise LinkError(fault)
         path = os.path.basename(library.name) if item.is_library or item.by_file_name else library.name
@@ -191,27 +180,28 @@ class _Finder:
         from objsmith.linker.input.scripts.parse import parse_script
 
         self._script_uses += 1
-        if source.identity and source.identity in [script.identity for script in scripts]:
-            cycle = " -> ".join(script.name for script in (*scripts, source))
-            raise LinkError(Diagnostic(source.name, f"the script includes itself: {cycle}", "remove the cycle"))
-        if len(scripts) >= MAX_SCRIPT_DEPTH or self._script_uses > MAX_SCRIPT_USES:
-            what = f"scripts nest deeper than {MAX_SCRIPT_DEPTH} or are used more than {MAX_SCRIPT_USES} times"
-            raise LinkError(Diagnostic(source.name, what, "name the files directly"))
+        if item.data is not None and not re.match(_SCRIPT_START, item.data):
+            what = "these bytes are no object file, archive or library"
+            hint = "put machine code into an ObjectWriter, with obj.function(name, code); for LLVM IR, use emit_object"
+            raise FormatError(Diagnostic(source.name, what, hint, code="not-an-object"))
         if source.size > MAX_SCRIPT_BYTES:
             what = f"not an object, archive or library, and too large for a linker script ({source.size} bytes)"
-            raise FormatError(Diagnostic(source.name, what, "check the path"))
-        script, linking, options = parse_script(source.read(), source.name), self.target.linking, self.options
+            raise FormatError(Diagnostic(source.name, what, "check the path", code="not-an-object"))
+        if source.identity and source.identity in [script.identity for script in scripts]:
+            what = f"the script includes itself: {' -> '.join(script.name for script in (*scripts, source))}"
+            raise LinkError(Diagnostic(source.name, what, "remove the cycle", code="script-cycle"))
+        if len(scripts) >= MAX_SCRIPT_DEPTH or self._script_uses > MAX_SCRIPT_USES:
+            what = f"scripts nest deeper than {MAX_SCRIPT_DEPTH} or are used more than {MAX_SCRIPT_USES} times"
+            raise LinkError(Diagnostic(source.name, what, "name the files directly", code="limit"))
+        script, linking = parse_script(source.read(), source.name), self.target.linking
         if linking and script.output_format not in (None, linking.format_name):
             what = f"OUTPUT_FORMAT is {script.output_format}, but the link is for {linking.format_name}"
-            raise LinkError(Diagnostic(source.name, what, f"use the script or library for {self.target.name}"))
-        self.path.add(script.search_dirs if options.script_library_paths else ())
-        self.options = replace(
-            options, entry=options.entry or script.entry, versions=(*options.versions, *script.versions)
-        )
+            hint = f"use the script or library for {self.target.name}"
+            raise LinkError(Diagnostic(source.name, what, hint, code="wrong-format"))
+        self.path.add(script.search_dirs if self.options.script_library_paths else ())
+        self.entry, self.versions = self.entry or script.entry, self.versions + script.versions
         first_group = self._script_uses << 32  # numbers that neither the command line nor another script has
         for named in script.inputs:
+            inner = replace(item, name=named.name, data=None, is_library=named.is_library, statement=named.statement)
             groups = (*item.groups, *(first_group + number for number in named.groups))
-            inner = replace(
-                item, name=named.name, data=None, is_library=named.is_library, groups=groups, statement=named.statement
-            )
-            self.add(replace(inner, as_needed=named.as_needed or item.as_needed), (*scripts, source))
+            self.add(replace(inner, as_needed=named.as_needed or item.as_needed, groups=groups), (*scripts, source))

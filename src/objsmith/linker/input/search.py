@@ -55,15 +55,14 @@ class SearchPath:
         options, origin = self._options, os.path.dirname(user.name) or "."
         rpath = [options.sysroot + path for paths in options.rpath for path in paths.split(":") if path]
         own = [path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for path in user.runpath]
-        configured = _configured_folders(options.sysroot) if options.configured_library_paths else ()
+        root, is_configured = options.sysroot.rstrip("/"), options.configured_library_paths
+        configured = _configured_folders(root, f"{root}/etc/ld.so.conf", set()) if is_configured else ()
         folders = chain(options.rpath_link, rpath, own, [origin], self._given, configured, self._defaults)
         return self._first_usable(os.path.join(folder, name) for folder in folders)
 
     def _rooted(self, path: str) -> str:
-        for mark in ("=", "$SYSROOT"):
-            if path.startswith(mark):
-                return self._options.sysroot + path.removeprefix(mark)
-        return path
+        mark = "=" if path.startswith("=") else "$SYSROOT"
+        return self._options.sysroot + path.removeprefix(mark) if path.startswith(mark) else path
 
     def _script_paths(self, path: str, script: Source, folders: list[str]) -> Iterable[str]:
         """An absolute path in a script that lies in the sysroot starts from there."""
@@ -91,23 +90,15 @@ def default_folders(target: Target, sysroot: str) -> list[str]:
     return [sysroot.rstrip("/") + folder for folder in (*folders, f"/usr/{triple}/lib")]
 
 
-def _configured_folders(sysroot: str) -> Iterator[str]:
+def _configured_folders(root: str, path: str, seen: set[str]) -> Iterator[str]:
     """Yield the folders that /etc/ld.so.conf has the dynamic linker search, following its `include` lines."""
     from glob import escape, glob
 
-    root, seen = sysroot.rstrip("/"), set()
-
-    def read(path: str) -> Iterator[str]:
-        if not (os.path.isfile(path) and os.access(path, os.R_OK)) or os.path.realpath(path) in seen:
-            return
+    if os.path.isfile(path) and os.access(path, os.R_OK) and os.path.realpath(path) not in seen:
         seen.add(os.path.realpath(path))
         for line in os.fsdecode(read_bytes(path)).splitlines():
-            text = line.partition("#")[0].strip()
-            if text.startswith("/"):
+            if (text := line.partition("#")[0].strip()).startswith("/"):
                 yield root + text
-            elif text.startswith("include"):
-                for pattern in text.split()[1:]:
-                    folder = root if pattern.startswith("/") else os.path.dirname(path) + "/"
-                    yield from chain.from_iterable(map(read, sorted(glob(escape(folder) + pattern))))
-
-    yield from read(f"{root}/etc/ld.so.conf")
+            for pattern in text.split()[1:] if text.startswith("include") else ():
+                for other in sorted(glob(escape(root if pattern[0] == "/" else os.path.dirname(path) + "/") + pattern)):
+                    yield from _configured_folders(root, other, seen)

@@ -45,7 +45,7 @@ def evaluate_assignments(
         row, origin = int(resolution.symbol[name]), resolution.origin[name]
         if origin > Origin.BOUND:
             what = f"the expression uses '{text}', which no object of this link defines"
-            raise LinkError(Diagnostic(where, what, "link the object that defines it; a shared library's will not do"))
+            raise _fault(where, what, "link the object that defines it; a shared library's will not do")
         if origin == Origin.OBJECT and symbols.section[row] == ABSOLUTE:
             return Value(int(symbols.value[row]) % 2**64)
         return Value(address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)
@@ -58,7 +58,7 @@ def evaluate_assignments(
             pending = next((other for other in uses[number].values() if other not in values), None)
             if pending in path:
                 what = f"the value of '{assignment.name}' depends on itself"
-                raise LinkError(Diagnostic(assignment.where, what, "give the new value a name of its own"))
+                raise _fault(assignment.where, what, "give the new value a name of its own")
             if pending is None:
                 values[number] = evaluate(assignment.value, partial(look_up, number), assignment.where)
                 path.popitem()
@@ -73,10 +73,14 @@ def _of_section(layout: Layout | None, function: str, name: str, where: str) -> 
     found = [section for section in layout.sections if section.name == encode_name(name)]
     if not found:
         what = f"{function}({name}): the output has no such section"
-        raise LinkError(Diagnostic(where, what, "check the name"))
+        raise _fault(where, what, "check the name")
     if len(found := [section for section in found if section.size] or found[:1]) > 1:
         what = f"{function}({name}): its inputs could not join: code and writable data, or thread-locals and others"
-        raise LinkError(Diagnostic(where, what, "give each sort a name of its own"))
+        raise _fault(where, what, "give each sort a name of its own")
     if function == "ADDR":
         return Value(found[0].address % 2**64, _IMAGE)
     return Value(found[0].size if function == "SIZEOF" else found[0].align)
+
+
+def _fault(where: str, what: str, hint: str) -> LinkError:
+    return LinkError(Diagnostic(where, what, hint, code="bad-assignment"))

@@ -101,7 +101,7 @@ class LinkOptions(Table):
     fini: str = "_fini"
     undefined: tuple[str, ...] = ()
     required: tuple[str, ...] = ()  # as `undefined`, and an error if still undefined
-    assignments: tuple[Assignment, ...] = ()  # those among the inputs are added to these
+    assignments: tuple[Assignment, ...] = ()  # `locate` collects these from the inputs
     wrapped: tuple[str, ...] = ()
     # Search archives that came too early for the names left undefined. False: only if the link fails otherwise.
     searches_again: bool = True

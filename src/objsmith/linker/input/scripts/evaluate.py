@@ -4,11 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+from objsmith.binary import as_signed
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.linker.model.options import Expression
-
-_MODULUS = 1 << 64
-_SIGN = 1 << 63
 
 
 class Value(NamedTuple):
@@ -32,8 +30,8 @@ def evaluate(expression: Expression, look_up: Callable[[str, str], Value], where
     if function in ("MAX", "MIN"):
         return (max if function == "MAX" else min)(values, key=lambda value: value.number)
     if function in ("/", "%") and not values[1].number:
-        raise LinkError(Diagnostic(where, "division by zero"))
-    number = _ARITHMETIC[function](*[value.number for value in values]) % _MODULUS
+        raise LinkError(Diagnostic(where, "division by zero", code="bad-assignment"))
+    number = _ARITHMETIC[function](*[value.number for value in values]) % 2**64
     return Value(number, _anchor(function, *values) if len(values) == 2 else None)
 
 
@@ -41,18 +39,14 @@ def _anchor(function: str, left: Value, right: Value) -> str | None:
     """An address stays one when an absolute number moves it, rounds it or sets its low bits."""
     if function in ("+", "&", "|") and left.anchor is None:
         left, right = right, left
-    is_rounded_down = function == "&" and right.number >= _SIGN
+    is_rounded_down = function == "&" and as_signed(right.number) < 0
     is_kept = right.anchor is None and (function in ("+", "-", "|", "ALIGN") or is_rounded_down)
     return left.anchor if is_kept else None
 
 
-def _signed(number: int) -> int:
-    return (number ^ _SIGN) - _SIGN
-
-
 def _quotient(left: int, right: int) -> int:
     """Divide as C divides signed numbers: toward zero."""
-    left, right = _signed(left), _signed(right)
+    left, right = as_signed(left), as_signed(right)
     return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
 
 
