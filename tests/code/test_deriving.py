@@ -125,6 +125,8 @@ def test_derived_rows_are_right_at_every_instruction(machine, target, table, tmp
         (X86, "push rbx; inc ebx; movq [rsp], xmm0; pop rbx; ret", "rbx is overwritten"),
         (X86, "mov [rsp - 200], rbx; inc ebx; mov rbx, [rsp - 200]; ret", "rbx is overwritten"),
         (ARM, "str x19, [sp, -8]; mov x19, 1; ldr x19, [sp, -8]; ret", "x19 is overwritten"),
+        (X86, "push rbp; mov rbp, rsp; mov [rsp - 8], rbx; inc ebx; sub rsp, rdi; push 0; ud2", "rbx is overwritten"),
+        (X86, "push rbp; mov rbp, rsp; push rbx; inc ebx; jz 1f; pop rax; 1: push 0; ud2", "rbx is overwritten"),
         (X86, "sub rsp, rdi; add rsp, rdi; ret", "there is no frame pointer"),
         (X86, "test edi, edi; jz 1f; push rax; 1: ud2", "there is no frame pointer"),
         (X86, "mov rsp, [rsi]; ret", "there is no frame pointer"),

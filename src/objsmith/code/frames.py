@@ -216,12 +216,18 @@ class Interpreter:
         elif base_of(value) == CFA and base_of(address) == MOVED:  # the way back from a realigned stack
             slots[address] = value
 
+    def _forget_below(self, depth: int, slots: dict[int, int], saved: dict[int, int]) -> None:
+        """Drop the slots below a stack pointer that we lose track of: any push may then overwrite them."""
+        self._store(slots, saved, CFA - depth - _MAX_CONSTANT, _MAX_CONSTANT, None)
+
     def _settle_stack_pointer(
         self, before: int | None, values: dict[int, int], slots: dict[int, int], saved: dict[int, int]
     ) -> None:
         top = values.get(self.stack_pointer)
         if top is None or base_of(top) not in (CFA, MOVED):
             values.pop(self.stack_pointer, None)
+            if before is not None and before in _NEAR_CFA:
+                self._forget_below(CFA - before, slots, saved)
             if all(base_of(value) != MOVED for value in (*values.values(), *slots)):
                 values[self.stack_pointer] = MOVED
         elif before is not None and before < top and base_of(before) == base_of(top):
@@ -247,6 +253,8 @@ class Interpreter:
         values = dict(first.values.items() & second.values.items())
         slots = dict(first.slots.items() & second.slots.items())
         saved = dict(first.saved.items() & second.saved.items())
+        if first.depth != second.depth:
+            self._forget_below(min(depth for depth in (first.depth, second.depth) if depth != NONE), slots, saved)
         key = first.key if first.key == second.key else None
         compared = first.compared if first.compared == second.compared else NONE
         facts = values, slots, saved, key, compared

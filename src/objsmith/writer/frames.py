@@ -62,7 +62,7 @@ def settle_frames(layout: Layout, references: Expanded | None) -> Frames:
 def _never_called(layout: Layout) -> dict[int, str]:
     """Return the symbols whose names show that no call enters them, with the reason."""
     found = {}
-    if ".cold" in "".join(layout.names):
+    if "." in (joined := "".join(layout.names)) and ".cold" in joined:  # the first search is far quicker
         found = {symbol: _COLD_REASON for symbol, name in enumerate(layout.names) if _COLD_PART.search(name)}
     if "_start" in layout.draft.ids and not layout.draft.is_coff:
         found[layout.draft.ids["_start"]] = _ENTRY_REASON
