@@ -29,11 +29,17 @@ _CONVERSION = re.compile(rb"%\0?(?:[-+ #'*$.0-9]\0?){0,12}+L\0?[aefgAEFG]")  # n
 EXTENDED_OPCODE = re.compile(rb"\xdb[\x28-\x2f\x38-\x3f\x68-\x6f\x78-\x7f\xa8-\xaf\xb8-\xbf]")
 
 
+def may_take_long_double(imported: Iterable[bytes]) -> bool:
+    """Tell whether code that imports these names needs the check at all."""
+    names = (name.removeprefix(SLOT_PREFIX) for name in imported)
+    return any(name in _FUNCTIONS or _FORMATTER.fullmatch(name) for name in names)
+
+
 def check_long_double(objects: Objects, sections: Ints, imported: Iterable[bytes]) -> None:
     """Check the sections that are linked, given the names that they take from the C library."""
     names = {name.removeprefix(SLOT_PREFIX) for name in imported}
     use = next(map(decode_name, sorted(names & _FUNCTIONS)), None)
-    if not use and any(map(_FORMATTER.fullmatch, names)):
+    if not use and may_take_long_double(names):
         use = next(_conversions(objects, sections), None)
     if use and (place := next(_extended_instructions(objects, sections), None)):
         what = f"the code has an 80-bit long double, but {use} would take it for a 64-bit one, as ucrtbase.dll does"

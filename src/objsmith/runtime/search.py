@@ -10,9 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.identify import kind_of
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import Frozen
-from objsmith.runtime.peek import is_shared as is_shared
-from objsmith.runtime.peek import read_start
-from objsmith.runtime.peek import starts_shared as starts_shared
+from objsmith.runtime.peek import is_shared, read_start
 from objsmith.targets.model import Target
 
 _MAX_STEPS = 256  # links may form a cycle
