@@ -2,7 +2,7 @@
 
 import pytest
 
-from objsmith import LinkError
+from objsmith import LinkError, UsageError
 from objsmith.linker.api import link_image
 from objsmith.linker.model.options import Input, LinkOptions
 
@@ -18,11 +18,16 @@ from objsmith.linker.model.options import Input, LinkOptions
         ("mov $_start, %eax", {"kind": "pie"}, "needs-fixed-address", {"relocation": "R_X86_64_32"}),
         ("lea _start(%rip), %rax", {"kind": "shared"}, "preemptible-symbol", {"is_shared": True}),
         (".byte _start + 1", {"image_base": 1 << 32}, "relocation-out-of-range", {"relocation": "R_X86_64_8"}),
+        ("", {"image_base": 0x10001}, "misaligned-address", {}),
+        (".data; .byte 1", {"section_starts": {".text": 0x900000, ".data": 0x900000}}, "overlap", {}),
+        ('.section both,"awx"; .byte 1', {}, "writable-code", {}),
+        ('.section .ctors,"aw"; .quad _start, 0', {}, "mixed-ctors", {}),
+        ("", {"features": ("bti",)}, "unknown-feature", {}),
     ],
 )
 def test_code_and_values(x86, body, options, code, values):
     x86.start(body)
-    with pytest.raises(LinkError) as caught:
+    with pytest.raises((LinkError, UsageError)) as caught:
         link_image(LinkOptions(**{"inputs": (Input("start.o"),), **options}))
     (diagnostic,) = caught.value.diagnostics
     assert diagnostic.code == code and values.items() <= diagnostic.values.items()

@@ -111,3 +111,12 @@ def test_a_group_goes_with_its_last_member(x86):
     x86.compile("a.s", '.section .debug_macro,"G",%progbits,sign,comdat\n.byte 1')
     assert ".group" in x86.ld("-r a.o").sections
     assert ".group" not in x86.ld("-r -S a.o").sections
+
+
+def test_a_kept_function_cannot_lose_its_exception_table(x86):
+    table = '.section .gcc_except_table.g,"aG",@progbits,g,comdat\n.Ltable: .byte 255, 255, 1, 0'
+    x86.compile("first.s", table)
+    x86.compile("second.s", f".text\nf: .cfi_startproc; .cfi_lsda 0x1b, .Ltable; ret; .cfi_endproc\n{table}")
+    x86.ld("-r second.o first.o")
+    for kind in ("-r", "-shared"):
+        x86.refuse(f"{kind} first.o second.o", "second.o:(.eh_frame", "discarded", driver=None)

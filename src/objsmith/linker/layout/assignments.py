@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 
 from objsmith.binary import encode_name
 from objsmith.errors import Diagnostic, LinkError
@@ -50,20 +51,14 @@ def evaluate_assignments(
             return Value(int(symbols.value[row]) % 2**64)
         return Value(address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)
 
-    for first in range(len(assignments)):
-        path = {first: None}  # the assignments that wait for the last one; a dict is a stack that is quick to search
-        while path:
-            number = next(reversed(path))
+    try:
+        for number in TopologicalSorter({number: own.values() for number, own in enumerate(uses)}).static_order():
             assignment = assignments[number][1]
-            pending = next((other for other in uses[number].values() if other not in values), None)
-            if pending in path:
-                what = f"the value of '{assignment.name}' depends on itself"
-                raise _fault(assignment.where, what, "give the new value a name of its own")
-            if pending is None:
-                values[number] = evaluate(assignment.value, partial(look_up, number), assignment.where)
-                path.popitem()
-            else:
-                path[pending] = None
+            values[number] = evaluate(assignment.value, partial(look_up, number), assignment.where)
+    except CycleError as error:
+        assignment = assignments[max(error.args[1])][1]
+        what = f"the value of '{assignment.name}' depends on itself"
+        raise _fault(assignment.where, what, "give the new value a name of its own") from None
     return {name: values[number] for number, (name, _) in enumerate(assignments)}
 
 
@@ -72,8 +67,7 @@ def _of_section(layout: Layout | None, function: str, name: str, where: str) -> 
         return Value(1, _IMAGE if function == "ADDR" else None)
     found = [section for section in layout.sections if section.name == encode_name(name)]
     if not found:
-        what = f"{function}({name}): the output has no such section"
-        raise _fault(where, what, "check the name")
+        raise _fault(where, f"{function}({name}): the output has no such section", "check the name")
     if len(found := [section for section in found if section.size] or found[:1]) > 1:
         what = f"{function}({name}): its inputs could not join: code and writable data, or thread-locals and others"
         raise _fault(where, what, "give each sort a name of its own")

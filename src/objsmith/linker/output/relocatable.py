@@ -259,7 +259,7 @@ def _move_relocations(
     is_lost = index[relocations.symbol] == NONE
     for holder, offset, kind, *_ in zip(*fields_of(relocations.take(where(is_lost))), strict=True):
         home, field = joined.sections[joined.index[holder]], kinds.types[kind].field
-        if home.flags & elf.SHF_ALLOC and not home.name.startswith((".gcc_except_table", ".eh_frame")):
+        if home.flags & elf.SHF_ALLOC and not home.name.startswith(".gcc_except_table"):
             what = "a relocation refers to a discarded section"
             hint = "refer to a COMDAT group from outside by its global symbols only"
             raise LinkError(Diagnostic(objects.place(holder, offset), what, hint, code="discarded-section"))

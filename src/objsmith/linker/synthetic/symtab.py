@@ -143,7 +143,7 @@ def fill_symbols(symbols: SymbolList, layout: Layout, values: SymbolValues) -> t
     index = np.zeros(len(records), np.int64)
     index[first:] = values.index.take(symbols.rows)
     types = records["info"] & 15
-    index[types == elf.STT_FILE] = ABSOLUTE_INDEX
+    index[records["info"] == elf.STT_FILE] = ABSOLUTE_INDEX  # the divider too, whose row is a null symbol
     records["info"][where(types == elf.STT_COMMON)] ^= elf.STT_COMMON ^ elf.STT_OBJECT  # it has room by now
     records["value"][first:] = values.value.take(symbols.rows)
     records["size"][first:] = values.size.take(symbols.rows) * (index[first:] != elf.SHN_UNDEF)
