@@ -117,28 +117,21 @@ def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers, Numbers, b
     section = section_bounds.take(file) * (number > 0) + number - 1  # also UNDEFINED, ABSOLUTE and DEBUG
     row_of_index = np.full(len(records) + len(counts), NONE)
     row_of_index[record + file] = np.arange(len(record))
+    is_external = (storage_class == coff.IMAGE_SYM_CLASS_EXTERNAL) & (section != DEBUG)
 
-    # A COMDAT's own symbol has an auxiliary record that says how to select it. The first other symbol names it.
-    is_comdat = np.frombuffer(facts[3], np.int64) & coff.IMAGE_SCN_LNK_COMDAT != 0
-    members = where(np.append(is_comdat, False).take(np.maximum(section, NONE)))
-    is_own = ((aux_count != 0) & (storage_class == coff.IMAGE_SYM_CLASS_STATIC) & (kind == 0))[members]
-    own, others = members[is_own], members[~is_own]
-    aux = _viewed_as(records.view(f"V{records.itemsize}").take(record[own] + 1), AUX_SECTION)
-    selection, parent = _comdats(aux, section[own], file[own], section_bounds, record_sizes, refuse)
+    every_section = np.arange(section_bounds.item(-1))
+    comdats = every_section * 0, every_section * 0 + NONE, every_section
+    if np.count_nonzero(is_comdat := np.frombuffer(facts[3], np.int64) & coff.IMAGE_SCN_LNK_COMDAT != 0):
+        # A COMDAT's own symbol has an auxiliary record that says how to select it. The first other symbol names it.
+        members = where(is_comdat.take(section, mode="clip") & (section >= 0))
+        is_own = ((aux_count != 0) & (storage_class == coff.IMAGE_SYM_CLASS_STATIC) & (kind == 0))[members]
+        own, others = members[is_own], members[~is_own]
+        aux = _viewed_as(records.view(f"V{records.itemsize}").take(record[own] + 1), AUX_SECTION)
+        selection, parent = _comdats(aux, section[own], file[own], section_bounds, record_sizes, refuse)
+        comdats = selection, first_of_group(section[others], others, len(is_comdat)), parent
+    by_file = counts, bounds[:-1] + np.arange(len(counts))
     return SymbolOutline(
-        record=record,
-        file=file,
-        section=section,
-        type=kind,
-        storage_class=storage_class,
-        aux_count=aux_count,
-        is_external=(storage_class == coff.IMAGE_SYM_CLASS_EXTERNAL) & (section != DEBUG),
-        record_counts=counts,
-        first_index=bounds[:-1] + np.arange(len(counts)),
-        row_of_index=row_of_index,
-        selection=selection,
-        leader=first_of_group(section[others], others, len(is_comdat)),
-        parent=parent,
+        record, file, section, kind, storage_class, aux_count, is_external, *by_file, row_of_index, *comdats
     )
 
 
@@ -148,8 +141,6 @@ def _comdats(
     """Return each section's selection and parent, given the auxiliary record, section and file of each COMDAT."""
     count, given = section_bounds.item(-1), aux["selection"]
     selection, parent = np.zeros(count, np.int64), np.arange(count)
-    if not len(aux):
-        return selection, parent
     refuse(given > coff.IMAGE_COMDAT_SELECT_LARGEST, file, "a COMDAT has the unknown selection {}", given)
     is_big = record_sizes[file] == BIG_SYMBOL.itemsize
     number = aux["associated"] + (aux["associated_high"].astype(np.int64) << 16) * is_big

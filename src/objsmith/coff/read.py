@@ -17,7 +17,7 @@ from objsmith.coff.identify import is_object, machine_name
 from objsmith.coff.outline import outline_of, symbol_outline_of
 from objsmith.coff.tables import COMMON, DEBUG, FIELD_SIZE, UNDEFINED, Objects, Relocations, Sections, Symbols
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, bounds_of, first_set, next_zeros, where
-from objsmith.columns.buffers import as_bytes, at_every_byte, gather, join_records
+from objsmith.columns.buffers import as_bytes, at_every_byte, gather, join_buffers, join_records
 from objsmith.columns.records import fields_reader
 from objsmith.columns.strings import PADDING, Strings, may_exceed
 from objsmith.errors import Diagnostic, FormatError
@@ -76,7 +76,7 @@ class Tables:
         self._files, self._by_file = files, np.array(columns, _SIGNED)
         section_counts, record_counts, record_sizes = columns[5:]
         self.strings = b"".join(string_pieces)
-        self.data = as_bytes(b"".join([*pieces, self.strings, _PADDING]))
+        self.data = join_buffers([*pieces, self.strings, _PADDING])
 
         headers = np.frombuffer(b"".join(sections), records.SECTION_HEADER)
         self.outline = outline_of(headers, section_counts, self._refuse)

@@ -1,6 +1,7 @@
 """Column types, and idioms for ranges and groups of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ def mask_of(rows: Ints, count: int) -> Mask:
     mask = np.zeros(count, np.bool_)
     mask[rows] = True
     return mask
+
+
+def columns_of(rows: Sequence[tuple[Any, ...]], *types: type) -> list[Column]:
+    """Return the first fields of some tuples as columns, one for each of `types`."""
+    return [np.fromiter(map(itemgetter(field), rows), kind, len(rows)) for field, kind in enumerate(types)]
 
 
 def lookup(column: Column, rows: Ints, default: int) -> Column:

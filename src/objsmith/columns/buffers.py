@@ -1,5 +1,6 @@
 """Reading, writing and copying at many byte offsets of a buffer at once."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ _FEW_RANGES = 256
 _FEW_TABLES = 16  # up to this many, it is quicker for Python to join them
 # From this size on, it pays to copy with NumPy, which lets other threads run meanwhile.
 _SHARED_RANGE = 1 << 15
+_HUGE_BYTES = 1 << 22  # from this size on, NumPy asks for huge pages, which saves a page fault for every 4 KiB
+_BYTE = np.dtype(np.uint8)
 _CACHE_BYTES = 1 << 18
 _LOG2 = np.array([max(size, 1).bit_length() - 1 for size in range(_LARGE_RANGE)], np.uint8)
 
 
 def as_bytes(data: Any) -> Bytes:
     """View any contiguous buffer as an array of bytes."""
-    return np.frombuffer(data, np.uint8)
+    return np.frombuffer(data, _BYTE)
 
 
 def at_every_byte(data: Bytes, dtype: Any) -> Column:
@@ -79,6 +82,17 @@ def join_ranges(source: Bytes, starts: Ints, sizes: Ints, padding: int = 0) -> t
     joined[bounds[-1] :] = 0
     copy_ranges(joined, bounds[:-1], source, starts, sizes)
     return joined, bounds
+
+
+def join_buffers(pieces: Sequence[bytes | memoryview]) -> Bytes:
+    """Return some buffers end to end. The result may be read-only."""
+    if (size := sum(map(len, pieces))) < _HUGE_BYTES:
+        return np.frombuffer(b"".join(pieces), _BYTE)
+    joined, start = np.empty(size, np.uint8), 0
+    memory = joined.data
+    for piece in pieces:
+        memory[start : (start := start + len(piece))] = piece
+    return joined
 
 
 def join_records(source: Bytes, starts: Ints, sizes: Ints, record: np.dtype[Any]) -> Column:

@@ -25,7 +25,7 @@ _MOST_RESULTS = 1024  # of one function
 
 
 def remembered(
-    record: np.dtype[Any], *, ignoring: tuple[str, ...]
+    record: np.dtype[Any], *, ignoring: tuple[str, ...] = ()
 ) -> Callable[[_Compute[_Facts, _Context, _Record]], _Compute[_Facts, _Context, _Record]]:
     """Decorate `compute(records, facts, context)`, which reads none of the fields in `ignoring`.
 

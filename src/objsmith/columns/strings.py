@@ -20,7 +20,7 @@ from objsmith.columns.arrays import (
     run_starts,
     where,
 )
-from objsmith.columns.buffers import as_bytes, join_ranges, windows
+from objsmith.columns.buffers import as_bytes, holds_byte, join_ranges, windows
 from objsmith.frozen import Frozen
 
 Hashes = np.ndarray[Any, np.dtype[np.uint64]]
@@ -79,6 +79,13 @@ class Strings(Frozen):
     def take(self, rows: Ints | slice) -> "Strings":
         """Return some rows, sharing the buffer."""
         return Strings(self.data, self.start[rows], self.length[rows])
+
+    def holding(self, byte: bytes) -> Ints:
+        """Return the rows of the strings that have a byte anywhere after their first. It is quick if none has."""
+        if not holds_byte(self.data, byte):
+            return self.start[:0]
+        marks = where(self.data == ord(byte))
+        return where(marks.searchsorted(self.start + 1) < marks.searchsorted(self.start + self.length))
 
     def to_table(self) -> tuple[Bytes, Ints]:
         """Return the strings end to end, each followed by a NUL, and where each starts."""

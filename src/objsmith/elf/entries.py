@@ -14,7 +14,7 @@ from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
 from objsmith.elf.contents import SymbolTable
 from objsmith.elf.headers import Headers
-from objsmith.elf.outline import DAMAGED, EXTENDED, WORD_SIZE, section_numbers
+from objsmith.elf.outline import DAMAGED, EXTENDED, WORD_SIZE, count_entries, section_numbers
 from objsmith.elf.records import RELA, SYMBOL
 from objsmith.errors import Diagnostic, FormatError
 
@@ -23,7 +23,7 @@ MAX_NAME_BYTES_PER_FILE_BYTE = 16
 NO_FIELD_SIZES = np.zeros(1, np.int64)  # for a machine whose relocation types we do not know
 # NumPy takes an array of no dimensions faster than a Python integer.
 _ONE, _RELA_SIZE = np.array(1), np.array(RELA.itemsize)
-_SIGNED, _BOOL = np.dtype(np.int64), np.dtype(np.bool_)
+_SIGNED = np.dtype(np.int64)
 
 
 class Names(NamedTuple):
@@ -67,12 +67,8 @@ def read_names(headers: Headers, names: Names) -> Strings:
     return strings
 
 
-def count_entries(headers: Headers, rows: Ints, entry_sizes: Ints) -> Ints:
-    """Return how many entries each table at `rows` has."""
-    sizes = headers.size[rows]
-    counts, rest = np.divmod(sizes, entry_sizes)
-    headers.refuse(rest.astype(_BOOL), "size {} is no multiple of the entry size {}", sizes, entry_sizes, rows=rows)
-    return counts
+def _count_entries(headers: Headers, rows: Ints, entry_size: int) -> Ints:
+    return count_entries(headers.size[rows], np.full(len(rows), entry_size), rows, headers.refuse)
 
 
 def section_names(headers: Headers) -> list[str]:
@@ -92,7 +88,7 @@ def read_symbols(headers: Headers, tables: Ints) -> tuple[SymbolTable, Ints]:
     strings = headers.outline.linked(tables, "link", headers.refuse)
     is_shared = (headers.size[strings].cumsum() > len(headers.data)) & (headers.outline.type[strings] == elf.SHT_STRTAB)
     headers.refuse(is_shared, "too many symbol tables share it", rows=strings)
-    counts = count_entries(headers, tables, np.full(len(tables), SYMBOL.itemsize))
+    counts = _count_entries(headers, tables, SYMBOL.itemsize)
     records = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
     section = section_numbers(records)
     if len(extended := where(section == EXTENDED)):
@@ -180,7 +176,7 @@ def find_relocations(headers: Headers) -> RelocationSections:
     """List the relocation tables of files of any kind."""
     outline, refuse = headers.outline, headers.refuse
     rows = where(outline.type == elf.SHT_RELA)
-    counts = count_entries(headers, rows, np.full(len(rows), RELA.itemsize))
+    counts = _count_entries(headers, rows, RELA.itemsize)
     return RelocationSections(rows, counts, outline.linked(rows, "info", refuse), outline.linked(rows, "link", refuse))
 
 

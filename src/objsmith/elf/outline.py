@@ -1,7 +1,8 @@
-"""All that ELF's headers and symbols say apart from names, offsets, sizes and values, decoded and checked.
+"""All that ELF's tables say apart from names, offsets, values and the sizes of code and data, decoded and checked.
 
-That part is an object's *outline*: which sections it has, how they refer to each other, and where each symbol is.
-A JIT's objects have few different outlines, so those of small files are remembered.
+That part is an object's *outline*: which sections it has, how they refer to each other, how many entries its tables
+have, and in which section each symbol is. A JIT's objects differ little in these, so those of small files are
+remembered.
 """
 
 from typing import Protocol
@@ -205,6 +206,35 @@ def _relocation_tables(outline: Outline, has_contents: Mask, refuse: Refuse) -> 
     table_of_row[patched] = rows
     refuse(table_of_row[patched] != rows, "its section has a second relocation table", rows=rows)
     return rows, patched
+
+
+class Counts(Frozen):
+    """How many entries the tables of some objects have."""
+
+    symbols: Ints  # by symbol table
+    symbol_facts: tuple[Numbers, Numbers, Numbers]  # what `symbol_outline_of` needs
+    names: Ints  # by `Roles.name_tables`
+    relocations: Ints  # by relocation table, as is the next
+    usable_symbols: Ints
+    group_words: Ints
+
+
+@remembered(np.dtype(np.int64))
+def counts_of(sizes: Ints, roles: Roles, refuse: Refuse) -> Counts:
+    """Check the sizes of `roles.tables`."""
+    counts, first = count_entries(sizes, roles.entry_sizes, roles.tables, refuse), len(roles.patched)
+    symbols, group_words = counts[first : first + len(roles.symbol_tables)], counts[len(counts) - len(roles.groups) :]
+    refuse(symbols == 0, "the symbol table lacks its null symbol", rows=roles.symbol_tables)
+    facts = tuple(symbols.tolist()), roles.section_counts, roles.local_counts
+    names = np.concatenate([roles.used_counts, symbols])
+    return Counts(symbols, facts, names, counts[:first], symbols[roles.symbols_of_relocations], group_words)
+
+
+def count_entries(sizes: Ints, entry_sizes: Ints, rows: Ints, refuse: Refuse) -> Ints:
+    """Return how many entries each of the tables at `rows` has."""
+    counts, rest = np.divmod(sizes, entry_sizes)
+    refuse(rest != 0, "size {} is no multiple of the entry size {}", sizes, entry_sizes, rows=rows)
+    return counts
 
 
 class SymbolOutline(Frozen):

@@ -27,7 +27,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf import entries
 from objsmith.elf.entries import Names, Relocations, RelocationTables
 from objsmith.elf.headers import Headers
-from objsmith.elf.outline import WORD_SIZE, is_bad_alignment, roles_of, symbol_outline_of
+from objsmith.elf.outline import WORD_SIZE, counts_of, is_bad_alignment, roles_of, symbol_outline_of
 from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC, SYMBOL
 from objsmith.frozen import cached_property
 
@@ -61,7 +61,6 @@ class Tables:
     """The checked tables of some relocatable objects. Only the entries of relocation tables are checked later."""
 
     symbols: Column  # SYMBOL records, of all tables
-    symbol_counts: Ints  # by symbol table
     symbol_section: Ints  # an index in the symbol's file, however large; a reserved one less RESERVED_BASE
     groups = Groups(_NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS)
     relocation_tables: RelocationTables
@@ -69,27 +68,24 @@ class Tables:
     def __init__(self, headers: Headers) -> None:
         self.headers = headers
         self.roles = roles = roles_of(headers.outline, headers.refuse)
-        counts = entries.count_entries(headers, roles.tables, roles.entry_sizes)
-        first_symbols, first_group = len(roles.patched), len(counts) - len(roles.groups)
-        self._read_symbols(counts[first_symbols:first_group])
-        if first_group < len(counts):
-            self.groups = self._read_groups(counts[first_group:])
+        self.counts = counts = counts_of(headers.size[roles.tables], roles, headers.refuse)
+        self._read_symbols()
+        if len(roles.groups):
+            self.groups = self._read_groups()
         sizes = headers.size
         if roles.patches_unloaded or len(roles.compressed):
             sizes = sizes.copy()
             sizes[self.unpacked.rows] = self.unpacked.size
+        position = headers.position[roles.relocation_tables]
         self.relocation_tables = RelocationTables(
-            headers.position[roles.relocation_tables],
-            counts[:first_symbols],
-            self.symbol_counts[roles.symbols_of_relocations],
-            sizes[roles.patched],
+            position, counts.relocations, counts.usable_symbols, sizes[roles.patched]
         )
 
     @cached_property
     def names(self) -> tuple[Strings, Strings]:
         """The names of the sections in `roles.used`, and those of the symbols. They share a buffer."""
         names = entries.read_names(self.headers, self._names)
-        nulls = len(self.roles.used) + bounds_of(self.symbol_counts)[:-1]  # a null symbol's name does not count
+        nulls = len(self.roles.used) + bounds_of(self.counts.symbols)[:-1]  # a null symbol's name does not count
         names.start[nulls], names.length[nulls] = names.start[nulls] + names.length[nulls], 0
         return names.take(slice(len(self.roles.used))), names.take(slice(len(self.roles.used), None))
 
@@ -119,22 +115,17 @@ class Tables:
     def refuse_symbol(self, is_bad: Mask, what: str, *values: Column) -> None:
         """Raise for the first flagged symbol, with its `values` in the braces of `what`."""
         if (row := first_set(is_bad)) != NONE:
-            table, number = locate(row, self.symbol_counts)
+            table, number = locate(row, self.counts.symbols)
             text = self.headers.contents(self.roles.symbol_strings[table])[self.symbols["name"][row] :]
             name = decode_name(text[:_LONGEST_QUOTE].tobytes().partition(b"\0")[0])
             what = f"symbol {number} '{name}' " + what.format(*[column[row] for column in values])
             raise self.headers.damage(self.roles.symbol_tables[table], what)
 
-    def _read_symbols(self, counts: Ints) -> None:
-        headers, roles = self.headers, self.roles
-        tables, numbers = roles.symbol_tables, tuple(counts.tolist())
-        if 0 in numbers:
-            headers.refuse(counts == 0, "the symbol table lacks its null symbol", rows=tables)
-        self.symbol_counts = counts
+    def _read_symbols(self) -> None:
+        headers, roles, counts, tables = self.headers, self.roles, self.counts, self.roles.symbol_tables
         self.symbols = symbols = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
-        name_counts = np.concatenate((roles.used_counts, counts))
-        name_offsets = np.concatenate((headers.records["name"][roles.used], symbols["name"]), dtype=np.int64)
-        self._names = Names(roles.name_tables, name_counts, name_offsets, len(roles.used_counts))
+        offsets = np.concatenate((headers.records["name"][roles.used], symbols["name"]))
+        self._names = Names(roles.name_tables, counts.names, offsets, len(roles.used_counts))
         entries.check_names(headers, self._names)
         # Reading the names checks their total length. A linker, which reads many files at once, needs them anyway.
         for row in roles.string_tables.tolist():
@@ -142,21 +133,20 @@ class Tables:
                 _ = self.names
                 break
 
-        facts = numbers, roles.section_counts, roles.local_counts
-        self.symbol_outline = outline = symbol_outline_of(symbols, facts, self.refuse_symbol)
+        self.symbol_outline = outline = symbol_outline_of(symbols, counts.symbol_facts, self.refuse_symbol)
         self.symbol_section = outline.section
         if len(rows := outline.extended):
             self.symbol_section = outline.section.copy()
-            self.symbol_section[rows] = entries.extended_indices(headers, tables, counts, rows)
+            self.symbol_section[rows] = entries.extended_indices(headers, tables, counts.symbols, rows)
         if len(rows := outline.commons):
             is_bad = mask_of(rows[is_bad_alignment(symbols["value"][rows])], len(symbols))
             self.refuse_symbol(is_bad, "is common, with the bad alignment {:#x}", symbols["value"])
 
-    def _read_groups(self, word_counts: Ints) -> Groups:
-        headers, rows, counts = self.headers, self.roles.groups, word_counts - 1
+    def _read_groups(self) -> Groups:
+        headers, rows, counts = self.headers, self.roles.groups, self.counts.group_words - 1
         headers.refuse(counts < 0, "the group lacks its flag word", rows=rows)
         signature = headers.records["info"][rows]
-        is_bad = signature >= self.symbol_counts[self.roles.symbols_of_groups]
+        is_bad = signature >= self.counts.symbols[self.roles.symbols_of_groups]
         headers.refuse(is_bad, "the group's signature is symbol {}, which does not exist", signature, rows=rows)
         words, position = at_every_byte(headers.data, "<u4"), headers.position[rows]
         indices, holder = words[expand_ranges(position + WORD_SIZE, counts, WORD_SIZE)], rows.repeat(counts)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, bounds_of, lookup, mask_of, where
-from objsmith.columns.buffers import holds_byte
+from objsmith.columns.arrays import NONE, Ints, bounds_of, columns_of, lookup, mask_of, where
 from objsmith.columns.strings import Strings, hash_strings, intern
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RESERVED_BASE, SECTION_HEADER
@@ -18,8 +17,6 @@ from objsmith.linking.disk.mapping import Buffer, load
 from objsmith.targets.model import Target
 
 MAX_SIZE = 1 << 40  # of one section or common symbol
-_VERSIONED_TYPES = (np.int64, object, object, np.bool_)
-_NO_VERSIONS = Versioned(*(np.zeros(0, kind) for kind in _VERSIONED_TYPES))
 
 
 def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
@@ -32,7 +29,7 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     section_of_row = np.full(len(outline.type), tables.NO_CONTENT, np.int32)
     section_of_row[rows] = np.arange(len(rows))
     symbol_counts = np.zeros(len(headers.names), np.int64)
-    symbol_counts[outline.file[roles.symbol_tables]] = found.symbol_counts
+    symbol_counts[outline.file[roles.symbol_tables]] = found.counts.symbols
     symbol_bounds = bounds_of(symbol_counts)
     reloc_position, reloc_count = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int32)
     patched, relocations = section_of_row[roles.patched], found.relocation_tables
@@ -61,7 +58,7 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
 
 
 def _symbols(found: Tables, section_of_row: Ints, target: Target) -> Symbols:
-    outline, counts, names, index = found.headers.outline, found.symbol_counts, found.names[1], found.symbol_section
+    outline, counts, names, index = found.headers.outline, found.counts.symbols, found.names[1], found.symbol_section
     info, other, file = found.symbol_outline.info, found.symbol_outline.other, outline.file[found.roles.symbol_tables]
     value, size, binding = found.symbols["value"].astype(np.int64), found.symbols["size"].astype(np.int64), info >> 4
     section = section_of_row.take(outline.bounds[file].repeat(counts) + index, mode="clip")
@@ -121,7 +118,7 @@ def _keys(section_names: Strings, symbols: Symbols, groups: Groups, linkonce: In
     """List the names that files share, and give each COMDAT group its own among them."""
     pool, symbol = section_names.data, where(symbols.binding != elf.STB_LOCAL)
     start, length = symbols.name[symbol], symbols.name_length[symbol].astype(np.int64)
-    versioned = _split_versions(Strings(pool, start, length), symbol) if holds_byte(pool, b"@") else _NO_VERSIONS
+    versioned = _split_versions(Strings(pool, start, length), symbol)
     is_comdat = groups.key != NONE
     if len(private := where(is_comdat & (lookup(symbols.binding, groups.symbol, elf.STB_LOCAL) == elf.STB_LOCAL))):
         # Such a group goes by the name of a local symbol or, if that has none, of a section.
@@ -142,10 +139,9 @@ def _keys(section_names: Strings, symbols: Symbols, groups: Groups, linkonce: In
 def _split_versions(names: Strings, symbol: Ints) -> Versioned:
     """Find the names with an @, and cut `names.length` before each @@."""
     rows: list[tuple[int, bytes, bytes, bool]] = []
-    marks = where(names.data == ord("@"))
-    for key in where(marks.searchsorted(names.start + 1) < marks.searchsorted(names.start + names.length)).tolist():
+    for key in names.holding(b"@").tolist():
         base, _, version = names[key].partition(b"@")
         if is_default := version.startswith(b"@"):
             names.length[key] = len(base)
         rows.append((symbol[key], base, version.lstrip(b"@"), is_default))
-    return Versioned(*(np.array([row[field] for row in rows], kind) for field, kind in enumerate(_VERSIONED_TYPES)))
+    return Versioned(*columns_of(rows, np.int64, object, object, np.bool_))

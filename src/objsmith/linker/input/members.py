@@ -1,17 +1,17 @@
 """List the objects in a batch's files, and set aside those that cannot be linked."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.arrays import Bytes, Ints, is_among, where
-from objsmith.columns.buffers import gather
+from objsmith.columns.arrays import Bytes, Ints, columns_of, where
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive, read_index
 from objsmith.elf.headers import Headers
 from objsmith.elf.identify import is_foreign_code, kind_of, known_other_kind
-from objsmith.elf.records import FILE_HEADER
 from objsmith.elf.tables import Tables
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.linker.input.peek import wrong_machine
@@ -23,89 +23,87 @@ _SLIM_LTO = b"__gnu_lto_slim"  # a symbol of gcc's LTO objects that hold no mach
 _KIND_OF_TYPE = {elf.ET_EXEC: "a program", elf.ET_DYN: "a shared library"}
 
 
+class _Member(NamedTuple):
+    """An object file, or a member of an archive."""
+
+    name: str
+    archive: str
+    source: int
+    start: int  # in the batch's buffer
+    size: int
+    offset: int  # in its archive; 0 for a file of its own
+
+
 class Members:
     """The objects for `target` among some files, which lie at `starts` in `data`. Archives may hold other things."""
 
     def __init__(self, data: Bytes, sources: Sequence[Source], starts: list[int], target: Target) -> None:
-        self._index = cache(lambda number: read_index(data.data[starts[number] :][: sources[number].size]))
-        self._source_starts = starts
-        names: list[str] = []
-        offsets, sizes, counts = [], [], []
-        for source, base in zip(sources, starts, strict=True):
-            before = len(names)
-            if is_archive(source.head):
-                archive = read_archive(data.data[base : base + source.size], source.name)
-                share, share_count = source.share
-                limits = [source.size * number // share_count + 1 for number in (share, share + 1)]
-                own = slice(*np.searchsorted(archive.starts, limits))
-                names += [f"{source.name}({name})" for name in archive.names[own]]
-                offsets += archive.starts[own]
-                sizes += archive.sizes[own]
-            else:
-                names.append(source.name)
-                offsets.append(0)
-                sizes.append(source.size)
-            counts.append(len(names) - before)
-        source_of, size = np.arange(len(sources)).repeat(counts), np.array(sizes, np.int64)
-        start = np.array(starts, np.int64)[source_of] + np.array(offsets, np.int64)
-
-        rows = where(size >= HEAD_SIZE)
-        heads = gather(data, start[rows], FILE_HEADER)
-        is_elf64 = heads.view(np.uint64)[:: HEAD_SIZE // 8] << 16 == elf.IDENT << 16
-        rows = rows[is_elf64 & (heads["type"] == elf.ET_REL) & (heads["machine"] == target.machine)]
-        self.unlinkable: list[tuple[int, Diagnostic, tuple[bytes, ...]]] = []
-        for row in sorted(set(range(len(names))).difference(rows.tolist())) if len(rows) < len(names) else ():
-            head = data[start[row] :][: min(sizes[row], HEAD_SIZE)].tobytes()
-            if not offsets[row] or head.startswith(elf.MAGIC) or is_foreign_code(head):
-                self._set_aside(source_of[row], start[row], _why_not(names[row], head, target))
-
-        name = np.array(names, object)
-
-        def read(rows: Ints) -> Tables:
-            return Tables(Headers(data, start[rows].tolist(), size[rows].tolist(), name[rows].tolist()))
-
+        memory, wanted = data.data, (elf.ET_REL, target.machine)
+        self._index = cache(lambda number: read_index(memory[starts[number] :][: sources[number].size]))
+        self._objects: list[_Member] = []
+        self._unlinkable: list[tuple[_Member, Diagnostic]] = []
+        for member in _members(memory, sources, starts):
+            if kind_of(contents := memory[member.start : member.start + member.size]) == wanted:
+                self._objects.append(member)
+                continue
+            head = contents[:HEAD_SIZE].tobytes()
+            if head.startswith(elf.MAGIC) or is_foreign_code(head) or not member.offset:
+                self._unlinkable.append((member, _why_not(member.name, head, target)))
         try:
-            self.tables = read(rows)
+            self.tables = _read(data, self._objects)
         except FormatError:
             # GNU ld opens only the members that it needs, so damage to another must not fail the link.
-            for row, error in (damaged := dict(_damaged(rows, read))).items():
-                if not (offsets[row] and sources[source_of[row]].is_lazy and self._index(source_of[row])):
+            for member, error in (damaged := dict(_damaged(data, self._objects))).items():
+                if not (member.offset and sources[member.source].is_lazy and self._index(member.source)):
                     raise error from None
-                self._set_aside(source_of[row], start[row], error.diagnostics[0])
-            self.tables = read(rows := rows[~is_among(rows, np.array([*damaged]))])
-        archives = np.array([source.name if is_archive(source.head) else source.archive for source in sources], object)
-        self.files = Files(name[rows], archives[source_of[rows]], source_of[rows])
+                self._unlinkable.append((member, error.diagnostics[0]))
+            self._objects = [member for member in self._objects if member not in damaged]
+            self.tables = _read(data, self._objects)
+        self.files = Files(*columns_of(self._objects, object, object, np.int64))
 
     def set_aside_slim_lto(self, file_of_symbol: Ints) -> None:
         """Note the files that hold only gcc's intermediate code."""
         what = "an LTO object holds no machine code, and LTO is not supported"
         hint, names = "compile without -flto, or add -ffat-lto-objects", self.tables.names[1]
         for file in [file_of_symbol[row] for row in where(names.length == len(_SLIM_LTO)) if names[row] == _SLIM_LTO]:
-            fault = Diagnostic(self.files.name[file], what, hint, code="lto-object")
-            self._set_aside(self.files.source[file], self.tables.headers.starts[file], fault)
+            member = self._objects[file]
+            self._unlinkable.append((member, Diagnostic(member.name, what, hint, code="lto-object")))
 
     def unlinkable_table(self) -> Unlinkable:
         """Return the files that were set aside."""
-        rows = sorted(self.unlinkable, key=lambda row: row[0])
-        fault, names = (np.fromiter((row[field] for row in rows), object, len(rows)) for field in (1, 2))
-        return Unlinkable(np.array([row[0] for row in rows], np.int64), fault, names)
-
-    def _set_aside(self, source: int, start: int, fault: Diagnostic) -> None:
-        offset = int(start) - self._source_starts[source]
-        names = self._index(source).get(offset, ()) if offset else ()
-        self.unlinkable.append((source, fault, tuple(name for name in names if name != _SLIM_LTO)))
+        rows = []
+        for member, fault in sorted(self._unlinkable, key=lambda pair: pair[0].source):
+            names = self._index(member.source).get(member.offset, ()) if member.offset else ()
+            rows.append((member.source, fault, tuple(name for name in names if name != _SLIM_LTO)))
+        return Unlinkable(*columns_of(rows, np.int64, object, object))
 
 
-def _damaged(rows: Ints, read: Callable[[Ints], Tables]) -> Iterator[tuple[int, FormatError]]:
+def _members(memory: memoryview, sources: Sequence[Source], starts: list[int]) -> Iterator[_Member]:
+    for number, (source, base) in enumerate(zip(sources, starts, strict=True)):
+        if not is_archive(source.head):
+            yield _Member(source.name, source.archive, number, base, source.size, 0)
+            continue
+        archive, (share, share_count) = read_archive(memory[base : base + source.size], source.name), source.share
+        first, end = (source.size * edge // share_count for edge in (share, share + 1))
+        for name, offset, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
+            if first < offset <= end:
+                yield _Member(f"{source.name}({name})", source.name, number, base + offset, size, offset)
+
+
+def _read(data: Bytes, objects: list[_Member]) -> Tables:
+    names, _, _, starts, sizes, _ = zip(*objects, strict=True) if objects else [()] * len(_Member._fields)
+    return Tables(Headers(data, starts, sizes, names))
+
+
+def _damaged(data: Bytes, objects: list[_Member]) -> Iterator[tuple[_Member, FormatError]]:
     """Yield each file that the reader refuses, searching by halves."""
     try:
-        read(rows)
+        _read(data, objects)
     except FormatError as error:
-        if len(rows) == 1:
-            yield rows.item(), error
+        if half := len(objects) // 2:
+            yield from chain(_damaged(data, objects[:half]), _damaged(data, objects[half:]))
         else:
-            for half in np.array_split(rows, 2):
-                yield from _damaged(half, read)
+            yield objects[0], error
 
 
 def _why_not(name: str, head: bytes, target: Target) -> Diagnostic:

@@ -1,17 +1,18 @@
 """See an ELF object as a `Part`. `elf.tables` reads and checks it; whatever is unusual is left to the linker."""
 
 from functools import cache
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
-from objsmith.columns.arrays import Column, Ints, Mask, where
+from objsmith.columns.arrays import Column, Ints, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.columns.remember import kept_with_source
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import headers_of_file
 from objsmith.elf.identify import kind_of
 from objsmith.elf.objectfile import COMMON
-from objsmith.elf.outline import Outline, SymbolOutline
+from objsmith.elf.outline import Counts, Outline, SymbolOutline
 from objsmith.elf.tables import Tables
 from objsmith.frozen import Frozen
 from objsmith.loader.machines import Machine
@@ -31,8 +32,16 @@ class _SectionPlan(Frozen):
     """What the outline of an object's sections means to the placer."""
 
     loaded: list[tuple[int, int, int, int]]  # each one's number, type, region and alignment
-    table_of_section: dict[int, int]  # which relocation table patches it
-    is_table_used: Mask | None  # by relocation table: it patches a loaded section; None if all do
+    names: int  # the string table of the sections
+    symbol_names: int
+
+
+class _RelocationPlan(Frozen):
+    """Which of an object's relocations the placer applies: those that patch a section that is loaded."""
+
+    rows: Ints | None  # None for all
+    section: Ints  # by each of those
+    share_of_section: dict[int, slice]
 
 
 class _SymbolPlan(Frozen):
@@ -59,11 +68,11 @@ def view(label: str, file: memoryview, machine: Machine) -> Part | None:
     try:
         plan = _plan_sections(tables.headers.outline, tables)
         frames = _add_sections(part, tables, plan, machine)
-        _add_symbols(part, tables)
+        _add_symbols(part, tables, tables.headers.contents(plan.symbol_names).tobytes())
     except NotPlain:
         return None
-    if plan.table_of_section:
-        _add_relocations(part, tables, plan, frames, machine)
+    if len(tables.roles.patched):
+        _add_relocations(part, tables, frames, machine)
     return part
 
 
@@ -87,16 +96,14 @@ def _plan_sections(outline: Outline, tables: Tables) -> _SectionPlan:
     # gdb could not read compact relocations.
     if not len(roles.symbol_tables) or len(outline.crel_rows):
         raise NotPlain
-    is_used = outline.records["flags"][roles.patched] & elf.SHF_ALLOC != 0
-    table_of_section = {section: table for table, section in enumerate(roles.patched.tolist())}
-    return _SectionPlan(loaded, table_of_section, None if is_used.all() else is_used)
+    return _SectionPlan(loaded, outline.names_row.item(), roles.symbol_strings.item())
 
 
 def _add_sections(part: Part, tables: Tables, plan: _SectionPlan, machine: Machine) -> Placement | None:
     """Return the section with the unwind records, if there is one."""
     headers, file, frames = tables.headers, part.file, None
     starts, sizes, name_offsets = headers.position.tolist(), headers.size.tolist(), headers.records["name"].tolist()
-    names = headers.contents(headers.outline.names_row.item()).tobytes()
+    names = headers.contents(plan.names).tobytes()
     part.section_count = len(sizes)
     for number, kind, region, alignment in plan.loaded:
         start, size, name = starts[number], sizes[number], name_offsets[number]
@@ -158,9 +165,9 @@ def _plan_symbols(outline: SymbolOutline, _: None) -> _SymbolPlan:
     return _SymbolPlan(infos.translate(TYPE_OF_INFO), first_global, undefined, hidden, outline.commons.tolist())
 
 
-def _add_symbols(part: Part, tables: Tables) -> None:
+def _add_symbols(part: Part, tables: Tables, strings: bytes) -> None:
     plan, symbols = _plan_symbols(tables.symbol_outline, None), tables.symbols
-    first, strings = plan.first_global, tables.headers.contents(tables.roles.symbol_strings.item()).tobytes()
+    first = plan.first_global
     names = strings_at(strings, symbols["name"][first:])
     part.definitions = definitions = dict(zip(names, range(first, len(symbols))))  # noqa: B905
     if len(definitions) != len(names) or b"@" in strings or b"_init" in definitions or b"_fini" in definitions:
@@ -180,21 +187,26 @@ def _add_symbols(part: Part, tables: Tables) -> None:
         part.add_commons(plan.commons, shapes)
 
 
-def _add_relocations(
-    part: Part, tables: Tables, plan: _SectionPlan, frames: Placement | None, machine: Machine
-) -> None:
+@kept_with_source
+def _plan_relocations(counts: Counts, tables: Tables) -> _RelocationPlan:
+    """Of `tables`, this reads only the outline and the roles, for which `counts` were made."""
+    patched = tables.roles.patched
+    is_used = tables.headers.outline.records["flags"][patched] & elf.SHF_ALLOC != 0
+    rows = None if np.count_nonzero(is_used) == len(patched) else where(is_used.repeat(counts.relocations))
+    used = counts.relocations * is_used
+    shares = starmap(slice, pairwise(accumulate(used.tolist(), initial=0)))
+    return _RelocationPlan(rows, patched.repeat(used), dict(zip(patched.tolist(), shares, strict=True)))
+
+
+def _add_relocations(part: Part, tables: Tables, frames: Placement | None, machine: Machine) -> None:
+    plan = _plan_relocations(tables.counts, tables)
     offset, types, symbol, addend = tables.relocations(machine.target.field_sizes)
-    counts = tables.relocation_tables.counts
-    if plan.is_table_used is not None:
-        rows = where(plan.is_table_used.repeat(counts))
+    if (rows := plan.rows) is not None:
         offset, types, symbol, addend = offset[rows], types[rows], symbol[rows], addend[rows]
-        counts = counts * plan.is_table_used
     offset = offset.astype(_SIGNED)
-    part.relocations = tables.roles.patched.repeat(counts), offset, types, symbol, addend
-    if frames and (table := plan.table_of_section.get(frames[0])) is not None:
-        *before, count = counts[: table + 1].tolist()
-        first = sum(before)
-        part.unwind = function_rows(frames[-1], offset[first : first + count]) + first
+    part.relocations = plan.section, offset, types, symbol, addend
+    if frames and (share := plan.share_of_section.get(frames[0])):
+        part.unwind = function_rows(frames[-1], offset[share]) + share.start
 
 
 def function_rows(frames: bytes | memoryview, offsets: Column) -> Ints:
