@@ -164,6 +164,7 @@ class RandomLink(Files):
 
     def _assignment(self):
         name, other = self.random.sample(self.names, 2)
+        other = "_start" if name == f"__wrap_{other}" else other  # GNU ld gives `f = f` an arbitrary value
         value = self.random.choice([other, other, "0x1234", f"DEFINED({other})?{other}:0x1234"])
         if self.kind == "-r":  # which takes only a number, or a symbol plus a number
             value = self.random.choice([other, "0x1234"])
@@ -243,5 +244,8 @@ def difference(shop, line):
     status, _, errors = shop.attempt(line, "ours")
     if status:
         return None if any(phrase in errors for phrase in UNSAFE) else f"refused: {errors}"
-    pairs = zip(Outcome._fields, outcome("ours"), outcome("theirs"), strict=True)
+    chosen = outcome("theirs")
+    if len(set(chosen.files)) < len(chosen.files) and "--whole-archive" not in line:  # docs/linker.md lists this too
+        return None
+    pairs = zip(Outcome._fields, outcome("ours"), chosen, strict=True)
     return next((f"{field}: {ours} for {theirs}" for field, ours, theirs in pairs if ours != theirs), "")

@@ -62,7 +62,7 @@ def _tables() -> tuple[Column, Mask, Mask, Mask]:
     asks = wins & (is_new | (role == Role.COMMON) & (held == Role.UNSEEN))
     is_used = asks | was_imported & ~is_hidden & ~wins & (role != Role.UNSEEN) & (role != Role.REQUEST)
     state = np.where(wins, role, held) | flags | is_used * np.int16(Flag.USED)
-    return state.ravel() << Role.SHIFT, wins.ravel(), asks.ravel(), is_settled.ravel()
+    return state.ravel().astype(np.intp) << Role.SHIFT, wins.ravel(), asks.ravel(), is_settled.ravel()
 
 
 # By event: the name's next state; whether the symbol takes the name; whether that makes it undefined, so that

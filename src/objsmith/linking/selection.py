@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, expand_ranges, lookup, stable_order, where
+from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, lookup, stable_order, where
 from objsmith.frozen import Frozen
 from objsmith.linking.precedence import ASKS, IS_SETTLED, NEXT_STATE, WINS, Flag, Role, pulls
 
@@ -20,7 +20,7 @@ class Mentions(Frozen):
 
     file: Ints  # rising
     name: Ints
-    role: Column  # a `Role` and its flags, in 16 bits
+    role: Ints  # a `Role` and its flags
 
 
 class Step(Frozen):
@@ -38,19 +38,19 @@ class Selector:
     """Follows references into archives. It loops over the files that it links, and never over symbols."""
 
     def __init__(self, file_count: int, name_count: int, mentions: Mentions) -> None:
-        self.mentions, self.events = mentions, np.zeros(len(mentions.name), np.int16)  # those of linked files
+        self.mentions, self.events = mentions, np.zeros(len(mentions.name), np.intp)  # those of linked files
         self.is_selected: Mask = np.zeros(file_count, np.bool_)
         self.reason = np.full(file_count, NONE)  # by file: the name that it was linked for
         self.sought: Sequence[int] = (*Role.UNDEFINED, Role.COMMON)  # the states of the names to search for
-        self.watched: set[int] = set()  # members that define a name which can stop being defined
+        self.watched: set[int] = set()  # members to examine in full on every pass, as if a name can stop being defined
         self._bounds = mentions.file.searchsorted(np.arange(file_count + 1, dtype=mentions.file.dtype)).tolist()
-        self._state, self._asker = np.zeros(name_count, np.int16), np.full(name_count, NONE, np.int32)
+        self._state, self._asker = np.zeros(name_count, np.intp), np.full(name_count, NONE, np.int32)
         self._requests = 0  # how often new names were asked for
         self._linked: list[int] = []  # files, in the order in which they were selected
         self._step_of_linked: list[int] = []
         # Most names are offered by one file, which `_offerer` gives without a search. Two numbers past the last
         # file stand for "several", which are then looked up in `_contested`, and for "none".
-        offers = where(mentions.role >= Role.IMPORT)
+        offers = where((mentions.role >= Role.IMPORT) & (mentions.role != Role.ASSIGNED))
         file, name = mentions.file.take(offers), mentions.name.take(offers)
         self._several, self._offerer = file_count, np.full(name_count, file_count + 1)
         self._offerer[name] = file
@@ -58,22 +58,24 @@ class Selector:
         rows = rows[stable_order(name[rows])]
         self._contested, self._offerer[name[rows]] = (file[rows], name[rows]), self._several
         # A file is flagged when a name that it offers becomes undefined. A bytearray finds the next flag quickly.
-        self._is_candidate = bytearray(file_count + 2)
+        self._is_candidate, self._flagged_for = bytearray(file_count + 2), np.zeros(file_count + 2, np.intp)
         self._candidate_mask = np.frombuffer(self._is_candidate, np.bool_)
 
-    def add(self, names: Ints, roles: Column | int, file: int = NONE) -> Column:
+    def add(self, names: Ints, roles: Ints | int, file: int = NONE) -> Ints:
         """Let some symbols meet their names, and return the events."""
-        events = self._state.take(names) + roles
-        self._state.put(names, Role.UNSEEN)
-        np.maximum.at(self._state, names, NEXT_STATE.take(events))  # a file may have a name twice
-        if len(fresh := names[ASKS.take(events)]):
+        # On a few dozen rows, plain indexing by 64-bit numbers is twice as fast as `take` and `put`.
+        events: Ints = self._state[names] + roles
+        self._state[names] = Role.UNSEEN
+        np.maximum.at(self._state, names, NEXT_STATE[events])  # a file may have a name twice
+        if len(fresh := names[ASKS[events]]):
             self._requests += 1
-            self._asker.put(fresh, file)
-            self._candidate_mask.put(self._offerer.take(fresh), True)
+            self._asker[fresh], files = file, self._offerer[fresh]
+            self._candidate_mask[files], self._flagged_for[files] = True, fresh
             if self._is_candidate[self._several]:
                 self._is_candidate[self._several], (files, offered) = False, self._contested
                 first = offered.searchsorted(fresh)
-                self._candidate_mask[files[expand_ranges(first, offered.searchsorted(fresh, "right") - first)]] = True
+                rows = expand_ranges(first, offered.searchsorted(fresh, "right") - first)
+                self._candidate_mask[files[rows]], self._flagged_for[files[rows]] = True, offered[rows]
         return events
 
     def link(self, file: int) -> None:
@@ -86,7 +88,7 @@ class Selector:
         """Stop looking for names, until something asks for them again."""
         self._state[names] = Role.UNSEEN
 
-    def state_of(self, names: Ints | slice) -> Column:
+    def state_of(self, names: Ints | slice) -> Ints:
         """Return the roles that hold some names."""
         return self._state[names] >> Role.SHIFT & Role.MASK
 
@@ -137,14 +139,14 @@ class Selector:
         holder[self.mentions.name.take(won)] = won  # the last one stays
         return holder
 
-    def _roles_of_file(self, file: int, rows: slice) -> Column:
+    def _roles_of_file(self, file: int, rows: slice) -> Ints:
         """Return the roles with which a file is linked."""
         return self.mentions.role[rows]
 
-    def _try_file(self, file: int) -> Column:
+    def _try_file(self, file: int) -> Ints:
         """Return the events that decide whether a lazy file is linked."""
         start, stop = self._bounds[file], self._bounds[file + 1]
-        return self._state.take(self.mentions.name[start:stop]) + self.mentions.role[start:stop]
+        return self._state[self.mentions.name[start:stop]] + self.mentions.role[start:stop]
 
     def _take(self, step: AnyStep) -> None:
         passed: dict[int, Mask] = {}  # by watched member: its symbols that this search has seen defined
@@ -168,10 +170,14 @@ class Selector:
         if self.watched:
             self._candidate_mask[list(self.watched)] = True
         while (member := self._is_candidate.find(True, member + 1, files.stop)) >= 0:
-            self._is_candidate[member], is_pull = False, is_pull_event.take(events := self._try_file(member))
-            if member in self.watched:
-                passed[member] = passed.get(member, False) | IS_SETTLED.take(events)
-                is_pull &= ~passed[member]
-            if (first := is_pull.tobytes().find(True)) >= 0 and not self.is_selected[member]:
-                self.reason[member] = self.mentions.name[self._bounds[member] + first]
+            self._is_candidate[member], name = False, self._flagged_for.item(member)
+            # Usually the name that flagged it is still undefined, and its other symbols need no look.
+            if member in self.watched or not is_pull_event.item(self._state.item(name) + Role.WEAK):
+                is_pull = is_pull_event[events := self._try_file(member)]
+                if member in self.watched:
+                    passed[member] = passed.get(member, False) | IS_SETTLED[events]
+                    is_pull &= ~passed[member]
+                name = self.mentions.name[self._bounds[member] + is_pull.argmax()] if is_pull.any() else NONE
+            if name != NONE and not self.is_selected[member]:
+                self.reason[member] = name
                 self.link(member)

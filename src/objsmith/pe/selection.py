@@ -48,7 +48,7 @@ def select(inputs: Inputs, names: Names, roots: Ints) -> Selection:
     is_reference = ~is_defined & ~symbols.is_weak[rows]
     # Which definition wins is settled later, so here all count as weak. An assigned name pulls in no member.
     kinds = [is_reference, is_defined & is_offered, is_defined, is_offered]
-    role = np.select(kinds, [Role.REFERENCE, Role.WEAK, Role.ASSIGNED, Role.WEAK | Flag.OFFER]).astype(np.int16)
+    role = np.select(kinds, [Role.REFERENCE, Role.WEAK, Role.ASSIGNED, Role.WEAK | Flag.OFFER])
     selector = Selector(len(inputs.objects.labels), len(names), Mentions(file, name, role))
 
     if inputs.import_lists:

@@ -172,6 +172,7 @@ class Checks:
             return
         # As in GNU ld, a hidden definition is a fault only in a program, and only if its section is kept.
         is_gone = ~lookup(is_live, lookup(self.objects.symbols.section, self.resolution.symbol, NONE), True)
+        is_gone |= (self.resolution.origin == Origin.COMMON) & self.options.gc_sections
         offered = is_exported | (self.resolution.origin <= Origin.BUILTIN) & (is_gone | (self.options.kind == "shared"))
         for row in matches.unmet(graph, is_loaded, where(offered))[:MAX_FAULTS].tolist():
             library, name = graph.libraries[matches.library[row]].name, matches.name[row]

@@ -30,8 +30,9 @@ class ElfSearch(Selector):
         self.symbol = np.append(row, matches.symbol)  # by mention: its row in `Symbols`, or in the graph
         file = np.concatenate([symbols.file.take(row), self.first_library + matches.library], dtype=np.int32)
         name, role = np.append(name, matches.name), np.append(role, matches.role)
-        super().__init__(self.first_library + len(graph.libraries), matches.name_count, Mentions(file, name, role))
-        self._versioned_files, self._is_wrapping = set(file[self._wholes].tolist()), bool(options.wrapped)
+        mentions = Mentions(file, name, role.astype(np.intp))
+        super().__init__(self.first_library + len(graph.libraries), matches.name_count, mentions)
+        self.watched, self._is_wrapping = set(file[self._wholes].tolist()), bool(options.wrapped)
 
         # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
         self._signatures = lookup(names.of_key, groups.key, names.count)
@@ -39,14 +40,14 @@ class ElfSearch(Selector):
         signature = lookup(lookup(names.of_key, groups.key, NONE), sections.group, NONE)
         signature[sections.flags & elf.SHF_EXCLUDE * (options.kind != "relocatable") != 0] = names.count
         self._signature_of_row = lookup(signature, symbols.section.take(row), NONE)
-        self._is_taken = np.zeros(names.count + 2, np.int16)  # the last entry is for NONE
+        self._is_taken = np.zeros(names.count + 2, np.intp)  # the last entry is for NONE
         self._is_taken[names.count] = Flag.DISCARDED
 
         # A common symbol reopens a name that was defined, and a hidden reference one that a library defined.
         hidden = name[(role & Flag.HIDDEN != 0) & (role < Role.IMPORT)]
         if len(reopened := np.append(name[role & Role.MASK == Role.COMMON], hidden[is_among(hidden, matches.defined)])):
             is_definer = (role >= Role.WEAK) & (role & Role.MASK != Role.COMMON)
-            self.watched = set(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
+            self.watched |= set(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
 
     def meet_library(self, library: int, as_needed: bool, position: int) -> None:
         """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
@@ -102,8 +103,8 @@ class ElfSearch(Selector):
     def _roles_of_file(self, file: int, rows: slice) -> Column:
         if file >= self.first_library:
             return self.mentions.role[rows]
-        roles: Column = self.mentions.role[rows] | self._is_taken.take(self._signature_of_row[rows])
-        self._is_taken.put(self._signatures[self._group_bounds[file] : self._group_bounds[file + 1]], Flag.DISCARDED)
+        roles: Column = self.mentions.role[rows] | self._is_taken[self._signature_of_row[rows]]
+        self._is_taken[self._signatures[self._group_bounds[file] : self._group_bounds[file + 1]]] = Flag.DISCARDED
         if self._is_wrapping:  # what is left of a discarded definition is a reference like any other
             lost = rows.start + where(roles & Flag.OFFER == Flag.DISCARDED)
             self.mentions.name[lost] = self._linked_names.wrapped[self.mentions.name[lost]]
@@ -111,12 +112,19 @@ class ElfSearch(Selector):
 
     def _try_file(self, file: int) -> Column:
         events = super()._try_file(file)
-        if file in self._versioned_files and Role.COMMON in self.sought:
+        if file in self.watched and Role.COMMON in self.sought:
             # GNU ld looks for f@@V only under the first of its names that anything has mentioned.
             whole, is_unseen = where(events & Flag.ALIAS)[::2] - 1, events < Role.WEAK_REFERENCE << Role.SHIFT
             events[whole + 2] = events[whole + 2] & ~Role.MASK | events[whole] & Role.MASK
             events[whole + 1] *= is_unseen[whole]
             events[whole + 2] *= is_unseen[whole] & is_unseen[whole + 1]
+        if (
+            file >= self.first_library and self._is_wrapping
+        ):  # a library's wrapped reference may ask for its own wrapper
+            own = slice(self._bounds[file], self._bounds[file + 1])
+            name, role = self.mentions.name[own], self.mentions.role[own]
+            is_asked = is_among(name, name[role == Role.LIBRARY_REFERENCE])
+            events = np.maximum(events, is_asked * (Role.LIBRARY_REFERENCE << Role.SHIFT) + role)
         return events
 
     def _look_up(self, text: str) -> tuple[Ints, int]:
