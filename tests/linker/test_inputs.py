@@ -272,3 +272,33 @@ def test_a_library_replaces_a_member_that_nothing_has_asked_for(chain):
     chain.library("six", "int b(void) { return 6; }")
     for linker in ("bfd", "lld", None):
         chain.link("main.o -Wl,--no-as-needed -lfive -lsix -luser", linker=linker).run(status=6)
+
+
+def test_nostdlib_searches_only_the_folders_of_the_command_line(x86):
+    x86.start()
+    Path("root/usr/lib").mkdir(parents=True)
+    Path("named").mkdir()
+    for path in ("root/usr/lib/libdefault.a", "named/libnamed.a"):
+        Path(path).write_bytes(b"!<arch>\n")
+    Path("script").write_text("SEARCH_DIR(named)")
+    for line in ("start.o --sysroot=root -ldefault", "start.o script -lnamed"):
+        x86.ld(line)
+        x86.refuse(f"-nostdlib {line}", "cannot find -l", driver=None)
+    x86.ld("-nostdlib start.o -Lnamed -lnamed")
+
+
+def test_the_map_lists_discarded_sections_on_request(x86):
+    x86.start(rest='.section .text.unused,"ax"\nret')
+    line = "start.o --gc-sections -M"
+    assert ".text.unused" in x86.ld(f"{line} --print-map-discarded").stdout.partition("Discarded input sections")[2]
+    for options in ("", "--print-map-discarded --no-print-map-discarded"):
+        assert ".text.unused" not in x86.ld(f"{line} {options}").stdout
+
+
+def test_capital_v_lists_the_emulations_and_still_links(x86):
+    x86.start()
+    out = x86.ld("-V start.o")
+    out.run()
+    emulations = out.stdout.partition("Supported emulations:")[2].split()
+    assert {"elf_x86_64", "aarch64linux"} <= set(emulations)
+    assert "elf_x86_64" not in x86.ld("-v start.o").stdout

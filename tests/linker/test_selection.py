@@ -79,6 +79,9 @@ RULES = {
     "a late EXTERN": '-pie [{weak f}] "EXTERN(f)" [{weak f}]',
     "--defsym of a wrapped name": "-pie --wrap=f {uses g, weak f, weak __wrap_f} --defsym=g=f",
     "a library's reference is wrapped": "-pie --wrap=f <{uses f}> [{weak f} {weak __wrap_f}]",
+    "a library asks for its own wrapper": "-pie --wrap=f --as-needed <{uses f, weak __wrap_f, uses g}> [{weak g}]",
+    "an assignment yields to a default version": "-pie {strong f} --defsym=f=1 {weak f@@V1}",
+    "an assignment may keep a definition": "-pie {strong f} --defsym=f=DEFINED(f)?f:1 {weak f}",
     "a discarded definition is wrapped": "-pie --wrap=f {weak f in f, weak __wrap_f} {weak f in f}",
     "a discarded definition needs a library": "-pie {weak g in g} {strong f in g} --as-needed <{weak f}>",
     "an object refers to a wrapped name": "-r --wrap=f {may use __wrap_f}",
@@ -87,6 +90,7 @@ RULES = {
     "a library's versioned reference": "-pie <{uses f} <{strong f} VERSIONS >> [{weak f} {weak f@@V2}]",
     "f replaces a library's default version": "-pie {uses f@V2, strong f} <{strong f} VERSIONS >",
     "-r keeps f and its default version apart": "-r {uses f} [{weak f@@V1} {weak f@@V1} {weak f}]",
+    "and then passes f for good": "-r {weak f@@V1, uses g} [{weak f} {weak g, uses f}]",
     "a library wants a library's hidden name": "-shared --no-allow-shlib-undefined {weak f hidden} <{uses f}>",
     "a library wants a collected hidden name": "-pie --gc-sections <{uses f}> [{weak f hidden}]",
     "a library may leave a name undefined": "-shared [{weak f}] {uses f}",
@@ -134,6 +138,40 @@ def test_two_default_versions_are_duplicates(x86, text):
     line = make_line(x86, f"-pie {text}")
     assert "multiple definition" in x86.attempt(line, "theirs", "bfd")[2]
     x86.refuse(line, "duplicate symbol: f", driver=None)
+
+
+@pytest.mark.parametrize("uses", [1, 2])
+@pytest.mark.parametrize("option", ["", "--incremental"])
+def test_bounds_that_are_used_twice_keep_one_section_despite_start_stop_gc(x86, uses, option):
+    x86.start("lea uses(%rip), %rsi", ".data\n.weak __start_set\nuses:" + " .quad __start_set;" * uses)
+    for number in (1, 2):
+        x86.compile(f"m{number}.s", f'.section set,"aw"\n.byte {number}')
+    line = "start.o m1.o m2.o --gc-sections -z start-stop-gc"
+    for out in (x86.ld(line, "theirs", linker="bfd"), x86.ld(f"{line} {option}")):
+        assert (out.contents("set").rstrip(b"\0") if "set" in out.sections else b"") == b"\1"[: uses - 1]
+
+
+@pytest.mark.parametrize("library", ["int v[8];", "__attribute__((weak)) int v[8] = {1};"])
+def test_a_common_symbol_grows_to_the_size_of_the_variable_that_it_replaces(x86, library):
+    x86.library("a", library)
+    assert (
+        x86.program("int v[2]; int main(void) { return v[0]; }", "-Wl,--no-as-needed -la", "-fcommon")
+        .dynamic_symbols["v"]
+        .size
+        == 32
+    )
+
+
+def test_a_common_symbol_must_fit_the_variable_that_replaces_it(x86):
+    x86.library("a", "int v[2] = {1};")
+    x86.compile("main.c", "int v[8]; int main(void) { return v[7]; }", "-fcommon")
+    x86.refuse("main.o -la", "main.o", "common symbol v has 32 bytes, but only 8 in ./liba.so")
+
+
+def test_symbols_taken_from_a_program_pull_no_member(x86):
+    x86.ld(["-e0", *make_line(x86, "{strong f}")[2:]], "base")
+    line = make_line(x86, "-uf -R base [{weak f}]")
+    assert x86.ld(line).contents(".init_array") == x86.ld(line, "theirs", linker="bfd").contents(".init_array")
 
 
 def test_an_archive_that_comes_too_early_is_still_searched_as_by_lld(x86):

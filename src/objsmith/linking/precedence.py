@@ -21,7 +21,7 @@ class Role:
     REFERENCE = 0x20
     IMPORT = 0x28  # a shared library's definition
     IMPORTED_VARIABLE = 0x30  # one that is strong, initialised and no function
-    ASSIGNED = 0x38  # by --defsym or a script
+    ASSIGNED = 0x38  # by --defsym or a script: it takes any name, and yields to any object
     WEAK = 0x40
     COMMON = 0x48
     FUNCTION = 0x50
@@ -35,7 +35,7 @@ class Flag:
     HIDDEN = 1  # its visibility is not the default one
     DISCARDED = 2  # it lies in a COMDAT group that an earlier file has too, and so counts as a reference
     ALIAS = 4  # of a symbol: this is a further name for it, which is void if it is discarded
-    USED = 4  # of a name: it has been undefined, or was mentioned while a library held it
+    USED = 4  # of a name: it has been undefined, offered in vain, or mentioned while a library held it
     OFFER = ALIAS | DISCARDED  # an archive's index lists it, but it defines nothing
 
 
@@ -46,7 +46,7 @@ _IMPORTS = np.array([Role.IMPORT, Role.IMPORTED_VARIABLE])
 def _tables() -> tuple[Column, Mask, Mask, Mask]:
     symbol = np.where(_SYMBOL & Flag.OFFER == Flag.OFFER, Role.UNSEEN, _SYMBOL & ~Flag.ALIAS)
     held, role, flags = _STATE & Role.MASK, symbol & Role.MASK, (_STATE | symbol) & ~Role.MASK
-    is_settled = (held >= Role.IMPORT) & (held != Role.COMMON) | (_SYMBOL < Role.IMPORT)
+    is_settled = (held >= Role.IMPORT) & (held != Role.COMMON) | (_STATE == Flag.USED)
     lost = symbol & Flag.DISCARDED != 0
     role[lost] = np.where(role[lost] == Role.WEAK, Role.WEAK_REFERENCE, Role.REFERENCE)
     # No library satisfies a hidden reference, even if it had the name first.
@@ -56,11 +56,12 @@ def _tables() -> tuple[Column, Mask, Mask, Mask]:
     wins = (role > held) & (held != Role.FUNCTION) & ((role != Role.REQUEST) | (held == Role.UNSEEN))
     # A common symbol only declares a variable that a library initialises.
     wins &= (role != Role.COMMON) | (held != Role.IMPORTED_VARIABLE)
-    ousts_common = (role == Role.IMPORTED_VARIABLE) | (role == Role.ASSIGNED) | (_SYMBOL & Flag.OFFER == Flag.ALIAS)
-    wins = (wins | (held == Role.COMMON) & ousts_common) & ~(is_among(role, _IMPORTS) & (is_hidden | was_imported))
+    wins |= (held == Role.COMMON) & ((role == Role.IMPORTED_VARIABLE) | (_SYMBOL & Flag.OFFER == Flag.ALIAS))
+    wins = (wins | (role == Role.ASSIGNED)) & ~(is_among(role, _IMPORTS) & (is_hidden | was_imported))
     is_new = (role >= Role.REQUEST) & (role <= Role.REFERENCE) & (held < Role.REQUEST)
     asks = wins & (is_new | (role == Role.COMMON) & (held == Role.UNSEEN))
     is_used = asks | was_imported & ~is_hidden & ~wins & (role != Role.UNSEEN) & (role != Role.REQUEST)
+    is_used |= (_SYMBOL & Flag.OFFER == Flag.OFFER) & (held == Role.UNSEEN)
     state = np.where(wins, role, held) | flags | is_used * np.int16(Flag.USED)
     return state.ravel().astype(np.intp) << Role.SHIFT, wins.ravel(), asks.ravel(), is_settled.ravel()
 

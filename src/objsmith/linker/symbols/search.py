@@ -32,7 +32,7 @@ class ElfSearch(Selector):
         name, role = np.append(name, matches.name), np.append(role, matches.role)
         mentions = Mentions(file, name, role.astype(np.intp))
         super().__init__(self.first_library + len(graph.libraries), matches.name_count, mentions)
-        self.watched, self._is_wrapping = set(file[self._wholes].tolist()), bool(options.wrapped)
+        self._is_wrapping = bool(options.wrapped)
 
         # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
         self._signatures = lookup(names.of_key, groups.key, names.count)
@@ -44,10 +44,12 @@ class ElfSearch(Selector):
         self._is_taken[names.count] = Flag.DISCARDED
 
         # A common symbol reopens a name that was defined, and a hidden reference one that a library defined.
+        # Whoever defines such a name, or one that has a default version, needs a closer look.
         hidden = name[(role & Flag.HIDDEN != 0) & (role < Role.IMPORT)]
-        if len(reopened := np.append(name[role & Role.MASK == Role.COMMON], hidden[is_among(hidden, matches.defined)])):
+        parts = name[role & Role.MASK == Role.COMMON], hidden[is_among(hidden, matches.defined)], name[self._wholes + 2]
+        if len(reopened := np.concatenate(parts)):
             is_definer = (role >= Role.WEAK) & (role & Role.MASK != Role.COMMON)
-            self.watched |= set(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
+            self.watched = set(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
 
     def meet_library(self, library: int, as_needed: bool, position: int) -> None:
         """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
@@ -66,7 +68,8 @@ class ElfSearch(Selector):
         if not assignment.is_provided or Role.UNSEEN < state < (Role.ASSIGNED if is_at_end else Role.IMPORT):
             self.in_force.add(assignment)
         if assignment in self.in_force and (self._is_known(assignment.value) or is_at_end or state == Role.UNSEEN):
-            self.add(name, Role.ASSIGNED)
+            is_kept = state > Role.ASSIGNED and assignment.name in assignment.value.symbols()
+            self.add(name, Role.UNSEEN if is_kept else Role.ASSIGNED)
 
     def join_versions(self, holder: Ints, is_loaded: Mask) -> Ints:
         """Return the name of each of the objects' global symbols, once f@@V is one with f and f@V. Update `holder`."""
