@@ -46,7 +46,7 @@ _IMPORTS = np.array([Role.IMPORT, Role.IMPORTED_VARIABLE])
 def _tables() -> tuple[Column, Mask, Mask, Mask]:
     symbol = np.where(_SYMBOL & Flag.OFFER == Flag.OFFER, Role.UNSEEN, _SYMBOL & ~Flag.ALIAS)
     held, role, flags = _STATE & Role.MASK, symbol & Role.MASK, (_STATE | symbol) & ~Role.MASK
-    is_settled = (held >= Role.IMPORT) & (held != Role.COMMON) | (_STATE == Flag.USED)
+    is_settled = (held >= Role.IMPORT) & (held != Role.COMMON) | (_STATE == Flag.USED) | (_SYMBOL < Role.IMPORT)
     lost = symbol & Flag.DISCARDED != 0
     role[lost] = np.where(role[lost] == Role.WEAK, Role.WEAK_REFERENCE, Role.REFERENCE)
     # No library satisfies a hidden reference, even if it had the name first.
