@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TextIO
 
 from objsmith.cli.printing import print_diagnostics
+from objsmith.cli.signals import KILLED_BY, STOP_SIGNALS
 from objsmith.errors import Diagnostic, ObjsmithError
 from objsmith.version import VERSION
 
@@ -21,7 +22,7 @@ _SUMMARY_OF_COMMAND = {
     "export": "read, compare and link export data",
     "server": "show or stop the processes that --incremental keeps alive",
 }
-_KILLED_BY, _SIGPIPE = 128, 13  # a shell's exit code is the first plus a signal's number
+_SIGPIPE = 13
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     words = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
-        prog="objsmith", description="Write, link, load and inspect ELF files for x86-64 and AArch64."
+        prog="objsmith", description="Link and inspect ELF, COFF and PE files, and Go export data."
     )
     parser.add_argument("--version", action="version", version=f"objsmith {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -70,9 +71,9 @@ def guarded(program: str, command: Callable[[], int]) -> int:
         print_diagnostics(program, "error", error.diagnostics)
         return 1
     except KeyboardInterrupt as interrupt:
-        return _KILLED_BY + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+        return KILLED_BY + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
     except BrokenPipeError:
-        return _KILLED_BY + _SIGPIPE
+        return KILLED_BY + _SIGPIPE
     except OSError as error:  # the failures of named files arrive as our own errors
         print_diagnostics(program, "error", [Diagnostic("standard output", f"cannot write: {error.strerror}")])
         return 1
@@ -99,7 +100,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
     with ExitStack() as handlers:
         with suppress(ValueError):  # only the main thread can handle signals
-            for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+            for number in STOP_SIGNALS:
                 if signal.getsignal(number) == signal.SIG_DFL:
                     handlers.callback(signal.signal, number, signal.signal(number, interrupt))
         yield
