@@ -15,6 +15,11 @@ def record(fields: str) -> np.dtype[Any]:
     return np.dtype([(name, f"<{kind}") for name, kind in (field.split(":") for field in fields.split())])
 
 
+def pack(record: np.dtype[Any], **fields: Any) -> bytes:
+    """Return one record's bytes; fields that are not given are zero."""
+    return np.array(tuple(fields.get(name, 0) for name in record.names or ()), record).tobytes()
+
+
 def fields_reader(record: np.dtype[Any], *names: str) -> Struct:
     """Return what unpacks some fields of one record, in their declared order, without the cost of a NumPy call."""
     codes = []

@@ -4,9 +4,10 @@ from typing import Literal
 
 import numpy as np
 
+from objsmith.columns.records import pack
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC, pack
+from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC
 from objsmith.errors import Diagnostic, FormatError
 
 MAX_SIZE = 1 << 32  # of a section's contents, once decompressed

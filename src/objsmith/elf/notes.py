@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from objsmith.binary import Cursor
+from objsmith.columns.records import pack
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import NOTE_HEADER, pack
+from objsmith.elf.records import NOTE_HEADER
 
 PROPERTY_ALIGN = 8
 

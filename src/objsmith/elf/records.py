@@ -1,10 +1,10 @@
 """Each ELF64 structure, declared once. Field names are the gABI's without their prefixes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from objsmith.columns.records import record
+from objsmith.columns.records import pack, record
 from objsmith.elf import constants as elf
 
 FILE_HEADER = record(
@@ -41,11 +41,6 @@ class Segment(NamedTuple):
     file_size: int
     memory_size: int
     align: int
-
-
-def pack(record: np.dtype[Any], **fields: Any) -> bytes:
-    """Return one record's bytes; fields that are not given are zero."""
-    return np.array(tuple(fields.get(name, 0) for name in record.names or ()), record).tobytes()
 
 
 def file_header(section_count: int, names_index: int, **fields: int) -> tuple[bytes, bytes]:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from objsmith.columns.records import pack
 from objsmith.elf import constants as elf
 from objsmith.elf.headers import DAMAGED
-from objsmith.elf.records import VERDAUX, VERDEF, VERNAUX, VERNEED, pack
+from objsmith.elf.records import VERDAUX, VERDEF, VERNAUX, VERNEED
 from objsmith.errors import Diagnostic, FormatError
 
 

@@ -1,7 +1,7 @@
 """The headers of an image, and the file that they start. Each value is what Microsoft's and LLVM's linkers write."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from objsmith.coff import constants as coff
 from objsmith.coff import image_records as pe
 from objsmith.coff import records
 from objsmith.columns.arrays import Bytes
+from objsmith.columns.records import pack
 from objsmith.pe.settings import Settings
 
 PAGE_SIZE, FILE_ALIGN = 4096, 512
@@ -89,14 +90,14 @@ def encode_file(
             stored[flag] += size if output.flags & flag else 0
 
     file_flags = pe.IMAGE_FILE_EXECUTABLE_IMAGE | pe.IMAGE_FILE_LARGE_ADDRESS_AWARE | pe.IMAGE_FILE_DLL * is_dll
-    file_header = _encode(
+    file_header = pack(
         records.FILE_HEADER,
         machine=coff.IMAGE_FILE_MACHINE_AMD64,
         section_count=len(outputs),
         optional_header_size=_OPTIONAL_SIZE,
         flags=file_flags,
     )
-    optional_header = _encode(
+    optional_header = pack(
         pe.OPTIONAL_HEADER,
         magic=pe.PE32_PLUS,
         linker_major=_LINKER_VERSION,
@@ -129,7 +130,3 @@ def encode_file(
     headers = _DOS_PROGRAM + pe.SIGNATURE + file_header + optional_header + table
     headers += np.array(section_headers, records.SECTION_HEADER).tobytes()
     return b"".join([headers.ljust(size_of_headers, b"\0"), *contents])
-
-
-def _encode(record: np.dtype[Any], **fields: int) -> bytes:
-    return np.array([tuple(fields.get(name, 0) for name in record.names or ())], record).tobytes()

@@ -19,8 +19,9 @@ from itertools import accumulate
 import numpy as np
 
 from objsmith.columns.arrays import Column
+from objsmith.columns.records import pack
 from objsmith.elf import constants as elf
-from objsmith.elf.records import DYNAMIC, FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL, file_header, pack
+from objsmith.elf.records import DYNAMIC, FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL, file_header
 from objsmith.loader.arena import PAGE
 from objsmith.loader.linux import debugger, dl
 from objsmith.loader.linux.in_memory import open_until
