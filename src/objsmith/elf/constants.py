@@ -2,7 +2,6 @@
 
 MAGIC = b"\x7fELF"
 ELFCLASS64, ELFDATA2LSB, EV_CURRENT = 2, 1, 1
-IDENT = int.from_bytes(MAGIC + bytes([ELFCLASS64, ELFDATA2LSB]), "little")  # the first six bytes of our files
 ELFOSABI_NONE, ELFOSABI_GNU = 0, 3
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 

@@ -1,7 +1,4 @@
-"""Decode the entries of ELF's tables, for any number of tables at once: names, symbols and relocations.
-
-These check only what decoding needs, so `objsmith dump` can show a file that breaks the rules in `elf.tables`.
-"""
+"""Decode the entries of ELF's tables, for any number of tables at once: names, section indices and relocations."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,11 +9,11 @@ from objsmith.columns.arrays import NONE, Bytes, Column, Ints, bounds_of, distin
 from objsmith.columns.buffers import at_every_byte, join_ranges, join_records
 from objsmith.columns.strings import PADDING, Strings
 from objsmith.elf import constants as elf
-from objsmith.elf.contents import SymbolTable
 from objsmith.elf.headers import Headers
-from objsmith.elf.outline import DAMAGED, EXTENDED, WORD_SIZE, count_entries, section_numbers
-from objsmith.elf.records import RELA, SYMBOL
+from objsmith.elf.outline import DAMAGED, WORD_SIZE
+from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, FormatError
+from objsmith.frozen import Frozen
 
 # Names may share their bytes, so a small file could hold gigabytes of them.
 MAX_NAME_BYTES_PER_FILE_BYTE = 16
@@ -26,7 +23,7 @@ _ONE, _RELA_SIZE = np.array(1), np.array(RELA.itemsize)
 _SIGNED = np.dtype(np.int64)
 
 
-class Names(NamedTuple):
+class Names(Frozen):
     """Where some names are: the first `counts[0]` in the string table at row `tables[0]`, and so on."""
 
     tables: Ints
@@ -41,7 +38,7 @@ class Names(NamedTuple):
 
 def check_names(headers: Headers, names: Names) -> None:
     """Check that names start and end inside their string tables."""
-    tables, counts, offsets, _ = names
+    tables, counts, offsets = names.tables, names.counts, names.offsets
     sizes = headers.size[tables]
     if (row := first_set(offsets >= sizes.repeat(counts))) != NONE:
         table, number = locate(row, counts)
@@ -55,7 +52,7 @@ def check_names(headers: Headers, names: Names) -> None:
 
 def read_names(headers: Headers, names: Names) -> Strings:
     """Return names that `check_names` has passed. They lie in a copy of the string tables, which has each one once."""
-    tables, counts, offsets, _ = names
+    tables, counts, offsets = names.tables, names.counts, names.offsets
     rows = distinct(tables)
     pool, bounds = join_ranges(headers.data, headers.position[rows], headers.size[rows], PADDING)
     strings = Strings.terminated(pool, bounds[rows.searchsorted(tables)].repeat(counts) + offsets)
@@ -67,10 +64,6 @@ def read_names(headers: Headers, names: Names) -> Strings:
     return strings
 
 
-def _count_entries(headers: Headers, rows: Ints, entry_size: int) -> Ints:
-    return count_entries(headers.size[rows], np.full(len(rows), entry_size), rows, headers.refuse)
-
-
 def section_names(headers: Headers) -> list[str]:
     """Return the name of each row of the headers of any kind of file. A file need not name its sections."""
     outline = headers.outline
@@ -78,26 +71,13 @@ def section_names(headers: Headers) -> list[str]:
     rows, tables = where(has_names[outline.file] & (outline.type != elf.SHT_NULL)), outline.names_row[has_names]
     counts = np.bincount(outline.file[rows], minlength=len(has_names))[has_names]
     names = np.full(len(outline.type), "", object)
-    names[rows] = _checked(headers, Names(tables, counts, headers.records["name"][rows], len(tables))).decoded()
+    names[rows] = checked_names(headers, Names(tables, counts, headers.records["name"][rows], len(tables))).decoded()
     result: list[str] = names.tolist()
     return result
 
 
-def read_symbols(headers: Headers, tables: Ints) -> tuple[SymbolTable, Ints]:
-    """Return the symbols of SHT_SYMTAB or SHT_DYNSYM sections in any kind of file, and how many each one has."""
-    strings = headers.outline.linked(tables, "link", headers.refuse)
-    is_shared = (headers.size[strings].cumsum() > len(headers.data)) & (headers.outline.type[strings] == elf.SHT_STRTAB)
-    headers.refuse(is_shared, "too many symbol tables share it", rows=strings)
-    counts = _count_entries(headers, tables, SYMBOL.itemsize)
-    records = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
-    section = section_numbers(records)
-    if len(extended := where(section == EXTENDED)):
-        section[extended] = extended_indices(headers, tables, counts, extended)
-    names = _checked(headers, Names(strings, counts, records["name"], 0))
-    return SymbolTable(names, records["info"], records["other"], section, records["value"], records["size"]), counts
-
-
-def _checked(headers: Headers, names: Names) -> Strings:
+def checked_names(headers: Headers, names: Names) -> Strings:
+    """Check and read names whose tables may be of any type."""
     headers.outline.check_string_tables(names.tables, headers.refuse)
     headers.refuse(headers.size[names.tables] == 0, "it is used as a string table but is empty", rows=names.tables)
     check_names(headers, names)
@@ -121,7 +101,7 @@ def extended_indices(headers: Headers, tables: Ints, counts: Ints, symbols: Ints
     return indices
 
 
-class RelocationTables(NamedTuple):
+class RelocationTables(Frozen):
     """Where some tables of RELA records are, and what their entries must stay within. All is by table."""
 
     position: Ints
@@ -146,8 +126,8 @@ def read_relocations(
 
     `field_sizes` is by relocation type, and ends with a 0 for all higher types. `place` names a table and an offset.
     """
-    position, counts, symbol_counts, patched_sizes = tables
-    records = join_records(data, position, counts * _RELA_SIZE, RELA)
+    counts, symbol_counts, patched_sizes = tables.counts, tables.symbol_counts, tables.patched_sizes
+    records = join_records(data, tables.position, counts * _RELA_SIZE, RELA)
     offset, types, symbol = records["offset"], records["type"].astype(_SIGNED), records["symbol"].astype(_SIGNED)
     is_bad = symbol >= symbol_counts.repeat(counts)
     if patched_sizes is not None:
@@ -161,30 +141,3 @@ def read_relocations(
             what = f"a relocation at {offset[row]:#x} lies past its section's end at {patched_sizes[table]:#x}"
         raise FormatError(Diagnostic(place(table, int(offset[row])), what, DAMAGED))
     return Relocations(offset, types, symbol, records["addend"])
-
-
-class RelocationSections(NamedTuple):
-    """The SHT_RELA sections of files of any kind. All but the counts are rows of the headers."""
-
-    rows: Ints
-    counts: Ints
-    patched: Ints
-    symbol_tables: Ints
-
-
-def find_relocations(headers: Headers) -> RelocationSections:
-    """List the relocation tables of files of any kind."""
-    outline, refuse = headers.outline, headers.refuse
-    rows = where(outline.type == elf.SHT_RELA)
-    counts = _count_entries(headers, rows, RELA.itemsize)
-    return RelocationSections(rows, counts, outline.linked(rows, "info", refuse), outline.linked(rows, "link", refuse))
-
-
-def read_all_relocations(headers: Headers, found: RelocationSections) -> Relocations:
-    """Read those tables. Only their symbols are checked."""
-    rows, counts, _, linked = found
-    # A program's relocations may have no symbol table, and then all name the null symbol.
-    is_table = (headers.outline.type[linked] == elf.SHT_SYMTAB) | (headers.outline.type[linked] == elf.SHT_DYNSYM)
-    symbol_counts = np.maximum(headers.size[linked] // SYMBOL.itemsize * is_table, 1)
-    tables = RelocationTables(headers.position[rows], counts, symbol_counts, None)
-    return read_relocations(headers.data, tables, NO_FIELD_SIZES, lambda table, _: headers.place(rows[table]))

@@ -5,7 +5,7 @@ have, and in which section each symbol is. A JIT's objects differ little in thes
 remembered.
 """
 
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,13 +15,12 @@ from objsmith.columns.arrays import (
     Ints,
     Mask,
     bounds_of,
-    expand_ranges,
-    first_set,
     is_among,
     mask_of,
     owners,
     where,
 )
+from objsmith.columns.buffers import as_bytes
 from objsmith.columns.remember import Numbers, kept_with_source, remembered
 from objsmith.elf import constants as elf
 from objsmith.elf.records import RELA, RESERVED_BASE, SECTION_HEADER, SYMBOL
@@ -37,21 +36,14 @@ _IS_TABLE = mask_of(
     np.array([elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_RELA, elf.SHT_REL, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX]),
     elf.SHT_SYMTAB_SHNDX + 2,
 )
+_LOCAL, _GLOBAL, _UNKNOWN = range(3)
+_KIND_OF_BINDING = {elf.STB_LOCAL: _LOCAL, elf.STB_GLOBAL: _GLOBAL, elf.STB_WEAK: _GLOBAL, elf.STB_GNU_UNIQUE: _GLOBAL}
+_KIND_OF_INFO = b"".join(bytes([_KIND_OF_BINDING.get(binding, _UNKNOWN)]) * 16 for binding in range(16))
 _ENTRY_SIZES = np.array([RELA.itemsize, SYMBOL.itemsize, WORD_SIZE])
 
 
-class Refuse(Protocol):
-    """Raises for the first flagged item: a section, or one of those at `rows`."""
-
-    def __call__(self, is_bad: Mask, what: str, *values: Column, rows: Ints | None = None, hint: str = ...) -> None:
-        """The braces in `what` are filled with the item's `values`."""
-
-
-class RefuseSymbol(Protocol):
-    """Raises for the first flagged symbol."""
-
-    def __call__(self, is_bad: Mask, what: str, *values: Column) -> None:
-        """As in `Refuse`."""
+# `Headers.refuse`, or for symbols `Tables.refuse_symbol`. They name the file, of which an outline knows nothing.
+Refuse = Callable[..., None]
 
 
 class Outline(Frozen):
@@ -121,7 +113,7 @@ class Roles(Frozen):
     string_tables: Ints  # of symbols, and then of section names only
     symbol_tables: Ints
     symbol_strings: Ints  # by symbol table, as are the next two
-    section_counts: Numbers
+    section_counts: Numbers  # of those that st_shndx can name
     local_counts: Numbers
     relocation_tables: Ints
     patched: Ints  # by relocation table
@@ -173,7 +165,7 @@ def roles_of(outline: Outline, refuse: Refuse) -> Roles:
         string_tables=string_tables,
         symbol_tables=symbol_tables,
         symbol_strings=symbol_strings,
-        section_counts=tuple(outline.counts[outline.file[symbol_tables]].tolist()),
+        section_counts=tuple(np.minimum(outline.counts[outline.file[symbol_tables]], elf.SHN_LORESERVE).tolist()),
         local_counts=tuple(records["info"][symbol_tables].tolist()),
         relocation_tables=relocation_tables,
         patched=patched,
@@ -242,34 +234,36 @@ class SymbolOutline(Frozen):
 
     info: Column  # binding << 4 | type
     other: Column
-    section: Ints  # as `section_numbers` gives it
+    section: Ints  # an index in the symbol's file; a reserved one less RESERVED_BASE, so that it is negative
     extended: Ints  # the rows whose section is EXTENDED
     commons: Ints  # the rows whose section is SHN_COMMON, or one that an ABI reserves for other common symbols
 
 
 @remembered(SYMBOL, ignoring=("name", "value", "size"))
-def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers, Numbers], refuse: RefuseSymbol) -> SymbolOutline:
+def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers, Numbers], refuse: Refuse) -> SymbolOutline:
     """Check symbol tables, given each one's count of symbols, of its file's sections, and of local symbols."""
-    counts, section_counts, local_counts = np.array(facts, np.int64)
-    firsts, info, section = bounds_of(counts)[:-1], records["info"].copy(), section_numbers(records)
-    refuse(section >= section_counts.repeat(counts), "is in section {}, which does not exist", section)
-    binding, local_counts = info >> 4, np.minimum(np.maximum(local_counts, 1), counts)
-    refuse((binding > elf.STB_WEAK) & (binding != elf.STB_GNU_UNIQUE), "has the unknown binding {}", binding)
-    is_local = mask_of(expand_ranges(firsts, local_counts), len(info))
-    if first_set(is_bad := (binding == elf.STB_LOCAL) != is_local) != NONE:
-        refuse(is_bad, "has binding {}, but the local symbols are the first {}", binding, local_counts.repeat(counts))
-    reserved = where(section < 0)
-    index = section[reserved] + RESERVED_BASE
-    is_common = (index == elf.SHN_COMMON) | (index <= elf.SHN_HIOS)
-    is_bad = np.where(is_common, is_local[reserved], (index != elf.SHN_ABS) & (index != elf.SHN_XINDEX))
-    what = "has the section index {:#x}, which is unknown or only for global symbols"
-    refuse(mask_of(reserved[is_bad], len(info)), what, records["shndx"])
-    extended, commons = reserved[index == elf.SHN_XINDEX], reserved[is_common]
+    counts, section_counts, local_counts = facts
+    info, section = records["info"].copy(), records["shndx"].astype(np.int64)
+    kinds = info.tobytes().translate(_KIND_OF_INFO)
+    expected = b"".join(map(_expected_kinds, counts, local_counts))
+    if kinds != expected:
+        refuse(as_bytes(kinds) == _UNKNOWN, "has the unknown binding {}", info >> 4)
+        what = "has binding {}, but the local symbols are the first {}"
+        refuse(as_bytes(kinds) != as_bytes(expected), what, info >> 4, np.repeat(local_counts, counts))
+
+    rows = where(section >= np.array(section_counts, np.int64).repeat(counts))
+    index = section[rows]
+    section[rows] = index - RESERVED_BASE
+    extended = commons = rows[index != elf.SHN_ABS]
+    if len(commons):
+        extended, index = commons[section[commons] == EXTENDED], records["shndx"]
+        is_other = mask_of(commons := commons[section[commons] != EXTENDED], len(info))
+        refuse(is_other & (index < elf.SHN_LORESERVE), "is in section {}, which does not exist", index)
+        is_bad = is_other & ((index > elf.SHN_HIOS) & (index != elf.SHN_COMMON) | (as_bytes(kinds) == _LOCAL))
+        refuse(is_bad, "has the section index {:#x}, which is unknown or only for global symbols", index)
     return SymbolOutline(info, records["other"].copy(), section, extended, commons)
 
 
-def section_numbers(symbols: Column) -> Ints:
-    """Return each symbol's section as an index in its file; a reserved index less RESERVED_BASE, so it is negative."""
-    section: Ints = symbols["shndx"].astype(np.int64)
-    section[where(section >= elf.SHN_LORESERVE)] -= RESERVED_BASE
-    return section
+def _expected_kinds(count: int, local_count: int) -> bytes:
+    """The null symbol is local, whatever sh_info says."""
+    return (bytes([_LOCAL]) * min(local_count or 1, count)).ljust(count, bytes([_GLOBAL]))

@@ -6,9 +6,10 @@ from objsmith.columns.arrays import Ints, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.contents import NO_SYMBOLS
-from objsmith.elf.entries import NO_FIELD_SIZES, find_relocations, read_all_relocations, read_symbols, section_names
+from objsmith.elf.entries import NO_FIELD_SIZES, section_names
 from objsmith.elf.headers import Headers, headers_of_file
 from objsmith.elf.identify import kind_of
+from objsmith.elf.lenient import find_relocations, read_all_relocations, read_symbols
 from objsmith.elf.objectfile import NULL_SECTION, ObjectFile, RelocationTable, Section, SymbolTable
 from objsmith.elf.records import RELA
 from objsmith.elf.tables import Tables

@@ -4,8 +4,6 @@ So they refuse the same damaged files, in the same words. `elf.outline` has the 
 and this module has the rest. It reads any number of files at once, and one small file in a few dozen NumPy calls.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from objsmith.binary import decode_name
@@ -29,7 +27,7 @@ from objsmith.elf.entries import Names, Relocations, RelocationTables
 from objsmith.elf.headers import Headers
 from objsmith.elf.outline import WORD_SIZE, counts_of, is_bad_alignment, roles_of, symbol_outline_of
 from objsmith.elf.records import COMPRESSION_HEADER, GNU_COMPRESSION_HEADER, GNU_MAGIC, SYMBOL
-from objsmith.frozen import cached_property
+from objsmith.frozen import Frozen, cached_property
 
 _GNU_COMPRESSED = int.from_bytes(b".zdebug_", "little")  # how the name of such a section starts
 # Each name has a record in the file, so names of up to this length cannot add up to more than the limit.
@@ -37,7 +35,7 @@ _SHORT_NAME = entries.MAX_NAME_BYTES_PER_FILE_BYTE * SYMBOL.itemsize
 _LONGEST_QUOTE = 200  # of a name in a message
 
 
-class Groups(NamedTuple):
+class Groups(Frozen):
     """The section groups of some files, in the order of `Roles.groups`."""
 
     flags: Column
@@ -46,7 +44,7 @@ class Groups(NamedTuple):
     group_of_member: Ints
 
 
-class Unpacked(NamedTuple):
+class Unpacked(Frozen):
     """The compressed sections of some files, and what they hold once they are decompressed."""
 
     rows: Ints

@@ -14,8 +14,9 @@ from objsmith.columns.arrays import NONE, Ints, bounds_of, where
 from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import decompress
-from objsmith.elf.entries import find_relocations, read_all_relocations, read_symbols, section_names
+from objsmith.elf.entries import section_names
 from objsmith.elf.headers import Headers
+from objsmith.elf.lenient import find_relocations, read_all_relocations, read_symbols
 from objsmith.elf.records import GNU_MAGIC
 from objsmith.elf.segments import Image
 from objsmith.frozen import Frozen, cached_property

@@ -9,9 +9,9 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import Column, Ints
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import COMMON
+from objsmith.loader.elf_attributes import IS_HIDDEN, PLAIN_INFOS, REGION_OF_FLAGS, SECTION_FLAGS, TYPE_OF_INFO
 from objsmith.loader.machines import Machine
 from objsmith.loader.part import CONSTANTS, NotPlain, Part
-from objsmith.loader.vocabulary import IS_HIDDEN, PLAIN_INFOS, REGION_OF_FLAGS, SECTION_FLAGS, TYPE_OF_INFO
 
 if TYPE_CHECKING:
     from objsmith.writer.assembled import Assembled

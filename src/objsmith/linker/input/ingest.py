@@ -103,14 +103,14 @@ def _groups(
 
     Each of those, the forerunners of COMDAT, is a group of its own. They come last.
     """
-    flags, signature, members, group_of_member = found.groups
-    file, member = found.headers.outline.file[found.roles.groups], section_of_row[members]
-    sections.group[member[member >= 0]] = group_of_member[member >= 0]
+    own, file = found.groups, found.headers.outline.file[found.roles.groups]
+    member = section_of_row[own.members]
+    sections.group[member[member >= 0]] = own.group_of_member[member >= 0]
     rows = rows_with_prefix(sections.stem, stems, b".gnu.linkonce.")
     rows = rows[sections.group[rows] == NONE]
     sections.group[rows] = len(file) + np.arange(len(rows))
-    symbol = np.concatenate([symbol_bounds[file] + signature, rows * 0 + NONE])
-    key = np.concatenate([np.where(flags & elf.GRP_COMDAT, 0, NONE), rows * 0])
+    symbol = np.concatenate([symbol_bounds[file] + own.signature, rows * 0 + NONE])
+    key = np.concatenate([np.where(own.flags & elf.GRP_COMDAT, 0, NONE), rows * 0])
     return Groups(np.concatenate([file, sections.file[rows]]), symbol, key), rows
 
 

@@ -1,7 +1,7 @@
 """See an ELF object as a `Part`. `elf.tables` reads and checks it; whatever is unusual is left to the linker."""
 
 from functools import cache
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, compress, pairwise, starmap
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from objsmith.elf.objectfile import COMMON
 from objsmith.elf.outline import Counts, Outline, SymbolOutline
 from objsmith.elf.tables import Tables
 from objsmith.frozen import Frozen
+from objsmith.loader.elf_attributes import IS_HIDDEN, PLAIN_INFOS, REGION_OF_FLAGS, SECTION_FLAGS, TYPE_OF_INFO
 from objsmith.loader.machines import Machine
 from objsmith.loader.part import CODE, CONSTANTS, NotPlain, Part, Placement, strings_at
-from objsmith.loader.vocabulary import IS_HIDDEN, PLAIN_INFOS, REGION_OF_FLAGS, SECTION_FLAGS, TYPE_OF_INFO
 
 _MAX_ALIGNMENT, _MAX_SIZE = 1 << 24, 1 << 40
 _PLAIN_TYPES = frozenset({elf.SHT_PROGBITS, elf.SHT_NOBITS})
 _SPECIAL_NAMES = (b".data.rel.ro", b".init", b".fini", b".ctors", b".dtors", b".preinit_array", b".gnu.linkonce")
+_LOCAL_INFOS = bytes(range(1 << 4))
 _FRAGMENT_ALIGNMENT = 16
 _LAST = 1 << 16  # the rank of constructors that have no priority
 
@@ -151,18 +152,19 @@ def _add_special(part: Part, name: bytes, kind: int, section: Placement, machine
 @kept_with_source
 def _plan_symbols(outline: SymbolOutline, _: None) -> _SymbolPlan:
     infos, is_hidden = outline.info.tobytes(), outline.other.tobytes().translate(IS_HIDDEN)
-    first_global = int(np.count_nonzero(outline.info >> 4 == elf.STB_LOCAL))
+    first_global = len(infos) - len(infos.lstrip(_LOCAL_INFOS))
     undefined = [(row, infos[row] >> 4 == elf.STB_WEAK) for row in where(outline.section == 0).tolist() if row]
+    commons = outline.commons.tolist()
     if (
         infos.translate(None, PLAIN_INFOS)
         or len(outline.extended)
-        or (outline.section[outline.commons] != COMMON).any()
+        or any(outline.section[row] != COMMON for row in commons)
     ):
         raise NotPlain
     if any(row < first_global or (is_weak and is_hidden[row]) for row, is_weak in undefined):
         raise NotPlain
-    hidden = (where(as_bytes(is_hidden)[first_global:]) + first_global).tolist()
-    return _SymbolPlan(infos.translate(TYPE_OF_INFO), first_global, undefined, hidden, outline.commons.tolist())
+    hidden = [*compress(range(first_global, len(infos)), is_hidden[first_global:])] if 1 in is_hidden else []
+    return _SymbolPlan(infos.translate(TYPE_OF_INFO), first_global, undefined, hidden, commons)
 
 
 def _add_symbols(part: Part, tables: Tables, strings: bytes) -> None:

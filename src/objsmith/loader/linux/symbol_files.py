@@ -9,8 +9,8 @@ import numpy as np
 
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER, SECTION_HEADER, SYMBOL
+from objsmith.loader.elf_attributes import SECTION_FLAGS
 from objsmith.loader.part import Part
-from objsmith.loader.vocabulary import SECTION_FLAGS
 
 if TYPE_CHECKING:
     from objsmith.writer.assembled import Assembled
