@@ -212,4 +212,4 @@ def test_a_long_chain_of_members_in_the_worst_order():
     selector.add(file[-1:], Role.REQUEST)
     selector.scan([Step(range(count), is_lazy=True)])
     assert selector.order().tolist() == [*range(count)][::-1]
-    assert selector.referrers().tolist() == [*range(1, count), -1]
+    assert selector.referrer.tolist() == [*range(1, count), -1]

@@ -77,18 +77,16 @@ def run_passes(
     # 2. Choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
     names = cached(intern_names, objects, options.wrapping)
     matches = cached(match_libraries, located.graph, names, objects.versioned)
-    selection = cached(select, objects, names, located.operands, located.graph, matches, options)
+    selection = cached(select, objects, names, located.operands, matches, options)
     names, is_selected = replace(names, of_global=selection.name_of_global), selection.is_selected
     kept = cached(keep_sections, objects, names.of_key, selection, options)
     selected_files, kept_rows = [is_selected[span.files] for span in spans], _by_section(kept.is_kept, spans)
-    resolution = cached(resolve, objects, names, selection, kept.is_kept, located.graph, matches, options)
-    pinned = selection.roots[:0]
+    resolution = cached(resolve, objects, names, selection, kept.is_kept, matches, options)
     if options.symbolic == "direct" and options.kind == "shared":
         reached = cached_each(symbols_reached_directly, keys, zip(inputs, kept_rows, repeat(kinds)))
         rows = np.concatenate([span.symbols.start + rows for span, rows in zip(spans, reached)])
-        resolution, pinned = run(pin, objects, names, resolution, rows)
-    loaded = located.graph, matches, selection.is_loaded
-    exports = cached(decide_exports, objects, names, resolution, *loaded, pinned, options)
+        resolution = run(pin, objects, names, resolution, rows)
+    exports = cached(decide_exports, objects, names, resolution, matches, selection.is_loaded, options)
     if len(exports.shadowed):
         resolution = replace(resolution, definition=cached(follow_shadows, resolution, exports))
     report = LinkReport(options, runner.seconds, located, objects, names, selection, kept, resolution)
@@ -188,7 +186,7 @@ def run_passes(
     columns = inputs, spans, inflated, pieces, copied, merged_symbols, eh_frame.batches, scans
     batches = [ScannedBatch(*row).with_labels_moved(kinds) for row in zip(*columns)]
     run(checks.check_references, batches, slots.referenced, classes)
-    run(checks.check_libraries, located.graph, matches, selection.is_loaded, exports.is_exported, is_live)
+    run(checks.check_libraries, matches, selection.is_loaded, exports.is_exported, is_live)
     run(checks.check_text_relocations, batches)
     checks.stop_on_errors()
     run(checks.check_relocations, [(batch, fault) for batch in batches for fault in batch.scan.faults], kinds)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, lookup, stable_order, where
+from objsmith.columns.arrays import NONE, Ints, Mask, expand_ranges, stable_order, where
 from objsmith.frozen import Frozen
 from objsmith.linking.precedence import ASKS, IS_SETTLED, NEXT_STATE, WINS, Flag, Role, pulls
 
@@ -41,13 +41,14 @@ class Selector:
         self.mentions, self.events = mentions, np.zeros(len(mentions.name), np.intp)  # those of linked files
         self.is_selected: Mask = np.zeros(file_count, np.bool_)
         self.reason = np.full(file_count, NONE)  # by file: the name that it was linked for
+        self.referrer = np.full(file_count, NONE)  # by file: the one that asked for that name
         self.sought: Sequence[int] = (*Role.UNDEFINED, Role.COMMON)  # the states of the names to search for
         self.watched: set[int] = set()  # members to examine in full on every pass, as if a name can stop being defined
         self._bounds = mentions.file.searchsorted(np.arange(file_count + 1, dtype=mentions.file.dtype)).tolist()
         self._state, self._asker = np.zeros(name_count, np.intp), np.full(name_count, NONE, np.int32)
         self._requests = 0  # how often new names were asked for
-        self._linked: list[int] = []  # files, in the order in which they were selected
-        self._step_of_linked: list[int] = []
+        self._linked: dict[int, int] = {}  # files as they were selected, each with the number of its step
+        self._step = 0
         # Most names are offered by one file, which `_offerer` gives without a search. Two numbers past the last
         # file stand for "several", which are then looked up in `_contested`, and for "none".
         offers = where((mentions.role >= Role.IMPORT) & (mentions.role != Role.ASSIGNED))
@@ -81,7 +82,7 @@ class Selector:
     def link(self, file: int) -> None:
         """Select a file, and add its symbols."""
         self.is_selected[file], rows = True, slice(self._bounds[file], self._bounds[file + 1])
-        self._linked.append(file)
+        self._linked[file] = self._step
         self.events[rows] = self.add(self.mentions.name[rows], self._roles_of_file(file, rows), file)
 
     def forget(self, names: Ints) -> None:
@@ -103,9 +104,8 @@ class Selector:
     def scan(self, steps: Sequence[AnyStep]) -> bool:
         """Go through the command line once, and tell whether that linked anything."""
         before = len(self._linked)
-        for number, step in enumerate(steps):
+        for self._step, step in enumerate(steps):
             self._take(step)
-            self._step_of_linked += [number] * (len(self._linked) - len(self._step_of_linked))
         return len(self._linked) > before
 
     def order(self) -> Ints:
@@ -113,17 +113,13 @@ class Selector:
 
         A member that a later scan finds stands where its archive does, and so before the C library's closing objects.
         """
-        return np.array(self._linked, np.int64)[stable_order(np.array(self._step_of_linked, np.int64))]
+        return np.array(sorted(self._linked, key=self._linked.__getitem__), np.int64)
 
     def times(self) -> Ints:
         """Return for each selected file how many were selected before it."""
         time = np.zeros(len(self.is_selected), np.int64)
-        time[self._linked] = np.arange(len(self._linked))
+        time[list(self._linked)] = np.arange(len(self._linked))
         return time
-
-    def referrers(self) -> Ints:
-        """Return for each file the one that asked for its `reason`, or NONE."""
-        return lookup(self._asker, self.reason, NONE)
 
     def wins(self) -> Mask:
         """Flag the definitions that took their names, if only for a while."""
@@ -179,5 +175,5 @@ class Selector:
                     is_pull &= ~passed[member]
                 name = self.mentions.name[self._bounds[member] + is_pull.argmax()] if is_pull.any() else NONE
             if name != NONE and not self.is_selected[member]:
-                self.reason[member] = name
+                self.reason[member], self.referrer[member] = name, self._asker[name]
                 self.link(member)

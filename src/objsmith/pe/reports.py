@@ -44,7 +44,7 @@ def why(link: Resolved, plan: Plan, graph: Graph | None, subject: str) -> list[s
 
 def _why_file(link: Resolved, file: int) -> list[str]:
     selection = link.selection
-    reason, referrer = selection.selector.reason, selection.selector.referrers()
+    reason, referrer = selection.selector.reason, selection.selector.referrer
 
     def spell(name: int) -> str:
         return demangle(link.names.texts(np.array([name]))[0])

@@ -1,6 +1,6 @@
 """The shared libraries of a link as one table: which depends on which, and what each defines and needs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -17,9 +17,8 @@ class LibraryGraph(Frozen):
     """Libraries are numbered as the link names them, followed by those that only other libraries name."""
 
     libraries: tuple[SharedLibrary, ...]
-    named_count: int
+    number_of_name: dict[bytes | None, int]  # by what a DT_NEEDED entry calls a library
     needs: tuple[tuple[int, ...], ...]  # by library: its DT_NEEDED entries; NONE for one that was not found
-    lacking_versions: tuple[tuple[int, bytes, int], ...]  # a library, a version that it needs, the one that lacks it
     index: StringIndex  # the distinct names of all their symbols
     hashes: Hashes
     number_of_version: dict[bytes, int]
@@ -41,6 +40,18 @@ class LibraryGraph(Frozen):
                 is_loaded[number] = True
                 queue += self.needs[number]
         return is_loaded
+
+    @cached_property
+    def lacking_versions(self) -> list[tuple[int, bytes, int]]:
+        """Each library, a version that it needs, and the library that lacks it. One with no versions lacks none."""
+        offered = [{*own.version_names.values(), own.soname} for own in self.libraries]
+        return [
+            (user, need.name, other)
+            for user, library in enumerate(self.libraries)
+            for need in library.needed_versions
+            if (other := self.number_of_name.get(need.library)) is not None
+            if self.libraries[other].version_names and need.name not in offered[other]
+        ]
 
     @cached_property
     def open_names(self) -> list[bytes]:
@@ -72,9 +83,8 @@ def library_graph(libraries: tuple[SharedLibrary, ...], names: tuple[bytes, ...]
     counts = np.array([len(library.names) for library in libraries], np.int64)
     return LibraryGraph(
         libraries=libraries,
-        named_count=len(names),
         needs=tuple(tuple(number_of_name.get(name, NONE) for name in library.needed) for library in libraries),
-        lacking_versions=tuple(_lacking_versions(libraries, number_of_name)),
+        number_of_name=number_of_name,
         index=StringIndex.of(texts.take(first), hashes[first]),
         hashes=hashes[first],
         number_of_version=number_of_version,
@@ -95,15 +105,3 @@ def _roles(library: SharedLibrary) -> Column:
     definition = np.where(yields, Role.IMPORT, Role.IMPORTED_VARIABLE)
     reference = np.where(library.is_weak, Role.WEAK_REFERENCE, Role.LIBRARY_REFERENCE)
     return np.where(library.is_defined, definition, reference).astype(np.int16)
-
-
-def _lacking_versions(
-    libraries: tuple[SharedLibrary, ...], number_of_name: dict[bytes | None, int]
-) -> Iterator[tuple[int, bytes, int]]:
-    """The dynamic linker lets a library without any versions stand in for one that had some."""
-    offered = [set(library.version_names.values()) | {library.soname} for library in libraries]
-    for number, library in enumerate(libraries):
-        for need in library.needed_versions:
-            other = number_of_name.get(need.library)
-            if other is not None and libraries[other].version_names and need.name not in offered[other]:
-                yield number, need.name, other

@@ -8,7 +8,6 @@ from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import MAX_FAULTS, Diagnostic, LinkError, printable
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import WARNING_PREFIX, rows_with_prefix
 from objsmith.linker.model.layout import Layout, SymbolValues
 from objsmith.linker.model.options import Severity
@@ -157,12 +156,11 @@ class Checks:
             self.add("error", *explain_undefined(self.report, batches, missing[is_fatal]))
             self.add(severity, *explain_undefined(self.report, batches, missing[~is_fatal]))
 
-    def check_libraries(
-        self, graph: LibraryGraph, matches: Matches, is_loaded: Mask, is_exported: Mask, is_live: Mask
-    ) -> None:
+    def check_libraries(self, matches: Matches, is_loaded: Mask, is_exported: Mask, is_live: Mask) -> None:
         """Report the versions and names that the shared libraries need and that nothing provides."""
         if (severity := self._severity(self.options.undefined_in_libraries)) == "ignore":
             return
+        graph = matches.graph
         for number, version, other in [row for row in graph.lacking_versions if is_loaded[row[0]]][:MAX_FAULTS]:
             what = f"it needs the version {printable(version)}, which {graph.libraries[other].name} does not have"
             hint, library = "link with the newer library that it was built for", graph.libraries[number].name
@@ -174,7 +172,7 @@ class Checks:
         is_gone = ~lookup(is_live, lookup(self.objects.symbols.section, self.resolution.symbol, NONE), True)
         is_gone |= (self.resolution.origin == Origin.COMMON) & self.options.gc_sections
         offered = is_exported | (self.resolution.origin <= Origin.BUILTIN) & (is_gone | (self.options.kind == "shared"))
-        for row in matches.unmet(graph, is_loaded, where(offered))[:MAX_FAULTS].tolist():
+        for row in matches.unmet(is_loaded, where(offered))[:MAX_FAULTS].tolist():
             library, name = graph.libraries[matches.library[row]].name, matches.name[row]
             is_ours = name < self.names.count
             symbol = self.names.text(name) if is_ours else graph.index.strings[graph.name[matches.symbol[row]]]

@@ -14,7 +14,6 @@ from objsmith.elf.versions import Version
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.contents import read_section_relocations
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import UNDEFINED, Batch, Objects
@@ -42,18 +41,11 @@ class Exports(Table):
 
 
 def decide_exports(
-    objects: Objects,
-    names: Names,
-    resolution: Resolution,
-    graph: LibraryGraph,
-    matches: Matches,
-    is_loaded: Mask,
-    pinned: Ints,
-    options: LinkOptions,
+    objects: Objects, names: Names, resolution: Resolution, matches: Matches, is_loaded: Mask, options: LinkOptions
 ) -> Exports:
     """Apply visibility, version scripts, dynamic lists and -Bsymbolic.
 
-    A program exports what the libraries in `is_loaded` mention. The names in `pinned` always bind within the output.
+    A program exports what the libraries in `is_loaded` mention.
     """
     is_defined = resolution.origin <= Origin.BUILTIN
     is_visible = is_defined & (resolution.visibility != elf.STV_HIDDEN) & (resolution.visibility != elf.STV_INTERNAL)
@@ -66,7 +58,7 @@ def decide_exports(
     version = np.full(names.count, default, np.uint16)
     if options.versions:
         _apply_script(names, where(is_visible if options.undefined_version else is_defined), version, options)
-    shadowed = shadowing = pinned[:0]
+    shadowed = shadowing = np.zeros(0, np.int64)
     if len(objects.versioned.symbol):
         shadowed, shadowing = _apply_symvers(objects, names, resolution, is_visible, version, versions, options)
     is_visible &= version != elf.VER_NDX_LOCAL
@@ -83,8 +75,8 @@ def decide_exports(
         rows = where(is_loaded[matches.library] & (matches.name < names.count))
         name, symbol = matches.name[rows], matches.symbol[rows]
         # A program's variable `times` is not meant to take the place of the C library's function.
-        is_other_sort = _SORT_OF_TYPE[graph.type[symbol]] * _SORT_OF_TYPE[resolution.type[name]] < 0
-        is_listed[name[~is_other_sort | (graph.version[symbol] == 0)]] = True
+        is_other_sort = _SORT_OF_TYPE[matches.graph.type[symbol]] * _SORT_OF_TYPE[resolution.type[name]] < 0
+        is_listed[name[~is_other_sort | (matches.graph.version[symbol] == 0)]] = True
         if options.wrapped:  # at run time, a library's reference is not wrapped
             is_listed |= is_listed[names.wrapped]
         is_exported &= is_listed
@@ -96,7 +88,7 @@ def decide_exports(
             is_ifunc[matches.defined] = False
             is_open |= is_ifunc
         is_preemptible = is_exported & is_open & (resolution.visibility == elf.STV_DEFAULT)
-        is_preemptible[pinned] = False
+        is_preemptible[resolution.pinned] = False
     return Exports(is_defined & ~is_visible, is_exported, is_preemptible, version, versions, shadowed, shadowing)
 
 
@@ -115,8 +107,8 @@ def symbols_reached_directly(batch: Batch, is_kept: Mask, kinds: Kinds) -> Ints:
     return table.symbol[where(is_distance[table.kind])]
 
 
-def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -> tuple[Resolution, Ints]:
-    """Return those names of `symbols` that the output defines. They are bound within it, and cannot be preempted.
+def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -> Resolution:
+    """Pin those names of `symbols` that the output defines. They are bound within it, and cannot be preempted.
 
     The variables and functions among them become protected, so that no program gives one an address of its own.
     """
@@ -125,7 +117,7 @@ def pin(objects: Objects, names: Names, resolution: Resolution, symbols: Ints) -
     flags = lookup(objects.sections.flags, objects.symbols.section[resolution.symbol[pinned]], elf.SHF_WRITE)
     own, visibility = pinned[flags & (elf.SHF_WRITE | elf.SHF_EXECINSTR) != 0], resolution.visibility.copy()
     visibility[own[visibility[own] == elf.STV_DEFAULT]] = elf.STV_PROTECTED
-    return replace(resolution, visibility=visibility), pinned
+    return replace(resolution, visibility=visibility, pinned=pinned)
 
 
 def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:

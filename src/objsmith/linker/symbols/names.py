@@ -60,6 +60,7 @@ class Names(Table):
 class Matches(Table):
     """One row for each name of a library's symbol that the objects have too, or that a library refers to."""
 
+    graph: LibraryGraph
     name: Ints  # those that no object has are numbered from `Names.count` on
     name_count: int
     symbol: Ints  # row of the graph, rising
@@ -67,11 +68,11 @@ class Matches(Table):
     role: Column  # from `precedence`
     defined: Ints  # the objects' names that some library defines, in any version
 
-    def unmet(self, graph: LibraryGraph, is_loaded: Mask, exported: Ints) -> Ints:
+    def unmet(self, is_loaded: Mask, exported: Ints) -> Ints:
         """Return the strong references of the loaded libraries that neither they nor the names `exported` satisfy."""
         is_used = is_loaded[self.library]
-        offered = np.append(self.name[is_used & (graph.role[self.symbol] >= Role.IMPORT)], exported)
-        is_met = mask_of(self.symbol[mask_of(offered, self.name_count)[self.name]], len(graph.name))
+        offered = np.append(self.name[is_used & (self.graph.role[self.symbol] >= Role.IMPORT)], exported)
+        is_met = mask_of(self.symbol[mask_of(offered, self.name_count)[self.name]], len(self.graph.name))
         return where(is_used & (self.role == Role.LIBRARY_REFERENCE) & ~is_met[self.symbol])
 
 
@@ -148,7 +149,8 @@ def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> 
     name = np.append(name, np.array([name_of_pair[key] for key in pair[exact].tolist()], np.int64))
     symbol, role = np.append(plain, exact), np.append(graph.role[plain] * graph.is_plain[plain], graph.role[exact])
     order = symbol.argsort(kind="stable")
-    return Matches(name[order], first + len(asked), symbol[order], graph.library[symbol[order]], role[order], defined)
+    name, symbol, role = name[order], symbol[order], role[order]
+    return Matches(graph, name, first + len(asked), symbol, graph.library[symbol], role, defined)
 
 
 @lru_cache(maxsize=16)

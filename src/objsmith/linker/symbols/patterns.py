@@ -6,8 +6,8 @@ from itertools import repeat
 
 import numpy as np
 
-from objsmith.binary import decode_name, encode_name
-from objsmith.columns.arrays import Column, Ints, Mask
+from objsmith.binary import decode_name
+from objsmith.columns.arrays import Ints, Mask
 from objsmith.linker.model.options import SymbolPattern, VersionNode
 from objsmith.linking.globs import NameIndex
 from objsmith.linking.spelling import demangle
@@ -44,14 +44,6 @@ def match_any(names: Sequence[bytes], patterns: Sequence[SymbolPattern]) -> Mask
     """Flag the names that any of `patterns` matches."""
     is_matched: Mask = match_versions(names, [VersionNode("", tuple(patterns))])[0] == 0
     return is_matched
-
-
-def is_placed_elsewhere(names: Column, own_versions: Column, versions: Sequence[VersionNode]) -> Mask:
-    """Flag the names that a script makes local, or gives another version than their own."""
-    node = match_versions(names.tolist(), versions)[0]
-    given = np.array([*(encode_name(version.name) for version in versions), None, None], object)[node]
-    is_elsewhere: Mask = (node != UNMATCHED) & (given != own_versions)
-    return is_elsewhere
 
 
 def _respaced(name: str) -> str:

@@ -10,7 +10,6 @@ from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, is_among
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import Table, replace
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
 from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects
@@ -50,16 +49,11 @@ class Resolution(Table):
     assignments: list[tuple[int, Assignment]]  # those in force, in order, each with its name
     aliases: dict[int, int]  # for a name that is assigned another, the one at the end of the chain
     bound: dict[int, int]
+    pinned: Ints = np.zeros(0, np.int64)  # the names that always bind within the output
 
 
 def resolve(
-    objects: Objects,
-    names: Names,
-    selection: Selection,
-    is_kept: Mask,
-    graph: LibraryGraph,
-    matches: Matches,
-    options: LinkOptions,
+    objects: Objects, names: Names, selection: Selection, is_kept: Mask, matches: Matches, options: LinkOptions
 ) -> Resolution:
     """Take the objects' definitions first, then the linker's own symbols, bound addresses and libraries, in order."""
     symbols = objects.symbols
@@ -107,12 +101,13 @@ def resolve(
     if options.kind == "relocatable":
         return resolution
 
-    stem, is_dynamic = objects.sections.stem, bool(selection.needed) or options.kind != "program"
-    stems = [objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()]
-    _add_builtins(resolution, names, builtins(stems, options, is_dynamic=is_dynamic))
-    _import(resolution, names, selection.imported, graph, options)
+    _supply(resolution, objects, names, is_kept, bool(selection.needed) or options.kind != "program", options)
+    rows = where((selection.imported != NONE) & (resolution.origin == Origin.UNDEFINED))
+    theirs, graph, resolution.origin[rows] = selection.imported[rows], matches.graph, Origin.LIBRARY
+    resolution.library[rows], resolution.library_row[rows] = graph.library[theirs], graph.row[theirs]
+    resolution.type[rows] = np.where(graph.type[theirs] == elf.STT_GNU_IFUNC, elf.STT_FUNC, graph.type[theirs])
     if len(resolution.commons):
-        _size_commons(resolution, objects, names, selection, graph, matches)
+        _size_commons(resolution, objects, names, selection, matches)
     return resolution
 
 
@@ -141,42 +136,39 @@ def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
             _define(resolution, name, Origin.ASSIGNED, elf.STV_HIDDEN * assignment.is_hidden, elf.STT_NOTYPE)
     last = dict(resolution.assignments)
     texts = {name: item.value.name for name, item in last.items() if item.value.operator == "symbol"}
-    source_of = dict(zip(texts, names.find(texts.values()).tolist(), strict=True))
-    for name in list(source_of):
-        chain = []
-        while name in source_of:  # each link is followed once, so a cycle ends too
-            chain.append(name)
-            name = source_of.pop(name)
-        root = resolution.aliases.get(name, name)
-        resolution.aliases.update(dict.fromkeys(chain, root))
-        resolution.type[chain] = resolution.type[root]
+    aliases, source = list(texts), np.arange(names.count)
+    source[aliases] = names.find(texts.values())
+    for _ in range(len(aliases).bit_length()):  # each round halves every chain
+        source = source[source]
+    resolution.aliases.update(zip(aliases, source[aliases].tolist(), strict=True))
+    resolution.type[aliases] = resolution.type[source[aliases]]
 
 
-def _add_builtins(resolution: Resolution, names: Names, table: dict[bytes, Builtin]) -> None:
+def _supply(
+    resolution: Resolution, objects: Objects, names: Names, is_kept: Mask, is_dynamic: bool, options: LinkOptions
+) -> None:
+    """Define what no object does and the linker can, and then what the caller can."""
+    stem = objects.sections.stem
+    stems = [objects.stems[number] for number in distinct(stem[is_kept & (stem >= len(KNOWN_STEMS))]).tolist()]
+    table = builtins(stems, options, is_dynamic=is_dynamic)
     for name, builtin in zip(names.find(table).tolist(), table.values(), strict=True):
         if name != NONE and resolution.origin[name] == Origin.UNDEFINED:
             resolution.builtins[name] = builtin
             _define(resolution, name, Origin.BUILTIN, builtin.visibility, builtin.type)
-
-
-def _import(resolution: Resolution, names: Names, imported: Ints, graph: LibraryGraph, options: LinkOptions) -> None:
     if options.binder:
         rows = where((resolution.origin == Origin.UNDEFINED) & (resolution.visibility == elf.STV_DEFAULT))
         texts, types = names.index.strings.take(rows).tolist(), resolution.type[rows].tolist()
         for name, address in zip(rows.tolist(), map(options.binder, texts, types), strict=True):
             if address is not None:
                 resolution.origin[name], resolution.bound[name] = Origin.BOUND, address
-    rows = where((imported != NONE) & (resolution.origin == Origin.UNDEFINED))
-    symbol, resolution.origin[rows] = imported[rows], Origin.LIBRARY
-    resolution.library[rows], resolution.library_row[rows] = graph.library[symbol], graph.row[symbol]
-    resolution.type[rows] = np.where(graph.type[symbol] == elf.STT_GNU_IFUNC, elf.STT_FUNC, graph.type[symbol])
 
 
 def _size_commons(
-    resolution: Resolution, objects: Objects, names: Names, selection: Selection, graph: LibraryGraph, matches: Matches
+    resolution: Resolution, objects: Objects, names: Names, selection: Selection, matches: Matches
 ) -> None:
     """A common symbol grows to the size of a library's variable. If it yields to one, that must be large enough."""
-    name, is_variable = names.of_symbols(resolution.commons), graph.type[matches.symbol] == elf.STT_OBJECT
+    name, graph = names.of_symbols(resolution.commons), matches.graph
+    is_variable = graph.type[matches.symbol] == elf.STT_OBJECT
     rows = where(is_among(matches.name, name) & selection.is_loaded[matches.library] & is_variable)
     np.maximum.at(resolution.least_common_size, matches.name[rows], graph.size[matches.symbol[rows]])
     size, theirs = objects.symbols.size[resolution.commons], lookup(graph.size, selection.imported[name], 0)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from objsmith.binary import encode_name
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, is_among, lookup, mask_of, where
 from objsmith.elf import constants as elf
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
 from objsmith.linker.symbols.names import Matches, Names
@@ -19,11 +19,9 @@ _ROLES = np.array(  # by whether a symbol is undefined, weak, and code
 class ElfSearch(Selector):
     """Its files are the objects, and then the libraries of the graph."""
 
-    def __init__(
-        self, objects: tables.Objects, names: Names, graph: LibraryGraph, matches: Matches, options: LinkOptions
-    ) -> None:
+    def __init__(self, objects: tables.Objects, names: Names, matches: Matches, options: LinkOptions) -> None:
         symbols, groups, sections = objects.symbols, objects.groups, objects.sections
-        self.first_library, self._graph, self._linked_names = len(objects.files.source), graph, names
+        self.first_library, self._graph, self._linked_names = len(objects.files.source), matches.graph, names
         self.needed: dict[int, int] = {}  # the libraries that are linked, each with its place on the command line
         self.in_force: set[Assignment] = set()
         row, name, role, self._wholes = _with_aliases(objects, names, options)
@@ -31,7 +29,7 @@ class ElfSearch(Selector):
         file = np.concatenate([symbols.file.take(row), self.first_library + matches.library], dtype=np.int32)
         name, role = np.append(name, matches.name), np.append(role, matches.role)
         mentions = Mentions(file, name, role.astype(np.intp))
-        super().__init__(self.first_library + len(graph.libraries), matches.name_count, mentions)
+        super().__init__(self.first_library + len(self._graph.libraries), matches.name_count, mentions)
         self._is_wrapping = bool(options.wrapped)
 
         # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
@@ -121,11 +119,9 @@ class ElfSearch(Selector):
             events[whole + 2] = events[whole + 2] & ~Role.MASK | events[whole] & Role.MASK
             events[whole + 1] *= is_unseen[whole]
             events[whole + 2] *= is_unseen[whole] & is_unseen[whole + 1]
-        if (
-            file >= self.first_library and self._is_wrapping
-        ):  # a library's wrapped reference may ask for its own wrapper
-            own = slice(self._bounds[file], self._bounds[file + 1])
-            name, role = self.mentions.name[own], self.mentions.role[own]
+        if file >= self.first_library and self._is_wrapping:
+            # A library's wrapped reference may ask for its own wrapper.
+            name, role = self.mentions.name[self._bounds[file] : self._bounds[file + 1]], events & Role.MASK
             is_asked = is_among(name, name[role == Role.LIBRARY_REFERENCE])
             events = np.maximum(events, is_asked * (Role.LIBRARY_REFERENCE << Role.SHIFT) + role)
         return events
@@ -160,10 +156,12 @@ def _with_aliases(objects: tables.Objects, names: Names, options: LinkOptions) -
     whole = at + 2 * np.arange(len(at))
     name[whole], name[whole + 1] = names.whole[own], names.exact[own]
     if options.versions:
-        from objsmith.linker.symbols.patterns import is_placed_elsewhere
+        from objsmith.linker.symbols.patterns import UNMATCHED, match_versions
 
-        # If the script gives f another version, an object's f stands beside f@@V.
-        beside = whole[is_placed_elsewhere(versioned.base[own], versioned.version[own], options.versions)] + 2
+        # If the script makes f local or gives it another version, an object's f stands beside f@@V.
+        node = match_versions(versioned.base[own].tolist(), options.versions)[0]
+        given = lookup(np.array([encode_name(item.name) for item in options.versions], object), node, NONE)
+        beside = whole[(node != UNMATCHED) & (given != versioned.version[own])] + 2
         role[beside] = role[beside] & Flag.HIDDEN | Role.WEAK
     role[whole + 1] |= Flag.ALIAS
     role[whole + 2] |= Flag.OFFER if options.kind == "relocatable" else Flag.ALIAS

@@ -11,7 +11,6 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Ints, Mask, is_among, lookup
 from objsmith.errors import FormatError, LinkError
 from objsmith.frozen import Table
-from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Operand
 from objsmith.linker.model.options import Assignment, LinkOptions
 from objsmith.linker.model.tables import Objects
@@ -43,28 +42,23 @@ class Selection(Table):
 
 
 def select(
-    objects: Objects,
-    names: Names,
-    operands: tuple[Operand, ...],
-    graph: LibraryGraph,
-    matches: Matches,
-    options: LinkOptions,
+    objects: Objects, names: Names, operands: tuple[Operand, ...], matches: Matches, options: LinkOptions
 ) -> Selection:
     """Link what GNU ld would. With `searches_again`, add what it would have found had the archives come later."""
-    search = ElfSearch(objects, names, graph, matches, options)
+    search = ElfSearch(objects, names, matches, options)
     *steps, own_object = _steps(search, operands, objects, names)
     later = Counter(operand.subject for operand in operands if isinstance(operand.subject, str))
     asked = [options.entry_symbol] * bool(options.entry or options.kind in ("program", "pie")) + [*options.required]
     search.add(roots := names.among([*asked, *(Counter(options.undefined) - later)]), Role.REQUEST)
     search.scan(steps)
     search.sought = Role.UNDEFINED
-    while _settle(search, names, graph, matches, options) and search.scan(steps):
+    while _settle(search, names, matches, options) and search.scan(steps):
         pass
     search.scan([own_object])
 
     file_count, assignments = search.first_library, tuple(filter(search.in_force.__contains__, options.assignments))
-    order, referrer, holder = search.order(), search.referrers()[:file_count], search.holders()
-    name_of_global = search.join_versions(holder, is_loaded := graph.loaded_with(search.needed))
+    order, referrer, holder = search.order(), search.referrer[:file_count], search.holders()
+    name_of_global = search.join_versions(holder, is_loaded := matches.graph.loaded_with(search.needed))
     symbol = lookup(search.symbol, holder[: names.count], NONE)
     is_import = lookup(search.mentions.file, holder[: names.count], 0) >= file_count
     return Selection(
@@ -114,9 +108,9 @@ def _steps(search: ElfSearch, operands: tuple[Operand, ...], objects: Objects, n
     return nest(operands, 0)
 
 
-def _settle(search: ElfSearch, names: Names, graph: LibraryGraph, matches: Matches, options: LinkOptions) -> bool:
+def _settle(search: ElfSearch, names: Names, matches: Matches, options: LinkOptions) -> bool:
     """Take care of the names that need no further file. Tell whether to search again for the others."""
-    is_loaded = graph.loaded_with(search.needed)
+    is_loaded = matches.graph.loaded_with(search.needed)
     if options.assignments:
         search.add(matches.name[is_loaded[matches.library]], Role.WEAK_REFERENCE)
         search.scan([[partial(search.meet_assignment, assignment, True) for assignment in options.assignments]])
@@ -126,7 +120,7 @@ def _settle(search: ElfSearch, names: Names, graph: LibraryGraph, matches: Match
     wanted = search.wanted()
     search.forget(wanted[search.state_of(wanted) == Role.LIBRARY_REFERENCE])
     if options.kind != "shared" or options.undefined_in_libraries == "error":
-        search.add(matches.name[matches.unmet(graph, is_loaded, wanted[:0])], Role.REFERENCE)
+        search.add(matches.name[matches.unmet(is_loaded, wanted[:0])], Role.REFERENCE)
     if not search.has_candidates():
         return False
     wanted = wanted[wanted < names.count]
