@@ -5,11 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Column, Ints, Mask, expand_ranges, owners
+from objsmith.columns.arrays import NONE, Column, Ints, Mask, distinct, expand_ranges, owners
 from objsmith.columns.strings import Hashes, StringIndex, Strings, intern
 from objsmith.elf import constants as elf
 from objsmith.frozen import Frozen, cached_property
 from objsmith.linker.model.library import SharedLibrary
+from objsmith.linker.model.tables import is_code
 from objsmith.linking.precedence import Role
 
 
@@ -28,9 +29,13 @@ class LibraryGraph(Frozen):
     name: Ints  # row of `index`
     version: Ints  # from `number_of_version`; 0 for none
     role: Column  # from `precedence`
-    is_plain: Mask  # it has its role under its plain name too, not only as f@V
     type: Column
     size: Ints
+    # Two rows a symbol: for its name, and for the pair of its name and version. Pairs are numbered after the names.
+    keys: Ints  # the number of the name or pair; NONE for the pair of a reference with no version
+    key_roles: Column  # under its name alone, a symbol has a role only if its version is the default one, or none
+    pairs: Ints  # the distinct ones, rising: name << 32 | version
+    asked: Ints  # the distinct keys of strong references
 
     def loaded_with(self, numbers: Iterable[int]) -> Mask:
         """Flag some libraries and all that the dynamic linker would load along with them."""
@@ -81,6 +86,12 @@ def library_graph(libraries: tuple[SharedLibrary, ...], names: tuple[bytes, ...]
     hashes = joined(lambda library: library.hashes, np.uint64)
     name, first = intern(texts, hashes)
     counts = np.array([len(library.names) for library in libraries], np.int64)
+    version, role = joined(versions, np.int32), joined(_roles, np.int16)
+    is_plain = joined(lambda own: own.is_default | ~own.is_defined & (own.version <= elf.VER_NDX_GLOBAL), np.bool_)
+    pairs = distinct(pair := name.astype(np.int64) << 32 | version)
+    keys = np.stack(
+        [name, np.where((role < Role.IMPORT) & is_plain, NONE, len(first) + pairs.searchsorted(pair))], axis=1
+    )
     return LibraryGraph(
         libraries=libraries,
         needs=tuple(tuple(number_of_name.get(name, NONE) for name in library.needed) for library in libraries),
@@ -91,17 +102,19 @@ def library_graph(libraries: tuple[SharedLibrary, ...], names: tuple[bytes, ...]
         library=owners(counts),
         row=expand_ranges(counts * 0, counts),
         name=name,
-        version=joined(versions, np.int32),
-        role=joined(_roles, np.int16),
-        is_plain=joined(lambda own: own.is_default | ~own.is_defined & (own.version <= elf.VER_NDX_GLOBAL), np.bool_),
+        version=version,
+        role=role,
         type=joined(lambda library: library.type, np.uint8),
         size=joined(lambda library: library.size, np.int64),
+        keys=keys.ravel(),
+        key_roles=np.stack([role * is_plain, role], axis=1).ravel(),
+        pairs=pairs,
+        asked=distinct(keys[role == Role.LIBRARY_REFERENCE].ravel()),
     )
 
 
 def _roles(library: SharedLibrary) -> Column:
-    is_code = (library.type == elf.STT_FUNC) | (library.type == elf.STT_GNU_IFUNC)
-    yields = library.is_weak | is_code | library.is_zero_filled & (library.size > 0)
+    yields = library.is_weak | is_code(library.type) | library.is_zero_filled & (library.size > 0)
     definition = np.where(yields, Role.IMPORT, Role.IMPORTED_VARIABLE)
     reference = np.where(library.is_weak, Role.WEAK_REFERENCE, Role.LIBRARY_REFERENCE)
     return np.where(library.is_defined, definition, reference).astype(np.int16)

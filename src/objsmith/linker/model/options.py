@@ -108,7 +108,6 @@ class LinkOptions(Table):
     # Gives addresses to names that no object defines. They may be anywhere: calls go through the PLT.
     binder: Callable[[bytes, int], int | None] | None = None  # given a name and its STT_ type
     may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the dynamic linker
-    gnu_unique: bool = True  # False: STB_GNU_UNIQUE counts as weak
     allow_multiple_definition: bool = False
     warn_common: bool = False
     warn_once: bool = False

@@ -31,6 +31,24 @@ StemRows = Annotated[Ints, "stem"]
 PoolOffsets = Annotated[Ints, "pool"]
 
 
+def is_common(section: Ints) -> Mask:
+    """Flag the values of `Symbols.section` that mean a common symbol."""
+    flags: Mask = (section == COMMON) | (section == LARGE_COMMON)
+    return flags
+
+
+def is_code(types: Column) -> Mask:
+    """Flag the symbol types that mean a function."""
+    flags: Mask = (types == elf.STT_FUNC) | (types == elf.STT_GNU_IFUNC)
+    return flags
+
+
+def is_other_sort(types: Column, others: Column) -> Mask:
+    """Flag the pairs of symbol types of which one means a function and the other a variable."""
+    flags: Mask = (is_code(types) != is_code(others)) & (types != elf.STT_NOTYPE) & (others != elf.STT_NOTYPE)
+    return flags
+
+
 class Codes:
     """Named small integers that are stored in columns.
 

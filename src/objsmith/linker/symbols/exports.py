@@ -16,15 +16,12 @@ from objsmith.frozen import Table, replace
 from objsmith.linker.input.contents import read_section_relocations
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.relocation_types import Kinds
-from objsmith.linker.model.tables import UNDEFINED, Batch, Objects
+from objsmith.linker.model.tables import UNDEFINED, Batch, Objects, is_code, is_other_sort
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.resolution import Origin, Resolution
 from objsmith.targets.relocations import Base, Operand
 
 MAX_VERSIONS = elf.VERSYM_HIDDEN - 1
-_SORT_OF_TYPE = np.zeros(16, np.int8)  # 1 for code, -1 for data
-_SORT_OF_TYPE[[elf.STT_FUNC, elf.STT_GNU_IFUNC]] = 1
-_SORT_OF_TYPE[[elf.STT_OBJECT, elf.STT_COMMON, elf.STT_TLS]] = -1
 
 
 class Exports(Table):
@@ -75,8 +72,8 @@ def decide_exports(
         rows = where(is_loaded[matches.library] & (matches.name < names.count))
         name, symbol = matches.name[rows], matches.symbol[rows]
         # A program's variable `times` is not meant to take the place of the C library's function.
-        is_other_sort = _SORT_OF_TYPE[matches.graph.type[symbol]] * _SORT_OF_TYPE[resolution.type[name]] < 0
-        is_listed[name[~is_other_sort | (matches.graph.version[symbol] == 0)]] = True
+        is_apart = is_other_sort(resolution.type[name], matches.graph.type[symbol])
+        is_listed[name[~is_apart | (matches.graph.version[symbol] == 0)]] = True
         if options.wrapped:  # at run time, a library's reference is not wrapped
             is_listed |= is_listed[names.wrapped]
         is_exported &= is_listed
@@ -124,9 +121,8 @@ def _binds_locally(resolution: Resolution, options: LinkOptions) -> Mask:
     binds = np.full(len(resolution.type), options.has_dynamic_list or options.symbolic != "none")
     symbolic = "non-weak-functions" if options.symbolic == "direct" else options.symbolic
     if symbolic.endswith("functions") and options.dynamic_list is None:
-        is_code = _SORT_OF_TYPE[resolution.type] > 0
         # Like GNU ld, the option takes a label without a type for code.
-        binds &= is_code | ((resolution.type == elf.STT_NOTYPE) & (options.symbolic == "functions"))
+        binds &= is_code(resolution.type) | ((resolution.type == elf.STT_NOTYPE) & (options.symbolic == "functions"))
     if symbolic.startswith("non-weak") and not options.has_dynamic_list:
         binds &= resolution.binding != elf.STB_WEAK
     return binds

@@ -110,8 +110,9 @@ def intern_names(objects: Objects, wrapping: dict[str, str]) -> Names:
     hashes, rows, whole = hashes[first], where(symbols.key != NONE), of_key[len(keys.hash) :]
     index, wrapped = StringIndex.of(strings.take(first), hashes), np.arange(len(first))
     names = Names(index, hashes, of_key, rows, of_key.take(symbols.key[rows]), whole, whole.copy(), wrapped)
-    exact = names.find(versioned.base + b"@" + versioned.version)
-    names.exact[exact != NONE] = exact[exact != NONE]
+    if len(whole):
+        exact = names.find(versioned.base + b"@" + versioned.version)
+        names.exact[exact != NONE] = exact[exact != NONE]
     if not wrapping:
         return names
     wrapped[names.find(wrapping)] = names.find(wrapping.values())
@@ -121,36 +122,27 @@ def intern_names(objects: Objects, wrapping: dict[str, str]) -> Names:
 
 def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> Matches:
     """Look up the libraries' symbols among the names."""
+    number = np.full(len(graph.hashes) + len(graph.pairs) + 1, NONE)  # by key; the last entry is for NONE
     # Most links have far fewer names than the C library has, or far more.
     if names.count < len(graph.hashes):
         theirs = graph.index.find(names.index.strings, names.hashes)
-        number = np.full(len(graph.hashes), NONE)
-        number[theirs[theirs != NONE]] = where(theirs != NONE)
+        number[theirs] = np.arange(names.count)
     else:
-        number = names.index.find(graph.index.strings, graph.hashes)
-    references = where(graph.role == Role.LIBRARY_REFERENCE)
-    private = graph.name[references[number[graph.name[references]] == NONE]]
-    number[private] = names.count + np.arange(len(private))
-    plain = where((number != NONE).take(graph.name))
-    name = number[graph.name[plain]]
-    defined = name[(graph.role[plain] >= Role.IMPORT) & (name < names.count)]
-    rows = where((graph.role[plain] < Role.IMPORT) & graph.is_plain[plain] & (name < names.count))
-    name[rows] = names.wrapped[name[rows]]
-
-    # An exact name is a pair of numbers: the graph's for the plain name, and for the version.
-    pair, first = graph.name.astype(np.int64) << 32 | graph.version, names.count + len(private)
-    asked = pair[references[graph.version[references] != 0]].tolist()
-    name_of_pair = {key: name for name, key in enumerate(asked, first)}
+        number[: len(graph.hashes)] = names.index.find(graph.index.strings, graph.hashes)
     if len(versioned.symbol):
         versions = [graph.number_of_version.get(text, NONE) for text in versioned.version]
         pairs = graph.index.find(*_needles(tuple(versioned.base))) << 32 | versions
-        name_of_pair.update(zip(pairs.tolist(), names.exact.tolist(), strict=True))
-    exact = plain[:0] if not name_of_pair else where(is_among(pair, np.array([*name_of_pair])))
-    name = np.append(name, np.array([name_of_pair[key] for key in pair[exact].tolist()], np.int64))
-    symbol, role = np.append(plain, exact), np.append(graph.role[plain] * graph.is_plain[plain], graph.role[exact])
-    order = symbol.argsort(kind="stable")
-    name, symbol, role = name[order], symbol[order], role[order]
-    return Matches(graph, name, first + len(asked), symbol, graph.library[symbol], role, defined)
+        rows = where(is_among(pairs, graph.pairs))
+        number[len(graph.hashes) + graph.pairs.searchsorted(pairs[rows])] = names.exact[rows]
+    private = graph.asked[number[graph.asked] == NONE]
+    number[private], number[NONE] = names.count + np.arange(len(private)), NONE
+    rows = where((number != NONE)[graph.keys])
+    name, symbol, role = number[graph.keys[rows]], rows >> 1, graph.key_roles[rows]
+    is_ours = name < names.count
+    defined = name[is_ours & (graph.role[symbol] >= Role.IMPORT)]
+    references = where(is_ours & (role != Role.UNSEEN) & (role < Role.IMPORT))
+    name[references] = names.wrapped[name[references]]
+    return Matches(graph, name, names.count + len(private), symbol, graph.library[symbol], role, defined)
 
 
 @lru_cache(maxsize=16)

@@ -11,8 +11,9 @@ from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LinkError, printable
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
+from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
-from objsmith.linker.model.tables import COMMON, LARGE_COMMON, NO_CONTENT, UNDEFINED, Codes, Objects
+from objsmith.linker.model.tables import NO_CONTENT, UNDEFINED, Codes, Objects
 from objsmith.linker.symbols.linker_defined import Builtin, builtins
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.selection import Selection
@@ -60,7 +61,7 @@ def resolve(
     used = where(selection.is_selected.take(symbols.file.take(names.symbol)))
     row, name = names.symbol[used], names.of_global[used]
     section, binding = symbols.section.take(row), symbols.binding.take(row)
-    is_common = (section == COMMON) | (section == LARGE_COMMON)
+    is_common = tables.is_common(section)
     is_defined = (section != UNDEFINED) & (section != NO_CONTENT) & lookup(is_kept, section, True)
     origin, symbol = np.full(names.count, Origin.UNUSED, np.int8), np.zeros(names.count, np.int64)
     winners = where(is_defined & (selection.definer.take(name) == row))
@@ -94,8 +95,6 @@ def resolve(
         bound={},
     )
     resolution.binding[name[strong]] = elf.STB_GLOBAL
-    if not options.gnu_unique:
-        resolution.binding[resolution.binding == elf.STB_GNU_UNIQUE] = elf.STB_WEAK
     if selection.assignments:
         _assign(resolution, names, selection)
     if options.kind == "relocatable":

@@ -1,26 +1,24 @@
 """Choose the archive members and --as-needed libraries that the link uses, and the definition of each name."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, count, groupby
+from typing import cast
 
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, Mask, is_among, lookup
-from objsmith.errors import FormatError, LinkError
+from objsmith.errors import MAX_FAULTS, FormatError, LinkError
 from objsmith.frozen import Table
 from objsmith.linker.input.locate import Operand
 from objsmith.linker.model.options import Assignment, LinkOptions
 from objsmith.linker.model.tables import Objects
+from objsmith.linker.symbols.elf_selector import ElfSelector
 from objsmith.linker.symbols.linker_defined import is_linker_defined
 from objsmith.linker.symbols.names import Matches, Names
-from objsmith.linker.symbols.search import ElfSearch
 from objsmith.linking.precedence import Role
 from objsmith.linking.selection import AnyStep, Step
-
-_MAX_FAULTS = 20
 
 
 class Selection(Table):
@@ -45,61 +43,62 @@ def select(
     objects: Objects, names: Names, operands: tuple[Operand, ...], matches: Matches, options: LinkOptions
 ) -> Selection:
     """Link what GNU ld would. With `searches_again`, add what it would have found had the archives come later."""
-    search = ElfSearch(objects, names, matches, options)
-    *steps, own_object = _steps(search, operands, objects, names)
+    selector = ElfSelector(objects, names, matches, options)
+    *steps, own_object = _steps(selector, operands, objects, names)
     later = Counter(operand.subject for operand in operands if isinstance(operand.subject, str))
     asked = [options.entry_symbol] * bool(options.entry or options.kind in ("program", "pie")) + [*options.required]
-    search.add(roots := names.among([*asked, *(Counter(options.undefined) - later)]), Role.REQUEST)
-    search.scan(steps)
-    search.sought = Role.UNDEFINED
-    while _settle(search, names, matches, options) and search.scan(steps):
+    selector.add(roots := names.among([*asked, *(Counter(options.undefined) - later)]), Role.REQUEST)
+    selector.scan(steps)
+    selector.sought = Role.UNDEFINED
+    while _settle(selector, names, matches, options) and selector.scan(steps):
         pass
-    search.scan([own_object])
+    selector.scan([own_object])
 
-    file_count, assignments = search.first_library, tuple(filter(search.in_force.__contains__, options.assignments))
-    order, referrer, holder = search.order(), search.referrer[:file_count], search.holders()
-    name_of_global = search.join_versions(holder, is_loaded := matches.graph.loaded_with(search.needed))
-    symbol = lookup(search.symbol, holder[: names.count], NONE)
-    is_import = lookup(search.mentions.file, holder[: names.count], 0) >= file_count
+    file_count, assignments = selector.first_library, tuple(filter(selector.in_force.__contains__, options.assignments))
+    order, referrer, holder = selector.order(), selector.referrer[:file_count], selector.holders()
+    name_of_global = selector.join_versions(holder, is_loaded := matches.graph.loaded_with(selector.needed))
+    symbol = lookup(selector.symbol, holder[: names.count], NONE)
+    is_import = lookup(selector.mentions.file, holder[: names.count], 0) >= file_count
     return Selection(
         roots=np.append(roots, names.among([*later, *(text for item in assignments for text in item.value.symbols())])),
         assignments=assignments,
-        is_selected=search.is_selected[:file_count],
+        is_selected=selector.is_selected[:file_count],
         order=order[order < file_count],
-        time=search.times()[:file_count],
-        needed=tuple(sorted(search.needed, key=search.needed.__getitem__)),
+        time=selector.times()[:file_count],
+        needed=tuple(sorted(selector.needed, key=selector.needed.__getitem__)),
         is_loaded=is_loaded,
-        wanted_name=search.reason[:file_count],
+        wanted_name=selector.reason[:file_count],
         referrer=np.where(referrer < file_count, referrer, NONE),
-        could_find_more=not options.searches_again and search.has_candidates(),
+        could_find_more=not options.searches_again and selector.has_candidates(),
         name_of_global=name_of_global,
         definer=np.where(is_import, NONE, symbol),
         imported=np.where(is_import, symbol, NONE),
     )
 
 
-def _steps(search: ElfSearch, operands: tuple[Operand, ...], objects: Objects, names: Names) -> list[AnyStep]:
+def _steps(selector: ElfSelector, operands: tuple[Operand, ...], objects: Objects, names: Names) -> list[AnyStep]:
     """Turn the command line into what the search goes through."""
-    sources, bad_sources, positions = objects.files.source.tolist(), objects.unlinkable.source.tolist(), count()
+    edges, positions = np.arange(cast(range, operands[-1].subject).stop + 1), count()
+    bounds = [table.source.searchsorted(edges).tolist() for table in (objects.files, objects.unlinkable)]  # by source
 
     def refuse_unlinkable(rows: range, is_lazy: bool) -> None:
-        wanted, listed = search.wanted(), objects.unlinkable.names
+        wanted, listed = selector.wanted(), objects.unlinkable.names
         needed = [row for row in rows if not is_lazy or is_among(names.find(listed[row]), wanted).any()]
-        if len(faults := objects.unlinkable.fault[needed[:_MAX_FAULTS]]):
+        if len(faults := objects.unlinkable.fault[needed[:MAX_FAULTS]]):
             raise (FormatError if faults[0].code == "format" else LinkError)(*faults)
 
     def step_of(operand: Operand) -> AnyStep:
         match subject := operand.subject:
             case range(start=start, stop=stop):
-                files, bad = (range(bisect_left(own, start), bisect_left(own, stop)) for own in (sources, bad_sources))
+                files, bad = (range(own[start], own[stop]) for own in bounds)
                 step = Step(files, operand.is_lazy)
                 return [step, partial(refuse_unlinkable, bad, operand.is_lazy)] if bad else step
             case int():
-                return partial(search.meet_library, subject, operand.is_lazy, next(positions))
+                return partial(selector.meet_library, subject, operand.is_lazy, next(positions))
             case str():
-                return partial(search.add, names.find([subject]), Role.REQUEST)
+                return partial(selector.add, names.find([subject]), Role.REQUEST)
             case _:
-                return partial(search.meet_assignment, subject)
+                return partial(selector.meet_assignment, subject)
 
     def nest(operands: Sequence[Operand], depth: int) -> list[AnyStep]:
         runs = groupby(operands, lambda operand: operand.groups[depth : depth + 1])
@@ -108,21 +107,21 @@ def _steps(search: ElfSearch, operands: tuple[Operand, ...], objects: Objects, n
     return nest(operands, 0)
 
 
-def _settle(search: ElfSearch, names: Names, matches: Matches, options: LinkOptions) -> bool:
+def _settle(selector: ElfSelector, names: Names, matches: Matches, options: LinkOptions) -> bool:
     """Take care of the names that need no further file. Tell whether to search again for the others."""
-    is_loaded = matches.graph.loaded_with(search.needed)
+    is_loaded = matches.graph.loaded_with(selector.needed)
     if options.assignments:
-        search.add(matches.name[is_loaded[matches.library]], Role.WEAK_REFERENCE)
-        search.scan([[partial(search.meet_assignment, assignment, True) for assignment in options.assignments]])
+        selector.add(matches.name[is_loaded[matches.library]], Role.WEAK_REFERENCE)
+        selector.scan([[partial(selector.meet_assignment, assignment, True) for assignment in options.assignments]])
     if not options.searches_again:
         return False
     # A library's own dependencies serve it first.
-    wanted = search.wanted()
-    search.forget(wanted[search.state_of(wanted) == Role.LIBRARY_REFERENCE])
+    wanted = selector.wanted()
+    selector.forget(wanted[selector.state_of(wanted) == Role.LIBRARY_REFERENCE])
     if options.kind != "shared" or options.undefined_in_libraries == "error":
-        search.add(matches.name[matches.unmet(is_loaded, wanted[:0])], Role.REFERENCE)
-    if not search.has_candidates():
+        selector.add(matches.name[matches.unmet(is_loaded, wanted[:0])], Role.REFERENCE)
+    if not selector.has_candidates():
         return False
     wanted = wanted[wanted < names.count]
-    search.forget(wanted[list(map(is_linker_defined, names.index.strings.take(wanted).tolist()))])
+    selector.forget(wanted[list(map(is_linker_defined, names.index.strings.take(wanted).tolist()))])
     return True

@@ -1,5 +1,7 @@
 """ELF's additions to `linking.selection`: COMDAT groups, symbol versions, shared libraries and assignments."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from objsmith.binary import encode_name
@@ -8,20 +10,22 @@ from objsmith.elf import constants as elf
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
 from objsmith.linker.symbols.names import Matches, Names
-from objsmith.linking.precedence import Flag, Role, pulls
+from objsmith.linking.precedence import WINS, Flag, Role, pulls
 from objsmith.linking.selection import Mentions, Selector
 
 _ROLES = np.array(  # by whether a symbol is undefined, weak, and code
     [[[Role.VARIABLE, Role.FUNCTION], [Role.WEAK] * 2], [[Role.REFERENCE] * 2, [Role.WEAK_REFERENCE] * 2]], np.int16
 )
+# An object's f@@V is mentioned three times in a row: as f@@V, its whole name, and then at these distances.
+_EXACT, _PLAIN = 1, 2  # as f@V, and as f
 
 
-class ElfSearch(Selector):
+class ElfSelector(Selector):
     """Its files are the objects, and then the libraries of the graph."""
 
     def __init__(self, objects: tables.Objects, names: Names, matches: Matches, options: LinkOptions) -> None:
         symbols, groups, sections = objects.symbols, objects.groups, objects.sections
-        self.first_library, self._graph, self._linked_names = len(objects.files.source), matches.graph, names
+        self.first_library, self._graph, self._names = len(objects.files.source), matches.graph, names
         self.needed: dict[int, int] = {}  # the libraries that are linked, each with its place on the command line
         self.in_force: set[Assignment] = set()
         row, name, role, self._wholes = _with_aliases(objects, names, options)
@@ -30,7 +34,7 @@ class ElfSearch(Selector):
         name, role = np.append(name, matches.name), np.append(role, matches.role)
         mentions = Mentions(file, name, role.astype(np.intp))
         super().__init__(self.first_library + len(self._graph.libraries), matches.name_count, mentions)
-        self._is_wrapping = bool(options.wrapped)
+        self._is_wrapping, self._types = bool(options.wrapped), symbols.type
 
         # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
         self._signatures = lookup(names.of_key, groups.key, names.count)
@@ -44,7 +48,11 @@ class ElfSearch(Selector):
         # A common symbol reopens a name that was defined, and a hidden reference one that a library defined.
         # Whoever defines such a name, or one that has a default version, needs a closer look.
         hidden = name[(role & Flag.HIDDEN != 0) & (role < Role.IMPORT)]
-        parts = name[role & Role.MASK == Role.COMMON], hidden[is_among(hidden, matches.defined)], name[self._wholes + 2]
+        parts = (
+            name[role & Role.MASK == Role.COMMON],
+            hidden[is_among(hidden, matches.defined)],
+            name[self._wholes + _PLAIN],
+        )
         if len(reopened := np.concatenate(parts)):
             is_definer = (role >= Role.WEAK) & (role & Role.MASK != Role.COMMON)
             self.watched = set(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
@@ -60,46 +68,61 @@ class ElfSearch(Selector):
     def meet_assignment(self, assignment: Assignment, is_at_end: bool = False) -> None:
         """An assignment asks for the names that it reads. It defines a name in use only once those are known.
 
-        PROVIDE comes into force if its name is undefined; after the last file, also if a library defines it.
+        PROVIDE comes into force if its name is undefined. After the last file, it also does if only a library or an
+        f@@V defines it.
         """
         name, state = self._look_up(assignment.name)
-        if not assignment.is_provided or Role.UNSEEN < state < (Role.ASSIGNED if is_at_end else Role.IMPORT):
+        is_open = Role.UNSEEN < state < (Role.ASSIGNED if is_at_end else Role.IMPORT)
+        aliases = self._wholes[WINS[self.events[self._wholes + _PLAIN]]] + _PLAIN
+        if not assignment.is_provided or is_open or (is_at_end and name[0] in self.mentions.name[aliases]):
             self.in_force.add(assignment)
         if assignment in self.in_force and (self._is_known(assignment.value) or is_at_end or state == Role.UNSEEN):
+            # `x = DEFINED(x) ? x : 1` leaves an object's x as it is.
             is_kept = state > Role.ASSIGNED and assignment.name in assignment.value.symbols()
             self.add(name, Role.UNSEEN if is_kept else Role.ASSIGNED)
 
     def join_versions(self, holder: Ints, is_loaded: Mask) -> Ints:
         """Return the name of each of the objects' global symbols, once f@@V is one with f and f@V. Update `holder`."""
-        file, name, count = self.mentions.file, self.mentions.name, self._bounds[self.first_library]
-        if not len(self._linked_names.exact):
+        name, count = self.mentions.name, self._bounds[self.first_library]
+        if not len(self._names.exact):
             return name[:count]
-        role, took, joined = np.append(self.mentions.role & Role.MASK, Role.UNSEEN), self.wins(), np.arange(len(holder))
+        role = np.append(self.mentions.role & Role.MASK, Role.UNSEEN)  # the last entry is for NONE
+        joined = np.arange(len(holder))  # by name: the one that it has become part of
 
         def root(name: int) -> int:
             return name if joined[name] == name else root(joined[name])
 
-        def join(row: int, other: int) -> None:
+        for row, other in self._same_symbols(lambda row: holder[root(name[row])], is_loaded):
             if (old := root(name[row])) != (new := root(name[other])):
-                holder[new] = max(holder[new], holder[old], key=role.item)
+                holder[new] = max(holder[new], holder[old], key=role.item)  # the stronger definition stays
                 holder[old], joined[old] = NONE, new
-
-        for whole in self._wholes[self.is_selected[file[self._wholes]]].tolist():
-            if took[whole + 1] or (took[whole] and self.state_of(name[whole + 1]) > role[whole]):
-                join(whole + 1, whole)
-            # If it is strong and did not take f, it is a duplicate.
-            if took[whole + 2] or (role[whole + 2] > Role.COMMON and not self.events[whole + 2] & Flag.DISCARDED):
-                join(whole, whole + 2)
-        # A library's f@@V has two mentions. An object's definition of either name replaces it under both.
-        plains = count + where(np.diff(self.symbol[count:]) == 0)
-        for plain in plains[(role[plains] >= Role.IMPORT) & is_loaded[file[plains] - self.first_library]].tolist():
-            of_plain, of_exact = holder[root(name[plain])], holder[root(name[plain + 1])]
-            is_replaced = NONE < of_plain < count or (NONE < of_exact < count and took[plain])
-            if is_replaced and (took[plain + 1] or of_exact == NONE) and name[plain] < self._linked_names.count:
-                join(plain + 1, plain)
         moved = where(joined != np.arange(len(holder)))
         joined[moved] = list(map(root, moved))
-        return joined[np.delete(name[:count], np.append(self._wholes + 1, self._wholes + 2))]
+        return joined[np.delete(name[:count], np.append(self._wholes + _EXACT, self._wholes + _PLAIN))]
+
+    def _same_symbols(self, holder_of: Callable[[int], int], is_loaded: Mask) -> Iterator[tuple[int, int]]:
+        """Yield pairs of mentions whose names are one symbol, to be known by the second's name."""
+        file, name, count = self.mentions.file, self.mentions.name, self._bounds[self.first_library]
+        role, took = self.mentions.role & Role.MASK, self.wins()
+        for whole in self._wholes[self.is_selected[file[self._wholes]]].tolist():
+            exact, plain = whole + _EXACT, whole + _PLAIN
+            # f@V is f@@V if that took the name, or if f@V is the stronger of the two.
+            if took[exact] or (took[whole] and self.state_of(name[exact]) > role[whole]):
+                yield exact, whole
+            # f@@V is f if it took the name. One that is strong and did not is joined too, and so becomes a duplicate.
+            if took[plain] or (role[plain] > Role.COMMON and not self.events[plain] & Flag.DISCARDED):
+                yield whole, plain
+        # A library's f@@V is mentioned as f and then as f@V. An object's definition of either replaces it under both,
+        # unless one is a function and the other a variable.
+        plains = count + where(np.diff(self.symbol[count:]) == 0)
+        is_ours = (role[plains] >= Role.IMPORT) & (name[plains] < self._names.count)
+        for plain in plains[is_ours & is_loaded[file[plains] - self.first_library]].tolist():
+            exact = plain + 1
+            own = holder_of(exact if took[plain] and holder_of(plain) >= count else plain)
+            if not NONE < own < count or not (took[exact] or holder_of(exact) == NONE):
+                continue
+            if not tables.is_other_sort(self._types[self.symbol[own]], self._graph.type[self.symbol[plain]]):
+                yield exact, plain
 
     def _roles_of_file(self, file: int, rows: slice) -> Column:
         if file >= self.first_library:
@@ -108,7 +131,7 @@ class ElfSearch(Selector):
         self._is_taken[self._signatures[self._group_bounds[file] : self._group_bounds[file + 1]]] = Flag.DISCARDED
         if self._is_wrapping:  # what is left of a discarded definition is a reference like any other
             lost = rows.start + where(roles & Flag.OFFER == Flag.DISCARDED)
-            self.mentions.name[lost] = self._linked_names.wrapped[self.mentions.name[lost]]
+            self.mentions.name[lost] = self._names.wrapped[self.mentions.name[lost]]
         return roles
 
     def _try_file(self, file: int) -> Column:
@@ -116,9 +139,10 @@ class ElfSearch(Selector):
         if file in self.watched and Role.COMMON in self.sought:
             # GNU ld looks for f@@V only under the first of its names that anything has mentioned.
             whole, is_unseen = where(events & Flag.ALIAS)[::2] - 1, events < Role.WEAK_REFERENCE << Role.SHIFT
-            events[whole + 2] = events[whole + 2] & ~Role.MASK | events[whole] & Role.MASK
-            events[whole + 1] *= is_unseen[whole]
-            events[whole + 2] *= is_unseen[whole] & is_unseen[whole + 1]
+            # It goes by the symbol's own role, even where a version script has weakened the alias.
+            events[whole + _PLAIN] = events[whole + _PLAIN] & ~Role.MASK | events[whole] & Role.MASK
+            events[whole + _EXACT] *= is_unseen[whole]
+            events[whole + _PLAIN] *= is_unseen[whole] & is_unseen[whole + _EXACT]
         if file >= self.first_library and self._is_wrapping:
             # A library's wrapped reference may ask for its own wrapper.
             name, role = self.mentions.name[self._bounds[file] : self._bounds[file + 1]], events & Role.MASK
@@ -127,7 +151,7 @@ class ElfSearch(Selector):
         return events
 
     def _look_up(self, text: str) -> tuple[Ints, int]:
-        name = self._linked_names.find([text])
+        name = self._names.find([text])
         return name, Role.UNSEEN if name[0] == NONE else self.state_of(name).item()
 
     def _is_known(self, expression: Expression) -> bool:
@@ -144,25 +168,25 @@ class ElfSearch(Selector):
 def _with_aliases(objects: tables.Objects, names: Names, options: LinkOptions) -> tuple[Ints, Ints, Column, Ints]:
     """Return the symbol, name and role of the objects' mentions. Each f@@V has three; also return the first of each."""
     symbols, versioned, row, name = objects.symbols, objects.versioned, names.symbol, names.of_global
-    section, types = symbols.section.take(row), symbols.type.take(row)
+    section = symbols.section.take(row)
     kind = (section == tables.UNDEFINED) * np.uint8(4) + (symbols.binding.take(row) == elf.STB_WEAK) * np.uint8(2)
-    role = _ROLES.take(kind + ((types == elf.STT_FUNC) | (types == elf.STT_GNU_IFUNC)))
-    role[(section == tables.COMMON) | (section == tables.LARGE_COMMON)] = Role.COMMON
+    role = _ROLES.take(kind + tables.is_code(symbols.type.take(row)))
+    role[tables.is_common(section)] = Role.COMMON
     role |= symbols.other.take(row) & 3 != elf.STV_DEFAULT
     if not len(own := where(versioned.is_default & (symbols.section[versioned.symbol] != tables.UNDEFINED))):
         return row, name, role, own
     at = row.searchsorted(versioned.symbol[own])
     row, name, role = (np.insert(column, at.repeat(2), column[at.repeat(2)]) for column in (row, name, role))
     whole = at + 2 * np.arange(len(at))
-    name[whole], name[whole + 1] = names.whole[own], names.exact[own]
+    name[whole], name[whole + _EXACT] = names.whole[own], names.exact[own]
     if options.versions:
         from objsmith.linker.symbols.patterns import UNMATCHED, match_versions
 
         # If the script makes f local or gives it another version, an object's f stands beside f@@V.
         node = match_versions(versioned.base[own].tolist(), options.versions)[0]
         given = lookup(np.array([encode_name(item.name) for item in options.versions], object), node, NONE)
-        beside = whole[(node != UNMATCHED) & (given != versioned.version[own])] + 2
+        beside = whole[(node != UNMATCHED) & (given != versioned.version[own])] + _PLAIN
         role[beside] = role[beside] & Flag.HIDDEN | Role.WEAK
-    role[whole + 1] |= Flag.ALIAS
-    role[whole + 2] |= Flag.OFFER if options.kind == "relocatable" else Flag.ALIAS
+    role[whole + _EXACT] |= Flag.ALIAS
+    role[whole + _PLAIN] |= Flag.OFFER if options.kind == "relocatable" else Flag.ALIAS
     return row, name, role, whole
