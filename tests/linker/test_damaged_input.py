@@ -2,6 +2,7 @@ import pytest
 
 from objsmith import X86_64, ObjectWriter, ObjsmithError, Ref, archive, link, read
 from support.fuzzing import check_mutations
+from support.tools import need, run
 
 
 def test_mutated_objects_and_libraries_link_or_are_refused():
@@ -28,3 +29,14 @@ def test_a_damaged_archive_member_matters_only_if_it_is_needed(tmp_path):
     assert {symbol.name for symbol in linked("f9").symbols if symbol.type == "func"} == {"user", "f9"}
     with pytest.raises(ObjsmithError, match=r"\(8\.o\): section names are in section 119"):
         linked("f8")
+
+
+def test_a_thin_archives_missing_member_matters_only_if_it_is_needed(tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.o").write_bytes(jumping(name))
+    run(need("ar", "binutils"), "rcsT", "thin.a", "a.o", "b.o", "c.o", cwd=tmp_path)
+    (tmp_path / "a.o").unlink()
+    linked = link([jumping("user", "c"), tmp_path / "thin.a"], kind="relocatable")
+    assert {symbol.name for symbol in read(linked.to_bytes()).symbols if symbol.type == "func"} == {"user", "c"}
+    with pytest.raises(ObjsmithError, match=r"thin\.a\(a\.o\): cannot read"):
+        link([jumping("user", "a"), tmp_path / "thin.a"], kind="relocatable")

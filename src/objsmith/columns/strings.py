@@ -183,7 +183,8 @@ class StringIndex(Frozen):
         if not len(self.packed) or not len(needles):
             return found
         wanted = hashes & ~self.row_mask
-        pending, place = np.arange(len(needles)), self.packed.searchsorted(wanted)
+        pending = wanted.argsort()  # searches in rising order stay in the cache
+        place = self.packed.searchsorted(wanted[pending])
         while len(pending):
             rows = self.packed.take(place, mode="clip") ^ wanted[pending]
             hits = where((rows <= self.row_mask) & (place < len(self.packed)))

@@ -43,6 +43,7 @@ class Archive(Frozen):
     names: list[str]
     starts: list[int]
     sizes: list[int]
+    header_ends: list[int]  # only of a thin archive: what `read_index` lists its members by
 
 
 class Member(Frozen):
@@ -65,7 +66,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
         raise FormatError(Diagnostic(name, f"not an archive: it starts with {magic!r}", "check the path"))
     is_thin = magic == THIN_MAGIC
     names: list[str] = []
-    starts, sizes = [], []
+    starts, sizes, header_ends = [], [], []
     long_names = b""
     decode = decode_path if is_thin else decode_name
     read_header, offset, end = _HEADER.unpack_from, len(MAGIC), len(data)
@@ -84,6 +85,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
                 long_names = bytes(data[start:following]).replace(b"\0", b"\n")  # Microsoft's end with a NUL
             elif not is_own:
                 if is_thin:
+                    header_ends.append(start)
                     field, start = _thin_member(field, long_names)
                 elif field and field[0] == _SLASH:
                     field = _long_name(field[1:], long_names)
@@ -102,7 +104,7 @@ def read_archive(data: "bytes | mmap | memoryview", name: str, limit: int | None
     except _Damage as damage:
         hint = "the archive is damaged: rebuild it"
         raise FormatError(Diagnostic(f"{name}+{offset:#x}", str(damage), hint)) from None
-    return Archive(is_thin=is_thin, names=names, starts=starts, sizes=sizes)
+    return Archive(is_thin=is_thin, names=names, starts=starts, sizes=sizes, header_ends=header_ends)
 
 
 def read_index(data: "bytes | mmap | memoryview") -> dict[int, list[bytes]]:

@@ -39,6 +39,7 @@ class Members:
 
     def __init__(self, data: Bytes, sources: Sequence[Source], starts: list[int], target: Target) -> None:
         memory, wanted = data.data, (elf.ET_REL, target.machine)
+        self._sources = sources
         self._index = cache(lambda number: read_index(memory[starts[number] :][: sources[number].size]))
         self._objects: list[_Member] = []
         self._unlinkable: list[tuple[_Member, Diagnostic]] = []
@@ -74,7 +75,8 @@ class Members:
         rows = []
         for member, fault in sorted(self._unlinkable, key=lambda pair: pair[0].source):
             names = self._index(member.source).get(member.offset, ()) if member.offset else ()
-            rows.append((member.source, fault, tuple(name for name in names if name != _SLIM_LTO)))
+            own = fault, tuple(name for name in names if name != _SLIM_LTO)
+            rows.append((member.source, *(self._sources[member.source].missing or own)))
         return Unlinkable(*columns_of(rows, np.int64, object, object))
 
 

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 
 from objsmith import targets
 from objsmith.elf import constants as elf
-from objsmith.elf.archive import is_archive, read_archive
+from objsmith.elf.archive import is_archive, read_archive, read_index
 from objsmith.elf.identify import is_foreign_code, kind_of, known_other_kind
-from objsmith.errors import Diagnostic, LinkError
+from objsmith.errors import Diagnostic, FileError, LinkError
 from objsmith.linker.model.options import Input
 from objsmith.linking.disk.input_files import HEAD_SIZE, Source
 from objsmith.linking.disk.mapping import opened
@@ -57,9 +57,17 @@ def is_for_target(source: Source, target: Target) -> bool:
 
 def thin_members(source: Source) -> list[Source]:
     """A thin archive names files, or places in ordinary archives."""
-    archive, members = read_archive(source.read(), source.name), []
-    for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
-        member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
+    archive, members = read_archive(text := source.read(), source.name), []
+    index = cache(lambda: read_index(text))
+    for name, start, size, place in zip(archive.names, archive.starts, archive.sizes, archive.header_ends, strict=True):
+        try:
+            member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
+        except FileError as error:  # it fails only a link that needs it, if the index can tell
+            if not index():
+                raise
+            missing = error.diagnostics[0], tuple(index().get(place, ()))
+            members.append(Source.in_memory(name, b"")._replace(missing=missing))
+            continue
         if start:
             with opened(member) as data:
                 member = Source.in_memory(f"{source.name}({name} at {start})", data[start : start + size].tobytes())

@@ -38,6 +38,7 @@ class Source(NamedTuple):
     is_lazy: bool = False  # its objects are linked only if they are needed
     archive: str = ""  # the thin archive that names it
     share: tuple[int, int] = (0, 1)  # a batch may take only the n-th of so many shares of an archive's members
+    missing: tuple[Diagnostic, tuple[bytes, ...]] | None = None  # a thin archive's member: why, and what it defined
 
     @classmethod
     def in_memory(cls, name: str, data: bytes) -> "Source":
