@@ -114,22 +114,16 @@ def run_passes(
     inflated = cached_each(inflate, keys, zip(inputs, kept_rows))
     graph, is_live = None, kept.is_kept
     if options.gc_sections:
-        from objsmith.linker.sections.gc import (
-            build_graph,
-            keep_first_sections,
-            list_references,
-            mark_live,
-            root_symbols,
-        )
+        from objsmith.linker.sections import gc
 
-        roots = run(root_symbols, names, resolution, exports, selection.roots, options)
+        roots = run(gc.root_symbols, names, resolution, exports, selection.roots, options)
         once = repeat(has_room and not options.start_stop_gc)  # list a section's symbols once each
-        references = cached_each(list_references, keys, zip(inputs, read_rows, relocations, once))
-        graph = cached(build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
+        references = cached_each(gc.list_references, keys, zip(inputs, read_rows, relocations, once))
+        graph = cached(gc.build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
         if options.start_stop_gc:
-            graph = run(keep_first_sections, graph, objects, resolution, kept, spans, references)
+            graph = run(gc.keep_first_sections, graph, objects, resolution, kept, spans, references)
         del references  # it would keep a column of every relocation
-        is_live = cached(mark_live, graph, sections, kept.is_kept)
+        is_live = cached(gc.mark_live, graph, sections, kept.is_kept)
     live = _by_section(is_live, spans)
     # An incremental link shares CIEs only within a batch, so it need not follow their symbols across batches.
     definitions = [None] * len(spans) if has_room else _by_symbol(resolution.definition, spans)
