@@ -135,10 +135,9 @@ def run_passes(
         eh_frame = run(plan_frames, live_frames, None, target.unwinding, steps)
         parts = list(map(relocatable.Part, inputs, spans, inflated, relocations, eh_frame.batches))
         joined = run(relocatable.join_sections, objects, kept, is_live, parts, eh_frame.end, target.nop)
-        carried_over = run(relocatable.gather_relocations, parts, is_live, kinds)
+        carried = run(relocatable.gather_relocations, parts, is_live, kinds)
         homes = run(relocatable.place_symbols, objects, names, resolution, parts, joined, options)
-        tables = objects, names, resolution, is_selected, joined, homes, carried_over, kinds, options
-        whole = run(relocatable.make_object, *tables)
+        whole = run(relocatable.make_object, objects, names, resolution, is_selected, joined, homes, carried, options)
         canvas.image = run(relocatable.encode, whole, properties, options, canvas.allocate)
         return replace(report, warnings=tuple(checks.warnings), joined=(joined.index, joined.offset))
 
@@ -160,8 +159,10 @@ def run_passes(
     absolute = run(absolute_assignments, symbols, names, resolution, options)
     for mode in (modes := modes_to_try(options, bool(selection.needed))):
         reach = run(estimate_reach, objects, resolution.commons, is_live, mode, options)
-        facts = kept, is_live, is_merged, absolute, own_code, reach, mode, options
-        classes = cached(classify, objects, resolution, exports, *facts, key=mode)
+        classes = cached(
+            classify, objects, resolution, exports, kept, is_live, is_merged, absolute, own_code, reach, mode, options,
+            key=mode,
+        )  # fmt: skip
         # The last attempt hands each batch's relocations over, so that they are freed as soon as they are scanned.
         handed = (relocations.pop(0) for _ in keys) if mode is modes[-1] else relocations
         grid = grid_of(kinds, mode)
@@ -200,8 +201,10 @@ def run_passes(
     dynsym = dynamic = emitted = symtab = None
     if mode.is_dynamic:
         texts = text_entries([libraries[number] for number in selection.needed], options)
-        used = slots, imports, copies, classes, libraries, texts, rela_dyn.is_packed
-        dynsym = cached(plan_dynamic_symbols, objects, names, resolution, exports, *used, options)
+        dynsym = cached(
+            plan_dynamic_symbols, objects, names, resolution, exports, slots, imports, copies, classes, libraries,
+            texts, rela_dyn.is_packed, options,
+        )  # fmt: skip
         changes_text = any(item.text_relocations for item in scans)
         dynamic = run(plan_dynamic, names, resolution, changes_text, slots, dynsym, plt, rela_dyn, options)
         chunks += [*dynsym.symbols.chunks, *interpreter_chunks(outputs, options)]
@@ -211,8 +214,10 @@ def run_passes(
         emitted = run(plan_emitted_relocations, batches, outputs, chunks, replaced, kinds)
         chunks += emitted.chunks
     if options.strip != "all" or emitted:
-        listed = is_selected, is_live, imports, copies, emitted.outputs if emitted else ()
-        symtab = cached(plan_symbol_table, objects, names, resolution, exports, *listed, options)
+        symtab = cached(
+            plan_symbol_table, objects, names, resolution, exports, is_selected, is_live, imports, copies,
+            emitted.outputs if emitted else (), options,
+        )  # fmt: skip
         chunks += [*symtab.chunks, *symtab.index_chunks(len(outputs.sections) + len(chunks))]
 
     # 9. Give out addresses, again while thunks or packed relocations need more room. Usually once is enough.

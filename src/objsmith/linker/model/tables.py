@@ -3,6 +3,8 @@
 Files are read in batches of a few megabytes. A batch's tables number their rows from 0; `Objects`
 joins them into one table each for the whole link. Work on section contents and relocations stays
 with the batch, where it fits the processor's cache and a session can keep it.
+
+The codes that columns hold are plain integers: NumPy would widen a column to 64 bits to compare it with an enum.
 """
 
 from collections.abc import Mapping
@@ -47,13 +49,6 @@ def is_other_sort(types: Column, others: Column) -> Mask:
     """Flag the pairs of symbol types of which one means a function and the other a variable."""
     flags: Mask = (is_code(types) != is_code(others)) & (types != elf.STT_NOTYPE) & (others != elf.STT_NOTYPE)
     return flags
-
-
-class Codes:
-    """Named small integers that are stored in columns.
-
-    It is not an enum, because NumPy would widen a whole column to 64 bits to compare it with an enum's member.
-    """
 
 
 class Files(Table):
@@ -150,6 +145,10 @@ class Objects(Table):
     def tables(self) -> list[Table]:
         """The fields that are tables, in order."""
         return [self.files, self.sections, self.symbols, self.groups, self.keys, self.versioned, self.unlinkable]
+
+    def section_bounds(self) -> Ints:
+        """Return where each file's sections start, and then where the last one's end."""
+        return self.sections.file.searchsorted(np.arange(len(self.files.name) + 1, dtype=self.sections.file.dtype))
 
     def file_of(self, symbol: int) -> str:
         """Return the name of the file that holds a symbol."""

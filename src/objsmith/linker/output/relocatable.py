@@ -21,7 +21,7 @@ from objsmith.linker.model import tables
 from objsmith.linker.model.layout import Chunk
 from objsmith.linker.model.layout_rules import tombstone, uncompressed_name
 from objsmith.linker.model.options import Expression, LinkOptions
-from objsmith.linker.model.relocation_types import Kinds
+from objsmith.linker.model.relocation_types import Kinds, kinds_of
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.sections.unwind_records import FUNCTION_POINTER, PlacedFrames
@@ -71,22 +71,11 @@ def join_sections(
     words = (bytes([is_comdat, 0, 0, 0]) for is_comdat in (groups.key[stay] != NONE).tolist())
     sections = [NULL_SECTION, *(Section(".group", elf.SHT_GROUP, 0, 4, 4, word, 4) for word in words)]
 
-    # Number the outputs in order of first appearance, and pack each one's members.
     rows = kept.order[(is_live & (table.stem != EH_FRAME))[kept.order]]
-    slots = where(table.link[rows] != NONE)  # SHF_LINK_ORDER: sort them as the sections that they describe
-    position = np.zeros(len(is_live), np.int64)
-    position[rows] = np.arange(len(rows))
-    rows[slots] = rows[slots[position[table.link[rows[slots]]].argsort(kind="stable")]]
-    flags, group = table.flags[rows] & ~elf.SHF_COMPRESSED, lookup(of_group, table.group[rows], 0)
-    merge_align = table.align[rows] * (flags & elf.SHF_MERGE != 0)  # merging keeps each piece's alignment
-    traits = table.type[rows], flags, table.entsize[rows], group, table.link[rows], merge_align
-    names = map(uncompressed_name, objects.section_names(rows).tolist())
-    number_of_key: dict[tuple[Any, ...], int] = {}
-    keys = zip(names, *(column.tolist() for column in traits), strict=True)
-    output = np.array([number_of_key.setdefault(key, len(number_of_key)) for key in keys], np.int64)
+    rows, output, keys = _sort_into_outputs(objects, rows, of_group)
     index, offset = np.zeros((2, len(is_live)), np.int64)
     index[rows] = len(sections) + output
-    rows, output, bounds = rows[stable_order(output)], np.sort(output), bounds_of(np.bincount(output))
+    bounds = bounds_of(np.bincount(output))
     offset[rows], sizes = pack_runs(table.size[rows], table.align[rows], bounds)
     aligns = np.maximum.reduceat(table.align[rows], bounds[:-1])
 
@@ -95,7 +84,7 @@ def join_sections(
     stored = sizes * mask_of(output[has_bytes], len(sizes))
     check_padding(int(stored.sum() - table.size[rows[has_bytes]].sum()))
     data, ends = np.zeros(stored.sum(), np.uint8), stored.cumsum()
-    shapes = zip(number_of_key, aligns.tolist(), sizes.tolist(), (ends - stored).tolist(), ends.tolist(), strict=True)
+    shapes = zip(keys, aligns.tolist(), sizes.tolist(), (ends - stored).tolist(), ends.tolist(), strict=True)
     for (name, kind, bits, entsize, member_of, linked, _), align, size, first, last in shapes:
         contents, link = data.data[first:last], int(index[linked]) if linked != NONE else 0
         if bits & elf.SHF_EXECINSTR:
@@ -112,6 +101,22 @@ def join_sections(
         sections.append(Section(".eh_frame", int(table.type[rows[0]]), elf.SHF_ALLOC, 4, frames_size, frames.data))
     index[kept.lost_twin], offset[kept.lost_twin] = index[kept.kept_twin], offset[kept.kept_twin]
     return Joined(sections, is_live, index, offset, stay)
+
+
+def _sort_into_outputs(objects: Objects, rows: Ints, of_group: Ints) -> tuple[Ints, Ints, list[tuple[Any, ...]]]:
+    """Return the sections in their new order, each one's output, and what each output's members have in common."""
+    table, position = objects.sections, np.zeros(len(objects.sections.file), np.int64)
+    position[rows] = np.arange(len(rows))
+    slots = where(table.link[rows] != NONE)  # SHF_LINK_ORDER: sort them as the sections that they describe
+    rows[slots] = rows[slots[position[table.link[rows[slots]]].argsort(kind="stable")]]
+    flags, group = table.flags[rows] & ~elf.SHF_COMPRESSED, lookup(of_group, table.group[rows], 0)
+    merge_align = table.align[rows] * (flags & elf.SHF_MERGE != 0)  # merging keeps each piece's alignment
+    traits = table.type[rows], flags, table.entsize[rows], group, table.link[rows], merge_align
+    names = map(uncompressed_name, objects.section_names(rows).tolist())
+    number_of_key: dict[tuple[Any, ...], int] = {}
+    keys = zip(names, *(column.tolist() for column in traits), strict=True)
+    output = np.array([number_of_key.setdefault(key, len(number_of_key)) for key in keys], np.int64)
+    return rows[stable_order(output)], np.sort(output), list(number_of_key)
 
 
 def gather_relocations(parts: list[Part], is_live: Mask, kinds: Kinds) -> Relocations:
@@ -148,9 +153,8 @@ def place_symbols(
         rows, offsets = part.frames.moved_labels(part.input.objects)
         value[part.span.symbols][rows] = offsets
     section[symbols.section == tables.ABSOLUTE] = objectfile.ABSOLUTE
-    in_group = where(
-        symbols.section[signatures] == tables.NO_CONTENT
-    )  # the assembler puts such a signature in its group
+    # The assembler puts a signature that names no code or data into the group's own section.
+    in_group = where(symbols.section[signatures] == tables.NO_CONTENT)
     section[signatures[in_group]] = 1 + in_group
     undefined = resolution.symbol[resolution.origin == Origin.UNDEFINED]
     section[undefined] = value[undefined] = size[undefined] = 0
@@ -189,7 +193,6 @@ def make_object(
     joined: Joined,
     homes: _Homes,
     relocations: Relocations,
-    kinds: Kinds,
     options: LinkOptions,
 ) -> ObjectFile:
     """List the symbols, and express the relocations and the groups' signatures in them."""
@@ -223,7 +226,8 @@ def make_object(
     bias = np.append(bias[resolution.definition], joined.offset)
     for number, signature in enumerate(index[signatures].tolist(), 1):
         sections[number] = sections[number]._replace(info=signature)
-    moved = _move_relocations(objects, joined, relocations, index, bias, kinds)
+    assert options.target
+    moved = _move_relocations(objects, joined, relocations, index, bias, kinds_of(options.target, options.linking))
 
     is_executable = options.executable_stack
     if is_executable is None:
@@ -231,7 +235,6 @@ def make_object(
     sections = [_compressed(item, options) for item in sections]
     sections.append(Section(".note.GNU-stack", elf.SHT_PROGBITS, elf.SHF_EXECINSTR * is_executable))
     is_gnu = has_gnu_symbols(table.info) or any(item.flags & elf.SHF_GNU_RETAIN for item in sections)
-    assert options.target
     return ObjectFile(options.target.machine, sections, table, moved, osabi=elf.ELFOSABI_GNU * is_gnu)
 
 

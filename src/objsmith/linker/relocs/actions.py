@@ -10,7 +10,6 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints, where
 from objsmith.linker.model.relocation_types import UNKNOWN, Kinds
-from objsmith.linker.model.tables import Codes
 from objsmith.linker.relocs.classify import Mode, SymbolClass
 from objsmith.targets.linker_abi import Shortcut
 from objsmith.targets.relocations import Base, Operand, RelocType
@@ -21,7 +20,7 @@ _UNFILLED = 255
 SKIP = UNKNOWN  # the kind of a relocation that is not applied
 
 
-class Site(Codes):
+class Site:
     """The sort of section that holds a relocation."""
 
     DEAD = 0
@@ -32,7 +31,7 @@ class Site(Codes):
     UNLOADED = 5  # debug information and the like
 
 
-class Action(Codes):
+class Action:
     """What the linker must provide for a relocation, or why it cannot."""
 
     NONE = 0

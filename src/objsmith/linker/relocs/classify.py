@@ -8,14 +8,14 @@ from objsmith.binary import as_signed
 from objsmith.columns.arrays import Column, Ints, Mask, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.linker.model.options import LinkOptions
-from objsmith.linker.model.tables import LARGE_COMMON, NO_CONTENT, Codes, Objects
+from objsmith.linker.model.tables import LARGE_COMMON, NO_CONTENT, Objects
 from objsmith.linker.sections.comdat import Kept
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Matches
 from objsmith.linker.symbols.resolution import Origin, Resolution
 
 
-class SymbolClass(Codes):
+class SymbolClass:
     """What is known at link time about a symbol's address."""
 
     ABSOLUTE = 0  # a constant, which does not move with the image

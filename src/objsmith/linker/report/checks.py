@@ -136,15 +136,14 @@ class Checks:
 
     def check_references(self, batches: list[ScannedBatch], referenced: Ints, class_of_symbol: Column) -> None:
         """Report the names that live code or data uses and that nothing defines."""
-        names, options, classes = self.names, self.options, class_of_symbol[referenced]
+        names, options, versioned = self.names, self.options, self.objects.versioned
+        classes = class_of_symbol[referenced]
         missing = names.of_symbols(referenced[(classes == SymbolClass.ABSENT) | (classes == SymbolClass.UNRESOLVED)])
         if not len(missing := missing[self.resolution.binding[missing] != elf.STB_WEAK]):
             return
         # The dynamic linker cannot bind a hidden name, nor one whose version no library has.
         is_fatal = self.resolution.visibility[missing] != elf.STV_DEFAULT
-        is_fatal |= is_among(
-            missing, names.of_symbols(self.objects.versioned.symbol[~self.objects.versioned.is_default])
-        )
+        is_fatal |= is_among(missing, names.of_symbols(versioned.symbol[~versioned.is_default]))
         if options.may_be_undefined:
             is_excused = np.array(list(map(options.may_be_undefined, names.index.strings.take(missing).tolist())))
             missing, is_fatal = missing[is_fatal | ~is_excused], is_fatal[is_fatal | ~is_excused]

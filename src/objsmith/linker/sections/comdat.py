@@ -36,7 +36,7 @@ def keep_sections(objects: Objects, name_of_key: Ints, selection: Selection, opt
     sections, stems, groups = objects.sections, objects.stems, objects.groups
     is_selected, files = selection.is_selected, selection.order
     is_kept = is_selected.take(sections.file) & ~_is_dropped(sections, stems, options)
-    bounds = sections.file.searchsorted(np.arange(len(is_selected) + 1, dtype=sections.file.dtype))
+    bounds = objects.section_bounds()
     order = expand_ranges(bounds[files], bounds[files + 1] - bounds[files])
     is_group_kept = is_selected[groups.file]
     lost = kept = np.zeros(0, np.int64)

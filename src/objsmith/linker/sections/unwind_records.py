@@ -167,8 +167,8 @@ def choose_frames(frames: Frames, is_live: Mask, definition: Ints | None) -> Liv
     numbers = np.array([number_of_key[key] for key in keys], np.int64)
     cies, cie_of_fde = first_of_group(numbers, used, len(number_of_key)), numbers[used.searchsorted(frames.cie[fdes])]
     live = table.take(where(mask_of(np.concatenate([cies, fdes]), len(frames.cie))[table.holder]))
-    fields: list[Any] = [*fields_of(frames)[:-1], live, fdes, cies, tuple(number_of_key), cie_of_fde]
-    return LiveFrames(*fields)
+    same: dict[str, Any] = dict(zip(frames.field_names, fields_of(frames), strict=True), relocations=live)
+    return LiveFrames(**same, fdes=fdes, cies=cies, cie_keys=tuple(number_of_key), cie_of_fde=cie_of_fde)
 
 
 def _walk(data: Bytes, bounds: list[int], guesses: Ints) -> Ints:

@@ -13,13 +13,13 @@ from objsmith.frozen import Table, replace
 from objsmith.linker.input.stems import KNOWN_STEMS
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
-from objsmith.linker.model.tables import NO_CONTENT, UNDEFINED, Codes, Objects
+from objsmith.linker.model.tables import NO_CONTENT, UNDEFINED, Objects
 from objsmith.linker.symbols.linker_defined import Builtin, builtins
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linker.symbols.selection import Selection
 
 
-class Origin(Codes):
+class Origin:
     """Where a name's definition comes from. Up to BUILTIN, it is in the output."""
 
     OBJECT = 0

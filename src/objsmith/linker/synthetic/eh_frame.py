@@ -19,7 +19,7 @@ from objsmith.linking.relocate import field_values, misfits, store
 from objsmith.linking.size_classes import size_class
 from objsmith.targets.model import Unwinding
 
-_PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B
+_PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4 = 0x1B, 0x03, 0x3B  # DW_EH_PE_ encodings; a link does not import dwarf/
 _HEADER_START = bytes([1, _PCREL_SDATA4, _UDATA4, _DATAREL_SDATA4])
 _HEADER_SIZE, _TERMINATOR_SIZE = 12, 4
 _END = "end of .eh_frame"  # the chunk that holds the PLT's records and the terminator

@@ -50,8 +50,7 @@ def read_properties(batch: Batch, is_selected: Mask, target: Target, linking: Li
 
 def files_with_sections(objects: Objects, is_selected: Mask) -> Mask:
     """Flag the selected files that have sections. The object that the linker makes for the options has none."""
-    bounds = objects.sections.file.searchsorted(np.arange(len(is_selected) + 1, dtype=objects.sections.file.dtype))
-    return is_selected & (bounds[1:] > bounds[:-1])
+    return is_selected & (np.diff(objects.section_bounds()) > 0)
 
 
 def stack_executors(sections: Sections, is_selected: Mask) -> Ints:
