@@ -54,9 +54,10 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit tables that anot
 
 
 class Store(NamedTuple):
-    """Where an instruction that is no event stores: `size` bytes at `base + offset + (operand & mask) * scale`.
+    """Where an instruction stores: `size` bytes at `base + offset + (operand & mask) * scale`.
 
-    One that takes an address on the stack counts as storing a byte there.
+    One that takes an address on the stack counts as storing a byte there. Setting the frame pointer has a negative
+    size, and so hits nothing; it places later stores where the outline has lost that pointer's value.
     """
 
     base: int
@@ -126,8 +127,9 @@ class Forms:
             self.flow, self.traits = np.tile(self.flow, 2), np.tile(self.traits, 2)
             self.store = np.tile(self.store, (2, 1))
         self.flow[number], self.traits[number] = form.flow, self._traits(form)
-        if not self.traits[number] & IS_EVENT and (store := self._store(form)):
-            self.store[number] = store
+        traits = self.traits[number]
+        if (traits & SETS_FRAME_POINTER or not traits & IS_EVENT) and (store := self._store(form)):
+            self.store[number] = store._replace(size=-ANY_SIZE) if traits & IS_EVENT else store
             self.traits[number] |= STORES
         self.all.append(form)
         return number

@@ -48,6 +48,7 @@ class Frame:
     saved: dict[int, int]  # by preserved register: the slot that it went to, until it is loaded from there
     key: int | None  # the `Key` that the return address is signed with; None if no rule can say
     compared: int  # the register that the stack pointer has just been compared with, or NONE
+    ceiling: int  # where paths with different depths have met: the highest that the stack pointer can be; or else 0
     # Worked out from those.
     depth: int  # how far the stack pointer is below the CFA, or NONE
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
@@ -132,7 +133,7 @@ class Interpreter:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
         form, stack_pointer = self.forms.all[number], self.stack_pointer
         values, slots, saved = frame.values.copy(), frame.slots.copy(), frame.saved.copy()
-        key, compared, stored = frame.key, NONE, []
+        key, compared, ceiling, stored = frame.key, NONE, frame.ceiling, []
         for action, register, source, offset, scale, mask, other in form.effects:
             amount, value = offset + (operand & mask) * scale, values.get(source)
             if action is _FILL:
@@ -142,6 +143,8 @@ class Interpreter:
                 if base_of(value) in (CFA, MOVED):
                     stored.append(values[source] + amount)
                     self._store(slots, saved, stored[-1], other, values.get(register))
+                if ceiling and source == stack_pointer:
+                    self._forget_below(ceiling + amount + other, slots, saved)
                 # A probe may stand between a comparison and its jump. Moves have names, and leave the flags alone.
                 compared = frame.compared if form.name else NONE
                 continue
@@ -167,6 +170,9 @@ class Interpreter:
                 elif base_of(values.get(frame.compared)) == CFA:  # the end of a loop that probes a large frame
                     values[stack_pointer] = values[frame.compared]
                 continue
+            if register == stack_pointer and ceiling:
+                ceiling = _sum(ceiling, amount) or 0 if action is _ADD and source == register else 0
+                self._forget_below(ceiling, slots, saved)
             if value is None:
                 values.pop(register, None)
             else:
@@ -181,7 +187,8 @@ class Interpreter:
                 for slot in [slot for slot in slots if slot in _NEAR_CFA and not self.is_safe(frame, slot)]:
                     if slot not in stored:
                         self._store(slots, saved, slot, _SLOT_SIZE, None)
-        return self._frame(values, slots, saved, key, compared)
+        is_bounded = stack_pointer not in form.overwritten and base_of(values.get(stack_pointer)) != CFA
+        return self._frame(values, slots, saved, key, compared, ceiling * is_bounded)
 
     def _sign(
         self, frame: Frame, signs: bool, key: int, values: dict[int, int], slots: dict[int, int], saved: dict[int, int]
@@ -216,9 +223,9 @@ class Interpreter:
         elif base_of(value) == CFA and base_of(address) == MOVED:  # the way back from a realigned stack
             slots[address] = value
 
-    def _forget_below(self, depth: int, slots: dict[int, int], saved: dict[int, int]) -> None:
-        """Drop the slots below a stack pointer that we lose track of: any push may then overwrite them."""
-        self._store(slots, saved, CFA - depth - _MAX_CONSTANT, _MAX_CONSTANT, None)
+    def _forget_below(self, address: int, slots: dict[int, int], saved: dict[int, int]) -> None:
+        """Drop the slots below an address, where a stack pointer that we have lost track of may overwrite them."""
+        self._store(slots, saved, address - _MAX_CONSTANT, _MAX_CONSTANT, None)
 
     def _settle_stack_pointer(
         self, before: int | None, values: dict[int, int], slots: dict[int, int], saved: dict[int, int]
@@ -227,7 +234,7 @@ class Interpreter:
         if top is None or base_of(top) not in (CFA, MOVED):
             values.pop(self.stack_pointer, None)
             if before is not None and before in _NEAR_CFA:
-                self._forget_below(CFA - before, slots, saved)
+                self._forget_below(before, slots, saved)
             if all(base_of(value) != MOVED for value in (*values.values(), *slots)):
                 values[self.stack_pointer] = MOVED
         elif before is not None and before < top and base_of(before) == base_of(top):
@@ -246,19 +253,22 @@ class Interpreter:
             saved = {register: slot for register, slot in saved.items() if slot in slots}
         if len(values) == len(frame.values) and slots is frame.slots and frame.compared == NONE:
             return frame
-        return self._frame(values, slots, saved, frame.key)
+        return self._frame(values, slots, saved, frame.key, NONE, frame.ceiling)
 
     def _meet(self, first: Frame, second: Frame) -> Frame:
         """Return what holds on both of two paths: `first` itself, if the other path takes nothing from it."""
         values = dict(first.values.items() & second.values.items())
         slots = dict(first.slots.items() & second.slots.items())
         saved = dict(first.saved.items() & second.saved.items())
+        ceiling = max(first.ceiling, min(second.ceiling, CFA))  # a loop that pops must not raise it for ever
         if first.depth != second.depth:
-            self._forget_below(min(depth for depth in (first.depth, second.depth) if depth != NONE), slots, saved)
+            ceiling = max(ceiling, *[CFA - frame.depth for frame in (first, second) if frame.depth != NONE])
+        if ceiling:
+            self._forget_below(ceiling, slots, saved)
         key = first.key if first.key == second.key else None
         compared = first.compared if first.compared == second.compared else NONE
-        facts = values, slots, saved, key, compared
-        is_unchanged = facts == (first.values, first.slots, first.saved, first.key, first.compared)
+        facts = values, slots, saved, key, compared, ceiling
+        is_unchanged = facts == (first.values, first.slots, first.saved, first.key, first.compared, first.ceiling)
         return first if is_unchanged else self._frame(*facts)
 
     def _in_body(self, frame: Frame, bases: tuple[int, ...]) -> Frame:
@@ -289,14 +299,15 @@ class Interpreter:
         saved: dict[int, int],
         key: int | None,
         compared: int = NONE,
+        ceiling: int = 0,
     ) -> Frame:
-        facts = frozenset(values.items()), frozenset(slots.items()), frozenset(saved.values()), key, compared
+        facts = frozenset(values.items()), frozenset(slots.items()), frozenset(saved.values()), key, compared, ceiling
         frame = self._frames.get(facts)
         if frame is not None:
             return frame
         machine, return_address, frame = self.forms.machine, self.forms.return_address, Frame()
         frame.values, frame.slots, frame.saved = values, slots, saved
-        frame.key, frame.compared = key, compared
+        frame.key, frame.compared, frame.ceiling = key, compared, ceiling
         top = values.get(self.stack_pointer, 0)
         frame.depth = CFA - top if top in _NEAR_CFA else NONE
         is_linked = values.get(machine.frame_pointer, 0) == saved.get(machine.frame_pointer)

@@ -75,7 +75,6 @@ class Outlines:
         """`wanted` flags those that rows are derived for. `ruled` has each given row's first instruction."""
         self._code, self._ruled, self._throws = code, ruled, throws
         self._traits = traits = _traits_of(code)
-        self.stores = _stores_of(code, traits, wanted)  # the rows with a store that the outlines leave out
         is_jump = (code.flow == _BRANCH) | (code.flow == _JUMP)
         source, target = code.source, code.target
         if len(source):
@@ -106,22 +105,22 @@ class Outlines:
             has_rows = False if ruled is None else mask_of(ruled, len(is_first)).take(edges[1:-1])
             run_traits, edges, node, first_run = _merge_neighbours(run_traits, edges, node, first_run, has_rows)
         self.steps = steps = np.zeros((len(node), len(_COLUMNS)), np.int32)
+        self.first_step = first_run  # by function, and then the end
+        self.row_of_step = edges
         counts = first_run[1:] - first_run[:-1]
         steps[:, _NODE] = node - first_run[:-1].repeat(counts)
         steps[:, _TRAITS] = run_traits & ~(STORES | OVERWRITES)
         if len(setting := where(run_traits & SETS_FRAME_POINTER)):
             # That register may point into the stack for a while, and then serve as any other.
             has_set = mask_of(first_run.searchsorted(setting, "right") - 1, len(counts)).repeat(counts)
-            steps[:, _TRAITS] |= run_traits * has_set & code.forms.bit_of_register.get(
-                code.forms.machine.frame_pointer, 0
-            )
+            frame_pointer = code.forms.bit_of_register.get(code.forms.machine.frame_pointer, 0)
+            steps[:, _TRAITS] |= run_traits * has_set & frame_pointer
         self.overwrites = run_traits & OVERWRITES_PRESERVED  # by step
         last, is_event = edges[1:] - 1, (run_traits & IS_EVENT).astype(np.bool_)
         steps[:, _FORM], steps[:, _OPERAND] = code.form.take(last) * is_event, code.operand.take(last) * is_event
         if ruled is not None:
             steps[:, _ROW_COUNT] = np.bincount(ruled, minlength=len(is_first)).take(edges[:-1])
-        self.first_step = first_run  # by function, and then the end
-        self.row_of_step = edges
+        self.stores = _stores_of(code, traits, wanted)  # the rows with a store that the outlines leave out
 
     def in_full(self, function: int) -> Outline:
         """Return the outline of a function in which each instruction is a step."""
@@ -192,12 +191,13 @@ def _traits_of(code: Instructions) -> Ints:
 
 
 def _stores_of(code: Instructions, traits: Ints, wanted: Mask) -> Ints:
-    """Return the rows that store, in the `wanted` functions."""
+    """Return the rows of the `wanted` functions that have a `Store`, or none if all of those are events."""
     count = np.count_nonzero(wanted)
     is_store = (traits[: None if count else 0] & STORES).astype(np.bool_)
     if 0 < count < len(wanted):
         is_store &= wanted.repeat(code.first[1:] - code.first[:-1])
-    return where(is_store)
+    rows = where(is_store)
+    return rows if np.count_nonzero(traits.take(rows) & IS_EVENT) < len(rows) else rows[:0]
 
 
 def _labels_of(code: Instructions) -> Ints:

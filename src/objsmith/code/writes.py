@@ -12,7 +12,7 @@ import numpy as np
 
 from objsmith.code.decoding import Instructions
 from objsmith.code.forms import OVERWRITES_SCRATCH, written_registers
-from objsmith.code.frames import CACHE_SIZE, Frame, Interpreter
+from objsmith.code.frames import CACHE_SIZE, MOVED, Frame, Interpreter
 from objsmith.code.inference import Inference
 from objsmith.code.outlines import Outlines
 from objsmith.columns.arrays import NONE, Ints, expand_ranges, where
@@ -29,9 +29,11 @@ def _reliance(interpreter: Interpreter, frame: Frame | None) -> bytes:
     if frame is None:
         return bytes(_RELIANCE.size)
     machine, last = interpreter.forms.machine, max(frame.slots, default=0)
-    pointers = (frame.values.get(one, _UNKNOWN_POINTER) for one in (machine.stack_pointer, machine.frame_pointer))
+    stack, base = (frame.values.get(one, _UNKNOWN_POINTER) for one in (machine.stack_pointer, machine.frame_pointer))
     end = last and last + interpreter.size_of(frame.slots[last])
-    return _RELIANCE.pack(*pointers, min(frame.slots, default=0), end, frame.exposed)
+    if frame.ceiling:  # a store that would pass the slots from there may hit them from lower down
+        stack, end = frame.ceiling, MOVED
+    return _RELIANCE.pack(stack, base, min(frame.slots, default=0), end, frame.exposed)
 
 
 def reliance_of(inference: Inference) -> bytes:
