@@ -175,7 +175,7 @@ def test_a_file_that_cannot_be_read_hides_no_other(objects, tmp_path, capsys):
 def test_processes_find_what_one_finds():
     path = library(HOST, "libc.so.6")
     alone = run(sys.executable, "-m", "objsmith", "check", "--json", path, status=None).stdout
-    program = f"from objsmith.code import files; files._BATCH_SIZE = 50_000; from objsmith.cli.main import main; main(['check', '--json', {str(path)!r}])"
+    program = f"from objsmith.code import batches; batches._BATCH_SIZE = 50_000; from objsmith.cli.main import main; main(['check', '--json', {str(path)!r}])"
     assert run(sys.executable, "-c", program).stdout == alone
     assert json.loads(alone)["files"][0]["functions"] > 3000
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith import ObjectWriter, read_unwind
-from objsmith.code.files import batches_of, elf_subject
+from objsmith.code.batches import batches_of
 from objsmith.code.records import handlers_of
+from objsmith.code.subjects import elf_subject
 from objsmith.code.unwinding import Rows, follow
 from objsmith.dwarf.frame_reader import read_records
 from objsmith.elf.view import File

@@ -13,7 +13,7 @@ from objsmith.collector import collector_paused
 from objsmith.errors import Diagnostic, ObjsmithError
 
 if TYPE_CHECKING:
-    from objsmith.code.files import Unrecorded
+    from objsmith.code.subjects import Unrecorded
     from objsmith.dump.windows_files import WindowsFile
     from objsmith.dwarf.unwind_record import UnwindRecord
     from objsmith.elf.view import File

@@ -81,6 +81,20 @@ class Instructions(Frozen):
         """Return the function that holds each row."""
         return self.first.searchsorted(rows, "right") - 1
 
+    def function_at(self, row: int) -> int:
+        """Return the function that holds one row."""
+        return int(self.first.searchsorted(row, "right")) - 1
+
+    def offset_of(self, row: int) -> int:
+        """Return a row's offset in its function."""
+        return int(self.start[row] - self.bounds[self.function_at(row)])
+
+    def is_call(self, rows: Ints | slice) -> Mask:
+        """Flag the direct and indirect calls among some rows."""
+        flow = self.flow[rows]
+        is_call: Mask = (flow == Flow.CALL) | (flow == Flow.INDIRECT_CALL)
+        return is_call
+
     def fields(self, rows: Ints) -> Fields:
         """Return the first field of some instructions. Where all have one size, only its kind is of use."""
         layouts, layout = self.forms.machine.layouts, self.layout.take(rows)
@@ -113,7 +127,7 @@ class Instructions(Frozen):
 
     def is_reached(self, row: int) -> bool:
         """Tell whether branches and straight code lead to a row from its function's start or a label: it is no data."""
-        function = int(self.function_of(np.array([row]))[0])
+        function = self.function_at(row)
         if function not in self._reached_of_function:
             self._reached_of_function[function] = self._reached(function)
         return row - int(self.first[function]) in self._reached_of_function[function]

@@ -58,7 +58,6 @@ class Description:
 
 
 _descriptions: WeakValueDictionary[object, Description] = WeakValueDictionary()
-_rule = lru_cache(maxsize=1024)(Rule)
 _has_frame_pointer, _changed_saves = attrgetter("has_frame_pointer"), attrgetter("changed_saves")
 
 
@@ -88,7 +87,7 @@ def describe(frame: Frame, style: Style) -> Description:
         if frame.values.get(register) == value and (slot is None or not style.saved >> register & 1):
             rules.append(SAME)
         elif slot is not None and interpreter.is_safe(frame, slot):
-            rules.append(_rule("offset", None, slot - CFA))
+            rules.append(Rule("offset", None, slot - CFA))
         else:
             rules.append(_rule_of_copy(interpreter, frame, register, preferred))
             needs_full_outline = True
@@ -180,7 +179,7 @@ def derive_rows(inference: Inference) -> tuple[bytes, bytes] | Fault:
     keys = set()
     for state in set(states):
         if state.needs_full_outline and not outline.is_full:
-            return Fault(0, "the outline is not enough")
+            return Fault(0, "a rule names a copy")  # nobody reads this: any fault has the full outline followed
         keys.add(state.key)
     if Key.B in keys and Key.A in keys:
         return Fault(NONE, "it signs its return address with both keys, and a record can name only one")

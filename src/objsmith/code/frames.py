@@ -48,7 +48,7 @@ class Frame:
     saved: dict[int, int]  # by preserved register: the slot that it went to, until it is loaded from there
     key: int | None  # the `Key` that the return address is signed with; None if no rule can say
     compared: int  # the register that the stack pointer has just been compared with, or NONE
-    ceiling: int  # where paths with different depths have met: the highest that the stack pointer can be; or else 0
+    ceiling: int  # the highest that the stack pointer can be if paths differ in depth, and none has used alloca; or 0
     # Worked out from those.
     depth: int  # how far the stack pointer is below the CFA, or NONE
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
@@ -260,11 +260,12 @@ class Interpreter:
         values = dict(first.values.items() & second.values.items())
         slots = dict(first.slots.items() & second.slots.items())
         saved = dict(first.saved.items() & second.saved.items())
-        ceiling = max(first.ceiling, min(second.ceiling, CFA))  # a loop that pops must not raise it for ever
-        if first.depth != second.depth:
-            ceiling = max(ceiling, *[CFA - frame.depth for frame in (first, second) if frame.depth != NONE])
-        if ceiling:
+        ceiling = first.ceiling
+        if (first.depth, first.ceiling) != (second.depth, second.ceiling):
+            tops = [frame.ceiling if frame.depth == NONE else CFA - frame.depth for frame in (first, second)]
+            ceiling = min(max(tops), CFA)  # a loop that pops must not raise it for ever
             self._forget_below(ceiling, slots, saved)
+            ceiling *= all(tops)
         key = first.key if first.key == second.key else None
         compared = first.compared if first.compared == second.compared else NONE
         facts = values, slots, saved, key, compared, ceiling

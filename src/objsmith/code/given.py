@@ -9,7 +9,7 @@ from objsmith.binary import Cursor
 from objsmith.code.deriving import SAME
 from objsmith.code.frames import CACHE_SIZE, Interpreter
 from objsmith.dwarf import cfi
-from objsmith.dwarf.frame_program import State, decode, run
+from objsmith.dwarf.frame_program import State, run, state_on_entry
 from objsmith.dwarf.operation import Kind, unpack
 from objsmith.targets.instructions import Key
 
@@ -41,9 +41,7 @@ def _as_given(interpreter: Interpreter, state: State, key: int) -> Given:
 
 @lru_cache(maxsize=8)
 def _on_entry(interpreter: Interpreter, key: int = Key.A) -> Given:
-    unwinding = interpreter.forms.target.unwinding
-    instructions = decode(Cursor(unwinding.entry_state, ""), unwinding.code_factor, unwinding.data_factor)
-    return _as_given(interpreter, run(instructions, State(), interpreter.names, _NOWHERE)[1], key)
+    return _as_given(interpreter, state_on_entry(interpreter.forms.target.unwinding), key)
 
 
 @lru_cache(CACHE_SIZE)

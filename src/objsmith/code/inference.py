@@ -237,6 +237,10 @@ class Inference:
                     self._adopt(node, *fitting.values())
 
     def _explain_unreached(self, entry: Frame) -> None:
+        self._entries.update()
+        if not self.has_handler and not self._entries.usable:  # then dead code must not explain what follows a call
+            lost = (fault for node, fault in self._refuted.items() if self._is_code_without_way_in(node))
+            self.fault = self.fault or next(lost, None)
         starts, others = self._unreached()
         is_start, landing_pads = set(starts), set(self.graph.outline.landing_pads.values())
         unexplained: dict[int, Fault] = {}
@@ -254,6 +258,10 @@ class Inference:
             if node not in self.frames and self.graph.traits[node] & IS_CODE:
                 self.fault = self.fault or fault
 
+    def _is_code_without_way_in(self, node: int) -> bool:
+        graph = self.graph
+        return bool(graph.traits[node] & IS_CODE) and node not in self.frames and node not in graph.branch_targets
+
     def _explain(self, node: int, entry: Frame | None) -> str:
         """Find a frame for unreached code, or return why there is none. With `entry`, it may be another function."""
         entries = self._entries
@@ -262,9 +270,10 @@ class Inference:
         fitting = self._fitting(node, entries.usable if is_refuted else entries.candidates)
         if not fitting and entry and not can_run and not is_refuted:
             fitting = self._fitting(node, [entry])
-        if not fitting or (len(fitting) > 1 and can_run):
+        if not fitting or (len(fitting) > 1 and not fitting.keys().isdisjoint(entries.usable)):
             return _AMBIGUOUS if fitting else _UNFIT
-        trial = next(iter(fitting.values()))
+        # Several fit only code that cannot run. It may be a landing pad whose LSDA was left out.
+        trial = fitting[max(fitting, key=lambda frame: len(frame.saved))]
         if len({frame.depth for frame in fitting}) > 1 and not self.graph.only_traps(trial):
             self.fault = self.fault or Fault(node, _AMBIGUOUS)  # it looks as if it could run after all
         self._adopt(node, trial)

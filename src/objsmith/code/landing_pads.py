@@ -8,7 +8,6 @@ import numpy as np
 from objsmith.code.decoding import Instructions
 from objsmith.columns.arrays import Ints, expand_ranges, mask_of, owners, where
 from objsmith.dwarf.lsda import CallSite
-from objsmith.targets.instructions import Flow
 
 # By function that has an LSDA: its call sites, or None if they cannot be read.
 Handlers = Mapping[int, Sequence[CallSite] | None]
@@ -31,7 +30,7 @@ def find_throws(code: Instructions, handlers: Handlers) -> Throws:
     misfits = function[(code.start[landing_pad] != position[2]) | (start == end)]
     fits = ~mask_of(misfits, len(code.origin))[function]
     start, end, landing_pad = start[fits], end[fits], landing_pad[fits]
-    calls = where((code.flow == Flow.CALL) | (code.flow == Flow.INDIRECT_CALL))
+    calls = where(code.is_call(slice(None)))
     first, stop = calls.searchsorted([start, end])
     source = np.concatenate([calls[expand_ranges(first, stop - first)], start[first == stop]])
     landing_pad = np.concatenate([landing_pad[owners(stop - first)], landing_pad[first == stop]])

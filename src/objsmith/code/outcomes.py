@@ -8,7 +8,6 @@ import numpy as np
 from objsmith.code.checking import Mismatch
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import OP_SIZE
-from objsmith.code.forms import CALLS
 from objsmith.code.outlines import Outlines
 from objsmith.code.paths import Fault
 from objsmith.columns.arrays import NONE, Ints, Mask, bounds_of, expand_ranges, is_among, where
@@ -98,7 +97,7 @@ class Collector(NamedTuple):
                 findings.append(self._finding(function, outcome.mismatch))
             for step, why in outcome.bad_calls:
                 row = int(self.code.first[function]) + step
-                offset, size = self._offset(row), int(self.code.start[row + 1] - self.code.start[row])
+                offset, size = self.code.offset_of(row), int(self.code.start[row + 1] - self.code.start[row])
                 bad_calls.append(BadCall(function, offset, offset + size, why))
         if len(wanted) > 1 and wanted.any():
             declined |= {one: why for one, why in (*self._entered_by_jumps(), *self._run_into()) if wanted[one]}
@@ -107,17 +106,13 @@ class Collector(NamedTuple):
             wanted[list(declined)] = False
         return Followed(self._rows(where(wanted)), declined, findings, bad_calls)
 
-    def _offset(self, row: int) -> int:
-        code = self.code
-        return int(code.start[row] - code.bounds[code.function_of(np.array([row]))[0]])
-
     def _at(self, row: int, why: str) -> str:
-        return f"at offset {self._offset(row)}, {self.code.show(row)}: {why}"
+        return f"at offset {self.code.offset_of(row)}, {self.code.show(row)}: {why}"
 
     def _finding(self, function: int, mismatch: Mismatch) -> Finding:
         row = int(self.code.first[function]) + mismatch.step
         previous = self.code.show(row - 1) if mismatch.step else ""
-        return Finding(function, self._offset(row), self.code.show(row), previous, *mismatch[1:])
+        return Finding(function, self.code.offset_of(row), self.code.show(row), previous, *mismatch[1:])
 
     def _entered_by_jumps(self) -> list[tuple[int, str]]:
         """Find the functions that are part of another, as a compiler's cold parts are."""
@@ -133,7 +128,7 @@ class Collector(NamedTuple):
         exits, source = exits[chosen], source[chosen]
         target, offset = code.destinations(exits)
         # Unoptimised code jumps to its own end after a call that never returns.
-        is_last = (code.flow[exits] == Flow.JUMP) & (code.forms.traits[code.form[exits - 1]] & CALLS != 0)
+        is_last = (code.flow[exits] == Flow.JUMP) & code.is_call(exits - 1)
         target[is_last & (code.origin[target] + offset == code.origin[source] + np.diff(code.bounds)[source])] = NONE
         short_step = outlines.row_of_step.searchsorted(exits, "right") - 1 - outlines.first_step[source]
         columns = np.array([source, self.number[source], target, offset, short_step, exits - code.first[source]])

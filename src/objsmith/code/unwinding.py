@@ -84,7 +84,7 @@ def follow(
 
 
 def forget() -> None:
-    """Forget the outlines that were followed before, as a benchmark of code that is new to the process must."""
+    """Forget the outlines followed so far. Only the benchmarks call this, so that each round meets new code."""
     _remembered.cache_clear()
 
 

@@ -12,13 +12,14 @@ import numpy as np
 
 from objsmith.code.decoding import Instructions
 from objsmith.code.forms import OVERWRITES_SCRATCH, written_registers
-from objsmith.code.frames import CACHE_SIZE, MOVED, Frame, Interpreter
+from objsmith.code.frames import CACHE_SIZE, Frame, Interpreter
 from objsmith.code.inference import Inference
 from objsmith.code.outlines import Outlines
 from objsmith.columns.arrays import NONE, Ints, expand_ranges, where
 
 # By step: the stack pointer and the frame pointer; where the slots start and end; and `Frame.exposed`.
-_RELIANCE = Struct("=5q")
+_STACK, _FRAME, _START, _END, _EXPOSED = _COLUMNS = range(5)
+_RELIANCE = Struct(f"={len(_COLUMNS)}q")
 RELIANCE_SIZE = _RELIANCE.size
 _UNKNOWN_POINTER = -1 << 40
 _LOOKAHEAD = 64  # instructions
@@ -31,8 +32,7 @@ def _reliance(interpreter: Interpreter, frame: Frame | None) -> bytes:
     machine, last = interpreter.forms.machine, max(frame.slots, default=0)
     stack, base = (frame.values.get(one, _UNKNOWN_POINTER) for one in (machine.stack_pointer, machine.frame_pointer))
     end = last and last + interpreter.size_of(frame.slots[last])
-    if frame.ceiling:  # a store that would pass the slots from there may hit them from lower down
-        stack, end = frame.ceiling, MOVED
+    stack = _UNKNOWN_POINTER if frame.ceiling else stack
     return _RELIANCE.pack(stack, base, min(frame.slots, default=0), end, frame.exposed)
 
 
@@ -43,10 +43,10 @@ def reliance_of(inference: Inference) -> bytes:
 
 def disturbed(code: Instructions, outlines: Outlines, reliances: list[bytes], number: Ints) -> list[int]:
     """Return the functions that write a register or a slot that their frame relies on. `number` picks a reliance."""
-    table = np.frombuffer(b"".join(reliances), np.int64).reshape(-1, 5)
+    table = np.frombuffer(b"".join(reliances), np.int64).reshape(-1, len(_COLUMNS))
     first_entry = np.array([0, *accumulate(map(len, reliances))]) // _RELIANCE.size
     entry = expand_ranges(first_entry[number], outlines.first_step[1:] - outlines.first_step[:-1])
-    steps = where(table[:, 4].take(entry) & outlines.overwrites)
+    steps = where(table[:, _EXPOSED].take(entry) & outlines.overwrites)
     found = (outlines.first_step.searchsorted(steps, "right") - 1).tolist() if len(steps) else []
     if len(rows := outlines.stores):
         entry_of_row = entry.astype(np.int32).repeat(outlines.row_of_step[1:] - outlines.row_of_step[:-1])
@@ -57,13 +57,15 @@ def disturbed(code: Instructions, outlines: Outlines, reliances: list[bytes], nu
 def _overwriting_slots(code: Instructions, rows: Ints, reliance: Ints) -> list[int]:
     """Return the functions of those stores that may hit a slot."""
     machine = code.forms.machine
-    stack, frame, start, end, _ = reliance.T
     base, offset, scale, mask, size, pointer = code.forms.store.take(code.form.take(rows), axis=0).T
-    address = np.where(base == machine.frame_pointer, frame, _UNKNOWN_POINTER)
-    np.copyto(address, stack, where=base == machine.stack_pointer)
+    address = np.where(base == machine.frame_pointer, reliance[:, _FRAME], _UNKNOWN_POINTER)
+    np.copyto(address, reliance[:, _STACK], where=base == machine.stack_pointer)
     address += (code.operand.take(rows) & mask) * scale + offset
     source = _follow_pointers(address, base, pointer)
-    suspects = where((address < end) & (address + size > start))
+    is_suspect = (address < reliance[:, _END]) & (address + size > reliance[:, _START])
+    # Where paths with different stack pointers share a node, only the full outline can place a store.
+    is_suspect |= (reliance[:, _STACK] < 0) & (base == machine.stack_pointer) & (pointer == NONE)
+    suspects = where(is_suspect)
     if not len(suspects):
         return []
     row, since = rows[suspects], rows[source[suspects]]

@@ -8,6 +8,7 @@ from objsmith.binary import Cursor
 from objsmith.dwarf import opcodes as dw
 from objsmith.dwarf.operation import Kind
 from objsmith.elf.view import named_tuples
+from objsmith.targets.model import Unwinding
 
 MAX_REGISTERS = 256  # that one record gives a rule; each offset copies them
 _MAX_REGISTER = 0xFFFF
@@ -185,6 +186,13 @@ def run(
             is_signed = not is_signed
     table.append((here, cfa, saved, is_signed))
     return named_tuples(Rules, table), State(cfa, saved, is_signed, base, distance)
+
+
+def state_on_entry(unwinding: Unwinding) -> State:
+    """Return the rules that hold at a function's first byte."""
+    cursor = Cursor(unwinding.entry_state, "the entry state")
+    instructions = decode(cursor, unwinding.code_factor, unwinding.data_factor)
+    return run(instructions, State(), RegisterNames(unwinding.register_names), cursor)[1]
 
 
 _RULE_OF_KIND: dict[Kind, Callable[[Any, RegisterNames], Rule]] = {

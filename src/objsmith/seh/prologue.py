@@ -12,7 +12,7 @@ from struct import pack
 from typing import NamedTuple
 
 from objsmith.binary import Cursor
-from objsmith.dwarf.frame_program import RegisterNames, Rules, State, decode, run
+from objsmith.dwarf.frame_program import RegisterNames, Rules, run, state_on_entry
 from objsmith.dwarf.operation import register_count, unpack
 from objsmith.seh import codes
 from objsmith.targets.x86_64.unwinding import UNWINDING
@@ -20,8 +20,8 @@ from objsmith.targets.x86_64.unwinding import UNWINDING
 NO_ROW = -1
 
 _NAMES = RegisterNames(UNWINDING.register_names)
-_CURSOR = Cursor(UNWINDING.entry_state, "the unwind rows")
-ENTRY = run(decode(_CURSOR, UNWINDING.code_factor, UNWINDING.data_factor), State(), _NAMES, _CURSOR)[1]
+_CURSOR = Cursor(b"", "the unwind rows")
+ENTRY = state_on_entry(UNWINDING)
 _ONE_PROLOGUE = "save every register and reserve all stack in one prologue, before the first branch"
 
 

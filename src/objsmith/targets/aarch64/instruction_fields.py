@@ -11,7 +11,7 @@ def bits(word: int, low: int, count: int) -> int:
     return word >> low & (1 << count) - 1
 
 
-def signed(word: int, low: int, count: int) -> int:
+def signed_bits(word: int, low: int, count: int) -> int:
     """Return a field that has a sign."""
     return bits(word, low, count) - (bits(word, low + count - 1, 1) << count)
 

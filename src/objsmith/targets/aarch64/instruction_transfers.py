@@ -6,7 +6,7 @@ from objsmith.targets.aarch64.instruction_fields import (
     V0,
     bits,
     general,
-    signed,
+    signed_bits,
     writes_general,
     writes_vector,
     writing,
@@ -81,7 +81,7 @@ def exclusive(word: int) -> Form:
 
 def store_release(word: int) -> Form:
     """Return `stlur`."""
-    return _storing(word, 1 << (word >> 30), offset=signed(word, 12, 9))
+    return _storing(word, 1 << (word >> 30), offset=signed_bits(word, 12, 9))
 
 
 def atomic(word: int) -> Form:
@@ -96,7 +96,7 @@ def atomic(word: int) -> Form:
 
 def tag(word: int) -> Form:
     """The instructions that set memory tags. Some also zero the 16 or 32 bytes that they tag."""
-    mode, base, offset = bits(word, 10, 2), bits(word, 5, 5), 16 * signed(word, 12, 9)
+    mode, base, offset = bits(word, 10, 2), bits(word, 5, 5), 16 * signed_bits(word, 12, 9)
     size = (0, 16, 0, 32)[bits(word, 22, 2)]
     effects = _storing(word, size, offset=0 if mode == 1 else offset).effects if size else ()
     return Form(effects=effects + (Effect(Action.ADD, base, base, offset),) * (mode & 1))
@@ -130,12 +130,12 @@ def _scalable_store(word: int, count: int, index: int) -> Form:
 def contiguous_store(word: int) -> Form:
     """Return `st1` to `st4` of scalable vectors."""
     count = bits(word, 21, 2) + 1 if word >> 20 & 1 else 1
-    return _scalable_store(word, count, count * signed(word, 16, 4))
+    return _scalable_store(word, count, count * signed_bits(word, 16, 4))
 
 
 def scalable_spill(word: int) -> Form:
     """Return `str` of a scalable vector or a predicate."""
-    return _scalable_store(word, 1, signed(word, 16, 6) << 3 | bits(word, 10, 3))
+    return _scalable_store(word, 1, signed_bits(word, 16, 6) << 3 | bits(word, 10, 3))
 
 
 def scalable_structures(word: int) -> Form:

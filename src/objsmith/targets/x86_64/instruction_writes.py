@@ -183,7 +183,7 @@ def _written(head: Head, letter: str) -> tuple[int, ...]:
     return (GENERAL[number & (3 if is_high_byte else 15)],)
 
 
-def written_registers(head: Head, letters: str) -> tuple[int, ...]:
+def registers(head: Head, letters: str) -> tuple[int, ...]:
     """Return the registers that an instruction with these letters may change."""
     return tuple([register for letter in letters for register in _written(head, letter)])
 

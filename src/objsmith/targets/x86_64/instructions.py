@@ -139,7 +139,7 @@ def form_of_key(key: int) -> Form:
     name, effects = _move(head)
     if effects:
         return Form(name, effects=effects, overwritten=(SCRATCH,) if name == "xchg" else ())
-    effects, overwritten = writes.stores(head, letters), writes.written_registers(head, letters)
+    effects, overwritten = writes.stores(head, letters), writes.registers(head, letters)
     return Form(
         name, Flow.NEXT, effects, overwritten, is_idle_with_zero=bool(effects) and writes.is_idle_with_zero(head)
     )
