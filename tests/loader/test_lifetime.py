@@ -13,7 +13,7 @@ import pytest
 
 from objsmith import LoadError, ObjsmithError, link, load
 from support.loading import Note, by_route, call, mappings, permissions, saved
-from support.machines import HOST
+from support.machines import HOST, X86
 from support.programs import calling, compiled, constant
 
 BYE = "void note(int); __attribute__((destructor)) static void bye(void) { note(%d); }\n"
@@ -119,6 +119,16 @@ def test_an_address_keeps_its_module_until_it_is_closed(route):
     assert not has_code(address) and module() is None
 
 
+def test_a_cast_of_a_callable_keeps_its_module_until_it_is_closed(route):
+    module = load(by_route(route, constant(HOST, "f", 8)))
+    address, module = ctypes.cast(module.function("f", c_int), c_void_p).value, weakref.ref(module)
+    gc.collect()
+    assert CFUNCTYPE(c_int)(address)() == 8
+    module().close()
+    gc.collect()
+    assert not has_code(address) and module() is None
+
+
 @pytest.mark.parametrize("way", ["modules", "callable", "address"])
 def test_a_module_outlives_those_that_use_it(way, route):
     notes = []
@@ -182,13 +192,17 @@ static void *spin(void *unused) { while (!shared[0]) {} shared[1] = 7; return 0;
 int f(void) { pthread_t thread; return pthread_create(&thread, 0, spin, 0) || pthread_detach(thread); }"""
 
 
-def test_code_that_started_a_thread_is_kept_and_other_code_is_not(route):
-    shared = (c_int * 2)()
-    idle, busy = (load(by_route(route, compiled(HOST, THREADED)), symbols={"shared": shared}) for _ in range(2))
+@pytest.mark.parametrize("way", ["call", "no PLT", "pointer"])
+def test_code_that_started_a_thread_is_kept_and_other_code_is_not(way, route):
+    shared, source = (c_int * 2)(), THREADED
+    if way == "pointer":
+        source = source.replace("return pthread_create", "typeof(pthread_create) *start = pthread_create; return start")
+    obj = compiled(HOST, source, "-fPIC -fno-plt" if way == "no PLT" else "-fPIC")
+    idle, busy = (load(by_route(route, obj), symbols={"shared": shared}) for _ in range(2))
     addresses = idle.address("f"), busy.address("f")
     assert call(busy) == 0
     idle.close(), busy.close()
-    assert [*map(has_code, addresses)] == [False, True]
+    assert [*map(has_code, addresses)] == [way == "pointer" or (way == "no PLT" and HOST is not X86), True]
     shared[0] = 1
     while shared[1] != 7:
         time.sleep(0.001)
@@ -224,6 +238,18 @@ def test_a_rebuilt_library_is_loaded_afresh(holder, route):
         kept.append({"nobody": None, "module": module, "ctypes": ctypes.CDLL(os.path.abspath("libg.so"))}[holder])
     if holder == "module":
         assert [*map(call, kept)] == [1, 2, 3]
+
+
+def test_a_reinstalled_library_gives_its_new_code_unless_the_process_had_it_first(monkeypatch):
+    monkeypatch.setattr("objsmith.loader.linux.libraries._is_installed", lambda path: True)
+    modules = []
+    for value in (1, 2):
+        for name in "ours", "theirs":
+            link([constant(HOST, "g", value)], f"lib{name}.so", kind="shared", soname=f"lib{name}.so")
+            if name == "theirs":
+                ctypes.CDLL(os.path.abspath("libtheirs.so"))
+            modules.append(load([calling(HOST, "f", "g")], libraries=[name], library_paths=["."]))
+    assert [*map(call, modules)] == [1, 1, 2, 1]
 
 
 def test_a_rebuilt_library_gives_its_new_thread_locals():
@@ -292,7 +318,7 @@ def test_cycles_leak_nothing_and_give_fresh_code(route):
         for _ in range(count):
             with load([data]) as module:
                 assert call(module) == 1
-        gc.collect()
+        gc.collect(), sys._clear_type_cache()
         with open("/proc/self/statm") as file:
             resident = int(file.read().split()[1])
         return sys.getallocatedblocks(), resident, len(mappings()), len(os.listdir("/proc/self/fd"))

@@ -40,12 +40,49 @@ hooked = load(["hooked.o"], symbols={"hook": CFUNCTYPE(None)(lambda: print("pyth
     assert in_new_process(script) == "2 python 1 native "
 
 
-def test_a_callback_that_was_passed_as_an_argument_can_be_called_by_a_destructor():
-    saved("f.o", "static void (*hook)(void); void set(void (*new)(void)) { hook = new; }" + CALL_AT_END)
+@pytest.mark.parametrize(
+    "passing",
+    [
+        'base.function("set", None, type(hook))(hook)',
+        'base.function("set", None, c_void_p)(hook)',
+        'user.function("relay", None, c_void_p)(cast(hook, c_void_p))',
+        'user.function("relay_first", None, POINTER(Table))(Table(hook))',
+        'user.function("relay_first", None, c_void_p)(byref(Table(hook)))',
+    ],
+)
+def test_a_callback_that_was_passed_as_an_argument_can_be_called_by_a_destructor(passing):
+    saved("base.o", "static void (*hook)(void); void set(void (*new)(void)) { hook = new; }" + CALL_AT_END)
+    saved("user.o", "void relay(void *new) { set(new); } void relay_first(void **table) { set(*table); }")
     script = """
-module, hook = load(["f.o"]), CFUNCTYPE(None)(lambda: print("called"))
-module.function("set", None, type(hook))(hook)"""
+base, hook = load(["base.o"]), CFUNCTYPE(None)(lambda: print("called"))
+user = load(["user.o"], modules=[base])
+class Table(Structure): _fields_ = [("hook", type(hook))]
+"""
+    assert in_new_process(script + passing) == "called\n"
+
+
+def test_a_destructor_can_call_python_through_a_module_that_was_given_a_callback_later():
+    saved("base.o", "static void (*kept)(void); void set(void (*new)(void)) { kept = new; } void g(void) { kept(); }")
+    saved("middle.o", "void hook(void) { g(); }")
+    saved("user.o", CALL_AT_END)
+    script = """
+base, hook = load(["base.o"]), CFUNCTYPE(None)(lambda: print("called"))
+user = load(["user.o"], modules=[load(["middle.o"], modules=[base])])
+base.function("set", None, type(hook))(hook)"""
     assert in_new_process(script) == "called\n"
+
+
+def test_passing_plain_data_leaves_a_module_usable_by_finalizers():
+    saved("f.o", SAY % "native" + "int f(void *data) { return 1; }")
+    script = """
+import os
+class Owner:
+    def __del__(self, write=os.write): write(1, b"%d " % self.function(None))
+owner = Owner()
+owner.function = load(["f.o"]).function("f", c_int, c_void_p)
+for data in 5, b"text", c_void_p(5), byref(c_int()), (c_int * 2)(), cast(pointer(c_int()), c_void_p):
+    owner.function(data)"""
+    assert in_new_process(script) == "1 native "
 
 
 def test_the_main_threads_thread_local_destructor_can_call_python():
@@ -98,6 +135,20 @@ threading.Thread(target=user.function("spin", None), daemon=True).start()
 while not turns: time.sleep(0.001)
 if {is_closed}: user.close()"""
     assert in_new_process(script) == "user "
+
+
+def test_no_exit_handler_or_static_destructor_runs_under_a_daemon_threads_call(route):
+    source = """extern "C" long turns; static struct Global { ~Global() { dprintf(1, "static "); } } global;
+    static int registered = atexit([] { dprintf(1, "handler "); });
+    extern "C" void spin() { for (;;) *(volatile long *) &turns = 1; }"""
+    saved("f.o", source, route, "-fPIC -fno-exceptions", "c++")
+    script = """
+import threading, time
+turns = c_long()
+idle, busy = (load(["f.o"], symbols={"turns": pointer(turns)}) for _ in range(2))
+threading.Thread(target=busy.function("spin", None), daemon=True).start()
+while not turns: time.sleep(0.001)"""
+    assert in_new_process(script) == "handler static "
 
 
 def test_modules_that_are_kept_do_not_keep_pythons_files_from_being_flushed():

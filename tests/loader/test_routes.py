@@ -1,12 +1,13 @@
 """The direct route against the linked one, and what is special to each."""
 
+import os
 import random
 import re
-from ctypes import CFUNCTYPE, c_int, c_long, c_void_p
+from ctypes import CDLL, CFUNCTYPE, c_char_p, c_int, c_long, c_void_p, cast
 
 import pytest
 
-from objsmith import ObjectWriter, ObjsmithError, Ref, archive, load
+from objsmith import ObjectWriter, ObjsmithError, Ref, archive, link, load
 from support.loading import PYTHON, Note, by_route, call, mappings, permissions, route_of, saved
 from support.machines import HOST, X86
 from support.objects import returning, snippet
@@ -108,13 +109,45 @@ def test_archives_and_repeated_names_are_placed_directly_too():
         "static int value; static void set(void) { value = 6; } int f(void) { return value; }"
         '__attribute__((section(".ctors"), used)) static void (*entry)(void) = set;',
         "static int value; void _init(void) { value = 6; } int f(void) { return value; }",
-        '#include <dlfcn.h>\nint g(void) { return 6; } int f(void) { return ((int (*)(void)) dlsym(0, "g"))(); }',
     ],
-    ids=["section bounds", "indirect function", ".ctors", "_init", "dlsym"],
+    ids=["section bounds", "indirect function", ".ctors", "_init"],
 )
 def test_what_needs_a_link_gets_one(source):
     module = load([compiled(HOST, source)])
     assert (route_of(module), call(module)) == ("linked", 6)
+
+
+ASKING = """#include <dlfcn.h>
+int own(void) { return VALUE + (dlopen("absent", 0) != 0); } int getppid(void) { return 0; }
+__attribute__((visibility("hidden"))) int secret(void) { return 0; }
+void *find(long handle, const char *name) { return dlsym((void *) handle, name); }
+const char *name_at(long offset) { Dl_info info; return dladdr((char *) own + offset, &info) ? info.dli_sname : 0; }"""
+
+
+def test_dlsym_and_dladdr_know_a_modules_own_names(route):
+    link([constant(HOST, "in_library", 3)], "libother.so", kind="shared")
+    files = (saved(f"{value}.o", ASKING, route, f"-fPIC -D_GNU_SOURCE -DVALUE={value}") for value in (1, 2))
+    modules = [load([constant(HOST, "first", 0), file], libraries=["./libother.so"]) for file in files]
+    for value, module in enumerate(modules, 1):
+        find = module.function("find", c_void_p, c_long, c_char_p)
+        default, following = 0, -1  # RTLD_DEFAULT and RTLD_NEXT
+        results = [CFUNCTYPE(c_int)(find(default, name))() for name in (b"own", b"getppid", b"in_library", b"getpid")]
+        assert results == [value, 0, 3, os.getpid()] and route_of(module) == route
+        assert CFUNCTYPE(c_int)(find(following, b"getppid"))() == os.getppid()
+        assert find(default, b"secret") is None
+        assert module.function("name_at", c_char_p, c_long)(5) == b"own"
+        address = module.address("own")
+        del find
+        module.close()
+        assert permissions(address) is None
+
+
+def test_the_address_of_a_function_that_keeps_pointers_is_the_c_librarys(route):
+    source = """#include <pthread.h>\n#include <signal.h>
+    void *const table[] = {pthread_create}; void *f(void) { if (!table[0]) sigaction(0, 0, 0); return sigaction; }"""
+    with load([saved("f.o", source, route)]) as module:
+        addresses = module.function("f", c_void_p)(), c_void_p.from_address(module.address("table")).value
+    assert addresses == tuple(cast(CDLL(None)[name], c_void_p).value for name in ("sigaction", "pthread_create"))
 
 
 def test_code_in_init_and_fini_runs_with_an_aligned_stack(route):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from objsmith import load
-from support.loading import Note, by_route, call, route_of, saved
-from support.machines import HOST
+from support.loading import Note, by_route, call, in_new_process, route_of, saved
+from support.machines import HOST, X86
 from support.programs import compiled, from_llvm, hello
 from support.tools import need, run
 
@@ -74,6 +74,24 @@ def test_code_without_unwind_records_stops_a_walk_even_after_its_neighbour_has_g
     assert call(neighbour) > 3
     neighbour.close()
     assert call(bare) == 1
+
+
+@pytest.mark.skipif(HOST is not X86, reason="it steps by x86-64's trap flag")
+def test_the_stack_can_be_walked_from_every_instruction_of_a_call_through_a_stub(route):
+    handler = """#include <execinfo.h>\n#include <signal.h>
+    int depths[99], count; static void trap(int) { void *frames[99]; depths[count++] = backtrace(frames, 99); }
+    extern "C" void prepare() { trap(0), count = 0, signal(SIGTRAP, trap); }"""
+    # The tripwire before `signal` is a stub too.
+    source = """static void step(long flags) { __builtin_ia32_writeeflags_u64(flags); }
+    void f(void) { long flags = __builtin_ia32_readeflags_u64(); step(flags | 256), signal(0, 0), step(flags); }"""
+    saved("handler.o", handler, language="c++"), saved("f.o", source, route)
+    script = """
+handler = load(["handler.o"])
+handler.function("prepare", None)()
+load(["f.o"]).function("f", None)()
+print(*(c_int * c_int.from_address(handler.address("count")).value).from_address(handler.address("depths")))"""
+    depths = [*map(int, in_new_process(script).split())]
+    assert len(depths) > 15 and max(depths) - min(depths) == 1
 
 
 def test_gdb_shows_frames_and_lines(route):

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Protocol
 
 from objsmith.loader.image import Image, with_destructors
-from objsmith.loader.resources import Claim, keep_forever, roots
+from objsmith.loader.resources import Claim, Resource, keep_forever, roots
 
 
 class _Module(Protocol):
@@ -34,22 +34,49 @@ def end_at_exit(module: _Module, claim: Claim[Image]) -> None:
 
 def _end_modules() -> None:
     images = [image for _, image in sorted(with_destructors.items())]
-    ending: set[object] = set()
-    for image in images:
-        if (image.has_destructors and image.calls_python) or not ending.isdisjoint(image.needs):
-            ending.add(image)
+    ending = _ending_before_python(images)
     in_use: set[object] = set()
     for image in reversed(images):
         module, claim = (reference() for reference in image.owner)
         # Once a module is closed, only a running call can have its claim.
         if image in in_use or (module._is_being_called() if module and not module.closed else claim):
             in_use.update(image.needs)
-            image.cancel_destructors()
+            for cancel in image.cancellations:
+                cancel()
         elif image in ending and image.hold():
             keep_forever(image.memory)  # another thread may be running it through its address
             if module:
                 module.close()
             image.clean_up()
+
+
+def _ending_before_python(images: list[Image]) -> set[Resource]:
+    """Return the images whose destructors could call Python, and those that use them."""
+    native: set[Resource] = set()
+    # A module may hand its way into Python to any module that it uses.
+    exposed: set[Resource] = {image for image in images if _leads_to_python(image, native)}
+    for image in reversed(images):
+        if image in exposed:
+            exposed.update(image.needs)
+    ending: set[Resource] = set()
+    for image in images:
+        if (image.has_destructors and image in exposed) or not ending.isdisjoint(image.needs):
+            ending.add(image)
+    return ending
+
+
+def _leads_to_python(image: Image, native: set[Resource]) -> bool:
+    """Tell whether a module, or one that it uses, may call Python. `native` gathers those that are known not to."""
+    pending, seen = [image], {image}
+    for other in pending:
+        if other.calls_python:
+            image.calls_python = True
+            return True
+        needs = {need for need in other.needs if isinstance(need, Image)} - seen - native
+        seen |= needs
+        pending += needs
+    native |= seen
+    return False
 
 
 def _hand_over_roots() -> None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from objsmith.binary import decode_name
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.loader.arena import Arena
-from objsmith.loader.callables import POINTERS, FunctionPointer
+from objsmith.loader.callables import POINTERS, FunctionPointer, address_in
 from objsmith.loader.image import Image
 from objsmith.loader.module import Module, claim_of, module_at
 from objsmith.loader.part import Part
@@ -27,12 +27,14 @@ class Binder(ABC):
 
     arena_type: ClassVar[type[Arena]]
     may_hand_out_pointers = False  # whether the module may give the system a pointer into itself, to keep
+    hands_out_unseen = False  # whether it may do so without our noticing
+    parts: Sequence[Part] = ()  # if it is being placed directly
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:
         self.image, self.earlier, self.symbols = image, earlier, symbols
         self.bound: dict[bytes, int | None] = {}  # each name is looked up once
 
-    def bind(self, name: bytes) -> int | None:
+    def bind(self, name: bytes, is_only_called: bool = False) -> int | None:
         """Return a name's address from `symbols`, `modules` or the system; None if none of them has it."""
         if name in self.bound:
             return self.bound[name]
@@ -48,7 +50,10 @@ class Binder(ABC):
             self.image.calls_python = True
         if address and name in KEEP_POINTERS:
             self.may_hand_out_pointers = True
-            address = behind_tripwire(self.image, address, self.arena_type)
+            if is_only_called:
+                address = behind_tripwire(self.image, address, self.arena_type)
+            else:
+                self.hands_out_unseen = True
         self.bound[name] = address
         return address
 
@@ -108,8 +113,7 @@ def _address_of(name: str, value: Any) -> int:
         if isinstance(value, ctypes.Array):
             address = ctypes.addressof(value)
         elif isinstance(value, POINTERS):
-            # ctypes.cast would tie the object into a cycle, and so keep it until the garbage collector runs.
-            address = ctypes.c_void_p.from_address(ctypes.addressof(value)).value or 0
+            address = address_in(value)
         else:
             address = operator.index(value)
     except TypeError:

@@ -7,6 +7,7 @@ which has a claim on the module. Closing replaces the target, so the claim ends 
 import ctypes
 import gc
 import sys
+import weakref
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import compress
@@ -28,6 +29,34 @@ class _Storage(ctypes.c_void_p):
     holds: list[object]
 
 
+class _CastNotice:
+    """Notices `ctypes.cast` of a callable, whose result gives the address as a plain number.
+
+    `cast` keeps its source alive by storing it in the source's own `_objects`, under its `id`. That displaces this.
+    """
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Any) -> None:
+        self.function = weakref.ref(function)
+
+    def __del__(self) -> None:
+        if (function := self.function()) is not None:
+            function.module._pin(address_in(function))
+
+
+class _WatchedPointer:
+    """Takes the place of `c_void_p` among a function's argument types, to notice a callback that is passed as one."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+
+    def from_param(self, value: Any) -> Any:
+        if type(value) is not int and _may_be_callback(value):
+            self._image.calls_python = True
+        return ctypes.c_void_p.from_param(value)
+
+
 def make_callable(owner: object, claim: Claim[Image], address: int, types: tuple[Any, Any, bool]) -> Any:
     """Return a callable for a function of `owner`, a module. `types` is what `callable_types` returned."""
     image = claim.resource
@@ -38,8 +67,17 @@ def make_callable(owner: object, claim: Claim[Image], address: int, types: tuple
     storage.holds = holds = [owner, Claim(image.memory)]
     function, target = callable_type.from_buffer(storage), target_type(address)
     target.claim = claim
+    # Only destructors need to know, so other modules' calls are not slowed.
+    if image.serial_number and not image.calls_python and ctypes.c_void_p in (kinds := target.argtypes):
+        target.argtypes = [_WatchedPointer(image) if kind is ctypes.c_void_p else kind for kind in kinds]
     function.module, function._target, function._holds = owner, target, holds
+    function._objects[id(function)] = _CastNotice(function)
     return function
+
+
+def address_in(pointer: Any) -> int:
+    """Return what a ctypes pointer holds. `ctypes.cast` would tie it into a cycle, until the garbage collector ran."""
+    return ctypes.c_void_p.from_address(ctypes.addressof(pointer)).value or 0
 
 
 def disable(functions: list[Any], claim: Claim[Image], refuse: Callable[..., Any]) -> None:
@@ -111,7 +149,25 @@ def callable_types(python_api: bool, result: Any, *arguments: Any) -> tuple[Any,
         # These serve a pointer that ctypes itself makes of this type, as for a structure's field.
         _target, module = prototype.__call__, None
 
-    passes_python = any(
-        isinstance(kind, type) and issubclass(kind, (FunctionPointer, ctypes.py_object)) for kind in arguments
-    )
-    return Function, prototype, python_api or passes_python
+    return Function, prototype, python_api or any(map(_can_hold_callback, arguments))
+
+
+@lru_cache(maxsize=1024)
+def _can_hold_callback(kind: Any) -> bool:
+    """Tell whether a ctypes type is a function pointer or a Python object, or has a field or target that is one."""
+    pending = [kind]
+    for kind in pending:
+        if isinstance(kind, type):
+            if issubclass(kind, (FunctionPointer, ctypes.py_object)):
+                return True
+            inner = [getattr(kind, "_type_", None), *(field[1] for field in getattr(kind, "_fields_", ()))]
+            pending += [one for one in inner if one not in pending]
+    return False
+
+
+def _may_be_callback(value: Any) -> bool:
+    value = getattr(value, "_obj", value)  # from `byref`
+    if type(value) is ctypes.c_void_p:  # from `cast`
+        return any(map(_may_be_callback, filter(callable, (value._objects or {}).values())))
+    kind: Any = type(value)
+    return _can_hold_callback(kind) and not getattr(value, "module", None)

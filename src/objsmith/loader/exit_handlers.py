@@ -3,11 +3,11 @@
 import ctypes
 from typing import Any
 
+from objsmith.loader.callables import address_in
 from objsmith.loader.image import Image
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Register = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-REGISTERING_NAMES = frozenset({b"atexit", b"__cxa_atexit"})
 
 
 class ExitHandlers:
@@ -21,7 +21,7 @@ class ExitHandlers:
             return 0
 
         self._callback: Any = _Register(register)
-        self.address = ctypes.c_void_p.from_buffer(self._callback).value
+        self.address = address_in(self._callback)
         image.memory.kept.append(self._callback)
         image.calls_python = True
         image.add_destructor(_run, handlers)

@@ -58,7 +58,7 @@ class Image(Resource):
     owner: tuple[Callable[[], Any], Callable[[], Any]]  # weak references to its module, and to the module's claim
     library: str | None = None  # if the dynamic linker loaded it, the name that it has there
     path: str | None = None  # the file that was left for perf
-    cancel_destructors: Callable[[], None] = staticmethod(lambda: None)  # keeps the C library from calling them
+    cancellations: tuple[Callable[[], None], ...] = ()  # they keep the C library from calling its destructors
     has_destructors = False
     uses_destructors = False  # whether a module that it needs has some
     calls_python = False  # it may have been given a way into Python, or only Python can run its destructors
@@ -79,7 +79,6 @@ class Image(Resource):
             self.needs.append(other)
             self.memory.needs.append(other.memory)
             self.uses_destructors |= other.has_destructors or other.uses_destructors
-            self.calls_python |= other.calls_python
         return True
 
     def revive(self) -> None:

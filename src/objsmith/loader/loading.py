@@ -16,7 +16,7 @@ from objsmith.loader.explain import MACHINE_CODE_HINT, with_advice
 from objsmith.loader.image import Image
 from objsmith.loader.module import Module, claim_of
 from objsmith.loader.part import File
-from objsmith.loader.resources import Claim
+from objsmith.loader.resources import Claim, keep_forever
 from objsmith.sources import Linkable, as_list, contents_of, is_writer, name_of
 
 _HOST_OF_PLATFORM = {"linux": "objsmith.loader.linux.host", "win32": "objsmith.loader.windows.host"}
@@ -88,6 +88,8 @@ def load(
         finally:
             image.release()
             claims.clear()  # a traceback would keep them
+    if binder.hands_out_unseen:
+        keep_forever(image.memory)
     return Module(Claim(image), is_pinned=binder.may_hand_out_pointers)
 
 

@@ -71,19 +71,15 @@ class Module:
         claim = claim_of(self)
         if symbol_type == elf.STT_TLS:
             address = claim.resource.find_thread_local(encode_name(name)) or 0
-        if self._addresses is None:
-            self._addresses = set()
-            _pinned.add(self)
-        self._addresses.add(address)
-        _module_of_address[address] = self
+        self._pin(address)
         return address
 
     def function(self, name: str, result: Any, *arguments: Any, python_api: bool = False) -> Callable[..., Any]:
         """Return a ctypes callable for a function with these ctypes types; a `result` of None is void.
 
-        It keeps the module alive, and raises `LoadError` once the module is closed. If the result is a pointer, the
-        module stays until `close()`. Other threads run during a call, unless `python_api` says that the function
-        uses CPython's API.
+        It keeps the module alive, and raises `LoadError` once the module is closed. If the result is a pointer, or the
+        callable is given to `ctypes.cast`, the module stays until `close()`. Other threads run during a call, unless
+        `python_api` says that the function uses CPython's API.
         """
         address, symbol_type = self._find(name)
         if not address or symbol_type in _DATA_TYPES:
@@ -116,6 +112,14 @@ class Module:
                 _module_of_address.pop(address, None)
         if self._callables:
             disable(self._live_callables(), claim, self._refuse)
+
+    def _pin(self, address: int) -> None:
+        """Stay until `close()`, since an address in the module is now a plain number."""
+        if self._claim:
+            self._addresses = self._addresses or set()
+            self._addresses.add(address)
+            _pinned.add(self)
+            _module_of_address[address] = self
 
     def _live_callables(self) -> list[Any]:
         return [*filter(None, map(weakref.ref.__call__, self._callables.copy()))]

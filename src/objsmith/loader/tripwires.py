@@ -1,18 +1,22 @@
 """Notice when a module gives the system a pointer into itself, as by starting a thread or setting a signal handler.
 
 Nothing tells when the system has finished with such a pointer, so that module's memory is never freed. Many modules
-import these functions and never call them: each is reached through a few instructions that set a flag.
+import these functions and never call them, so calls go through a few instructions that set a flag. A module that
+takes the address of one gets the true address, and is assumed to have called it.
 """
 
 import ctypes
 import struct
+from collections.abc import Iterable, Mapping
 
 from objsmith.loader.arena import Arena
 from objsmith.loader.image import Image
-from objsmith.loader.machines import host_machine
+from objsmith.loader.machines import CALLEE, host_machine
 from objsmith.loader.resources import Resource, keep_forever
 
 _pack = struct.Struct("<Q").pack
+# In x86-64 code the type of a relocation does not always say that it is a branch's, but the opcode before it does.
+_CALLS_AND_JUMPS = (b"\xe8", b"\xe9", b"\xff\x15", b"\xff\x25")
 # The functions that keep such a pointer, under Linux, under Windows and in CPython.
 KEEP_POINTERS = frozenset(
     b"""
@@ -29,6 +33,17 @@ KEEP_POINTERS = frozenset(
     Py_AtExit Py_AddPendingCall PyThread_start_new_thread
     """.split()
 )
+
+
+def are_calls(uses: Iterable[tuple[int, int, int]], code: Mapping[int, bytes | memoryview]) -> bool:
+    """Tell whether relocations are all calls, given the section, offset and type of each, and the sections of code."""
+    machine = host_machine()
+    opcodes = _CALLS_AND_JUMPS if machine.target.architecture == "x86_64" else ()
+    return all(
+        machine.value_of_type.take(kind, mode="clip") == CALLEE
+        or bytes(code.get(section, b"")[max(offset - 2, 0) : offset]).endswith(opcodes)
+        for section, offset, kind in uses
+    )
 
 
 def behind_tripwire(image: Image, address: int, arena_type: type[Arena]) -> int:

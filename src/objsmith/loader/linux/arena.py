@@ -14,10 +14,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from objsmith.columns.arrays import Ints
+from objsmith.columns.arrays import Column, Ints
 from objsmith.columns.buffers import as_bytes
+from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.arena import PAGE, Arena, by_address
+from objsmith.loader.image import Exports
 from objsmith.loader.linux import blank_library, debugger, dl
 from objsmith.loader.linux.blank_library import BlankLibrary
 from objsmith.loader.part import DATA
@@ -118,11 +120,17 @@ class PrivateArena(LinuxArena):
             LinuxArena.with_room([0, 0, 0], [1, 1, 1]).finish()
         super().__init__(sizes)
 
+    def add_names(self, exports: Exports, sizes: Column) -> None:
+        """Tell the dynamic linker of the placed module's names. `sizes` has a row for each of theirs."""
+        if rows := list(exports.row_of_name.values()):
+            infos = np.frombuffer(exports.types, np.uint8)[rows] | elf.STB_GLOBAL << 4
+            self._library.add_symbols(list(exports.row_of_name), infos, np.take(exports.addresses, rows), sizes[rows])
+
     def _open_library(self) -> BlankLibrary:
         count = len(self._names)
         room = {"most_symbols": count, "most_name_bytes": count + sum(map(len, self._names))}
-        self.library = BlankLibrary(self.table_size, self.size, needed=self._needed, owner=self._owner, **room)
-        return self.library
+        self._library = BlankLibrary(self.table_size, self.size, needed=self._needed, owner=self._owner, **room)
+        return self._library
 
 
 def _forget(records: Ints, start: int, end: int, empty_fde: int) -> None:

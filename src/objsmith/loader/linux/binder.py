@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from objsmith.binary import decode_name
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, LoadError
-from objsmith.loader.arena import Arena
+from objsmith.loader.arena import Arena, region_sizes
 from objsmith.loader.binding import Binder, Symbols
-from objsmith.loader.exit_handlers import REGISTERING_NAMES, ExitHandlers
+from objsmith.loader.exit_handlers import ExitHandlers
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
-from objsmith.loader.linux.arena import LinuxArena
+from objsmith.loader.linux.arena import LinuxArena, PrivateArena
 from objsmith.loader.linux.objects import view
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CannotPlace, Part
@@ -26,8 +26,10 @@ HANDLE = b"__dso_handle"
 # Each module has its own copy of these, which tells glibc who calls. Then closing the module ends what they began.
 _PER_MODULE = frozenset({b"atexit", b"at_quick_exit", b"pthread_atfork", b"__pthread_atfork"})
 _THREAD_EXIT = frozenset({b"__cxa_thread_atexit", b"__cxa_thread_atexit_impl"})
-_ASKING = frozenset({b"dlsym", b"dlvsym", b"dladdr", b"dladdr1"})
-_SPECIAL = _PER_MODULE | _THREAD_EXIT | REGISTERING_NAMES
+_AT_EXIT = frozenset({b"atexit", b"__cxa_atexit"})
+_SPECIAL = _PER_MODULE | _THREAD_EXIT | _AT_EXIT
+# These ask the dynamic linker about names, and it knows only those of libraries.
+_ASKING = frozenset({b"dlsym", b"dlvsym", b"dladdr", b"dladdr1", b"backtrace_symbols", b"backtrace_symbols_fd"})
 
 
 class LinuxBinder(Binder):
@@ -35,10 +37,11 @@ class LinuxBinder(Binder):
 
     arena_type = LinuxArena
     libraries: Sequence[tuple[int, frozenset[bytes]]] = ()  # each one's handle, and the names that it defines
-    needed: tuple[str, ...] = ()  # the libraries in which the dynamic linker is to find thread-locals
+    needed: tuple[str, ...] = ()  # the libraries that the dynamic linker is to search, for thread-locals and `dlsym`
     has_handle = False  # whether the module has our `__dso_handle`, whose destructor runs its exit handlers
     out_of_reach: tuple[Diagnostic, ...] = ()  # why the module could not be placed, if an import was too far
-    _stand_ins: tuple[bytes, ...] = ()
+    private_arena: PrivateArena | None = None
+    _watches_threads = False
     _exit_handlers: ExitHandlers | None = None
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:
@@ -63,10 +66,14 @@ class LinuxBinder(Binder):
 
         self.has_handle |= HANDLE in names or not _PER_MODULE.isdisjoint(names)
         objects = objects_for_module(host_machine().target, names)
-        for name in (name for name in self._stand_ins if name in names):
-            from objsmith.loader.linux.thread_exits import stand_in
+        if not _AT_EXIT.isdisjoint(names) and self.image.cancellations:
+            from objsmith.loader.linux.stand_ins import atexit
 
-            objects.append((f"<{decode_name(name)}>", stand_in(name)))
+            objects.append(("<__cxa_atexit>", atexit()))
+        for name in sorted(_THREAD_EXIT.intersection(names)) if self._watches_threads else ():
+            from objsmith.loader.linux.stand_ins import thread_atexit
+
+            objects.append((f"<{decode_name(name)}>", thread_atexit(name)))
         return objects
 
     def take_from(self, image: Image, name: bytes, address: int, symbol_type: int) -> int | None:
@@ -89,10 +96,22 @@ class LinuxBinder(Binder):
                 return self.take_from(image, name, *found) is None
         return bool(self._in_process(name))
 
+    def scope(self) -> tuple[str, ...]:
+        """Return the libraries that the dynamic linker is to search after the module's own."""
+        return (*dict.fromkeys(self.needed), *["libc.so.6"] * dl.IS_GLIBC)
+
+    def asks_for_names(self) -> bool:
+        """Tell whether the module calls `dlsym` or the like."""
+        return not _ASKING.isdisjoint(self.bound)
+
+    def arena_for(self, sizes: list[int], alignments: list[int]) -> Arena:
+        if not self.asks_for_names():
+            return LinuxArena.with_room(sizes, alignments)
+        names = [name for part in self.parts for name in part.definitions]
+        self.private_arena = PrivateArena(region_sizes(sizes, alignments), self.image.memory, names, self.scope())
+        return self.private_arena
+
     def check_code(self, arena: Arena, code: range) -> None:
-        # With no library of its own to ask about, it is asking about the process, and may mean itself.
-        if not _ASKING.isdisjoint(self.bound) and b"dlopen" not in self.bound:
-            raise CannotPlace.because(self.image.label, "it may ask the dynamic linker for its own symbols")
         linking = host_machine().target.linking
         # The erratum needs an instruction at the very end of 4 KiB, and the linker moves another out of line.
         if len(code) > 4096 - 8 and linking and linking.errata:
@@ -111,20 +130,25 @@ class LinuxBinder(Binder):
         return next(filter(None, (dl.find(handle, name) for handle in handles)), None)
 
     def _special(self, name: bytes) -> int | None:
-        """Find a function that is given something to call later."""
+        """Prepare for a function that is given something to call later. `objects_for` then supplies most of them."""
         if name in _THREAD_EXIT:
-            from objsmith.loader.linux.thread_exits import watch_thread_exits
+            from objsmith.loader.linux.destructors import watch_thread_exits
 
-            if register := self._in_process(name):
-                self.bound |= {} if self._stand_ins else watch_thread_exits(self.image, register)
-                self._stand_ins += (name,)
-            return None
-        if dl.IS_GLIBC:
-            return None if name in _PER_MODULE else self._in_process(name)
-        if name in REGISTERING_NAMES:
+            if not self._watches_threads and (register := self._in_process(name)):
+                self._watches_threads = True
+                self.bound |= watch_thread_exits(self.image, register)
+        elif not dl.IS_GLIBC:
+            if name not in _AT_EXIT:
+                return self._in_process(name)
             self._exit_handlers = self._exit_handlers or ExitHandlers(self.image)
             return self._exit_handlers.address
-        return self._in_process(name)
+        elif name == b"__cxa_atexit" and (register := self._in_process(name)):
+            from objsmith.loader.linux.destructors import watch_exit_handlers
+
+            self.bound |= watch_exit_handlers(self.image, register)
+        elif name == b"atexit":
+            self.bind(b"__cxa_atexit")
+        return None
 
 
 @cache

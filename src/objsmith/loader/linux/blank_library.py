@@ -18,7 +18,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from objsmith.binary import align_up
 from objsmith.columns.arrays import Column
+from objsmith.columns.buffers import as_bytes
 from objsmith.columns.records import pack
 from objsmith.elf import constants as elf
 from objsmith.elf.records import DYNAMIC, FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL, file_header
@@ -61,21 +63,21 @@ class BlankLibrary:
         names = [*_NAMES, *map(os.fsencode, needed)]
         self._name_at = list(accumulate((len(name) + 1 for name in names), initial=0))
         self._strings_at = _STATIC_SYMBOLS + 3 * SYMBOL.itemsize
-        self._dynamic_at = _aligned(self._strings_at + self._name_at[-1], 8)
+        self._dynamic_at = align_up(self._strings_at + self._name_at[-1], 8)
         self._sections_at = self._dynamic_at + (7 + len(needed)) * DYNAMIC.itemsize
         self._hash_at = self._sections_at + _SECTION_COUNT * SECTION_HEADER.itemsize
         # From here on these are addresses.
-        self._symbols_at = _aligned(PAGE + self._hash_at + len(_EMPTY_HASH) + 4 * most_symbols, 8)
+        self._symbols_at = align_up(PAGE + self._hash_at + len(_EMPTY_HASH) + 4 * most_symbols, 8)
         self._unused_names = self._symbols_at + (1 + most_symbols) * SYMBOL.itemsize
-        self._arena_at = _aligned(self._unused_names + most_name_bytes, PAGE)
+        self._arena_at = align_up(self._unused_names + most_name_bytes, PAGE)
 
         contents = self._file(b"\0".join(names), table_size, arena_size)
         # The descriptor of a permanent library stays open, for a debugger that attaches later.
         self.handle = (open_until(owner, contents, "") if owner else dl.open_in_memory(contents, ""))[0]
         self.start = dl.base_of(self.handle)
         self.arena = self.start + self._arena_at
-        self._hash = np.frombuffer(self._memory(PAGE + self._hash_at, 4 * (_CHAIN + 1 + most_symbols)), np.uint32)
-        self._symbols = np.frombuffer(self._memory(self._symbols_at, self._unused_names - self._symbols_at), SYMBOL)
+        self._hash = self._memory(PAGE + self._hash_at, 4 * (_CHAIN + 1 + most_symbols)).view(np.uint32)
+        self._symbols = self._memory(self._symbols_at, self._unused_names - self._symbols_at).view(SYMBOL)
 
     def has_room(self, name: bytes) -> bool:
         """Tell whether one more symbol fits."""
@@ -94,8 +96,8 @@ class BlankLibrary:
         self._hash[_SYMBOL_COUNT], self._hash[_BUCKET] = last + 1, last
         return records, self.start + text_at
 
-    def _memory(self, address: int, size: int) -> "ctypes.Array[ctypes.c_char]":
-        return (ctypes.c_char * size).from_address(self.start + address)
+    def _memory(self, address: int, size: int) -> Column:
+        return as_bytes((ctypes.c_char * size).from_address(self.start + address))
 
     def _file(self, strings: bytes, table_size: int, arena_size: int) -> bytearray:
         machine, dynamic = host_machine(), self._dynamic()
@@ -156,7 +158,3 @@ class BlankLibrary:
             (strtab, elf.SHT_STRTAB, 0, 0, self._strings_at, end, 0, 0, 1, 0),
         ]
         return b"".join(symbols), np.array(sections, SECTION_HEADER).tobytes()
-
-
-def _aligned(offset: int, alignment: int) -> int:
-    return offset + -offset % alignment

@@ -7,7 +7,7 @@ that has the interpreter's lock and opens a library.
 import ctypes
 import os
 import sys
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from objsmith.loader.exit_handlers import call_at_end
@@ -47,7 +47,7 @@ def start(image: Image, constructor_arrays: Calls, destructor_arrays: Calls) -> 
         # As exit handlers, they also run if the module is still open when the process ends, the latest module's first.
         calls = [LaterCall(destructor, None) for destructor in destructors]
         handle = ctypes.addressof(calls[0].argument)
-        image.cancel_destructors = partial(_cancel, calls)
+        image.cancellations += tuple(call.cancel for call in calls)
         image.add_destructor(_call_now, handle, calls)
         for call in calls:
             _at_exit(call.function, call.argument, handle)
@@ -62,11 +62,6 @@ def _call_now(handle: int, calls: list[LaterCall]) -> None:
     _finalize(handle)
     for call in calls:
         _let_go(call.argument)
-
-
-def _cancel(calls: list[LaterCall]) -> None:
-    for call in calls:
-        call.cancel()
 
 
 @cache

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from objsmith.errors import PositionDependentError
 from objsmith.loader.explain import ImportOutOfReach
 from objsmith.loader.linux import debugger, dl
@@ -70,6 +72,8 @@ def _place(parts: list[Part], binder: LinuxBinder) -> Arrays | None:
     except CannotPlace as error:
         binder.out_of_reach = error.diagnostics if isinstance(error, ImportOutOfReach) else ()
         return None
+    if binder.private_arena:
+        binder.private_arena.add_names(binder.image.exports, np.concatenate([part.symbol_size for part in parts]))
     for one in placed:
         debugger.register(binder.image, symbol_file(one.part, one.addresses))
     return arrays_of(placed)

@@ -24,6 +24,7 @@ from objsmith.runtime.search import Search, system_search
 # The process has the C library with its parts, and the binder knows of the other two.
 _ALWAYS_THERE = frozenset({"c", "pthread", "dl", "rt", "util", "m", "gcc_s"})
 _kept_forever: set[int] = set()  # handles
+_opened_first: set[str] = set()  # the paths of libraries that the process did not have until a module named them
 
 
 class _Contents(NamedTuple):
@@ -104,10 +105,12 @@ def _library(path: str, *, is_installed: bool) -> Library:
     name, stamp = os.path.abspath(path), Stamp(path)
     contents = _contents_of(stamp)
     # Two copies of a system library would not share their state, as in a Python that brings its own libstdc++.
-    if is_installed and contents.soname and _is_loaded(contents.soname):
+    if is_installed and name not in _opened_first and contents.soname and _is_loaded(contents.soname):
         name = contents.soname
     elif _is_loaded(name):
         name = dl.unique_path(name, stamp.inode)  # what is loaded may be an earlier file at this path
+    else:
+        _opened_first.add(name)
     return Library(stamp, name, contents)
 
 

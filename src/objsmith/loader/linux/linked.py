@@ -23,6 +23,7 @@ from objsmith.loader.linux.linker_calls import link
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import CODE, Calls
 from objsmith.loader.resources import keep_forever
+from objsmith.loader.tripwires import KEEP_POINTERS, are_calls
 from objsmith.writer.objects import ObjectWriter
 
 
@@ -34,7 +35,8 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
     thread_locals = set(compress(names, table.info[undefined] & 0xF == elf.STT_TLS))
     found = {name for name in thread_locals if binder.has_thread_local(name)}
     others = [name for name in names if name not in thread_locals and name != host_machine().origin_name]
-    supplied = binder.objects_for([name for name in others if binder.bind(name) is None])
+    called = {name for name in KEEP_POINTERS.intersection(others) if _is_only_called(obj, undefined[names.index(name)])}
+    supplied = binder.objects_for([name for name in others if binder.bind(name, name in called) is None])
     contents = link(
         [
             *_around_fragments(obj, inputs),
@@ -42,7 +44,7 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
             _some_text(),
         ],
         kind="shared",
-        needed=tuple(dict.fromkeys(binder.needed)) if thread_locals else (),
+        needed=binder.scope() if thread_locals or binder.asks_for_names() else (),
         binder=lambda name, _: None if name in thread_locals else binder.bind(name),
         may_be_undefined=found.__contains__,
         undefined_in_objects="error",
@@ -71,6 +73,14 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
         image.reprieves += (partial(_keep_if_first, handle, offset_of_name),)
     constructors, destructors = ([(0, base + address, size) for address, size in spans] for spans in arrays)
     return constructors, destructors
+
+
+def _is_only_called(obj: ObjectFile, symbol: int) -> bool:
+    table = obj.relocation_table
+    rows = where(table.symbol == symbol)
+    uses = zip(table.section[rows].tolist(), table.offset[rows].tolist(), table.type[rows].tolist(), strict=True)
+    code = {number: section.data for number, section in enumerate(obj.sections) if section.flags & elf.SHF_EXECINSTR}
+    return are_calls(uses, code)
 
 
 def _keep_if_first(handle: int, offset_of_name: dict[bytes, int], image: Image) -> bool:
