@@ -21,7 +21,7 @@ def test_random_command_lines_link_as_with_gnu_ld(shop):
     compared = 0
     for seed in SEEDS[not shop.is_x86 :: 2]:
         link = RandomLink(shop, seed)
-        found = difference(shop, link.line) if link.write() else None
+        found = difference(shop, link.line, "comdat" in link.features) if link.write() else None
         assert not found, (seed, link.line)
         compared += found is not None
     assert compared > len(SEEDS) / 4
@@ -90,6 +90,7 @@ RULES = {
     "an exact version pulls the default one": "-pie <{strong f}> {uses f@V1} [{weak f} {weak f@@V1}]",
     "a library's versioned reference": "-pie <{uses f} <{strong f} VERSIONS >> [{weak f} {weak f@@V2}]",
     "f replaces a library's default version": "-pie {uses f@V2, strong f} <{strong f} VERSIONS >",
+    "so does an assignment": "-shared <{strong f} VERSIONS > --defsym=f=g {weak g, uses f@V2}",
     "but a variable replaces no function": "-shared {uses f@V2, strong f} <{function f} VERSIONS >",
     "-r keeps f and its default version apart": "-r {uses f} [{weak f@@V1} {weak f@@V1} {weak f}]",
     "and then passes f for good": "-r {weak f@@V1, uses g} [{weak f} {weak g, uses f}]",

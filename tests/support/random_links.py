@@ -19,7 +19,7 @@ ROLES = {"strong": 4, "weak": 4, "function": 1, "zeroed": 1, "common": 3, "uses"
 # Each line has some of these, so that it meets a few of them often.
 FEATURES = ("commons", "versions", "comdat", "visibility", "wrap", "defsym", "undefined", "early", "gc")
 VERSIONS = "V1 { %s }; V2 { %s } V1;"
-# Our words for the lines that GNU ld links to something wrong, and that docs/linker.md lists.
+# Our words for the safety refusals that these lines can meet. docs/linker.md lists them.
 UNSAFE = ("depends on itself", "that section was discarded")
 _ADDRESS_RELOCATION = {"x86_64": 1, "aarch64": 257}
 _WRITABLE = elf.SHF_ALLOC | elf.SHF_WRITE
@@ -235,7 +235,7 @@ def outcome(path):
     return Outcome(np.frombuffer(image.section(".init_array").data, "<u8").tolist(), needed, targets)
 
 
-def difference(shop, line):
+def difference(shop, line, has_comdat=False):
     """Return what we choose otherwise than GNU ld: "" for nothing, and None if it does not link the line."""
     try:
         subprocess.run([shop.machine.tool("ld"), "-o", "theirs", *line], capture_output=True, check=True, timeout=2)
@@ -244,8 +244,8 @@ def difference(shop, line):
     status, _, errors = shop.attempt(line, "ours")
     if status:
         return None if any(phrase in errors for phrase in UNSAFE) else f"refused: {errors}"
-    chosen = outcome("theirs")
-    if len(set(chosen.files)) < len(chosen.files) and "--whole-archive" not in line:  # docs/linker.md lists this too
-        return None
-    pairs = zip(Outcome._fields, outcome("ours"), chosen, strict=True)
+    found, chosen = outcome("ours"), outcome("theirs")
+    if has_comdat and len(found.files) < len(chosen.files) and set(found.files) == set(chosen.files):
+        return None  # GNU ld has linked a member twice, as docs/linker.md describes
+    pairs = zip(Outcome._fields, found, chosen, strict=True)
     return next((f"{field}: {ours} for {theirs}" for field, ours, theirs in pairs if ours != theirs), "")

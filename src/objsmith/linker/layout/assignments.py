@@ -32,6 +32,7 @@ def evaluate_assignments(
     for number, (_, assignment) in enumerate(assignments):
         uses.append({text: latest.get(text, last[text]) for text in assignment.value.symbols() if text in last})
         latest[assignment.name] = number
+    number_of = names.in_assignments(assignment for _, assignment in assignments)
     page = options.max_page_size or options.linking.page_size
     constants = {"MAXPAGESIZE": page, "COMMONPAGESIZE": options.common_page_size or page}
     values: dict[int, Value] = {}
@@ -42,7 +43,7 @@ def evaluate_assignments(
             return Value(constants[text]) if function == "CONSTANT" else _of_section(layout, function, text, where)
         if text in uses[number]:
             return values[uses[number][text]]
-        (name,) = names.find([text])
+        name = number_of[text]
         row, origin = int(resolution.symbol[name]), resolution.origin[name]
         if origin > Origin.BOUND:
             what = f"the expression uses '{text}', which no object of this link defines"

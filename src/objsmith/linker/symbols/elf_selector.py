@@ -28,6 +28,7 @@ class ElfSelector(Selector):
         self.first_library, self._graph, self._names = len(objects.files.source), matches.graph, names
         self.needed: dict[int, int] = {}  # the libraries that are linked, each with its place on the command line
         self.in_force: set[Assignment] = set()
+        self._number_of = names.in_assignments(options.assignments)
         row, name, role, self._wholes = _with_aliases(objects, names, options)
         self.symbol = np.append(row, matches.symbol)  # by mention: its row in `Symbols`, or in the graph
         file = np.concatenate([symbols.file.take(row), self.first_library + matches.library], dtype=np.int32)
@@ -73,8 +74,9 @@ class ElfSelector(Selector):
         """
         name, state = self._look_up(assignment.name)
         is_open = Role.UNSEEN < state < (Role.ASSIGNED if is_at_end else Role.IMPORT)
-        aliases = self._wholes[WINS[self.events[self._wholes + _PLAIN]]] + _PLAIN
-        if not assignment.is_provided or is_open or (is_at_end and name[0] in self.mentions.name[aliases]):
+        if is_at_end and len(plains := self._wholes + _PLAIN):
+            is_open |= name[0] in self.mentions.name[plains[WINS[self.events[plains]]]]
+        if not assignment.is_provided or is_open:
             self.in_force.add(assignment)
         if assignment in self.in_force and (self._is_known(assignment.value) or is_at_end or state == Role.UNSEEN):
             # `x = DEFINED(x) ? x : 1` leaves an object's x as it is.
@@ -112,16 +114,18 @@ class ElfSelector(Selector):
             # f@@V is f if it took the name. One that is strong and did not is joined too, and so becomes a duplicate.
             if took[plain] or (role[plain] > Role.COMMON and not self.events[plain] & Flag.DISCARDED):
                 yield whole, plain
-        # A library's f@@V is mentioned as f and then as f@V. An object's definition of either replaces it under both,
+        # A library's f@@V is mentioned as f and then as f@V. Our own definition of either replaces it under both,
         # unless one is a function and the other a variable.
         plains = count + where(np.diff(self.symbol[count:]) == 0)
         is_ours = (role[plains] >= Role.IMPORT) & (name[plains] < self._names.count)
         for plain in plains[is_ours & is_loaded[file[plains] - self.first_library]].tolist():
             exact = plain + 1
             own = holder_of(exact if took[plain] and holder_of(plain) >= count else plain)
-            if not NONE < own < count or not (took[exact] or holder_of(exact) == NONE):
-                continue
-            if not tables.is_other_sort(self._types[self.symbol[own]], self._graph.type[self.symbol[plain]]):
+            is_replaced = bool(self.state_of(name[plain]) == Role.ASSIGNED)
+            if NONE < own < count:
+                ours, theirs = self._types[self.symbol[own]], self._graph.type[self.symbol[plain]]
+                is_replaced = not tables.is_other_sort(ours, theirs)
+            if is_replaced and (took[exact] or holder_of(exact) == NONE):
                 yield exact, plain
 
     def _roles_of_file(self, file: int, rows: slice) -> Column:
@@ -151,7 +155,7 @@ class ElfSelector(Selector):
         return events
 
     def _look_up(self, text: str) -> tuple[Ints, int]:
-        name = self._names.find([text])
+        name = np.array([self._number_of[text]]) if text in self._number_of else self._names.find([text])
         return name, Role.UNSEEN if name[0] == NONE else self.state_of(name).item()
 
     def _is_known(self, expression: Expression) -> bool:

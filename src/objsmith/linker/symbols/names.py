@@ -15,6 +15,7 @@ from objsmith.elf import constants as elf
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Located
+from objsmith.linker.model.options import Assignment
 from objsmith.linker.model.tables import UNDEFINED, Objects, Versioned
 from objsmith.linker.symbols.linker_defined import is_linker_defined
 from objsmith.linking.disk.input_files import Source
@@ -51,6 +52,11 @@ class Names(Table):
         """Return the numbers of those names that the link has."""
         found = self.find(texts)
         return found[where(found != NONE)]
+
+    def in_assignments(self, assignments: Iterable[Assignment]) -> dict[str, int]:
+        """Return the numbers of the names that assignments write and read. One search is far quicker than many."""
+        texts = [text for assignment in assignments for text in (assignment.name, *assignment.value.symbols())]
+        return dict(zip(texts, self.find(texts).tolist(), strict=True))
 
     def of_symbols(self, rows: Ints) -> Ints:
         """Return the names of some global symbols."""
