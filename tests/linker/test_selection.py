@@ -91,6 +91,8 @@ RULES = {
     "a library's versioned reference": "-pie <{uses f} <{strong f} VERSIONS >> [{weak f} {weak f@@V2}]",
     "f replaces a library's default version": "-pie {uses f@V2, strong f} <{strong f} VERSIONS >",
     "so does an assignment": "-shared <{strong f} VERSIONS > --defsym=f=g {weak g, uses f@V2}",
+    "and gets no version from a reference": "-shared {uses f@V2, strong f} <{strong f} VERSIONS >",
+    "f@@V is passed for good": "-pie --gc-sections <{strong f, uses g}> [{strong f@@V1} {weak g, uses f@V1}]",
     "but a variable replaces no function": "-shared {uses f@V2, strong f} <{function f} VERSIONS >",
     "-r keeps f and its default version apart": "-r {uses f} [{weak f@@V1} {weak f@@V1} {weak f}]",
     "and then passes f for good": "-r {weak f@@V1, uses g} [{weak f} {weak g, uses f}]",

@@ -10,7 +10,7 @@ from objsmith.elf import constants as elf
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
 from objsmith.linker.symbols.names import Matches, Names
-from objsmith.linking.precedence import WINS, Flag, Role, pulls
+from objsmith.linking.precedence import IS_SETTLED, WINS, Flag, Role, pulls
 from objsmith.linking.selection import Mentions, Selector
 
 _ROLES = np.array(  # by whether a symbol is undefined, weak, and code
@@ -141,12 +141,13 @@ class ElfSelector(Selector):
     def _try_file(self, file: int) -> Column:
         events = super()._try_file(file)
         if file in self.watched and Role.COMMON in self.sought:
-            # GNU ld looks for f@@V only under the first of its names that anything has mentioned.
-            whole, is_unseen = where(events & Flag.ALIAS)[::2] - 1, events < Role.WEAK_REFERENCE << Role.SHIFT
-            # It goes by the symbol's own role, even where a version script has weakened the alias.
-            events[whole + _PLAIN] = events[whole + _PLAIN] & ~Role.MASK | events[whole] & Role.MASK
-            events[whole + _EXACT] *= is_unseen[whole]
-            events[whole + _PLAIN] *= is_unseen[whole] & is_unseen[whole + _EXACT]
+            # An index has one entry for f@@V, which stands for the first of its names that anything has mentioned.
+            # It has the symbol's own role, even where a version script has weakened the alias.
+            for whole in (where(events & Flag.ALIAS)[::2] - _EXACT).tolist():
+                own = events[whole : whole + _PLAIN + 1]
+                first = (own >> Role.SHIFT != Role.UNSEEN).argmax()
+                event = own[first] & ~Role.MASK | own[0] & Role.MASK
+                own[:], own[first] = event if IS_SETTLED[event] else Role.WEAK, event
         if file >= self.first_library and self._is_wrapping:
             # A library's wrapped reference may ask for its own wrapper.
             name, role = self.mentions.name[self._bounds[file] : self._bounds[file + 1]], events & Role.MASK

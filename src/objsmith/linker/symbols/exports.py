@@ -176,7 +176,10 @@ def _apply_symvers(
 ) -> tuple[Ints, Ints]:
     """Give names the versions that .symver asked for. Return the names that f@V replaces, and each f@V."""
     versioned, name = objects.versioned, names.of_symbols(objects.versioned.symbol)
-    own = where(resolution.origin[name] <= Origin.ASSIGNED)
+    is_linked = resolution.definition[versioned.symbol] == resolution.symbol[name]
+    # A reference to f@V gives no version to the f that it has come to mean.
+    is_giver = (objects.symbols.section[versioned.symbol] != UNDEFINED) | (name == names.whole)
+    own = where(is_linked & is_giver & (resolution.origin[name] <= Origin.ASSIGNED))
     # Where several symbols share a name, the last decides: a default version, and of those the one that won.
     own = own[np.lexsort([resolution.symbol[name[own]] == versioned.symbol[own], versioned.is_default[own]])]
     number_of_version = {b"": elf.VER_NDX_GLOBAL, **{item.name: item.number for item in versions[1:]}}
