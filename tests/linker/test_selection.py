@@ -91,8 +91,8 @@ RULES = {
     "a library's versioned reference": "-pie <{uses f} <{strong f} VERSIONS >> [{weak f} {weak f@@V2}]",
     "f replaces a library's default version": "-pie {uses f@V2, strong f} <{strong f} VERSIONS >",
     "so does an assignment": "-shared <{strong f} VERSIONS > --defsym=f=g {weak g, uses f@V2}",
-    "and gets no version from a reference": "-shared {uses f@V2, strong f} <{strong f} VERSIONS >",
     "f@@V is passed for good": "-pie --gc-sections <{strong f, uses g}> [{strong f@@V1} {weak g, uses f@V1}]",
+    "a hidden f replaces no version": "-shared {uses f@V2, strong f hidden} <{strong f} VERSIONS >",
     "but a variable replaces no function": "-shared {uses f@V2, strong f} <{function f} VERSIONS >",
     "-r keeps f and its default version apart": "-r {uses f} [{weak f@@V1} {weak f@@V1} {weak f}]",
     "and then passes f for good": "-r {weak f@@V1, uses g} [{weak f} {weak g, uses f}]",
@@ -171,6 +171,10 @@ def test_a_common_symbol_must_fit_the_variable_that_replaces_it(x86):
     x86.library("a", "int v[2] = {1};")
     x86.compile("main.c", "int v[8]; int main(void) { return v[7]; }", "-fcommon")
     x86.refuse("main.o -la", "main.o", "common symbol v has 32 bytes, but only 8 in ./liba.so")
+
+
+def test_a_reference_gives_no_version_to_the_definition_that_it_finds(x86):
+    assert "f" in x86.ld(make_line(x86, "-shared {uses f@V2, strong f} <{strong f} VERSIONS >")).exports
 
 
 def test_symbols_taken_from_a_program_pull_no_member(x86):

@@ -115,9 +115,10 @@ class ElfSelector(Selector):
             if took[plain] or (role[plain] > Role.COMMON and not self.events[plain] & Flag.DISCARDED):
                 yield whole, plain
         # A library's f@@V is mentioned as f and then as f@V. Our own definition of either replaces it under both,
-        # unless one is a function and the other a variable.
+        # unless the name is hidden, or one is a function and the other a variable.
         plains = count + where(np.diff(self.symbol[count:]) == 0)
         is_ours = (role[plains] >= Role.IMPORT) & (name[plains] < self._names.count)
+        is_ours &= self._state[name[plains]] >> Role.SHIFT & Flag.HIDDEN == 0
         for plain in plains[is_ours & is_loaded[file[plains] - self.first_library]].tolist():
             exact = plain + 1
             own = holder_of(exact if took[plain] and holder_of(plain) >= count else plain)
