@@ -15,9 +15,8 @@ def chase(sizes: Bytes, stops: Ints) -> Ints:
     items; Python follows only the longest, and the starts between are filled in from the shorter ones.
     """
     end = len(sizes)
-    kind = (
-        np.min_scalar_type(end + 255) if end >= _BYTES_A_DOUBLING else np.dtype(np.int64)
-    )  # small links stay in cache
+    # Small links stay in the processor's cache.
+    kind = np.min_scalar_type(end + 255) if end >= _BYTES_A_DOUBLING else np.dtype(np.int64)
     following: Column = np.arange(end + 1, dtype=kind)
     links = following[:-1]
     links += sizes

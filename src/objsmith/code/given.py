@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from weakref import WeakValueDictionary
 
 from objsmith.binary import Cursor
@@ -13,7 +13,7 @@ from objsmith.dwarf.frame_program import State, run, state_on_entry
 from objsmith.dwarf.operation import Kind, unpack
 from objsmith.targets.instructions import Key
 
-_REMEMBER, _RESTORE, _B_KEY = cfi.remember_state(), cfi.restore_state(), cfi.b_key_frame()
+_REMEMBER, _RESTORE, _B_KEY = map(int, (cfi.remember_state(), cfi.restore_state(), cfi.b_key_frame()))
 _NOWHERE = Cursor(b"", "unwind rows")
 
 
@@ -62,17 +62,15 @@ def _after_row(interpreter: Interpreter, given: Given, op: int) -> Given:
 
 def rules_by_step(interpreter: Interpreter, row_count: Sequence[int], ops: Sequence[int]) -> list[Given]:
     """Return the given rules at each step."""
-    given, remembered, position, rules = _on_entry(interpreter, Key.B if _B_KEY in ops else Key.A), [], 0, []
-    for count in row_count:
-        if count:
-            for op in ops[position : position + count]:
-                if op == _REMEMBER:
-                    remembered.append(given)
-                else:
-                    given = remembered.pop() if op == _RESTORE and remembered else _after_row(interpreter, given, op)
-            position += count
-        rules.append(given)
-    return rules
+    given = _on_entry(interpreter, Key.B if _B_KEY in ops else Key.A)
+    after_rows, remembered = [given], []
+    for op in ops:
+        if op == _REMEMBER:
+            remembered.append(given)
+        else:
+            given = remembered.pop() if op == _RESTORE and remembered else _after_row(interpreter, given, op)
+        after_rows.append(given)
+    return list(map(after_rows.__getitem__, accumulate(row_count)))
 
 
 def arguments_by_step(row_count: Sequence[int], ops: Sequence[int]) -> list[int]:

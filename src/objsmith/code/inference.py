@@ -85,7 +85,7 @@ class Inference:
         """Find the frames, from the surest evidence to the least sure."""
         trial = self.graph.spread(0, entry, self.frames, self._returning, goes_on=True)
         self.fault = trial.fault
-        if self._returning is None and len(trial.frames) == len(self.graph.traits) and not self.has_hidden_entries:
+        if self._returning is None and not self.has_hidden_entries and self.graph.covers_code(trial.frames):
             self.frames.update(trial.frames)  # as for most short outlines, nothing is left to try
             return
         self._adopt(0, trial)
@@ -93,7 +93,7 @@ class Inference:
             self._enter_cases()
         self._pass_contested()
         self._settle_arguments()
-        if len(self.frames) < len(self.graph.traits):
+        if not self.graph.covers_code(self.frames):
             self._explain_unreached(entry)
         while self._unlikely:
             call = self._unlikely.pop()

@@ -104,6 +104,8 @@ class Outlines:
             node = _components(node, ends[: len(source)], ends[len(source) :])
             has_rows = False if ruled is None else mask_of(ruled, len(is_first)).take(edges[1:-1])
             run_traits, edges, node, first_run = _merge_neighbours(run_traits, edges, node, first_run, has_rows)
+            # Which of a node's steps call makes no difference, so outlines need not differ in it.
+            run_traits |= mask_of(node[where(run_traits & CALLS)], len(node))[node] * np.int32(CALLS)
         self.steps = steps = np.zeros((len(node), len(_COLUMNS)), np.int32)
         self.first_step = first_run  # by function, and then the end
         self.row_of_step = edges

@@ -139,6 +139,11 @@ class Graph:
         trial = self.spread(root, frame, known, None)
         return trial if not trial.fault and self.misaligned_call(trial.frames) is None else None
 
+    def covers_code(self, frames: dict[int, Frame]) -> bool:
+        """Tell whether all nodes but padding and data have a frame."""
+        others = self.traits.keys() - frames.keys() if len(frames) < len(self.traits) else ()
+        return not any(self.traits[node] & IS_CODE for node in others)
+
     def only_traps(self, trial: Trial) -> bool:
         """Tell whether the code of a trial neither calls nor jumps out."""
         return not any(self.traits[node] & (CALLS | LEAVES) for node in trial.frames)
