@@ -8,7 +8,7 @@ import pytest
 from objsmith.columns import remember
 from objsmith.columns.arrays import NONE, columns_of, first_set, locate
 from objsmith.columns.buffers import as_bytes, join_buffers, join_records
-from objsmith.columns.records import fields_reader, record
+from objsmith.columns.records import record, struct_of
 from objsmith.columns.strings import Strings, may_exceed
 from objsmith.frozen import Frozen
 
@@ -56,9 +56,9 @@ def test_columns_of_keeps_tuples_whole():
     assert (numbers.dtype, numbers.tolist(), pairs.tolist()) == (np.int32, [1, 4], [(2, 3), (5, 6)])
 
 
-def test_fields_reader_agrees_with_numpy():
+def test_struct_of_agrees_with_numpy():
     kind, data = record("tag:S3 a:u1 b:u2 c:u8 d:u4"), random.Random(1).randbytes(18)
-    assert fields_reader(kind, "d", "tag", "b").unpack(data) == np.frombuffer(data, kind)[["tag", "b", "d"]].item()
+    assert struct_of(kind, "d", "tag", "b").unpack(data) == np.frombuffer(data, kind)[["tag", "b", "d"]].item()
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 40])

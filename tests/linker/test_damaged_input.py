@@ -31,12 +31,15 @@ def test_a_damaged_archive_member_matters_only_if_it_is_needed(tmp_path):
         linked("f8")
 
 
-def test_a_thin_archives_missing_member_matters_only_if_it_is_needed(tmp_path):
+@pytest.mark.parametrize("fault", ["cannot read", "section headers"])
+def test_a_thin_archives_missing_or_damaged_member_matters_only_if_it_is_needed(fault, tmp_path):
     for name in "abc":
         (tmp_path / f"{name}.o").write_bytes(jumping(name))
     run(need("ar", "binutils"), "rcsT", "thin.a", "a.o", "b.o", "c.o", cwd=tmp_path)
     (tmp_path / "a.o").unlink()
+    if fault != "cannot read":
+        (tmp_path / "a.o").write_bytes(jumping("a")[:-1])
     linked = link([jumping("user", "c"), tmp_path / "thin.a"], kind="relocatable")
     assert {symbol.name for symbol in read(linked.to_bytes()).symbols if symbol.type == "func"} == {"user", "c"}
-    with pytest.raises(ObjsmithError, match=r"thin\.a\(a\.o\): cannot read"):
+    with pytest.raises(ObjsmithError, match=rf"thin\.a\(a\.o\): .*{fault}"):
         link([jumping("user", "a"), tmp_path / "thin.a"], kind="relocatable")

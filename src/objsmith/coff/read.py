@@ -18,14 +18,14 @@ from objsmith.coff.outline import outline_of, symbol_outline_of
 from objsmith.coff.tables import COMMON, DEBUG, FIELD_SIZE, UNDEFINED, Objects, Relocations, Sections, Symbols
 from objsmith.columns.arrays import NONE, Column, Ints, Mask, bounds_of, first_set, next_zeros, where
 from objsmith.columns.buffers import as_bytes, at_every_byte, gather, join_buffers, join_records
-from objsmith.columns.records import fields_reader
+from objsmith.columns.records import struct_of
 from objsmith.columns.strings import PADDING, Strings, may_exceed
 from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import cached_property
 
 _COUNTS = ("machine", "section_count", "symbols_offset", "symbol_count")
-_HEADER = fields_reader(records.FILE_HEADER, *_COUNTS, "optional_header_size")
-_BIG_HEADER = fields_reader(records.BIG_FILE_HEADER, *_COUNTS, "class_id")
+_HEADER = struct_of(records.FILE_HEADER, *_COUNTS, "optional_header_size")
+_BIG_HEADER = struct_of(records.BIG_FILE_HEADER, *_COUNTS, "class_id")
 _SECTION_SIZE, _SYMBOL_SIZE = records.SECTION_HEADER.itemsize, records.SYMBOL.itemsize
 _REBUILD = "the object is damaged: rebuild it"
 _MAX_NAME_SHARING = 64  # names may overlap, but add up to at most so many times the file's size

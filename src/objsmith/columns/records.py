@@ -20,8 +20,8 @@ def pack(record: np.dtype[Any], **fields: Any) -> bytes:
     return np.array(tuple(fields.get(name, 0) for name in record.names or ()), record).tobytes()
 
 
-def fields_reader(record: np.dtype[Any], *names: str) -> Struct:
-    """Return what unpacks some fields of one record, in their declared order, without the cost of a NumPy call."""
+def struct_of(record: np.dtype[Any], *names: str) -> Struct:
+    """Return what packs and unpacks some fields of one record, in their declared order, faster than NumPy would."""
     codes = []
     for name in record.names or ():
         kind, size = record[name].kind, record[name].itemsize

@@ -8,7 +8,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Bytes, Column, Ints, Mask, bounds_of, first_set, locate
 from objsmith.columns.buffers import gather
-from objsmith.columns.records import fields_reader
+from objsmith.columns.records import struct_of
 from objsmith.elf import constants as elf
 from objsmith.elf.identify import IDENTITY, not_elf
 from objsmith.elf.outline import DAMAGED as DAMAGED
@@ -19,8 +19,8 @@ from objsmith.errors import Diagnostic, FormatError
 from objsmith.frozen import cached_property
 
 _HEADER_SIZE = SECTION_HEADER.itemsize
-_FILE_FIELDS = fields_reader(FILE_HEADER, "magic", "word_size", "byte_order", "shoff", "shentsize", "shnum", "shstrndx")
-_LARGE_COUNTS = fields_reader(SECTION_HEADER, "size", "link")
+_FILE_FIELDS = struct_of(FILE_HEADER, "magic", "word_size", "byte_order", "shoff", "shentsize", "shnum", "shstrndx")
+_LARGE_COUNTS = struct_of(SECTION_HEADER, "size", "link")
 _SIGNED, _UNSIGNED = np.dtype(np.int64), np.dtype(np.uint64)
 
 

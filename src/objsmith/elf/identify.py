@@ -3,13 +3,13 @@
 import os
 import re
 
-from objsmith.columns.records import fields_reader
+from objsmith.columns.records import struct_of
 from objsmith.elf import constants as elf
 from objsmith.elf.records import FILE_HEADER
 from objsmith.errors import Diagnostic
 
 IDENTITY = elf.MAGIC, elf.ELFCLASS64, elf.ELFDATA2LSB  # the first three fields of the files that we read
-_KIND = fields_reader(FILE_HEADER, "magic", "word_size", "byte_order", "type", "machine")
+_KIND = struct_of(FILE_HEADER, "magic", "word_size", "byte_order", "type", "machine")
 _FOR_LINUX = "compile for x86_64-linux-gnu or aarch64-linux-gnu"
 _FOREIGN_CODE = (
     (

@@ -37,7 +37,7 @@ def read_elf(data: bytes | memoryview, name: str, field_sizes: Ints = NO_FIELD_S
     if file_type == elf.ET_REL:
         tables = Tables(headers)
         roles, groups = tables.roles, tables.groups
-        names, symbols = tables.names[0].decoded(), _object_symbols(tables)
+        names, symbols = tables.section_names.decoded(), _object_symbols(tables)
         group_of_row[groups.members] = roles.groups[groups.group_of_member]
         rows, counts, patched = roles.relocation_tables, tables.relocation_tables.counts, roles.patched
         relocations, dynamic_symbols = tables.relocations(field_sizes), NO_SYMBOLS
@@ -46,11 +46,12 @@ def read_elf(data: bytes | memoryview, name: str, field_sizes: Ints = NO_FIELD_S
         symbols, dynamic_symbols = _image_symbols(headers, elf.SHT_SYMTAB), _image_symbols(headers, elf.SHT_DYNSYM)
         rows, counts, patched, _ = found = find_relocations(headers)
         relocations = read_all_relocations(headers, found)
+    offset, kind, symbol, addend = map(np.copy, relocations)  # the caller may change the columns
     return ObjectFile(
         machine=machine,
         sections=_sections(headers, names, group_of_row),
         symbol_table=symbols,
-        relocation_table=RelocationTable(patched.repeat(counts), *relocations, rows.repeat(counts)),
+        relocation_table=RelocationTable(patched.repeat(counts), offset, kind, symbol, addend, rows.repeat(counts)),
         name=name,
         osabi=int(file["osabi"]),
         flags=int(file["flags"]),
@@ -79,10 +80,13 @@ def _sections(headers: Headers, names: list[str], group_of_row: Ints) -> list[Se
 
 
 def _object_symbols(tables: Tables) -> SymbolTable:
-    if not len(records := tables.symbols):
+    """The columns are copies, which the caller may change."""
+    if not len(records := tables.symbols.copy()):
         return NO_SYMBOLS
-    section = tables.symbol_section.copy()  # an outline is shared with other files
-    return SymbolTable(tables.names[1], records["info"], records["other"], section, records["value"], records["size"])
+    section = tables.symbol_section.copy()
+    return SymbolTable(
+        tables.symbol_names, records["info"], records["other"], section, records["value"], records["size"]
+    )
 
 
 def _image_symbols(headers: Headers, table_type: int) -> SymbolTable:

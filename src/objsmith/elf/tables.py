@@ -79,13 +79,15 @@ class Tables:
             position, counts.relocations, counts.usable_symbols, sizes[roles.patched]
         )
 
-    @cached_property
-    def names(self) -> tuple[Strings, Strings]:
-        """The names of the sections in `roles.used`, and those of the symbols. They share a buffer."""
-        names = entries.read_names(self.headers, self._names)
-        nulls = len(self.roles.used) + bounds_of(self.counts.symbols)[:-1]  # a null symbol's name does not count
-        names.start[nulls], names.length[nulls] = names.start[nulls] + names.length[nulls], 0
-        return names.take(slice(len(self.roles.used))), names.take(slice(len(self.roles.used), None))
+    @property
+    def section_names(self) -> Strings:
+        """The names of the sections in `roles.used`."""
+        return self._all_names.take(slice(len(self.roles.used)))
+
+    @property
+    def symbol_names(self) -> Strings:
+        """The names of the symbols. They share a buffer with those of the sections."""
+        return self._all_names.take(slice(len(self.roles.used), None))
 
     def relocations(self, field_sizes: Ints) -> Relocations:
         """Read and check all relocations, given the size of the field of each type."""
@@ -119,6 +121,13 @@ class Tables:
             what = f"symbol {number} '{name}' " + what.format(*[column[row] for column in values])
             raise self.headers.damage(self.roles.symbol_tables[table], what)
 
+    @cached_property
+    def _all_names(self) -> Strings:
+        names = entries.read_names(self.headers, self._names)
+        nulls = len(self.roles.used) + bounds_of(self.counts.symbols)[:-1]  # a null symbol's name does not count
+        names.start[nulls], names.length[nulls] = names.start[nulls] + names.length[nulls], 0
+        return names
+
     def _read_symbols(self) -> None:
         headers, roles, counts, tables = self.headers, self.roles, self.counts, self.roles.symbol_tables
         self.symbols = symbols = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
@@ -128,7 +137,7 @@ class Tables:
         # Reading the names checks their total length. A linker, which reads many files at once, needs them anyway.
         for row in roles.string_tables.tolist():
             if len(headers.names) > 1 or may_exceed(headers.contents(row), _SHORT_NAME):
-                _ = self.names
+                _ = self._all_names
                 break
 
         self.symbol_outline = outline = symbol_outline_of(symbols, counts.symbol_facts, self.refuse_symbol)

@@ -35,7 +35,7 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
     patched, relocations = section_of_row[roles.patched], found.relocation_tables
     reloc_position[patched], reloc_count[patched] = relocations.position, relocations.counts
 
-    names = found.names[0].take(where(section_of_row.take(roles.used) >= 0))
+    names = found.section_names.take(where(section_of_row.take(roles.used) >= 0))
     symbols = _symbols(found, section_of_row, target)
     sections, stems = _sections(found, section_of_row, names, reloc_count)
     groups, linkonce = _groups(found, symbol_bounds, section_of_row, sections, stems)
@@ -58,7 +58,12 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
 
 
 def _symbols(found: Tables, section_of_row: Ints, target: Target) -> Symbols:
-    outline, counts, names, index = found.headers.outline, found.counts.symbols, found.names[1], found.symbol_section
+    outline, counts, names, index = (
+        found.headers.outline,
+        found.counts.symbols,
+        found.symbol_names,
+        found.symbol_section,
+    )
     info, other, file = found.symbol_outline.info, found.symbol_outline.other, outline.file[found.roles.symbol_tables]
     value, size, binding = found.symbols["value"].astype(np.int64), found.symbols["size"].astype(np.int64), info >> 4
     section = section_of_row.take(outline.bounds[file].repeat(counts) + index, mode="clip")

@@ -1,5 +1,6 @@
 """List the objects in a batch's files, and set aside those that cannot be linked."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -14,7 +15,7 @@ from objsmith.elf.headers import Headers
 from objsmith.elf.identify import is_foreign_code, kind_of, known_other_kind
 from objsmith.elf.tables import Tables
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.linker.input.peek import wrong_machine
+from objsmith.linker.input.peek import thin_index, wrong_machine
 from objsmith.linker.model.tables import Files, Unlinkable
 from objsmith.linking.disk.input_files import HEAD_SIZE, Source
 from objsmith.targets.model import Target
@@ -41,6 +42,7 @@ class Members:
         memory, wanted = data.data, (elf.ET_REL, target.machine)
         self._sources = sources
         self._index = cache(lambda number: read_index(memory[starts[number] :][: sources[number].size]))
+        self._thin_index = cache(lambda path: thin_index(Source.on_disk(path)) if os.path.isfile(path) else {})
         self._objects: list[_Member] = []
         self._unlinkable: list[tuple[_Member, Diagnostic]] = []
         for member in _members(memory, sources, starts):
@@ -55,7 +57,7 @@ class Members:
         except FormatError:
             # GNU ld opens only the members that it needs, so damage to another must not fail the link.
             for member, error in (damaged := dict(_damaged(data, self._objects))).items():
-                if not (member.offset and sources[member.source].is_lazy and self._index(member.source)):
+                if not sources[member.source].is_lazy or self._indexed_names(member) is None:
                     raise error from None
                 self._unlinkable.append((member, error.diagnostics[0]))
             self._objects = [member for member in self._objects if member not in damaged]
@@ -65,7 +67,7 @@ class Members:
     def set_aside_slim_lto(self, file_of_symbol: Ints) -> None:
         """Note the files that hold only gcc's intermediate code."""
         what = "an LTO object holds no machine code, and LTO is not supported"
-        hint, names = "compile without -flto, or add -ffat-lto-objects", self.tables.names[1]
+        hint, names = "compile without -flto, or add -ffat-lto-objects", self.tables.symbol_names
         for file in [file_of_symbol[row] for row in where(names.length == len(_SLIM_LTO)) if names[row] == _SLIM_LTO]:
             member = self._objects[file]
             self._unlinkable.append((member, Diagnostic(member.name, what, hint, code="lto-object")))
@@ -74,10 +76,15 @@ class Members:
         """Return the files that were set aside."""
         rows = []
         for member, fault in sorted(self._unlinkable, key=lambda pair: pair[0].source):
-            names = self._index(member.source).get(member.offset, ()) if member.offset else ()
-            own = fault, tuple(name for name in names if name != _SLIM_LTO)
+            own = fault, tuple(name for name in self._indexed_names(member) or () if name != _SLIM_LTO)
             rows.append((member.source, *(self._sources[member.source].missing or own)))
         return Unlinkable(*columns_of(rows, np.int64, object, object))
+
+    def _indexed_names(self, member: _Member) -> Sequence[bytes] | None:
+        """Return what an archive's index says that a member defines, or None if there is no index to ask."""
+        if not member.offset:
+            return self._thin_index(member.archive).get(member.name)
+        return index.get(member.offset, ()) if (index := self._index(member.source)) else None
 
 
 def _members(memory: memoryview, sources: Sequence[Source], starts: list[int]) -> Iterator[_Member]:

@@ -57,16 +57,14 @@ def is_for_target(source: Source, target: Target) -> bool:
 
 def thin_members(source: Source) -> list[Source]:
     """A thin archive names files, or places in ordinary archives."""
-    archive, members = read_archive(text := source.read(), source.name), []
-    index = cache(lambda: read_index(text))
-    for name, start, size, place in zip(archive.names, archive.starts, archive.sizes, archive.header_ends, strict=True):
+    archive, members, index = read_archive(source.read(), source.name), [], cache(lambda: thin_index(source))
+    for name, start, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
         try:
-            member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), f"{source.name}({name})")
+            member = Source.on_disk(os.path.join(os.path.dirname(source.path), name), label := f"{source.name}({name})")
         except FileError as error:  # it fails only a link that needs it, if the index can tell
             if not index():
                 raise
-            missing = error.diagnostics[0], tuple(index().get(place, ()))
-            members.append(Source.in_memory(name, b"")._replace(missing=missing))
+            members.append(Source.in_memory(label, b"")._replace(missing=(error.diagnostics[0], index()[label])))
             continue
         if start:
             with opened(member) as data:
@@ -74,6 +72,13 @@ def thin_members(source: Source) -> list[Source]:
         if member.head.startswith(elf.MAGIC) or is_foreign_code(member.head) or is_archive(member.head):
             members.append(member._replace(archive=source.name))
     return members
+
+
+def thin_index(source: Source) -> dict[str, tuple[bytes, ...]]:
+    """Return what each member of a thin archive defines, by the name of its `Source`; nothing if there is no index."""
+    archive, index = read_archive(text := source.read(), source.name), read_index(text)
+    pairs = zip(archive.names, archive.header_ends, strict=True)
+    return {f"{source.name}({name})": tuple(index.get(place, ())) for name, place in pairs if index}
 
 
 def _first_object_head(source: Source) -> bytes:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from objsmith.columns.records import struct_of
 from objsmith.elf import constants as elf
+from objsmith.elf.identify import IDENTITY
 from objsmith.elf.records import FILE_HEADER, SECTION_HEADER, SYMBOL
 from objsmith.loader.elf_attributes import SECTION_FLAGS
 from objsmith.loader.part import Part
@@ -15,11 +17,10 @@ from objsmith.loader.part import Part
 if TYPE_CHECKING:
     from objsmith.writer.assembled import Assembled
 
-_FILE_HEADER = struct.Struct("<16sHHI16xQ4xH4xHHH")  # identity, type, machine, version, and about the sections
-_IDENTITY = elf.MAGIC + bytes([elf.ELFCLASS64, elf.ELFDATA2LSB, elf.EV_CURRENT])
-_SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
-_WORD = struct.Struct("<Q")
-_ADDRESS = 16  # where a section header has sh_addr
+_FILE_FIELDS = "magic word_size byte_order ident_version type machine version shoff ehsize shentsize shnum shstrndx"
+_FILE_HEADER = struct_of(FILE_HEADER, *_FILE_FIELDS.split())
+_SECTION_HEADER = struct_of(SECTION_HEADER, *SECTION_HEADER.names or ())
+_WORD, _ADDRESS = struct.Struct("<Q"), 16  # sh_addr, and where a section header has it
 _HEADER_SIZE = SECTION_HEADER.itemsize
 _NAMES = b"\0.text\0.data\0.eh_frame\0"
 _TEXT, _DATA, _EH_FRAME = (_NAMES.index(name) for name in (b".text", b".data", b".eh_frame"))
@@ -67,6 +68,15 @@ def _summary(obj: "Assembled", names: list[bytes], addresses: list[int]) -> memo
     strtab = _SECTION_HEADER.pack(0, elf.SHT_STRTAB, 0, 0, strings_at, len(strings), 0, 0, 1, 0)
     size = FILE_HEADER.itemsize
     header = _FILE_HEADER.pack(
-        _IDENTITY, elf.ET_REL, obj.target.machine, elf.EV_CURRENT, size, size, _HEADER_SIZE, count, count - 1
+        *IDENTITY,
+        elf.EV_CURRENT,
+        elf.ET_REL,
+        obj.target.machine,
+        elf.EV_CURRENT,
+        size,
+        size,
+        _HEADER_SIZE,
+        count,
+        count - 1,
     )
     return memoryview(bytearray().join([header, *headers, symtab, strtab, symbols.tobytes(), strings, frames]))
