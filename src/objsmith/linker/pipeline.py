@@ -27,7 +27,7 @@ from objsmith.linker.layout.symbol_values import absolute_assignments, compute_v
 from objsmith.linker.model.relocation_types import kinds_of
 from objsmith.linker.model.tables import Span
 from objsmith.linker.output.image import Canvas, chunk_blocks, header_blocks
-from objsmith.linker.relocs.actions import grid_of
+from objsmith.linker.relocs.actions import NEEDS_FIXED_ADDRESS, grid_of
 from objsmith.linker.relocs.apply import Targets
 from objsmith.linker.relocs.classify import classify, estimate_reach, modes_to_try, own_functions
 from objsmith.linker.relocs.scan import ScannedBatch, copied_sections, scan
@@ -168,7 +168,7 @@ def run_passes(
         grid = grid_of(kinds, mode)
         jobs = zip(inputs, handed, live_frames, live, _by_symbol(classes, spans), pieces, repeat(grid))
         scans = cached_each(scan, [(key, mode) for key in keys], jobs)
-        if not any(item.needs_fixed_address for item in scans):
+        if not any(fault.action in NEEDS_FIXED_ADDRESS for item in scans for fault in item.faults):
             break
     options = replace(options, kind="pie") if mode.is_pic and options.kind == "program" else options
     slots = cached(collect_slots, scans, spans, resolution, exports, classes, mode, options)
@@ -190,10 +190,10 @@ def run_passes(
     outputs = cached(assign_outputs, objects, kept.order, is_copied, options)
     copies = cached(allocate_copies, slots, names, resolution, libraries, options)
     bss = (*cached(allocate_commons, symbols, names, resolution, linking.large_flag), *copies.blocks)
-    got = cached(plan_got, slots, classes, mode, linking.dynamic)
+    got_chunk, got = cached(plan_got, slots, classes, mode, linking.dynamic)
     rela_dyn = run(plan_rela_dyn, batches, got, len(copies.relocated), kinds, options.pack_relative_relocations)
     imports = cached(list_imports, objects, names, resolution, slots, options)
-    chunks = [*chain(*merged), *(block.chunk for block in bss), got.chunk, *plt.chunks, notes.COMMENT]
+    chunks = [*chain(*merged), *(block.chunk for block in bss), got_chunk, *plt.chunks, notes.COMMENT]
     chunks += notes.note_chunks(properties, options, options.build_id)
     if len(frame_sections := where(is_live & (sections.stem == EH_FRAME))) or plt_rules:
         chunks += frame_chunks(eh_frame, options.eh_frame_header)

@@ -41,7 +41,7 @@ def place(
         offset = section.offset + section.size + section.slack
 
     locations = {
-        chunk.key: Location(section, section.address + start, section.offset + start, chunk.size)
+        chunk.key: Location(chunk, section, section.address + start, section.offset + start, chunk.size)
         for section in sections
         for chunk, start in section.chunks
     }

@@ -116,6 +116,7 @@ class OutputSection:
 class Location(Frozen):
     """Where a chunk went."""
 
+    chunk: Chunk
     section: OutputSection
     address: int
     offset: int  # in the file

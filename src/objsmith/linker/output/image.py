@@ -75,8 +75,7 @@ def blank_image(layout: Layout, batches: list[ScannedBatch], nop: bytes, allocat
     """Return zeros, but no-ops where the code goes: control falls through the gaps in .init and .fini."""
     size = file_size(layout)
     if size > MAX_PADDING:
-        chunks = (chunk for section in layout.sections for chunk, _ in section.chunks)
-        filled = sum(chunk.size for chunk in chunks if chunk.type != elf.SHT_NOBITS)
+        filled = sum(item.size for item in layout.chunks.values() if item.chunk.type != elf.SHT_NOBITS)
         filled += sum(int(batch.input.objects.sections.size[batch.copied].sum()) for batch in batches)
         check_padding(layout.headers_offset - filled)
     image = allocate(size)
@@ -105,12 +104,8 @@ def chunk_blocks(layout: Layout, contents: Contents) -> list[Block]:
 
 
 def _written_chunks(layout: Layout) -> list[tuple[int, Chunk]]:
-    return [
-        (section.offset + start, chunk)
-        for section in layout.sections
-        for chunk, start in section.chunks
-        if chunk.type != elf.SHT_NOBITS and chunk.key not in _WRITTEN_IN_PLACE
-    ]
+    places = (item for key, item in layout.chunks.items() if key not in _WRITTEN_IN_PLACE)
+    return [(item.offset, item.chunk) for item in places if item.chunk.type != elf.SHT_NOBITS]
 
 
 def header_blocks(layout: Layout, entry: int, is_gnu: bool, machine: int, options: LinkOptions) -> list[Block]:

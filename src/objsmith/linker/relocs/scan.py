@@ -14,7 +14,7 @@ from objsmith.linker.model.layout import CODE, READ_ONLY, WRITABLE, Layout
 from objsmith.linker.model.layout_rules import is_ctors, tombstone
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.model.tables import Batch, Inflated, Objects, Relocations, Span
-from objsmith.linker.relocs.actions import FIRST_FAULT, NEEDS_FIXED_ADDRESS, SKIP, Action, Grid, Site
+from objsmith.linker.relocs.actions import FIRST_FAULT, SKIP, Action, Grid, Site
 from objsmith.linker.relocs.classify import SymbolClass
 from objsmith.linker.relocs.relax import Edit, relax
 from objsmith.linker.sections.merge import Pieces, translate
@@ -66,11 +66,6 @@ class Scan(Table):
     needs: Ints  # distinct `symbol << ACTION_BITS | action`, for the actions that record their symbol
     text_relocations: tuple[int, ...]  # the read-only holders that the dynamic linker will have to write to
     faults: tuple[Fault, ...]
-
-    @property
-    def needs_fixed_address(self) -> bool:
-        """Whether some relocation failed only because the output is position-independent."""
-        return any(fault.action in NEEDS_FIXED_ADDRESS for fault in self.faults)
 
 
 class ScannedBatch(Frozen):

@@ -18,8 +18,6 @@ from objsmith.linking.reachability import Edges, Graph, edges_of
 
 _ROOT_TYPES = np.array([elf.SHT_NOTE, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY])
 
-_Edges = tuple[Ints, Ints]  # sources and targets
-
 
 def root_symbols(names: Names, resolution: Resolution, exports: Exports, requested: Ints, options: LinkOptions) -> Ints:
     """Return the symbols that are live whatever refers to them. `requested` are the names that options ask for."""
@@ -71,7 +69,7 @@ def build_graph(
 
     rare = where(is_traced & (sections.stem >= len(KNOWN_STEMS)))
     dependents = where(is_traced & (sections.link != NONE))
-    ties = [
+    ties = [  # sources and targets
         (section_count + sections.stem[rare], rare),  # from __start_X to the sections X
         (sections.link[dependents], dependents),
         _group_edges(sections, is_traced),
@@ -137,7 +135,7 @@ def _root_sections(objects: Objects, is_traced: Mask, rare: Ints, rules: LayoutR
     return np.concatenate([rare[is_root], where(is_traced & (sections.flags & elf.SHF_GNU_RETAIN != 0))])
 
 
-def _group_edges(sections: Sections, is_traced: Mask) -> _Edges:
+def _group_edges(sections: Sections, is_traced: Mask) -> tuple[Ints, Ints]:
     """A group stays or goes as a whole: tie each traced member to its first, both ways."""
     members = where(is_traced & (sections.group != NONE))
     group = sections.group[members]
@@ -146,7 +144,7 @@ def _group_edges(sections: Sections, is_traced: Mask) -> _Edges:
     return np.concatenate([members, first]), np.concatenate([first, members])
 
 
-def _frame_edges(frames: Frames, span: Span, node_of_symbol: Ints) -> _Edges:
+def _frame_edges(frames: Frames, span: Span, node_of_symbol: Ints) -> tuple[Ints, Ints]:
     """A function keeps its LSDA and its personality routine."""
     record, targets = frames.relocations.holder, node_of_symbol[span.symbols][frames.relocations.symbol]
     if not len(record):

@@ -1,7 +1,5 @@
 """--emit-relocs: a `.rela` section for each output section, with the relocations that were applied to it."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, group_rows, lookup, owners
@@ -79,6 +77,6 @@ def _holder_outputs(batch: ScannedBatch, output_of_section: Ints) -> Ints:
     return np.concatenate([own, own[batch.frames.section]])
 
 
-def _abi_fixups(batch: ScannedBatch, kinds: Kinds) -> Iterator[Fixups]:
-    """Yield the relocations, as relaxation left them, that the ABI has a number for."""
-    return (fixups for fixups in batch.scan.fixups if kinds.numbers[fixups.kind] >= 0)
+def _abi_fixups(batch: ScannedBatch, kinds: Kinds) -> list[Fixups]:
+    """Return the relocations, as relaxation left them, that the ABI has a number for."""
+    return [fixups for fixups in batch.scan.fixups if kinds.numbers[fixups.kind] >= 0]

@@ -4,7 +4,7 @@ import numpy as np
 
 from objsmith.columns.arrays import Column, Ints
 from objsmith.elf import constants as elf
-from objsmith.frozen import Frozen, Table
+from objsmith.frozen import Frozen
 from objsmith.linker.model.layout import WRITABLE, Chunk
 from objsmith.linker.relocs.apply import Targets, rela_records
 from objsmith.linker.relocs.classify import Mode, SymbolClass
@@ -22,15 +22,8 @@ class Words(Frozen):
     relocation: int  # the type of dynamic relocation, with that value as its addend; 0 for none
 
 
-class Got(Table):
-    """What fills each slot."""
-
-    words: tuple[Words, ...]
-    chunk: Chunk
-
-
-def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, types: DynamicTypes) -> Got:
-    """Decide each slot's contents. A program's thread-locals are in module 1, at known offsets."""
+def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, types: DynamicTypes) -> tuple[Chunk, list[Words]]:
+    """Size the table, and say what fills each slot. A program's thread-locals are in module 1, at known offsets."""
     shared, offset = mode.is_shared, Operand.DTP_OFFSET
     own_module = (0, types.tls_module) if shared else (1, 0)
     # For each of a symbol's slots: the relocation if it is imported; its value and relocation if it is not.
@@ -55,15 +48,15 @@ def plan_got(slots: Slots, class_of_symbol: Column, mode: Mode, types: DynamicTy
             words += [
                 Words(first[mask] + step, run.symbols[mask], what, how) for mask, what, how in cases if mask.any()
             ]
-    return Got(tuple(words), Chunk.whole(".got", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slots.got_count, entsize=8))
+    return Chunk.whole(".got", elf.SHT_PROGBITS, WRITABLE, 8, 8 * slots.got_count, entsize=8), words
 
 
-def fill_got(got: Got, targets: Targets) -> tuple[bytes, list[Column]]:
+def fill_got(got: list[Words], targets: Targets) -> tuple[bytes, list[Column]]:
     """Return the table and its `.rela.dyn` records."""
-    layout, table, records = targets.layout, np.zeros(got.chunk.size // 8, "<i8"), []
+    layout, table, records = targets.layout, np.zeros(targets.slots.got_count, "<i8"), []
     if targets.slots.has_got_header:
         table[0] = layout.chunks[".dynamic"].address
-    for words in got.words:
+    for words in got:
         value = words.value
         values = targets.operands(value, slice(None), words.symbol) if isinstance(value, Operand) else value or 0
         table[words.slot] = values

@@ -10,7 +10,7 @@ from objsmith.frozen import Frozen, replace
 from objsmith.linker.model.layout import READ_ONLY, Chunk, Contents, Layout
 from objsmith.linker.model.relocation_types import Kinds
 from objsmith.linker.relocs.scan import ScannedBatch
-from objsmith.linker.synthetic.got import Got
+from objsmith.linker.synthetic.got import Words
 
 
 class RelaDyn(Frozen):
@@ -29,22 +29,24 @@ class RelaDyn(Frozen):
         return [chunk for chunk in (records, words) if chunk.size]
 
 
-def plan_rela_dyn(batches: list[ScannedBatch], got: Got, copy_count: int, kinds: Kinds, may_pack: bool) -> RelaDyn:
+def plan_rela_dyn(batches: list[ScannedBatch], got: list[Words], copies: int, kinds: Kinds, packs: bool) -> RelaDyn:
     """Count the relocations. How well they pack depends on addresses, so packed ones start without room."""
-    relative = sum(len(words.slot) for words in got.words if words.relocation == kinds.linking.dynamic.relative)
-    others = sum(len(words.slot) for words in got.words if words.relocation) - relative + copy_count
+    relative = sum(len(words.slot) for words in got if words.relocation == kinds.linking.dynamic.relative)
+    others = sum(len(words.slot) for words in got if words.relocation) - relative + copies
     for fixups in (fixups for batch in batches for fixups in batch.scan.fixups):
         relative += len(fixups.holder) * (fixups.kind == kinds.relative)
         others += len(fixups.holder) * (fixups.kind in kinds.symbolic.values())
-    return RelaDyn(0 if may_pack else relative, others, may_pack and relative > 0)
+    return RelaDyn(0 if packs else relative, others, packs and relative > 0)
 
 
-def grow_rela_dyn(room: RelaDyn, batches: list[ScannedBatch], got: Got, kinds: Kinds, layout: Layout) -> RelaDyn:
+def grow_rela_dyn(
+    room: RelaDyn, batches: list[ScannedBatch], got: list[Words], kinds: Kinds, layout: Layout
+) -> RelaDyn:
     """Return `room` itself if the relocations fit it in this layout, and more room if not."""
     if not room.is_packed:
         return room
     start = layout.chunks[".got"].address
-    places = [start + 8 * words.slot for words in got.words if words.relocation == kinds.linking.dynamic.relative]
+    places = [start + 8 * words.slot for words in got if words.relocation == kinds.linking.dynamic.relative]
     for batch in batches:
         address = batch.holder_places(layout)[0]
         places += [address[item.holder] + item.offset for item in batch.scan.fixups if item.kind == kinds.relative]
