@@ -13,7 +13,6 @@ from objsmith.elf.headers import Headers
 from objsmith.elf.outline import DAMAGED, WORD_SIZE
 from objsmith.elf.records import RELA
 from objsmith.errors import Diagnostic, FormatError
-from objsmith.frozen import Frozen
 
 # Names may share their bytes, so a small file could hold gigabytes of them.
 MAX_NAME_BYTES_PER_FILE_BYTE = 16
@@ -23,21 +22,20 @@ _ONE, _RELA_SIZE = np.array(1), np.array(RELA.itemsize)
 _SIGNED = np.dtype(np.int64)
 
 
-class Names(Frozen):
+class Names:
     """Where some names are: the first `counts[0]` in the string table at row `tables[0]`, and so on."""
 
-    tables: Ints
-    counts: Ints
-    offsets: Column
-    first_of_symbols: int  # the first of `tables` whose names are those of symbols, and not of sections
+    def __init__(self, tables: Ints, counts: Ints, offsets: Column, first_of_symbols: int) -> None:
+        self.tables, self.counts, self.offsets = tables, counts, offsets
+        self.first_of_symbols = first_of_symbols  # the first table whose names are those of symbols, and not sections
 
     def kind(self, table: int) -> str:
         """Tell what one of the tables names."""
         return "section" if table < self.first_of_symbols else "symbol"
 
 
-def check_names(headers: Headers, names: Names) -> None:
-    """Check that names start and end inside their string tables."""
+def check_names(headers: Headers, names: Names) -> int:
+    """Check that names start and end inside their string tables. Return the size of the largest table."""
     tables, counts, offsets = names.tables, names.counts, names.offsets
     sizes = headers.size[tables]
     if (row := first_set(offsets >= sizes.repeat(counts))) != NONE:
@@ -48,6 +46,7 @@ def check_names(headers: Headers, names: Names) -> None:
     last_bytes = headers.data[headers.position[tables] + sizes - _ONE].tobytes()
     if rest := last_bytes.lstrip(b"\0"):
         raise headers.damage(tables[-len(rest)], "the string table does not end with a NUL")
+    return max([0, *sizes.tolist()])
 
 
 def read_names(headers: Headers, names: Names) -> Strings:
@@ -101,13 +100,12 @@ def extended_indices(headers: Headers, tables: Ints, counts: Ints, symbols: Ints
     return indices
 
 
-class RelocationTables(Frozen):
+class RelocationTables:
     """Where some tables of RELA records are, and what their entries must stay within. All is by table."""
 
-    position: Ints
-    counts: Ints
-    symbol_counts: Ints
-    patched_sizes: Ints | None  # None where offsets are addresses
+    def __init__(self, position: Ints, counts: Ints, symbol_counts: Ints, patched_sizes: Ints | None) -> None:
+        self.position, self.counts, self.symbol_counts = position, counts, symbol_counts
+        self.patched_sizes = patched_sizes  # None where offsets are addresses
 
 
 class Relocations(NamedTuple):

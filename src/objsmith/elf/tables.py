@@ -133,12 +133,11 @@ class Tables:
         self.symbols = symbols = join_records(headers.data, headers.position[tables], headers.size[tables], SYMBOL)
         offsets = np.concatenate((headers.records["name"][roles.used], symbols["name"]))
         self._names = Names(roles.name_tables, counts.names, offsets, len(roles.used_counts))
-        entries.check_names(headers, self._names)
         # Reading the names checks their total length. A linker, which reads many files at once, needs them anyway.
-        for row in roles.string_tables.tolist():
-            if len(headers.names) > 1 or may_exceed(headers.contents(row), _SHORT_NAME):
-                _ = self._all_names
-                break
+        if entries.check_names(headers, self._names) > _SHORT_NAME and (
+            len(headers.names) > 1 or self._may_have_long_name()
+        ):
+            _ = self._all_names
 
         self.symbol_outline = outline = symbol_outline_of(symbols, counts.symbol_facts, self.refuse_symbol)
         self.symbol_section = outline.section
@@ -148,6 +147,9 @@ class Tables:
         if len(rows := outline.commons):
             is_bad = mask_of(rows[is_bad_alignment(symbols["value"][rows])], len(symbols))
             self.refuse_symbol(is_bad, "is common, with the bad alignment {:#x}", symbols["value"])
+
+    def _may_have_long_name(self) -> bool:
+        return any(may_exceed(self.headers.contents(row), _SHORT_NAME) for row in self.roles.string_tables.tolist())
 
     def _read_groups(self) -> Groups:
         headers, rows, counts = self.headers, self.roles.groups, self.counts.group_words - 1
