@@ -179,7 +179,7 @@ class Outlines:
 
 def _traits_of(code: Instructions) -> Ints:
     """Return each instruction's traits: those of its form, and those that its operand decides."""
-    traits: Ints = code.forms.traits.take(code.form, mode="clip")
+    traits: Ints = code.forms.traits.take(code.form, mode="wrap")
     reloads = where((traits & RELOADS).astype(np.bool_))
     if len(reloads):
         operand = code.operand[reloads]

@@ -11,7 +11,7 @@ from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, distinct, where
 from objsmith.targets.instructions import Field, Flow
 
 PADDING = 32  # bytes that must follow the code, since reads of whole words pass its end
-_PART_SIZE = 48 << 10  # bytes that are decoded together; the arrays for them fit the processor's cache
+_PART_SIZE = 56 << 10  # bytes that are decoded together; the arrays for them fit the processor's cache
 _FEWEST_SWEEPS, _MOST_SWEEPS = 4, 200  # each stretch of data in a function may take one more
 _ENTRY_SIZE = 4  # of a jump table
 _PC_RELATIVE = int(Field.PC_RELATIVE)
