@@ -166,6 +166,27 @@ def test_mounts_are_the_clients():
     assert (exit_code(), served_links()) == (5, 2)
 
 
+# Linux's calls: make a Landlock rule set on creating files, allow that in one folder, and enter the sandbox.
+SANDBOX = """import ctypes, os, struct, sys
+libc, make_file = ctypes.CDLL(None), 1 << 8
+rules = libc.syscall(444, struct.pack("Q", make_file), ctypes.c_size_t(8), 0)
+libc.syscall(445, rules, 1, struct.pack("=Qi", make_file, os.open(sys.argv[1], os.O_PATH)), 0)
+libc.prctl(38, *map(ctypes.c_long, (1, 0, 0, 0)))
+sys.exit(77) if libc.syscall(446, rules, 0) else os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def test_the_sandbox_is_the_clients():
+    def link_in_sandbox(folder, output):
+        return run(sys.executable, "-c", SANDBOX, folder, *SERVED, "a.o", "-o", output, status=None).returncode
+
+    os.mkdir("first"), os.mkdir("second")
+    if (code := link_in_sandbox("first", "first/out")) == 77:
+        pytest.skip("this kernel has no Landlock")
+    assert (code, served_links()) == (0, 1)
+    assert [link_in_sandbox("second", output) for output in ("second/out", "first/other")] == [0, 1]
+
+
 def test_make_gets_its_job_slots_and_its_pipes_back():
     rule = f"all: out1 out2 out3 out4\nout%:\n\t+@{LINKER} --incremental a.o -o $@\n"
     Path("Makefile").write_text(rule)

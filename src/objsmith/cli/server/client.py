@@ -21,6 +21,7 @@ def link_on_server(command: str, arguments: list[str]) -> int | None:
         if not server:
             return None
         try:
+            connection.check_same_sandbox(server)
             return _link(server, command, arguments)
         finally:
             server.close()

@@ -114,6 +114,14 @@ def peer_process(connection: Socket) -> int:
     return process
 
 
+def check_same_sandbox(connection: Socket) -> None:
+    """Raise `PermissionError` unless the other end is within our sandbox, if we have one. Each side asks.
+
+    Landlock's rules cannot be read, but it hides from a process the root folder of any other that is not bound by them.
+    """
+    os.readlink(f"/proc/{peer_process(connection)}/root")
+
+
 def send(connection: Socket, message: "Any", descriptors: "Sequence[int]" = ()) -> None:
     """Send plain values, and with them open files."""
     body = marshal.dumps(message)

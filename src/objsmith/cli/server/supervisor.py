@@ -81,6 +81,7 @@ class Supervisor:
             connection.send(caller, self._status())
             return
         with working_in(*descriptors):
+            connection.check_same_sandbox(caller)
             output = session_name(*command_line)
         if output and (output not in self._workers or not self._workers[output].is_busy):
             chosen = self._workers[output] = self._workers.pop(output) if output in self._workers else self._fork()
