@@ -1,12 +1,15 @@
 """Declare the fixed-size structures of a file format, and get their bytes."""
 
+from collections.abc import Iterable
+from itertools import repeat
 from struct import Struct
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from objsmith.columns.arrays import Column
 
+_Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 _CODE_OF_SIZE = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
@@ -27,6 +30,11 @@ def struct_of(record: np.dtype[Any], *names: str) -> Struct:
         kind, size = record[name].kind, record[name].itemsize
         codes.append(f"{size}x" if name not in names else _CODE_OF_SIZE[size] if kind == "u" else f"{size}s")
     return Struct("<" + "".join(codes))
+
+
+def named_tuples(kind: type[_Tuple], rows: Iterable[tuple[Any, ...]]) -> list[_Tuple]:
+    """Return the rows as named tuples, three times as fast as their constructor would."""
+    return list(map(tuple.__new__, repeat(kind), rows))
 
 
 def bytes_of(records: Column) -> memoryview:

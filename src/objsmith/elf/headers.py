@@ -1,6 +1,7 @@
 """Read and check the file and section headers of any number of ELF files in one buffer."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import NoReturn
 
@@ -33,23 +34,18 @@ class Headers:
     starts: Ints  # by file: where it is in the buffer
     sizes: Sequence[int]  # by file
     table_offsets: Sequence[int]  # by file: where its section headers are in it
-    _counts: list[int]  # by file: of its section headers
+    _counts: tuple[int, ...]  # by file: of its section headers
     records: Column  # SECTION_HEADER by row
     position: Ints  # by row: where its bytes start in the buffer; meaningless for SHT_NOBITS
     size: Ints  # by row; not bounded for SHT_NOBITS
 
     def __init__(self, data: Bytes, starts: Sequence[int], sizes: Sequence[int], names: Sequence[str]) -> None:
         """Read the headers of the files that lie at `starts` in `data`."""
-        memory, tables, offsets, counts, names_indices = data.data, [], [], [], []
-        for start, file_size, name in zip(starts, sizes, names):  # noqa: B905
-            offset, count, names_index = _find_section_table(memory, start, file_size, name)
-            tables.append(memory[start + offset : start + offset + count * _HEADER_SIZE])
-            offsets.append(offset)
-            counts.append(count)
-            names_indices.append(names_index)
-        self.data, self.memory, self.names, self.table_offsets, self._counts = data, memory, names, offsets, counts
+        self.data, self.memory, self.names = data, data.data, names
+        found = [*map(_find_section_table, repeat(self.memory), starts, sizes, names)]
+        tables, self.table_offsets, self._counts, names_indices = zip(*found) if found else [()] * 4  # noqa: B905
         self.records = records = np.frombuffer(b"".join(tables), SECTION_HEADER)
-        self.outline = outline = outline_of(records, (tuple(counts), tuple(names_indices)), self.refuse)
+        self.outline = outline = outline_of(records, (self._counts, names_indices), self.refuse)
         self.starts, self.sizes = np.array(starts, _SIGNED), sizes
 
         limit, given, size = np.array(sizes, _UNSIGNED).repeat(outline.counts), records["offset"], records["size"]
@@ -118,13 +114,13 @@ def headers_of_file(data: Bytes, name: str) -> Headers:
     return Headers(data, (0,), (len(data),), (name,))
 
 
-def _find_section_table(memory: memoryview, start: int, size: int, name: str) -> tuple[int, int, int]:
-    """Return the offset and the count of a file's section headers, and the index of the section with their names."""
+def _find_section_table(memory: memoryview, start: int, size: int, name: str) -> tuple[memoryview, int, int, int]:
+    """Return a file's section headers, their offset and their count, and the index of the section with their names."""
     if size < FILE_HEADER.itemsize or (fields := _FILE_FIELDS.unpack_from(memory, start))[:3] != IDENTITY:
         raise FormatError(not_elf(name, memory[start : start + min(size, FILE_HEADER.itemsize)].tobytes()))
     _, _, _, offset, entry_size, count, names_index = fields
     if not offset:
-        return 0, 0, 0
+        return memory[:0], 0, 0, 0
     if entry_size != _HEADER_SIZE:
         _fail(name, f"section headers have {entry_size} bytes each, not {_HEADER_SIZE}")
     if offset > size - _HEADER_SIZE:
@@ -133,11 +129,11 @@ def _find_section_table(memory: memoryview, start: int, size: int, name: str) ->
         # Numbers that overflow the file header stand in the null section header.
         large_count, large_index = _LARGE_COUNTS.unpack_from(memory, start + offset)
         count, names_index = count or large_count, large_index if names_index == elf.SHN_XINDEX else names_index
-    if offset + count * _HEADER_SIZE > size:
+    if (end := offset + count * _HEADER_SIZE) > size:
         _fail(name, f"{count} section headers at {offset:#x} pass the file's end at {size:#x}")
     if names_index >= count > 0:
         _fail(name, f"section names are in section {names_index} of {count}")
-    return offset, count, count and names_index
+    return memory[start + offset : start + end], offset, count, count and names_index
 
 
 def _fail(name: str, what: str) -> NoReturn:

@@ -114,7 +114,7 @@ class Roles(Frozen):
     symbol_tables: Ints
     symbol_strings: Ints  # by symbol table, as are the next two
     section_counts: Numbers  # of those that st_shndx can name
-    local_counts: Numbers
+    local_counts: Ints
     relocation_tables: Ints
     patched: Ints  # by relocation table
     groups: Ints
@@ -166,7 +166,7 @@ def roles_of(outline: Outline, refuse: Refuse) -> Roles:
         symbol_tables=symbol_tables,
         symbol_strings=symbol_strings,
         section_counts=tuple(np.minimum(outline.counts[outline.file[symbol_tables]], elf.SHN_LORESERVE).tolist()),
-        local_counts=tuple(records["info"][symbol_tables].tolist()),
+        local_counts=np.maximum(records["info"][symbol_tables], 1),
         relocation_tables=relocation_tables,
         patched=patched,
         groups=groups,
@@ -204,7 +204,7 @@ class Counts(Frozen):
     """How many entries the tables of some objects have."""
 
     symbols: Ints  # by symbol table
-    symbol_facts: tuple[Numbers, Numbers, Numbers]  # what `symbol_outline_of` needs
+    symbol_facts: tuple[Numbers, Numbers]  # what `symbol_outline_of` needs
     names: Ints  # by `Roles.name_tables`
     relocations: Ints  # by relocation table, as is the next
     usable_symbols: Ints
@@ -217,7 +217,8 @@ def counts_of(sizes: Ints, roles: Roles, refuse: Refuse) -> Counts:
     counts, first = count_entries(sizes, roles.entry_sizes, roles.tables, refuse), len(roles.patched)
     symbols, group_words = counts[first : first + len(roles.symbol_tables)], counts[len(counts) - len(roles.groups) :]
     refuse(symbols == 0, "the symbol table lacks its null symbol", rows=roles.symbol_tables)
-    facts = tuple(symbols.tolist()), roles.section_counts, roles.local_counts
+    local = np.minimum(roles.local_counts, symbols)
+    facts = tuple(np.stack([local, symbols - local], 1).ravel().tolist()), roles.section_counts
     names = np.concatenate([roles.used_counts, symbols])
     return Counts(symbols, facts, names, counts[:first], symbols[roles.symbols_of_relocations], group_words)
 
@@ -240,18 +241,19 @@ class SymbolOutline(Frozen):
 
 
 @remembered(SYMBOL, ignoring=("name", "value", "size"))
-def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers, Numbers], refuse: Refuse) -> SymbolOutline:
-    """Check symbol tables, given each one's count of symbols, of its file's sections, and of local symbols."""
-    counts, section_counts, local_counts = facts
+def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers], refuse: Refuse) -> SymbolOutline:
+    """Check symbol tables, given each one's counts of local and of other symbols, and then its file's of sections."""
+    runs, section_counts = np.array(facts[0], np.int64), np.array(facts[1], np.int64)
+    local_counts, counts = runs[::2], runs[::2] + runs[1::2]
     info, section = records["info"].copy(), records["shndx"].astype(np.int64)
     kinds = info.tobytes().translate(_KIND_OF_INFO)
-    expected = b"".join(map(_expected_kinds, counts, local_counts))
+    expected = as_bytes(bytes([_LOCAL, _GLOBAL]) * len(counts)).repeat(runs).tobytes()
     if kinds != expected:
         refuse(as_bytes(kinds) == _UNKNOWN, "has the unknown binding {}", info >> 4)
         what = "has binding {}, but the local symbols are the first {}"
-        refuse(as_bytes(kinds) != as_bytes(expected), what, info >> 4, np.repeat(local_counts, counts))
+        refuse(as_bytes(kinds) != as_bytes(expected), what, info >> 4, local_counts.repeat(counts))
 
-    rows = where(section >= np.array(section_counts, np.int64).repeat(counts))
+    rows = where(section >= section_counts.repeat(counts))
     index = section[rows]
     section[rows] = index - RESERVED_BASE
     extended = commons = rows[index != elf.SHN_ABS]
@@ -262,8 +264,3 @@ def symbol_outline_of(records: Column, facts: tuple[Numbers, Numbers, Numbers], 
         is_bad = is_other & ((index > elf.SHN_HIOS) & (index != elf.SHN_COMMON) | (as_bytes(kinds) == _LOCAL))
         refuse(is_bad, "has the section index {:#x}, which is unknown or only for global symbols", index)
     return SymbolOutline(info, records["other"].copy(), section, extended, commons)
-
-
-def _expected_kinds(count: int, local_count: int) -> bytes:
-    """The null symbol is local, whatever sh_info says."""
-    return (bytes([_LOCAL]) * min(local_count or 1, count)).ljust(count, bytes([_GLOBAL]))

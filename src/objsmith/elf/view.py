@@ -4,14 +4,14 @@
 one file's share. An archive of 2,000 members thus costs a few array operations, not 2,000 times as many.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import repeat
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Ints, bounds_of, where
 from objsmith.columns.buffers import as_bytes
+from objsmith.columns.records import named_tuples as named_tuples
 from objsmith.elf import constants as elf
 from objsmith.elf.compression import decompress
 from objsmith.elf.entries import section_names
@@ -21,13 +21,7 @@ from objsmith.elf.records import GNU_MAGIC
 from objsmith.elf.segments import Image
 from objsmith.frozen import Frozen, cached_property
 
-_Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 _SIZED_TYPES = (elf.STT_FUNC, elf.STT_OBJECT, elf.STT_GNU_IFUNC)
-
-
-def named_tuples(kind: type[_Tuple], rows: Iterable[tuple[Any, ...]]) -> list[_Tuple]:
-    """Return the rows as named tuples, three times as fast as their constructor would."""
-    return list(map(tuple.__new__, repeat(kind), rows))
 
 
 class Section(NamedTuple):

@@ -1,14 +1,14 @@
 """List the objects in a batch's files, and set aside those that cannot be linked."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from objsmith.columns.arrays import Bytes, Ints, columns_of, where
+from objsmith.columns.records import named_tuples
 from objsmith.elf import constants as elf
 from objsmith.elf.archive import is_archive, read_archive, read_index
 from objsmith.elf.headers import Headers
@@ -39,29 +39,16 @@ class Members:
     """The objects for `target` among some files, which lie at `starts` in `data`. Archives may hold other things."""
 
     def __init__(self, data: Bytes, sources: Sequence[Source], starts: list[int], target: Target) -> None:
-        memory, wanted = data.data, (elf.ET_REL, target.machine)
-        self._sources = sources
-        self._index = cache(lambda number: read_index(memory[starts[number] :][: sources[number].size]))
+        self._data, self._sources, self._target = data, sources, target
+        self._index = cache(lambda number: read_index(data.data[starts[number] :][: sources[number].size]))
         self._thin_index = cache(lambda path: thin_index(Source.on_disk(path)) if os.path.isfile(path) else {})
-        self._objects: list[_Member] = []
         self._unlinkable: list[tuple[_Member, Diagnostic]] = []
-        for member in _members(memory, sources, starts):
-            if kind_of(contents := memory[member.start : member.start + member.size]) == wanted:
-                self._objects.append(member)
-                continue
-            head = contents[:HEAD_SIZE].tobytes()
-            if head.startswith(elf.MAGIC) or is_foreign_code(head) or not member.offset:
-                self._unlinkable.append((member, _why_not(member.name, head, target)))
+        self._objects = _members(data.data, sources, starts)
         try:
-            self.tables = _read(data, self._objects)
+            self.tables = self._read(self._objects)
         except FormatError:
-            # GNU ld opens only the members that it needs, so damage to another must not fail the link.
-            for member, error in (damaged := dict(_damaged(data, self._objects))).items():
-                if not sources[member.source].is_lazy or self._indexed_names(member) is None:
-                    raise error from None
-                self._unlinkable.append((member, error.diagnostics[0]))
-            self._objects = [member for member in self._objects if member not in damaged]
-            self.tables = _read(data, self._objects)
+            self._objects = self._without_damaged([*filter(self._is_object, self._objects)])
+            self.tables = self._read(self._objects)
         self.files = Files(*columns_of(self._objects, object, object, np.int64))
 
     def set_aside_slim_lto(self, file_of_symbol: Ints) -> None:
@@ -80,6 +67,35 @@ class Members:
             rows.append((member.source, *(self._sources[member.source].missing or own)))
         return Unlinkable(*columns_of(rows, np.int64, object, object))
 
+    def _read(self, members: list[_Member]) -> Tables:
+        names, _, _, starts, sizes, _ = zip(*members, strict=True) if members else [()] * len(_Member._fields)
+        headers = Headers(self._data, starts, sizes, names)
+        if np.count_nonzero((headers.files["type"] != elf.ET_REL) | (headers.files["machine"] != self._target.machine)):
+            raise FormatError  # `_is_object` explains it
+        return Tables(headers)
+
+    def _is_object(self, member: _Member) -> bool:
+        """Set aside what is code, but no object for the target. Other members of an archive are ignored."""
+        head = self._data[member.start :][: min(member.size, HEAD_SIZE)].tobytes()
+        if kind_of(head) == (elf.ET_REL, self._target.machine):
+            return True
+        if head.startswith(elf.MAGIC) or is_foreign_code(head) or not member.offset:
+            self._unlinkable.append((member, _why_not(member.name, head, self._target)))
+        return False
+
+    def _without_damaged(self, members: list[_Member]) -> list[_Member]:
+        """Search by halves. GNU ld opens only the members that it needs, so damage to another must not fail a link."""
+        try:
+            self._read(members)
+        except FormatError as error:
+            if half := len(members) // 2:
+                return self._without_damaged(members[:half]) + self._without_damaged(members[half:])
+            if not self._sources[members[0].source].is_lazy or self._indexed_names(members[0]) is None:
+                raise FormatError(*error.diagnostics) from None
+            self._unlinkable.append((members[0], error.diagnostics[0]))
+            return []
+        return members
+
     def _indexed_names(self, member: _Member) -> Sequence[bytes] | None:
         """Return what an archive's index says that a member defines, or None if there is no index to ask."""
         if not member.offset:
@@ -87,32 +103,19 @@ class Members:
         return index.get(member.offset, ()) if (index := self._index(member.source)) else None
 
 
-def _members(memory: memoryview, sources: Sequence[Source], starts: list[int]) -> Iterator[_Member]:
+def _members(memory: memoryview, sources: Sequence[Source], starts: list[int]) -> list[_Member]:
+    rows: list[tuple[str, str, int, int, int, int]] = []
     for number, (source, base) in enumerate(zip(sources, starts, strict=True)):
         if not is_archive(source.head):
-            yield _Member(source.name, source.archive, number, base, source.size, 0)
+            rows.append((source.name, source.archive, number, base, source.size, 0))
             continue
         archive, (share, share_count) = read_archive(memory[base : base + source.size], source.name), source.share
-        first, end = (source.size * edge // share_count for edge in (share, share + 1))
-        for name, offset, size in zip(archive.names, archive.starts, archive.sizes, strict=True):
-            if first < offset <= end:
-                yield _Member(f"{source.name}({name})", source.name, number, base + offset, size, offset)
-
-
-def _read(data: Bytes, objects: list[_Member]) -> Tables:
-    names, _, _, starts, sizes, _ = zip(*objects, strict=True) if objects else [()] * len(_Member._fields)
-    return Tables(Headers(data, starts, sizes, names))
-
-
-def _damaged(data: Bytes, objects: list[_Member]) -> Iterator[tuple[_Member, FormatError]]:
-    """Yield each file that the reader refuses, searching by halves."""
-    try:
-        _read(data, objects)
-    except FormatError as error:
-        if half := len(objects) // 2:
-            yield from chain(_damaged(data, objects[:half]), _damaged(data, objects[half:]))
-        else:
-            yield objects[0], error
+        first, end, path = source.size * share // share_count, source.size * (share + 1) // share_count, source.name
+        places = zip(archive.names, archive.starts, archive.sizes, strict=True)
+        rows += [
+            (f"{path}({name})", path, number, base + at, size, at) for name, at, size in places if first < at <= end
+        ]
+    return named_tuples(_Member, rows)
 
 
 def _why_not(name: str, head: bytes, target: Target) -> Diagnostic:
