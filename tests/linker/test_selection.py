@@ -97,6 +97,7 @@ RULES = {
     "-r keeps f and its default version apart": "-r {uses f} [{weak f@@V1} {weak f@@V1} {weak f}]",
     "and then passes f for good": "-r {weak f@@V1, uses g} [{weak f} {weak g, uses f}]",
     "a library wants a library's hidden name": "-shared --no-allow-shlib-undefined {weak f hidden} <{uses f}>",
+    "a library wants what the output leaves open": "-shared --no-allow-shlib-undefined {uses f} <{uses f}>",
     "a library wants a collected hidden name": "-pie --gc-sections <{uses f}> [{weak f hidden}]",
     "a library may leave a name undefined": "-shared [{weak f}] {uses f}",
     "so may an object": "-r [{weak f}] {uses f}",

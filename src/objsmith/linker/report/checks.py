@@ -171,6 +171,8 @@ class Checks:
         is_gone = ~lookup(is_live, lookup(self.objects.symbols.section, self.resolution.symbol, NONE), True)
         is_gone |= (self.resolution.origin == Origin.COMMON) & self.options.gc_sections
         offered = is_exported | (self.resolution.origin <= Origin.BUILTIN) & (is_gone | (self.options.kind == "shared"))
+        if self.options.kind == "shared" and not self.options.gc_sections:
+            offered = self.resolution.origin != Origin.UNUSED  # a name that the output itself leaves open is no fault
         for row in matches.unmet(is_loaded, where(offered))[:MAX_FAULTS].tolist():
             library, name = graph.libraries[matches.library[row]].name, matches.name[row]
             is_ours = name < self.names.count
