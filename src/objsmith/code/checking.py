@@ -1,32 +1,32 @@
-"""Compare given unwind rows with the frames of a function.
+"""Find the first given unwind rule that a function's code proves wrong.
 
-Two tables can differ and both be right: the CFA may count from either pointer, and a popped register's old rule
-still holds. So a rule is judged by what it would yield, and is wrong only where the code proves that.
+A rule that does not match its frame is only a suspicion: the frame may lack what we did not track, or lie on a path
+that we only assumed.
 """
 
-from collections.abc import Container, Iterator, Sequence
-from functools import cache, lru_cache, partial
-from itertools import repeat
+from collections.abc import Container, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
+from objsmith.code.comparing import (
+    A_CHANGE,
+    AN_IGNORED_MOVE,
+    EVERY_WAY_IN,
+    NO_FAULT,
+    NOTHING,
+    THE_CFA,
+    THE_SIGNATURE,
+    cfa_expression,
+    compare,
+)
 from objsmith.code.deriving import SAME, describe, style_of, style_with
-from objsmith.code.expressions import Expression, parse_expression
 from objsmith.code.forms import CALLS, IS_CODE, RETURNS, written_registers
-from objsmith.code.frames import CACHE_SIZE, CFA, MOVED, Frame, Interpreter, base_of, entry_value
+from objsmith.code.frames import entry_value
 from objsmith.code.given import Given
 from objsmith.code.inference import Inference
 from objsmith.code.paths import Graph
 from objsmith.columns.arrays import NONE
-from objsmith.dwarf.frame_program import State
 from objsmith.targets.instructions import Action, Flow
-
-_THE_CFA, _THE_SIGNATURE = -2, -3  # in place of a register
-# What it takes for a mismatch to be proof. All but the first need a function that was followed without a fault.
-_NOTHING = 0
-_NO_FAULT = 1
-_AN_IGNORED_MOVE = 2  # the CFA's register has an unknown value, which is wrong if the rule ignores a change to it
-_A_CHANGE = 3  # a register seems to have lost its value: some instruction must change it
-_EVERY_WAY_IN = 4  # a slot seems not to have been written: no path here may be hidden from us
 
 
 class Mismatch(NamedTuple):
@@ -38,101 +38,54 @@ class Mismatch(NamedTuple):
     needed: str
 
 
-@lru_cache(CACHE_SIZE)
-def _compare(interpreter: Interpreter, frame: Frame | None, given: Given) -> list[tuple[int, int]]:
-    """Return what each mismatch takes to be proof, and its register; the surest comes first."""
-    names, forms = interpreter.names, interpreter.forms
-    rules = given.state.registers
-    if frame is None:
-        return []
-    if rules.get(names[forms.return_address], SAME).kind == "undefined" or names[interpreter.stack_pointer] in rules:
-        return []  # the rows end the stack here, or describe another one
-    return sorted(_mismatches(interpreter, frame, given), key=lambda found: found[0])
-
-
-def _number(interpreter: Interpreter, name: str | None) -> int:
-    return interpreter.forms.target.unwinding.registers.get(name or "", NONE)
-
-
-def _cfa_expression(interpreter: Interpreter, state: State) -> Expression | None:
-    if state.cfa.kind == "def_cfa":
-        return Expression(_number(interpreter, state.cfa.register), state.cfa.offset)
-    return parse_expression(state.cfa.expression)
-
-
-def _mismatches(interpreter: Interpreter, frame: Frame, given: Given) -> Iterator[tuple[int, int]]:
-    names, forms, state = interpreter.names, interpreter.forms, given.state
-    numbers = forms.target.unwinding.registers
-    if cfa := _cfa_expression(interpreter, state):
-        value = frame.values.get(cfa.register)
-        value = None if value is None else value + cfa.offset
-        value = frame.slots.get(value or NONE) if cfa.loads else value
-        if value is not None and base_of(value) == CFA:
-            if value + cfa.addend != CFA:
-                yield _NOTHING, _THE_CFA
-        else:
-            # The stack pointer cannot lie above a save that is still needed.
-            is_too_near = cfa.register == interpreter.stack_pointer and not cfa.loads
-            is_too_near &= any(base_of(slot) == CFA and slot < CFA - cfa.offset for slot in frame.saved.values())
-            yield (
-                _NO_FAULT if is_too_near or base_of(value) == entry_value(cfa.register) else _AN_IGNORED_MOVE,
-                _THE_CFA,
-            )
-    if frame.key is not None and frame.key != given.key * state.is_return_signed:
-        yield _NOTHING, _THE_SIGNATURE
-    for register in dict.fromkeys([*forms.preserved, *(numbers.get(name, NONE) for name in state.registers)]):
-        if register not in forms.bit_of_register and register not in forms.machine.general_registers:
-            continue
-        rule, value = state.registers.get(names[register], SAME), entry_value(register)
-        if rule.kind == "offset":
-            held = frame.slots.get(CFA + rule.offset)
-            if held != value:
-                is_elsewhere = held is not None or base_of(frame.saved.get(register)) == CFA
-                yield _NOTHING if is_elsewhere else _EVERY_WAY_IN, register
-        elif rule.kind == "expression" and (place := parse_expression(rule.expression)) and not place.loads:
-            base = frame.values.get(place.register)
-            is_lost = base is not None and base_of(base) == MOVED and frame.slots.get(base + place.offset) != value
-            if is_lost and value in frame.slots.values():
-                yield _NO_FAULT, register
-        elif rule.kind in ("same_value", "register"):
-            held = frame.values.get(numbers.get(rule.register, NONE) if rule.register else register)
-            is_findable = value in frame.slots.values() or value in frame.values.values()
-            if held != value and is_findable and (held is not None or rule.kind == "same_value"):
-                yield _A_CHANGE if held is None else _NOTHING, register
-
-
-def may_disagree(inference: Inference, rules: list[Given]) -> bool:
-    """Tell whether any rule is not seen to be right."""
-    return any(map(_compare, repeat(inference.graph.interpreter), inference.frame_of_step, rules))
-
-
 def first_mismatch(inference: Inference, rules: list[Given]) -> Mismatch | None:
     """Return the first rule that a function's full outline proves wrong."""
     graph, frames = inference.graph, inference.frames
-    found = {step: each for step in sorted(frames) if (each := _compare(graph.interpreter, frames[step], rules[step]))}
+    found = {step: each for step in sorted(frames) if (each := compare(graph.interpreter, frames[step], rules[step]))}
     start = next((step for step, traits in enumerate(graph.outline.traits) if traits & IS_CODE), 0)
     if not found or (start in found and not _is_entered_by_call(inference, found)):
         return None
-    trust, changed = _trust_by_root(inference, rules), cache(partial(_is_changed_anywhere, graph))
-    saved_unseen, excused = set(), set()
+    trust, proofs = _trust_by_root(inference, rules), _Proofs(inference, rules)
     for step, mismatches in found.items():
         root = inference.root_of[step]
         if root in inference.call_of_root and root <= step < graph.landing(root - 1):  # padding after a call
             continue
         for needs, register in mismatches:
-            if needs > (min(trust[root], _NOTHING) if inference.fault else trust[root]):
+            if needs > (min(trust[root], NOTHING) if inference.fault else trust[root]):
                 break
-            if needs == _EVERY_WAY_IN and (register in saved_unseen or _follows_unseen_save(inference, step, register)):
-                saved_unseen.add(register)
-                continue
-            if needs == _A_CHANGE:
-                is_change = _is_change(inference, rules, step, register)
-                if not (is_change or (is_change is None and (step - 1, register) not in excused and changed(register))):
-                    excused.add((step, register))
-                    continue
-            if needs != _AN_IGNORED_MOVE or _ignores_move(inference, rules, step):
+            if proofs.holds(needs, step, register):
                 return _explain(inference, rules[step], step, register)
     return None
+
+
+class _Proofs:
+    """Looks for what the mismatches of one function need. Ask by rising step."""
+
+    def __init__(self, inference: Inference, rules: list[Given]) -> None:
+        self._inference, self._rules = inference, rules
+        self._is_changed_anywhere = cache(partial(_is_changed_anywhere, inference.graph))
+        self._saved_unseen: set[int] = set()  # registers
+        self._may_be_unchanged: set[tuple[int, int]] = set()  # a step and a register
+
+    def holds(self, needs: int, step: int, register: int) -> bool:
+        """Tell whether a mismatch has what it needs."""
+        if needs == EVERY_WAY_IN:
+            if _follows_unseen_save(self._inference, step, register):
+                self._saved_unseen.add(register)
+            return register not in self._saved_unseen
+        if needs == A_CHANGE:
+            if not self._is_changed(step, register):
+                self._may_be_unchanged.add((step, register))
+            return (step, register) not in self._may_be_unchanged
+        return needs != AN_IGNORED_MOVE or _ignores_move(self._inference, self._rules, step)
+
+    def _is_changed(self, step: int, register: int) -> bool:
+        graph, before = self._inference.graph, self._inference.frames.get(step - 1)
+        if not before or register not in written_registers(graph.form_at(step - 1)):
+            return (step - 1, register) not in self._may_be_unchanged and self._is_changed_anywhere(register)
+        # A rule that ends here says that the instruction brings the caller's value back, by a way that we do not track.
+        had_rule = graph.interpreter.names[register] in self._rules[step - 1].state.registers
+        return not (had_rule and register not in before.values) and not graph.outline.may_keep_value(step - 1)
 
 
 def wrong_arguments(inference: Inference, given: Sequence[int]) -> Mismatch | None:
@@ -162,7 +115,7 @@ def _is_entered_by_call(inference: Inference, mismatched: Container[int]) -> boo
 
 def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:
     """Return for each trial the most demanding mismatch that its frames can prove, or NONE."""
-    trust, borne_out = {0: _EVERY_WAY_IN}, inference.borne_out()
+    trust, borne_out = {0: EVERY_WAY_IN}, inference.borne_out()
     landing_pads = set(inference.graph.outline.landing_pads.values())
     calling = {root for step, root in inference.root_of.items() if inference.graph.traits[step] & CALLS}
     for root in filter(None, dict.fromkeys(inference.root_of.values())):  # each comes after the one that leads to it
@@ -170,25 +123,15 @@ def _trust_by_root(inference: Inference, rules: list[Given]) -> dict[int, int]:
         if call is not None:
             # Rows that change after a call say that it never returns; the code must prove that it does.
             is_unchanged = rules[call] is rules[inference.graph.landing(call)]
-            own = _EVERY_WAY_IN if is_unchanged else _A_CHANGE if root in borne_out else NONE
+            own = EVERY_WAY_IN if is_unchanged else A_CHANGE if root in borne_out else NONE
             trust[root] = min(own, trust.get(inference.root_of[call], NONE))
         elif inference.fault or not (inference.has_hidden_entries or root in landing_pads):
             trust[root] = NONE
         elif root in borne_out:
-            trust[root] = _A_CHANGE
+            trust[root] = A_CHANGE
         else:  # a landing pad calls, which tells it from data
-            trust[root] = _NO_FAULT if root in landing_pads or (inference.has_handler and root in calling) else NONE
+            trust[root] = NO_FAULT if root in landing_pads or (inference.has_handler and root in calling) else NONE
     return trust
-
-
-def _is_change(inference: Inference, rules: list[Given], step: int, register: int) -> bool | None:
-    """Tell whether the instruction before a step proves a register changed; None if it does not write it."""
-    graph, name = inference.graph, inference.graph.interpreter.names[register]
-    if step - 1 not in inference.frames or register not in written_registers(graph.form_at(step - 1)):
-        return None
-    # A rule that changes here says that the instruction brings the caller's value back, by a way that we do not track.
-    is_restored = inference.frames[step - 1].values.get(register) is None and name in rules[step - 1].state.registers
-    return not is_restored and not graph.outline.may_keep_value(step - 1)
 
 
 def _is_changed_anywhere(graph: Graph, register: int) -> bool:
@@ -223,16 +166,14 @@ def _follows_unseen_save(inference: Inference, step: int, register: int) -> bool
 def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:
     """Tell whether a rule for the CFA that was right stays as it is after a change to its register."""
     interpreter, state, before = inference.graph.interpreter, rules[step].state, inference.frames.get(step - 1)
-    if not before or rules[step - 1].state.cfa != state.cfa or _compare(interpreter, before, rules[step - 1]):
+    if not before or rules[step - 1].state.cfa != state.cfa or compare(interpreter, before, rules[step - 1]):
         return False
-    outline, cfa, form = inference.graph.outline, _cfa_expression(interpreter, state), inference.graph.form_at(step - 1)
-    if (
-        cfa
-        and outline.traits[step] & CALLS
-        and cfa.register not in (*interpreter.forms.preserved, interpreter.stack_pointer)
-    ):
+    outline, cfa, form = inference.graph.outline, cfa_expression(interpreter, state), inference.graph.form_at(step - 1)
+    if not cfa:
+        return False
+    if outline.traits[step] & CALLS and cfa.register not in (*interpreter.forms.preserved, interpreter.stack_pointer):
         return True  # the callee may overwrite the register
-    if not cfa or cfa.register not in written_registers(form) or outline.may_keep_value(step - 1):
+    if cfa.register not in written_registers(form) or outline.may_keep_value(step - 1):
         return False
     alignment = interpreter.forms.machine.call_alignment
     if form.name == "and" and -alignment <= outline.operand[step - 1] < 0 and before.depth % alignment == 0:
@@ -245,12 +186,12 @@ def _ignores_move(inference: Inference, rules: list[Given], step: int) -> bool:
 
 def _explain(inference: Inference, given: Given, step: int, register: int) -> Mismatch:
     interpreter, frame, state = inference.graph.interpreter, inference.frames[step], given.state
-    if register == _THE_SIGNATURE:
+    if register == THE_SIGNATURE:
         words = "unsigned", "signed", "signed with the B key, by cfi.b_key_frame()"
         return Mismatch(step, "ra_sign_state", words[given.key * state.is_return_signed], words[frame.key or 0])
     style = style_of(inference)
-    if register == _THE_CFA:
-        base = _number(interpreter, state.cfa.register)
+    if register == THE_CFA:
+        base = interpreter.forms.target.unwinding.registers.get(state.cfa.register or "", NONE)
         needed = describe(frame, style_with(interpreter, (base, *style.bases), style.saved)).cfa
         return Mismatch(step, "cfa", str(state.cfa), str(needed))
     name, preserved = interpreter.names[register], interpreter.forms.preserved

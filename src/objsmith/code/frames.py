@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from objsmith.code.forms import CALLS, OVERWRITES, OVERWRITES_SCRATCH, Forms, written_registers
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf.frame_program import RegisterNames
-from objsmith.targets.instructions import Action, Key
+from objsmith.targets.instructions import Action, Form, Key
 
 # A value is its base plus an offset. Constants have the base 0.
 _BASE_BITS = 48
@@ -133,7 +133,7 @@ class Interpreter:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
         form, stack_pointer = self.forms.all[number], self.stack_pointer
         values, slots, saved = frame.values.copy(), frame.slots.copy(), frame.saved.copy()
-        key, compared, ceiling, stored = frame.key, NONE, frame.ceiling, []
+        key, compared, stored = frame.key, NONE, []
         for action, register, source, offset, scale, mask, other in form.effects:
             amount, value = offset + (operand & mask) * scale, values.get(source)
             if action is _FILL:
@@ -143,8 +143,6 @@ class Interpreter:
                 if base_of(value) in (CFA, MOVED):
                     stored.append(values[source] + amount)
                     self._store(slots, saved, stored[-1], other, values.get(register))
-                if ceiling and source == stack_pointer:
-                    self._forget_below(ceiling + amount + other, slots, saved)
                 # A probe may stand between a comparison and its jump. Moves have names, and leave the flags alone.
                 compared = frame.compared if form.name else NONE
                 continue
@@ -170,9 +168,6 @@ class Interpreter:
                 elif base_of(values.get(frame.compared)) == CFA:  # the end of a loop that probes a large frame
                     values[stack_pointer] = values[frame.compared]
                 continue
-            if register == stack_pointer and ceiling:
-                ceiling = _sum(ceiling, amount) or 0 if action is _ADD and source == register else 0
-                self._forget_below(ceiling, slots, saved)
             if value is None:
                 values.pop(register, None)
             else:
@@ -187,8 +182,24 @@ class Interpreter:
                 for slot in [slot for slot in slots if slot in _NEAR_CFA and not self.is_safe(frame, slot)]:
                     if slot not in stored:
                         self._store(slots, saved, slot, _SLOT_SIZE, None)
-        is_bounded = stack_pointer not in form.overwritten and base_of(values.get(stack_pointer)) != CFA
-        return self._frame(values, slots, saved, key, compared, ceiling * is_bounded)
+        ceiling = frame.ceiling and self._move_ceiling(frame.ceiling, form, operand, slots, saved)
+        has_depth = values.get(stack_pointer, 0) in _NEAR_CFA
+        return self._frame(values, slots, saved, key, compared, 0 if has_depth else ceiling)
+
+    def _move_ceiling(
+        self, ceiling: int, form: Form, operand: int, slots: dict[int, int], saved: dict[int, int]
+    ) -> int:
+        """Return the ceiling after an instruction, and drop the slots that a stack pointer below it may reach."""
+        for action, register, source, offset, scale, mask, other in form.effects:
+            address = _sum(ceiling, offset + (operand & mask) * scale) if source == self.stack_pointer else None
+            if action is _STORE and address:
+                self._forget_below(address + other, slots, saved)
+            elif register == self.stack_pointer and action is not _STORE and action is not Action.COMPARE:
+                if action is not _ADD or not address:
+                    return 0
+                ceiling = address
+                self._forget_below(ceiling, slots, saved)
+        return 0 if self.stack_pointer in form.overwritten else ceiling
 
     def _sign(
         self, frame: Frame, signs: bool, key: int, values: dict[int, int], slots: dict[int, int], saved: dict[int, int]
@@ -200,6 +211,7 @@ class Interpreter:
         if values.get(register) != value or frame.key != (Key.UNSIGNED if signs else key) or (signs and frame.depth):
             return None
         for places in (values, slots):
+            # The copies stay known, as some other value, so that a rule which names one is proven wrong.
             places.update({place: value + 1 for place, held in places.items() if held == value})
         saved.pop(register, None)
         values[register] = value

@@ -7,7 +7,8 @@ import numpy as np
 
 from objsmith.code.arguments import PUSHES_ARGUMENTS
 from objsmith.code.calls import bad_calls
-from objsmith.code.checking import Mismatch, first_mismatch, may_disagree, wrong_arguments
+from objsmith.code.checking import Mismatch, first_mismatch, wrong_arguments
+from objsmith.code.comparing import may_disagree
 from objsmith.code.decoding import Instructions
 from objsmith.code.deriving import derive_rows
 from objsmith.code.forms import LEAVES, RETURNS, STOPS
