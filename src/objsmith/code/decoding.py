@@ -9,7 +9,7 @@ from objsmith.code.sweep import PADDING, Decoder, destination_of
 from objsmith.columns.arrays import NONE, Bytes, Ints, Mask, bounds_of, distinct, mask_of, where
 from objsmith.columns.buffers import copy_ranges
 from objsmith.frozen import Frozen, cached_property
-from objsmith.targets.instructions import Flow
+from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
 
 # Other calls are found never to return by trial. Knowing these tells landing pads apart where that cannot.
@@ -101,6 +101,13 @@ class Instructions(Frozen):
         columns = layouts.field_offset, layouts.field_size, layouts.immediate_size
         return Fields(layouts.field.take(layout), *[column.take(layout) for column in columns])
 
+    def fields_in(self, row: int) -> list[tuple[int, int, int, int]]:
+        """Return the position, `Field`, size and following immediate's size of each field of one instruction."""
+        field, offset, size, immediate_size = (column.item() for column in self.fields(np.array([row])))
+        start = int(self.start[row]) + offset
+        both = [(start, field, size, immediate_size), (start + size, Field.IMMEDIATE, immediate_size, 0)]
+        return [one for one in both if one[2]]
+
     def destinations(self, rows: Ints) -> tuple[Ints, Ints]:
         """Return the function that each of some branches goes to, or NONE, and the offset in it."""
         own = self.function_of(rows)
@@ -132,9 +139,40 @@ class Instructions(Frozen):
             self._reached_of_function[function] = self._reached(function)
         return row - int(self.first[function]) in self._reached_of_function[function]
 
+    def is_surely_code(self, row: int) -> bool:
+        """Tell whether a row is an instruction, and no data that looks like one.
+
+        It is if direct branches lead there. An indirect jump may lead anywhere, so there it is enough that the function
+        decodes from end to end and never takes the address of its own bytes, as it would to read data among them.
+        """
+        if self.is_reached(row):
+            return True
+        function = self.function_at(row)
+        if function not in self._is_function_all_code:
+            self._is_function_all_code[function] = self._is_all_code(function)
+        return self._is_function_all_code[function]
+
+    def is_surely_run(self, row: int) -> bool:
+        """Tell whether what a row does can be judged: it is surely code, in a function that is whole.
+
+        A function that runs off its end is a fragment, and nothing shows what becomes of the values that it loads.
+        """
+        last_row = self.first[self.function_at(row) + 1] - 1
+        return bool(self.flow[last_row] != Flow.NEXT) and self.is_surely_code(row)
+
     @cached_property
     def _reached_of_function(self) -> dict[int, set[int]]:
         return {}
+
+    @cached_property
+    def _is_function_all_code(self) -> dict[int, bool]:
+        return {}
+
+    def _is_all_code(self, function: int) -> bool:
+        first, stop = self.first[function : function + 2].tolist()
+        flow, sources = self.flow[first:stop], self.source[slice(*self.source.searchsorted([first, stop]))]
+        reads_itself = np.count_nonzero(self.fields(sources).kind == Field.PC_RELATIVE)
+        return Flow.INDIRECT_JUMP in flow and flow.max() < Flow.UNKNOWN and not reads_itself
 
     def _reached(self, function: int) -> set[int]:
         rows = slice(*self.first[function : function + 2])

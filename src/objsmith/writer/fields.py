@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from objsmith.code.decoding import References, decode
-from objsmith.code.references import fields_of, reference_rules_of
+from objsmith.code.references.by_field import field_rules_of
 from objsmith.columns.arrays import NONE
 from objsmith.columns.buffers import as_bytes
 from objsmith.targets.instructions import Field, Flow
@@ -111,7 +111,7 @@ class FieldFinder:
         if not self._is_decoded:
             offsets = [(offset, kind) for offset in self._offsets(data) if self._suits(data, offset, kind)]
             return self._only(offsets if self._target.sites() else offsets[:1], data, f"for {kind!r}")
-        rules, rule = reference_rules_of(self._target), self._kinds.rule_of_kind[kind]
+        rules, rule = field_rules_of(self._target), self._kinds.rule_of_kind[kind]
         number = kind if isinstance(kind, Ref) else int(self._kinds.number[rule.code])
         fields, found = self._zero_fields(data), dict[int, list[tuple[int, Kind]]]()
         for offset, *field in fields:
@@ -146,7 +146,7 @@ class FieldFinder:
         return self._only(found, data, "for the distance to a label")
 
     def _zero_fields(self, data: bytes) -> list[tuple[int, int, int, int]]:
-        """Return the fields that hold zero, as `fields_of` does, where instructions differ in size."""
+        """Return the fields that hold zero, as `fields_in` does, where instructions differ in size."""
         # Out of their function, the instructions' distances lead nowhere. A reference at every byte hides them.
         zeros = np.zeros(len(data), np.int64)
         everywhere = References(zeros, np.arange(len(data)), zeros + NONE, zeros)
@@ -154,7 +154,7 @@ class FieldFinder:
         for row in (code.flow == Flow.UNKNOWN).nonzero()[0][:1].tolist():
             what = f"the instruction at byte {code.start[row]} of {data.hex(' ')} is cut short, or unknown"
             raise Refusal(what, "give it whole, with zeros in its field; or give function() the offset, in refs=")
-        fields = (field for row in range(len(code.flow)) for field in fields_of(code, row))
+        fields = (field for row in range(len(code.flow)) for field in code.fields_in(row))
         return [field for field in fields if not any(data[field[0] : field[0] + field[2]])]
 
     def _offsets(self, data: bytes) -> range:

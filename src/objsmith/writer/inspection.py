@@ -8,8 +8,9 @@ import numpy as np
 
 from objsmith.code.decoding import NEVER_RETURNING, Instructions, References, decode
 from objsmith.code.landing_pads import Handlers
-from objsmith.code.references import Relocations, reference_rules_of
-from objsmith.code.references_missing import Intent, missing_references
+from objsmith.code.references.given import wrong_references
+from objsmith.code.references.missing import Intent, missing_references
+from objsmith.code.references.patches import Relocations
 from objsmith.code.unwinding import Rows, follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.dwarf.lsda import read_call_sites
@@ -122,7 +123,7 @@ def _check_references(layout: Layout, references: Expanded, code: Instructions |
     position += references.offset
     relocations = Relocations(position, references.offset, kind, references.type)
     explained: dict[int, Diagnostic] = {}
-    for row, what, hint in reference_rules_of(layout.target).faults(layout.contents.data, relocations, code, in_code):
+    for row, what, hint in wrong_references(layout.target, layout.contents.data, relocations, code, in_code):
         explained.setdefault(row, Diagnostic(*_reference(layout, references, row, what), hint, code="wrong-reference"))
         if len(explained) == _MOST_FAULTS:
             break

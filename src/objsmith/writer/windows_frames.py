@@ -13,7 +13,6 @@ import numpy as np
 
 from objsmith.binary import Cursor
 from objsmith.code.decoding import Instructions
-from objsmith.code.references import code_test
 from objsmith.code.unwinding import Rows, follow
 from objsmith.columns.arrays import NONE, Bytes, Ints, distinct, expand_ranges, mask_of, owners
 from objsmith.seh import epilogue
@@ -26,7 +25,6 @@ from objsmith.writer.inspection import decode_functions
 from objsmith.writer.layout import Layout
 
 _RETURN = 0xC3
-_IS_CALL = mask_of(np.array([Flow.CALL, Flow.INDIRECT_CALL]), len(Flow))
 _IS_JUMP = mask_of(np.array([Flow.BRANCH, Flow.JUMP, Flow.INDIRECT_JUMP]), len(Flow))
 _FILLERS = (Flow.PADDING, Flow.TRAP)
 _ONE_PROLOGUE = "build the whole frame in one prologue, before the first branch"
@@ -97,10 +95,10 @@ class _Doubted:
 
     def outside_epilogues(self, frameless: list[_Range]) -> Iterator[FrameError]:
         """Yield the instructions that run without the frame and are in no epilogue, and the calls that return there."""
-        code, is_surely_code = self._code, code_test(self._code)
+        code = self._code
         first, rows, _ = self._rows(frameless)
-        for row in (first - 1)[_IS_CALL[code.flow[first - 1]]].tolist():
-            if is_surely_code(row):
+        for row in (first - 1)[code.is_call(first - 1)].tolist():
+            if code.is_surely_code(row):
                 what = "would return to an address where its frame is gone"
                 yield self._fault(row, what, "put int3 (cc) after the call")
         jumps = rows[code.flow[rows] == Flow.JUMP]
@@ -109,7 +107,7 @@ class _Doubted:
         for row, end in zip(rows.tolist(), code.bounds[code.function_of(rows) + 1].tolist(), strict=True):
             match = compiled(epilogue.EPILOGUE).match(code.data.data, int(code.start[row]), end)
             is_filler = code.flow[row] in _FILLERS and not code.is_reached(row)
-            if (not match or match.start("jump") in inner_jumps) and not is_filler and is_surely_code(row):
+            if (not match or match.start("jump") in inner_jumps) and not is_filler and code.is_surely_code(row):
                 what = "runs without the function's whole frame, and is no part of an epilogue"
                 yield self._fault(row, what, _EPILOGUE_HINT)
 

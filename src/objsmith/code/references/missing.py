@@ -10,18 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.code.decoding import Instructions, References, decode
-from objsmith.code.references import code_test, reference_rules_of, use_test
-from objsmith.code.references_uses import adds_nothing_to, is_literal_load, is_zero_page, touches_memory
+from objsmith.code.references.by_field import field_rules_of
+from objsmith.code.references.by_word import BASE_SHIFT
 from objsmith.code.sweep import destination_of
 from objsmith.code.unwinding import follow
 from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
-from objsmith.targets.references import Ref
+from objsmith.targets.references import REGISTER_MASK, Ref
 
 _FIELD_SIZE = 4  # of a call's distance on x86-64
 _POP = re.compile(rb"\x41?[\x58-\x5f]")
-_IS_CALL = mask_of(np.array([Flow.CALL, Flow.INDIRECT_CALL]), len(Flow))
+_TOUCHES_NO_MEMORY = re.compile(rb"(?:\x8d|\x0f[\x0d\x18-\x1f]).\Z", re.DOTALL)  # lea, prefetches and no-ops
+_ZERO_PAGE = 0x90000000  # adrp x0 with a zero field
 
 
 class Missing(NamedTuple):
@@ -80,31 +81,29 @@ def missing_references(
         return
     function = code.function_of(rows)
     has_labels = intent.has_labels[function] if intent else np.zeros(len(rows), np.bool_)
-    is_transfer = _IS_CALL[code.flow[rows]]
+    is_transfer = code.is_call(rows)
     if not is_word_coded:  # where a distance counts from the instruction's start, a jump by zero is an endless loop
         is_transfer = _is_pointless_transfer(code, rows, np.broadcast_to(ends_alone, len(code.origin))[function])
     suspects = where(is_transfer | has_labels | (code.flow[rows] == Flow.NEXT))
     on_purpose = set() if is_word_coded else _calls_for_own_address(target, code, rows[suspects], has_labels[suspects])
-    is_surely_code, is_surely_run = code_test(code), use_test(code)
     for suspect in suspects.tolist():
         row = int(rows[suspect])
         if has_labels[suspect] or is_transfer[suspect]:
-            is_missing = row not in on_purpose and (has_labels[suspect] or is_surely_code(row))
+            is_missing = row not in on_purpose and (has_labels[suspect] or code.is_surely_code(row))
         else:
-            is_missing = _uses_code_as_data(code, row, is_word_coded) and is_surely_run(row)
+            is_missing = _uses_code_as_data(code, row, is_word_coded) and code.is_surely_run(row)
         if is_missing:
             yield _missing(target, code, row, bool(has_labels[suspect]))
 
 
 def _missing(target: Target, code: Instructions, row: int, has_labels: bool) -> Missing:
-    function = code.function_of(np.array([row])).item()
     field, field_offset, size, immediate_size = (column.item() for column in code.fields(np.array([row])))
-    offset = int(code.start[row] - code.bounds[function])
+    function, offset = code.function_at(row), code.offset_of(row)
     kind = Ref.CALL if field == Field.BRANCH else Ref.ADDRESS if code.flow[row] == Flow.NEXT else Ref.GOT
     if target.instruction_align == 1:
         offset += field_offset
         if not has_labels:  # `Code` allows for an immediate by itself
-            kind = Ref(reference_rules_of(target).kind_for(kind, field, size, immediate_size) or kind)
+            kind = Ref(field_rules_of(target).kind_for(kind, field, size, immediate_size) or kind)
     return Missing(function, offset, kind, code.show(row), field == Field.NONE or not code.operand[row], has_labels)
 
 
@@ -127,7 +126,7 @@ def _is_meant(code: Instructions, rows: Ints, intent: Intent, is_word_coded: boo
 def _is_pointless_transfer(code: Instructions, rows: Ints, ends_alone: Mask) -> Mask:
     """Flag the x86-64 calls by zero, the jumps off a function's end, and those through a pointer that is code."""
     flow, is_last = code.flow[rows], rows + 1 == code.first[code.function_of(rows) + 1]
-    is_inner: Mask = _IS_CALL[flow]
+    is_inner = code.is_call(rows)
     if np.count_nonzero(is_through_pointer := flow == Flow.INDIRECT_JUMP):
         branch_targets = code.target[code.fields(code.source).kind == Field.BRANCH]
         is_inner |= is_through_pointer & np.isin(rows + 1, branch_targets)
@@ -137,7 +136,7 @@ def _is_pointless_transfer(code: Instructions, rows: Ints, ends_alone: Mask) -> 
 
 def _unreferenced_pages(code: Instructions) -> Ints:
     """Return the rows that compute the address of their own page, as `adrp` does with a zero field."""
-    is_page = is_zero_page(code.data[: code.bounds[-1]].view("<u4"))
+    is_page = code.data[: code.bounds[-1]].view("<u4") | REGISTER_MASK == _ZERO_PAGE | REGISTER_MASK
     is_page[code.reference_position >> 2] = False
     return code.start.searchsorted(where(is_page) << 2)
 
@@ -147,11 +146,13 @@ def _uses_code_as_data(code: Instructions, row: int, is_word_coded: bool) -> boo
 
     To take the address of the place itself, with `lea` or `adr`, has its uses.
     """
-    start, fields = code.start[row], code.fields(np.array([row]))
     if not is_word_coded:
-        return touches_memory(code.data[start : start + fields.offset.item()].tobytes())
-    word, following = code.data[start : start + 8].view("<u4").tolist()
-    return is_literal_load(word) or (fields.kind.item() == Field.NONE and adds_nothing_to(word, following))
+        return not _TOUCHES_NO_MEMORY.search(code.bytes_of(row)[: code.fields(np.array([row])).offset.item()])
+    word, following = code.data[code.start[row] :][:8].view("<u4").tolist()
+    if word & ~REGISTER_MASK != _ZERO_PAGE:
+        return bool(word & 0x3B000000 == 0x18000000 and word >> 24 != 0xD8)  # ldr of a literal, and no prfm
+    adds_zero = following & 0xFFFFFC00 == 0x91000000 or following & 0x3B3FFC00 == 0x39000000  # add; a load or store
+    return bool(adds_zero and following >> BASE_SHIFT & REGISTER_MASK == word & REGISTER_MASK)
 
 
 def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints, has_labels: Mask) -> set[int]:
