@@ -18,7 +18,7 @@ from typing import NamedTuple
 from objsmith import targets
 from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
-from objsmith.linker.input.library import read_library
+from objsmith.linker.input.library_reader import read_library
 from objsmith.linking.disk.input_files import Source
 from objsmith.runtime.glibc import NEWEST, OLDEST, library_names
 from objsmith.runtime.stored import DATA

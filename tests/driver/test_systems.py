@@ -172,7 +172,7 @@ int main(int count) { for (int i = 0; i < 64; i++) values[i] = sin(i * count); p
 
 
 def test_a_long_lived_process_sees_a_c_library_come_and_go(machine, slim_root, monkeypatch):
-    monkeypatch.setattr("objsmith.linker.input.search.default_folders", lambda *_: [str(slim_root / "lib")])
+    monkeypatch.setattr("objsmith.linker.input.search_path.default_folders", lambda *_: [str(slim_root / "lib")])
     assert str(slim_root / "lib/libc.so.6") in link([hello(machine)]).dependencies
     shutil.rmtree(slim_root)
     assert link([hello(machine)]).to_bytes() == link([hello(machine)], glibc="2.28").to_bytes()

@@ -12,9 +12,7 @@ import numpy as np
 from objsmith.code.batches import Batch, batches_of
 from objsmith.code.forks import map_in_forks
 from objsmith.code.records import handlers_of, rows_of_records
-from objsmith.code.subjects import Subject as Subject
-from objsmith.code.subjects import Unrecorded
-from objsmith.code.subjects import elf_subject as elf_subject
+from objsmith.code.subjects import Subject, Unrecorded
 from objsmith.code.unwinding import Finding, follow
 from objsmith.columns.arrays import NONE
 from objsmith.dwarf.unwind_record import UnwindRecord

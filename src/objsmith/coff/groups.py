@@ -23,6 +23,6 @@ def is_loaded(objects: Objects) -> Mask:
     """Flag the sections that belong in memory when the code runs."""
     names, number = objects.groups
     is_loaded_group = np.array([not name.startswith(UNLOADED) for name in names], np.bool_)
-    is_for_linker = objects.sections.flags & (coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO) != 0
+    is_for_linker = objects.sections.flags & coff.FOR_LINKER_ONLY != 0
     is_kept: Mask = is_loaded_group.take(number) & ~is_for_linker
     return is_kept

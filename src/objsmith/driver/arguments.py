@@ -62,7 +62,7 @@ def _input(item: Any, number: int, labels: set[str]) -> Input:
 
 
 def _has_soname(label: str, data: bytes) -> bool:
-    from objsmith.linker.input.library import read_library
+    from objsmith.linker.input.library_reader import read_library
     from objsmith.linking.disk.input_files import Source
 
     return bool(read_library(Source.in_memory(label, data)).soname)

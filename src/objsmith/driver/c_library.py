@@ -10,7 +10,7 @@ from objsmith.columns.strings import Strings, hash_strings
 from objsmith.driver.request import Libc, LinkRequest
 from objsmith.errors import Diagnostic, LinkError, UsageError
 from objsmith.frozen import Frozen, replace
-from objsmith.linker.input.library import read_library
+from objsmith.linker.input.library_reader import read_library
 from objsmith.linker.model.options import Input
 from objsmith.linking.disk.input_files import Source
 from objsmith.runtime import glibc

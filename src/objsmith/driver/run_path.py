@@ -9,7 +9,7 @@ import os
 from objsmith.driver.request import LinkRequest
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import replace
-from objsmith.linker.input.search import default_folders
+from objsmith.linker.input.search_path import default_folders
 from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.runtime.glibc import LIBC
 from objsmith.runtime.peek import is_shared

@@ -15,7 +15,7 @@ from objsmith.errors import Diagnostic, FormatError, ObjsmithError
 from objsmith.files import read_bytes, reporting
 
 if TYPE_CHECKING:
-    from objsmith.code.files import Subject
+    from objsmith.code.subjects import Subject
     from objsmith.dump.windows_files import WindowsFile
     from objsmith.dwarf.unwind_record import UnwindRecord
 
@@ -69,7 +69,7 @@ def open_bytes(data: bytes, path: str) -> Iterator["AnyFile | Other"]:
 
 def subject_of(file: AnyFile, records: "Sequence[UnwindRecord]") -> "Subject":
     """Return what is needed to check some of a file's unwind records against its code."""
-    from objsmith.code.files import Subject, elf_subject
+    from objsmith.code.subjects import Subject, elf_subject
 
     if isinstance(file, File):
         return elf_subject(file, records)

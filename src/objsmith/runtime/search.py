@@ -74,7 +74,7 @@ class Search(Frozen):
 
 def system_search(target: Target, root: str = "") -> Search:
     """Return the search of a Linux system's usual folders: those under `root`, or else this machine's."""
-    from objsmith.linker.input.search import default_folders
+    from objsmith.linker.input.search_path import default_folders
 
     has_folders = root or sys.platform == "linux"
     return Search(target, tuple(default_folders(target, root)) if has_folders else (), root)

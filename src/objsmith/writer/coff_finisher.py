@@ -25,7 +25,6 @@ from objsmith.writer.arguments import OTHER_SHIFT, binding_of, type_of
 from objsmith.writer.assembled import Assembled, encoded_names
 
 _IS_HIDDEN = mask_of(np.array([elf.VISIBILITIES["hidden"], elf.VISIBILITIES["internal"]]), 4)
-_FOR_LINKER_ONLY = coff.IMAGE_SCN_LNK_INFO | coff.IMAGE_SCN_LNK_REMOVE
 
 
 class _Comdats(NamedTuple):
@@ -48,7 +47,7 @@ def finish_coff(obj: Assembled) -> encode.CoffObject:
     symbols, row_of_id, source = _symbols(obj, comdats.key, number)
     row_of_id[obj.section_symbols] = -number[: len(obj.section_symbols)]
     if hidden := _hidden_names(obj):
-        sections.append(encode.Section(coff.HIDDEN_SECTION.decode(), _FOR_LINKER_ONLY, 1, len(hidden), [hidden]))
+        sections.append(encode.Section(coff.HIDDEN_SECTION.decode(), coff.FOR_LINKER_ONLY, 1, len(hidden), [hidden]))
     symbol = row_of_id.take(obj.relocations.symbol)
     relocations = encode.Relocations(number.take(patched), offset, obj.relocations.type, symbol)
     return encode.CoffObject(obj.target.machine, sections, symbols, relocations, source)
@@ -169,7 +168,7 @@ def _section(section: Section, selection: int, associated: int) -> encode.Sectio
 @lru_cache(maxsize=64)
 def _flags(kind: int, elf_flags: int) -> int:
     if elf_flags & elf.SHF_EXCLUDE:
-        return _FOR_LINKER_ONLY
+        return coff.FOR_LINKER_ONLY
     flags = coff.IMAGE_SCN_MEM_READ | coff.IMAGE_SCN_MEM_WRITE * bool(elf_flags & elf.SHF_WRITE)
     if elf_flags & elf.SHF_EXECINSTR:
         return flags | coff.IMAGE_SCN_CNT_CODE | coff.IMAGE_SCN_MEM_EXECUTE

@@ -11,10 +11,10 @@ from objsmith.elf.identify import kind_of, known_other_kind
 from objsmith.errors import Diagnostic, FormatError, LinkError, UsageError
 from objsmith.files import refuse_overwriting
 from objsmith.frozen import Frozen, Table, replace
-from objsmith.linker.input.library import read_library
 from objsmith.linker.input.library_graph import LibraryGraph, library_graph
+from objsmith.linker.input.library_reader import read_library
 from objsmith.linker.input.peek import MAX_SCRIPT_BYTES, guess_target, thin_members, wrong_machine
-from objsmith.linker.input.search import SearchPath
+from objsmith.linker.input.search_path import SearchPath
 from objsmith.linker.model.library import SharedLibrary
 from objsmith.linker.model.options import Assignment, Expression, Input, LinkOptions
 from objsmith.linking.disk.input_files import Source

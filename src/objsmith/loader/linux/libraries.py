@@ -9,7 +9,7 @@ from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import replace
-from objsmith.linker.input.library import read_library
+from objsmith.linker.input.library_reader import read_library
 from objsmith.linking.disk.input_files import Source
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.unique_table import shares_guard

@@ -18,7 +18,6 @@ from objsmith.elf.constants import STT_FUNC, STT_OBJECT
 from objsmith.frozen import Frozen
 from objsmith.loader.part import CODE, CONSTANTS, DATA, CannotPlace, NotPlain, Part, strings_at
 
-_NOT_LOADED = coff.IMAGE_SCN_LNK_REMOVE | coff.IMAGE_SCN_LNK_INFO
 _PROTECTION = coff.IMAGE_SCN_MEM_EXECUTE | coff.IMAGE_SCN_MEM_WRITE
 _REGION_OF_FLAGS = {coff.IMAGE_SCN_MEM_EXECUTE: CODE, 0: CONSTANTS, coff.IMAGE_SCN_MEM_WRITE: DATA}
 _CALLED = (b".CRT$X", b".ctors", b".dtors")
@@ -118,7 +117,7 @@ def _plan_sections(outline: Outline, _: None) -> _SectionPlan:
     columns = outline.name.tolist(), outline.flags.tolist(), outline.align.tolist()
     for number, (name, flags, alignment) in enumerate(zip(*columns, strict=True), 1):
         is_usual = name < len(outline.short_names) and outline.short_names[name] in _USUAL_NAMES
-        region = _REGION_OF_FLAGS.get(flags & (_PROTECTION | _NOT_LOADED)) if is_usual else None
+        region = _REGION_OF_FLAGS.get(flags & (_PROTECTION | coff.FOR_LINKER_ONLY)) if is_usual else None
         sections.append((number, name, flags, alignment, region))
     has_comdats = bool(np.count_nonzero(outline.flags & coff.IMAGE_SCN_LNK_COMDAT))
     return _SectionPlan(np.arange(1, len(sections) + 1), sections, has_comdats)
@@ -133,7 +132,7 @@ def _add_sections(part: Part, tables: Tables, plan: _SectionPlan, file: memoryvi
         name, contents = names[index], file[start : start + stored]
         if region is not None:
             part.sections.append((number, region, alignment, size, contents))
-        elif flags & _NOT_LOADED or name.startswith(UNLOADED):
+        elif flags & coff.FOR_LINKER_ONLY or name.startswith(UNLOADED):
             _read_directives(part, name, contents)
             unloaded.append(number - 1)
             continue
