@@ -39,6 +39,8 @@ ARCHIVES = {
     "helpers-x86_64": ("helpers", _X86_64),
     "helpers-aarch64": ("helpers", _AARCH64),
     "helpers-windows_x86_64": ("helpers", _WINDOWS),
+    "loader-x86_64": ("loader", _X86_64),
+    "loader-aarch64": ("loader", _AARCH64),
     "startup-x86_64": ("startup", _X86_64),
     "startup-aarch64": ("startup", _AARCH64),
     "startup-windows_x86_64": ("windows", _WINDOWS),

@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -15,3 +16,15 @@ def _in_temporary_folder(tmp_path, monkeypatch):
 @pytest.fixture(params=ROUTES)
 def route(request):
     return request.param
+
+
+@pytest.fixture
+def allocated_blocks():
+    """A function that counts Python's objects, apart from garbage and the names in the interpreter's caches."""
+
+    def count():
+        gc.collect()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        return sys.getallocatedblocks()
+
+    return count

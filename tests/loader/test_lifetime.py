@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import sys
 import threading
 import time
 import weakref
@@ -311,17 +310,17 @@ def test_a_pointer_that_a_module_returns_keeps_it(result):
     assert ctypes.cast(six, CFUNCTYPE(c_int))() == 6
 
 
-def test_cycles_leak_nothing_and_give_fresh_code(route):
+def test_cycles_leak_nothing_and_give_fresh_code(route, allocated_blocks):
     data = saved("f.o", 'static int count; const char *text = "x"; int f(void) { return ++count; }', route)
 
     def cycles(count):
         for _ in range(count):
             with load([data]) as module:
                 assert call(module) == 1
-        gc.collect(), sys._clear_type_cache()
+        blocks = allocated_blocks()
         with open("/proc/self/statm") as file:
             resident = int(file.read().split()[1])
-        return sys.getallocatedblocks(), resident, len(mappings()), len(os.listdir("/proc/self/fd"))
+        return blocks, resident, len(mappings()), len(os.listdir("/proc/self/fd"))
 
     count = 4000 if route == "direct" else 150
     before, after = cycles(100), cycles(count)

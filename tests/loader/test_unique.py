@@ -1,11 +1,9 @@
 """`STB_GNU_UNIQUE` variables, judged by what `dlopen` does with the same objects as shared libraries."""
 
 import ctypes
-import gc
 import json
 import os
 import random
-import sys
 from ctypes import c_int
 from itertools import count
 from pathlib import Path
@@ -233,15 +231,14 @@ def test_a_variable_whose_type_has_changed_is_refused_while_the_old_one_is_open(
     assert call(load([edited])) == 1
 
 
-def test_reloading_leaks_nothing(name):
+def test_reloading_leaks_nothing(name, allocated_blocks):
     data = Path(cxx(counting(name))).read_bytes()
 
     def cycles(count):
         for _ in range(count):
             with load([data]) as module:
                 assert call(module) == 1
-        gc.collect(), sys._clear_type_cache()
-        return sys.getallocatedblocks(), len(mappings()), len(os.listdir("/proc/self/fd"))
+        return allocated_blocks(), len(mappings()), len(os.listdir("/proc/self/fd"))
 
     before, after = cycles(20), cycles(100)
     assert after[0] - before[0] < 80 and after[1] - before[1] < 12 and after[2] == before[2]

@@ -41,7 +41,7 @@ class LinuxBinder(Binder):
     has_handle = False  # whether the module has our `__dso_handle`, whose destructor runs its exit handlers
     out_of_reach: tuple[Diagnostic, ...] = ()  # why the module could not be placed, if an import was too far
     private_arena: PrivateArena | None = None
-    _watches_threads = False
+    _stand_ins: tuple[bytes, ...] = ()  # the names that we supply in place of the C library's
     _exit_handlers: ExitHandlers | None = None
 
     def __init__(self, image: Image, symbols: Symbols | None, earlier: Sequence[Image]) -> None:
@@ -62,19 +62,13 @@ class LinuxBinder(Binder):
 
     def objects_for(self, names: list[bytes]) -> list[tuple[str, bytes]]:
         """Return a label and an object for each of some missing names that is a compiler helper or start-up code."""
-        from objsmith.runtime.stored import objects_for_module
+        from objsmith.runtime.stored import objects_for_module, stored_archive
 
         self.has_handle |= HANDLE in names or not _PER_MODULE.isdisjoint(names)
-        objects = objects_for_module(host_machine().target, names)
-        if not _AT_EXIT.isdisjoint(names) and self.image.cancellations:
-            from objsmith.loader.linux.stand_ins import atexit
-
-            objects.append(("<__cxa_atexit>", atexit()))
-        for name in sorted(_THREAD_EXIT.intersection(names)) if self._watches_threads else ():
-            from objsmith.loader.linux.stand_ins import thread_atexit
-
-            objects.append((f"<{decode_name(name)}>", thread_atexit(name)))
-        return objects
+        target = host_machine().target
+        wanted = [name for name in self._stand_ins if name in names or (name == b"__cxa_atexit" and b"atexit" in names)]
+        stand_ins = stored_archive("loader", target.name).members_for(wanted) if wanted else ()
+        return [*objects_for_module(target, names), *((f"<objsmith>({one.name})", one.data) for one in stand_ins)]
 
     def take_from(self, image: Image, name: bytes, address: int, symbol_type: int) -> int | None:
         self.image.use(image)
@@ -131,23 +125,21 @@ class LinuxBinder(Binder):
 
     def _special(self, name: bytes) -> int | None:
         """Prepare for a function that is given something to call later. `objects_for` then supplies most of them."""
-        if name in _THREAD_EXIT:
-            from objsmith.loader.linux.destructors import watch_thread_exits
-
-            if not self._watches_threads and (register := self._in_process(name)):
-                self._watches_threads = True
-                self.bound |= watch_thread_exits(self.image, register)
-        elif not dl.IS_GLIBC:
-            if name not in _AT_EXIT:
-                return self._in_process(name)
+        if not dl.IS_GLIBC and name in _AT_EXIT:
             self._exit_handlers = self._exit_handlers or ExitHandlers(self.image)
             return self._exit_handlers.address
-        elif name == b"__cxa_atexit" and (register := self._in_process(name)):
-            from objsmith.loader.linux.destructors import watch_exit_handlers
-
-            self.bound |= watch_exit_handlers(self.image, register)
-        elif name == b"atexit":
+        if name == b"atexit":
             self.bind(b"__cxa_atexit")
+        elif name in _PER_MODULE:
+            return None if dl.IS_GLIBC else self._in_process(name)
+        elif register := self._in_process(name):
+            from objsmith.loader.linux.destructors import watch_exit_handlers, watch_thread_exits
+
+            if name == b"__cxa_atexit":
+                self.bound |= watch_exit_handlers(self.image, register)
+            elif _THREAD_EXIT.isdisjoint(self._stand_ins):
+                self.bound |= watch_thread_exits(self.image, register)
+            self._stand_ins += (name,)
         return None
 
 

@@ -35,10 +35,8 @@ HOOK, FRAMES, _DESCRIPTOR, _STATIC_SYMBOLS = 0x200, 0x220, 0x280, 0x2A0
 DESCRIPTOR = PAGE + _DESCRIPTOR
 EMPTY_FDE = FRAMES + 24  # it covers no address
 STUB_FDE = EMPTY_FDE + 24  # it covers the whole arena, and says that the stack is as a call leaves it
-_CIE_OF_ARCHITECTURE = {
-    "x86_64": "14000000 00000000 017a5200 01781001 1b 0c0708 9001 0000",  # the CFA is rsp+8, with rip below it
-    "aarch64": "14000000 00000000 017a5200 04781e01 1b 0c1f00 00000000",  # the CFA is sp, and x30 is unchanged
-}
+# Its length, id, version, augmentation, factors, return column, the encoding of addresses, and its rows.
+_CIE = struct.Struct("<IIB3sBBB2s7s")
 _FDE = struct.Struct("<IIii4x")  # its length, its distance from the CIE, its first address, and how many it covers
 _NAMES = [b"", b".text", b".data", b".symtab", b".strtab", debugger.HOOK_NAME, debugger.DESCRIPTOR_NAME]
 _SECTION_COUNT = 5
@@ -112,10 +110,12 @@ class BlankLibrary:
         fields = {"machine": machine.target.machine, "phoff": FILE_HEADER.itemsize, "shoff": self._sections_at}
         header, null_section = file_header(_SECTION_COUNT, 4, type=elf.ET_DYN, phnum=len(segments), **fields)
         symbols, sections = self._tables_for_gdb()
+        unwinding = machine.target.unwinding
+        factors = unwinding.code_factor, unwinding.data_factor & 0x7F  # each is one byte of LEB128
         pieces = {
             0: header + np.array(segments, PROGRAM_HEADER).tobytes(),
             HOOK: machine.do_nothing,
-            FRAMES: bytes.fromhex(_CIE_OF_ARCHITECTURE[machine.target.architecture]),
+            FRAMES: _CIE.pack(20, 0, 1, b"zR", *factors, unwinding.return_column, b"\x01\x1b", unwinding.entry_state),
             # Zeros after this end the records, so only the table leads to the next one.
             EMPTY_FDE: _FDE.pack(16, EMPTY_FDE + 4 - FRAMES, 0, 0),
             STUB_FDE: _FDE.pack(16, STUB_FDE + 4 - FRAMES, arena - STUB_FDE - 8, min(arena_size, (1 << 31) - 1)),

@@ -1,6 +1,7 @@
 """The destructors that running code registers with the C library: exit handlers, and those of C++ objects.
 
-Each function here prepares a module for one of the `stand_ins`, and returns the addresses which that code imports.
+A module gets a stand-in, written in tools/loader, for each function that registers one. The functions here prepare
+the module for a stand-in, and return the addresses that it imports.
 """
 
 import atexit
@@ -12,7 +13,6 @@ from objsmith.loader.callables import address_in
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.constructors import LaterCall
-from objsmith.loader.linux.stand_ins import PREFIX
 from objsmith.loader.resources import keep_forever
 
 _Register = ctypes.CFUNCTYPE(ctypes.c_int, dl.Pointer, dl.Pointer, dl.Pointer)
@@ -27,10 +27,10 @@ atexit.register(setattr, _main_thread, "value", 0)  # from then on it must not c
 
 def watch_exit_handlers(image: Image, register: int) -> dict[bytes, int | None]:
     """Make a module's exit handlers among the destructors that can be cancelled."""
-    is_cancelled = ctypes.c_uint64()
+    is_cancelled = ctypes.c_int()
     image.memory.kept.append(is_cancelled)
     image.cancellations += (partial(setattr, is_cancelled, "value", 1),)
-    return _imports("malloc", "free", __cxa_atexit=register, is_cancelled=ctypes.addressof(is_cancelled))
+    return _imports("malloc", "free", atexit=register, is_cancelled=ctypes.addressof(is_cancelled))
 
 
 def watch_thread_exits(image: Image, register: int) -> dict[bytes, int | None]:
@@ -69,4 +69,4 @@ def watch_thread_exits(image: Image, register: int) -> dict[bytes, int | None]:
 
 def _imports(*from_libc: str, **others: int) -> dict[bytes, int | None]:
     addresses = {name: dl.find(dl.PROCESS, name.encode()) for name in from_libc} | others
-    return {(PREFIX + name).encode(): address for name, address in addresses.items()}
+    return {f"objsmith.{name}".encode(): address for name, address in addresses.items()}

@@ -95,7 +95,7 @@ def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder:
         return _place_or_link(inputs, data, obj, binder, perf)
     with closing(LibrarySearch()) as search:
         unique = UniqueSymbols(obj, data, binder, search)
-        while True:
+        while True:  # again only if another load or library has brought a copy of one of them meanwhile
             arrays = _place_or_link(*as_one_object([File(label, data)], label), binder, perf)
             if unique.publish():
                 return arrays

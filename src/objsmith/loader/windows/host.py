@@ -9,12 +9,12 @@ from objsmith.files import reporting
 from objsmith.loader.exit_handlers import call_at_end
 from objsmith.loader.image import Image
 from objsmith.loader.machines import host_machine
-from objsmith.loader.part import Calls, CannotPlace, File, NameClash
+from objsmith.loader.part import Calls, CannotPlace, File, NameClash, Part
 from objsmith.loader.placer import PlacedPart, arrays_of, functions_in, place
 from objsmith.loader.windows.binder import WindowsBinder
 from objsmith.loader.windows.objects import add_strong_import, function_rows, view
 from objsmith.loader.written import view_written
-from objsmith.pe.long_double import EXTENDED_OPCODE
+from objsmith.pe.long_double import EXTENDED_OPCODE, may_take_long_double
 
 is_object = identify.is_object
 make_binder = WindowsBinder
@@ -51,9 +51,7 @@ def _place(files: list[File], binder: WindowsBinder) -> list[PlacedPart]:
         objects.append(file)
     if not objects:
         raise UsageError(Diagnostic(binder.image.label, "there is no object to load", "open a DLL with ctypes.CDLL"))
-    # Code that may hold an 80-bit long double needs the linker's check.
-    needs_check = any(EXTENDED_OPCODE.search(file.contents() or b"") for file in objects if not file.assembled)
-    if len(parts) == len(objects) and not needs_check:
+    if len(parts) == len(objects) and not _may_pass_long_double(parts, objects):
         try:
             return place(parts, binder, machine)
         except NameClash:
@@ -61,6 +59,13 @@ def _place(files: list[File], binder: WindowsBinder) -> list[PlacedPart]:
     from objsmith.loader.windows.joined import join
 
     return place([join(objects, binder)], binder, machine)
+
+
+def _may_pass_long_double(parts: list[Part], files: list[File]) -> bool:
+    """Tell whether the code needs the linker's check for 80-bit `long double`."""
+    if not may_take_long_double(name for part in parts for _, name, _, _ in part.imports):
+        return False
+    return any(EXTENDED_OPCODE.search(file.contents() or b"") for file in files if not file.assembled)
 
 
 def _take_dll(file: File, binder: WindowsBinder) -> bool:
