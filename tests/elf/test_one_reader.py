@@ -37,7 +37,7 @@ def loading(monkeypatch):
         raise LoadError
 
     monkeypatch.setattr("objsmith.loader.linux.host.start", lambda *_: None)
-    monkeypatch.setattr("objsmith.loader.linux.linked.load_linked", stop)
+    monkeypatch.setattr("objsmith.loader.linux.linked_route.load_linked", stop)
     return lambda data: load([data]).close()
 
 

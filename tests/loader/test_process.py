@@ -298,7 +298,7 @@ def test_no_c_library_on_disk_is_needed(route):
         pytest.skip("this kernel gives no private mount namespace")
     saved("f.o", 'static void bye(void) { puts("bye"); } int f(void) { return atexit(bye); }', route)
     script = """
-import os, objsmith.loader.linux.linked, ctypes
+import os, objsmith.loader.linux.linked_route, ctypes
 folders = {os.path.dirname(line.split()[-1]) for line in open("/proc/self/maps") if "/libc.so" in line}
 assert folders and not any(ctypes.CDLL(None).mount(b"none", name.encode(), b"tmpfs", 0, None) for name in folders)
 with objsmith.load(["f.o"]) as module: module.function("f", ctypes.c_int)()"""

@@ -104,7 +104,7 @@ def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder:
 def _place_or_link(
     inputs: "list[Input]", data: memoryview, obj: "ObjectFile", binder: LinuxBinder, perf: bool
 ) -> Arrays:
-    from objsmith.loader.linux.linked import load_linked
+    from objsmith.loader.linux.linked_route import load_linked
 
     parts = None if perf else _view([File(binder.image.label, data)])
     try:
