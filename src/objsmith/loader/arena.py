@@ -217,11 +217,12 @@ def _table_size(sizes: list[int]) -> int:
     return sizes[CONSTANTS] + max(PAGE, sizes[CODE] // 256)
 
 
-def by_address(functions: Ints, code: range) -> tuple[Ints, Ints]:
-    """Return the order that sorts some functions' addresses, and the result. Those outside `code` are left out."""
-    order = functions.argsort(kind="stable")
-    functions = functions.take(order)
+def by_address(functions: Ints, records: Ints, code: range) -> tuple[Ints, Ints]:
+    """Sort some functions' addresses, and their unwind records with them. Those outside `code` are left out."""
+    if len(functions) > 1:
+        order = functions.argsort(kind="stable")
+        functions, records = functions[order], records[order]
     if functions.item(0) not in code or functions.item(-1) not in code:
         first, last = functions.searchsorted([code.start, code.stop]).tolist()
-        return order[first:last], functions[first:last]
-    return order, functions
+        return functions[first:last], records[first:last]
+    return functions, records

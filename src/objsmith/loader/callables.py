@@ -29,19 +29,16 @@ class _Storage(ctypes.c_void_p):
     holds: list[object]
 
 
-class _CastNotice:
+class _CastNotice(weakref.ref[Any]):
     """Notices `ctypes.cast` of a callable, whose result gives the address as a plain number.
 
     `cast` keeps its source alive by storing it in the source's own `_objects`, under its `id`. That displaces this.
     """
 
-    __slots__ = ("function",)
-
-    def __init__(self, function: Any) -> None:
-        self.function = weakref.ref(function)
+    __slots__ = ()
 
     def __del__(self) -> None:
-        if (function := self.function()) is not None:
+        if (function := self()) is not None:
             function.module._pin(address_in(function))
 
 

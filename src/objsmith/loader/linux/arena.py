@@ -39,7 +39,7 @@ _POPULATE_WRITE = 23  # since Linux 5.14; before that it fails, and the pages co
 _TABLE_HEADER = bytes.fromhex("011b033b")  # version 1; the encodings of the pointer, the count and the entries
 _COUNT, _ENTRIES = 8, 12  # offsets in the table
 _TWO_ENTRIES = struct.Struct("<4i")  # each is the offset of a function, and of its FDE
-_PC_BEGIN = 8  # its offset in an FDE
+_PC_BEGIN = np.array(8)  # its offset in an FDE; NumPy would convert a plain number at each use
 
 
 def protect(address: int, size: int, region: int) -> None:
@@ -68,6 +68,7 @@ class LinuxArena(Arena):
         self._empty_fde, self._stub_fde = start + blank_library.EMPTY_FDE, start + blank_library.STUB_FDE
         header = _TABLE_HEADER + struct.pack("<i", start + blank_library.FRAMES - len(_TABLE_HEADER))
         ctypes.memmove(base, header, len(header))
+        self._base_array = np.array(base)
         self._count = ctypes.c_uint32.from_address(base + _COUNT)
         words = as_bytes((ctypes.c_char * self.table_size).from_address(base))[_ENTRIES:].view(np.int32)
         self._functions, self._records = words[0::2], words[1::2]
@@ -88,10 +89,10 @@ class LinuxArena(Arena):
 
     def add_unwind(self, memory: Resource, code: range, targets: Ints, offsets: Ints) -> None:
         """The relocations are those that give each FDE its function."""
-        order, functions = by_address(targets, code)
-        start, end = self.entry_count, self.entry_count + len(order)
-        self._functions[start:end] = functions - self.base
-        self._records[start:end] = offsets.take(order) - _PC_BEGIN
+        functions, fields = by_address(targets, offsets, code)
+        start, end = self.entry_count, self.entry_count + len(functions)
+        self._functions[start:end] = functions - self._base_array
+        self._records[start:end] = fields - _PC_BEGIN
         self.entry_count = end
         memory.cleanups.append((_forget, self._records, start, end, self._empty_fde))
 

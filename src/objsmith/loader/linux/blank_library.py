@@ -26,7 +26,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.records import DYNAMIC, FILE_HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL, file_header
 from objsmith.loader.arena import PAGE
 from objsmith.loader.linux import debugger, dl
-from objsmith.loader.linux.in_memory import open_until
+from objsmith.loader.linux.in_memory import open_in_memory, open_until
 from objsmith.loader.machines import host_machine
 from objsmith.loader.resources import Resource
 
@@ -71,7 +71,7 @@ class BlankLibrary:
 
         contents = self._file(b"\0".join(names), table_size, arena_size)
         # The descriptor of a permanent library stays open, for a debugger that attaches later.
-        self.handle = (open_until(owner, contents, "") if owner else dl.open_in_memory(contents, ""))[0]
+        self.handle = (open_until(owner, contents, "") if owner else open_in_memory(contents, ""))[0]
         self.start = dl.base_of(self.handle)
         self.arena = self.start + self._arena_at
         self._hash = self._memory(PAGE + self._hash_at, 4 * (_CHAIN + 1 + most_symbols)).view(np.uint32)

@@ -11,12 +11,13 @@ from objsmith.errors import Diagnostic, UsageError
 from objsmith.frozen import replace
 from objsmith.linker.input.library_reader import read_library
 from objsmith.linking.disk.input_files import Source
+from objsmith.loader.library_versions import Stamp
 from objsmith.loader.linux import dl
+from objsmith.loader.linux.mappings import mapped_files
 from objsmith.loader.linux.unique_table import shares_guard
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File
 from objsmith.loader.resources import Resource
-from objsmith.loader.stamps import Stamp
 from objsmith.loader.tripwires import KEEP_POINTERS
 from objsmith.runtime.peek import is_shared, starts_shared
 from objsmith.runtime.search import Search, system_search
@@ -64,7 +65,7 @@ class Library(NamedTuple):
                 if not _is_installed(path):
                     stamp.check(handle, memory)
                     # No module need be using the old one: ctypes may have it, or it could not be unloaded.
-                    if name != self.name and dl.mapped_files().get(dl.base_of(handle), "").endswith(" (deleted)"):
+                    if name != self.name and mapped_files().get(dl.base_of(handle), "").endswith(" (deleted)"):
                         raise stamp.refusal()
                 if (contents.hands_out_pointers or shares_guard(contents.defined)) and handle not in _kept_forever:
                     _kept_forever.add(dl.open_library(name, path))

@@ -17,6 +17,7 @@ from objsmith.elf import constants as elf
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.blank_library import BlankLibrary
+from objsmith.loader.linux.mappings import mapped_files, open_at, symbol_at
 from objsmith.loader.resources import Resource, lock
 
 MANGLED, GUARD = b"_Z", b"_ZGV"  # how C++ names start, and those of the flags that say that a static is initialized
@@ -95,8 +96,8 @@ class LibrarySearch:
         """Return the table's address for each of the names that some library has. That library is never unloaded."""
         found: dict[bytes, int] = {}
         # `dl_iterate_phdr` would call back into Python with the dynamic linker's lock held, which can deadlock.
-        for start, path in dl.mapped_files().items() if names else ():
-            if start in self._searched or _OUR_FILES.search(path) or not (handle := dl.open_at(start)):
+        for start, path in mapped_files().items() if names else ():
+            if start in self._searched or _OUR_FILES.search(path) or not (handle := open_at(start)):
                 continue
             self._searched.add(start)
             if own := {name: at for name in names if name not in found and (at := _find_unique(handle, name))}:
@@ -115,5 +116,5 @@ def _find_unique(handle: int, name: bytes) -> int | None:
     if not address or (offer and address == offer.address):
         return address
     # `dladdr` may give another name for the address, or none if the library has only the old kind of hash table.
-    known_name, binding = dl.symbol_at(address)
+    known_name, binding = symbol_at(address)
     return address if binding == elf.STB_GNU_UNIQUE or (known_name != name and name.startswith(MANGLED)) else None

@@ -50,13 +50,13 @@ class WindowsArena(Arena):
 
     def add_unwind(self, memory: Resource, code: range, targets: Ints, offsets: Ints) -> None:
         """The relocations are the first of each entry of `.pdata`, which is copied."""
-        order, _ = by_address(targets, code)
-        start, end = self.entry_count, self.entry_count + len(order)
+        _, places = by_address(targets, offsets, code)
+        start, end = self.entry_count, self.entry_count + len(places)
         if (missing := end * _ENTRY_SIZE - self._committed) > 0:
             self.commit(self.base + self._committed, size := missing + -missing % PAGE, DATA)
             self._committed += size
         entries = at_every_byte(self.array, _ENTRY)
-        entries[start * _ENTRY_SIZE : end * _ENTRY_SIZE : _ENTRY_SIZE] = entries[offsets.take(order)]
+        entries[start * _ENTRY_SIZE : end * _ENTRY_SIZE : _ENTRY_SIZE] = entries[places]
         self.entry_count = end
 
     def add_stubs(self, start: int, size: int) -> None:

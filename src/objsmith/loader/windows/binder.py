@@ -12,9 +12,9 @@ from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.binding import OUT_OF_REACH, Binder
 from objsmith.loader.exit_handlers import ExitHandlers
 from objsmith.loader.image import Image
+from objsmith.loader.library_versions import Stamp
 from objsmith.loader.machines import host_machine
 from objsmith.loader.part import Part
-from objsmith.loader.stamps import Stamp
 from objsmith.loader.windows import system
 from objsmith.loader.windows.arena import WindowsArena
 from objsmith.loader.windows.objects import made_up_names, no_thread_locals, view
