@@ -237,8 +237,7 @@ class Inference:
                     self._adopt(node, *fitting.values())
 
     def _explain_unreached(self, entry: Frame) -> None:
-        self._entries.update()
-        if not self.has_handler and not self._entries.usable:  # then dead code must not explain what follows a call
+        if not self.has_hidden_entries:  # the code after a call then needs a branch; a cold part's is only a guess
             lost = (fault for node, fault in self._refuted.items() if self._is_code_without_way_in(node))
             self.fault = self.fault or next(lost, None)
         starts, others = self._unreached()
