@@ -231,6 +231,25 @@ def test_a_variable_whose_type_has_changed_is_refused_while_the_old_one_is_open(
     assert call(load([edited])) == 1
 
 
+def test_threads_that_load_and_close_at_once_agree_on_one_live_object():
+    source = """struct T { int n = rand() >= 0; ~T() { n = 0; } virtual int get() { return n; } };
+    inline T *one() { static T it; return &it; } extern "C" T *f() { if (!one()->get()) abort(); return one(); }"""
+    script = f"""
+import random, sys, threading
+sys.setswitchinterval(1e-4)
+def work(rng):
+    for turn in range(15):
+        with load([FILE], libraries=["stdc++"]) as first, load([FILE], libraries=["stdc++"]) as second:
+            functions = [module.function("f", c_size_t) for module in rng.sample([first, second], 2)]
+            if turn == 12: functions.append(CFUNCTYPE(c_size_t)(("f", CDLL({library(source)!r}))))
+            counts.append(len({{function() for function in functions}}))
+FILE, counts = {cxx(source)!r}, []
+threads = [threading.Thread(target=work, args=[random.Random(seed)]) for seed in range(3)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(counts.count(1))"""
+    assert in_new_process(script) == "45\n"
+
+
 def test_reloading_leaks_nothing(name, allocated_blocks):
     data = Path(cxx(counting(name))).read_bytes()
 

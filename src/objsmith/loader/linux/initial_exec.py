@@ -9,7 +9,7 @@ import numpy as np
 from objsmith.binary import decode_name
 from objsmith.columns.arrays import where
 from objsmith.elf.objectfile import ObjectFile
-from objsmith.linker.model.options import Input
+from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.loader.image import Image
 from objsmith.loader.linux.in_memory import open_until
 from objsmith.loader.linux.linker_calls import link
@@ -33,5 +33,6 @@ def open_with_static_tls(obj: ObjectFile, libraries: list[str], image: Image) ->
     kind = target.reloc_by_number[int(relocations.type[rows[0]])]
     refs = [(8 * number, kind.name, name) for number, name in enumerate(names)]
     primer.function("primer", bytes(8 * len(names)), refs=refs, unwind=False, visibility="hidden")
-    contents = link([Input(image.label, data=primer.to_bytes())], kind="shared", needed=tuple(libraries))
+    inputs = (Input(image.label, data=primer.to_bytes()),)
+    contents = link(LinkOptions(inputs, kind="shared", needed=tuple(libraries)))
     open_until(image.memory, contents, image.label)

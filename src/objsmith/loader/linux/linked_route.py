@@ -12,7 +12,7 @@ from objsmith.columns.arrays import where
 from objsmith.elf import constants as elf
 from objsmith.elf.objectfile import ObjectFile
 from objsmith.files import reporting
-from objsmith.linker.model.options import Input
+from objsmith.linker.model.options import Input, LinkOptions
 from objsmith.loader.image import Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.arena import protect
@@ -37,12 +37,9 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
     others = [name for name in names if name not in thread_locals and name != host_machine().origin_name]
     called = {name for name in KEEP_POINTERS.intersection(others) if _is_only_called(obj, undefined[names.index(name)])}
     supplied = binder.objects_for([name for name in others if binder.bind(name, name in called) is None])
-    contents = link(
-        [
-            *_around_fragments(obj, inputs),
-            *(Input(label, data=data, is_lazy=True) for label, data in supplied),
-            _some_text(),
-        ],
+    lazy = (Input(label, data=data, is_lazy=True) for label, data in supplied)
+    options = LinkOptions(
+        (*_around_fragments(obj, inputs), *lazy, _some_text()),
         kind="shared",
         needed=binder.scope() if thread_locals or binder.asks_for_names() else (),
         binder=lambda name, _: None if name in thread_locals else binder.bind(name),
@@ -55,6 +52,7 @@ def load_linked(inputs: list[Input], obj: ObjectFile, binder: LinuxBinder, *, pe
         errata=(ERRATUM,),
         build_id="fast" if perf else None,
     )
+    contents = link(options)
     library = LibraryFile(contents, image.label)
     arrays = library.take_over_arrays()
     code = library.withhold_execution()

@@ -13,10 +13,10 @@ from objsmith.loader.machines import host_machine
 from objsmith.loader.part import File
 
 
-def link(inputs: list[Input], **options: object) -> bytearray:
-    """Return what the linker makes of some inputs, or raise its error in the terms of `load`."""
+def link(options: LinkOptions) -> bytearray:
+    """Return what the linker makes for this machine, or raise its error in the terms of `load`."""
     try:
-        linked = link_image(LinkOptions(tuple(inputs), output="", target=host_machine().target).replace(**options))
+        linked = link_image(options.replace(output="", target=host_machine().target))
     except LinkError as error:
         if any(diagnostic.code == "undefined-symbol" for diagnostic in error.diagnostics):
             raise LoadError(*map(_advise, error.diagnostics)) from None
@@ -35,7 +35,7 @@ def as_one_object(files: list[File], label: str) -> tuple[list[Input], memoryvie
         raise LoadError(Diagnostic(label, what, f"write it for {host.name}, or link() it and run it under an emulator"))
     if len(files) == 1 and (data := files[0].contents()) and is_object(bytes(data[:64])):
         return inputs, memoryview(bytearray(data)), read_elf(bytes(data), label, host.field_sizes)
-    data = memoryview(link(inputs, kind="relocatable", define_common=True))
+    data = memoryview(link(LinkOptions(tuple(inputs), kind="relocatable", define_common=True)))
     return inputs, data, read_elf(bytes(data), label)
 
 
