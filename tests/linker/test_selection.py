@@ -99,10 +99,7 @@ RULES = {
     "a library wants a library's hidden name": "-shared --no-allow-shlib-undefined {weak f hidden} <{uses f}>",
     "a library wants what the output leaves open": "-shared --no-allow-shlib-undefined {uses f} <{uses f}>",
     "a library wants a collected hidden name": "-pie --gc-sections <{uses f}> [{weak f hidden}]",
-    "a library may leave a name undefined": "-shared [{weak f}] {uses f}",
-    "so may an object": "-r [{weak f}] {uses f}",
-    "and a program that is allowed to": "-pie --unresolved-symbols=ignore-all [{weak f}] {uses f}",
-    "and code that is collected": "-pie --gc-sections [{weak f}] {uses f}",
+    "code that is collected needs no member": "-pie --gc-sections [{weak f}] {uses f}",
     "a group's libraries stay in order": "-pie {uses f} --as-needed -( <{weak g}> <{weak f, uses g}> -)",
     "a common symbol is no undefined one": "-pie [{strong f}] {common f}",
     "nor is a weak reference": "-pie [{strong f}] {may use f}",
@@ -135,6 +132,16 @@ def test_where_gnu_ld_fails_a_member_of_an_early_archive_is_found_and_stands_the
     assert x86.attempt(line, "theirs", "bfd")[0]
     x86.ld(line)
     assert outcome("out").files == files
+
+
+@pytest.mark.parametrize(
+    "options", ["-shared", "-r", "-pie --unresolved-symbols=ignore-all", "-pie --warn-unresolved-symbols"]
+)
+def test_a_name_that_gnu_ld_leaves_undefined_is_found_in_an_early_archive(x86, options):
+    line = make_line(x86, options + " [{strong f} {strong g}] {uses f, uses h}")
+    assert not x86.attempt(line, "theirs", "bfd")[0]
+    assert not x86.attempt(line, "ours")[0]
+    assert (outcome("theirs").files, outcome("ours").files) == ([1, 4], [1, 2, 4])
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import random
 import struct
 import subprocess
 from collections import namedtuple
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.elf.objectfile import COMMON, NULL_SECTION, ObjectFile, RelocationTable, Section, SymbolTable
 from objsmith.elf.read import read_elf
+from objsmith.linker.model.options import LinkOptions
 
 # What a file may do with a name, and how often.
 ROLES = {"strong": 4, "weak": 4, "function": 1, "zeroed": 1, "common": 3, "uses": 15, "may use": 3}
@@ -235,13 +238,22 @@ def outcome(path):
     return Outcome(np.frombuffer(image.section(".init_array").data, "<u8").tolist(), needed, targets)
 
 
+def leaves_undefined(path):
+    """Whether a file has a strong reference to a name that it does not define."""
+    symbols = read_elf(Path(path).read_bytes(), path).symbols
+    return any(symbol.name and symbol.section is None and symbol.binding != "weak" for symbol in symbols)
+
+
 def difference(shop, line, has_comdat=False):
     """Return what we choose otherwise than GNU ld: "" for nothing, and None if it does not link the line."""
     try:
         subprocess.run([shop.machine.tool("ld"), "-o", "theirs", *line], capture_output=True, check=True, timeout=2)
     except subprocess.SubprocessError:  # on a few lines, it goes round a group for ever
         return None
-    status, _, errors = shop.attempt(line, "ours")
+    # If GNU ld left a name undefined, we go on to the archives that came too early. Compare the search up to there.
+    stopping = patch.object(LinkOptions, "allows_undefined", False) if leaves_undefined("theirs") else nullcontext()
+    with stopping:
+        status, _, errors = shop.attempt(line, "ours")
     if status:
         return None if any(phrase in errors for phrase in UNSAFE) else f"refused: {errors}"
     found, chosen = outcome("ours"), outcome("theirs")

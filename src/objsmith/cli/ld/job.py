@@ -39,7 +39,8 @@ def carry_out(request: Request, runner: "Runner | None" = None) -> None:
     from objsmith.linker.api import link_file
 
     linked = link_file(
-        replace(options, searches_again=False),
+        # Where no error would prompt a second search, an archive that came too early is searched at once.
+        replace(options, searches_again=options.allows_undefined),
         runner,
         on_success=partial(_report_success, request, options.output),
         on_failure=partial(_report_failure, request),

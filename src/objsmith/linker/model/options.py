@@ -204,6 +204,15 @@ class LinkOptions(Table):
         return {f"__real_{name}": name for name in self.wrapped} | {name: f"__wrap_{name}" for name in self.wrapped}
 
     @property
+    def allows_undefined(self) -> bool:
+        """Whether the link succeeds even if objects use names that nothing defines."""
+        return self.kind == "relocatable" or self.severity(self.undefined_in_objects) != "error"
+
+    def severity(self, asked: Severity | None) -> Severity:
+        """Return what an undefined name counts as. By default, only a shared library may have one."""
+        return asked or ("ignore" if self.kind == "shared" else "error")
+
+    @property
     def needs_dependencies(self) -> bool:
         """Whether the libraries that the linked ones depend on are read too, to see what they define and need."""
         return self.kind in ("program", "pie") or self.undefined_in_libraries == "error" or bool(self.check_library)

@@ -147,7 +147,7 @@ class Checks:
         if options.may_be_undefined:
             is_excused = np.array(list(map(options.may_be_undefined, names.index.strings.take(missing).tolist())))
             missing, is_fatal = missing[is_fatal | ~is_excused], is_fatal[is_fatal | ~is_excused]
-        severity = self._severity(options.undefined_in_objects)
+        severity = options.severity(options.undefined_in_objects)
         is_fatal |= severity == "error"
         if np.count_nonzero(is_fatal) or severity == "warning":
             from objsmith.linker.report.undefined import explain_undefined
@@ -157,7 +157,7 @@ class Checks:
 
     def check_libraries(self, matches: Matches, is_loaded: Mask, is_exported: Mask, is_live: Mask) -> None:
         """Report the versions and names that the shared libraries need and that nothing provides."""
-        if (severity := self._severity(self.options.undefined_in_libraries)) == "ignore":
+        if (severity := self.options.severity(self.options.undefined_in_libraries)) == "ignore":
             return
         graph = matches.graph
         for number, version, other in [row for row in graph.lacking_versions if is_loaded[row[0]]][:MAX_FAULTS]:
@@ -217,7 +217,3 @@ class Checks:
         hint = "define it, or name another with -e; the program starts at .text"
         self.add("warning", Diagnostic("", "cannot find the entry symbol _start", hint, (), "undefined-entry", facts))
         return next((section.address for section in layout.sections if section.name == b".text"), 0)
-
-    def _severity(self, asked: Severity | None) -> Severity:
-        """By default, only a shared library may leave names undefined."""
-        return asked or ("ignore" if self.options.kind == "shared" else "error")
