@@ -177,6 +177,7 @@ EDGES = [
     (ARM, "add x9, sp, {}; ldadd x0, x1, [x9]", 1024, 1016),
     (ARM, "add x9, sp, {}; stxp w1, x2, x3, [x9]", 1009, 1008),
     (ARM, "add x9, sp, {}; casp x0, x1, x2, x3, [x9]", 1009, 1008),
+    (ARM, "str x20, [sp, 1008]; mov x20, 1; add x9, sp, {}; str x0, [x9]; ldr x20, [sp, 1008]", 1017, 1016),
     (ARM, "str z0, [sp, {}, mul vl]", 4, 3),
     (ARM, "st2d {{z0.d, z1.d}}, p0, [sp, {}, mul vl]", 4, 2),
     (ARM, "sub x9, sp, {}; dc zva, x9", 0, 1024),

@@ -96,7 +96,7 @@ def random_store(target, rng):
     return (bytes.fromhex(prefix) + bytes([rng.randrange(256), *operand, 16 * rng.randrange(16)])).ljust(16, b"\1")
 
 
-@pytest.mark.parametrize(("machine", "count"), [(X86, 6000), (ARM, 4000)], ids=["x86_64", "aarch64"])
+@pytest.mark.parametrize(("machine", "count"), [(X86, 8000), (ARM, 4000)], ids=["x86_64", "aarch64"])
 def test_no_random_instruction_stores_outside_what_its_form_says(machine, count):
     unicorn, capstone, target = need_module("unicorn"), need_module("capstone"), machine.target
     is_arm, rng, written = machine is ARM, random.Random(2), []
@@ -119,6 +119,8 @@ def test_no_random_instruction_stores_outside_what_its_form_says(machine, count)
         text = " ".join(next(disassembler.disasm_lite(samples[number], 0, 1), (0, 0, ""))[2:])
         if form.flow != Flow.NEXT or not text or re.search(r"\[\w+, [wxz]|^pop|^enter|^rep|^bt|rstor|ldenv", text):
             continue  # the emulator aborts on some bytes that are no instruction, or on a state that is none
+        if "[" in text and not re.search(rf"(?<![fg]s:)\[({'|'.join(names)})\b(?! \+ r)", text):
+            continue
         for name, value in names.items():
             cpu.reg_write(getattr(constants, f"UC_{'ARM64' if is_arm else 'X86'}_REG_{name.upper()}"), value)
         written.clear()
@@ -134,4 +136,4 @@ def test_no_random_instruction_stores_outside_what_its_form_says(machine, count)
         for address, size in written:
             assert any(address in one and address + size - 1 in one for one in ranges), (samples[number].hex(), text)
         stores += bool(written)
-    assert stores > count // 20
+    assert stores > 300

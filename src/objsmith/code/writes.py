@@ -17,11 +17,13 @@ from objsmith.code.inference import Inference
 from objsmith.code.outlines import Outlines
 from objsmith.columns.arrays import NONE, Ints, expand_ranges, where
 
-# By step: the stack pointer and the frame pointer; where the slots start and end; and `Frame.exposed`.
-_STACK, _FRAME, _START, _END, _EXPOSED = _COLUMNS = range(5)
+# By step: the stack pointer and the frame pointer; where the slots start and end; a free word among them, in which
+# compilers put a variable; and `Frame.exposed`.
+_STACK, _FRAME, _START, _END, _GAP, _EXPOSED = _COLUMNS = range(6)
 _RELIANCE = Struct(f"={len(_COLUMNS)}q")
 RELIANCE_SIZE = _RELIANCE.size
 _UNKNOWN_POINTER = -1 << 40
+_WORD = 8
 _LOOKAHEAD = 64  # instructions
 
 
@@ -29,11 +31,12 @@ _LOOKAHEAD = 64  # instructions
 def _reliance(interpreter: Interpreter, frame: Frame | None) -> bytes:
     if frame is None:
         return bytes(_RELIANCE.size)
-    machine, last = interpreter.forms.machine, max(frame.slots, default=0)
+    machine = interpreter.forms.machine
     stack, base = (frame.values.get(one, _UNKNOWN_POINTER) for one in (machine.stack_pointer, machine.frame_pointer))
-    end = last and last + interpreter.size_of(frame.slots[last])
     stack = _UNKNOWN_POINTER if frame.ceiling else stack
-    return _RELIANCE.pack(stack, base, min(frame.slots, default=0), end, frame.exposed)
+    ends = {slot + interpreter.size_of(value) for slot, value in frame.slots.items()}
+    gap = min((one for one in ends if all(not one <= slot < one + _WORD for slot in frame.slots)), default=0)
+    return _RELIANCE.pack(stack, base, min(frame.slots, default=0), max(ends, default=0), gap, frame.exposed)
 
 
 def reliance_of(inference: Inference) -> bytes:
@@ -68,6 +71,8 @@ def _overwriting_slots(code: Instructions, rows: Ints, reliance: Ints) -> list[i
     suspects = where(is_suspect)
     if not len(suspects):
         return []
+    into_gap = address[suspects] - reliance[suspects, _GAP]
+    suspects = suspects[(into_gap < 0) | (into_gap + size[suspects] > _WORD)]
     row, since = rows[suspects], rows[source[suspects]]
     function = code.function_of(row)
     columns = np.array([function, base[suspects], since + 1, row]).T[since >= code.first[function]]
