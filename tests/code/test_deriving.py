@@ -133,6 +133,7 @@ def test_derived_rows_are_right_at_every_instruction(machine, target, table, tmp
         (X86, "push rbp; mov rbp, rsp; mov [rsp], rax; jz 1f; sub rsp, rdi; 1: ud2", "rbp is overwritten"),
         (X86, "push rbx; call g; push rax; inc ebp; ud2; push rbp; jmp g", "rbp is overwritten"),
         (X86, "push rbx; jz g; sub rsp, 16; call g; pop rbx; ret", "without having restored the stack pointer"),
+        (X86, "push rbp; mov rbp, rsp; and rsp, -16; mov [rsp], rax; leave; ret", "rbp is overwritten"),
         (X86, "sub rsp, rdi; add rsp, rdi; ret", "there is no frame pointer"),
         (X86, "test edi, edi; jz 1f; push rax; 1: ud2", "there is no frame pointer"),
         (X86, "mov rsp, [rsi]; ret", "there is no frame pointer"),

@@ -48,7 +48,7 @@ class Frame:
     saved: dict[int, int]  # by preserved register: the slot that it went to, until it is loaded from there
     key: int | None  # the `Key` that the return address is signed with; None if no rule can say
     compared: int  # the register that the stack pointer has just been compared with, or NONE
-    ceiling: int  # the highest that the stack pointer can be if paths differ in depth, and none has used alloca; or 0
+    ceiling: int  # the most that the stack pointer can be once it is realigned or paths differ in depth; 0 after alloca
     # Worked out from those.
     depth: int  # how far the stack pointer is below the CFA, or NONE
     has_frame_pointer: bool  # that register points at its own saved value, or the stack pointer has no depth
@@ -133,7 +133,7 @@ class Interpreter:
         """Return the frame after an instruction. For a jump on equality, that is where the two were equal."""
         form, stack_pointer = self.forms.all[number], self.stack_pointer
         values, slots, saved = frame.values.copy(), frame.slots.copy(), frame.saved.copy()
-        key, compared, stored = frame.key, NONE, []
+        key, compared, ceiling, stored = frame.key, NONE, 0, []
         for action, register, source, offset, scale, mask, other in form.effects:
             amount, value = offset + (operand & mask) * scale, values.get(source)
             if action is _FILL:
@@ -153,6 +153,8 @@ class Interpreter:
                     del saved[register]
             elif action is _ADD:
                 value = _sum(value, amount)
+            elif action is Action.LOWER:
+                ceiling, value = values[source] if frame.depth != NONE else 0, None
             elif action is Action.CONSTANT:
                 value = _sum(0, amount)
             elif action is Action.INSERT:
@@ -182,7 +184,8 @@ class Interpreter:
                 for slot in [slot for slot in slots if slot in _NEAR_CFA and not self.is_safe(frame, slot)]:
                     if slot not in stored:
                         self._store(slots, saved, slot, _SLOT_SIZE, None)
-        ceiling = frame.ceiling and self._move_ceiling(frame.ceiling, form, operand, slots, saved)
+        if frame.ceiling:
+            ceiling = self._move_ceiling(frame.ceiling, form, operand, slots, saved)
         has_depth = values.get(stack_pointer, 0) in _NEAR_CFA
         return self._frame(values, slots, saved, key, compared, 0 if has_depth else ceiling)
 
@@ -295,7 +298,7 @@ class Interpreter:
         }
         in_use = {*frame.saved.values(), *frame.slots_with_cfa()}
         slots = {slot: value for slot, value in frame.slots.items() if slot in in_use}
-        return self._frame(values, slots, frame.saved, frame.key)
+        return self._frame(values, slots, frame.saved, frame.key, NONE, frame.ceiling)
 
     def at_landing_pad(self, call: Frame, arguments: int) -> Frame:
         """Return the frame after an exception, for which the unwinder pops some bytes of arguments."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from objsmith.code.decoding import Instructions
 from objsmith.code.forms import OVERWRITES_SCRATCH, written_registers
-from objsmith.code.frames import CACHE_SIZE, Frame, Interpreter
+from objsmith.code.frames import CACHE_SIZE, MOVED, Frame, Interpreter
 from objsmith.code.inference import Inference
 from objsmith.code.outlines import Outlines
 from objsmith.columns.arrays import NONE, Ints, expand_ranges, where
@@ -33,10 +33,12 @@ def _reliance(interpreter: Interpreter, frame: Frame | None) -> bytes:
         return bytes(_RELIANCE.size)
     machine = interpreter.forms.machine
     stack, base = (frame.values.get(one, _UNKNOWN_POINTER) for one in (machine.stack_pointer, machine.frame_pointer))
-    stack = _UNKNOWN_POINTER if frame.ceiling else stack
     ends = {slot + interpreter.size_of(value) for slot, value in frame.slots.items()}
     gap = min((one for one in ends if all(not one <= slot < one + _WORD for slot in frame.slots)), default=0)
-    return _RELIANCE.pack(stack, base, min(frame.slots, default=0), max(ends, default=0), gap, frame.exposed)
+    start, end = min(frame.slots, default=0), max(ends, default=0)
+    if frame.ceiling:  # the stack pointer may be lower, so a store that would pass the slots may hit them too
+        stack, end, gap = frame.ceiling, MOVED, 0
+    return _RELIANCE.pack(stack, base, start, end, gap, frame.exposed)
 
 
 def reliance_of(inference: Inference) -> bytes:

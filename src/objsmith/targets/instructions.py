@@ -60,6 +60,7 @@ class Action(IntEnum):
     SIGN = 10  # the return address gets a signature, with the `Key` in `other`
     AUTHENTICATE = 11  # and loses it
     FILL = 12  # stores `other` bytes at source, and after those, as many times as register says
+    LOWER = 13  # register = at most what it was, as when it is aligned
 
 
 class Key(IntEnum):

@@ -92,7 +92,7 @@ def _between_registers(head: Head, reg: int, rm: int) -> tuple[str, tuple[Effect
         case 0x81 | 0x83, 5:
             return "sub", (Effect(Action.ADD, rm, rm, scale=-1),)
         case 0x81 | 0x83, 4:
-            return "and", ()
+            return "and", (Effect(Action.LOWER, RSP, RSP),) if rm == RSP else ()
         case 0xC7, 0:
             return "mov", (Effect(Action.CONSTANT, rm, scale=1),)
     return "", ()
