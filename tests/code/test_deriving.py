@@ -301,8 +301,9 @@ def test_a_slot_that_lay_below_the_stack_pointer_is_not_trusted_again(tmp_path):
 
 
 def test_the_mark_of_a_removed_case_does_not_run_into_the_next_function(tmp_path):
-    first = "stp x29, x30, [sp, -16]!; bl die; bti j"
-    assert all(function.derived for function in Functions(assemble(ARM, tmp_path, first, "ret"), AARCH64).derive())
+    first = "stp x29, x30, [sp, -16]!; br x0; bti j; ldp x29, x30, [sp], 16; ret; bti j"
+    functions = Functions(assemble(ARM, tmp_path, first, "ret"), AARCH64).derive()
+    assert [str(function.derived.rules[-1].cfa) for function in functions] == ["sp+16", "sp+0"]
 
 
 def test_a_function_that_another_runs_into_with_a_frame_is_declined(tmp_path):

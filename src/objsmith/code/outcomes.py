@@ -150,6 +150,8 @@ class Collector(NamedTuple):
             return []
         before = where(np.array(ends_framed)[self.number])
         before = before[is_among(code.flow[code.first[before + 1] - 1], np.array([Flow.NEXT, Flow.BRANCH]))]
+        # Clang keeps the `bti` of a case that cannot run, and nothing after it.
+        before = before[[code.forms.all[form].name != "bti" for form in code.form[code.first[before + 1] - 1]]]
         after = where(is_among(code.origin, code.origin[before] + np.diff(code.bounds)[before]))
         return [(one, "the function before it runs into it with a frame in place") for one in after.tolist()]
 

@@ -100,8 +100,10 @@ class Outlines:
         first_run = edges.searchsorted(code.first)
         run_traits, node = np.bitwise_or.reduceat(traits, edges[:-1]), np.arange(len(edges) - 1)
         if len(source):
-            ends = _run_of(edges, np.concatenate([source, target]))
-            node = _components(node, ends[: len(source)], ends[len(source) :])
+            run_of_row = node.astype(np.int32).repeat(edges[1:] - edges[:-1])
+            source, target = run_of_row.take(source), run_of_row.take(target)
+        if np.count_nonzero(source != target):
+            node = _components(node, source, target)
             has_rows = False if ruled is None else mask_of(ruled, len(is_first)).take(edges[1:-1])
             run_traits, edges, node, first_run = _merge_neighbours(run_traits, edges, node, first_run, has_rows)
             # Which of a node's steps call makes no difference, so outlines need not differ in it.
@@ -199,7 +201,7 @@ def _stores_of(code: Instructions, traits: Ints, wanted: Mask) -> Ints:
     if 0 < count < len(wanted):
         is_store &= wanted.repeat(code.first[1:] - code.first[:-1])
     rows = where(is_store)
-    return rows if np.count_nonzero(traits.take(rows) & IS_EVENT) < len(rows) else rows[:0]
+    return rows if len(rows) and np.count_nonzero(traits.take(rows) & IS_EVENT) < len(rows) else rows[:0]
 
 
 def _labels_of(code: Instructions) -> Ints:
@@ -225,11 +227,6 @@ def _moves_by_register(forms: Forms, effect: Effect) -> bool:
     if effect.action is Action.ADD:
         return effect.source not in (forms.machine.stack_pointer, forms.machine.frame_pointer)
     return effect.action in (Action.ADD_REGISTER, Action.SUBTRACT_REGISTER)
-
-
-def _run_of(edges: Ints, rows: Ints) -> Ints:
-    run: Ints = np.arange(len(edges) - 1, dtype=np.int32).repeat(edges[1:] - edges[:-1]).take(rows)
-    return run
 
 
 def _components(lowest: Ints, first: Ints, second: Ints) -> Ints:

@@ -146,7 +146,7 @@ def _deltas(offset: Ints, row_bounds: Ints, unwinding: Unwinding) -> Ints:
 
 def _advances(delta: Ints) -> tuple[Column, Bytes]:
     """Return the shortest advance by each delta, as a little-endian word, and its size."""
-    size = (delta != 0).view(np.uint8)
+    size = delta.astype(np.bool_).view(np.uint8)
     word: Column = delta.astype(np.uint8) | size * np.uint8(dw.ADVANCE_LOC)
     far = where(delta > dw.INLINE_MASK)
     if len(far):

@@ -55,8 +55,8 @@ def _hint(word: int) -> Form:
     match bits(word, 5, 7):
         case 0:
             return Form("nop", Flow.PADDING)
-        case 32 | 34 | 36 | 38:  # compilers leave these behind where code that cannot run has been removed
-            return Form("bti", Flow.PADDING)
+        case 32 | 34 | 36 | 38:
+            return Form("bti")
         case 7:
             return writing(LR, name="xpaclri")
         case 8 | 10 | 12 | 14:
