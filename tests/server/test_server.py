@@ -160,7 +160,7 @@ def test_a_hung_server_is_replaced(which):
     os.kill(hung, signal.SIGSTOP)
     for number in (2, 3):
         write_program(number)
-        link()
+        link()  # this also waits until nobody holds its pipes
         assert exit_code() == number
     wait_for(lambda: has_ended(hung))
     assert "links: 1" in status()

@@ -56,9 +56,8 @@ def _link(server: Socket, command: str, arguments: list[str]) -> int | None:
         descriptors = list(filter(_is_inherited, map(int, os.listdir("/proc/self/fd"))))
         os.umask(umask := os.umask(0))
         request = command, arguments, descriptors, dict(os.environb), umask, connection.stream_styles()
+        # Wait before sending open files. In a hung supervisor's queue, they would hold pipes open after a Ctrl-C.
         listener = connection.receive(server)[0]
-        # Wait for the worker before sending open files. In a hung one's queue, they would hold pipes open.
-        connection.receive(server)
 
         def pass_on(number: int, _frame: object) -> None:
             received.append(number)

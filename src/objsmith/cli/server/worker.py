@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,6 +20,7 @@ from objsmith.cli.server.streams import report_printed
 from objsmith.cli.signals import KILLED_BY, STOP_SIGNALS
 
 _HEARTBEAT_SECONDS = 1
+_HEAD_START_SECONDS = 0.003  # lets the client end before the collector competes for its processor
 
 _Commands = dict[str, Callable[[list[str]], int]]
 
@@ -55,6 +57,7 @@ def serve(channel: socket.socket) -> None:
             _tell(descriptors.channel, (_private_memory(), status is not None))
             if status is not None:
                 _tell(client, status)
+        time.sleep(_HEAD_START_SECONDS)
         gc.collect()
 
 
@@ -64,7 +67,6 @@ def _link_for(client: socket.socket, commands: _Commands, descriptors: ClientDes
     A bug of ours ends this process without a word. The client then meets it again, and shows the traceback.
     """
     client.settimeout(connection.PATIENCE)
-    connection.send(client, {})  # the first sign of life
     (command, arguments, numbers, environment, umask, styles), (folder, *received) = connection.receive(client)
     os.umask(umask)
     own = dict(os.environb)
