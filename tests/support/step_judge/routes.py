@@ -13,7 +13,8 @@ SIGNING = ("paciasp", "autiasp", "pacibsp", "autibsp", "xpaclri")
 INDEXED = re.compile(r"\[(?:([a-z]\w+)(?: \+|,) )?([a-z]\w+)(?:\*(\d)|, \w+(?: #(\d))?)?(?: \+ (0x\w+))?\]")
 # The register that goes into the stack pointer, or else the one that comes first.
 STACK_POINTER_AND_REGISTER = re.compile(r"r?sp, (?:sp, )?([a-z]\w+)(?:, \w+)?$|(\w+), r?sp$")
-_UNSAFE_WITH_JUNK = ("rep", "div", "idiv", "syscall", "svc")
+# With junk these could do anything, and Unicorn takes AVX-512's `k` instructions for others.
+_UNSAFE = ("rep", "div", "idiv", "syscall", "svc", "k")
 _TAKES_PAGES = re.compile(r"sub r?sp, (0x1000|sp, #\w+, lsl #12)$")
 _COMPUTED_STORE = re.compile(
     r"(?!call|jmp|push)\w+ \w+ ptr \[(?!r[sb]p( . [0-9]\w*)?\])|st\w+ [^[]*\[(?!(sp|x29)(, #\S+)?\])"
@@ -75,7 +76,7 @@ class Routes:
             if address in self.joins:
                 heads = {address}
             is_left_out = skips_stores and _COMPUTED_STORE.match(str(one))
-            if is_left_out or one.mnemonic.startswith((*SIGNING, *_UNSAFE_WITH_JUNK)):
+            if is_left_out or one.mnemonic.startswith((*SIGNING, *_UNSAFE)):
                 self.by_hand.add(address)
             elif one.mnemonic in ("cmp", "sub", "mov") and STACK_POINTER_AND_REGISTER.match(one.operands):
                 if one.mnemonic != "cmp" or self._is_near_probe(address):

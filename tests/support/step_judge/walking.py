@@ -37,11 +37,11 @@ class Walk:
         self._last_calls = set()  # those that never return
         self._has_indirect_jump = False
         self._has_lost_jump = False  # one inside the frame, whose destinations were not found
-        self._landings, self._disputed_landings = set(), set()  # the stack pointers with which pads are entered
+        self._landings, self._disputed_landings = {}, set()  # the stack pointers with which each pad is entered
         self.is_complete = self._run()
         # gcc leaves its count of pushed bytes stale at calls that cannot throw, so other calls must settle a dispute.
-        for address, sp in self._disputed_landings:
-            if sp not in self._landings:
+        for address, pad, sp in self._disputed_landings:
+            if sp not in (self._landings.get(pad) or set().union(*self._landings.values())):
                 self.wrong.setdefault(address, "its landing pad would get the wrong stack pointer")
 
     def is_dead(self, address):
@@ -178,9 +178,9 @@ class Walk:
         if (pad := part.pad_for(following - 1)) is not None:
             pushed, sp = part.row_at(address).pushed, machine[machine.sp]
             if address in self._chosen and (popped := self._ours.row_at(following - 1).pushed) != pushed:
-                self._disputed_landings.add((address, sp + popped))
+                self._disputed_landings.add((address, pad, sp + popped))
             else:
-                self._landings.add(sp + pushed)
+                self._landings.setdefault(pad, set()).add(sp + pushed)
             machine[machine.sp] = sp + pushed
             if self._is_possible(address, pad) and self._is_news(pad, is_join=True):
                 self._pending.append((pad, machine.save()))
