@@ -44,7 +44,9 @@ def test_given_rows_that_forget_the_pushed_arguments_are_refused(tmp_path):
     code = CATCHING.format("push 1; push 2", "add rsp, 16")
     rows = read_unwind(writer_with(X86, tmp_path, code)[0])["f"].rows
     assert cfi.gnu_args_size(16) in [op for _, op in rows]
-    writer_with(X86, tmp_path, code, unwind=rows)[0].to_bytes()
+    for shift in (0, 4):  # up to the call's last byte
+        moved = [(offset + shift * (op == cfi.gnu_args_size(16)), op) for offset, op in rows]
+        writer_with(X86, tmp_path, code, unwind=moved)[0].to_bytes()
     obj, labels = writer_with(X86, tmp_path, code, unwind=[row for row in rows if row[1] != cfi.gnu_args_size(16)])
     with pytest.raises(
         UsageError, match=f"at offset {labels['start']} .* args_size = 0, but the code needs args_size = 16"

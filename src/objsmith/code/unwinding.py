@@ -56,7 +56,7 @@ def follow(
     ruled, programs = None, [b""] * count
     if given is not None and len(given.function):
         job[given.function] |= _CHECK
-        ruled, programs = _place_rows(code, given)
+        ruled, programs = _place_rows(code, given, bool(throws))
     outlines = Outlines(code, wanted, ruled, throws)
     keys = zip(_split(outlines.steps, outlines.first_step), programs, job.tolist(), strict=True)
     number_of_key: dict[tuple[bytes, bytes, int], int] = {}
@@ -89,10 +89,14 @@ def forget() -> None:
     _remembered.cache_clear()
 
 
-def _place_rows(code: Instructions, given: Rows) -> tuple[Ints, list[bytes]]:
+def _place_rows(code: Instructions, given: Rows, has_handlers: bool) -> tuple[Ints, list[bytes]]:
     """Return the instruction from which each given row holds, and each function's operations."""
     function, op = given.function.repeat(given.count), given.op
-    ruled = code.start.searchsorted(code.bounds[function] + given.offset)
+    position = code.bounds[function] + given.offset
+    ruled = code.start.searchsorted(position)
+    if has_handlers:  # an unwinder looks up a call's last byte, so a size of arguments inside the call holds for it
+        for row in where(code.start.take(ruled, mode="clip") != position).tolist():
+            ruled[row] -= kind_of(int(op[row])) == Kind.GNU_ARGS_SIZE and not (row and ruled[row - 1] == ruled[row])
     is_inside = ruled < code.first[1:][function]
     if np.count_nonzero(is_inside) < len(ruled):
         ruled, op = ruled[is_inside], op[is_inside]
