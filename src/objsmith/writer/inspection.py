@@ -16,6 +16,7 @@ from objsmith.columns.arrays import NONE, Ints, Mask, mask_of, where
 from objsmith.dwarf.lsda import read_call_sites
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
+from objsmith.writer.arguments import type_of
 from objsmith.writer.draft import DERIVED
 from objsmith.writer.expand import Expanded
 from objsmith.writer.layout import Layout
@@ -151,7 +152,7 @@ def _reference(layout: Layout, references: Expanded, row: int, what: str) -> tup
     """Return where a relocation's reference was given, and `what` after that reference as it was given."""
     kinds, owner, code = layout.draft.kinds, references.owner[row], references.code[row]
     offset = references.offset[row] - kinds.distance_of(code, references.type[row])
-    sort = {elf.STT_FUNC: "function", elf.STT_SECTION: "section"}.get(layout.attributes[owner] & 0xF, "data")
+    sort = {elf.STT_FUNC: "function", elf.STT_SECTION: "section"}.get(type_of(layout.attributes[owner]), "data")
     name = layout.describe(references.target[row]).removeprefix(".refptr.")  # Windows' stand-in for a GOT slot
     given = f"({offset}, {kinds.rule_of_code[code].kind!r}, '{name}')"
     return f"{sort} '{layout.describe(owner)}'", f"reference {given}: {what}"

@@ -58,12 +58,8 @@ def ingest(sources: tuple[Source, ...], target: Target) -> Batch:
 
 
 def _symbols(found: Tables, section_of_row: Ints, target: Target) -> Symbols:
-    outline, counts, names, index = (
-        found.headers.outline,
-        found.counts.symbols,
-        found.symbol_names,
-        found.symbol_section,
-    )
+    outline, counts = found.headers.outline, found.counts.symbols
+    names, index = found.symbol_names, found.symbol_section
     info, other, file = found.symbol_outline.info, found.symbol_outline.other, outline.file[found.roles.symbol_tables]
     value, size, binding = found.symbols["value"].astype(np.int64), found.symbols["size"].astype(np.int64), info >> 4
     section = section_of_row.take(outline.bounds[file].repeat(counts) + index, mode="clip")
