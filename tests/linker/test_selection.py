@@ -153,17 +153,6 @@ def test_two_default_versions_are_duplicates(x86, text):
     x86.refuse(line, "duplicate symbol: f", driver=None)
 
 
-@pytest.mark.parametrize("uses", [1, 2])
-@pytest.mark.parametrize("option", ["", "--incremental"])
-def test_bounds_that_are_used_twice_keep_one_section_despite_start_stop_gc(x86, uses, option):
-    x86.start("lea uses(%rip), %rsi", ".data\n.weak __start_set\nuses:" + " .quad __start_set;" * uses)
-    for number in (1, 2):
-        x86.compile(f"m{number}.s", f'.section set,"aw"\n.byte {number}')
-    line = "start.o m1.o m2.o --gc-sections -z start-stop-gc"
-    for out in (x86.ld(line, "theirs", linker="bfd"), x86.ld(f"{line} {option}")):
-        assert (out.contents("set").rstrip(b"\0") if "set" in out.sections else b"") == b"\1"[: uses - 1]
-
-
 @pytest.mark.parametrize("library", ["int v[8];", "__attribute__((weak)) int v[8] = {1};"])
 def test_a_common_symbol_grows_to_the_size_of_the_variable_that_it_replaces(x86, library):
     x86.library("a", library)

@@ -117,11 +117,8 @@ def run_passes(
         from objsmith.linker.sections import gc
 
         roots = run(gc.root_symbols, names, resolution, exports, selection.roots, options)
-        once = repeat(has_room and not options.start_stop_gc)  # list a section's symbols once each
-        references = cached_each(gc.list_references, keys, zip(inputs, read_rows, relocations, once))
+        references = cached_each(gc.list_references, keys, zip(inputs, read_rows, relocations, repeat(has_room)))
         graph = cached(gc.build_graph, objects, resolution, kept.is_kept, roots, spans, references, frames, options)
-        if options.start_stop_gc:
-            graph = run(gc.keep_first_sections, graph, objects, resolution, kept, spans, references)
         del references  # it would keep a column of every relocation
         is_live = cached(gc.mark_live, graph, sections, kept.is_kept)
     live = _by_section(is_live, spans)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, owners, where
+from objsmith.columns.arrays import NONE, Ints, Mask, distinct, first_of_group, is_among, lookup, where
 from objsmith.elf import constants as elf
 from objsmith.errors import Diagnostic, UsageError
 from objsmith.linker.input.stems import EH_FRAME, KNOWN_STEMS
-from objsmith.linker.model.layout_rules import LayoutRules, is_c_identifier
+from objsmith.linker.model.layout_rules import LayoutRules
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Batch, Objects, Relocations, Sections, Span
-from objsmith.linker.sections.comdat import Kept, traced_sections
+from objsmith.linker.sections.comdat import traced_sections
 from objsmith.linker.sections.unwind_records import Frames
 from objsmith.linker.symbols.exports import Exports
 from objsmith.linker.symbols.names import Names
@@ -78,24 +78,6 @@ def build_graph(
     sources, tie_targets = (np.concatenate(side) for side in zip(*ties, strict=True))
     roots = np.concatenate([_root_sections(objects, is_traced, rare, options.layout), node_of_symbol[roots]])
     return Graph(roots, ((counts, np.concatenate(targets)), edges_of(sources, tie_targets, nothing + 1)))
-
-
-def keep_first_sections(
-    graph: Graph, objects: Objects, resolution: Resolution, kept: Kept, spans: list[Span], references: list[Edges]
-) -> Graph:
-    """Under -z start-stop-gc, GNU ld still keeps the first section X once `__start_X` or `__stop_X` is used twice."""
-    used = [resolution.definition[span.symbols][symbols] for span, (_, symbols) in zip(spans, references, strict=True)]
-    target, source, order = np.concatenate(used), owners(graph.edges[0][0]), kept.order[kept.is_kept[kept.order]]
-    users = []  # for each bound: its first section, and the section of each use
-    for name, builtin in resolution.builtins.items():
-        if is_c_identifier(builtin.section):
-            first = order[objects.sections.stem[order] == objects.stems.index(builtin.section)][0]
-            users.append((first, source[target == resolution.symbol[name]]))
-    while True:
-        is_live = graph.reachable()
-        if not (more := [first for first, uses in users if is_live[uses].sum() > 1 and not is_live[first]]):
-            return graph
-        graph = Graph(np.append(graph.roots, more), graph.edges)
 
 
 def mark_live(graph: Graph, sections: Sections, is_kept: Mask) -> Mask:
