@@ -11,7 +11,7 @@ from objsmith.elf import constants as elf
 from objsmith.elf.archive import THIN_MAGIC, is_archive, read_archive
 from objsmith.elf.headers import headers_of_file
 from objsmith.elf.identify import kind_of
-from objsmith.errors import Diagnostic, LinkError
+from objsmith.errors import Diagnostic, FormatError, LinkError
 from objsmith.linker.input.peek import guess_target, thin_members
 from objsmith.linker.model.options import Input
 from objsmith.linking.disk.input_files import HEAD_SIZE, Source
@@ -46,7 +46,7 @@ def refuse_unknown_convention(inputs: Sequence[Input], target: Target) -> None:
     if target.architecture != targets.by_name("windows_x86_64").architecture:
         return
     for name, data in (found for item in inputs for found in _objects_in(item)):
-        if kind_of(data.data) == (elf.ET_REL, target.machine) and not _is_our_layout(name, data):
+        if kind_of(data.data) == (elf.ET_REL, target.machine) and _is_from_another_tool(name, data):
             what = "an x86-64 ELF object made on Windows may use either system's calling convention"
             hint = (
                 'for Windows, have llvmlite emit COFF: create_target_machine(codemodel="small");'
@@ -55,17 +55,20 @@ def refuse_unknown_convention(inputs: Sequence[Input], target: Target) -> None:
             raise LinkError(Diagnostic(name, what, hint, code="unknown-convention"))
 
 
-def _is_our_layout(name: str, data: Bytes) -> bool:
+def _is_from_another_tool(name: str, data: Bytes) -> bool:
     """Our writers put the symbols' names after the symbols, and last the sections' names, in the sections' order.
 
     LLVM, GNU as and NASM each do otherwise.
     """
-    headers = headers_of_file(data, name)
+    try:
+        headers = headers_of_file(data, name)
+    except FormatError:
+        return False  # the linker refuses it, if it is needed
     records = headers.records
     symbol_tables = where(headers.outline.type == elf.SHT_SYMTAB)
     names_rise = (records["name"][1:] > records["name"][:-1]).all()
     names_are_last = headers.outline.names_row[0] == len(records) - 1
-    return bool(names_rise and names_are_last and (records["link"][symbol_tables] > symbol_tables).all())
+    return not (names_rise and names_are_last and (records["link"][symbol_tables] > symbol_tables).all())
 
 
 def _objects_in(item: Input, limit: int | None = None) -> Generator[tuple[str, Bytes], None, None]:
