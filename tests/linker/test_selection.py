@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from objsmith import archive
 from objsmith.elf.archive import Member, encode_archive
 from objsmith.elf.constants import STV_HIDDEN
 from objsmith.linking.precedence import Role
@@ -100,6 +101,7 @@ RULES = {
     "a library wants what the output leaves open": "-shared --no-allow-shlib-undefined {uses f} <{uses f}>",
     "a library wants a collected hidden name": "-pie --gc-sections <{uses f}> [{weak f hidden}]",
     "code that is collected needs no member": "-pie --gc-sections [{weak f}] {uses f}",
+    "nor does a library's": "-shared --gc-sections [{weak f}] {uses f}",
     "a group's libraries stay in order": "-pie {uses f} --as-needed -( <{weak g}> <{weak f, uses g}> -)",
     "a common symbol is no undefined one": "-pie [{strong f}] {common f}",
     "nor is a weak reference": "-pie [{strong f}] {may use f}",
@@ -142,6 +144,15 @@ def test_a_name_that_gnu_ld_leaves_undefined_is_found_in_an_early_archive(x86, o
     assert not x86.attempt(line, "theirs", "bfd")[0]
     assert not x86.attempt(line, "ours")[0]
     assert (outcome("theirs").files, outcome("ours").files) == ([1, 4], [1, 2, 4])
+
+
+@pytest.mark.parametrize("option", ["", "--incremental"])
+def test_code_that_a_library_keeps_finds_its_callee_in_an_early_archive(x86, option):
+    x86.compile("f.c", "int f(void) { return 1; }", "-fPIC")
+    archive({"f.o": Path("f.o").read_bytes()}, "libf.a")
+    x86.compile("g.c", "int f(void), h(void); int g(void) { return f() + h(); }", "-fPIC")
+    symbols = x86.ld(f"-shared --gc-sections libf.a g.o {option}").dynamic_symbols
+    assert symbols["f"].section != "UND" and symbols["h"].section == "UND"
 
 
 @pytest.mark.parametrize(

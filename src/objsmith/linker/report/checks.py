@@ -149,6 +149,8 @@ class Checks:
             missing, is_fatal = missing[is_fatal | ~is_excused], is_fatal[is_fatal | ~is_excused]
         severity = options.severity(options.undefined_in_objects)
         is_fatal |= severity == "error"
+        # An error makes the link start again, and search the archives that came too early.
+        is_fatal |= options.allows_undefined and self.report.selection.could_find_more
         if np.count_nonzero(is_fatal) or severity == "warning":
             from objsmith.linker.report.undefined import explain_undefined
 
