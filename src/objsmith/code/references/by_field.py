@@ -20,7 +20,7 @@ from objsmith.targets.model import Target
 from objsmith.targets.references import Ref
 from objsmith.targets.relocations import Base, Operand, RelocType
 
-_FIELD_SIZE = 4  # of a distance on x86-64
+DISTANCE_SIZE = 4  # of the field of a call, or of a displacement from rip
 _NAME_OF_FIELD = {
     Field.IMMEDIATE: "an immediate",
     Field.DISPLACEMENT: "a displacement from a register",
@@ -81,9 +81,9 @@ class FieldRules:
 
     def hint_for(self, field: int, size: int, immediate_size: int) -> str:
         """Say which kinds of reference a field takes."""
-        if size < _FIELD_SIZE:
+        if size < DISTANCE_SIZE:
             return "use the instruction's form with a 4-byte field"
-        if field in (Field.IMMEDIATE, Field.DISPLACEMENT) and size == _FIELD_SIZE:
+        if field in (Field.IMMEDIATE, Field.DISPLACEMENT) and size == DISTANCE_SIZE:
             whole = (one for one in self.target.relocations if (one.operand, one.base) == (Operand.SYMBOL, Base.ZERO))
             names = " or ".join(repr(one.name) for one in whole if one.field.size == size)
             return (

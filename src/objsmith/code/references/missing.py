@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from objsmith.code.decoding import Instructions, References, decode
-from objsmith.code.references.by_field import field_rules_of
+from objsmith.code.references.by_field import DISTANCE_SIZE, field_rules_of
 from objsmith.code.references.by_word import BASE_SHIFT
 from objsmith.code.sweep import destination_of
 from objsmith.code.unwinding import follow
@@ -19,7 +19,6 @@ from objsmith.targets.instructions import Field, Flow
 from objsmith.targets.model import Target
 from objsmith.targets.references import REGISTER_MASK, Ref
 
-_FIELD_SIZE = 4  # of a call's distance on x86-64
 _POP = re.compile(rb"\x41?[\x58-\x5f]")
 _TOUCHES_NO_MEMORY = re.compile(rb"(?:\x8d|\x0f[\x0d\x18-\x1f]).\Z", re.DOTALL)  # lea, prefetches and no-ops
 _ZERO_PAGE = 0x90000000  # adrp x0 with a zero field
@@ -130,7 +129,7 @@ def _is_pointless_transfer(code: Instructions, rows: Ints, ends_alone: Mask) -> 
     if np.count_nonzero(is_through_pointer := flow == Flow.INDIRECT_JUMP):
         branch_targets = code.target[code.fields(code.source).kind == Field.BRANCH]
         is_inner |= is_through_pointer & np.isin(rows + 1, branch_targets)
-    is_jump = is_through_pointer | ((flow == Flow.JUMP) & (code.fields(rows).size == _FIELD_SIZE))
+    is_jump = is_through_pointer | ((flow == Flow.JUMP) & (code.fields(rows).size == DISTANCE_SIZE))
     return np.where(is_last, ends_alone & (is_inner | is_jump), is_inner)
 
 
@@ -166,7 +165,7 @@ def _calls_for_own_address(target: Target, code: Instructions, suspects: Ints, h
         return set()
     function = code.function_of(rows)
     wanted, nowhere = mask_of(function, len(code.origin)), np.full(len(rows), NONE)
-    added = (function, code.start[rows + 1] - _FIELD_SIZE - code.bounds[function], nowhere, nowhere)
+    added = (function, code.start[rows + 1] - DISTANCE_SIZE - code.bounds[function], nowhere, nowhere)
     owner, offset, target_function, target_offset = map(np.append, code.references[:4], added)
     references = References(owner, offset, target_function, target_offset)
     with_references = decode(target, code.data, code.bounds[:-1], np.diff(code.bounds), references)
