@@ -16,7 +16,8 @@ from support.tools import ROOT, need, run
 SAMPLE = os.environ.get(
     "OBJSMITH_LOAD_AARCH64",
     "exceptions or erratum or init_and_fini or started_a_thread or within_and_between or any_distance"
-    " or thread_local_destructor or (random_modules and 1) or (compiled_code and gcc)",
+    " or thread_local_destructor or (random_modules and 1) or (compiled_code and gcc)"
+    " or (any_moment and True)",
 )
 
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import random
+import sys
 from ctypes import c_int
 from itertools import count
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from objsmith import LoadError, link, load
-from support.loading import Note, call, in_new_process, mappings, saved
+from objsmith.loader.linux.unique_table import can_withdraw
+from support.loading import PYTHON, Note, call, in_new_process, mappings, saved
 from support.machines import HOST
 from support.programs import calling
 from support.tools import run
@@ -248,6 +250,53 @@ threads = [threading.Thread(target=work, args=[random.Random(seed)]) for seed in
 [thread.start() for thread in threads], [thread.join() for thread in threads]
 print(counts.count(1))"""
     assert in_new_process(script) == "45\n"
+
+
+# Each child process opens a library just before another line of the code that shares unique symbols.
+INTERRUPTER = """
+import itertools, os, sys
+def play(turn):
+    visits, opened, stage = {}, [], 0
+    def trace(frame, event, _):
+        if not os.path.basename(frame.f_code.co_filename).startswith(("unique", "library_search")): return None
+        if visits.setdefault((stage, frame.f_code, frame.f_lineno, frame.f_back.f_lineno), len(visits)) == turn:
+            opened[:] = [CDLL(LIBRARY)]
+        return trace
+    def load_again(_=None):
+        nonlocal stage, new
+        stage, new = 2, load([FILE])
+        stage = 3
+    sys.settrace(trace)
+    old, new = load([FILE]), None
+    counts, stage = [old.function("f", c_int)(), *(library.f() for library in opened)], 1
+    # The next load comes when the old module has lost its last holder, but still offers its variable.
+    old._claim.resource.reprieves = (*[load_again] * OVERLAPS, *old._claim.resource.reprieves)
+    old.close()
+    new or load_again()
+    sys.settrace(None)
+    if opened: print(opened[0].f() + 1 == new.function("f", c_int)() and counts in ([100], [100, 101]), flush=True)
+    return not opened
+faulthandler.cancel_dump_traceback_later()  # a child would wait for its thread
+load(["warm.o"]).close()
+for turn in itertools.count(0, STEP):
+    if not (child := os.fork()): os._exit(play(turn))
+    if status := os.waitpid(child, 0)[1]: break
+assert status == 1 << 8
+"""
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_library_that_is_opened_at_any_moment_of_a_load_or_close_shares_the_variable(overlaps):
+    source = 'inline int &a() { static int n = 99 + (rand() < 0); return n; } extern "C" int f() { return ++a(); }'
+    saved("warm.o", counting("warm"), language="c++")
+    file, step = cxx(source, options="-fPIC -fno-threadsafe-statics"), 1 if [sys.executable] == PYTHON else 20
+    settings = f"FILE, LIBRARY, OVERLAPS, STEP = {file!r}, {library(source)!r}, {overlaps}, {step}"
+    verdicts = in_new_process(settings + INTERRUPTER).split()
+    assert len(verdicts) * step > 200 and set(verdicts) == {"True"}
+
+
+def test_this_glibc_lets_an_entry_be_made_under_an_alias_and_withdrawn():
+    assert can_withdraw()
 
 
 def test_reloading_leaks_nothing(name, allocated_blocks):

@@ -72,7 +72,7 @@ def close_library(handle: int) -> None:
 
 
 class _LinkMap(ctypes.Structure):
-    _fields_ = (("base", ctypes.c_uint64), ("path", _Text))
+    _fields_ = (("base", ctypes.c_uint64), ("path", _Text), ("dynamic", ctypes.c_uint64))
 
 
 def _link_map(handle: int) -> _LinkMap:
@@ -84,6 +84,11 @@ def _link_map(handle: int) -> _LinkMap:
 def base_of(handle: int) -> int:
     """Return the address at which a library was loaded."""
     return int(_link_map(handle).base)
+
+
+def dynamic_section_of(handle: int) -> int:
+    """Return the address of a library's dynamic section."""
+    return int(_link_map(handle).dynamic)
 
 
 def path_of(handle: int) -> str:

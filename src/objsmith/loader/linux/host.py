@@ -82,9 +82,9 @@ def _place(parts: list[Part], binder: LinuxBinder) -> Arrays | None:
 def _load_with_linker(files: list[File], libraries: "Sequence[Library]", binder: LinuxBinder, perf: bool) -> Arrays:
     """Have the linker make one plain object of the inputs, and place that; or else have it make a library."""
     from objsmith.loader.linux.initial_exec import open_with_static_tls
+    from objsmith.loader.linux.library_search import LibrarySearch
     from objsmith.loader.linux.linker_calls import as_one_object
     from objsmith.loader.linux.unique import UniqueSymbols, has_unique_symbols
-    from objsmith.loader.linux.unique_table import LibrarySearch
 
     label = binder.image.label
     inputs, data, obj = as_one_object(files, label)

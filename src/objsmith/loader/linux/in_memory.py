@@ -9,6 +9,7 @@ from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.linux import dl
 from objsmith.loader.resources import Resource, lock
 
+PATH_PREFIX = "/proc/./"  # the dot tells our libraries from any that the user opens there
 _MOST_DESCRIPTORS = 4096
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _memfd_create = dl.c_function("memfd_create", ctypes.c_int, ctypes.c_char_p, ctypes.c_uint, use_errno=True)
@@ -25,7 +26,8 @@ def open_in_memory(contents: bytes | bytearray, label: str) -> tuple[int, int, s
         with open(descriptor, "wb", closefd=False) as file:
             file.write(contents)
         # The process goes by its number because /proc/self would be the debugger's own.
-        path = dl.unique_path(f"/proc/{os.readlink('/proc/self')}/fd/{descriptor}", os.fstat(descriptor).st_ino)
+        folder = f"{PATH_PREFIX}{os.readlink('/proc/self')}/fd"
+        path = dl.unique_path(f"{folder}/{descriptor}", os.fstat(descriptor).st_ino)
         return dl.open_library(path, label), descriptor, path
     except BaseException as error:
         if descriptor >= 0:

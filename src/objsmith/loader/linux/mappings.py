@@ -1,7 +1,6 @@
-"""Which file, library and symbol lie at an address of this process."""
+"""Which file and which symbol lie at an address of this process."""
 
 import ctypes
-import os
 
 import numpy as np
 
@@ -16,21 +15,10 @@ class _AddressInfo(ctypes.Structure):
     _fields_ = (("path", ctypes.c_char_p), ("base", dl.Pointer), ("name", ctypes.c_char_p), ("address", dl.Pointer))
 
 
-def _describe(address: int) -> tuple[_AddressInfo, int | None]:
-    info, record = _AddressInfo(), dl.Pointer()
-    _dladdr1(address, ctypes.byref(info), ctypes.byref(record), _SYMBOL_RECORD)
-    return info, record.value
-
-
-def open_at(address: int) -> int | None:
-    """Return a new handle for the library or program that holds an address, even if its file has gone."""
-    path = _describe(address)[0].path
-    return None if path is None else dl.open_if_loaded(os.fsdecode(path)) or dl.open_if_loaded("")
-
-
 def symbol_at(address: int) -> tuple[bytes | None, int]:
     """Return the name and binding of a dynamic symbol that covers an address."""
-    info, record = _describe(address)
+    info, record = _AddressInfo(), dl.Pointer()
+    _dladdr1(address, ctypes.byref(info), ctypes.byref(record), _SYMBOL_RECORD)
     if not record:
         return None, 0
     return info.name, np.frombuffer(ctypes.string_at(record, SYMBOL.itemsize), SYMBOL)["info"].item() >> 4

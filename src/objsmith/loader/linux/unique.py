@@ -20,7 +20,8 @@ from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.image import Exports, Image
 from objsmith.loader.linux import dl
 from objsmith.loader.linux.binder import LinuxBinder
-from objsmith.loader.linux.unique_table import GUARD, MANGLED, LibrarySearch, Offer, can_withdraw, offer_of_name
+from objsmith.loader.linux.library_search import LibrarySearch
+from objsmith.loader.linux.unique_table import GUARD, MANGLED, Offer, can_withdraw, offer_of_name
 from objsmith.loader.machines import NEARBY, host_machine
 from objsmith.loader.resources import keep_forever, lock
 
@@ -61,35 +62,42 @@ class UniqueSymbols:
         """Offer the placed module's own copies. If others have appeared meanwhile, say that it must be placed again."""
         image, names = self._binder.image, list(self._own) if dl.IS_GLIBC else []
         offers = [offer_of_name.get(name) or offer_of_name.setdefault(name, Offer(name)) for name in names]
-        if self._share_with_libraries():
-            return False
-        with lock:
-            if self._share_with_modules():
+        variables = {offer: self._variable(offer.name) for offer in offers}
+        stores = [store for offer in offers for store in offer.aiming(*variables[offer])]
+        while True:  # again only if a library has been opened since the search
+            if self._share_with_libraries():
                 return False
-            if self._guards:
-                image.reprieves += (partial(_outlive_statics, self._guards),)
-            self._aim([offer for offer in offers if not self._is_constant(offer.name)], image)
-            if constants := [offer for offer in offers if self._is_constant(offer.name)]:
-                # Whoever shares only these needs the module's memory, but need not delay its destructors.
-                image.needs.append(holder := Image(image.label, image.memory))
-                self._aim(constants, holder)
-        for offer in offers:
-            offer.enter()
+            with lock:
+                if self._share_with_modules():
+                    return False
+                if self._libraries.store_unless_outdated(stores):
+                    self._own_offers(offers)
+                    break
+        if offers and not can_withdraw():
+            for offer in offers:
+                offer.look_up()  # this glibc may have kept the alias, so the entry is made as a library's would be
         if self._shared:
             image.exports = Exports.of({**dict(image.exports.items()), **self._shared})
         return True
 
+    def _variable(self, name: bytes) -> tuple[int, int]:
+        """Return the address and size of the module's own copy."""
+        found = self._binder.image.exports.find(name)
+        assert found
+        return found[0], int(self._table.size[self._own[name]])
+
+    def _own_offers(self, offers: list[Offer]) -> None:
+        image = self._binder.image
+        if self._guards:
+            image.reprieves += (partial(_outlive_statics, self._guards),)
+        _withdraw_at_end([offer for offer in offers if not self._is_constant(offer.name)], image)
+        if constants := [offer for offer in offers if self._is_constant(offer.name)]:
+            # Whoever shares only these needs the module's memory, but need not delay its destructors.
+            image.needs.append(holder := Image(image.label, image.memory))
+            _withdraw_at_end(constants, holder)
+
     def _is_constant(self, name: bytes) -> bool:
         return not self._sections[self._table.section[self._own[name]]].flags & elf.SHF_WRITE
-
-    def _aim(self, offers: list[Offer], owner: Image) -> None:
-        for offer in offers:
-            found = self._binder.image.exports.find(offer.name)
-            assert found
-            offer.aim(found[0], int(self._table.size[self._own[offer.name]]))
-            offer.owner = weakref.ref(owner)
-        if offers:
-            owner.reprieves += (partial(_withdraw_or_keep, {offer: offer.address for offer in offers}),)
 
     def _share_with_modules(self) -> bool:
         image, count = self._binder.image, len(self._own)
@@ -123,21 +131,29 @@ class UniqueSymbols:
                 self._guards.append((address, owner))
 
 
+def _withdraw_at_end(offers: list[Offer], owner: Image) -> None:
+    for offer in offers:
+        offer.owner = weakref.ref(owner)
+    if offers:
+        owner.reprieves += (partial(_withdraw_or_keep, {offer: offer.address for offer in offers}),)
+
+
 def _withdraw_or_keep(address_of_offer: dict[Offer, int], owner: Image) -> bool:
     """Withdraw the offers of a module that is ending, or keep it until exit if a library has one of the names."""
-    names = [offer.name for offer in address_of_offer]
+
+    def still_own() -> list[Offer]:
+        # A module that is loaded meanwhile takes over those that no library has.
+        return [offer for offer, address in address_of_offer.items() if offer.address == address]
+
     with closing(LibrarySearch()) as libraries:
-        is_kept = bool(libraries.find(names)) or not can_withdraw()
-        with lock:
-            for offer, address in address_of_offer.items():
-                if offer.address == address and is_kept:
-                    offer.owner = weakref.ref(owner)  # the garbage collector may have cleared it
-                elif offer.address == address:
-                    offer.withdraw()
-        # Another thread may have opened one in between.
-        if not is_kept and not libraries.find(names):
-            return False
-    owner.revive()
+        while can_withdraw() and not libraries.find([offer.name for offer in still_own()]):
+            with lock:
+                if libraries.store_unless_outdated([offer.withdrawal() for offer in still_own()]):
+                    return False
+    with lock:
+        owner.revive()
+        for offer in still_own():
+            offer.owner = weakref.ref(owner)  # the garbage collector may have cleared it
     keep_forever(owner)
     return True
 
