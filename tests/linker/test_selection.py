@@ -75,6 +75,7 @@ RULES = {
     "a --defsym that cannot be worked out yet": "-pie {uses f} --defsym=f=g [{weak f} {weak g}]",
     "a --defsym asks only from where it stands": "-pie [{weak g}] --defsym=f=g [{weak g}]",
     "DEFINED counts earlier assignments": "-pie {uses f, weak h} --defsym=f=DEFINED(g)?g:1 --defsym=g=h",
+    "but not what PROVIDE takes from a library": '-pie --defsym=g=DEFINED(f)?f:1 <{weak f}> "PROVIDE(f = 2);" {uses g}',
     "an early PROVIDE": '-pie {uses f, weak g} "PROVIDE(f = g);" {weak f}',
     "PROVIDE replaces a default version": '-pie {weak f@@V1, weak g} "PROVIDE(f = g);"',
     "an idle PROVIDE": '-pie --wrap=f "PROVIDE(__wrap_f = g);" [{weak g}]',
@@ -95,6 +96,34 @@ RULES = {
     "f@@V is passed for good": "-pie --gc-sections <{strong f, uses g}> [{strong f@@V1} {weak g, uses f@V1}]",
     "a hidden f replaces no version": "-shared {uses f@V2, strong f hidden} <{strong f} VERSIONS >",
     "but a variable replaces no function": "-shared {uses f@V2, strong f} <{function f} VERSIONS >",
+    "and leaves what is bound to that function": "-pie <{function f} VERSIONS > {uses f} {strong f} {uses f}",
+    "as a function does with a variable": "-pie {uses f} <{strong f} VERSIONS > {uses f} {function f}",
+    "and a common symbol with a function": "-shared <{function f} VERSIONS > {uses f} {common f}",
+    "a hidden f replaces a version that is in use": "-shared <{strong f} VERSIONS > {uses f@V2} {strong f hidden}",
+    "f of another version replaces none": "-pie VERSIONS {uses f@V1, strong f} <{strong f@@V1} VERSIONS >",
+    "f replaces a version in a library's library": "-pie {strong f, uses f@V2} <{uses f} <{strong f} VERSIONS >>",
+    "a library that loses f is not needed": "-pie {weak f, uses f@V2} --as-needed <{weak f} VERSIONS > [{weak f@@V2}]",
+    "an earlier library's f replaces a version": "-shared {may use f@V2, uses f} <{strong f}> <{strong f} VERSIONS >",
+    "a strong default version replaces a weak one": "-pie {weak f@@V1, uses f} {strong f@@V2}",
+    "a common symbol asks for a default version": "-pie {weak f@@V1} {common f} [{strong f@@V1}]",
+    "a common symbol keeps its default version": "-pie {weak f@@V1} {common f} {weak f@@V1}",
+    "a weak definition takes nothing through an alias": (
+        "-shared {uses f} <{weak f} VERSIONS > {may use f hidden} [{weak f@@V2}] [{weak f}]"
+    ),
+    "an assignment leaves another version alone": "-pie VERSIONS --defsym=f=1 {weak f@@V1}",
+    "an assigned name parts from its default version": '-pie {uses f} "PROVIDE(f = 1);" {weak f@@V1} {strong f}',
+    "a strong f replaces both names of a weak one": "-pie {weak f, alias f@V1} {strong f}",
+    "so does PROVIDE": '-pie {strong f, alias f@V1} "PROVIDE(f = 1);"',
+    "f stays beside a version that has lost": "-shared VERSIONS {strong f@V1} {weak f, alias f@V1}",
+    "allowed duplicates stay apart": "-pie --allow-multiple-definition {strong f} {strong f@@V1}",
+    "and serve a library": "-pie --allow-multiple-definition {strong f, alias f@@V1} <{uses f}>",
+    "PROVIDE ignores a library's old version": '-pie "PROVIDE(f = g);" <{strong f@V1} VERSIONS > [{weak g}]',
+    "a name is hidden once and wrapped once": (
+        "-shared --wrap=f <{weak __wrap_f}> {uses __wrap_f hidden, uses f} [{weak __wrap_f}]"
+    ),
+    "a hidden reference reopens a name for a common symbol": (
+        "-pie {uses f} <{strong f}> {may use f hidden} [{common f}] [{weak f}]"
+    ),
     "-r keeps f and its default version apart": "-r {uses f} [{weak f@@V1} {weak f@@V1} {weak f}]",
     "and then passes f for good": "-r {weak f@@V1, uses g} [{weak f} {weak g, uses f}]",
     "a library wants a library's hidden name": "-shared --no-allow-shlib-undefined {weak f hidden} <{uses f}>",
@@ -146,6 +175,17 @@ def test_a_name_that_gnu_ld_leaves_undefined_is_found_in_an_early_archive(x86, o
     assert (outcome("theirs").files, outcome("ours").files) == ([1, 4], [1, 2, 4])
 
 
+@pytest.mark.parametrize("options", ["-shared", "-r", "-shared --gc-sections", "-shared --incremental"])
+def test_a_member_of_an_early_archive_is_left_out_if_it_spoils_a_link_that_gnu_ld_makes(x86, options):
+    x86.compile("f.c", "int f(void) { return 1; } int g(void) { return 2; }", "-fPIC")
+    archive({"f.o": Path("f.o").read_bytes()}, "libf.a")
+    x86.compile("g.c", "int f(void); int g(void) { return f(); }", "-fPIC")
+    line = f"{options} libf.a g.o"
+    assert x86.ld(line.replace("--incremental", ""), "theirs", linker="bfd").symbols["f"].section == "UND"
+    assert x86.ld(line).symbols["f"].section == "UND"
+    x86.refuse(f"{line} -shared --no-undefined".removeprefix("-r"), "duplicate symbol: g", driver=None)
+
+
 @pytest.mark.parametrize("option", ["", "--incremental"])
 def test_code_that_a_library_keeps_finds_its_callee_in_an_early_archive(x86, option):
     x86.compile("f.c", "int f(void) { return 1; }", "-fPIC")
@@ -179,6 +219,17 @@ def test_a_common_symbol_must_fit_the_variable_that_replaces_it(x86):
     x86.library("a", "int v[2] = {1};")
     x86.compile("main.c", "int v[8]; int main(void) { return v[7]; }", "-fcommon")
     x86.refuse("main.o -la", "main.o", "common symbol v has 32 bytes, but only 8 in ./liba.so")
+
+
+def test_an_assignment_reads_a_librarys_symbols_where_the_program_can_give_them_addresses(shop):
+    shop.library("a", "int v = 7; int f(void) { return ++v; } void *address(void) { return f; }")
+    source = """extern int w; int g(void); void *address(void);
+    int main(void) { return !(g() == 8 && w == 8 && address() == (void *)g); }"""
+    shop.compile("main.c", source, "-fno-pic")
+    options = "main.o -la -Wl,--defsym=g=f,--defsym=w=v,-rpath,."
+    shop.link(f"-no-pie {options}").run()
+    shop.compile("main.c", source, "-fPIE")
+    shop.refuse(f"-pie {options}", "uses 'f'", "-no-pie")
 
 
 def test_a_reference_gives_no_version_to_the_definition_that_it_finds(x86):

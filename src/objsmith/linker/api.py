@@ -5,7 +5,7 @@ from functools import partial
 
 from objsmith.errors import Diagnostic, LinkError
 from objsmith.frozen import replace
-from objsmith.linker.input.locate import locate
+from objsmith.linker.input.locate import Located, locate
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.output.image import Canvas
 from objsmith.linker.pipeline import run_passes
@@ -57,14 +57,7 @@ def _link(
         with runner.linking():
             located = runner.run(locate, options)
             with guarding(located.sources):
-                try:
-                    report = run_passes(located, runner, canvas, early_reports.append)
-                except LinkError:
-                    # GNU ld would fail too, so we are free to search the archives that came too early.
-                    if not early_reports or not early_reports[0].selection.could_find_more:
-                        raise
-                    located = replace(located, options=replace(located.options, searches_again=True))
-                    report = run_passes(located, runner, canvas, early_reports.append)
+                report = _run_passes_with_retries(located, runner, canvas, early_reports)
     except LinkError:
         if on_failure and early_reports:
             on_failure(early_reports[-1])
@@ -75,3 +68,24 @@ def _link(
     if on_success:
         on_success(report)
     return report
+
+
+def _run_passes_with_retries(
+    located: Located, runner: Runner, canvas: Canvas, early_reports: list[LinkReport]
+) -> LinkReport:
+    """Link. After a failure, search the archives that came too early, or else go without what that search took."""
+    asked = options = located.options
+    while True:
+        early_reports.clear()
+        try:
+            return run_passes(located, runner, canvas, early_reports.append)
+        except LinkError:
+            selection = early_reports[0].selection if early_reports else None
+            may_go_without = asked.second_search == "if_it_helps" and asked.allows_undefined
+            if selection and selection.could_find_more:
+                options = replace(options, second_search="always")
+            elif selection and selection.has_found_more and may_go_without:
+                options = replace(options, second_search="never")
+            else:
+                raise
+        located = replace(located, options=options)

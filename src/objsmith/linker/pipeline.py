@@ -39,7 +39,7 @@ from objsmith.linker.sections.flags import unify_flags, with_flags
 from objsmith.linker.sections.merge import cut_pieces, merge, merged_sections, move_symbols
 from objsmith.linker.sections.unwind_records import choose_frames, split_frames
 from objsmith.linker.symbols.exports import decide_exports, follow_shadows, pin, symbols_reached_directly
-from objsmith.linker.symbols.names import intern_names, match_libraries, request_object
+from objsmith.linker.symbols.names import contested_names, intern_names, match_libraries, request_object
 from objsmith.linker.symbols.resolution import resolve
 from objsmith.linker.symbols.selection import select
 from objsmith.linker.synthetic import notes
@@ -76,7 +76,12 @@ def run_passes(
 
     # 2. Choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
     names = cached(intern_names, objects, options.wrapping)
-    matches = cached(match_libraries, located.graph, names, objects.versioned)
+    matches = cached(match_libraries, located.graph, names)
+    if len(contested := cached(contested_names, objects.symbols, names, matches)) or len(objects.versioned.symbol):
+        from objsmith.linker.symbols.spellings import add_spellings
+
+        names = cached(add_spellings, objects, names, located.graph, contested)
+        matches = cached(match_libraries, located.graph, names, key=add_spellings)
     selection = cached(select, objects, names, located.operands, matches, options)
     names, is_selected = replace(names, of_global=selection.name_of_global), selection.is_selected
     kept = cached(keep_sections, objects, names.of_key, selection, options)

@@ -39,10 +39,9 @@ class Flag:
     DISCARDED = 2  # it lies in a COMDAT group that an earlier file has too, and so counts as a reference
     ALIAS = 4  # this is a further name for it, as f is for f@@V
     OFFER = ALIAS | DISCARDED  # both: an archive's index lists the name, but the file does not define it
+    IN_USE = 4  # a name's own, in the bit that only symbols need for ALIAS: it is on GNU ld's list of names in use
 
 
-# A name's own flag, in the bit that only symbols need for ALIAS: GNU ld's table has it on the list of names in use.
-_IN_USE = 4
 # The tables have a row for each state and a column for each symbol.
 _STATE, _SYMBOL = np.arange(Role.VARIABLE + 8, dtype=np.int16)[:, None], np.arange(1 << Role.SHIFT, dtype=np.int16)
 
@@ -71,10 +70,10 @@ def _tables() -> tuple[Column, Mask, Mask, Mask]:
     lost = symbol & Flag.DISCARDED != 0
     role[lost] = np.where(role[lost] == Role.WEAK, Role.WEAK_REFERENCE, Role.REFERENCE)
     # A search passes for good the names that are defined, and those that were only offered. It ignores references.
-    is_settled = (held >= Role.IMPORT) & (held != Role.COMMON) | (_STATE == _IN_USE) | (_SYMBOL < Role.IMPORT)
+    is_settled = (held >= Role.IMPORT) & (held != Role.COMMON) | (_STATE == Flag.IN_USE) | (_SYMBOL < Role.IMPORT)
     # A hidden symbol takes its name back from a library, and leaves it undefined if it is in use.
     is_hidden = flags & Flag.HIDDEN != 0
-    held = np.where(is_hidden & _is_import(held), (_STATE & _IN_USE != 0) * np.int16(Role.REFERENCE), held)
+    held = np.where(is_hidden & _is_import(held), (_STATE & Flag.IN_USE != 0) * np.int16(Role.REFERENCE), held)
 
     wins = _wins(held, role, is_hidden)
     is_undefined_now = (role >= Role.REQUEST) & (role <= Role.REFERENCE) & (held < Role.REQUEST)
@@ -82,7 +81,7 @@ def _tables() -> tuple[Column, Mask, Mask, Mask]:
     # A name is in use once it is asked for, mentioned while a library holds it, or offered.
     is_mention = ~wins & (role != Role.UNSEEN) & (role != Role.REQUEST)
     is_in_use = asks | _is_import(held) & is_mention | is_offer & (held == Role.UNSEEN)
-    state = np.where(wins, role, held) | flags | is_in_use * np.int16(_IN_USE)
+    state = np.where(wins, role, held) | flags | is_in_use * np.int16(Flag.IN_USE)
     return (state << Role.SHIFT).ravel().astype(np.intp), wins.ravel(), asks.ravel(), is_settled.ravel()
 
 

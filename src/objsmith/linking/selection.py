@@ -128,11 +128,11 @@ class Selector:
 
     def holders(self) -> Ints:
         """Return for each name the mention that defines it, or NONE."""
-        won, holder = where(self.wins()), np.full(len(self._state), NONE)
+        won, holder = where(self.wins())[::-1], np.full(len(self._state), NONE)
         won = won[self.state_of(self.mentions.name.take(won)) >= Role.IMPORT]
         time = self.times().take(self.mentions.file.take(won)) << Role.SHIFT | self.mentions.role.take(won)
         won = won[stable_order(time)]
-        holder[self.mentions.name.take(won)] = won  # the last one stays
+        holder[self.mentions.name.take(won)] = won  # the last file's stays; of equals in one file, the first
         return holder
 
     def _roles_of_file(self, file: int, rows: slice) -> Ints:

@@ -38,11 +38,8 @@ def carry_out(request: Request, runner: "Runner | None" = None) -> None:
 
     from objsmith.linker.api import link_file
 
-    # Where no error would prompt a second search, an archive that came too early is searched at once.
-    # Under --gc-sections that waits for the check of references, since the code that needs it may be collected.
-    searches_again = options.allows_undefined and (options.kind == "relocatable" or not options.gc_sections)
     linked = link_file(
-        replace(options, searches_again=searches_again),
+        replace(options, second_search="if_it_helps"),
         runner,
         on_success=partial(_report_success, request, options.output),
         on_failure=partial(_report_failure, request),

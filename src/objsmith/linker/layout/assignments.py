@@ -45,9 +45,9 @@ def evaluate_assignments(
             return values[uses[number][text]]
         name = number_of[text]
         row, origin = int(resolution.symbol[name]), resolution.origin[name]
-        if origin > Origin.BOUND:
+        if origin > Origin.BOUND and name not in resolution.read_imports:
             what = f"the expression uses '{text}', which no object of this link defines"
-            raise _fault(where, what, "link the object that defines it; a shared library's will not do")
+            raise _fault(where, what, "link the object that defines it; a library's function needs -no-pie")
         if origin == Origin.OBJECT and symbols.section[row] == ABSOLUTE:
             return Value(int(symbols.value[row]) % 2**64)
         return Value(address_of_symbol(row) % 2**64, None if origin == Origin.BOUND else _IMAGE)

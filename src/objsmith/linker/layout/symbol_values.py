@@ -61,6 +61,8 @@ def compute_values(
     if resolution.bound:
         rows = resolution.symbol[list(resolution.bound)]
         value[rows], index[rows] = list(map(as_signed, resolution.bound.values())), ABSOLUTE_INDEX
+    entries = entry_addresses(plt, layout)
+    value[plt.symbols[plt.canonical]] = entries[plt.canonical]
     if resolution.assignments:  # last, because they read the values so far
         from objsmith.linker.layout.assignments import evaluate_assignments
 
@@ -71,8 +73,6 @@ def compute_values(
         index[rows] = _indices_at(layout, value[rows], resolution.type[list(results)] == elf.STT_TLS)
         index[rows[[result.anchor is None for result in results.values()]]] = ABSOLUTE_INDEX
 
-    entries = entry_addresses(plt, layout)
-    value[plt.symbols[plt.canonical]] = entries[plt.canonical]
     seen = value.copy()
     seen[plt.symbols[plt.ifuncs]] = entries[plt.ifuncs]
     # An undefined weak thread-local is never accessed, but its offset must still fit the instructions.

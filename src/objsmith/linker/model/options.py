@@ -103,8 +103,9 @@ class LinkOptions(Table):
     required: tuple[str, ...] = ()  # as `undefined`, and an error if still undefined
     assignments: tuple[Assignment, ...] = ()  # `locate` collects these from the inputs
     wrapped: tuple[str, ...] = ()
-    # Search archives that came too early for the names left undefined. False: only if the link fails otherwise.
-    searches_again: bool = True
+    # Whether archives that came too early are searched for the names left undefined. "if_it_helps" links every
+    # command line that GNU ld does: such a search waits until a name is missed, and is undone if it spoils the link.
+    second_search: Literal["always", "if_it_helps", "never"] = "always"
     # Gives addresses to names that no object defines. They may be anywhere: calls go through the PLT.
     binder: Callable[[bytes, int], int | None] | None = None  # given a name and its STT_ type
     may_be_undefined: Callable[[bytes], bool] | None = None  # such a name is left to the dynamic linker

@@ -57,6 +57,9 @@ def collect_slots(
     """Join the needs of all batches."""
     pairs = zip(scans, spans, strict=True)
     joined = np.concatenate([scan.needs + (span.symbols.start << ACTION_BITS) for scan, span in pairs])
+    if len(read := resolution.symbol[resolution.read_imports]):
+        wanted = np.where(class_of_symbol[read] == SymbolClass.IMPORTED_CODE, Action.CANONICAL_PLT, Action.COPY)
+        joined = np.append(joined, read << ACTION_BITS | wanted)
     users = joined >> ACTION_BITS
     joined = distinct(resolution.definition[users] << ACTION_BITS | joined & ((1 << ACTION_BITS) - 1))
     symbol, action = joined >> ACTION_BITS, joined & ((1 << ACTION_BITS) - 1)

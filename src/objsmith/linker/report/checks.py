@@ -175,7 +175,9 @@ class Checks:
         offered = is_exported | (self.resolution.origin <= Origin.BUILTIN) & (is_gone | (self.options.kind == "shared"))
         if self.options.kind == "shared" and not self.options.gc_sections:
             offered = self.resolution.origin != Origin.UNUSED  # a name that the output itself leaves open is no fault
-        for row in matches.unmet(is_loaded, where(offered))[:MAX_FAULTS].tolist():
+        spellings = self.names.spellings  # the dynamic linker takes an f@@V for f
+        exported = np.append(where(offered), spellings.plain[is_exported[spellings.whole]])
+        for row in matches.unmet(is_loaded, exported)[:MAX_FAULTS].tolist():
             library, name = graph.libraries[matches.library[row]].name, matches.name[row]
             is_ours = name < self.names.count
             symbol = self.names.text(name) if is_ours else graph.index.strings[graph.name[matches.symbol[row]]]

@@ -74,6 +74,7 @@ def decide_exports(
         # A program's variable `times` is not meant to take the place of the C library's function.
         is_apart = is_other_sort(resolution.type[name], matches.graph.type[symbol])
         is_listed[name[~is_apart | (matches.graph.version[symbol] == 0)]] = True
+        is_listed[names.spellings.whole] |= is_listed[names.spellings.plain]  # an f@@V that stands beside f
         if options.wrapped:  # at run time, a library's reference is not wrapped
             is_listed |= is_listed[names.wrapped]
         is_exported &= is_listed
@@ -178,7 +179,8 @@ def _apply_symvers(
     versioned, name = objects.versioned, names.of_symbols(objects.versioned.symbol)
     is_linked = resolution.definition[versioned.symbol] == resolution.symbol[name]
     # A reference to f@V gives no version to the f that it has come to mean.
-    is_giver = (objects.symbols.section[versioned.symbol] != UNDEFINED) | (name == names.whole)
+    is_giver = objects.symbols.section[versioned.symbol] != UNDEFINED
+    is_giver |= name == names.spellings.exact[names.spellings.of_versioned]
     own = where(is_linked & is_giver & (resolution.origin[name] <= Origin.ASSIGNED))
     # Where several symbols share a name, the last decides: a default version, and of those the one that won.
     own = own[np.lexsort([resolution.symbol[name[own]] == versioned.symbol[own], versioned.is_default[own]])]
@@ -203,5 +205,5 @@ def _apply_symvers(
     # f yields to an f@@V of its own version, and to an f@V at its own address.
     version[plain[(version[plain] == version[name]) & (version[name] > elf.VER_NDX_GLOBAL)]] = elf.VER_NDX_LOCAL
     is_shadowed = (version[plain] == elf.VER_NDX_GLOBAL) | (version[plain] | elf.VERSYM_HIDDEN == version[name])
-    is_shadowed &= objects.symbols.coincide(versioned.symbol[own], resolution.symbol[plain])
+    is_shadowed &= objects.symbols.coincide(resolution.symbol[name], resolution.symbol[plain])
     return plain[is_shadowed], name[is_shadowed]

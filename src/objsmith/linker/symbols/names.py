@@ -1,7 +1,4 @@
-"""Give every name that files share one number, and match the libraries' symbols to those numbers.
-
-A symbol with a default version, f@@V, goes by three names: its whole one, the exact one f@V, and the plain one f.
-"""
+"""Give every name that files share one number, and match the libraries' symbols to those numbers."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -16,23 +13,34 @@ from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Located
 from objsmith.linker.model.options import Assignment
-from objsmith.linker.model.tables import UNDEFINED, Objects, Versioned
+from objsmith.linker.model.tables import UNDEFINED, Objects, Symbols, is_code
 from objsmith.linker.symbols.linker_defined import is_linker_defined
 from objsmith.linking.disk.input_files import Source
 from objsmith.linking.precedence import Role
+
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+class Spellings(Table):
+    """One row a symbol and version. It goes by three names: the plain f, the exact f@V, and the whole f@@V."""
+
+    pairs: tuple[tuple[bytes, bytes], ...] = ()  # f and V
+    plain: Ints = _NO_ROWS
+    exact: Ints = _NO_ROWS
+    whole: Ints = _NO_ROWS
+    of_versioned: Ints = _NO_ROWS  # by row of `Versioned`: a row of this table
 
 
 class Names(Table):
     """The distinct names of global symbols and COMDAT groups, numbered by first appearance."""
 
-    index: StringIndex
+    index: StringIndex  # its strings' buffer starts with `Objects.pool`
     hashes: Hashes
     of_key: Ints  # by row of `Keys`
     symbol: Ints  # by global symbol: its row in `Symbols`, rising
     of_global: Ints  # by global symbol: the name that it defines or refers to
-    whole: Ints  # by row of `Versioned`
-    exact: Ints  # the same; the whole name if no symbol is called f@V
     wrapped: Ints  # by name: what a reference to it means under --wrap
+    spellings: Spellings = Spellings()  # only of the symbols whose versions matter; `add_spellings` fills it
 
     @property
     def count(self) -> int:
@@ -106,19 +114,11 @@ def request_object(located: Located, machine: int) -> tuple[Source, ...]:
 
 def intern_names(objects: Objects, wrapping: dict[str, str]) -> Names:
     """Number the names. A reference that --wrap redirects gets its target's number."""
-    keys, symbols, versioned = objects.keys, objects.symbols, objects.versioned
-    strings, hashes = Strings(objects.pool, keys.start, keys.length), keys.hash
-    if len(versioned.symbol):
-        texts = objects.symbol_names(versioned.symbol)
-        strings = Strings(objects.pool, np.append(keys.start, texts.start), np.append(keys.length, texts.length))
-        hashes = np.append(hashes, hash_strings(texts))
-    of_key, first = intern(strings, hashes)
-    hashes, rows, whole = hashes[first], where(symbols.key != NONE), of_key[len(keys.hash) :]
+    keys, symbols = objects.keys, objects.symbols
+    of_key, first = intern(strings := Strings(objects.pool, keys.start, keys.length), keys.hash)
+    hashes, rows = keys.hash[first], where(symbols.key != NONE)
     index, wrapped = StringIndex.of(strings.take(first), hashes), np.arange(len(first))
-    names = Names(index, hashes, of_key, rows, of_key.take(symbols.key[rows]), whole, whole.copy(), wrapped)
-    if len(whole):
-        exact = names.find(versioned.base + b"@" + versioned.version)
-        names.exact[exact != NONE] = exact[exact != NONE]
+    names = Names(index, hashes, of_key, rows, of_key.take(symbols.key[rows]), wrapped)
     if not wrapping:
         return names
     wrapped[names.find(wrapping)] = names.find(wrapping.values())
@@ -126,7 +126,7 @@ def intern_names(objects: Objects, wrapping: dict[str, str]) -> Names:
     return replace(names, of_global=np.where(is_reference, wrapped[names.of_global], names.of_global))
 
 
-def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> Matches:
+def match_libraries(graph: LibraryGraph, names: Names) -> Matches:
     """Look up the libraries' symbols among the names."""
     number = np.full(len(graph.hashes) + len(graph.pairs) + 1, NONE)  # by key; the last entry is for NONE
     # Most links have far fewer names than the C library has, or far more.
@@ -135,11 +135,11 @@ def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> 
         number[theirs] = np.arange(names.count)
     else:
         number[: len(graph.hashes)] = names.index.find(graph.index.strings, graph.hashes)
-    if len(versioned.symbol):
-        versions = [graph.number_of_version.get(text, NONE) for text in versioned.version]
-        pairs = graph.index.find(*_needles(tuple(versioned.base))) << 32 | versions
+    if spelled := names.spellings.pairs:
+        versions = [graph.number_of_version.get(version, NONE) for _, version in spelled]
+        pairs = graph.index.find(*_needles(tuple(base for base, _ in spelled))) << 32 | versions
         rows = where(is_among(pairs, graph.pairs))
-        number[len(graph.hashes) + graph.pairs.searchsorted(pairs[rows])] = names.exact[rows]
+        number[len(graph.hashes) + graph.pairs.searchsorted(pairs[rows])] = names.spellings.exact[rows]
     private = graph.asked[number[graph.asked] == NONE]
     number[private], number[NONE] = names.count + np.arange(len(private)), NONE
     rows = where((number != NONE)[graph.keys])
@@ -149,6 +149,17 @@ def match_libraries(graph: LibraryGraph, names: Names, versioned: Versioned) -> 
     references = where(is_ours & (role != Role.UNSEEN) & (role < Role.IMPORT))
     name[references] = names.wrapped[name[references]]
     return Matches(graph, name, names.count + len(private), symbol, graph.library[symbol], role, defined)
+
+
+def contested_names(symbols: Symbols, names: Names, matches: Matches) -> Ints:
+    """Return the names that are a library's versioned function and an object's variable, or the other way round."""
+    graph, sorts = matches.graph, np.zeros((2, matches.name_count), np.bool_)
+    rows = where((matches.role >= Role.IMPORT) & (graph.version[matches.symbol] != 0))
+    sorts[is_code(graph.type[matches.symbol[rows]]).view(np.uint8), matches.name[rows]] = True
+    own = where((sorts[0] | sorts[1]).take(names.of_global))
+    row, name = names.symbol[own], names.of_global[own]
+    is_other = sorts[(~is_code(symbols.type[row])).view(np.uint8), name]
+    return name.take(where(is_other & (symbols.section[row] != UNDEFINED)))
 
 
 @lru_cache(maxsize=16)

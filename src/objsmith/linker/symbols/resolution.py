@@ -50,6 +50,7 @@ class Resolution(Table):
     assignments: list[tuple[int, Assignment]]  # those in force, in order, each with its name
     aliases: dict[int, int]  # for a name that is assigned another, the one at the end of the chain
     bound: dict[int, int]
+    read_imports: Ints = np.zeros(0, np.int64)  # libraries' names that assignments read, from a copy or a PLT entry
     pinned: Ints = np.zeros(0, np.int64)  # the names that always bind within the output
 
 
@@ -107,7 +108,17 @@ def resolve(
     resolution.type[rows] = np.where(graph.type[theirs] == elf.STT_GNU_IFUNC, elf.STT_FUNC, graph.type[theirs])
     if len(resolution.commons):
         _size_commons(resolution, objects, names, selection, matches)
+    if resolution.assignments and options.kind != "shared":
+        return replace(resolution, read_imports=_read_imports(resolution, names, options))
     return resolution
+
+
+def _read_imports(resolution: Resolution, names: Names, options: LinkOptions) -> Ints:
+    """A program can give a library's variable an address of its own, and at a fixed address a function too."""
+    read = distinct(names.among(text for _, item in resolution.assignments for text in item.value.symbols()))
+    is_fixed, kind = options.kind == "program" and not options.prefer_pie, resolution.type[read]
+    can_have_address = (kind == elf.STT_FUNC) & is_fixed | (kind == elf.STT_OBJECT) & options.copy_relocations
+    return read.take(where((resolution.origin[read] == Origin.LIBRARY) & can_have_address))
 
 
 def _define(resolution: Resolution, name: int, origin: int, visibility: int, kind: int) -> None:
@@ -118,11 +129,13 @@ def _define(resolution: Resolution, name: int, origin: int, visibility: int, kin
 
 def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
     """Define the names of --defsym and scripts. DEFINED is settled now: it counts files and earlier assignments."""
+    provided = {item.name for item in selection.assignments if item.is_provided}  # these replace a library's
 
     def settled(part: Expression) -> Expression:
         if part.operator == "DEFINED":
             name = names.among([part.name])
-            is_defined = (resolution.origin[name] < Origin.UNDEFINED) | (selection.imported[name] != NONE)
+            is_imported = (selection.imported[name] != NONE) & (part.name not in provided)
+            is_defined = (resolution.origin[name] < Origin.UNDEFINED) | is_imported
             return Expression("number", number=int(is_defined.any()))
         is_chosen = part.operator == "?" and part.operands[0].operator == "number"
         return part.operands[1 if part.operands[0].number else 2] if is_chosen else part

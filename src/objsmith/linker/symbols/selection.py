@@ -34,6 +34,7 @@ class Selection(Table):
     wanted_name: Ints  # by file: the name that it was pulled in for, or NONE
     referrer: Ints  # by file: the one that referred to that name; NONE for an option or a library
     could_find_more: bool  # an archive or library that came too early defines a name that is undefined
+    has_found_more: bool  # the second search has taken such a file
     name_of_global: Ints  # as `Names.of_global`, now that it is known which names f and f@V are one
     definer: Ints  # by name: the object's symbol that defines it, or NONE
     imported: Ints  # by name: the row of the graph that does, or NONE
@@ -42,21 +43,32 @@ class Selection(Table):
 def select(
     objects: Objects, names: Names, operands: tuple[Operand, ...], matches: Matches, options: LinkOptions
 ) -> Selection:
-    """Link what GNU ld would. With `searches_again`, add what it would have found had the archives come later."""
-    selector = ElfSelector(objects, names, matches, options)
+    """Link what GNU ld would. A second search adds what it would have found had the archives come later."""
+    if names.spellings.pairs:
+        from objsmith.linker.symbols.version_selector import VersionSelector
+
+        selector: ElfSelector = VersionSelector(objects, names, matches, options)
+    else:
+        selector = ElfSelector(objects, names, matches, options)
     *steps, own_object = _steps(selector, operands, objects, names)
     later = Counter(operand.subject for operand in operands if isinstance(operand.subject, str))
     asked = [options.entry_symbol] * bool(options.entry or options.kind in ("program", "pie")) + [*options.required]
     selector.add(roots := names.among([*asked, *(Counter(options.undefined) - later)]), Role.REQUEST)
     selector.scan(steps)
     selector.sought = Role.UNDEFINED
-    while _settle(selector, names, matches, options) and selector.scan(steps):
-        pass
+    # Under --gc-sections, the code that needs a name may yet be collected.
+    is_sure_to_miss = options.allows_undefined and (options.kind == "relocatable" or not options.gc_sections)
+    waits = options.second_search == "if_it_helps" and not is_sure_to_miss
+    searches_again, has_found_more = options.second_search != "never" and not waits, False
+    _meet_last_assignments(selector, matches, options)
+    while searches_again and _keep_wanted(selector, names, matches, options) and selector.scan(steps):
+        has_found_more = True
+        _meet_last_assignments(selector, matches, options)
     selector.scan([own_object])
 
     file_count, assignments = selector.first_library, tuple(filter(selector.in_force.__contains__, options.assignments))
-    order, referrer, holder = selector.order(), selector.referrer[:file_count], selector.holders()
-    name_of_global = selector.join_versions(holder, is_loaded := matches.graph.loaded_with(selector.needed))
+    order, referrer = selector.order(), selector.referrer[:file_count]
+    name_of_global, holder = selector.bindings()
     symbol = lookup(selector.symbol, holder[: names.count], NONE)
     is_import = lookup(selector.mentions.file, holder[: names.count], 0) >= file_count
     return Selection(
@@ -66,10 +78,11 @@ def select(
         order=order[order < file_count],
         time=selector.times()[:file_count],
         needed=tuple(sorted(selector.needed, key=selector.needed.__getitem__)),
-        is_loaded=is_loaded,
+        is_loaded=matches.graph.loaded_with(selector.needed),
         wanted_name=selector.reason[:file_count],
         referrer=np.where(referrer < file_count, referrer, NONE),
-        could_find_more=not options.searches_again and selector.has_candidates(),
+        could_find_more=waits and selector.has_candidates(),
+        has_found_more=has_found_more,
         name_of_global=name_of_global,
         definer=np.where(is_import, NONE, symbol),
         imported=np.where(is_import, symbol, NONE),
@@ -107,14 +120,17 @@ def _steps(selector: ElfSelector, operands: tuple[Operand, ...], objects: Object
     return nest(operands, 0)
 
 
-def _settle(selector: ElfSelector, names: Names, matches: Matches, options: LinkOptions) -> bool:
-    """Take care of the names that need no further file. Tell whether to search again for the others."""
-    is_loaded = matches.graph.loaded_with(selector.needed)
+def _meet_last_assignments(selector: ElfSelector, matches: Matches, options: LinkOptions) -> None:
+    """After the last file, the assignments are made again, and PROVIDE serves the libraries' references too."""
     if options.assignments:
-        selector.add(matches.name[is_loaded[matches.library]], Role.WEAK_REFERENCE)
+        is_mention = matches.graph.loaded_with(selector.needed)[matches.library] & (matches.role != Role.UNSEEN)
+        selector.add(matches.name[is_mention], Role.WEAK_REFERENCE)
         selector.scan([[partial(selector.meet_assignment, assignment, True) for assignment in options.assignments]])
-    if not options.searches_again:
-        return False
+
+
+def _keep_wanted(selector: ElfSelector, names: Names, matches: Matches, options: LinkOptions) -> bool:
+    """Forget the undefined names that need no further file. Tell whether to search again for the others."""
+    is_loaded = matches.graph.loaded_with(selector.needed)
     # A library's own dependencies serve it first.
     wanted = selector.wanted()
     selector.forget(wanted[selector.state_of(wanted) == Role.LIBRARY_REFERENCE])

@@ -68,7 +68,7 @@ def plan_dynamic_symbols(
     copied = names.of_symbols(np.concatenate([slots.copied, *(block.symbol for block in copies.blocks)]))
     imported = names.of_symbols(imports[class_of_symbol[imports] >= SymbolClass.UNRESOLVED])
     listed = distinct(np.concatenate([where(exports.is_exported), imported, copied]))
-    strings, (alias_library, alias_row, alias_symbol) = _without_versions(objects, names).take(listed), copies.aliases.T
+    strings, (alias_library, alias_row, alias_symbol) = _without_versions(names).take(listed), copies.aliases.T
     own = listed
     if len(alias_row):  # an alias starts as a second entry for the name that has its address
         own = np.append(listed, names.of_symbols(alias_symbol))
@@ -131,13 +131,13 @@ def fill_dynamic_symbols(dynsym: DynamicSymbols, slots: Slots, layout: Layout, v
     return records.view(np.uint8)
 
 
-def _without_versions(objects: Objects, names: Names) -> Strings:
+def _without_versions(names: Names) -> Strings:
     """Return the names, with "f" for "f@V"."""
-    strings, versioned = names.index.strings, objects.versioned
-    if not len(versioned.symbol):
+    strings, spellings = names.index.strings, names.spellings
+    if not spellings.pairs:
         return strings
     length = strings.length.copy()
-    length[names.whole] = length[names.exact] = [len(base) for base in versioned.base]
+    length[spellings.whole] = length[spellings.exact] = length[spellings.plain]
     return replace(strings, length=length)
 
 

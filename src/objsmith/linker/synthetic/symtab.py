@@ -115,7 +115,7 @@ def list_names(
         start[numbers], length[numbers] = symbols.name[rows], symbols.name_length[rows]
     start = np.concatenate([np.zeros(empty, np.int64), symbols.name[locals_], start[listed]])
     length = np.concatenate([np.zeros(empty, np.int64), symbols.name_length[locals_], length[listed]])
-    return Strings(objects.pool, start, length)
+    return Strings(names.index.strings.data, start, length)
 
 
 def _local_symbols(objects: Objects, is_placed: Mask, is_selected: Mask, options: LinkOptions) -> Ints:

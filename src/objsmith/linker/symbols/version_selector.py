@@ -1,0 +1,251 @@
+"""Symbol versions in the search: when GNU ld makes the names f, f@V and f@@V one symbol, and when it parts them again.
+
+A definition of f@@V makes f and f@V aliases of itself, if it would win those names. If a library's loses f, it becomes
+an alias of f instead. Only the names in `Names.spellings` are concerned, and only their definitions and hidden
+references are met one by one.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from objsmith.binary import encode_name
+from objsmith.columns.arrays import NONE, Column, Ints, mask_of, where
+from objsmith.elf import constants as elf
+from objsmith.linker.model import tables
+from objsmith.linker.model.options import Assignment, LinkOptions
+from objsmith.linker.symbols.aliases import AliasSelector
+from objsmith.linker.symbols.names import Matches, Names, Spellings
+from objsmith.linking.precedence import WINS, Flag, Role, pulls
+
+
+class VersionSelector(AliasSelector):
+    """A family is the names that share one plain name. A `row` is a mention, and its `role` includes its flags."""
+
+    def __init__(self, objects: tables.Objects, names: Names, matches: Matches, options: LinkOptions) -> None:
+        spellings, versioned = names.spellings, objects.versioned
+        self._spellings: list[list[int]] = np.stack([spellings.whole, spellings.exact, spellings.plain], 1).tolist()
+        self._family_of_plain: dict[int, set[int]] = defaultdict(set)
+        for whole, exact, plain in self._spellings:
+            self._family_of_plain[plain] |= {whole, exact, plain}
+        super().__init__(objects, names, matches, options, self._family_of_plain.values())
+        self._is_spelling = mask_of(np.array(list(self._family)), matches.name_count)
+        self._symbols, self._is_relocatable = objects.symbols, options.kind == "relocatable"
+        self._joins_duplicates = not options.allow_multiple_definition  # so that they are reported
+        self._denied = _denied_by_script(spellings, options)
+
+        file, name, role = self.mentions.file, self.mentions.name, self.mentions.role
+        self._type_of_row = np.append(objects.symbols.type[names.symbol], matches.graph.type[matches.symbol])
+        own = where(objects.symbols.section[versioned.symbol] != tables.UNDEFINED)
+        columns = names.symbol.searchsorted(versioned.symbol), spellings.of_versioned, versioned.is_default
+        definitions = list(zip(*(column[own].tolist() for column in columns), strict=True))
+        # By the row of a definition with a version: its spelling.
+        self._default: dict[int, int] = {row: spelling for row, spelling, is_default in definitions if is_default}
+        self._non_default = {row: spelling for row, spelling, is_default in definitions if not is_default}
+        # A library's f@@V comes as f and then as f@V. The first row will do.
+        rows = len(names.symbol) + where(np.diff(matches.symbol) == 0)
+        rows = rows[self._is_spelling[name[rows]] & (role[rows] >= Role.IMPORT)]
+        spelling_of_exact = {exact: spelling for spelling, (_, exact, _) in enumerate(self._spellings)}
+        self._default |= {row: spelling_of_exact[name.item(row + 1)] for row in rows.tolist()}
+        role[rows + 1] = Role.UNSEEN
+        self._defaults_of_file: dict[int, list[int]] = defaultdict(list)
+        for row in self._default:
+            self._defaults_of_file[file.item(row)].append(row)
+        self._definers = set(file[self._is_spelling[name] & (role >= Role.IMPORT)].tolist())
+        self.watched |= {definer for definer in self._definers if definer < self.first_library}
+
+        self._type = np.zeros(matches.name_count, np.uint8)  # by root
+        self._was_defined: set[int] = set()  # the names that an object has defined while they were roots
+        self._was_assigned: set[int] = set()  # the aliases that an assignment had defined
+        self._twins: list[tuple[int, int, int]] = []  # an f, and the rows of f@V and f that are one definition
+
+    def has_candidates(self) -> bool:
+        left = (file for file in self._definers if not self.is_selected[file])
+        return super().has_candidates() or any(pulls(*Role.UNDEFINED)[self._try_file(file)].any() for file in left)
+
+    def meet_assignment(self, assignment: Assignment, is_at_end: bool = False) -> None:
+        """After the last file, an assignment takes an alias from whatever defined it, even under PROVIDE."""
+        name = self._look_up(assignment.name)[0].item()
+        if is_at_end and name in self._target:
+            self._make_root(name, Role.REQUEST if assignment.is_provided else self._role(name))
+        super().meet_assignment(assignment, is_at_end)
+
+    def bindings(self) -> tuple[Ints, Ints]:
+        """A symbol goes by its plain name if it has that, and otherwise by the one that an object has given it."""
+        self._replace_indirect_imports()
+        self._part_twins()
+        name, holder = super().bindings()
+        wholes = {whole for whole, _, _ in self._spellings}
+        own = {self._spellings[spelling][0] for row, spelling in self._default.items() if not self._is_import(row)}
+        order = sorted(self._family, key=lambda one: (one in self._family_of_plain, one in own, one not in wholes))
+        known_as = np.arange(len(self._root))
+        known_as[self._root[order]] = order  # the last one stays
+        for root, row in self._holder.items():
+            if root not in self._target and self._role(root) >= Role.IMPORT:
+                holder[known_as[root]] = row
+        return known_as[self._root[name]], holder
+
+    def _try_file(self, file: int) -> Column:
+        for row in () if self.is_selected[file] else self._defaults_of_file[file]:
+            self.mentions.name[row] = self._name_to_offer(row)
+        return super()._try_file(file)
+
+    def _name_to_offer(self, row: int) -> int:
+        """Return the one of f@@V's names that decides whether its file is linked."""
+        whole, _, plain = own = self._spellings[self._default[row]]
+        if not self._is_import(row):  # an archive's index means the first name that anything has mentioned
+            return next((name for name in own if self._state[name] or name in self._target), whole)
+        role = self.mentions.role.item(row)
+        if not self._wins(whole, role):
+            return whole
+        if not (self._wins(plain, role) or self._stands_beside(row)):
+            return plain
+        return max((name for name in own[::-1] if self._wins(name, role)), key=self._role)
+
+    def _roles_of_file(self, file: int, rows: slice) -> Column:
+        """Meet the symbols that need it here, and return no role for those."""
+        for row in self._defaults_of_file[file]:
+            self.mentions.name[row] = self._spellings[self._default[row]][0]
+        roles, name = super()._roles_of_file(file, rows), self.mentions.name[rows]
+        if not len(own := where(self._is_spelling[name] & (roles != Role.UNSEEN))):
+            return roles
+        is_definition = (roles[own] >= Role.IMPORT) & (roles[own] & Flag.DISCARDED == 0)
+        is_single = is_definition | (roles[own] & Flag.HIDDEN != 0)
+        for at, defines in zip(own[is_single].tolist(), is_definition[is_single].tolist(), strict=True):
+            self._meet(rows.start + at, roles.item(at), defines)
+        for row in self._non_default.keys() & (rows.start + own).tolist():
+            self._join_twins(row)
+        self._bind(rows.start + own[~is_single])
+        references = own[~is_definition | (roles[own] & Role.MASK == Role.COMMON)]
+        self._is_referenced[name[references]] |= file < self.first_library
+        return roles * ~mask_of(own[is_single], len(roles))
+
+    def _meet(self, row: int, role: int, is_definition: bool) -> None:
+        name, kind = self.mentions.name.item(row), role & Role.MASK
+        self._part_from_library(name, row, role)
+        was_assigned = name in self._was_assigned and name in self._target
+        if is_definition and was_assigned and (kind > Role.COMMON or self._wins(name, role)):
+            self._unlink(name, Role.UNSEEN)
+        root = self.mentions.name[row] = self._root.item(name)
+        held = self._role(root)
+        if is_definition and self._is_ignored(name, kind):
+            role &= Flag.HIDDEN
+        has_won = WINS[self.add(np.array([root]), role, self.mentions.file.item(row))].item() and is_definition
+        if is_definition and (has_won or held == Role.COMMON) and kind >= Role.WEAK and kind != Role.COMMON:
+            self._was_defined.add(root)
+        if not has_won:
+            return
+        self._holder[root] = row
+        self._was_assigned.discard(root)
+        if kind != Role.WEAK or self._type[root] == elf.STT_NOTYPE:
+            self._type[root] = self._type_of_row[row] or self._type[root]
+        if row in self._default:
+            role |= Flag.ALIAS * (not self._is_import(row))
+            self._define_plain(row, role)
+            self._define_exact(row, role)
+
+    def _is_ignored(self, name: int, kind: int) -> bool:
+        """Tell whether an object's definition is passed over although its kind would win the name."""
+        held, is_alias = self._role(name), name in self._target
+        if kind == Role.WEAK and is_alias:
+            return True
+        if self._joins_duplicates or kind < Role.WEAK or kind == Role.COMMON:
+            return False
+        # These would count as duplicates.
+        return (is_alias and held != Role.WEAK) or (held == Role.ASSIGNED and name in self._was_defined)
+
+    def _part_from_library(self, name: int, row: int, role: int) -> None:
+        """Prepare for an object's symbol that meets an alias of a library's."""
+        if self._is_import(row) or name not in self._target or not Role.IMPORT <= self._role(name) < Role.ASSIGNED:
+            return
+        # A variable is not meant to replace a function, so what is already bound to the library stays so.
+        is_other = role >= Role.IMPORT and not role & Flag.DISCARDED and self._is_other_sort(name, row)
+        if is_other or (role & Flag.HIDDEN and not self._is_referenced[self._root[name]]):
+            self._unlink(name, Role.IMPORT)
+        elif role & Flag.HIDDEN or self._wins(name, role):
+            self._make_root(name, self._role(name))
+
+    def _define_plain(self, row: int, role: int) -> None:
+        whole, _, plain = self._spellings[self._default[row]]
+        if self._is_relocatable:
+            self.add(np.array([plain]), role | Flag.OFFER)
+            return
+        self._part_from_library(plain, row, role)
+        if self._stands_beside(row):
+            return
+        held, holder = self._role(plain), self._holder.get(self._root.item(plain), NONE)
+        # `.symver f, f@@V` may leave both names in one object.
+        is_weak_twin = held == Role.WEAK and self.mentions.file[holder] == self.mentions.file[row]
+        if is_weak_twin or (self._wins(plain, role) and not self._is_ignored(plain, role & Role.MASK)):
+            if held == Role.ASSIGNED and plain not in self._target:
+                self._was_assigned.add(plain)
+            self._join(plain, whole)
+        elif self._is_import(row) or (role >= Role.FUNCTION and self._joins_duplicates):
+            self._join(whole, plain)
+
+    def _define_exact(self, row: int, role: int) -> None:
+        whole, exact, _ = self._spellings[self._default[row]]
+        self._part_from_library(exact, row, role)
+        if self._wins(exact, role):
+            self._join(exact, whole)
+        elif role >= Role.WEAK and self._role(exact) > Role.COMMON and (role < Role.COMMON or self._joins_duplicates):
+            self._join(whole, exact)  # a strong f@V stays
+
+    def _stands_beside(self, row: int) -> bool:
+        """Tell whether f@@V leaves the output's own f alone."""
+        plain = self._spellings[self._default[row]][-1]
+        held = self._role(plain)
+        is_own = plain in self._was_defined or (held == Role.ASSIGNED and plain not in self._target)
+        if is_own and self._default[row] in self._denied:
+            return True
+        is_other = held >= Role.ASSIGNED and self._is_other_sort(plain, row)
+        return self._is_import(row) and (is_other or self._is_hidden(plain))
+
+    def _join_twins(self, row: int) -> None:
+        """`.symver f, f@V` leaves two names for one definition. If both have won, what replaces one replaces both."""
+        exact, plain = self.mentions.name.item(row), self._spellings[self._non_default[row]][-1]
+        other = self._holder.get(plain, NONE)
+        if other == NONE or plain in self._target or self._holder.get(exact) != row or self._is_relocatable:
+            return
+        is_alike = self._role(exact) == self._role(plain) != Role.COMMON
+        if is_alike and self._symbols.coincide(self.symbol[row], self.symbol[other]):
+            self._twins.append((plain, row, other))
+            self._join(plain, exact)
+
+    def _part_twins(self) -> None:
+        """Where nothing has replaced them, both names stay in the output."""
+        for plain, row, other in self._twins:
+            root = self._root.item(plain)
+            if root != plain and self._holder[root] == row and self._role(root) != Role.ASSIGNED:
+                self._unlink(plain, self._role(root))
+                self._holder[plain] = other
+
+    def _replace_indirect_imports(self) -> None:
+        """A library that only others depend on defines nothing for the output, but our f still replaces its f@@V."""
+        for library in where(self._graph.loaded_with(self.needed) & ~self.is_selected[self.first_library :]).tolist():
+            for row in self._defaults_of_file[self.first_library + library]:
+                _, exact, plain = self._spellings[self._default[row]]
+                is_replaced = self._role(exact) < Role.IMPORT and self._role(plain) >= Role.ASSIGNED
+                if is_replaced and not self._stands_beside(row):
+                    self._join(exact, plain)
+
+    def _is_import(self, row: int) -> bool:
+        return bool(self.mentions.file[row] >= self.first_library)
+
+    def _is_other_sort(self, name: int, row: int) -> bool:
+        return bool(tables.is_other_sort(self._type[self._root[name]], self._type_of_row[row]))
+
+
+def _denied_by_script(spellings: Spellings, options: LinkOptions) -> set[int]:
+    """Return the spellings whose plain name the version script makes local, or gives another version."""
+    if not options.versions:
+        return set()
+    from objsmith.linker.symbols.patterns import LOCAL, UNMATCHED, match_versions
+
+    bases, versions = zip(*spellings.pairs, strict=True)
+    nodes = match_versions(bases, options.versions)[0].tolist()
+    return {
+        spelling
+        for spelling, (node, version) in enumerate(zip(nodes, versions, strict=True))
+        if node == LOCAL or (node != UNMATCHED and encode_name(options.versions[node].name) != version)
+    }
