@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from objsmith.columns.arrays import where
+from objsmith.columns.arrays import Column, where
+from objsmith.columns.buffers import as_bytes
 from objsmith.elf import constants as elf
-from objsmith.elf.objectfile import ABSOLUTE, Section
+from objsmith.elf.dynamic import DynamicTables
+from objsmith.elf.headers import headers_of_file
+from objsmith.elf.objectfile import ABSOLUTE
 from objsmith.elf.read import read_elf
-from objsmith.elf.records import DYNAMIC, FILE_HEADER, PROGRAM_HEADER, RELA
+from objsmith.elf.records import DYNAMIC, PROGRAM_HEADER
 from objsmith.errors import Diagnostic, LoadError
 from objsmith.loader.arena import PAGE
 from objsmith.loader.image import Exports
@@ -22,12 +25,9 @@ class LibraryFile:
     """Reads a shared library's bytes, and edits them in place."""
 
     def __init__(self, contents: bytearray, label: str) -> None:
-        self._label, self._file = label, read_elf(bytes(contents), label)
-        header = np.frombuffer(contents, FILE_HEADER, 1)[0]
-        self._segments = np.frombuffer(contents, PROGRAM_HEADER, header["phnum"], int(header["phoff"]))
-        section = self._file.section(".dynamic")
-        self._dynamic = np.frombuffer(contents, DYNAMIC, section.size // DYNAMIC.itemsize, section.file_offset)
-        self._value_of_tag: dict[int, int] = dict(self._dynamic.tolist())
+        self._contents, self._label, self._file = contents, label, read_elf(data := bytes(contents), label)
+        self._tables = DynamicTables(headers_of_file(as_bytes(data), label))
+        self._value_of_tag = self._tables.value_of_tag
         table = self._file.dynamic_symbol_table
         types = table.info[table.section != 0] & 0xF
         if elf.STT_GNU_IFUNC in types and not dl.IS_GLIBC:
@@ -39,13 +39,15 @@ class LibraryFile:
 
         Each is the address and size of an array, or a function's address and 0.
         """
-        tags = self._dynamic["tag"]
+        start = self._file.section(".dynamic").file_offset
+        for number, (tag, value) in enumerate(self._tables.entries):
+            if tag in _CONSTRUCTOR_TAGS + _DESTRUCTOR_TAGS:
+                self._replace(start, number, np.array((_IGNORED_TAG, value), DYNAMIC))
         found = []
         for function, array, size in _CONSTRUCTOR_TAGS, _DESTRUCTOR_TAGS:
             values = self._value_of_tag
             spans = [(values[function], 0)] if function in values else []
             found.append(spans + ([(values[array], values[size])] if values.get(size) else []))
-            tags[(tags == function) | (tags == array) | (tags == size)] = _IGNORED_TAG
         return found[0], found[1]
 
     def withhold_execution(self) -> list[tuple[int, int]]:
@@ -55,14 +57,17 @@ class LibraryFile:
         """
         if elf.DT_TEXTREL not in self._value_of_tag:
             return []
-        if any(section.type == elf.SHT_RELA and self._is_indirect(section) for section in self._file.sections):
+        linking = host_machine().target.linking
+        if linking and linking.dynamic.indirect in self._file.relocation_table.type:
             what = "it has both indirect functions and code that is not position-independent"
             raise LoadError(Diagnostic(self._label, what, 'compile with -fPIC, or give llvmlite reloc="pic"'))
-        segments = self._segments
-        rows = where((segments["type"] == elf.PT_LOAD) & (segments["flags"] & elf.PF_X != 0))
-        segments["flags"][rows] = elf.PF_R
-        spans = zip(segments["vaddr"][rows].tolist(), segments["memsz"][rows].tolist(), strict=True)
-        return [(start & -PAGE, start + size) for start, size in spans]
+        pages = []
+        for number, segment in enumerate(self._tables.segments):
+            if segment.type == elf.PT_LOAD and segment.flags & elf.PF_X:
+                record = np.array(segment._replace(flags=elf.PF_R), PROGRAM_HEADER)
+                self._replace(self._tables.header["phoff"], number, record)
+                pages.append((segment.address & -PAGE, segment.address + segment.memory_size))
+        return pages
 
     def exports(self, handle: int, base: int) -> Exports:
         """Return the names that the loaded library offers."""
@@ -82,7 +87,6 @@ class LibraryFile:
         rows = where(table.info == elf.STB_GNU_UNIQUE << 4 | elf.STT_TLS)
         return dict(zip(table.name.take(rows).tolist(), table.value[rows].tolist(), strict=True))
 
-    def _is_indirect(self, section: Section) -> bool:
-        linking = host_machine().target.linking
-        assert linking
-        return linking.dynamic.indirect in np.frombuffer(section.data, RELA)["type"]
+    def _replace(self, table_offset: int, number: int, record: Column) -> None:
+        start = table_offset + number * record.itemsize
+        self._contents[start : start + record.itemsize] = record.tobytes()
