@@ -134,6 +134,11 @@ RULES = {
     "a group's libraries stay in order": "-pie {uses f} --as-needed -( <{weak g}> <{weak f, uses g}> -)",
     "a common symbol is no undefined one": "-pie [{strong f}] {common f}",
     "nor is a weak reference": "-pie [{strong f}] {may use f}",
+    "a name is discarded once and wrapped once": (
+        "-shared --wrap=f {weak g in g} {weak f in g, uses __wrap_f} [{weak __wrap_f}]"
+    ),
+    "-r leaves f open to PROVIDE": '-r {weak f@@V1} "PROVIDE(f = 0x1234);" {uses f} [{weak f}]',
+    "a replaced twin does not replace a default version": "-pie {weak f, alias f@V1} {strong f@@V2} {weak f@@V1}",
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 

@@ -63,7 +63,9 @@ class ElfSelector(Selector):
         PROVIDE comes into force if its name is undefined. After the last file, also if only a library defines it.
         """
         name, state = self._look_up(assignment.name)
-        is_open = Role.UNSEEN < state < (Role.ASSIGNED if is_at_end else Role.IMPORT)
+        # Under -r, f@@V mentions f without giving it a role.
+        is_mentioned = state != Role.UNSEEN or (name[0] != NONE and self._state[name[0]] != 0)
+        is_open = is_mentioned and state < (Role.ASSIGNED if is_at_end else Role.IMPORT)
         if not assignment.is_provided or is_open:
             self.in_force.add(assignment)
         if assignment in self.in_force and (self._is_known(assignment.value) or is_at_end or state == Role.UNSEEN):
@@ -83,7 +85,9 @@ class ElfSelector(Selector):
         if self._is_wrapping:  # what is left of a discarded definition is a reference like any other
             lost = rows.start + where(roles & Flag.OFFER == Flag.DISCARDED)
             self.mentions.name[lost] = self._names.wrapped[self.mentions.name[lost]]
-            name = self.mentions.name[rows]  # the file may now have a name twice, and be hiding it only once
+            # The file may now have a name twice, and be discarding or hiding it only once.
+            self.add(self.mentions.name[lost], roles[lost - rows.start], file)
+            name = self.mentions.name[rows]
             roles |= is_among(name, name[roles & Flag.HIDDEN != 0])
         return roles
 

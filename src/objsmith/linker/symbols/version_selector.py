@@ -186,10 +186,12 @@ class VersionSelector(AliasSelector):
     def _define_exact(self, row: int, role: int) -> None:
         whole, exact, _ = self._spellings[self._default[row]]
         self._part_from_library(exact, row, role)
+        # A strong f@V stays. It replaces a weak f@@V only if it is no alias itself.
+        may_be_replaced = exact not in self._target if role < Role.COMMON else self._joins_duplicates
         if self._wins(exact, role):
             self._join(exact, whole)
-        elif role >= Role.WEAK and self._role(exact) > Role.COMMON and (role < Role.COMMON or self._joins_duplicates):
-            self._join(whole, exact)  # a strong f@V stays
+        elif role >= Role.WEAK and self._role(exact) > Role.COMMON and may_be_replaced:
+            self._join(whole, exact)
 
     def _stands_beside(self, row: int) -> bool:
         """Tell whether f@@V leaves the output's own f alone."""
