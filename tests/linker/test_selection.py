@@ -139,6 +139,21 @@ RULES = {
     ),
     "-r leaves f open to PROVIDE": '-r {weak f@@V1} "PROVIDE(f = 0x1234);" {uses f} [{weak f}]',
     "a replaced twin does not replace a default version": "-pie {weak f, alias f@V1} {strong f@@V2} {weak f@@V1}",
+    "a library's variable in two versions replaces a common symbol": (
+        "-pie {common f} <{strong f@@V2, strong f@V1} VERSIONS > [{zeroed f}]"
+    ),
+    "an alias of an alias is not replaced": (
+        "-pie --allow-multiple-definition <{weak f@@V1} VERSIONS > {weak f@V1} {strong f}"
+    ),
+    "an assignment moves f@@V past a duplicate": (
+        "-pie --allow-multiple-definition --defsym=f=0x1234 {strong f@@V1} {strong f}"
+    ),
+    "and after one": "-pie --allow-multiple-definition {strong f} --defsym=f=0x1234 {strong f@@V2}",
+    "an assignment moves the last default version": "-pie --defsym=f=0x1234 {strong f@@V2} {strong f@@V1}",
+    "a common symbol parts an assignment from f@@V": "-pie --defsym=f=0x1234 {strong f@@V1} {common f}",
+    "a library does not replace a common symbol through an alias": (
+        "-pie --allow-multiple-definition {weak f@@V2} {common f} <{strong f}>"
+    ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 

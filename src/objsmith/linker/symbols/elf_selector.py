@@ -7,7 +7,7 @@ from objsmith.elf import constants as elf
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
 from objsmith.linker.symbols.names import Matches, Names
-from objsmith.linking.precedence import Flag, Role, pulls
+from objsmith.linking.precedence import WINS, Flag, Role, pulls
 from objsmith.linking.selection import Mentions, Selector
 
 _ROLES = np.array(  # by whether a symbol is undefined, weak, and code
@@ -56,6 +56,10 @@ class ElfSelector(Selector):
         if library not in self.needed and (not as_needed or pulls(*sought).take(self._try_file(file)).any()):
             self.needed[library] = position
             self.link(file)
+            # A name that is there in several versions keeps its highest state, which may be a replaced common's.
+            rows = slice(self._bounds[file], self._bounds[file + 1])
+            taken = self.mentions.name[rows][WINS[self.events[rows]]]
+            self.add(taken[self.state_of(taken) == Role.COMMON], Role.IMPORTED_VARIABLE, file)
 
     def meet_assignment(self, assignment: Assignment, is_at_end: bool = False) -> None:
         """An assignment asks for the names that it reads. It defines a name in use only once those are known.

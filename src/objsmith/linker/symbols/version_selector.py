@@ -123,8 +123,7 @@ class VersionSelector(AliasSelector):
     def _meet(self, row: int, role: int, is_definition: bool) -> None:
         name, kind = self.mentions.name.item(row), role & Role.MASK
         self._part_from_library(name, row, role)
-        was_assigned = name in self._was_assigned and name in self._target
-        if is_definition and was_assigned and (kind > Role.COMMON or self._wins(name, role)):
+        if is_definition and self._is_assigned_alias(name) and (kind == Role.COMMON or self._wins(name, role)):
             self._unlink(name, Role.UNSEEN)
         root = self.mentions.name[row] = self._root.item(name)
         held = self._role(root)
@@ -145,14 +144,17 @@ class VersionSelector(AliasSelector):
             self._define_exact(row, role)
 
     def _is_ignored(self, name: int, kind: int) -> bool:
-        """Tell whether an object's definition is passed over although its kind would win the name."""
+        """Tell whether a definition is passed over although its kind would win the name."""
         held, is_alias = self._role(name), name in self._target
         if kind == Role.WEAK and is_alias:
             return True
-        if self._joins_duplicates or kind < Role.WEAK or kind == Role.COMMON:
+        if self._joins_duplicates or kind in (Role.IMPORT, Role.COMMON):
             return False
         # These would count as duplicates.
-        return (is_alias and held != Role.WEAK) or (held == Role.ASSIGNED and name in self._was_defined)
+        if kind == Role.IMPORTED_VARIABLE:
+            return is_alias and held == Role.COMMON
+        is_fixed_alias = is_alias and (held != Role.WEAK or self._target[name] in self._target)
+        return is_fixed_alias or (held == Role.ASSIGNED and name in self._was_defined)
 
     def _part_from_library(self, name: int, row: int, role: int) -> None:
         """Prepare for an object's symbol that meets an alias of a library's."""
@@ -173,11 +175,15 @@ class VersionSelector(AliasSelector):
         self._part_from_library(plain, row, role)
         if self._stands_beside(row):
             return
+        if role >= Role.FUNCTION and self._is_assigned_alias(plain):  # the assignment follows the last strong f@@V
+            self._unlink(plain, Role.ASSIGNED)
         held, holder = self._role(plain), self._holder.get(self._root.item(plain), NONE)
         # `.symver f, f@@V` may leave both names in one object.
         is_weak_twin = held == Role.WEAK and self.mentions.file[holder] == self.mentions.file[row]
-        if is_weak_twin or (self._wins(plain, role) and not self._is_ignored(plain, role & Role.MASK)):
-            if held == Role.ASSIGNED and plain not in self._target:
+        is_assigned = held == Role.ASSIGNED and plain not in self._target
+        is_ignored = not is_assigned and self._is_ignored(plain, role & Role.MASK)
+        if is_weak_twin or (self._wins(plain, role) and not is_ignored):
+            if is_assigned:
                 self._was_assigned.add(plain)
             self._join(plain, whole)
         elif self._is_import(row) or (role >= Role.FUNCTION and self._joins_duplicates):
@@ -230,6 +236,9 @@ class VersionSelector(AliasSelector):
                 is_replaced = self._role(exact) < Role.IMPORT and self._role(plain) >= Role.ASSIGNED
                 if is_replaced and not self._stands_beside(row):
                     self._join(exact, plain)
+
+    def _is_assigned_alias(self, name: int) -> bool:
+        return name in self._was_assigned and name in self._target
 
     def _is_import(self, row: int) -> bool:
         return bool(self.mentions.file[row] >= self.first_library)
