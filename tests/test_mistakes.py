@@ -185,11 +185,7 @@ def test_an_output_that_is_no_path():
 @pytest.mark.parametrize("words", [job for _, job in WRITERS if isinstance(job, str)])
 def test_ctrl_c_at_the_last_moment_leaves_nothing(words, monkeypatch, capsys):
     monkeypatch.setattr(os, "replace", lambda *_: signal.raise_signal(signal.SIGINT))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert main(words.format("out").split()) == 130
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    assert main(words.format("out").split()) == 130
     assert sorted(os.listdir()) == ["base.a", "good.o"] and not capsys.readouterr().err
 
 

@@ -117,9 +117,8 @@ def test_a_write_that_runs_out_of_room(old_output):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_just_before_the_rename(old_output, number):
     script = f"""if True:
-        import os, signal, sys
+        import os, sys
         from objsmith.cli.main import ld_main
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         def interrupt(event, words):
             if event == "os.link":
                 os.kill(os.getpid(), {number})
