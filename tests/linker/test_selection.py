@@ -154,6 +154,12 @@ RULES = {
     "a library does not replace a common symbol through an alias": (
         "-pie --allow-multiple-definition {weak f@@V2} {common f} <{strong f}>"
     ),
+    "nor is it needed for one": (
+        "-shared VERSIONS --allow-multiple-definition {weak f@@V2} {common f} --as-needed <{strong f@@V1} VERSIONS >"
+    ),
+    "a shared library provides nothing to its libraries' libraries": (
+        '-shared {uses h} "PROVIDE(f = g);" --as-needed <{weak f}> <{strong h} lib0.so > [{weak g} {weak f}]'
+    ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 
@@ -254,6 +260,46 @@ def test_an_assignment_reads_a_librarys_symbols_where_the_program_can_give_them_
 
 def test_a_reference_gives_no_version_to_the_definition_that_it_finds(x86):
     assert "f" in x86.ld(make_line(x86, "-shared {uses f@V2, strong f} <{strong f} VERSIONS >")).exports
+
+
+@pytest.mark.parametrize("kind", ["-pie", "-shared"])
+@pytest.mark.parametrize("user", ["{uses f@V2}", "{uses f, uses f@V2, uses f@V1}"])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_reference_gets_the_version_that_it_names_though_an_earlier_library_has_another(x86, kind, user, place):
+    words = ["<{strong f@@V1} VERSIONS >", "<{strong f@@V2} VERSIONS >"]
+    words.insert(place, user)
+    line = make_line(x86, f"{kind} {' '.join(words)}")
+    x86.ld(line, "ours")
+    x86.ld(line, "theirs", linker="lld")
+    assert outcome("ours") == outcome("theirs")
+    assert (b"lib1.so", b"V2") in outcome("ours").targets[f"table{2 + place}"]
+
+
+def test_a_program_calls_each_librarys_version_of_a_function(shop):
+    for number in 1, 2:
+        Path("versions").write_text(f"V{number} {{ f; }};")
+        shop.library(f"v{number}", f"int f(void) {{ return {number}; }}", "-Wl,--version-script=versions")
+    source = """int f(void), second(void); __asm__(".symver second, f@V2");
+    int main(void) { return !(f() == 1 && second() == 2); }"""
+    shop.program(source, "-Wl,--no-as-needed,-rpath,. -lv1 -lv2").run()
+
+
+@pytest.mark.parametrize("text", ["--gc-sections <{uses f}> --defsym=g=f {weak f hidden}", "-uf <{uses f}>"])
+def test_a_program_is_refused_if_its_library_cannot_find_a_name(x86, text):
+    line = make_line(x86, f"-pie {text}")
+    assert "f" not in x86.ld(line, "theirs", linker="bfd").exports
+    x86.refuse(line, "lib0.so", driver=None)
+
+
+def test_an_allowed_duplicate_hides_the_name_as_with_lld(x86):
+    line = make_line(x86, "-shared --allow-multiple-definition {strong f} {strong f hidden}")
+    assert "f" not in x86.ld(line).exports | x86.ld(line, "theirs", linker="lld").exports
+
+
+def test_defined_counts_a_default_version_that_is_assigned_later(x86):
+    line = make_line(x86, "-pie {uses f} --defsym=f=DEFINED(f)?f:1 {weak f@@V1}")
+    x86.ld(line)
+    assert outcome("out").targets["table2"] == [300]
 
 
 def test_symbols_taken_from_a_program_pull_no_member(x86):

@@ -123,7 +123,10 @@ def _steps(selector: ElfSelector, operands: tuple[Operand, ...], objects: Object
 def _meet_last_assignments(selector: ElfSelector, matches: Matches, options: LinkOptions) -> None:
     """After the last file, the assignments are made again, and PROVIDE serves the libraries' references too."""
     if options.assignments:
-        is_mention = matches.graph.loaded_with(selector.needed)[matches.library] & (matches.role != Role.UNSEEN)
+        # GNU ld reads the libraries' own dependencies only for a program.
+        is_direct = selector.is_selected[selector.first_library :]
+        is_read = is_direct if options.kind == "shared" else matches.graph.loaded_with(selector.needed)
+        is_mention = is_read[matches.library] & (matches.role != Role.UNSEEN)
         selector.add(matches.name[is_mention], Role.WEAK_REFERENCE)
         selector.scan([[partial(selector.meet_assignment, assignment, True) for assignment in options.assignments]])
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 
 from objsmith.binary import encode_name
-from objsmith.columns.arrays import NONE, Column, Ints, mask_of, where
+from objsmith.columns.arrays import NONE, Column, Ints, lookup, mask_of, where
 from objsmith.elf import constants as elf
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, LinkOptions
@@ -83,7 +83,9 @@ class VersionSelector(AliasSelector):
         for root, row in self._holder.items():
             if root not in self._target and self._role(root) >= Role.IMPORT:
                 holder[known_as[root]] = row
-        return known_as[self._root[name]], holder
+        name = known_as[self._root[name]]
+        self._import_named_versions(name, holder)
+        return name, holder
 
     def _try_file(self, file: int) -> Column:
         for row in () if self.is_selected[file] else self._defaults_of_file[file]:
@@ -100,7 +102,8 @@ class VersionSelector(AliasSelector):
             return whole
         if not (self._wins(plain, role) or self._stands_beside(row)):
             return plain
-        return max((name for name in own[::-1] if self._wins(name, role)), key=self._role)
+        taken = (name for name in own[::-1] if self._wins(name, role) and not self._is_ignored(name, role & Role.MASK))
+        return max(taken, key=self._role, default=whole)
 
     def _roles_of_file(self, file: int, rows: slice) -> Column:
         """Meet the symbols that need it here, and return no role for those."""
@@ -236,6 +239,17 @@ class VersionSelector(AliasSelector):
                 is_replaced = self._role(exact) < Role.IMPORT and self._role(plain) >= Role.ASSIGNED
                 if is_replaced and not self._stands_beside(row):
                     self._join(exact, plain)
+
+    def _import_named_versions(self, name: Ints, holder: Ints) -> None:
+        """Give a reference to f@V its own library back, where the aliases lead to another library's f@@W."""
+        exact_of_row, offer = np.full(len(self.mentions.name), NONE), np.full(len(holder), NONE)
+        for library in reversed(self.needed):  # so that the first library's offer stays
+            for row in self._defaults_of_file[self.first_library + library]:
+                exact_of_row[row] = self._spellings[self._default[row]][1]
+                offer[exact_of_row[row]] = row
+        asked, found = self._names.of_global, lookup(exact_of_row, holder[name], NONE)
+        strays = where((offer[asked] != NONE) & (found != NONE) & (found != asked))
+        name[strays], holder[asked[strays]] = asked[strays], offer[asked[strays]]
 
     def _is_assigned_alias(self, name: int) -> bool:
         return name in self._was_assigned and name in self._target
