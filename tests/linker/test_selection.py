@@ -160,6 +160,15 @@ RULES = {
     "a shared library provides nothing to its libraries' libraries": (
         '-shared {uses h} "PROVIDE(f = g);" --as-needed <{weak f}> <{strong h} lib0.so > [{weak g} {weak f}]'
     ),
+    "unless those must find their names": (
+        '-shared --no-allow-shlib-undefined {uses g} <<{uses f}>> "PROVIDE(f = g);" [{weak g}]'
+    ),
+    "a library replaces a common symbol through its exact name": (
+        "-pie --allow-multiple-definition {weak f, alias f@V1} {common f} <{strong f@@V1} VERSIONS >"
+    ),
+    "an assignment takes its source's type": (
+        "-pie {function f, weak g, uses f@V1} --defsym=f=g <{strong f@@V1} VERSIONS >"
+    ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 

@@ -69,6 +69,12 @@ class VersionSelector(AliasSelector):
         if is_at_end and name in self._target:
             self._make_root(name, Role.REQUEST if assignment.is_provided else self._role(name))
         super().meet_assignment(assignment, is_at_end)
+        if name in self._family and self._role(name) == Role.ASSIGNED and assignment.value.operator == "symbol":
+            # It takes its source's type, which decides whether a library's f@@V stands beside it.
+            source = self._root[self._look_up(assignment.value.name)[0]].item()
+            holder = self._holder[source] if source in self._holder else self.holders()[source]
+            if holder != NONE:
+                self._type[self._root[name]] = self._type_of_row[holder]
 
     def bindings(self) -> tuple[Ints, Ints]:
         """A symbol goes by its plain name if it has that, and otherwise by the one that an object has given it."""
@@ -189,7 +195,7 @@ class VersionSelector(AliasSelector):
             if is_assigned:
                 self._was_assigned.add(plain)
             self._join(plain, whole)
-        elif self._is_import(row) or (role >= Role.FUNCTION and self._joins_duplicates):
+        elif (self._is_import(row) and not is_ignored) or (role >= Role.FUNCTION and self._joins_duplicates):
             self._join(whole, plain)
 
     def _define_exact(self, row: int, role: int) -> None:
