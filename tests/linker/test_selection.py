@@ -163,6 +163,7 @@ RULES = {
     "unless those must find their names": (
         '-shared --no-allow-shlib-undefined {uses g} <<{uses f}>> "PROVIDE(f = g);" [{weak g}]'
     ),
+    "it does provide to its own libraries": '-shared <{uses f}> "PROVIDE(f = g);" [{weak g}]',
     "a library replaces a common symbol through its exact name": (
         "-pie --allow-multiple-definition {weak f, alias f@V1} {common f} <{strong f@@V1} VERSIONS >"
     ),

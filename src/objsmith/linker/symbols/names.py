@@ -97,9 +97,11 @@ def request_object(located: Located, machine: int) -> tuple[Source, ...]:
     mentioned = [prefix + name for name in options.wrapped for prefix in ("", "__wrap_", "__real_")]
     for assignment in options.assignments:
         mentioned += [*[assignment.name] * (not assignment.is_provided), *assignment.value.symbols()]
-    if options.kind != "shared":  # a library may take from a program what the linker or a script defines
-        provided = {encode_name(assignment.name) for assignment in options.assignments}
-        mentioned += [decode_name(text) for text in graph.open_names if text in provided or is_linker_defined(text)]
+    # A library may take from any output what a script defines, and from a program what the linker does.
+    provided, is_program = {encode_name(item.name) for item in options.assignments}, options.kind != "shared"
+    if provided or is_program:
+        offered = (text for text in graph.open_names if text in provided or (is_program and is_linker_defined(text)))
+        mentioned += map(decode_name, offered)
     bindings = dict.fromkeys([*mentioned, *options.undefined], elf.STB_WEAK)
     for name in (*options.required, *options.undefined * (options.kind == "relocatable")):
         bindings[f"__real_{name}" if name in options.wrapped else name] = elf.STB_GLOBAL
