@@ -121,10 +121,10 @@ class Selector:
         time[list(self._linked)] = np.arange(len(self._linked))
         return time
 
-    def wins(self) -> Mask:
+    def wins(self, rows: slice = slice(None)) -> Mask:
         """Flag the definitions that took their names, if only for a while."""
-        is_definition: Mask = (self.mentions.role >= Role.IMPORT) & (self.events & Flag.DISCARDED == 0)
-        return WINS.take(self.events) & is_definition
+        is_definition: Mask = (self.mentions.role[rows] >= Role.IMPORT) & (self.events[rows] & Flag.DISCARDED == 0)
+        return WINS.take(self.events[rows]) & is_definition
 
     def holders(self) -> Ints:
         """Return for each name the mention that defines it, or NONE."""

@@ -214,9 +214,14 @@ class LinkOptions(Table):
         return asked or ("ignore" if self.kind == "shared" else "error")
 
     @property
+    def serves_libraries(self) -> bool:
+        """Whether the linked libraries must find their names. Only then does GNU ld read their own dependencies."""
+        return self.kind in ("program", "pie") or self.undefined_in_libraries == "error"
+
+    @property
     def needs_dependencies(self) -> bool:
         """Whether the libraries that the linked ones depend on are read too, to see what they define and need."""
-        return self.kind in ("program", "pie") or self.undefined_in_libraries == "error" or bool(self.check_library)
+        return self.serves_libraries or bool(self.check_library)
 
     @property
     def has_dynamic_list(self) -> bool:

@@ -120,16 +120,11 @@ def _steps(selector: ElfSelector, operands: tuple[Operand, ...], objects: Object
     return nest(operands, 0)
 
 
-def _serves_libraries(options: LinkOptions) -> bool:
-    """Tell whether the libraries must find their names. Only then does GNU ld read their own dependencies."""
-    return options.kind != "shared" or options.undefined_in_libraries == "error"
-
-
 def _meet_last_assignments(selector: ElfSelector, matches: Matches, options: LinkOptions) -> None:
     """After the last file, the assignments are made again, and PROVIDE serves the libraries' references too."""
     if options.assignments:
         is_direct = selector.is_selected[selector.first_library :]
-        is_read = matches.graph.loaded_with(selector.needed) if _serves_libraries(options) else is_direct
+        is_read = matches.graph.loaded_with(selector.needed) if options.serves_libraries else is_direct
         is_mention = is_read[matches.library] & (matches.role != Role.UNSEEN)
         selector.add(matches.name[is_mention], Role.WEAK_REFERENCE)
         selector.scan([[partial(selector.meet_assignment, assignment, True) for assignment in options.assignments]])
@@ -141,7 +136,7 @@ def _keep_wanted(selector: ElfSelector, names: Names, matches: Matches, options:
     # A library's own dependencies serve it first.
     wanted = selector.wanted()
     selector.forget(wanted[selector.state_of(wanted) == Role.LIBRARY_REFERENCE])
-    if _serves_libraries(options):
+    if options.serves_libraries:
         selector.add(matches.name[matches.unmet(is_loaded, wanted[:0])], Role.REFERENCE)
     if not selector.has_candidates():
         return False

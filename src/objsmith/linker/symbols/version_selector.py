@@ -63,6 +63,12 @@ class VersionSelector(AliasSelector):
         left = (file for file in self._definers if not self.is_selected[file])
         return super().has_candidates() or any(pulls(*Role.UNDEFINED)[self._try_file(file)].any() for file in left)
 
+    def link(self, file: int) -> None:
+        super().link(file)
+        if self._number_of:  # an assignment may take the type of any name, not only of one with versions
+            won = self._bounds[file] + where(self.wins(slice(self._bounds[file], self._bounds[file + 1])))
+            self._type[self.mentions.name[won]] = self._type_of_row[won]
+
     def meet_assignment(self, assignment: Assignment, is_at_end: bool = False) -> None:
         """After the last file, an assignment takes an alias from whatever defined it, even under PROVIDE."""
         name = self._look_up(assignment.name)[0].item()
@@ -72,9 +78,8 @@ class VersionSelector(AliasSelector):
         if name in self._family and self._role(name) == Role.ASSIGNED and assignment.value.operator == "symbol":
             # It takes its source's type, which decides whether a library's f@@V stands beside it.
             source = self._root[self._look_up(assignment.value.name)[0]].item()
-            holder = self._holder[source] if source in self._holder else self.holders()[source]
-            if holder != NONE:
-                self._type[self._root[name]] = self._type_of_row[holder]
+            if self._role(source) >= Role.IMPORT:
+                self._type[self._root[name]] = self._type[source]
 
     def bindings(self) -> tuple[Ints, Ints]:
         """A symbol goes by its plain name if it has that, and otherwise by the one that an object has given it."""
@@ -247,7 +252,10 @@ class VersionSelector(AliasSelector):
                     self._join(exact, plain)
 
     def _import_named_versions(self, name: Ints, holder: Ints) -> None:
-        """Give a reference to f@V its own library back, where the aliases lead to another library's f@@W."""
+        """Give a reference to f@V its own library back, where the aliases lead to another library's f@@W.
+
+        This waits until the search is over, so that members and libraries are still chosen as GNU ld chooses them.
+        """
         exact_of_row, offer = np.full(len(self.mentions.name), NONE), np.full(len(holder), NONE)
         for library in reversed(self.needed):  # so that the first library's offer stays
             for row in self._defaults_of_file[self.first_library + library]:
