@@ -9,13 +9,12 @@ import pytest
 
 from objsmith import archive
 from objsmith.elf.archive import Member, encode_archive
-from objsmith.elf.constants import STV_HIDDEN
 from objsmith.linking.precedence import Role
 from objsmith.linking.selection import Mentions, Selector, Step
-from support.random_links import VERSIONS, Files, RandomLink, difference, outcome
+from support.link_notation import START, make_line, read_line, short_line
+from support.random_links import Files, RandomLink, difference, outcome
 
 SEEDS = range(int(os.environ.get("OBJSMITH_TEST_SEEDS", 80)))
-START = ("_start", "function")
 
 
 def test_random_command_lines_link_as_with_gnu_ld(shop):
@@ -28,37 +27,14 @@ def test_random_command_lines_link_as_with_gnu_ld(shop):
     assert compared > len(SEEDS) / 4
 
 
-def make_line(shop, text):
-    """`{uses f, weak g}` is an object, `[...]` an archive, `<...>` a shared library and `"..."` a script.
-
-    A symbol may be followed by `hidden`, or by `in GROUP`. The line starts with an object that has only `_start`.
-    """
-    files = Files(shop)
-    stack, rest = [[files.object(START)]], text
-    while rest := rest.lstrip():
-        if rest[0] in "[<":
-            stack.append([])
-            rest = rest[1:]
-        elif rest[0] in "]>":
-            inner = stack.pop()
-            stack[-1].append(files.archive(*inner) if rest[0] == "]" else files.library(*inner))
-            rest = rest[1:]
-        elif rest[0] in '{"':
-            inner, _, after = rest[1:].partition('"' if rest[0] == '"' else "}")
-            symbols = map(parse_symbol, filter(None, inner.split(", ")))
-            stack[-1].append(files.text(inner) if rest[0] == '"' else files.object(*symbols))
-            rest = after
-        else:
-            word, _, rest = rest.partition(" ")
-            stack[-1].append(f"--version-script={files.text(VERSIONS % ('', 'f;'))}" if word == "VERSIONS" else word)
-    assert files.write()
-    return ["-rpath-link=.", *stack[0]]
-
-
-def parse_symbol(text):
-    text, _, group = text.partition(" in ")
-    role, _, name = text.removesuffix(" hidden").rpartition(" ")
-    return name, role, STV_HIDDEN * text.endswith(" hidden"), group
+def test_short_lines_on_two_names_link_as_with_gnu_ld(x86):
+    compared = 0
+    for seed in SEEDS:
+        files, line = read_line(x86, text := short_line(seed))
+        found = difference(x86, line, has_comdat=True) if files.write() else None
+        assert not found, text
+        compared += found is not None
+    assert compared > len(SEEDS) / 2
 
 
 RULES = {
@@ -169,6 +145,49 @@ RULES = {
     ),
     "an assignment takes its source's type": (
         "-pie {function f, weak g, uses f@V1} --defsym=f=g <{strong f@@V1} VERSIONS >"
+    ),
+    "DEFINED counts a library that comes after PROVIDE": (
+        '-pie {uses f, uses h} --defsym=h=DEFINED(f)?f:1 "PROVIDE(f = g);" <{weak f}> [{weak g}]'
+    ),
+    "a group assigns to a default version on its second round": (
+        "-pie --allow-multiple-definition -( --defsym=f=0x1234 {uses g, strong f@@V1} -) {weak g, weak f}"
+    ),
+    "a hidden reference reopens an assigned name of a library": (
+        "-shared {uses f} <{weak g, strong f}> --defsym=f=g {uses f hidden} [{function f, weak g}]"
+    ),
+    "unless that was not in use": "-pie <{strong f}> --defsym=f=0x1234 {uses f hidden} [{weak f}]",
+    "one with a version need not be": "-pie <{strong f} VERSIONS > --defsym=f=0x1234 {uses f hidden} [{weak f}]",
+    "and is then open to PROVIDE": (
+        '-shared <{weak f} VERSIONS > --defsym=f=0x1234 {weak g, uses f hidden} "PROVIDE(f = g);"'
+    ),
+    "a version puts a weak reference in use": "-pie {may use f} <{strong f} VERSIONS > {may use f hidden} [{weak f}]",
+    "a default version keeps its assigned value": (
+        "-pie --defsym=f=1 {strong f@@V1} --defsym=f=2 {strong f@@V2} --defsym=f=3"
+    ),
+    "a weak default version takes an assigned name": (
+        "-pie --defsym=f=1 {strong f@@V2, strong f@V1} --defsym=f=2 {weak f@@V1}"
+    ),
+    "and one whose value is a library's": (
+        "-shared VERSIONS <{strong f@@V2, weak g@@V1} VERSIONS > --defsym=f=g --defsym=g=0x1234 {weak f@@V1}"
+    ),
+    "an assignment replaces the versions of two libraries": (
+        "-pie <{strong f@@V2} VERSIONS > {uses f@V1} --defsym=f=1 <{strong f@@V1} VERSIONS >"
+    ),
+    "an allowed duplicate hides nothing from a library": (
+        "-pie --allow-multiple-definition {strong f} <{uses f}> {strong f hidden}"
+    ),
+    "a later library puts a name in use": "-pie <{strong f} VERSIONS > <{weak f}> {may use f hidden} [{weak f}]",
+    "an ignored definition is bound like a reference": (
+        "-pie <{strong f} VERSIONS > --defsym=f=0x1234 {weak f} {may use f hidden}"
+    ),
+    "an alias of a hidden symbol replaces no version": (
+        '-pie {uses f, strong g hidden} "PROVIDE(f = g);" <{strong f@@V1} VERSIONS > {weak f@V1}'
+    ),
+    "a hidden default version takes an assigned name from a library": (
+        "-pie --allow-multiple-definition <{weak f} VERSIONS > --defsym=f=0x1234 {strong f@@V1 hidden}"
+    ),
+    "a library's duplicate leaves a common symbol alone": (
+        "-pie --allow-multiple-definition <{weak f} VERSIONS > {common f} <{strong f} VERSIONS >"
     ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
@@ -294,16 +313,30 @@ def test_a_program_calls_each_librarys_version_of_a_function(shop):
     shop.program(source, "-Wl,--no-as-needed,-rpath,. -lv1 -lv2").run()
 
 
-@pytest.mark.parametrize("text", ["--gc-sections <{uses f}> --defsym=g=f {weak f hidden}", "-uf <{uses f}>"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--gc-sections <{uses f}> --defsym=g=f {weak f hidden}",
+        "-uf <{uses f}>",
+        "<{uses f}> {weak f@@V1} {strong f@@V2 hidden}",
+    ],
+)
 def test_a_program_is_refused_if_its_library_cannot_find_a_name(x86, text):
     line = make_line(x86, f"-pie {text}")
-    assert "f" not in x86.ld(line, "theirs", linker="bfd").exports
+    x86.ld(line, "theirs", linker="bfd")
+    assert "f" not in x86.tool("nm --dynamic --defined-only --extern-only --without-symbol-versions theirs").split()
     x86.refuse(line, "lib0.so", driver=None)
 
 
-def test_an_allowed_duplicate_hides_the_name_as_with_lld(x86):
+def test_an_allowed_duplicate_does_not_hide_the_name(x86):
     line = make_line(x86, "-shared --allow-multiple-definition {strong f} {strong f hidden}")
-    assert "f" not in x86.ld(line).exports | x86.ld(line, "theirs", linker="lld").exports
+    assert "f" in x86.ld(line).exports & x86.ld(line, "theirs", linker="bfd").exports
+
+
+def test_an_alias_of_a_hidden_symbol_is_exported_as_with_lld(x86):
+    line = make_line(x86, "-shared {strong g hidden} --defsym=f=g")
+    assert "f" in x86.ld(line).exports & x86.ld(line, "theirs", linker="lld").exports
+    assert "f" not in x86.ld(make_line(x86, '-shared {strong g hidden} "HIDDEN(f = g);"')).exports
 
 
 def test_defined_counts_a_default_version_that_is_assigned_later(x86):

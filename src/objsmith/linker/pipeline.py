@@ -77,7 +77,8 @@ def run_passes(
     # 2. Choose the archive members, libraries and COMDAT groups, and bind each name to one definition.
     names = cached(intern_names, objects, options.wrapping)
     matches = cached(match_libraries, located.graph, names)
-    if len(contested := cached(contested_names, objects.symbols, names, matches)) or len(objects.versioned.symbol):
+    contested = cached(contested_names, objects.symbols, names, matches, options)
+    if len(contested) or len(objects.versioned.symbol):
         from objsmith.linker.symbols.spellings import add_spellings
 
         names = cached(add_spellings, objects, names, located.graph, contested)

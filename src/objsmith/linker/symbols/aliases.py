@@ -11,7 +11,7 @@ from objsmith.linker.symbols.elf_selector import ElfSelector
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linking.precedence import WINS, Flag, Role
 
-_HIDDEN, _IN_USE, _ROLE = (bits << Role.SHIFT for bits in (Flag.HIDDEN, Flag.IN_USE, Role.MASK))  # in a state
+HIDDEN, IN_USE, _ROLE = (bits << Role.SHIFT for bits in (Flag.HIDDEN, Flag.IN_USE, Role.MASK))  # in a state
 
 
 class AliasSelector(ElfSelector):
@@ -40,10 +40,18 @@ class AliasSelector(ElfSelector):
         events[aliases] = self._state[self._root[name[aliases]]] + role[aliases]
         return events
 
+    def _return_to_library(self, name: int) -> None:
+        """The assignment has reached only the root, so an alias is reopened whether or not it is in use."""
+        if name in self._assigned_imports:
+            self._assigned_imports.remove(name)
+            root = self._root.item(name)
+            self._state[root] |= IN_USE * (root != name)
+            super()._return_to_library(root)
+
     def _bind(self, rows: Ints) -> None:
         """Tie some references to their present roots, where they stay even if their names are unlinked."""
         name = self.mentions.name[rows]
-        self._state[name[self._root[name] != name]] |= _IN_USE
+        self._state[name[self._root[name] != name]] |= IN_USE
         self.mentions.name[rows] = self._root[name]
 
     def _wins(self, name: int, role: int) -> bool:
@@ -53,12 +61,12 @@ class AliasSelector(ElfSelector):
         return (int(self._state[self._root[name]]) & _ROLE) >> Role.SHIFT
 
     def _is_hidden(self, name: int) -> bool:
-        return bool(self._state[self._root[name]] & _HIDDEN)
+        return bool(self._state[self._root[name]] & HIDDEN)
 
     def _join(self, name: int, other: int) -> None:
         """Make one name's root an alias of another's."""
         if (old := self._root.item(name)) != (new := self._root.item(other)):
-            self._state[new] |= self._state[old] & (_HIDDEN | _IN_USE)
+            self._state[new] |= self._state[old] & (HIDDEN | IN_USE)
             self._state[old] &= ~_ROLE
             self._is_referenced[new] |= self._is_referenced[old]
             self._target[old] = new
@@ -72,10 +80,10 @@ class AliasSelector(ElfSelector):
 
     def _make_root(self, alias: int, role: int) -> None:
         """Let an alias and its root change places."""
-        root, was_in_use = self._root.item(alias), self._state[alias] & _IN_USE
+        root, was_in_use = self._root.item(alias), self._state[alias] & IN_USE
         self._unlink(alias, role)
         self._join(root, alias)
-        self._state[alias] = self._state[alias] & ~_IN_USE | was_in_use
+        self._state[alias] = self._state[alias] & ~IN_USE | was_in_use
         self._holder[alias] = self._holder.get(root, NONE)
 
     def _find_roots(self, name: int) -> None:

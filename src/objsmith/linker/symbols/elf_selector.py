@@ -1,5 +1,7 @@
 """ELF's additions to `linking.selection`: COMDAT groups, shared libraries and assignments."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, is_among, lookup, mask_of, where
@@ -23,6 +25,8 @@ class ElfSelector(Selector):
         self.first_library, self._graph, self._names = len(objects.files.source), matches.graph, names
         self.needed: dict[int, int] = {}  # the libraries that are linked, each with its place on the command line
         self.in_force: set[Assignment] = set()
+        self.provided_late: set[str] = set()  # the names whose PROVIDE came into force only after the last file
+        self._assigned_imports: set[int] = set()  # the names that an assignment took from a library
         self._number_of = names.in_assignments(options.assignments)
         row, name, role = names.symbol, names.of_global, _roles_of_symbols(symbols, names.symbol)
         self.symbol = np.append(row, matches.symbol)  # by mention: its row in `Symbols`, or in the graph
@@ -70,12 +74,19 @@ class ElfSelector(Selector):
         # Under -r, f@@V mentions f without giving it a role.
         is_mentioned = state != Role.UNSEEN or (name[0] != NONE and self._state[name[0]] != 0)
         is_open = is_mentioned and state < (Role.ASSIGNED if is_at_end else Role.IMPORT)
-        if not assignment.is_provided or is_open:
+        if assignment not in self.in_force and (not assignment.is_provided or is_open):
             self.in_force.add(assignment)
+            self.provided_late.update([assignment.name] * is_at_end)
         if assignment in self.in_force and (self._is_known(assignment.value) or is_at_end or state == Role.UNSEEN):
             # `x = DEFINED(x) ? x : 1` leaves an object's x as it is.
             is_kept = state > Role.ASSIGNED and assignment.name in assignment.value.symbols()
             self.add(name, Role.UNSEEN if is_kept else Role.ASSIGNED)
+            if Role.IMPORT <= state < Role.ASSIGNED:
+                self._assigned_imports.add(name.item())
+
+    def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
+        """Return the assignments that are in force."""
+        return tuple(filter(self.in_force.__contains__, given))
 
     def bindings(self) -> tuple[Ints, Ints]:
         """Return the name of each of the objects' global symbols, and for each name the mention that defines it."""
@@ -93,7 +104,16 @@ class ElfSelector(Selector):
             self.add(self.mentions.name[lost], roles[lost - rows.start], file)
             name = self.mentions.name[rows]
             roles |= is_among(name, name[roles & Flag.HIDDEN != 0])
+        if self._assigned_imports:
+            for hidden in self._assigned_imports.intersection(self.mentions.name[rows][roles & Flag.HIDDEN != 0]):
+                self._return_to_library(hidden)
         return roles
+
+    def _return_to_library(self, name: int) -> None:
+        """Let a hidden symbol reopen a library's name that is in use, although an assignment has taken it since."""
+        self._assigned_imports.discard(name)
+        if self._state[name] >> Role.SHIFT & (Role.MASK | Flag.IN_USE) == Role.ASSIGNED | Flag.IN_USE:
+            self._state[name] -= (Role.ASSIGNED - Role.IMPORT) << Role.SHIFT
 
     def _try_file(self, file: int) -> Column:
         events = super()._try_file(file)

@@ -12,8 +12,8 @@ from objsmith.elf import constants as elf
 from objsmith.frozen import Table, replace
 from objsmith.linker.input.library_graph import LibraryGraph
 from objsmith.linker.input.locate import Located
-from objsmith.linker.model.options import Assignment
-from objsmith.linker.model.tables import UNDEFINED, Objects, Symbols, is_code
+from objsmith.linker.model.options import Assignment, LinkOptions
+from objsmith.linker.model.tables import UNDEFINED, Objects, Symbols, is_code, is_common
 from objsmith.linker.symbols.linker_defined import is_linker_defined
 from objsmith.linking.disk.input_files import Source
 from objsmith.linking.precedence import Role
@@ -153,15 +153,23 @@ def match_libraries(graph: LibraryGraph, names: Names) -> Matches:
     return Matches(graph, name, names.count + len(private), symbol, graph.library[symbol], role, defined)
 
 
-def contested_names(symbols: Symbols, names: Names, matches: Matches) -> Ints:
-    """Return the names that are a library's versioned function and an object's variable, or the other way round."""
+def contested_names(symbols: Symbols, names: Names, matches: Matches, options: LinkOptions) -> Ints:
+    """Return the libraries' versioned names that the search may part from their versions.
+
+    These can do that: an object's variable where the library has a function, or the other way round; a weak hidden
+    reference; an assignment; and a common symbol, if duplicates are allowed.
+    """
     graph, sorts = matches.graph, np.zeros((2, matches.name_count), np.bool_)
     rows = where((matches.role >= Role.IMPORT) & (graph.version[matches.symbol] != 0))
     sorts[is_code(graph.type[matches.symbol[rows]]).view(np.uint8), matches.name[rows]] = True
-    own = where((sorts[0] | sorts[1]).take(names.of_global))
+    own = where((is_versioned := sorts[0] | sorts[1]).take(names.of_global))
     row, name = names.symbol[own], names.of_global[own]
     is_other = sorts[(~is_code(symbols.type[row])).view(np.uint8), name]
-    return name.take(where(is_other & (symbols.section[row] != UNDEFINED)))
+    is_other |= is_common(symbols.section[row]) & options.allow_multiple_definition
+    is_weak_and_hidden = (symbols.binding[row] == elf.STB_WEAK) & (symbols.other[row] & 3 != elf.STV_DEFAULT)
+    contested = name[np.where(symbols.section[row] == UNDEFINED, is_weak_and_hidden, is_other)]
+    assigned = names.among(assignment.name for assignment in options.assignments)
+    return np.append(contested, assigned[is_versioned[assigned]])
 
 
 @lru_cache(maxsize=16)

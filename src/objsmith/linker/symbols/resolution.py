@@ -74,9 +74,11 @@ def resolve(
     definition[row] = winner = symbol[name]
 
     visibility, asked = np.zeros(names.count, np.uint8), symbols.other.take(row) & 3
+    losers = where(is_defined & ~is_common & (binding != elf.STB_WEAK) & (winner != row))
+    if options.allow_multiple_definition:  # a duplicate is ignored altogether
+        asked[losers] = elf.STV_DEFAULT
     restricted = where(asked)
     np.minimum.at(visibility.view(np.int8), name[restricted], asked[restricted].view(np.int8) - 4)  # 1 is the strictest
-    losers = where(is_defined & ~is_common & (binding != elf.STB_WEAK) & (winner != row))
     is_unique = (binding[losers] == elf.STB_GNU_UNIQUE) & (symbols.binding[winner[losers]] == elf.STB_GNU_UNIQUE)
     resolution = Resolution(
         definition=definition,
@@ -129,12 +131,11 @@ def _define(resolution: Resolution, name: int, origin: int, visibility: int, kin
 
 def _assign(resolution: Resolution, names: Names, selection: Selection) -> None:
     """Define the names of --defsym and scripts. DEFINED is settled now: it counts files and earlier assignments."""
-    provided = {item.name for item in selection.assignments if item.is_provided}  # these replace a library's
 
     def settled(part: Expression) -> Expression:
         if part.operator == "DEFINED":
             name = names.among([part.name])
-            is_imported = (selection.imported[name] != NONE) & (part.name not in provided)
+            is_imported = (selection.imported[name] != NONE) & (part.name not in selection.provided_late)
             is_defined = (resolution.origin[name] < Origin.UNDEFINED) | is_imported
             return Expression("number", number=int(is_defined.any()))
         is_chosen = part.operator == "?" and part.operands[0].operator == "number"

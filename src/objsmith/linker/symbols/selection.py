@@ -26,6 +26,7 @@ class Selection(Table):
 
     roots: Ints  # the names that options ask for: the entry point, -u and the like
     assignments: tuple[Assignment, ...]  # those in force
+    provided_late: frozenset[str]  # the names whose PROVIDE came into force only after the last file
     is_selected: Mask  # by file
     order: Ints  # the selected files, as the output has them
     time: Ints  # by file: rises in the order in which files were selected
@@ -66,7 +67,7 @@ def select(
         _meet_last_assignments(selector, matches, options)
     selector.scan([own_object])
 
-    file_count, assignments = selector.first_library, tuple(filter(selector.in_force.__contains__, options.assignments))
+    file_count, assignments = selector.first_library, selector.assignments(options.assignments)
     order, referrer = selector.order(), selector.referrer[:file_count]
     name_of_global, holder = selector.bindings()
     symbol = lookup(selector.symbol, holder[: names.count], NONE)
@@ -74,6 +75,7 @@ def select(
     return Selection(
         roots=np.append(roots, names.among([*later, *(text for item in assignments for text in item.value.symbols())])),
         assignments=assignments,
+        provided_late=frozenset(selector.provided_late),
         is_selected=selector.is_selected[:file_count],
         order=order[order < file_count],
         time=selector.times()[:file_count],

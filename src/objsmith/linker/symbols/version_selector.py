@@ -6,15 +6,17 @@ references are met one by one.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
-from objsmith.binary import encode_name
+from objsmith.binary import decode_name, encode_name
 from objsmith.columns.arrays import NONE, Column, Ints, lookup, mask_of, where
 from objsmith.elf import constants as elf
+from objsmith.frozen import replace
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, LinkOptions
-from objsmith.linker.symbols.aliases import AliasSelector
+from objsmith.linker.symbols.aliases import HIDDEN, IN_USE, AliasSelector
 from objsmith.linker.symbols.names import Matches, Names, Spellings
 from objsmith.linking.precedence import WINS, Flag, Role, pulls
 
@@ -57,6 +59,7 @@ class VersionSelector(AliasSelector):
         self._type = np.zeros(matches.name_count, np.uint8)  # by root
         self._was_defined: set[int] = set()  # the names that an object has defined while they were roots
         self._was_assigned: set[int] = set()  # the aliases that an assignment had defined
+        self._reached_by: dict[int, Assignment] = {}  # by f@@V: the last assignment to f while that was its alias
         self._twins: list[tuple[int, int, int]] = []  # an f, and the rows of f@V and f that are one definition
 
     def has_candidates(self) -> bool:
@@ -75,11 +78,24 @@ class VersionSelector(AliasSelector):
         if is_at_end and name in self._target:
             self._make_root(name, Role.REQUEST if assignment.is_provided else self._role(name))
         super().meet_assignment(assignment, is_at_end)
+        if name in self._target and self._role(name) == Role.ASSIGNED and assignment in self.in_force:
+            self._reached_by[self._root.item(name)] = assignment
         if name in self._family and self._role(name) == Role.ASSIGNED and assignment.value.operator == "symbol":
-            # It takes its source's type, which decides whether a library's f@@V stands beside it.
+            # It takes its source's type and visibility, which decide whether a library's f@@V stands beside it.
             source = self._root[self._look_up(assignment.value.name)[0]].item()
             if self._role(source) >= Role.IMPORT:
                 self._type[self._root[name]] = self._type[source]
+                self._state[self._root[name]] |= self._state[source] & HIDDEN
+            if name in self._target and self._is_held_by_library(source):
+                self._return_to_library(name)  # its value still lies in one
+
+    def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
+        """An f@@V keeps the value that an assignment gave it, even if f has gone on to another default version."""
+        copies: dict[Assignment, list[Assignment]] = defaultdict(list)
+        for root, assignment in self._reached_by.items():
+            if root not in self._target and root in self._was_defined and self._role(root) == Role.ASSIGNED:
+                copies[assignment].append(replace(assignment, name=decode_name(self._names.text(root))))
+        return tuple(item for assignment in super().assignments(given) for item in (*copies[assignment], assignment))
 
     def bindings(self) -> tuple[Ints, Ints]:
         """A symbol goes by its plain name if it has that, and otherwise by the one that an object has given it."""
@@ -137,16 +153,20 @@ class VersionSelector(AliasSelector):
     def _meet(self, row: int, role: int, is_definition: bool) -> None:
         name, kind = self.mentions.name.item(row), role & Role.MASK
         self._part_from_library(name, row, role)
-        if is_definition and self._is_assigned_alias(name) and (kind == Role.COMMON or self._wins(name, role)):
-            self._unlink(name, Role.UNSEEN)
+        if is_definition and self._is_assigned_alias(name):
+            is_duplicate = self._role(name) == Role.ASSIGNED and self._root[name] in self._was_defined
+            if kind == Role.COMMON or (self._wins(name, role) and not is_duplicate):
+                self._unlink(name, Role.UNSEEN)
         root = self.mentions.name[row] = self._root.item(name)
         held = self._role(root)
         if is_definition and self._is_ignored(name, kind):
             role &= Flag.HIDDEN
+            self._is_referenced[root] |= not self._is_import(row)
         has_won = WINS[self.add(np.array([root]), role, self.mentions.file.item(row))].item() and is_definition
         if is_definition and (has_won or held == Role.COMMON) and kind >= Role.WEAK and kind != Role.COMMON:
             self._was_defined.add(root)
         if not has_won:
+            self._state[name] |= IN_USE * (name != root and self._is_import(row))  # as if it were a reference
             return
         self._holder[root] = row
         self._was_assigned.discard(root)
@@ -172,7 +192,9 @@ class VersionSelector(AliasSelector):
 
     def _part_from_library(self, name: int, row: int, role: int) -> None:
         """Prepare for an object's symbol that meets an alias of a library's."""
-        if self._is_import(row) or name not in self._target or not Role.IMPORT <= self._role(name) < Role.ASSIGNED:
+        if role & Flag.HIDDEN:
+            self._return_to_library(name)
+        if self._is_import(row) or name not in self._target or not self._is_held_by_library(name):
             return
         # A variable is not meant to replace a function, so what is already bound to the library stays so.
         is_other = role >= Role.IMPORT and not role & Flag.DISCARDED and self._is_other_sort(name, row)
@@ -189,7 +211,9 @@ class VersionSelector(AliasSelector):
         self._part_from_library(plain, row, role)
         if self._stands_beside(row):
             return
-        if role >= Role.FUNCTION and self._is_assigned_alias(plain):  # the assignment follows the last strong f@@V
+        # The assignment follows the last strong f@@V. A weak one counts as strong where it meets an assigned value.
+        is_strong = role >= (Role.WEAK if self._role(plain) == Role.ASSIGNED else Role.FUNCTION)
+        if is_strong and self._is_assigned_alias(plain):
             self._unlink(plain, Role.ASSIGNED)
         held, holder = self._role(plain), self._holder.get(self._root.item(plain), NONE)
         # `.symver f, f@@V` may leave both names in one object.
@@ -199,6 +223,7 @@ class VersionSelector(AliasSelector):
         if is_weak_twin or (self._wins(plain, role) and not is_ignored):
             if is_assigned:
                 self._was_assigned.add(plain)
+            self._state[plain] |= IN_USE * (held != Role.UNSEEN)  # even a weak reference counts
             self._join(plain, whole)
         elif (self._is_import(row) and not is_ignored) or (role >= Role.FUNCTION and self._joins_duplicates):
             self._join(whole, plain)
@@ -262,11 +287,16 @@ class VersionSelector(AliasSelector):
                 exact_of_row[row] = self._spellings[self._default[row]][1]
                 offer[exact_of_row[row]] = row
         asked, found = self._names.of_global, lookup(exact_of_row, holder[name], NONE)
-        strays = where((offer[asked] != NONE) & (found != NONE) & (found != asked))
+        strays = where(
+            (offer[asked] != NONE) & (found != NONE) & (found != asked) & (self.state_of(name) < Role.ASSIGNED)
+        )
         name[strays], holder[asked[strays]] = asked[strays], offer[asked[strays]]
 
     def _is_assigned_alias(self, name: int) -> bool:
         return name in self._was_assigned and name in self._target
+
+    def _is_held_by_library(self, name: int) -> bool:
+        return Role.IMPORT <= self._role(name) < Role.ASSIGNED
 
     def _is_import(self, row: int) -> bool:
         return bool(self.mentions.file[row] >= self.first_library)
