@@ -5,6 +5,7 @@ import mmap
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -18,7 +19,7 @@ from objsmith.linking import memo, threads
 def large(x86):
     """A link that is large enough for threads and for a mapped output, and its bytes."""
     x86.start(rest=".data\n.fill 17 << 20, 1, 1")
-    x86.compile("more.s", ".data\n.fill 1 << 20, 1, 2")
+    x86.compile("more.s", ".data\n.fill 5 << 20, 1, 2")
     options = LinkOptions(inputs=(Input("start.o"), Input("more.o")), output="out/program")
     os.mkdir("out")
     return options, link_file(options).to_bytes()
@@ -33,8 +34,17 @@ def fail(error):
 
 def test_a_link_goes_on_without_threads(large, monkeypatch):
     monkeypatch.setattr(memo, "thread_count", lambda: 3)
-    monkeypatch.setattr(threads, "start_new_thread", fail(RuntimeError("can't start new thread")))
+    monkeypatch.setattr(threads, "start_new_thread", start := Mock(side_effect=RuntimeError("can't start new thread")))
     assert link_file(large[0]).to_bytes() == large[1]
+    assert start.called
+
+
+def test_one_large_batch_starts_no_thread(large, x86, monkeypatch):
+    x86.compile("more.s", ".data\n.byte 2")
+    monkeypatch.setattr(memo, "thread_count", lambda: 3)
+    monkeypatch.setattr(threads, "start_new_thread", start := Mock())
+    link_file(large[0])
+    assert not start.called
 
 
 def test_an_output_that_cannot_be_mapped_is_written(large, monkeypatch):

@@ -67,8 +67,8 @@ def run_passes(
     kinds = kinds_of(target, linking)
 
     # 1. Read the files' sections and symbols into tables.
-    runner.prepare_for(sum(source.size for source in located.sources), options.max_threads)
     groups = in_batches((*located.sources, *request_object(located, target.machine)), options.incremental)
+    runner.prepare_for([sum(item.size // item.share[1] for item in group) for group in groups], options.max_threads)
     keys = batch_keys(groups)
     objects, spans, inputs = join(runner, cached_each(ingest, keys, zip(groups, repeat(target))))
     has_room = options.incremental and options.kind != "relocatable"

@@ -37,11 +37,13 @@ class Runner:
         self.seconds, self.threads = defaultdict(float), 1
         yield
 
-    def prepare_for(self, input_bytes: int, max_threads: int | None) -> None:
-        """Use threads, and a larger heap, if the link is large."""
-        if input_bytes >= _LARGE_INPUT:
-            self.threads = min(thread_count(), max_threads or thread_count())
+    def prepare_for(self, batch_bytes: list[int], max_threads: int | None) -> None:
+        """Use a larger heap if the link is large, and threads if they can share its batches."""
+        if sum(batch_bytes) >= _LARGE_INPUT:
             np.empty(_HEAP_BLOCK, np.uint8)
+            # A thread has a heap of its own. If it took the one large batch, later passes could not reuse that memory.
+            if sum(batch_bytes) - max(batch_bytes) >= _LARGE_INPUT // 2:
+                self.threads = min(thread_count(), max_threads or thread_count())
 
     def run(self, step: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """Run a pass."""
