@@ -189,6 +189,9 @@ RULES = {
     "a library's duplicate leaves a common symbol alone": (
         "-pie --allow-multiple-definition <{weak f} VERSIONS > {common f} <{strong f} VERSIONS >"
     ),
+    "a duplicate of an assigned name stays with the name": (
+        "-pie --allow-multiple-definition --defsym=f=1 {strong f@@V1} {strong f} {common f}"
+    ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 
@@ -328,15 +331,38 @@ def test_a_program_is_refused_if_its_library_cannot_find_a_name(x86, text):
     x86.refuse(line, "lib0.so", driver=None)
 
 
-def test_an_allowed_duplicate_does_not_hide_the_name(x86):
-    line = make_line(x86, "-shared --allow-multiple-definition {strong f} {strong f hidden}")
-    assert "f" in x86.ld(line).exports & x86.ld(line, "theirs", linker="bfd").exports
+def test_a_library_cannot_use_a_hidden_assignment(x86):
+    line = make_line(x86, '-pie <{uses f}> {weak g} "HIDDEN(f = g);"')
+    x86.refuse(line, "it needs 'f', which an assignment defines but does not export", driver=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_exported"),
+    [
+        ("{strong f} {strong f hidden}", True),
+        ("{strong f} {weak f hidden} --defsym=f=_start", False),
+        ("{strong f} --defsym=f=_start {weak f hidden}", True),
+        ("{weak f} --defsym=f=_start {strong f hidden}", True),
+        ("{common f} --defsym=f=_start {weak f hidden}", False),
+    ],
+)
+def test_an_allowed_duplicate_does_not_hide_the_name(x86, text, is_exported):
+    line = make_line(x86, f"-shared --allow-multiple-definition {text}")
+    assert ("f" in x86.ld(line).exports) == ("f" in x86.ld(line, "theirs", linker="bfd").exports) == is_exported
 
 
 def test_an_alias_of_a_hidden_symbol_is_exported_as_with_lld(x86):
     line = make_line(x86, "-shared {strong g hidden} --defsym=f=g")
     assert "f" in x86.ld(line).exports & x86.ld(line, "theirs", linker="lld").exports
     assert "f" not in x86.ld(make_line(x86, '-shared {strong g hidden} "HIDDEN(f = g);"')).exports
+
+
+@pytest.mark.parametrize("replacement", ["--defsym=f=_start", "{strong f@@V2}"])
+def test_a_hidden_default_version_stays_hidden_when_it_is_replaced(x86, replacement):
+    line = make_line(x86, f"-shared VERSIONS {{weak f@@V1 hidden}} {replacement}")
+    assert not [name for name in x86.ld(line).exports if name.startswith("f")]
+    x86.ld(line, "theirs", linker="bfd")
+    assert " f" in x86.tool("nm --dynamic --defined-only theirs")
 
 
 def test_defined_counts_a_default_version_that_is_assigned_later(x86):

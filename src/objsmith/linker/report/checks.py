@@ -184,8 +184,9 @@ class Checks:
             text = readable(symbol, self.options.demangle)
             what, code = f"undefined symbol: {text}", "undefined-in-library"
             hint = "link the library that defines it, or pass --allow-shlib-undefined"
-            if is_ours and self.resolution.origin[name] <= Origin.COMMON:
+            if is_ours and (origin := self.resolution.origin[name]) <= Origin.ASSIGNED:
                 file, hint = self.objects.file_of(self.resolution.symbol[name]), "give the symbol default visibility"
+                file = "an assignment" if origin == Origin.ASSIGNED else file
                 what, code = f"it needs '{text}', which {file} defines but does not export", "hidden-from-library"
             self.add(severity, Diagnostic(library, what, hint, (), code, {"symbol": symbol, "library": library}))
 

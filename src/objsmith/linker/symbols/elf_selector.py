@@ -26,6 +26,7 @@ class ElfSelector(Selector):
         self.needed: dict[int, int] = {}  # the libraries that are linked, each with its place on the command line
         self.in_force: set[Assignment] = set()
         self.provided_late: set[str] = set()  # the names whose PROVIDE came into force only after the last file
+        self.overridden_at: dict[int, int] = {}  # by name: the time when an assignment took it from an object
         self._assigned_imports: set[int] = set()  # the names that an assignment took from a library
         self._number_of = names.in_assignments(options.assignments)
         row, name, role = names.symbol, names.of_global, _roles_of_symbols(symbols, names.symbol)
@@ -83,6 +84,8 @@ class ElfSelector(Selector):
             self.add(name, Role.UNSEEN if is_kept else Role.ASSIGNED)
             if Role.IMPORT <= state < Role.ASSIGNED:
                 self._assigned_imports.add(name.item())
+            elif Role.ASSIGNED < state != Role.COMMON:
+                self.overridden_at.setdefault(name.item(), len(self._linked))
 
     def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
         """Return the assignments that are in force."""

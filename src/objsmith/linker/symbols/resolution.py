@@ -76,7 +76,11 @@ def resolve(
     visibility, asked = np.zeros(names.count, np.uint8), symbols.other.take(row) & 3
     losers = where(is_defined & ~is_common & (binding != elf.STB_WEAK) & (winner != row))
     if options.allow_multiple_definition:  # a duplicate is ignored altogether
-        asked[losers] = elf.STV_DEFAULT
+        # Once an assignment has replaced an object's definition, even a weak one is a duplicate.
+        closed_at = np.full(names.count, len(selection.time) + len(selection.is_loaded))
+        closed_at[list(selection.overridden_at)] = list(selection.overridden_at.values())
+        is_late = selection.time[symbols.file[row]] >= closed_at[name]
+        asked[losers] = asked[is_defined & ~is_common & is_late] = elf.STV_DEFAULT
     restricted = where(asked)
     np.minimum.at(visibility.view(np.int8), name[restricted], asked[restricted].view(np.int8) - 4)  # 1 is the strictest
     is_unique = (binding[losers] == elf.STB_GNU_UNIQUE) & (symbols.binding[winner[losers]] == elf.STB_GNU_UNIQUE)

@@ -27,6 +27,7 @@ class Selection(Table):
     roots: Ints  # the names that options ask for: the entry point, -u and the like
     assignments: tuple[Assignment, ...]  # those in force
     provided_late: frozenset[str]  # the names whose PROVIDE came into force only after the last file
+    overridden_at: dict[int, int]  # by name that an assignment took from an object: the `time` of the next file
     is_selected: Mask  # by file
     order: Ints  # the selected files, as the output has them
     time: Ints  # by file: rises in the order in which files were selected
@@ -76,6 +77,7 @@ def select(
         roots=np.append(roots, names.among([*later, *(text for item in assignments for text in item.value.symbols())])),
         assignments=assignments,
         provided_late=frozenset(selector.provided_late),
+        overridden_at=selector.overridden_at,
         is_selected=selector.is_selected[:file_count],
         order=order[order < file_count],
         time=selector.times()[:file_count],

@@ -166,6 +166,8 @@ class VersionSelector(AliasSelector):
         if is_definition and (has_won or held == Role.COMMON) and kind >= Role.WEAK and kind != Role.COMMON:
             self._was_defined.add(root)
         if not has_won:
+            if is_definition and self._is_assigned_alias(name):  # it follows the name, should that be parted later
+                self.mentions.name[row] = name
             self._state[name] |= IN_USE * (name != root and self._is_import(row))  # as if it were a reference
             return
         self._holder[root] = row
