@@ -192,6 +192,10 @@ RULES = {
     "a duplicate of an assigned name stays with the name": (
         "-pie --allow-multiple-definition --defsym=f=1 {strong f@@V1} {strong f} {common f}"
     ),
+    "an alias of a hidden symbol needs no library": (
+        "-pie {weak g hidden} --defsym=f=DEFINED(g)?g:1 {common f} --as-needed <{strong f}>"
+    ),
+    "a library's assigned name has no version from the script": "-pie VERSIONS <{strong f}> --defsym=f=1 {weak f@@V1}",
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 

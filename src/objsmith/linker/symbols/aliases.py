@@ -11,7 +11,7 @@ from objsmith.linker.symbols.elf_selector import ElfSelector
 from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linking.precedence import WINS, Flag, Role
 
-HIDDEN, IN_USE, _ROLE = (bits << Role.SHIFT for bits in (Flag.HIDDEN, Flag.IN_USE, Role.MASK))  # in a state
+_HIDDEN, IN_USE, _ROLE = (bits << Role.SHIFT for bits in (Flag.HIDDEN, Flag.IN_USE, Role.MASK))  # in a state
 
 
 class AliasSelector(ElfSelector):
@@ -61,12 +61,12 @@ class AliasSelector(ElfSelector):
         return (int(self._state[self._root[name]]) & _ROLE) >> Role.SHIFT
 
     def _is_hidden(self, name: int) -> bool:
-        return bool(self._state[self._root[name]] & HIDDEN)
+        return bool(self._state[self._root[name]] & _HIDDEN)
 
     def _join(self, name: int, other: int) -> None:
         """Make one name's root an alias of another's."""
         if (old := self._root.item(name)) != (new := self._root.item(other)):
-            self._state[new] |= self._state[old] & (HIDDEN | IN_USE)
+            self._state[new] |= self._state[old] & (_HIDDEN | IN_USE)
             self._state[old] &= ~_ROLE
             self._is_referenced[new] |= self._is_referenced[old]
             self._target[old] = new

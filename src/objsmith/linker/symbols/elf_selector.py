@@ -86,6 +86,10 @@ class ElfSelector(Selector):
                 self._assigned_imports.add(name.item())
             elif Role.ASSIGNED < state != Role.COMMON:
                 self.overridden_at.setdefault(name.item(), len(self._linked))
+            if (value := self._chosen(assignment.value)).operator == "symbol" and not is_kept:
+                source, held = self._look_up(value.name)
+                if held >= Role.IMPORT:
+                    self._copy_attributes(name.item(), source.item())
 
     def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
         """Return the assignments that are in force."""
@@ -112,6 +116,10 @@ class ElfSelector(Selector):
                 self._return_to_library(hidden)
         return roles
 
+    def _copy_attributes(self, name: int, source: int) -> None:
+        """After `name = source`, no library can take the name if the source is hidden."""
+        self._state[name] |= self._state[source] & Flag.HIDDEN << Role.SHIFT
+
     def _return_to_library(self, name: int) -> None:
         """Let a hidden symbol reopen a library's name that is in use, although an assignment has taken it since."""
         self._assigned_imports.discard(name)
@@ -131,15 +139,19 @@ class ElfSelector(Selector):
         name = np.array([self._number_of[text]]) if text in self._number_of else self._names.find([text])
         return name, Role.UNSEEN if name[0] == NONE else self.state_of(name).item()
 
+    def _chosen(self, expression: Expression) -> Expression:
+        """Return the branch of `DEFINED(x) ? a : b` that holds now, or any other expression as it is."""
+        if expression.operator != "?" or (operands := expression.operands)[0].operator != "DEFINED":
+            return expression
+        return self._chosen(operands[1 if self._look_up(operands[0].name)[1] >= Role.IMPORT else 2])
+
     def _is_known(self, expression: Expression) -> bool:
-        operator, operands = expression.operator, expression.operands
-        if operator == "symbol":
+        expression = self._chosen(expression)
+        if (operator := expression.operator) == "symbol":
             name, state = self._look_up(expression.name)
             self.add(name, Role.REQUEST)
             return Role.IMPORT <= state != Role.COMMON
-        if operator == "?" and operands[0].operator == "DEFINED":
-            return self._is_known(operands[1 if self._look_up(operands[0].name)[1] >= Role.IMPORT else 2])
-        return all([*map(self._is_known, operands), operator not in ("ADDR", "SIZEOF", "ALIGNOF")])
+        return all([*map(self._is_known, expression.operands), operator not in ("ADDR", "SIZEOF", "ALIGNOF")])
 
 
 def _roles_of_symbols(symbols: tables.Symbols, row: Ints) -> Column:

@@ -16,7 +16,7 @@ from objsmith.elf import constants as elf
 from objsmith.frozen import replace
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, LinkOptions
-from objsmith.linker.symbols.aliases import HIDDEN, IN_USE, AliasSelector
+from objsmith.linker.symbols.aliases import IN_USE, AliasSelector
 from objsmith.linker.symbols.names import Matches, Names, Spellings
 from objsmith.linking.precedence import WINS, Flag, Role, pulls
 
@@ -80,14 +80,9 @@ class VersionSelector(AliasSelector):
         super().meet_assignment(assignment, is_at_end)
         if name in self._target and self._role(name) == Role.ASSIGNED and assignment in self.in_force:
             self._reached_by[self._root.item(name)] = assignment
-        if name in self._family and self._role(name) == Role.ASSIGNED and assignment.value.operator == "symbol":
-            # It takes its source's type and visibility, which decide whether a library's f@@V stands beside it.
-            source = self._root[self._look_up(assignment.value.name)[0]].item()
-            if self._role(source) >= Role.IMPORT:
-                self._type[self._root[name]] = self._type[source]
-                self._state[self._root[name]] |= self._state[source] & HIDDEN
-            if name in self._target and self._is_held_by_library(source):
-                self._return_to_library(name)  # its value still lies in one
+        is_copy = name in self._target and self._role(name) == Role.ASSIGNED and assignment.value.operator == "symbol"
+        if is_copy and self._is_held_by_library(self._look_up(assignment.value.name)[0].item()):
+            self._return_to_library(name)  # its value still lies in one
 
     def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
         """An f@@V keeps the value that an assignment gave it, even if f has gone on to another default version."""
@@ -113,6 +108,12 @@ class VersionSelector(AliasSelector):
         name = known_as[self._root[name]]
         self._import_named_versions(name, holder)
         return name, holder
+
+    def _copy_attributes(self, name: int, source: int) -> None:
+        """The type too decides whether a library's f@@V stands beside the name."""
+        name, source = self._root.item(name), self._root.item(source)
+        super()._copy_attributes(name, source)
+        self._type[name] = self._type[source]
 
     def _try_file(self, file: int) -> Column:
         for row in () if self.is_selected[file] else self._defaults_of_file[file]:
@@ -244,8 +245,8 @@ class VersionSelector(AliasSelector):
         """Tell whether f@@V leaves the output's own f alone."""
         plain = self._spellings[self._default[row]][-1]
         held = self._role(plain)
-        is_own = plain in self._was_defined or (held == Role.ASSIGNED and plain not in self._target)
-        if is_own and self._default[row] in self._denied:
+        is_only_assigned = held == Role.ASSIGNED and plain not in self._target and plain not in self._assigned_imports
+        if (plain in self._was_defined or is_only_assigned) and self._default[row] in self._denied:
             return True
         is_other = held >= Role.ASSIGNED and self._is_other_sort(plain, row)
         return self._is_import(row) and (is_other or self._is_hidden(plain))
