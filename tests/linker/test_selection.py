@@ -196,6 +196,13 @@ RULES = {
         "-pie {weak g hidden} --defsym=f=DEFINED(g)?g:1 {common f} --as-needed <{strong f}>"
     ),
     "a library's assigned name has no version from the script": "-pie VERSIONS <{strong f}> --defsym=f=1 {weak f@@V1}",
+    "nor after it is hidden": "-shared VERSIONS <{strong f}> --defsym=f=1 {uses f hidden} {strong f@@V1}",
+    "a hidden variable leaves an assigned function's users alone": (
+        "-pie <{function f} VERSIONS > --defsym=f=1 {uses f} {weak f hidden}"
+    ),
+    "a library leaves a common symbol that was assigned a function": (
+        "-pie {function g} --defsym=f=g {common f} <{strong f}> [{strong f}]"
+    ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 

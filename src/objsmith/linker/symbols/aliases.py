@@ -40,6 +40,9 @@ class AliasSelector(ElfSelector):
         events[aliases] = self._state[self._root[name[aliases]]] + role[aliases]
         return events
 
+    def _copy_attributes(self, name: int, source: int) -> None:
+        super()._copy_attributes(self._root.item(name), self._root.item(source))
+
     def _return_to_library(self, name: int) -> None:
         """The assignment has reached only the root, so an alias is reopened whether or not it is in use."""
         if name in self._assigned_imports:

@@ -6,6 +6,7 @@ import numpy as np
 
 from objsmith.columns.arrays import NONE, Column, Ints, is_among, lookup, mask_of, where
 from objsmith.elf import constants as elf
+from objsmith.frozen import cached_property
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, Expression, LinkOptions
 from objsmith.linker.symbols.names import Matches, Names
@@ -27,7 +28,8 @@ class ElfSelector(Selector):
         self.in_force: set[Assignment] = set()
         self.provided_late: set[str] = set()  # the names whose PROVIDE came into force only after the last file
         self.overridden_at: dict[int, int] = {}  # by name: the time when an assignment took it from an object
-        self._assigned_imports: set[int] = set()  # the names that an assignment took from a library
+        self._assigned_imports: set[int] = set()  # the names that an assignment took from a library, and still has
+        self._were_imports: set[int] = set()  # all that one ever took from a library
         self._number_of = names.in_assignments(options.assignments)
         row, name, role = names.symbol, names.of_global, _roles_of_symbols(symbols, names.symbol)
         self.symbol = np.append(row, matches.symbol)  # by mention: its row in `Symbols`, or in the graph
@@ -35,7 +37,8 @@ class ElfSelector(Selector):
         name, role = np.append(name, matches.name), np.append(role, matches.role)
         mentions = Mentions(file, name, role.astype(np.intp))
         super().__init__(self.first_library + len(self._graph.libraries), matches.name_count, mentions)
-        self._is_wrapping = bool(options.wrapped)
+        self._symbols, self._is_wrapping = symbols, bool(options.wrapped)
+        self._type = np.zeros(matches.name_count, np.uint8)  # by name; kept up only where an assignment or version asks
 
         # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
         self._signatures = lookup(names.of_key, groups.key, names.count)
@@ -49,10 +52,17 @@ class ElfSelector(Selector):
         # A common symbol reopens a name that was defined, and a hidden reference one that a library defined.
         # Whoever defines such a name needs a closer look.
         hidden, is_common = name[(role & Flag.HIDDEN != 0) & (role < Role.IMPORT)], role & Role.MASK == Role.COMMON
+        self._commons = set(name[is_common].tolist() if options.assignments else ())
         for reopened, takes_commons in (name[is_common], False), (hidden[is_among(hidden, matches.defined)], True):
             if len(reopened):
                 is_definer = (role >= Role.WEAK) & (~is_common | takes_commons)
                 self.watched.update(file[mask_of(reopened, matches.name_count).take(name) & is_definer].tolist())
+
+    def link(self, file: int) -> None:
+        super().link(file)
+        if self._number_of:  # an assignment may take the type of any name
+            won = self._bounds[file] + where(self.wins(slice(self._bounds[file], self._bounds[file + 1])))
+            self._type[self.mentions.name[won]] = self._type_of_row[won]
 
     def meet_library(self, library: int, as_needed: bool, position: int) -> None:
         """An --as-needed library is linked for an object, or for a library unless one names it in DT_NEEDED."""
@@ -84,6 +94,7 @@ class ElfSelector(Selector):
             self.add(name, Role.UNSEEN if is_kept else Role.ASSIGNED)
             if Role.IMPORT <= state < Role.ASSIGNED:
                 self._assigned_imports.add(name.item())
+                self._were_imports.add(name.item())
             elif Role.ASSIGNED < state != Role.COMMON:
                 self.overridden_at.setdefault(name.item(), len(self._linked))
             if (value := self._chosen(assignment.value)).operator == "symbol" and not is_kept:
@@ -99,6 +110,11 @@ class ElfSelector(Selector):
         """Return the name of each of the objects' global symbols, and for each name the mention that defines it."""
         return self.mentions.name[: self._bounds[self.first_library]], self.holders()
 
+    @cached_property
+    def _type_of_row(self) -> Column:
+        own, theirs = np.split(self.symbol, [self._bounds[self.first_library]])
+        return np.append(self._symbols.type[own], self._graph.type[theirs])
+
     def _roles_of_file(self, file: int, rows: slice) -> Column:
         if file >= self.first_library:
             return self.mentions.role[rows]
@@ -112,13 +128,20 @@ class ElfSelector(Selector):
             name = self.mentions.name[rows]
             roles |= is_among(name, name[roles & Flag.HIDDEN != 0])
         if self._assigned_imports:
-            for hidden in self._assigned_imports.intersection(self.mentions.name[rows][roles & Flag.HIDDEN != 0]):
-                self._return_to_library(hidden)
+            self._meet_hidden(self.mentions.name[rows][roles & Flag.HIDDEN != 0])
         return roles
 
+    def _meet_hidden(self, names: Ints) -> None:
+        for name in self._assigned_imports.intersection(names):
+            self._return_to_library(name)
+
     def _copy_attributes(self, name: int, source: int) -> None:
-        """After `name = source`, no library can take the name if the source is hidden."""
+        """Let `name = source` pass on the type and the visibility, which decide whether a library can take the name."""
+        self._type[name] = self._type[source]
         self._state[name] |= self._state[source] & Flag.HIDDEN << Role.SHIFT
+        # No library's variable replaces a common symbol with a function's type, just as if it were hidden.
+        if name in self._commons and tables.is_code(self._type[name]):
+            self._state[name] |= Flag.HIDDEN << Role.SHIFT
 
     def _return_to_library(self, name: int) -> None:
         """Let a hidden symbol reopen a library's name that is in use, although an assignment has taken it since."""

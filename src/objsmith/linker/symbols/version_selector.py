@@ -32,12 +32,11 @@ class VersionSelector(AliasSelector):
             self._family_of_plain[plain] |= {whole, exact, plain}
         super().__init__(objects, names, matches, options, self._family_of_plain.values())
         self._is_spelling = mask_of(np.array(list(self._family)), matches.name_count)
-        self._symbols, self._is_relocatable = objects.symbols, options.kind == "relocatable"
+        self._is_relocatable = options.kind == "relocatable"
         self._joins_duplicates = not options.allow_multiple_definition  # so that they are reported
         self._denied = _denied_by_script(spellings, options)
 
         file, name, role = self.mentions.file, self.mentions.name, self.mentions.role
-        self._type_of_row = np.append(objects.symbols.type[names.symbol], matches.graph.type[matches.symbol])
         own = where(objects.symbols.section[versioned.symbol] != tables.UNDEFINED)
         columns = names.symbol.searchsorted(versioned.symbol), spellings.of_versioned, versioned.is_default
         definitions = list(zip(*(column[own].tolist() for column in columns), strict=True))
@@ -56,7 +55,6 @@ class VersionSelector(AliasSelector):
         self._definers = set(file[self._is_spelling[name] & (role >= Role.IMPORT)].tolist())
         self.watched |= {definer for definer in self._definers if definer < self.first_library}
 
-        self._type = np.zeros(matches.name_count, np.uint8)  # by root
         self._was_defined: set[int] = set()  # the names that an object has defined while they were roots
         self._was_assigned: set[int] = set()  # the aliases that an assignment had defined
         self._reached_by: dict[int, Assignment] = {}  # by f@@V: the last assignment to f while that was its alias
@@ -65,12 +63,6 @@ class VersionSelector(AliasSelector):
     def has_candidates(self) -> bool:
         left = (file for file in self._definers if not self.is_selected[file])
         return super().has_candidates() or any(pulls(*Role.UNDEFINED)[self._try_file(file)].any() for file in left)
-
-    def link(self, file: int) -> None:
-        super().link(file)
-        if self._number_of:  # an assignment may take the type of any name, not only of one with versions
-            won = self._bounds[file] + where(self.wins(slice(self._bounds[file], self._bounds[file + 1])))
-            self._type[self.mentions.name[won]] = self._type_of_row[won]
 
     def meet_assignment(self, assignment: Assignment, is_at_end: bool = False) -> None:
         """After the last file, an assignment takes an alias from whatever defined it, even under PROVIDE."""
@@ -109,11 +101,8 @@ class VersionSelector(AliasSelector):
         self._import_named_versions(name, holder)
         return name, holder
 
-    def _copy_attributes(self, name: int, source: int) -> None:
-        """The type too decides whether a library's f@@V stands beside the name."""
-        name, source = self._root.item(name), self._root.item(source)
-        super()._copy_attributes(name, source)
-        self._type[name] = self._type[source]
+    def _meet_hidden(self, names: Ints) -> None:
+        super()._meet_hidden(names[~self._is_spelling[names]])  # `_part_from_library` sees to the others
 
     def _try_file(self, file: int) -> Column:
         for row in () if self.is_selected[file] else self._defaults_of_file[file]:
@@ -195,12 +184,13 @@ class VersionSelector(AliasSelector):
 
     def _part_from_library(self, name: int, row: int, role: int) -> None:
         """Prepare for an object's symbol that meets an alias of a library's."""
-        if role & Flag.HIDDEN:
+        # A variable is not meant to replace a function, so what is already bound to the root stays so.
+        is_alias, is_definition = name in self._target, role >= Role.IMPORT and not role & Flag.DISCARDED
+        is_other = is_alias and is_definition and self._is_other_sort(name, row)
+        if role & Flag.HIDDEN and not is_other:
             self._return_to_library(name)
-        if self._is_import(row) or name not in self._target or not self._is_held_by_library(name):
+        if self._is_import(row) or not is_alias or not self._is_held_by_library(name):
             return
-        # A variable is not meant to replace a function, so what is already bound to the library stays so.
-        is_other = role >= Role.IMPORT and not role & Flag.DISCARDED and self._is_other_sort(name, row)
         if is_other or (role & Flag.HIDDEN and not self._is_referenced[self._root[name]]):
             self._unlink(name, Role.IMPORT)
         elif role & Flag.HIDDEN or self._wins(name, role):
@@ -245,7 +235,7 @@ class VersionSelector(AliasSelector):
         """Tell whether f@@V leaves the output's own f alone."""
         plain = self._spellings[self._default[row]][-1]
         held = self._role(plain)
-        is_only_assigned = held == Role.ASSIGNED and plain not in self._target and plain not in self._assigned_imports
+        is_only_assigned = held == Role.ASSIGNED and plain not in self._target and plain not in self._were_imports
         if (plain in self._was_defined or is_only_assigned) and self._default[row] in self._denied:
             return True
         is_other = held >= Role.ASSIGNED and self._is_other_sort(plain, row)
