@@ -203,6 +203,12 @@ RULES = {
     "a library leaves a common symbol that was assigned a function": (
         "-pie {function g} --defsym=f=g {common f} <{strong f}> [{strong f}]"
     ),
+    "a script keeps a defined common symbol from another version": (
+        "-shared VERSIONS {common f} {weak f} <{strong f@@V1} VERSIONS >"
+    ),
+    "a library's exact name is an alias of an alias": (
+        "-pie --allow-multiple-definition {weak f} <{weak f@@V1} VERSIONS > {strong f@V1}"
+    ),
     "a library's own dependency serves it": "-pie [{weak f}] <{uses f} <{strong f}>>",
 }
 

@@ -66,13 +66,13 @@ class AliasSelector(ElfSelector):
     def _is_hidden(self, name: int) -> bool:
         return bool(self._state[self._root[name]] & _HIDDEN)
 
-    def _join(self, name: int, other: int) -> None:
-        """Make one name's root an alias of another's."""
+    def _join(self, name: int, other: int, keeps_chain: bool = False) -> None:
+        """Make one name's root an alias of another's root or, with `keeps_chain`, of that name itself."""
         if (old := self._root.item(name)) != (new := self._root.item(other)):
             self._state[new] |= self._state[old] & (_HIDDEN | IN_USE)
             self._state[old] &= ~_ROLE
             self._is_referenced[new] |= self._is_referenced[old]
-            self._target[old] = new
+            self._target[old] = other if keeps_chain else new
             self._find_roots(name)
 
     def _unlink(self, alias: int, role: int) -> None:

@@ -157,7 +157,7 @@ def contested_names(symbols: Symbols, names: Names, matches: Matches, options: L
     """Return the libraries' versioned names that the search may part from their versions.
 
     These can do that: an object's variable where the library has a function, or the other way round; a weak hidden
-    reference; an assignment; and a common symbol, if duplicates are allowed.
+    reference; an assignment; and a common symbol, if duplicates are allowed or a script gives versions.
     """
     graph, sorts = matches.graph, np.zeros((2, matches.name_count), np.bool_)
     rows = where((matches.role >= Role.IMPORT) & (graph.version[matches.symbol] != 0))
@@ -165,7 +165,7 @@ def contested_names(symbols: Symbols, names: Names, matches: Matches, options: L
     own = where((is_versioned := sorts[0] | sorts[1]).take(names.of_global))
     row, name = names.symbol[own], names.of_global[own]
     is_other = sorts[(~is_code(symbols.type[row])).view(np.uint8), name]
-    is_other |= is_common(symbols.section[row]) & options.allow_multiple_definition
+    is_other |= is_common(symbols.section[row]) & (options.allow_multiple_definition or bool(options.versions))
     is_weak_and_hidden = (symbols.binding[row] == elf.STB_WEAK) & (symbols.other[row] & 3 != elf.STV_DEFAULT)
     contested = name[np.where(symbols.section[row] == UNDEFINED, is_weak_and_hidden, is_other)]
     assigned = names.among(assignment.name for assignment in options.assignments)

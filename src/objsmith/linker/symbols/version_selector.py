@@ -227,7 +227,7 @@ class VersionSelector(AliasSelector):
         # A strong f@V stays. It replaces a weak f@@V only if it is no alias itself.
         may_be_replaced = exact not in self._target if role < Role.COMMON else self._joins_duplicates
         if self._wins(exact, role):
-            self._join(exact, whole)
+            self._join(exact, whole, keeps_chain=True)
         elif role >= Role.WEAK and self._role(exact) > Role.COMMON and may_be_replaced:
             self._join(whole, exact)
 
