@@ -7,11 +7,9 @@ import numpy as np
 from objsmith.columns.arrays import NONE, Column, Ints, where
 from objsmith.linker.model.options import LinkOptions
 from objsmith.linker.model.tables import Objects
-from objsmith.linker.symbols.elf_selector import ElfSelector
+from objsmith.linker.symbols.elf_selector import HIDDEN, IN_USE, ROLE, ElfSelector
 from objsmith.linker.symbols.names import Matches, Names
-from objsmith.linking.precedence import WINS, Flag, Role
-
-_HIDDEN, IN_USE, _ROLE = (bits << Role.SHIFT for bits in (Flag.HIDDEN, Flag.IN_USE, Role.MASK))  # in a state
+from objsmith.linking.precedence import WINS, Role
 
 
 class AliasSelector(ElfSelector):
@@ -61,16 +59,16 @@ class AliasSelector(ElfSelector):
         return bool(WINS[self._state[self._root[name]] + role])
 
     def _role(self, name: int) -> int:
-        return (int(self._state[self._root[name]]) & _ROLE) >> Role.SHIFT
+        return (int(self._state[self._root[name]]) & ROLE) >> Role.SHIFT
 
     def _is_hidden(self, name: int) -> bool:
-        return bool(self._state[self._root[name]] & _HIDDEN)
+        return bool(self._state[self._root[name]] & HIDDEN)
 
     def _join(self, name: int, other: int, keeps_chain: bool = False) -> None:
         """Make one name's root an alias of another's root or, with `keeps_chain`, of that name itself."""
         if (old := self._root.item(name)) != (new := self._root.item(other)):
-            self._state[new] |= self._state[old] & (_HIDDEN | IN_USE)
-            self._state[old] &= ~_ROLE
+            self._state[new] |= self._state[old] & (HIDDEN | IN_USE)
+            self._state[old] &= ~ROLE
             self._is_referenced[new] |= self._is_referenced[old]
             self._target[old] = other if keeps_chain else new
             self._find_roots(name)

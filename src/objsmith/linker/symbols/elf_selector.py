@@ -13,6 +13,7 @@ from objsmith.linker.symbols.names import Matches, Names
 from objsmith.linking.precedence import WINS, Flag, Role, pulls
 from objsmith.linking.selection import Mentions, Selector
 
+HIDDEN, IN_USE, ROLE = (bits << Role.SHIFT for bits in (Flag.HIDDEN, Flag.IN_USE, Role.MASK))  # in a state
 _ROLES = np.array(  # by whether a symbol is undefined, weak, and code
     [[[Role.VARIABLE, Role.FUNCTION], [Role.WEAK] * 2], [[Role.REFERENCE] * 2, [Role.WEAK_REFERENCE] * 2]], np.int16
 )
@@ -38,7 +39,7 @@ class ElfSelector(Selector):
         mentions = Mentions(file, name, role.astype(np.intp))
         super().__init__(self.first_library + len(self._graph.libraries), matches.name_count, mentions)
         self._symbols, self._is_wrapping = symbols, bool(options.wrapped)
-        self._type = np.zeros(matches.name_count, np.uint8)  # by name; kept up only where an assignment or version asks
+        self._type = np.zeros(matches.name_count, np.uint8)  # by name
 
         # Sections that are marked as excluded go as if they had a signature, `names.count`, that is always taken.
         self._signatures = lookup(names.of_key, groups.key, names.count)
@@ -52,7 +53,9 @@ class ElfSelector(Selector):
         # A common symbol reopens a name that was defined, and a hidden reference one that a library defined.
         # Whoever defines such a name needs a closer look.
         hidden, is_common = name[(role & Flag.HIDDEN != 0) & (role < Role.IMPORT)], role & Role.MASK == Role.COMMON
-        self._commons = set(name[is_common].tolist() if options.assignments else ())
+        # Following types costs time for each file, and only the common symbols that assignments name need it.
+        self._commons = set(name[is_common].tolist() if options.assignments else ()) & {*self._number_of.values()}
+        self._follows_types = bool(self._commons)
         for reopened, takes_commons in (name[is_common], False), (hidden[is_among(hidden, matches.defined)], True):
             if len(reopened):
                 is_definer = (role >= Role.WEAK) & (~is_common | takes_commons)
@@ -60,7 +63,7 @@ class ElfSelector(Selector):
 
     def link(self, file: int) -> None:
         super().link(file)
-        if self._number_of:  # an assignment may take the type of any name
+        if self._follows_types:  # an assignment may take the type of any name
             won = self._bounds[file] + where(self.wins(slice(self._bounds[file], self._bounds[file + 1])))
             self._type[self.mentions.name[won]] = self._type_of_row[won]
 
@@ -138,15 +141,15 @@ class ElfSelector(Selector):
     def _copy_attributes(self, name: int, source: int) -> None:
         """Let `name = source` pass on the type and the visibility, which decide whether a library can take the name."""
         self._type[name] = self._type[source]
-        self._state[name] |= self._state[source] & Flag.HIDDEN << Role.SHIFT
+        self._state[name] |= self._state[source] & HIDDEN
         # No library's variable replaces a common symbol with a function's type, just as if it were hidden.
         if name in self._commons and tables.is_code(self._type[name]):
-            self._state[name] |= Flag.HIDDEN << Role.SHIFT
+            self._state[name] |= HIDDEN
 
     def _return_to_library(self, name: int) -> None:
         """Let a hidden symbol reopen a library's name that is in use, although an assignment has taken it since."""
         self._assigned_imports.discard(name)
-        if self._state[name] >> Role.SHIFT & (Role.MASK | Flag.IN_USE) == Role.ASSIGNED | Flag.IN_USE:
+        if self._state[name] & IN_USE and self._state[name] & ROLE == Role.ASSIGNED << Role.SHIFT:
             self._state[name] -= (Role.ASSIGNED - Role.IMPORT) << Role.SHIFT
 
     def _try_file(self, file: int) -> Column:

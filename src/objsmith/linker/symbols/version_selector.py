@@ -16,7 +16,8 @@ from objsmith.elf import constants as elf
 from objsmith.frozen import replace
 from objsmith.linker.model import tables
 from objsmith.linker.model.options import Assignment, LinkOptions
-from objsmith.linker.symbols.aliases import IN_USE, AliasSelector
+from objsmith.linker.symbols.aliases import AliasSelector
+from objsmith.linker.symbols.elf_selector import IN_USE
 from objsmith.linker.symbols.names import Matches, Names, Spellings
 from objsmith.linking.precedence import WINS, Flag, Role, pulls
 
@@ -33,6 +34,7 @@ class VersionSelector(AliasSelector):
         super().__init__(objects, names, matches, options, self._family_of_plain.values())
         self._is_spelling = mask_of(np.array(list(self._family)), matches.name_count)
         self._is_relocatable = options.kind == "relocatable"
+        self._follows_types = bool(self._number_of)  # an assigned type decides whether a library's f@@V stands beside f
         self._joins_duplicates = not options.allow_multiple_definition  # so that they are reported
         self._denied = _denied_by_script(spellings, options)
 
@@ -70,10 +72,12 @@ class VersionSelector(AliasSelector):
         if is_at_end and name in self._target:
             self._make_root(name, Role.REQUEST if assignment.is_provided else self._role(name))
         super().meet_assignment(assignment, is_at_end)
-        if name in self._target and self._role(name) == Role.ASSIGNED and assignment in self.in_force:
+        if name not in self._target or self._role(name) != Role.ASSIGNED:
+            return
+        if assignment in self.in_force:
             self._reached_by[self._root.item(name)] = assignment
-        is_copy = name in self._target and self._role(name) == Role.ASSIGNED and assignment.value.operator == "symbol"
-        if is_copy and self._is_held_by_library(self._look_up(assignment.value.name)[0].item()):
+        value = assignment.value
+        if value.operator == "symbol" and self._is_held_by_library(self._look_up(value.name)[0].item()):
             self._return_to_library(name)  # its value still lies in one
 
     def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
